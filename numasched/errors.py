@@ -1,0 +1,162 @@
+"""The exceptions and the warning that numasched raises."""
+
+from __future__ import annotations
+
+import difflib
+import logging
+import warnings
+from collections.abc import Iterable
+from typing import Any, Self
+
+__all__ = [
+    "InvalidConfig",
+    "InvalidFleet",
+    "InvalidInput",
+    "InvalidRequest",
+    "MissingExtra",
+    "NoValidHost",
+    "NumaschedError",
+    "NumaschedWarning",
+    "PluginError",
+    "StoreError",
+    "StoreUnavailable",
+]
+
+LOG = logging.getLogger("numasched")
+LOG.addHandler(logging.NullHandler())
+
+_LONGEST_VALUE = 120
+
+
+class NumaschedError(Exception):
+    """The base of every error that numasched raises on purpose."""
+
+
+class NumaschedWarning(UserWarning):
+    """Input that is accepted, but is probably not what its author meant."""
+
+
+class InvalidInput(NumaschedError):
+    """Something that the user wrote is wrong. It names the file, the key and the value."""
+
+    def __init__(
+        self,
+        problem: str,
+        *,
+        key: str | None = None,
+        value: object = None,
+        hint: str | None = None,
+        file: str | None = None,
+    ) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.key = key
+        self.value = value
+        self.hint = hint
+        self.file = file
+
+    def in_file(self, file: str | None) -> Self:
+        """This error, naming ``file`` unless it names one already."""
+        self.file = self.file or file
+        return self
+
+    def __str__(self) -> str:
+        subject = self.key
+        if self.value is not None:
+            subject = f"{self.key} = {_brief(self.value)}" if self.key else _brief(self.value)
+        text = ": ".join(part for part in (self.file, subject, self.problem) if part)
+        return printable(f"{text}; {self.hint}" if self.hint else text)
+
+
+class InvalidRequest(InvalidInput):
+    """The request is malformed or contradicts itself, the configuration or the fleet."""
+
+
+class InvalidFleet(InvalidInput):
+    """A fleet document, a host description or a change to a host is wrong."""
+
+
+class InvalidConfig(InvalidInput):
+    """An option has a value that cannot be used, or names a plugin that cannot be loaded."""
+
+
+class NoValidHost(NumaschedError):
+    """No host can take the request.
+
+    ``str()`` gives the tally of reasons and ``explanation`` everything else. Both name hosts, so they
+    are for operators; show a tenant ``tenant_message``.
+    """
+
+    tenant_message = "No valid host was found: no host has the resources that this request asks for."
+
+    def __init__(self, explanation: Any) -> None:
+        super().__init__(explanation)
+        #: The :class:`~numasched.Explanation` of the refusal.
+        self.explanation = explanation
+
+    def __str__(self) -> str:
+        return str(self.explanation.summary())
+
+
+class PluginError(NumaschedError):
+    """A plugin raised or broke its contract. That is a bug in the plugin, never a refusal."""
+
+    def __init__(self, plugin: str, problem: str) -> None:
+        super().__init__(plugin, problem)
+        self.plugin = plugin
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return printable(f"plugin {self.plugin} {self.problem}")
+
+
+class StoreError(NumaschedError):
+    """The store cannot be used: it is closed, foreign, damaged or from a newer release."""
+
+
+class StoreUnavailable(StoreError):
+    """The store cannot be reached. A write may or may not have happened; repeating it is safe."""
+
+
+class MissingExtra(NumaschedError):
+    """An optional dependency is not installed."""
+
+    def __init__(self, extra: str, purpose: str) -> None:
+        super().__init__(extra, purpose)
+        self.extra = extra
+        self.purpose = purpose
+
+    def __str__(self) -> str:
+        return (
+            f"{self.purpose} needs the extra numasched[{self.extra}]; "
+            f"in a checkout, install it with: pip install '.[{self.extra}]'"
+        )
+
+
+def warn(message: str) -> None:
+    """Tell both a person at a terminal and a service's log."""
+    message = printable(message)
+    LOG.warning("%s", message)
+    warnings.warn(message, NumaschedWarning, stacklevel=3)
+
+
+def printable(text: str) -> str:
+    """``text`` with control characters spelt out, so that it cannot drive a terminal or forge a log line."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str | None:
+    """A hint that names the likely spelling, if one is close."""
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word[:_LONGEST_VALUE].lower(), by_lower_case, n=1)
+    return f"did you mean {by_lower_case[close[0]]}?" if close else None
+
+
+def _brief(value: object) -> str:
+    try:
+        text = repr(str(value) if isinstance(value, str) else value)
+    except (ValueError, RecursionError):  # an integer or a nesting too large to print
+        return f"<{type(value).__name__}>"
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."

@@ -1,0 +1,58 @@
+"""Frozen values: hosts, requests, guests, allocations and reasons.
+
+They trust their arguments. The loaders and the builders in `numasched.testing` validate and freeze.
+"""
+
+from numasched.model._allocation import AllocatedCell, AllocatedDevice, Allocation, Role
+from numasched.model._cpuset import CpuSet
+from numasched.model._guest import (
+    CpuPolicy,
+    EmulatorPolicy,
+    Guest,
+    GuestCell,
+    PageChoice,
+    ThreadPolicy,
+)
+from numasched.model._host import Aggregate, Cell, Device, DeviceProfile, DeviceType, Fleet, Host
+from numasched.model._reason import Code, Reason
+from numasched.model._request import (
+    Flavor,
+    GroupPolicy,
+    Image,
+    NumaPolicy,
+    Operation,
+    Port,
+    Request,
+    ServerGroup,
+)
+
+__all__ = [
+    "Aggregate",
+    "AllocatedCell",
+    "AllocatedDevice",
+    "Allocation",
+    "Cell",
+    "Code",
+    "CpuPolicy",
+    "CpuSet",
+    "Device",
+    "DeviceProfile",
+    "DeviceType",
+    "EmulatorPolicy",
+    "Flavor",
+    "Fleet",
+    "GroupPolicy",
+    "Guest",
+    "GuestCell",
+    "Host",
+    "Image",
+    "NumaPolicy",
+    "Operation",
+    "PageChoice",
+    "Port",
+    "Reason",
+    "Request",
+    "Role",
+    "ServerGroup",
+    "ThreadPolicy",
+]

@@ -1,0 +1,65 @@
+"""What one instance holds on one host."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+import attrs
+
+from numasched.model._cpuset import NO_CPUS, CpuSet
+from numasched.model._frozen import EMPTY
+from numasched.model._request import Request
+
+
+class Role(StrEnum):
+    """Which end of an unfinished move an allocation is."""
+
+    SOURCE = "source"
+    DESTINATION = "destination"
+
+
+@attrs.frozen(weakref_slot=False)
+class AllocatedCell:
+    """One guest cell on one host cell. ``pins`` maps guest CPUs to host CPUs; other ``vcpus`` float."""
+
+    guest_cell: int
+    host_cell: int
+    vcpus: CpuSet = NO_CPUS
+    memory_mb: int = 0
+    pins: Mapping[int, int] = EMPTY
+    reserved_cpus: CpuSet = NO_CPUS
+    page_size_kb: int | None = None
+
+
+@attrs.frozen(weakref_slot=False)
+class AllocatedDevice:
+    """A whole device, or one share of a ``function`` on it.
+
+    ``requester`` is the port's id (``port-N`` for the Nth port, from 0, if it has none), or the name
+    of the alias or profile.
+    """
+
+    address: str
+    requester: str | None = None
+    guest_cell: int | None = None
+    function: str | None = None
+
+
+@attrs.frozen(weakref_slot=False)
+class Allocation:
+    """Everything that an instance holds on a host, with the request that made it."""
+
+    instance: str
+    resources: Mapping[str, int] = EMPTY
+    cells: tuple[AllocatedCell, ...] = ()
+    devices: tuple[AllocatedDevice, ...] = ()
+    project_id: str | None = None
+    flavor: str | None = None
+    server_group: str | None = None
+    request: Request | None = None
+    role: Role | None = None
+    claimed_at: datetime | None = None
+    metadata: Mapping[str, Any] = EMPTY

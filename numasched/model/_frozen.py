@@ -1,0 +1,47 @@
+"""A mapping that can be a field of a frozen value."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class FrozenDict(dict[K, V]):
+    """A dict that cannot be changed, and so can be hashed and shared."""
+
+    __slots__ = ()
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError("this mapping is read-only; change a copy made with dict()")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenDict, (dict(self),)
+
+
+EMPTY: FrozenDict[Any, Any] = FrozenDict()
+
+
+def freeze(data: Any) -> Any:
+    """Plain data with every dict and list made read-only."""
+    if isinstance(data, dict):
+        return FrozenDict({key: freeze(value) for key, value in data.items()})
+    if isinstance(data, list | tuple):
+        return tuple(freeze(item) for item in data)
+    return data
+
+
+def thaw(data: Any) -> Any:
+    """The inverse of `freeze`: fresh dicts and lists."""
+    if isinstance(data, dict):
+        return {key: thaw(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [thaw(item) for item in data]
+    return data

@@ -1,0 +1,197 @@
+"""A guest: what a request's strings mean, validated and typed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import NamedTuple
+
+import attrs
+
+from numasched.model._cpuset import NO_CPUS, CpuSet
+from numasched.model._host import Device, DeviceType
+from numasched.model._request import NumaPolicy
+
+_TRUE = frozenset({"1", "t", "true", "on", "y", "yes"})
+
+
+def is_true(text: str | None) -> bool:
+    """Whether OpenStack reads this text as true."""
+    return text is not None and text.strip().lower() in _TRUE
+
+
+class CpuPolicy(StrEnum):
+    SHARED = "shared"
+    DEDICATED = "dedicated"
+    MIXED = "mixed"
+
+
+class ThreadPolicy(StrEnum):
+    PREFER = "prefer"
+    REQUIRE = "require"
+    ISOLATE = "isolate"
+
+
+class EmulatorPolicy(StrEnum):
+    SHARE = "share"
+    ISOLATE = "isolate"
+
+
+class PageChoice(StrEnum):
+    """A page size that is left to the host cell."""
+
+    SMALL = "small"
+    LARGE = "large"
+    ANY = "any"
+
+
+class PciePolicy(StrEnum):
+    REQUIRED = "required"
+    PAIRED = "paired"
+
+
+class DeviceSource(StrEnum):
+    """What asked for a device."""
+
+    ALIAS = "alias"
+    PORT = "port"
+    PROFILE = "profile"
+
+
+@attrs.frozen
+class GuestCell:
+    """One NUMA cell of a guest. ``pinned`` is part of ``vcpus``; a ``page_size`` in numbers is in KiB."""
+
+    id: int
+    vcpus: CpuSet
+    pinned: CpuSet
+    memory_mb: int
+    page_size: int | PageChoice | None = None
+
+
+class DeviceKind(NamedTuple):
+    """The facts of a device that a request can ask about. Devices of one kind differ only in place."""
+
+    vendor_id: str | None
+    product_id: str | None
+    type: DeviceType
+    physnet: str | None
+    remote_managed: bool
+    live_migratable: bool | None
+    resource_class: str | None
+    traits: frozenset[str]
+
+    @classmethod
+    def of(cls, device: Device) -> DeviceKind:
+        migratable = device.tags.get("live_migratable")
+        return cls(
+            device.vendor_id and device.vendor_id.lower(),
+            device.product_id and device.product_id.lower(),
+            device.type,
+            device.tags.get("physical_network"),
+            is_true(device.tags.get("remote_managed")),
+            None if migratable is None else is_true(migratable),
+            device.resource_class and device.resource_class.upper(),
+            frozenset(trait.upper() for trait in device.traits),
+        )
+
+
+@attrs.frozen(cache_hash=True)
+class DeviceSelector:
+    """A test of a device's kind. None accepts anything; ids are in lower case, classes and traits in upper.
+
+    ``physnets`` holds None to accept a device that has no physical network.
+    """
+
+    types: frozenset[DeviceType] = frozenset(DeviceType)
+    vendor_id: str | None = None
+    product_id: str | None = None
+    physnets: frozenset[str | None] | None = None
+    remote_managed: bool | None = None
+    live_migratable: bool | None = None
+    resource_class: str | None = None
+    required_traits: frozenset[str] = frozenset()
+    forbidden_traits: frozenset[str] = frozenset()
+
+    def accepts(self, kind: DeviceKind) -> bool:
+        return (
+            kind.type in self.types
+            and self.vendor_id in (None, kind.vendor_id)
+            and self.product_id in (None, kind.product_id)
+            and (self.physnets is None or kind.physnet in self.physnets)
+            and self.remote_managed in (None, kind.remote_managed)
+            and self.live_migratable in (None, kind.live_migratable)
+            and self.resource_class in (None, kind.resource_class)
+            and self.required_traits <= kind.traits
+            and self.forbidden_traits.isdisjoint(kind.traits)
+        )
+
+
+@attrs.frozen(cache_hash=True)
+class DeviceRequest:
+    """``count`` whole devices, each accepted by any one of the ``selectors``.
+
+    With a ``guest_cell`` they lie on that cell's host cell, whatever the ``policy``. A profile's devices
+    may be anywhere, so their policy is ``preferred``.
+    """
+
+    source: DeviceSource
+    requester: str
+    selectors: tuple[DeviceSelector, ...]
+    count: int = 1
+    policy: NumaPolicy = NumaPolicy.LEGACY
+    guest_cell: int | None = None
+
+    def accepts(self, kind: DeviceKind) -> bool:
+        return any(selector.accepts(kind) for selector in self.selectors)
+
+
+@attrs.frozen
+class FunctionRequest:
+    """One share for each name, all on one reconfigurable device."""
+
+    functions: tuple[str, ...]
+    guest_cell: int | None = None
+
+
+@attrs.frozen
+class Locality:
+    """The ``locality:`` keys: which preferences are requirements."""
+
+    l3: bool = False
+    pcie: PciePolicy | None = None
+    links: bool = False
+    distinct_pfs: bool = False
+
+
+@attrs.frozen(cache_hash=True, kw_only=True)
+class Guest:
+    """What one instance needs from a host.
+
+    ``resources`` are its claim on a host with the new CPU sets. ``legacy_resources`` are its claim on
+    a legacy host, where that differs. ``cpu_policy_named`` tells ``hw:cpu_policy`` from a policy that
+    ``resources:PCPU`` implies, which never falls back to VCPU.
+    """
+
+    vcpus: int
+    memory_mb: int
+    resources: Mapping[str, int]
+    legacy_resources: Mapping[str, int] | None = None
+    cpu_policy: CpuPolicy = CpuPolicy.SHARED
+    cpu_policy_named: bool = False
+    thread_policy: ThreadPolicy = ThreadPolicy.PREFER
+    emulator_policy: EmulatorPolicy | None = None
+    realtime_vcpus: CpuSet = NO_CPUS
+    cells: tuple[GuestCell, ...] = ()
+    required_traits: frozenset[str] = frozenset()
+    forbidden_traits: frozenset[str] = frozenset()
+    physnets: frozenset[str] = frozenset()
+    tunneled: bool = False
+    devices: tuple[DeviceRequest, ...] = ()
+    functions: tuple[FunctionRequest, ...] = ()
+    locality: Locality = Locality()
+
+    @property
+    def isolates_emulator(self) -> bool:
+        """Whether the emulator thread has a CPU of its own, beside guest cell 0."""
+        return self.emulator_policy is EmulatorPolicy.ISOLATE

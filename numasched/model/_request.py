@@ -1,0 +1,112 @@
+"""A request, as its author wrote it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any
+
+import attrs
+
+from numasched.model._frozen import EMPTY
+
+
+class Operation(StrEnum):
+    """What is being done to the instance."""
+
+    BOOT = "boot"
+    UNSHELVE = "unshelve"
+    RESIZE = "resize"
+    MIGRATE = "migrate"
+    LIVE_MIGRATE = "live-migrate"
+    EVACUATE = "evacuate"
+    REBUILD = "rebuild"
+
+
+#: The operations that place an instance which holds nothing yet.
+BOOTS = frozenset({Operation.BOOT, Operation.UNSHELVE})
+
+
+class GroupPolicy(StrEnum):
+    """How the members of a server group are placed relative to each other."""
+
+    AFFINITY = "affinity"
+    ANTI_AFFINITY = "anti-affinity"
+    SOFT_AFFINITY = "soft-affinity"
+    SOFT_ANTI_AFFINITY = "soft-anti-affinity"
+
+
+class NumaPolicy(StrEnum):
+    """How near to the guest's cells a device must be."""
+
+    REQUIRED = "required"
+    SOCKET = "socket"
+    LEGACY = "legacy"
+    PREFERRED = "preferred"
+
+
+@attrs.frozen(cache_hash=True)
+class Flavor:
+    """The size of a guest, and its extra specs. ``swap`` is in MB."""
+
+    vcpus: int
+    memory_mb: int
+    name: str | None = None
+    root_gb: int = 0
+    ephemeral_gb: int = 0
+    swap: int = 0
+    extra_specs: Mapping[str, str] = EMPTY
+
+
+@attrs.frozen(cache_hash=True)
+class Image:
+    """The image that a guest boots from."""
+
+    id: str | None = None
+    properties: Mapping[str, str] = EMPTY
+    disk_format: str | None = None
+
+
+NO_IMAGE = Image()
+
+
+@attrs.frozen(cache_hash=True)
+class Port:
+    """A network port. Its ``vnic_type`` decides whether it needs a device."""
+
+    id: str | None = None
+    vnic_type: str = "normal"
+    physnet: str | None = None
+    tunneled: bool = False
+    numa_affinity_policy: NumaPolicy | None = None
+
+
+@attrs.frozen
+class ServerGroup:
+    """The group that a guest joins. Without a policy it is a member, but asks for nothing."""
+
+    name: str
+    policy: GroupPolicy | None = None
+    max_server_per_host: int = 1
+
+
+@attrs.frozen
+class Request:
+    """One or more like instances to place, or one to move.
+
+    A move may leave out whatever stays as it was, the flavor included.
+    """
+
+    flavor: Flavor | None = None
+    image: Image = NO_IMAGE
+    ports: tuple[Port, ...] = ()
+    project_id: str | None = None
+    availability_zone: str | None = None
+    server_group: ServerGroup | None = None
+    scheduler_hints: Mapping[str, Any] = EMPTY
+    ignore_hosts: tuple[str, ...] = ()
+    force_hosts: tuple[str, ...] = ()
+    operation: Operation = Operation.BOOT
+    instance: str | None = None
+    instances: tuple[str, ...] = ()
+    num_instances: int = 1
