@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
+from datetime import datetime
 from typing import NamedTuple
 
-from numasched.model import Aggregate, Allocation, DeviceProfile, Host
+from numasched.errors import StoreError
+from numasched.model import Aggregate, Allocation, DeviceProfile, Host, Role
 from numasched.model._frozen import EMPTY
 
 
@@ -57,3 +61,80 @@ class Changes(NamedTuple):
     groups: Mapping[str, int] = EMPTY
     aggregates: tuple[Aggregate, ...] | None = None
     device_profiles: tuple[DeviceProfile, ...] | None = None
+
+
+#: What a reader already has of the host of this name.
+Known = Callable[[str], StoredHost | None]
+
+
+class Backend(ABC):
+    """Where claims are kept. Safe across threads and forks; once closed, every call raises `StoreError`."""
+
+    #: Says which store this is, without its password.
+    label: str
+
+    @abstractmethod
+    def changes(self, cursor: object | None, known: Known) -> Changes:
+        """What changed after ``cursor``, or everything if that is None.
+
+        A host that is ``known`` at its current generation is left out. Other known hosts lend their
+        unchanged parts to the answer. The cost depends on what changed, not on the size of the fleet.
+        """
+
+    @abstractmethod
+    def commit(self, write: Write) -> bool:
+        """Make the write and return True, or lose a race, write nothing and return False.
+
+        Removals are applied before additions.
+        """
+
+    @abstractmethod
+    def read_host(self, name: str) -> StoredHost | None:
+        """One host, without reading the others."""
+
+    @abstractmethod
+    def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
+        """The instance's allocations, each with its host's name. A move's destination comes last."""
+
+    @abstractmethod
+    def catalogue(self) -> tuple[tuple[Aggregate, ...], tuple[DeviceProfile, ...]]:
+        """The aggregates and the device profiles."""
+
+    @abstractmethod
+    def released(self, instances: Collection[str]) -> set[str]:
+        """Those of the instances that once gave up an allocation here without taking another."""
+
+    @abstractmethod
+    def exclusive(self) -> AbstractContextManager[object]:
+        """A block in which nobody else commits, for an operator's rare, wide changes.
+
+        Without it a write to every host could lose to single claims for ever. A commit in the block
+        should be its last step: it is acknowledged only when the block ends.
+        """
+
+    @abstractmethod
+    def now(self) -> datetime | None:
+        """The time in UTC by the clock that all the store's users share, or None if it keeps no time."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Give up the connection. Closing twice is no error."""
+
+
+def nothing_known(name: str) -> None:
+    """The `Known` of a reader that starts afresh."""
+
+
+def slot_of(allocation: Allocation) -> tuple[str, bool]:
+    """What no two allocations in a store have in common."""
+    return allocation.instance, allocation.role is Role.DESTINATION
+
+
+def released_by(write: Write) -> set[str]:
+    """The instances that the write takes an allocation from and gives none."""
+    losers = {allocation.instance for change in write.hosts for allocation in change.removed}
+    return losers - {allocation.instance for change in write.hosts for allocation in change.added}
+
+
+def closed_store(label: str) -> StoreError:
+    return StoreError(f"the store {label} is closed")

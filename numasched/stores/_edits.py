@@ -1,0 +1,51 @@
+"""Changing one host beside other writers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from numasched.model import Host
+from numasched.model._host import inventory_of, unknown_host
+from numasched.stores._contract import Backend, HostChange, StoredHost, Write, nothing_known, slot_of
+
+
+def change_of(stored: StoredHost | None, after: Host) -> HostChange:
+    """The change that turns the stored host, or None for a new one, into ``after``."""
+    if stored is None:
+        return HostChange(after.name, 0, after, after.allocations, inventory_changed=True)
+    old = {slot_of(allocation): allocation for allocation in stored.host.allocations}
+    new = {slot_of(allocation): allocation for allocation in after.allocations}
+    return HostChange(
+        after.name,
+        stored.generation,
+        after,
+        added=tuple(allocation for slot, allocation in new.items() if old.get(slot) != allocation),
+        removed=tuple(allocation for slot, allocation in old.items() if new.get(slot) != allocation),
+        inventory_changed=inventory_of(stored.host) != inventory_of(after),
+    )
+
+
+def changes_anything(change: HostChange) -> bool:
+    return bool(change.added or change.removed or change.inventory_changed)
+
+
+def existing_host(backend: Backend, name: str) -> StoredHost:
+    """The stored host. Raises `InvalidFleet`, with the likely spelling, if there is none."""
+    stored = backend.read_host(name)
+    if stored is None:
+        raise unknown_host(name, list(backend.changes(None, nothing_known).hosts))
+    return stored
+
+
+def edit_host(backend: Backend, name: str, edit: Callable[[Host], Host]) -> Host:
+    """Store ``edit(host)`` and return it, starting again from the newer host after each lost race.
+
+    Nothing is written if the edit raises or changes nothing. An edit that adds an allocation must itself
+    see to it that the instance has none like it on another host, or it would lose every time.
+    """
+    while True:
+        stored = existing_host(backend, name)
+        after = edit(stored.host)
+        change = change_of(stored, after)
+        if not changes_anything(change) or backend.commit(Write((change,))):
+            return after

@@ -1,0 +1,201 @@
+"""Claims kept in this process."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from numasched.model import Aggregate, Allocation, DeviceProfile, Fleet, Role
+from numasched.stores._contract import (
+    Backend,
+    Changes,
+    HostChange,
+    Known,
+    StoredHost,
+    Write,
+    closed_store,
+    released_by,
+    slot_of,
+)
+from numasched.stores._fork import fork_safe_lock
+
+T = TypeVar("T")
+
+
+class _Log(OrderedDict[str, int]):
+    """The commit that last changed each name, oldest first. With one entry a name, it needs no trimming."""
+
+    def note(self, name: str, commit: int) -> None:
+        self[name] = commit
+        self.move_to_end(name)
+
+    def since(self, commit: int) -> Iterator[str]:
+        for name in reversed(self):
+            if self[name] <= commit:
+                return
+            yield name
+
+
+class MemoryBackend(Backend):
+    """Holds the very `Host` objects that it is given, unchecked.
+
+    Only with ``history`` does it remember released instances: that grows for ever, and only imports ask.
+    """
+
+    label = "memory://"
+
+    def __init__(self, fleet: Fleet | None = None, *, clock: bool = True, history: bool = False) -> None:
+        fleet = fleet or Fleet()
+        self._clock = clock
+        self._history = history
+        self._lock = fork_safe_lock()
+        self._closed = False
+        self._hosts = {host.name: StoredHost(host, 1) for host in fleet.hosts}
+        self._removed: dict[str, int] = {}  # the generations that a name goes on from
+        self._groups: dict[str, int] = {}
+        self._aggregates = {aggregate.name: aggregate for aggregate in fleet.aggregates}
+        self._profiles = {profile.name: profile for profile in fleet.device_profiles}
+        self._released: set[str] = set()
+        # Each instance's host, in one mapping for destinations (at True) and one for the rest.
+        self._holders: tuple[dict[str, str], dict[str, str]] = ({}, {})
+        destination = Role.DESTINATION
+        for host in fleet.hosts:
+            for allocation in host.allocations:
+                self._holders[allocation.role is destination][allocation.instance] = host.name
+        self._commits = self._aggregates_changed = self._profiles_changed = 0
+        self._host_log, self._group_log = _Log(), _Log()
+
+    def changes(self, cursor: object | None, known: Known) -> Changes:
+        with self._lock:
+            self._check_open()
+            if cursor == self._commits:
+                return Changes(cursor)
+            if not isinstance(cursor, int):
+                names = [*self._hosts, *filter(known, self._removed)]
+                return Changes(self._commits, self._news(names, known), dict(self._groups), *self.catalogue())
+            return Changes(
+                self._commits,
+                self._news(list(self._host_log.since(cursor))[::-1], known),
+                {name: self._groups[name] for name in self._group_log.since(cursor)} if self._groups else {},
+                tuple(self._aggregates.values()) if self._aggregates_changed > cursor else None,
+                tuple(self._profiles.values()) if self._profiles_changed > cursor else None,
+            )
+
+    def _news(self, names: list[str], known: Known) -> dict[str, StoredHost | None]:
+        news = {}
+        for name in names:
+            stored, seen = self._hosts.get(name), known(name)
+            if stored is None or seen is None or seen.generation != stored.generation:
+                news[name] = stored
+        return news
+
+    def commit(self, write: Write) -> bool:
+        with self._lock:
+            self._check_open()
+            if not (self._is_current(write) and self._move_holders(write.hosts)):
+                return False
+            self._commits += 1
+            for change in write.hosts:
+                self._put_host(change)
+            for name, generation in write.groups.items():
+                self._groups[name] = generation + 1
+                self._group_log.note(name, self._commits)
+            if write.aggregates:
+                _replace(self._aggregates, write.aggregates)
+                self._aggregates_changed = self._commits
+            if write.device_profiles:
+                _replace(self._profiles, write.device_profiles)
+                self._profiles_changed = self._commits
+            if self._history:
+                self._released |= released_by(write)
+            return True
+
+    def _is_current(self, write: Write) -> bool:
+        for change in write.hosts:
+            stored = self._hosts.get(change.name)
+            if change.generation != (stored.generation if stored else 0):
+                return False
+        return not write.groups or all(self._groups.get(name, 0) == at for name, at in write.groups.items())
+
+    def _move_holders(self, changes: tuple[HostChange, ...]) -> bool:
+        """Record who holds what after the changes, unless a slot would be filled twice."""
+        moves: dict[tuple[str, bool], str | None] = {}
+        for change in changes:
+            gone = change.removed
+            if change.after is None and change.name in self._hosts:
+                gone = self._hosts[change.name].host.allocations
+            for allocation in gone:
+                moves[slot_of(allocation)] = None
+        for change in changes:
+            for allocation in change.added:
+                instance, destination = slot = slot_of(allocation)
+                if moves.get(slot, self._holders[destination].get(instance)) is not None:
+                    return False
+                moves[slot] = change.name
+        for (instance, destination), name in moves.items():
+            if name is None:
+                self._holders[destination].pop(instance, None)
+            else:
+                self._holders[destination][instance] = name
+        return True
+
+    def _put_host(self, change: HostChange) -> None:
+        generation = (change.generation or self._removed.pop(change.name, 0)) + 1
+        if change.after is None:
+            self._hosts.pop(change.name, None)
+            self._removed[change.name] = generation
+        else:
+            self._hosts[change.name] = StoredHost(change.after, generation)
+        self._host_log.note(change.name, self._commits)
+
+    def read_host(self, name: str) -> StoredHost | None:
+        with self._lock:
+            self._check_open()
+            return self._hosts.get(name)
+
+    def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
+        with self._lock:
+            self._check_open()
+            return [
+                (name, allocation)
+                for destination, holders in enumerate(self._holders)
+                if (name := holders.get(instance)) is not None
+                for allocation in self._hosts[name].host.allocations
+                if slot_of(allocation) == (instance, destination)
+            ]
+
+    def catalogue(self) -> tuple[tuple[Aggregate, ...], tuple[DeviceProfile, ...]]:
+        with self._lock:
+            self._check_open()
+            return tuple(self._aggregates.values()), tuple(self._profiles.values())
+
+    def released(self, instances: Collection[str]) -> set[str]:
+        with self._lock:
+            self._check_open()
+            return self._released.intersection(instances)
+
+    def exclusive(self) -> AbstractContextManager[object]:
+        self._check_open()
+        return self._lock
+
+    def now(self) -> datetime | None:
+        self._check_open()
+        return datetime.now(UTC) if self._clock else None
+
+    def close(self) -> None:
+        self._closed = True
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise closed_store(self.label)
+
+
+def _replace(entries: dict[str, T], news: Mapping[str, T | None]) -> None:
+    for name, entry in news.items():
+        if entry is None:
+            entries.pop(name, None)
+        else:
+            entries[name] = entry

@@ -1,0 +1,212 @@
+"""Whether a change to a host takes from its guests what they hold."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from numasched.errors import InvalidFleet
+from numasched.model import AllocatedCell, AllocatedDevice, Allocation, Cell, CpuSet, Device, Host
+from numasched.model._cpuset import NO_CPUS
+
+_MOST_NAMED = 20
+
+
+class Fault(NamedTuple):
+    """Something that ``instances`` hold and their host cannot give. ``size`` says by how much."""
+
+    instances: tuple[str, ...]
+    subject: Hashable
+    why: str
+    size: int = 1
+
+
+def stranded(before: Host, after: Host) -> dict[str, str]:
+    """The instances whose allocations ``after`` cannot honour, each with the cause.
+
+    Each host is judged with its own allocations, and a fault that ``before`` had already does not count
+    unless it grew. Totals that may be overcommitted strand nobody.
+    """
+    faults = [*lacks(after), *clashes(after)]
+    if not faults:
+        return {}
+    old = {
+        (instance, fault.subject): fault.size
+        for fault in (*lacks(before), *clashes(before))
+        for instance in fault.instances
+    }
+    causes: dict[str, str] = {}
+    for fault in faults:
+        for instance in fault.instances:
+            if fault.size > old.get((instance, fault.subject), 0):
+                causes.setdefault(instance, fault.why)
+    return causes
+
+
+def refusal(host: str, problem: str, causes: dict[str, str], hint: str) -> InvalidFleet:
+    """An error that names the instances, grouped by cause."""
+    by_cause = defaultdict(list)
+    for instance, why in causes.items():
+        by_cause[why].append(instance)
+    details = "; ".join(f"{', '.join(instances)} ({why})" for why, instances in by_cause.items())
+    return InvalidFleet(f"{problem} {details}", key="host", value=host, hint=hint)
+
+
+def some_of(names: list[str]) -> str:
+    """The names for a message, cut short if they are many."""
+    rest = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def lacks(host: Host) -> Iterator[Fault]:
+    """What single allocations name that the host does not have."""
+    cells = {cell.id: cell for cell in host.cells}
+    devices = {device.address: device for device in host.devices}
+    absent = _absent_classes(host)
+    for allocation in host.allocations:
+        yield from _lacking_classes(host, allocation, absent)
+        for placed in allocation.cells:
+            yield from _lacking_in_cell(host, cells.get(placed.host_cell), allocation.instance, placed)
+        for held in allocation.devices:
+            if why := _lacking_of_device(devices.get(held.address), held, allocation):
+                yield Fault((allocation.instance,), (held.address, held.function, why), why)
+
+
+def clashes(host: Host) -> Iterator[Fault]:
+    """Where allocations together take more than there is of what cannot be overcommitted."""
+    yield from _shared_cpus_and_devices(host)
+    for cell in host.cells:
+        yield from _overdrawn_pools(host, cell)
+    for device in host.devices:
+        if device.functions:
+            yield from _overdrawn_functions(host, device)
+
+
+def _cpus_for(host: Host, stated: CpuSet | None, cell: Cell) -> CpuSet:
+    """The cell's part of the dedicated or the shared set. A legacy host has one set for both."""
+    if host.legacy:
+        return cell.cpus if host.vcpu_pin_set is None else cell.cpus & host.vcpu_pin_set
+    return cell.cpus & (stated or NO_CPUS)
+
+
+def _absent_classes(host: Host) -> set[str]:
+    """The standard classes that the host has none of. Disk that is not tracked is never short."""
+    vcpus = host.vcpus if host.legacy and host.vcpu_pin_set is None else host.vcpu_pin_set
+    present = {
+        "VCPU": vcpus if host.legacy else host.cpu_shared_set,
+        "PCPU": host.cpu_dedicated_set,
+        "MEMORY_MB": host.memory_mb,
+        "DISK_GB": host.disk_gb != 0,
+    }
+    return {name for name, total in present.items() if not total}
+
+
+def _lacking_classes(host: Host, allocation: Allocation, absent: set[str]) -> Iterator[Fault]:
+    instances = (allocation.instance,)
+    if not host.legacy and "PCPU" not in allocation.resources and any(c.pins for c in allocation.cells):
+        why = "its pins are claimed as VCPU, as only a legacy host allows: use reshape to convert them"
+        yield Fault(instances, "pins as VCPU", why)
+    for name, amount in allocation.resources.items():
+        standard = name in ("VCPU", "PCPU", "MEMORY_MB", "DISK_GB")
+        if amount and (name in absent if standard else not host.resources.get(name)):
+            yield Fault(instances, ("class", name), f"the host would have no {name}")
+
+
+def _lacking_in_cell(host: Host, cell: Cell | None, instance: str, placed: AllocatedCell) -> Iterator[Fault]:
+    instances, where = (instance,), placed.host_cell
+    if cell is None:
+        yield Fault(instances, ("cell", where), f"cell {where} would be gone")
+        return
+    lost = _held_cpus(placed) - _cpus_for(host, host.cpu_dedicated_set, cell)
+    for cpu in lost:
+        yield Fault(instances, ("cpu", cpu), f"CPUs {lost} would not be dedicated CPUs of cell {where}")
+    if len(placed.vcpus) > len(placed.pins) and not _cpus_for(host, host.cpu_shared_set, cell):
+        yield Fault(instances, ("shared", where), f"cell {where} would have no shared CPUs to float on")
+    if placed.page_size_kb is None and (short := placed.memory_mb * 1024 - _pool_kb(cell, None)) > 0:
+        yield Fault(instances, ("small", where), f"cell {where} would have too few small pages", short)
+
+
+def _lacking_of_device(device: Device | None, held: AllocatedDevice, allocation: Allocation) -> str | None:
+    if device is None:
+        return f"device {held.address} would be gone"
+    if held.function is None and device.functions:
+        return f"device {held.address} would be given out by shares, not whole"
+    if held.function is not None and held.function not in device.functions:
+        return f"device {held.address} would have no function {held.function}"
+    for placed in allocation.cells:
+        if placed.guest_cell == held.guest_cell and placed.host_cell != device.cell:
+            return f"device {held.address} would not be on cell {placed.host_cell}"
+    return None
+
+
+def _held_cpus(placed: AllocatedCell) -> CpuSet:
+    return CpuSet(placed.pins.values()) | placed.reserved_cpus
+
+
+def _shared_cpus_and_devices(host: Host) -> Iterator[Fault]:
+    devices = {device.address: device for device in host.devices}
+    holders: dict[str, list[str]] = defaultdict(list)
+    whole = [
+        (allocation.instance, devices[held.address])
+        for allocation in host.allocations
+        for held in allocation.devices
+        if held.function is None and held.address in devices
+    ]
+    for allocation in host.allocations:
+        for placed in allocation.cells:
+            for cpu in _held_cpus(placed):
+                holders[f"CPU {cpu}"].append(allocation.instance)
+    for instance, device in whole:
+        holders[f"device {device.address}"].append(instance)
+    for instance, device in whole:
+        if device.parent is not None and (parents := holders.get(f"device {device.parent}")):
+            holders[f"device {device.address}"] += parents
+        if device.iommu_group is not None:
+            group = holders[f"IOMMU group {device.iommu_group}"]
+            group += [] if instance in group else [instance]
+    for thing, instances in holders.items():
+        if len(instances) > 1:
+            yield Fault(tuple(instances), thing, f"{thing} would be held twice", len(instances))
+
+
+def _pool_kb(cell: Cell, size_kb: int | None) -> int:
+    """What guests may have of the pages of this size. None is the small size."""
+    size_kb = size_kb or cell.small_page_kb
+    total = cell.hugepages.get(size_kb, 0) * size_kb
+    if size_kb == cell.small_page_kb:
+        total = cell.memory_mb * 1024 - sum(size * pages for size, pages in cell.hugepages.items())
+    return total - cell.reserved_hugepages.get(size_kb, 0) * size_kb
+
+
+def _overdrawn_pools(host: Host, cell: Cell) -> Iterator[Fault]:
+    users: dict[int, list[tuple[str, int]]] = defaultdict(list)
+    for allocation in host.allocations:
+        for placed in allocation.cells:
+            # Only a guest with neither a page size nor a pin may overcommit the small pages.
+            if placed.host_cell == cell.id and (placed.page_size_kb or any(c.pins for c in allocation.cells)):
+                size_kb = placed.page_size_kb or cell.small_page_kb
+                users[size_kb].append((allocation.instance, placed.memory_mb))
+    for size_kb, held in users.items():
+        used_mb, pool_kb = sum(memory_mb for _, memory_mb in held), max(_pool_kb(cell, size_kb), 0)
+        if used_mb * 1024 > pool_kb:
+            why = f"cell {cell.id} would have {pool_kb // 1024} MB in {size_kb} KiB pages, for {used_mb} MB"
+            instances = tuple(instance for instance, _ in held)
+            yield Fault(instances, ("pool", cell.id, size_kb), why, used_mb * 1024 - pool_kb)
+
+
+def _overdrawn_functions(host: Host, device: Device) -> Iterator[Fault]:
+    users: dict[str, list[str]] = defaultdict(list)
+    for allocation in host.allocations:
+        for held in allocation.devices:
+            if held.address == device.address and held.function in device.functions:
+                users[held.function].append(allocation.instance)
+    for function, instances in users.items():
+        shares = device.functions[function]
+        if len(instances) > shares:
+            why = f"device {device.address} would have {shares} shares of {function}, for {len(instances)}"
+            yield Fault(tuple(instances), ("shares", device.address, function), why, len(instances) - shares)
+    if len(users) > device.regions:
+        why = f"device {device.address} would have {device.regions} regions, for {len(users)} functions"
+        everyone = tuple(instance for instances in users.values() for instance in instances)
+        yield Fault(everyone, ("regions", device.address), why, len(users) - device.regions)
