@@ -1,0 +1,155 @@
+"""The loaded configuration."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from oslo_config import cfg
+
+from numasched.conf import _spelling
+from numasched.conf._aliases import AliasEntry, group_aliases
+from numasched.conf._layer import Key, group_key, label, layer_of_mapping, names_of
+from numasched.conf._options import PRESETS, list_opts
+from numasched.conf._source import Reader, Setting, Source
+from numasched.errors import InvalidConfig, warn
+
+
+class _ReadOnly:
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("a configuration is read-only; with_overrides() gives a changed copy")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        self.__setattr__(name, None)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class Group(_ReadOnly):
+    """The options of one group, as attributes."""
+
+    def __repr__(self) -> str:
+        return f"<options {', '.join(vars(self))}>"  # no values, since some are secret
+
+
+class Config(_ReadOnly):
+    """Validated, read-only options, as `load_config` returns them.
+
+    An option is an attribute of its group: ``conf.filter_scheduler.enabled_filters``,
+    ``conf.DEFAULT.cpu_allocation_ratio``. Lists are tuples.
+    """
+
+    #: The files that it was read from, if any.
+    files: tuple[str, ...]
+    _source: Source
+    _settings: Mapping[Key, Setting]
+    _aliases: Mapping[str, tuple[AliasEntry, ...]]
+
+    def __init__(self) -> None:
+        raise TypeError("a Config comes from load_config()")
+
+    def __repr__(self) -> str:
+        return f"<Config from {', '.join(self.files)}>" if self.files else "<Config>"
+
+    def is_set(self, group: str, option: str) -> bool:
+        """Whether the source gives this option a value, as against a default or a preset."""
+        setting = self._settings.get((group_key(group), option))
+        return setting is not None and setting.is_set
+
+    def with_options(self, group: str, opts: Sequence[cfg.Opt]) -> Config:
+        """A copy that also has these options, read from the same source. Plugins declare theirs so.
+
+        An option that is already declared keeps its value, provided that its type is the same.
+        """
+        if group.startswith("_") or group == "files" or hasattr(Config, group):
+            raise InvalidConfig("this name cannot be used for a group of options", value=group)
+        new = []
+        for opt in opts:
+            key = (group_key(group), opt.dest)
+            if key not in self._settings:
+                new.append((group, opt))
+            else:
+                _check_same_kind(key, self._settings[key].opt, opt)
+        if not new and (not opts or group in vars(self)):
+            return self
+        return _assemble(self._source, self._settings, new, {*_groups_of(self), group})
+
+    def with_overrides(self, overrides: Mapping[str, Mapping[str, Any]]) -> Config:
+        """A copy in which these values, given as ``{"group": {"option": value}}``, replace the source's."""
+        layer = layer_of_mapping(overrides)
+        for message in _spelling.slips([layer], _built_in_names()):
+            warn(message)
+        changed = [
+            (setting.group, setting.opt)
+            for setting in self._settings.values()
+            if any(name in layer.values for name in names_of(setting.group, setting.opt))
+        ]
+        source = self._source._replace(overrides=(*self._source.overrides, layer))
+        return _assemble(source, self._settings, changed, _groups_of(self))
+
+    def warn_unread(self) -> None:
+        """Warn of options in a mapping or under ``[numasched]`` that nothing has declared.
+
+        Call it once every plugin has declared its own.
+        """
+        declared = {name for one in self._settings.values() for name in names_of(one.group, one.opt)}
+        layers = [*self._source.layers, *self._source.overrides]
+        for message in _spelling.unread(layers, _built_in_names(), declared):
+            warn(message)
+
+
+def config_of(source: Source) -> Config:
+    for message in _spelling.slips(source.layers, _built_in_names()):
+        warn(message)
+    return _assemble(source, {}, _built_in(), {group for group, _ in _built_in()})
+
+
+def aliases_of(conf: Config) -> Mapping[str, tuple[AliasEntry, ...]]:
+    """The parsed entries of ``[pci] alias``, by name."""
+    return conf._aliases
+
+
+@functools.cache
+def _built_in() -> tuple[tuple[str, cfg.Opt], ...]:
+    return tuple((group, opt) for group, opts in list_opts() for opt in opts)
+
+
+@functools.cache
+def _built_in_names() -> frozenset[Key]:
+    return frozenset(name for group, opt in _built_in() for name in names_of(group, opt))
+
+
+def _groups_of(conf: Config) -> set[str]:
+    return {name for name, value in vars(conf).items() if isinstance(value, Group)}
+
+
+def _check_same_kind(key: Key, first: cfg.Opt, second: cfg.Opt) -> None:
+    if type(first.type) is not type(second.type):
+        kinds = f"{type(first).__name__} and {type(second).__name__}"
+        raise InvalidConfig(f"is declared twice, as {kinds}", key=label(key))
+
+
+def _assemble(
+    source: Source, kept: Mapping[Key, Setting], to_read: Sequence[tuple[str, cfg.Opt]], groups: Iterable[str]
+) -> Config:
+    defaults = {key: setting.opt.default for key, setting in kept.items()}
+    defaults.update({(group_key(group), opt.dest): opt.default for group, opt in to_read})
+    reader = Reader(source, defaults)
+    settings = {**kept, **{(group_key(group), opt.dest): reader.read(group, opt) for group, opt in to_read}}
+
+    preset = PRESETS.get(settings["numasched", "preset"].value, {})
+    by_key = {group_key(group): Group() for group in groups}
+    for key, setting in settings.items():
+        vars(by_key[key[0]])[key[1]] = setting.value if setting.is_set else preset.get(key, setting.value)
+
+    conf = Config.__new__(Config)
+    vars(conf).update({group: by_key[group_key(group)] for group in groups})
+    try:
+        aliases = group_aliases(conf.pci.alias, conf.filter_scheduler.pci_in_placement)
+    except InvalidConfig as error:
+        raise error.in_file(", ".join(source.files) or None) from None
+    vars(conf).update(files=source.files, _source=source, _settings=settings, _aliases=aliases)
+    return conf
