@@ -1,0 +1,42 @@
+"""Fleet and request documents, host descriptions in, and libvirt XML out."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from numasched.formats._consistency import check_host as check_host
+from numasched.formats._dump import dump
+from numasched.formats._fleet import Reader as Reader
+from numasched.formats._fleet import load_fleet
+from numasched.formats._fleet import read_aggregate as read_aggregate
+from numasched.formats._fleet import read_allocation as read_allocation
+from numasched.formats._fleet import read_device_profile as read_device_profile
+from numasched.formats._fleet import read_host as read_host
+from numasched.formats._layout import to_json as to_json
+from numasched.formats._layout import to_yaml as to_yaml
+from numasched.formats._request import load_flavor, load_flavors, load_image, load_request
+
+__all__ = [
+    "domain_xml",
+    "dump",
+    "import_hosts",
+    "load_flavor",
+    "load_flavors",
+    "load_fleet",
+    "load_image",
+    "load_request",
+]
+
+# A scheduler needs neither of these, nor the XML libraries behind them.
+_LOADED_ON_USE = {"domain_xml": "_domain", "import_hosts": "_hosts"}
+
+if TYPE_CHECKING:
+    from numasched.formats._domain import domain_xml
+    from numasched.formats._hosts import import_hosts
+else:
+
+    def __getattr__(name):
+        if name not in _LOADED_ON_USE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_LOADED_ON_USE[name]}"), name)

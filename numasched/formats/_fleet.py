@@ -1,0 +1,125 @@
+"""The fleet document, whole or a record at a time."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from numasched.errors import InvalidFleet, InvalidInput, warn
+from numasched.formats import _records as records
+from numasched.formats._consistency import check_across_hosts, repeated_instances
+from numasched.formats._limits import MAX_FLEET_BYTES
+from numasched.formats._refusals import as_error, at, under
+from numasched.formats._shapes import document, label_of, list_of
+from numasched.formats._sources import Source, data_of, file_of
+from numasched.formats._values import Read
+from numasched.model import Aggregate, Allocation, DeviceProfile, Fleet, Host
+
+T = TypeVar("T")
+
+_FAULTS_SHOWN = 5
+
+
+class Reader:
+    """Reads records one by one. Their equal parts become one object, however many calls lie between.
+
+    Its caches are bounded, so it may be kept for life, and threads may share it. Each method raises
+    `InvalidFleet`.
+    """
+
+    def __init__(self) -> None:
+        self._allocation = records.allocation_reader()
+        self._host = records.host_reader(self._allocation)
+
+    def read_host(self, mapping: Mapping[str, Any]) -> Host:
+        return _read_entry(self._host, mapping, "hosts", "name")
+
+    def read_allocation(self, mapping: Mapping[str, Any]) -> Allocation:
+        return _read_entry(self._allocation, mapping, "allocations", "instance")
+
+    def read_aggregate(self, mapping: Mapping[str, Any]) -> Aggregate:
+        return read_aggregate(mapping)
+
+    def read_device_profile(self, mapping: Mapping[str, Any]) -> DeviceProfile:
+        return read_device_profile(mapping)
+
+
+def read_host(mapping: Mapping[str, Any]) -> Host:
+    return Reader().read_host(mapping)
+
+
+def read_allocation(mapping: Mapping[str, Any]) -> Allocation:
+    return Reader().read_allocation(mapping)
+
+
+def read_aggregate(mapping: Mapping[str, Any]) -> Aggregate:
+    return _read_entry(records.aggregate, mapping, "aggregates", "name")
+
+
+def read_device_profile(mapping: Mapping[str, Any]) -> DeviceProfile:
+    return _read_entry(records.device_profile, mapping, "device_profiles", "name")
+
+
+def _read_entry(read: Read[T], mapping: Mapping[str, Any], key: str, named_by: str) -> T:
+    try:
+        return read(mapping)
+    except InvalidInput as error:
+        raise as_error(InvalidFleet, under(key, at(label_of(mapping, named_by, 0), error))) from None
+
+
+def load_fleet(source: Source | Fleet) -> Fleet:
+    """Read a fleet from a file in JSON or YAML, or from a mapping. A `Fleet` is returned as it is.
+
+    Raises `InvalidFleet`, which names the file, the key and the value, if the document is malformed or
+    contradicts itself. A fleet that is overfull, or has something given out twice, loads with a
+    `NumaschedWarning`.
+    """
+    if isinstance(source, Fleet):
+        return source
+    with collector_paused():
+        try:
+            fleet = _read_fleet(data_of(source, MAX_FLEET_BYTES))
+        except InvalidInput as error:
+            raise as_error(InvalidFleet, error, file_of(source)) from None
+        faults = _faults_in(fleet)
+    if faults:
+        warn(_overfull(faults, file_of(source)))
+    return fleet
+
+
+def _faults_in(fleet: Fleet) -> list[str]:
+    return [
+        f"instance {instance} is on both {first} and {second}, but not as the two ends of a move"
+        for instance, first, second in repeated_instances(fleet.hosts)
+    ]
+
+
+def _overfull(faults: list[str], file: str | None) -> str:
+    shown = "; ".join(fault.rstrip(".") for fault in faults[:_FAULTS_SHOWN])
+    rest = f"; and {len(faults) - _FAULTS_SHOWN} more" if len(faults) > _FAULTS_SHOWN else ""
+    return f"{file or 'the fleet'} is overfull or has something given out twice: {shown}{rest}"
+
+
+def _read_fleet(data: Any) -> Fleet:
+    readers: dict[str, Read[Any]] = {
+        "aggregates": list_of(records.aggregate, named_by="name"),
+        "device_profiles": list_of(records.device_profile, named_by="name"),
+        "hosts": list_of(records.host_reader(records.allocation_reader()), named_by="name"),
+    }
+    fleet = document(Fleet, readers)(data)
+    check_across_hosts(fleet)
+    return fleet
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Loading makes millions of objects and no cycles; looking for cycles would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,245 @@
+"""The keys of the fleet document: a reader for each of its records."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from numasched.errors import InvalidInput, did_you_mean
+from numasched.formats import _values as values
+from numasched.formats._consistency import check_across_parts, check_cell, check_device
+from numasched.formats._refusals import refuse, refuse_repeats, under
+from numasched.formats._request import request_reader
+from numasched.formats._shapes import (
+    cpu_set,
+    entries_of,
+    free_form,
+    list_of,
+    name_set,
+    names,
+    record,
+    shared,
+    table,
+    texts,
+)
+from numasched.formats._values import Read, address, amount, cell_id, cpu_id, flag, name, positive, text
+from numasched.model import (
+    Aggregate,
+    AllocatedCell,
+    AllocatedDevice,
+    Allocation,
+    Cell,
+    CpuSet,
+    Device,
+    DeviceProfile,
+    DeviceType,
+    Host,
+    Role,
+)
+from numasched.model._limits import MAX_CELLS, MAX_CPU_ID, MAX_DEVICES, MAX_GUEST_CELLS, MAX_GUEST_VCPUS
+
+_resources = table(values.resource_class, amount)
+_pages = table(positive, amount)
+_metadata = free_form()
+_addresses = list_of(address, MAX_DEVICES)
+
+
+def host_reader(read_allocation: Read[Allocation]) -> Read[Host]:
+    """A reader of hosts, with caches of its own."""
+    cpus = shared(cpu_set)
+    return record(
+        _host,
+        {
+            "name": name,
+            "enabled": flag,
+            "up": flag,
+            "cpu_dedicated_set": cpus,
+            "cpu_shared_set": cpus,
+            "vcpu_pin_set": cpus,
+            "cpu_allocation_ratio": shared(values.ratio),
+            "ram_allocation_ratio": shared(values.ratio),
+            "disk_allocation_ratio": shared(values.ratio),
+            "reserved_host_memory_mb": amount,
+            "reserved_host_cpus": amount,
+            "reserved_host_disk_mb": amount,
+            "disk_gb": amount,
+            "vcpus": values.integer(most=MAX_CPU_ID + 1),
+            "memory_mb": amount,
+            "traits": shared(name_set),
+            "resources": shared(_resources),
+            "host_ip": values.ip_address,
+            "hypervisor_type": shared(name),
+            "hypervisor_version": amount,
+            "supported_instances": shared(list_of(_supported_instance)),
+            "cpu_info": shared(free_form({"features": names})),
+            "stats": shared(free_form({"io_workload": amount, "failed_builds": amount})),
+            "metrics": shared(table(name, values.number)),
+            "metadata": shared(_metadata),
+            "cells": shared(list_of(shared(_cell_reader()), MAX_CELLS, named_by="id")),
+            "devices": shared(list_of(shared(_device_reader()), MAX_DEVICES, named_by="address")),
+            "link_groups": shared(list_of(_addresses, MAX_DEVICES)),
+            "allocations": list_of(read_allocation, named_by="instance"),
+        },
+        "name",
+    )
+
+
+def _host(**fields: Any) -> Host:
+    host = Host(**fields)
+    for key in ("vcpus", "memory_mb"):
+        derived = getattr(host, key)
+        if fields.get(key, derived) != derived:
+            hint = "leave it out on a host with cells"
+            raise refuse(fields[key], f"contradicts the cells, which have {derived}", hint, key)
+    check_across_parts(host)
+    return host
+
+
+def _supported_instance(raw: Any) -> tuple[str, ...]:
+    found = names(raw)
+    if len(found) != 3:
+        raise refuse(raw, "must be [architecture, hypervisor type, VM mode], such as [x86_64, kvm, hvm]")
+    return found
+
+
+def _cell_reader() -> Read[Cell]:
+    return record(
+        lambda **fields: check_cell(Cell(**fields)),
+        {
+            "id": cell_id,
+            "socket": cell_id,
+            "cores": shared(list_of(list_of(cpu_id, MAX_CPU_ID + 1), MAX_CPU_ID + 1)),
+            "memory_mb": amount,
+            "small_page_kb": positive,
+            "hugepages": shared(_pages),
+            "reserved_hugepages": shared(_pages),
+            "physnets": shared(name_set),
+            "tunneled": flag,
+            "distances": shared(table(cell_id, amount, MAX_CELLS)),
+            "l3_groups": shared(list_of(cpu_set, MAX_CPU_ID + 1)),
+        },
+        *("id", "cores", "memory_mb"),
+    )
+
+
+def _device_reader() -> Read[Device]:
+    addresses, pci_ids = shared(address), shared(values.pci_id)
+    return record(
+        lambda **fields: check_device(Device(**fields)),
+        {
+            "address": addresses,
+            "vendor_id": pci_ids,
+            "product_id": pci_ids,
+            "type": values.choice(DeviceType),
+            "cell": cell_id,
+            "parent": addresses,
+            "tags": shared(_tags),
+            "resource_class": shared(name),
+            "traits": shared(name_set),
+            "regions": positive,
+            "functions": shared(table(name, amount)),
+            "configured": names,
+            "pcie_switch": addresses,
+            "iommu_group": amount,
+            "metadata": shared(_metadata),
+        },
+        "address",
+    )
+
+
+def _tags(raw: Any) -> Mapping[str, str]:
+    # Nova writes "physical_network": null for a device that has none.
+    return texts({key: value for key, value in entries_of(raw).items() if value is not None})
+
+
+def allocation_reader() -> Read[Allocation]:
+    """A reader of allocations, with caches of its own."""
+    held_device = record(
+        AllocatedDevice,
+        {"address": address, "requester": text, "guest_cell": cell_id, "function": name},
+        "address",
+    )
+    return record(
+        Allocation,
+        {
+            "instance": name,
+            "project_id": shared(name),
+            "flavor": shared(name),
+            "server_group": shared(name),
+            "role": values.choice(Role),
+            "claimed_at": values.moment,
+            "request": shared(request_reader(shared)),
+            "resources": shared(_resources),
+            "cells": _held_cells_reader(),
+            "devices": shared(list_of(shared(held_device), MAX_DEVICES, named_by="address")),
+            "metadata": shared(_metadata),
+        },
+        "instance",
+    )
+
+
+def _held_cells_reader() -> Read[tuple[AllocatedCell, ...]]:
+    cpus = shared(cpu_set)
+    held_cell: Read[dict[str, Any]] = record(
+        dict,
+        {
+            "guest_cell": cell_id,
+            "host_cell": cell_id,
+            "vcpus": cpus,
+            "pins": table(shared(cpu_id), cpu_id, MAX_GUEST_VCPUS),
+            "reserved_cpus": cpus,
+            "memory_mb": shared(amount),
+            "page_size_kb": shared(positive),
+        },
+        "host_cell",
+    )
+    held_cells = list_of(held_cell, MAX_GUEST_CELLS)
+    return lambda raw: tuple(map(_held_cell, held_cells(raw), range(MAX_GUEST_CELLS)))
+
+
+def _held_cell(fields: dict[str, Any], position: int) -> AllocatedCell:
+    fields.setdefault("guest_cell", position)
+    if "vcpus" not in fields:
+        fields["vcpus"] = CpuSet(fields.get("pins", ()))
+    return AllocatedCell(**fields)
+
+
+def _members(raw: Any) -> tuple[str, ...]:
+    hosts = names(raw)
+    refuse_repeats(hosts, "this host is listed twice")
+    return hosts
+
+
+aggregate = record(Aggregate, {"name": name, "hosts": _members, "metadata": texts}, "name")
+
+
+def _profile_group(raw: Any) -> Mapping[str, str]:
+    group = texts(raw)
+    for key, value in group.items():
+        try:
+            _check_group_entry(key.partition(":")[0], value)
+        except InvalidInput as error:
+            raise under(key, error) from None
+    return group
+
+
+def _check_group_entry(prefix: str, value: str) -> None:
+    if prefix == "resources":
+        amount(value)
+    elif prefix == "trait":
+        if value not in ("required", "forbidden"):
+            raise refuse(value, "must be required or forbidden")
+    elif hint := did_you_mean(prefix, ("resources:", "trait:")):
+        raise InvalidInput("unknown key", hint=hint)
+
+
+device_profile = record(
+    lambda name, groups=(), **ignored: DeviceProfile(name, groups),
+    {
+        "name": name,
+        "groups": list_of(_profile_group),
+        # Cyborg prints these too.
+        **dict.fromkeys(("description", "uuid", "created_at", "updated_at", "links"), bool),
+    },
+    "name",
+)

@@ -1,0 +1,144 @@
+"""The request document, and the flavors and images that go into it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from numasched.errors import InvalidInput, InvalidRequest
+from numasched.formats._flavor import read_flavor, read_image
+from numasched.formats._limits import MAX_REQUEST_BYTES
+from numasched.formats._refusals import as_error, refuse, refuse_repeats
+from numasched.formats._shapes import Share, document, free_form, list_of, names, record, unshared
+from numasched.formats._sources import Source, data_of, file_of
+from numasched.formats._values import Read, choice, flag, integer, name, positive, text
+from numasched.model import Flavor, GroupPolicy, Image, NumaPolicy, Operation, Port, Request, ServerGroup
+from numasched.model._limits import MAX_GUEST_DEVICES, MAX_INSTANCES
+from numasched.model._request import BOOTS
+
+_port = record(
+    Port,
+    {
+        "id": name,
+        "vnic_type": name,
+        "physnet": name,
+        "tunneled": flag,
+        "numa_affinity_policy": choice(NumaPolicy),
+    },
+)
+_server_group = record(
+    ServerGroup, {"name": name, "policy": choice(GroupPolicy), "max_server_per_host": positive}, "name"
+)
+# Other hints pass as they are: they belong to the operator's own filters.
+_hints = free_form({"same_host": names, "different_host": names, "build_near_host_ip": text, "cidr": text})
+
+
+def request_reader(share: Share) -> Read[Request]:
+    """A reader that checks a request's shape, but not what its extra specs mean."""
+    return document(
+        _request,
+        {
+            "instance": name,
+            "num_instances": integer(1, MAX_INSTANCES),
+            "instances": list_of(name, MAX_INSTANCES),
+            "operation": choice(Operation),
+            "flavor": share(read_flavor),
+            "image": share(read_image),
+            "project_id": share(name),
+            "availability_zone": share(name),
+            "server_group": share(_server_group),
+            "scheduler_hints": share(_hints),
+            "ports": share(list_of(_port, MAX_GUEST_DEVICES, named_by="id")),
+            "ignore_hosts": names,
+            "force_hosts": names,
+        },
+    )
+
+
+def _request(**fields: Any) -> Request:
+    if "instances" in fields:
+        _check_batch(fields["instances"], fields.get("instance"), fields.get("num_instances"))
+    return Request(**fields)
+
+
+def _check_batch(instances: tuple[str, ...], instance: str | None, count: int | None) -> None:
+    if not instances:
+        raise InvalidInput("names no instance", key="instances")
+    refuse_repeats(instances, "is named twice", "instances")
+    if instance is not None:
+        raise refuse(instance, "cannot be given together with instances", key="instance")
+    if count not in (None, len(instances)):
+        raise refuse(count, f"contradicts instances, which names {len(instances)}", key="num_instances")
+
+
+_read_request = request_reader(unshared)
+_read_flavors = list_of(read_flavor, named_by="name")
+_flavors_document: Read[dict[str, Any]] = document(dict, {"flavors": _read_flavors}, "flavors")
+
+
+def load_request(source: Source | Request) -> Request:
+    """Read a request from a file in JSON or YAML, or from a mapping. A `Request` is returned as it is.
+
+    Raises `InvalidRequest`, which names the file, the key and the value, if the request is malformed or
+    contradicts itself. What depends on the configuration or the fleet is checked when it is scheduled.
+    """
+    if isinstance(source, Request):
+        return source
+    try:
+        request = _read_request(data_of(source, MAX_REQUEST_BYTES))
+        if request.flavor is None and request.operation in BOOTS:
+            raise InvalidInput("is required", key="flavor", hint="only a move may leave it out")
+    except InvalidInput as error:
+        raise as_error(InvalidRequest, error, file_of(source)) from None
+    return request
+
+
+def load_flavors(source: Source | Sequence[Mapping[str, Any]]) -> tuple[Flavor, ...]:
+    """Read a list of flavors, such as ``openstack flavor list --long -f json`` prints.
+
+    The list may stand under the key ``flavors``, and whatever `load_flavor` reads is a list of one. Only
+    their shape is checked, so one flavor with contradictory extra specs does not hide the others.
+    """
+    try:
+        return _flavors_in(data_of(source, MAX_REQUEST_BYTES))
+    except InvalidInput as error:
+        raise as_error(InvalidRequest, error, file_of(source)) from None
+
+
+def _flavors_in(data: Any) -> tuple[Flavor, ...]:
+    if not isinstance(data, Mapping):
+        return _read_flavors(data)
+    if "flavors" in data:
+        return tuple(_flavors_document(data)["flavors"])
+    if "flavor" in data:
+        flavor = _read_request(data).flavor
+        return (flavor,) if flavor else ()
+    return (read_flavor(data),)
+
+
+def load_flavor(source: Source | Flavor) -> Flavor:
+    """Read a flavor: ours, a request's, or what ``openstack flavor show -f json`` prints.
+
+    Raises `InvalidRequest` if it is malformed. Its extra specs are checked with the request that has it.
+    """
+    if isinstance(source, Flavor):
+        return source
+    flavors = load_flavors(source)
+    if len(flavors) != 1:
+        raise InvalidRequest(f"has {len(flavors)} flavors where one is needed", file=file_of(source))
+    return flavors[0]
+
+
+def load_image(source: Source | Image) -> Image:
+    """Read an image: ours, a request's, or what ``openstack image show -f json`` prints.
+
+    Raises `InvalidRequest` if it is malformed. Its properties are checked with the request that has it.
+    """
+    if isinstance(source, Image):
+        return source
+    try:
+        data = data_of(source, MAX_REQUEST_BYTES)
+        is_request = isinstance(data, Mapping) and ("image" in data or "flavor" in data)
+        return _read_request(data).image if is_request else read_image(data)
+    except InvalidInput as error:
+        raise as_error(InvalidRequest, error, file_of(source)) from None

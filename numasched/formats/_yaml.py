@@ -1,0 +1,152 @@
+"""YAML as plain data, without YAML's guesses.
+
+An unquoted word becomes a number only if that number prints as the same word, so nothing is lost: ``0710``,
+``0000:41:00.1``, ``1.10`` and ``no`` stay text, and the key that they stand under decides what they mean.
+Building from the parser's events is also several times quicker than PyYAML's loaders, and lets the limits
+stop a file before it is read to its end.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import yaml
+
+from numasched.errors import InvalidInput
+from numasched.formats._limits import MAX_ALIASED_VALUES, MAX_NESTING
+from numasched.formats._refusals import Repeated
+
+_WORDS = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_FLOAT = re.compile(r"-?[0-9]+\.[0-9]+(e[-+][0-9]{1,3})?")
+_STANDARD = "tag:yaml.org,2002:"
+_TEXT_TAGS = {"!", f"{_STANDARD}str"}
+_OTHER_TAGS = {f"{_STANDARD}{kind}" for kind in ("int", "float", "bool", "null", "timestamp", "seq", "map")}
+_ODD_SPACE = re.compile("^[ -]*[\xa0\u2000-\u200b\u202f\u3000]", re.MULTILINE)
+
+
+def parse_yaml(text: str) -> Any:
+    """The one document in ``text``, or None. Keys are always text, as in JSON."""
+    try:
+        return _Builder(text).document()
+    except yaml.MarkedYAMLError as error:
+        raise _not_yaml(error, text) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, text.find(chr(error.character))) + 1
+        raise InvalidInput(f"line {line} has the control character U+{error.character:04X}") from None
+
+
+class _Builder:
+    def __init__(self, text: str) -> None:
+        parser: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(text)
+        self._next_event = parser.get_event
+        self._anchors: dict[str, tuple[Any, int]] = {}  # each with the number of values in it
+        self._values = 0
+        self._aliased = 0
+
+    def document(self) -> Any:
+        found = None
+        while not isinstance(event := self._next_event(), yaml.StreamEndEvent):
+            if isinstance(event, yaml.DocumentStartEvent):
+                data = self._value(self._next_event(), 0)
+                if data is not None and found is not None:
+                    raise _error(event, "a second document starts here", "a file holds one")
+                found = found if data is None else data
+        return found
+
+    def _value(self, event: Any, depth: int) -> Any:
+        kind = type(event)
+        if kind is yaml.AliasEvent:
+            return self._alias(event)
+        if event.tag and event.tag not in _TEXT_TAGS and event.tag not in _OTHER_TAGS:
+            raise _error(event, f"the tag {event.tag[:80]} is not supported", "if it is text, quote it")
+        before = self._values
+        self._values += 1
+        if kind is yaml.ScalarEvent:
+            is_text = event.tag in _TEXT_TAGS if event.tag else event.style
+            data = event.value if is_text else _unquoted(event.value)
+        elif depth >= MAX_NESTING:
+            raise _error(event, f"is nested deeper than the limit of {MAX_NESTING} levels")
+        else:
+            data = self._mapping(depth + 1) if kind is yaml.MappingStartEvent else self._list(depth + 1)
+        if event.anchor:
+            self._anchors[event.anchor] = data, self._values - before
+        return data
+
+    def _alias(self, event: Any) -> Any:
+        if event.anchor not in self._anchors:
+            raise _error(event, f"the alias *{event.anchor[:80]} has no finished anchor before it")
+        data, values = self._anchors[event.anchor]
+        self._values += values
+        self._aliased += values
+        if self._aliased > MAX_ALIASED_VALUES:
+            raise _error(event, f"the aliases stand for more than the limit of {MAX_ALIASED_VALUES} values")
+        return data
+
+    def _list(self, depth: int) -> list[Any]:
+        items = []
+        while type(event := self._next_event()) is not yaml.SequenceEndEvent:
+            items.append(self._value(event, depth))
+        return items
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        entries: dict[str, Any] = {}
+        inherited = None
+        while type(event := self._next_event()) is not yaml.MappingEndEvent:
+            key = self._key(event, depth)
+            value = self._value(self._next_event(), depth)
+            if key != "<<" or getattr(event, "style", None):
+                entries[key] = Repeated(event.start_mark.line + 1) if key in entries else value
+            elif inherited is None:
+                inherited = _merged(value, event)
+            else:
+                raise _error(event, "the key << is given twice", "write <<: [*first, *second]")
+        return inherited | entries if inherited else entries
+
+    def _key(self, event: Any, depth: int) -> str:
+        key = self._value(event, depth)
+        if isinstance(key, dict | list):
+            raise _error(event, "a key must be text, not a list or a mapping")
+        return event.value if type(event) is yaml.ScalarEvent else str(key)
+
+
+def _unquoted(word: str) -> Any:
+    if word in _WORDS:
+        return _WORDS[word]
+    if _INTEGER.fullmatch(word):
+        return int(word)
+    match = _FLOAT.fullmatch(word)
+    return float(word) if match and (match[1] or repr(float(word)) == word) else word
+
+
+def _merged(sources: Any, event: Any) -> dict[str, Any]:
+    entries: dict[str, Any] = {}
+    for source in reversed(sources) if isinstance(sources, list) else [sources]:
+        if not isinstance(source, dict):
+            raise _error(event, "<< merges only mappings")
+        entries |= source
+    return entries
+
+
+def _error(event: Any, problem: str, hint: str | None = None) -> InvalidInput:
+    return InvalidInput(f"line {event.start_mark.line + 1}: {problem}", hint=hint)
+
+
+def _not_yaml(error: yaml.MarkedYAMLError, text: str) -> InvalidInput:
+    mark, opened = error.problem_mark, error.context_mark
+    assert mark
+    problem = f"is not valid YAML: line {mark.line + 1}, column {mark.column + 1}: {error.problem}"
+    if opened and opened.line != mark.line:
+        problem += f" ({error.context} from line {opened.line + 1})"
+    line = "".join(text.split("\n", mark.line + 1)[mark.line : mark.line + 1])
+    hint = None
+    if line.lstrip(" ").startswith("\t"):
+        hint = "indent with spaces, not tabs"
+    elif _ODD_SPACE.search(text):
+        hint = "indent with ordinary spaces; this file has no-break ones"
+    return InvalidInput(problem, hint=hint)
