@@ -1,0 +1,74 @@
+"""Checking a request by itself, before any configuration or fleet is known."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+
+from numasched.errors import did_you_mean, warn
+from numasched.model._frozen import EMPTY
+from numasched.model._guest import Guest, is_true
+from numasched.model._request import BOOTS, NO_IMAGE, Request
+from numasched.specs import _pci
+from numasched.specs._accelerators import ACCEL_KEY
+from numasched.specs._cpus import named_policy
+from numasched.specs._features import feature_needs
+from numasched.specs._image import image_properties
+from numasched.specs._parse import read_own_keys, read_request
+from numasched.specs._placement import read_placement_keys
+from numasched.specs._values import Keys
+from numasched.specs._vocabulary import is_known, unknown_keys
+
+_MOST_WARNINGS = 20
+
+
+def check_request(request: Request) -> None:
+    """Raise `InvalidRequest` for any fault of the request itself, and warn of keys that do nothing."""
+    flavor = request.flavor
+    specs = flavor.extra_specs if flavor else EMPTY
+    if flavor is None or (request.operation not in BOOTS and request.image == NO_IMAGE):
+        _check_parts(request, specs)
+        doubts = []
+    else:
+        guest = read_request(request).guest
+        feature_needs(request)
+        doubts = list(_idle_keys(specs, guest))
+    for key, likely in islice(unknown_keys(flavor), _MOST_WARNINGS) if flavor else ():
+        warn(f"unknown extra spec {key[:120]}" + (f"; did you mean {likely[:120]}?" if likely else ""))
+    for message in islice([*doubts, *_idle_properties(request.image.properties)], _MOST_WARNINGS):
+        warn(message)
+
+
+def _check_parts(request: Request, specs: Keys) -> None:
+    """What holds whatever a move leaves unsaid: the instance's flavor or image may complete the rest."""
+    image = image_properties(request.image)
+    named_policy(specs, image)
+    read_placement_keys(specs, request.image.properties)
+    read_own_keys(specs, request.image.properties)
+    _pci.alias_counts(specs)
+    _pci.port_requests(request.ports, _pci.pci_policy(specs, image))
+
+
+def _idle_keys(specs: Keys, guest: Guest) -> Iterator[str]:
+    """Known keys that Nova passes over in silence, as we then must."""
+    if specs.get("hw:cpu_realtime_mask") and not is_true(specs.get("hw:cpu_realtime")):
+        yield "hw:cpu_realtime_mask has no effect without hw:cpu_realtime = true"
+    for key in specs:
+        stem, _, cell = key.partition(".")
+        if stem not in ("hw:numa_cpus", "hw:numa_mem") or not is_known(key):
+            continue
+        if not guest.cells:
+            yield f"{key} has no effect without hw:numa_nodes"
+        elif int(cell) >= len(guest.cells) or f"{stem}.0" not in specs:
+            yield f"{key} has no effect: cells are numbered from 0, without gaps"
+
+
+def _idle_properties(properties: Keys) -> Iterator[str]:
+    for key, text in properties.items():
+        if key.startswith("trait:") and text != "required":
+            yield f"the image property {key[:120]} has no effect: an image can only require a trait"
+        elif key.startswith(("accel:", "accel_", "locality:", "locality_")):
+            match = ACCEL_KEY.fullmatch(key)
+            if not match or match.group(1, 2) != ("_", "functions"):
+                hint = did_you_mean(key, ["accel_functions"]) or "only a flavor can ask for that"
+                yield f"the image property {key[:120]} has no effect; {hint}"

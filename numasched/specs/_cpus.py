@@ -1,0 +1,173 @@
+"""Which of a guest's CPUs are pinned, and under which policies."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from numasched.errors import InvalidRequest
+from numasched.model._guest import CpuPolicy, EmulatorPolicy, ThreadPolicy, is_true
+from numasched.specs._placement import HYPERTHREADING, Asked
+from numasched.specs._values import (
+    Keys,
+    as_given,
+    contradiction,
+    cpu_set,
+    image_disagrees,
+    member,
+    within_guest,
+)
+
+POLICY = "hw:cpu_policy"
+_THREADS = "hw:cpu_thread_policy"
+_EMULATOR = "hw:emulator_threads_policy"
+_REALTIME = "hw:cpu_realtime"
+_REALTIME_MASK = "hw:cpu_realtime_mask"
+_DEDICATED_MASK = "hw:cpu_dedicated_mask"
+
+# An image may ask for no more pinning than its flavor names.
+_PINNING = {CpuPolicy.SHARED: 0, CpuPolicy.MIXED: 1, CpuPolicy.DEDICATED: 2}
+
+
+class Cpus(NamedTuple):
+    """The policies, and the pinned and realtime vCPUs as bits."""
+
+    policy: CpuPolicy
+    named: bool
+    threads: ThreadPolicy
+    emulator: EmulatorPolicy | None
+    pinned: int
+    realtime: int
+
+
+class _Choice(NamedTuple):
+    """A key and its value, kept to name them in an error."""
+
+    key: str
+    value: str
+
+
+def read_cpus(vcpus: int, specs: Keys, image: Keys, asked: Asked) -> Cpus:
+    named = named_policy(specs, image)
+    emulator = member(specs, _EMULATOR, EmulatorPolicy)
+    isolated = emulator is EmulatorPolicy.ISOLATE
+    policy, cause = _policy(named, vcpus, isolated, specs, asked)
+    threads, threads_cause = _thread_policy(specs, image, asked)
+    realtime = _realtime(vcpus, specs, image, emulator)
+    masked = _dedicated_mask(vcpus, specs)
+
+    if masked and policy is not CpuPolicy.MIXED:
+        raise _needs(_Choice(_DEDICATED_MASK, specs[_DEDICATED_MASK]), "mixed", cause)
+    if policy is CpuPolicy.SHARED:
+        pinned = 0
+        if threads_cause:
+            raise _needs(threads_cause, "dedicated or mixed", cause)
+        if isolated or realtime:
+            key = _EMULATOR if isolated else _REALTIME
+            raise _needs(_Choice(key, specs[key]), "dedicated or mixed", cause)
+    elif policy is CpuPolicy.DEDICATED:
+        pinned = (1 << vcpus) - 1
+    else:
+        pinned = _mixed_pins(masked, realtime, specs)
+    return Cpus(policy, named is not None, threads, emulator, pinned, realtime)
+
+
+def named_policy(specs: Keys, image: Keys) -> CpuPolicy | None:
+    ours, theirs = member(specs, POLICY, CpuPolicy), member(image, "hw_cpu_policy", CpuPolicy)
+    if ours and theirs and _PINNING[theirs] > _PINNING[ours]:
+        raise image_disagrees(POLICY, specs, image, "an image cannot pin more CPUs than its flavor does")
+    return ours or theirs
+
+
+def _policy(
+    named: CpuPolicy | None, vcpus: int, isolated: bool, specs: Keys, asked: Asked
+) -> tuple[CpuPolicy, _Choice | None]:
+    """The policy, and the key that set it."""
+    keys = asked.amount_keys
+    causes = [_Choice(keys[name], specs[keys[name]]) for name in ("PCPU", "VCPU") if name in keys]
+    if named:
+        causes.append(_Choice(as_given(POLICY, specs), named.value))
+    if not causes:
+        return CpuPolicy.SHARED, None
+    if len(causes) > 1:
+        raise contradiction(*causes[0], *causes[-1], "each of them decides how CPUs are given; keep one")
+    if "PCPU" not in keys:
+        return named or CpuPolicy.SHARED, causes[0]
+    if asked.amounts["PCPU"] != vcpus + isolated:
+        extra = f" and one more for {_EMULATOR} = 'isolate'" if isolated else ""
+        problem = f"PCPU must come to {vcpus + isolated}: one for each of vcpus = {vcpus}{extra}"
+        raise InvalidRequest(problem, key=causes[0].key, value=causes[0].value)
+    return CpuPolicy.DEDICATED, causes[0]
+
+
+def _thread_policy(specs: Keys, image: Keys, asked: Asked) -> tuple[ThreadPolicy, _Choice | None]:
+    ours, theirs = member(specs, _THREADS, ThreadPolicy), member(image, "hw_cpu_thread_policy", ThreadPolicy)
+    if ours and theirs and ours not in (ThreadPolicy.PREFER, theirs):
+        raise image_disagrees(_THREADS, specs, image)
+    named = ours or theirs
+    cause = _Choice(as_given(_THREADS, specs), named.value) if named else None
+    if HYPERTHREADING in asked.forbidden:
+        implied, trait = ThreadPolicy.ISOLATE, _Choice(asked.forbidden[HYPERTHREADING], "forbidden")
+    elif HYPERTHREADING in asked.required:
+        implied, trait = ThreadPolicy.REQUIRE, _Choice(asked.required[HYPERTHREADING], "required")
+    else:
+        return named or ThreadPolicy.PREFER, cause
+    if cause:
+        raise contradiction(*trait, *cause, "each of them decides how threads are used; keep one")
+    return implied, trait
+
+
+def _mask(key: str, text: str, vcpus: int) -> int:
+    bits = cpu_set(key, text).bits
+    if text.lstrip().startswith("^"):  # a mask that opens with an exclusion starts from every vCPU
+        bits = cpu_set(key, f"0-{vcpus - 1},{text}").bits
+    if not bits:
+        raise InvalidRequest(f"selects none of vcpus = {vcpus}", key=key, value=text)
+    return within_guest(key, text, bits, vcpus)
+
+
+def _realtime(vcpus: int, specs: Keys, image: Keys, emulator: EmulatorPolicy | None) -> int:
+    if not is_true(specs.get(_REALTIME)):
+        return 0
+    every = (1 << vcpus) - 1
+    key, keys = (
+        ("hw_cpu_realtime_mask", image) if image.get("hw_cpu_realtime_mask") else (_REALTIME_MASK, specs)
+    )
+    bits = _mask(key, keys[key], vcpus) if keys.get(key) else every
+    if bits == every and emulator is None:
+        raise InvalidRequest(
+            "every vCPU is realtime, which leaves the emulator nowhere to run",
+            key=_REALTIME,
+            value=specs[_REALTIME],
+            hint=f"leave one out with {key}, or set {_EMULATOR}",
+        )
+    return bits
+
+
+def _dedicated_mask(vcpus: int, specs: Keys) -> int:
+    text = specs.get(_DEDICATED_MASK)
+    if not text:
+        return 0
+    bits = _mask(_DEDICATED_MASK, text, vcpus)
+    if bits.bit_count() == vcpus:
+        hint = f"leave one to float, or use {POLICY} = dedicated without a mask"
+        raise InvalidRequest(f"pins all of vcpus = {vcpus}", key=_DEDICATED_MASK, value=text, hint=hint)
+    return bits
+
+
+def _mixed_pins(masked: int, realtime: int, specs: Keys) -> int:
+    if masked and realtime:
+        hint = "a mixed guest pins its realtime vCPUs, so it needs no other mask"
+        raise contradiction(_DEDICATED_MASK, specs[_DEDICATED_MASK], _REALTIME, specs[_REALTIME], hint)
+    if not masked and not realtime:
+        problem = (
+            f"needs {_DEDICATED_MASK}, or {_REALTIME} with {_REALTIME_MASK}, to say which vCPUs are pinned"
+        )
+        raise InvalidRequest(problem, key=as_given(POLICY, specs), value="mixed")
+    return masked or realtime
+
+
+def _needs(given: _Choice, policies: str, cause: _Choice | None) -> InvalidRequest:
+    needs = f"needs {POLICY} = {policies}"
+    if cause:
+        return contradiction(*given, *cause, f"it {needs}")
+    return InvalidRequest(needs, key=given.key, value=given.value)

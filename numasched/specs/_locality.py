@@ -1,0 +1,31 @@
+"""The ``locality:`` keys."""
+
+from __future__ import annotations
+
+from numasched.model._guest import Locality, PciePolicy, is_true
+from numasched.specs._values import Keys, choice
+
+_BOOLEANS = ("true", "false", "yes", "no", "on", "off", "1", "0", "t", "f", "y", "n")
+
+#: The values of each key. ``preferred`` spells out what leaving the key out means.
+LOCALITY_KEYS = {
+    "locality:l3": ("required", "preferred"),
+    "locality:pcie": ("required", "paired", "preferred"),
+    "locality:links": ("required", "preferred"),
+    "locality:distinct_pfs": _BOOLEANS,
+}
+
+
+def read_locality(specs: Keys) -> Locality:
+    l3, pcie, links, distinct_pfs = (
+        choice(key, specs[key].lower() if values is _BOOLEANS else specs[key], values)
+        if key in specs
+        else None
+        for key, values in LOCALITY_KEYS.items()
+    )
+    return Locality(
+        l3=l3 == "required",
+        pcie=None if pcie is None or pcie == "preferred" else PciePolicy(pcie),
+        links=links == "required",
+        distinct_pfs=is_true(distinct_pfs),
+    )

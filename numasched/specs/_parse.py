@@ -1,0 +1,152 @@
+"""From a request to a guest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import attrs
+
+from numasched.conf import Config, load_config
+from numasched.errors import InvalidRequest
+from numasched.model._cpuset import CpuSet
+from numasched.model._frozen import FrozenDict
+from numasched.model._guest import CpuPolicy, FunctionRequest, Guest, Locality
+from numasched.model._host import DeviceProfile
+from numasched.model._limits import MAX_AMOUNT, MAX_GUEST_DEVICES, MAX_GUEST_VCPUS
+from numasched.model._request import Flavor, NumaPolicy, Request
+from numasched.specs import _accelerators, _pci
+from numasched.specs._accelerators import Accel
+from numasched.specs._cells import read_cells
+from numasched.specs._cpus import Cpus, read_cpus
+from numasched.specs._features import with_feature_needs
+from numasched.specs._image import image_properties
+from numasched.specs._locality import read_locality
+from numasched.specs._pinning import translate_pinning
+from numasched.specs._placement import Asked, read_placement_keys
+from numasched.specs._values import Keys
+from numasched.specs._vocabulary import OWN_NAMESPACES, is_known, likely_key
+
+
+class Unresolved(NamedTuple):
+    """A guest that still lacks the devices which only the configuration and the fleet can name."""
+
+    guest: Guest
+    aliases: dict[str, int]
+    alias_policy: NumaPolicy | None
+    profiles: list[Accel]
+
+
+class OwnKeys(NamedTuple):
+    """What the ``accel:`` and ``locality:`` keys say."""
+
+    profiles: list[Accel]
+    function_keys: list[Accel]
+    functions: tuple[FunctionRequest, ...]
+    locality: Locality
+
+
+_NO_OWN_KEYS = OwnKeys([], [], (), Locality())
+
+
+def guest_of(
+    request: Request, conf: Config | None = None, device_profiles: Iterable[DeviceProfile] = ()
+) -> Guest:
+    """What one instance of ``request`` needs from a host.
+
+    PCI aliases come from ``conf``, and ``device_profiles`` are the fleet's. Raises `InvalidRequest`,
+    naming the key at fault or the two that contradict each other.
+    """
+    conf = load_config(conf)
+    guest = translate_pinning(parse_guest(request, conf, device_profiles), conf)
+    return with_feature_needs(guest, request, conf)
+
+
+def parse_guest(request: Request, conf: Config, device_profiles: Iterable[DeviceProfile] = ()) -> Guest:
+    """The guest as its request spells it: a named CPU policy still asks for VCPU."""
+    guest, aliases, policy, profiles = read_request(request)
+    if not aliases and not profiles:
+        return guest
+    named = _pci.alias_requests(aliases, policy, conf)
+    if profiles:
+        named += _accelerators.profile_requests(profiles, device_profiles)
+        _check_device_count(request, guest, sum(device.count for device in named), profiles[-1].key)
+    return attrs.evolve(guest, devices=(*guest.devices, *named))
+
+
+def read_request(request: Request) -> Unresolved:
+    """All of the parsing that needs neither configuration nor fleet."""
+    flavor = _checked_flavor(request)
+    specs, image, ports = flavor.extra_specs, image_properties(request.image), request.ports
+    asked = read_placement_keys(specs, request.image.properties)
+    cpus = read_cpus(flavor.vcpus, specs, image, asked)
+    cells = read_cells(flavor, image, cpus.pinned)
+    own = read_own_keys(specs, request.image.properties)
+    for accel in own.profiles + own.function_keys:
+        _accelerators.check_cell_exists(accel, len(cells))
+    policy, aliases = _pci.pci_policy(specs, image), _pci.alias_counts(specs)
+    guest = Guest(
+        vcpus=flavor.vcpus,
+        memory_mb=flavor.memory_mb,
+        resources=_resources(flavor, asked, cpus),
+        cpu_policy=cpus.policy,
+        cpu_policy_named=cpus.named,
+        thread_policy=cpus.threads,
+        emulator_policy=cpus.emulator,
+        realtime_vcpus=CpuSet.from_bits(cpus.realtime),
+        cells=cells,
+        required_traits=frozenset(asked.required),
+        forbidden_traits=frozenset(asked.forbidden),
+        physnets=frozenset([port.physnet for port in ports if port.physnet]),
+        tunneled=True in [port.tunneled for port in ports],
+        devices=tuple(_pci.port_requests(ports, policy)),
+        functions=own.functions,
+        locality=own.locality,
+    )
+    if aliases or own.functions:
+        key = _pci.ALIAS if aliases else own.function_keys[-1].key
+        _check_device_count(request, guest, sum(aliases.values()), key)
+    return Unresolved(guest, aliases, policy, own.profiles)
+
+
+def read_own_keys(specs: Keys, raw_image: Keys) -> OwnKeys:
+    keys = [key for key in specs if key.startswith(OWN_NAMESPACES)]
+    if not keys and not (raw_image and any(key.startswith("accel_") for key in raw_image)):
+        return _NO_OWN_KEYS
+    for key in keys:
+        if not is_known(key):
+            likely = likely_key(key)
+            hint = likely and f"did you mean {likely}?"
+            raise InvalidRequest("there is no such extra spec", key=key, value=specs[key], hint=hint)
+    profiles, functions = _accelerators.read_accel_keys(specs, raw_image)
+    return OwnKeys(
+        profiles, functions, tuple(map(_accelerators.function_request, functions)), read_locality(specs)
+    )
+
+
+def _checked_flavor(request: Request) -> Flavor:
+    flavor = request.flavor
+    if flavor is None:
+        raise InvalidRequest("is needed to tell what the guest is like", key="flavor")
+    if not 0 < flavor.vcpus <= MAX_GUEST_VCPUS:
+        raise InvalidRequest(f"must be 1 to {MAX_GUEST_VCPUS}", key="flavor.vcpus", value=flavor.vcpus)
+    if not 0 < flavor.memory_mb <= MAX_AMOUNT:
+        raise InvalidRequest(f"must be 1 to {MAX_AMOUNT}", key="flavor.memory_mb", value=flavor.memory_mb)
+    return flavor
+
+
+def _resources(flavor: Flavor, asked: Asked, cpus: Cpus) -> FrozenDict[str, int]:
+    disk_gb = flavor.root_gb + flavor.ephemeral_gb + (flavor.swap + 1023) // 1024
+    if disk_gb > MAX_AMOUNT:
+        problem = f"with ephemeral_gb and swap it is above the limit of {MAX_AMOUNT}"
+        raise InvalidRequest(problem, key="flavor.root_gb", value=flavor.root_gb)
+    amounts = {"VCPU": flavor.vcpus, "MEMORY_MB": flavor.memory_mb, "DISK_GB": disk_gb, **asked.amounts}
+    if cpus.policy is not CpuPolicy.SHARED:
+        amounts["VCPU"] = flavor.vcpus if cpus.named else 0
+    return FrozenDict({name: amount for name, amount in amounts.items() if amount})
+
+
+def _check_device_count(request: Request, guest: Guest, named: int, key: str) -> None:
+    shares = sum([len(one.functions) for one in guest.functions])
+    if len(request.ports) + shares + named > MAX_GUEST_DEVICES:
+        raise _pci.too_many_devices(key)

@@ -1,0 +1,158 @@
+"""The devices that PCI aliases and ports ask for."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Sequence
+
+from numasched.conf import Config
+from numasched.conf._aliases import AliasEntry
+from numasched.conf._config import aliases_of
+from numasched.errors import InvalidRequest, did_you_mean
+from numasched.model._guest import DeviceRequest, DeviceSelector, DeviceSource
+from numasched.model._host import DeviceType
+from numasched.model._limits import MAX_GUEST_DEVICES
+from numasched.model._request import NumaPolicy, Port
+from numasched.specs._values import Keys, agreed, choice, member
+
+ALIAS = "pci_passthrough:alias"
+_POLICY = "hw:pci_numa_affinity_policy"
+
+_DEVICE_OF_VNIC = {
+    "normal": None,
+    "direct": DeviceType.VF,
+    "direct-physical": DeviceType.PF,
+    "macvtap": DeviceType.VF,
+    "remote-managed": DeviceType.VF,
+    "vdpa": DeviceType.VDPA,
+    "virtio-forwarder": DeviceType.VF,
+    "baremetal": None,
+    "smart-nic": None,
+}
+_ALIAS_TYPES = frozenset({DeviceType.PCI, DeviceType.VF})
+
+
+def pci_policy(specs: Keys, image: Keys) -> NumaPolicy | None:
+    ours = member(specs, _POLICY, NumaPolicy)
+    if not image:
+        return ours
+    agreed(_POLICY, specs, image)
+    return ours or member(image, "hw_pci_numa_affinity_policy", NumaPolicy)
+
+
+def alias_counts(specs: Keys) -> dict[str, int]:
+    """How many devices of each alias the flavor asks for."""
+    text = specs.get(ALIAS)
+    counts: dict[str, int] = {}
+    for item in () if text is None else text.split(","):
+        name, _, count = map(str.strip, item.partition(":"))
+        if not name or not count.isdecimal():
+            hint = "write each alias with its count, as gpu:2,nic:1"
+            raise InvalidRequest(f"{item[:40]!r} is not name:count", key=ALIAS, value=text, hint=hint)
+        if len(count) > 20 or int(count) > MAX_GUEST_DEVICES:
+            raise too_many_devices(ALIAS, text)
+        counts[name] = counts.get(name, 0) + int(count)
+    return counts
+
+
+def too_many_devices(key: str, value: str | None = None) -> InvalidRequest:
+    problem = f"a guest may have at most {MAX_GUEST_DEVICES} ports, devices and function shares"
+    return InvalidRequest(problem, key=key, value=value)
+
+
+def alias_requests(counts: dict[str, int], policy: NumaPolicy | None, conf: Config) -> list[DeviceRequest]:
+    aliases = aliases_of(conf)
+    requests = []
+    for name, count in counts.items():
+        if name not in aliases:
+            known = f"the aliases are {', '.join(list(aliases)[:20])}" if aliases else "it defines none"
+            hint = did_you_mean(name, aliases) or known
+            raise InvalidRequest("[pci] alias does not define this name", key=ALIAS, value=name, hint=hint)
+        if count:
+            entries = aliases[name]
+            selectors = _alias_selectors(entries, conf.filter_scheduler.pci_in_placement)
+            own = NumaPolicy(entries[0].numa_policy)
+            requests.append(DeviceRequest(DeviceSource.ALIAS, name, selectors, count, policy or own))
+    return requests
+
+
+@functools.lru_cache(maxsize=1024)
+def _alias_selectors(entries: tuple[AliasEntry, ...], in_placement: bool) -> tuple[DeviceSelector, ...]:
+    selectors = [
+        DeviceSelector(
+            types=frozenset({DeviceType(entry.device_type)}) if entry.device_type else _ALIAS_TYPES,
+            vendor_id=entry.vendor_id,
+            product_id=entry.product_id,
+            remote_managed=False,
+            live_migratable=entry.live_migratable,
+            resource_class=resource_class,
+            required_traits=traits,
+        )
+        for entry in entries
+        for resource_class, traits in (_spellings(entry) if in_placement else [(None, frozenset[str]())])
+    ]
+    return tuple(dict.fromkeys(selectors))
+
+
+def _spellings(entry: AliasEntry) -> list[tuple[str | None, frozenset[str]]]:
+    """The class and traits as written, and as Nova reports them: ``gpu`` is ``CUSTOM_GPU`` there."""
+    import os_resource_classes
+    import os_traits
+
+    written = entry.resource_class and entry.resource_class.upper()
+    classes = [written, written and _reported(written, written in os_resource_classes.STANDARDS)]
+    traits = frozenset(trait.upper() for trait in entry.traits)
+    reported = frozenset(_reported(trait, hasattr(os_traits, trait)) for trait in traits)
+    return [(resource_class, names) for resource_class in classes for names in (traits, reported)]
+
+
+def _reported(name: str, is_standard: bool) -> str:
+    return name if is_standard or name.startswith("CUSTOM_") else custom_name(name)
+
+
+def custom_name(name: str) -> str:
+    """A resource class or trait of the operator's own, in Placement's spelling."""
+    return f"CUSTOM_{re.sub('[^0-9A-Za-z]+', '_', name).upper()}"
+
+
+def port_requests(ports: Sequence[Port], policy: NumaPolicy | None) -> list[DeviceRequest]:
+    if len(ports) > MAX_GUEST_DEVICES:
+        raise too_many_devices("ports")
+    requests = []
+    names = set()
+    for index, port in enumerate(ports):
+        name = port.id or f"port-{index}"
+        if name in names:
+            raise InvalidRequest("another port has this id", key=f"ports[{index}].id", value=name)
+        names.add(name)
+        if port.vnic_type not in _DEVICE_OF_VNIC:
+            _refuse_vnic_type(f"ports[{index}].vnic_type", port.vnic_type)
+        if selectors := _port_selectors(port.vnic_type, port.physnet):
+            own = port.numa_affinity_policy or policy or NumaPolicy.LEGACY
+            requests.append(DeviceRequest(DeviceSource.PORT, name, selectors, 1, own))
+    return requests
+
+
+def _refuse_vnic_type(key: str, vnic_type: str) -> None:
+    if vnic_type in ("accelerator-direct", "accelerator-direct-physical"):
+        raise InvalidRequest(
+            "cannot be honoured: a port here has no device profile",
+            key=key,
+            value=vnic_type,
+            hint="name the profile in the flavor's accel:device_profile",
+        )
+    choice(key, vnic_type, _DEVICE_OF_VNIC)
+
+
+@functools.lru_cache(maxsize=1024)
+def _port_selectors(vnic_type: str, physnet: str | None) -> tuple[DeviceSelector, ...]:
+    device_type = _DEVICE_OF_VNIC[vnic_type]
+    if device_type is None:
+        return ()
+    selector = DeviceSelector(
+        types=frozenset({device_type}),
+        physnets=frozenset({physnet or None}),
+        remote_managed=vnic_type == "remote-managed",
+    )
+    return (selector,)

@@ -1,0 +1,66 @@
+"""The ``resources:`` and ``trait:`` keys. A host is one provider, so numbered groups are merged."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from numasched.errors import InvalidRequest
+from numasched.model._limits import MAX_AMOUNT
+from numasched.specs._values import Keys, choice, contradiction, number
+
+HYPERTHREADING = "HW_CPU_HYPERTHREADING"
+PLACEMENT_KEY = re.compile(r"(resources|trait)([a-zA-Z0-9_-]{0,64}):(.*)", re.DOTALL)
+
+
+class Asked(NamedTuple):
+    """Amounts by class and traits by name, with the key that asked for each."""
+
+    amounts: dict[str, int]
+    amount_keys: dict[str, str]
+    required: dict[str, str]
+    forbidden: dict[str, str]
+
+
+def read_placement_keys(specs: Keys, raw_image: Keys) -> Asked:
+    asked = Asked({}, {}, {}, {})
+    numbered: dict[str, str] = {}
+    for key, text in specs.items():
+        if key.startswith(("resources", "trait")) and (match := PLACEMENT_KEY.fullmatch(key)):
+            kind, group, name = match.groups()
+            add_placement_key(asked, key, kind, name, text)
+            if group and kind == "resources" and int(text):
+                numbered[group] = key
+    for key, text in raw_image.items():
+        if text == "required" and key.startswith("trait:"):
+            add_placement_key(asked, key, "trait", key.removeprefix("trait:"), text)
+    if len(numbered) > 1 and specs.get("group_policy") == "isolate":
+        first, second, *_ = numbered.values()
+        raise InvalidRequest(
+            f"cannot be honoured: it asks for {first} and {second} from different providers, and a host is one",
+            key="group_policy",
+            value="isolate",
+            hint="use group_policy = none, or a device profile for separate devices",
+        )
+    return asked
+
+
+def add_placement_key(asked: Asked, key: str, kind: str, name: str, text: str) -> None:
+    if not name:
+        raise InvalidRequest("needs a name after the colon", key=key, value=text)
+    if kind == "resources":
+        so_far = asked.amounts.get(name, 0)
+        amount = number(key, text, most=MAX_AMOUNT - so_far)
+        asked.amounts[name] = so_far + amount
+        if amount:
+            asked.amount_keys[name] = key
+    elif choice(key, text, ("required", "forbidden")) == "required":
+        asked.required[name] = key
+    else:
+        asked.forbidden[name] = key
+
+
+def refuse_opposed_traits(asked: Asked) -> None:
+    for name, key in asked.required.items():
+        if name in asked.forbidden:
+            raise contradiction(key, "required", asked.forbidden[name], "forbidden", "no host can do both")

@@ -1,0 +1,103 @@
+"""Every extra spec that has a meaning, and the likely spelling of one that has none."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import re
+
+from numasched.model._request import Flavor
+from numasched.specs._features import FEATURE_KEYS
+from numasched.specs._locality import LOCALITY_KEYS
+from numasched.specs._placement import PLACEMENT_KEY
+
+#: Our own namespaces. Nothing else gives their keys a meaning, so an unknown one is an error.
+OWN_NAMESPACES = ("accel:", "locality:")
+
+_PER_CELL_KEYS = ("hw:numa_cpus", "hw:numa_mem", "accel:device_profile", "accel:functions")
+_KEYS = FEATURE_KEYS | {
+    *LOCALITY_KEYS,
+    "accel:device_profile",
+    "accel:functions",
+    "hw:boot_menu",
+    "hw:cpu_dedicated_mask",
+    "hw:cpu_policy",
+    "hw:cpu_realtime",
+    "hw:cpu_realtime_mask",
+    "hw:cpu_thread_policy",
+    "hw:emulator_threads_policy",
+    "hw:hide_hypervisor_id",
+    "hw:maxphysaddr_bits",
+    "hw:mem_page_size",
+    "hw:numa_nodes",
+    "hw:pci_numa_affinity_policy",
+    "hw:redirected_usb_ports",
+    "hw:usb_model",
+    "hw:viommu_model",
+    "hw:watchdog_action",
+    "pci_passthrough:alias",
+}
+_CLOSED_NAMESPACES = ("hw:", "pci_passthrough:", *OWN_NAMESPACES)
+_OPEN_NAMESPACES = ("resources", "trait", "aggregate_instance_extra_specs", "capabilities")
+_NEAR, _VERY_NEAR = 0.7, 0.88
+_LONGEST_KEY = 255
+
+
+def unknown_keys(flavor: Flavor) -> list[tuple[str, str | None]]:
+    """The extra specs that look meant for the scheduler but mean nothing, each with its likely spelling."""
+    return [found for key in flavor.extra_specs if key not in _KEYS and (found := _unknown(key))]
+
+
+def is_known(key: str) -> bool:
+    stem, _, cell = key.partition(".")
+    return key in _KEYS or (stem in _PER_CELL_KEYS and bool(re.fullmatch("0|[1-9][0-9]{0,8}", cell)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _unknown(key: str) -> tuple[str, str | None] | None:
+    if is_known(key):
+        return None
+    if match := PLACEMENT_KEY.fullmatch(key):
+        return _unknown_name(key, match[1], match[3])
+    if key.startswith(_CLOSED_NAMESPACES):
+        return key, likely_key(key)
+    # Any other key may be the operator's own, so it is told only if it is all but one of ours.
+    namespace, colon, rest = key.partition(":")
+    if namespace in _OPEN_NAMESPACES:
+        return None
+    if colon and (near := _nearest(namespace.lower(), _OPEN_NAMESPACES, _VERY_NEAR)):
+        return key, f"{near}:{rest}"
+    likely = likely_key(key, _VERY_NEAR)
+    return (key, likely) if likely and key != "hide_hypervisor_id" else None
+
+
+def likely_key(key: str, cutoff: float = _NEAR) -> str | None:
+    """The known key that is nearest, if any is near."""
+    digits = re.search("[0-9]{1,9}$", key[:_LONGEST_KEY])
+    cell = int(digits[0]) if digits else 0
+    return _nearest(key.lower(), (*sorted(_KEYS), *(f"{stem}.{cell}" for stem in _PER_CELL_KEYS)), cutoff)
+
+
+def _unknown_name(key: str, kind: str, name: str) -> tuple[str, str | None] | None:
+    """A resource class or trait that is neither standard nor custom."""
+    if name.startswith("CUSTOM_"):
+        return None
+    standard = _standard_names(kind)
+    if name in standard:
+        return None
+    near = _nearest(name.upper(), standard, _VERY_NEAR) or f"CUSTOM_{name.upper().removeprefix('CUSTOM_')}"
+    return key, key.removesuffix(name) + near
+
+
+def _standard_names(kind: str) -> tuple[str, ...]:
+    if kind == "resources":
+        import os_resource_classes
+
+        return tuple(os_resource_classes.STANDARDS)
+    import os_traits
+
+    return tuple(os_traits.get_traits())
+
+
+def _nearest(word: str, known: tuple[str, ...], cutoff: float) -> str | None:
+    return next(iter(difflib.get_close_matches(word[:_LONGEST_KEY], known, n=1, cutoff=cutoff)), None)
