@@ -1,0 +1,5 @@
+"""Where claims are kept: in memory, in SQLite or in PostgreSQL."""
+
+from numasched.stores._store import Store, open_store
+
+__all__ = ["Store", "open_store"]

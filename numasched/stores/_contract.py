@@ -93,6 +93,10 @@ class Backend(ABC):
         """One host, without reading the others."""
 
     @abstractmethod
+    def host_names(self) -> list[str]:
+        """The names of all hosts, without reading the hosts."""
+
+    @abstractmethod
     def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
         """The instance's allocations, each with its host's name. A move's destination comes last."""
 

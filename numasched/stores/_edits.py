@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from numasched.model import Host
 from numasched.model._host import inventory_of, unknown_host
-from numasched.stores._contract import Backend, HostChange, StoredHost, Write, nothing_known, slot_of
+from numasched.stores._contract import Backend, HostChange, StoredHost, Write, slot_of
 
 
 def change_of(stored: StoredHost | None, after: Host) -> HostChange:
@@ -33,7 +33,7 @@ def existing_host(backend: Backend, name: str) -> StoredHost:
     """The stored host. Raises `InvalidFleet`, with the likely spelling, if there is none."""
     stored = backend.read_host(name)
     if stored is None:
-        raise unknown_host(name, list(backend.changes(None, nothing_known).hosts))
+        raise unknown_host(name, backend.host_names())
     return stored
 
 

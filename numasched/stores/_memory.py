@@ -156,6 +156,11 @@ class MemoryBackend(Backend):
             self._check_open()
             return self._hosts.get(name)
 
+    def host_names(self) -> list[str]:
+        with self._lock:
+            self._check_open()
+            return list(self._hosts)
+
     def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
         with self._lock:
             self._check_open()

@@ -199,7 +199,7 @@ def _overdrawn_functions(host: Host, device: Device) -> Iterator[Fault]:
     users: dict[str, list[str]] = defaultdict(list)
     for allocation in host.allocations:
         for held in allocation.devices:
-            if held.address == device.address and held.function in device.functions:
+            if held.address == device.address and held.function and held.function in device.functions:
                 users[held.function].append(allocation.instance)
     for function, instances in users.items():
         shares = device.functions[function]

@@ -1,0 +1,83 @@
+"""Importing a fleet into a store that may be in use."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+
+from numasched.errors import warn
+from numasched.model import Fleet, Host
+from numasched.stores._contract import Backend, HostChange, StoredHost, Write, nothing_known
+from numasched.stores._edits import change_of, changes_anything
+from numasched.stores._merge import merged, merged_aggregate, overdrafts
+from numasched.stores._stranding import some_of
+
+
+def import_fleet(backend: Backend, fleet: Fleet) -> None:
+    # The long read comes first, so that claims wait only while the rest is done.
+    start = backend.changes(None, nothing_known)
+    while True:
+        with backend.exclusive():
+            news = backend.changes(start.cursor, start.hosts.get)
+            stored = {**start.hosts, **news.hosts}
+            holders = {held.instance for each in stored.values() if each for held in each.host.allocations}
+            plan = Plan(backend, fleet.hosts, stored, holders)
+            if backend.commit(_with_catalogue(backend, fleet, plan.changes)):
+                break
+    plan.give_warnings()
+
+
+def _with_catalogue(backend: Backend, fleet: Fleet, changes: tuple[HostChange, ...]) -> Write:
+    aggregates, profiles = backend.catalogue()
+    old = {aggregate.name: aggregate for aggregate in aggregates}
+    described = {host.name for host in fleet.hosts}
+    new = [merged_aggregate(old.get(each.name), each, described) for each in fleet.aggregates]
+    return Write(
+        changes,
+        aggregates={each.name: each for each in new if each != old.get(each.name)},
+        device_profiles={each.name: each for each in fleet.device_profiles if each not in profiles},
+    )
+
+
+class Plan:
+    """The changes that bring stored hosts into line with their descriptions, and what to warn of.
+
+    ``holders`` has at least those described instances that hold something in the store.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        hosts: Collection[Host],
+        stored: Mapping[str, StoredHost | None],
+        holders: set[str],
+    ) -> None:
+        described = {allocation.instance for host in hosts for allocation in host.allocations}
+        released = backend.released(described - holders)
+        known = released | holders
+        changes = []
+        self._overdrafts: list[str] = []
+        self._outdated: dict[str, None] = {}
+        for host in hosts:
+            old = stored.get(host.name)
+            after = merged(old.host if old else None, host, known)
+            change = change_of(old, after)
+            if changes_anything(change):
+                changes.append(change)
+            if old and change.inventory_changed:
+                self._overdrafts += overdrafts(old.host, after)
+            self._outdated |= dict.fromkeys(_left_out(host, after))
+        self.changes = tuple(changes)
+
+    def give_warnings(self) -> None:
+        for overdraft in self._overdrafts:
+            warn(f"{overdraft}; no more is given out until enough is released")
+        if self._outdated:
+            names = some_of(list(self._outdated))
+            warn(
+                f"the store has released or moved these instances, so their allocations are left out: {names}"
+            )
+
+
+def _left_out(described: Host, after: Host) -> Iterable[str]:
+    present = {allocation.instance for allocation in after.allocations}
+    return (each.instance for each in described.allocations if each.instance not in present)

@@ -1,0 +1,71 @@
+"""The tables as they are today. `_migrations` makes them; a test holds the two together."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text, UniqueConstraint
+
+VERSION_TABLE = "numasched_alembic_version"
+#: Every migration, oldest first. Listing them here spares an up-to-date store the import of Alembic.
+REVISIONS = ("0001",)
+
+# The kinds of thing that have a generation. The aggregates share one, named like their kind; so do profiles.
+HOST, GROUP, AGGREGATE, PROFILE = "host", "group", "aggregate", "profile"
+
+metadata = MetaData()
+
+# Rows are read back in the order in which they were first written.
+_SERIAL = BigInteger().with_variant(Integer, "sqlite")
+
+# The change feed, and what writers compare and swap. ``stamp`` marks the commit that last changed the row.
+# A removed host keeps its row, so that readers learn of it and its generations never repeat.
+generations = Table(
+    "numasched_generations",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("generation", BigInteger, nullable=False),
+    Column("removed", Boolean, nullable=False),
+    Column("stamp", BigInteger, nullable=False),
+    Index("numasched_generations_by_stamp", "stamp"),
+    sqlite_with_rowid=False,
+)
+
+# Here and in ``allocations``, ``generation`` is the host's when the row was written.
+hosts = Table(
+    "numasched_hosts",
+    metadata,
+    Column("id", _SERIAL, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("generation", BigInteger, nullable=False),
+    Column("document", Text, nullable=False),
+    UniqueConstraint("name", name="numasched_hosts_by_name"),
+)
+
+allocations = Table(
+    "numasched_allocations",
+    metadata,
+    Column("id", _SERIAL, primary_key=True),
+    Column("host", Text, nullable=False),
+    Column("instance", Text, nullable=False),
+    Column("destination", Boolean, nullable=False),
+    Column("generation", BigInteger, nullable=False),
+    Column("document", Text, nullable=False),
+    UniqueConstraint("instance", "destination", name="numasched_allocations_by_instance"),
+    Index("numasched_allocations_by_host", "host"),
+)
+
+catalogue = Table(
+    "numasched_catalogue",
+    metadata,
+    Column("id", _SERIAL, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("document", Text, nullable=False),
+    UniqueConstraint("kind", "name", name="numasched_catalogue_by_name"),
+)
+
+# What an import must not bring back.
+released = Table(
+    "numasched_released",
+    metadata,
+    Column("instance", Text, primary_key=True),
+    sqlite_with_rowid=False,
+)

@@ -1,0 +1,184 @@
+"""Claims kept in a SQL database."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager
+from datetime import datetime
+from itertools import groupby
+from operator import itemgetter
+
+from numasched.model import Aggregate, Allocation, DeviceProfile, Host
+from numasched.model._host import with_allocations
+from numasched.stores._contract import (
+    Backend,
+    Changes,
+    HostChange,
+    Known,
+    StoredHost,
+    Write,
+    nothing_known,
+    released_by,
+    slot_of,
+)
+from numasched.stores._database import Database, Parameters, Step
+from numasched.stores._rows import Codec, Reading, key_of, name_of
+from numasched.stores._schema import AGGREGATE, GROUP, HOST, PROFILE
+from numasched.stores._url import parse_url
+
+
+def open_sql(location: str | os.PathLike[str], *, create: bool) -> SqlBackend:
+    url = parse_url(location)
+    database: Database
+    if url.get_backend_name() == "sqlite":
+        from numasched.stores._sqlite import Sqlite
+
+        database = Sqlite(url)
+    else:
+        from numasched.stores._postgresql import Postgresql
+
+        database = Postgresql(url)
+    database.open(create=create)
+    return SqlBackend(database)
+
+
+class SqlBackend(Backend):
+    def __init__(self, database: Database) -> None:
+        self.label = database.label
+        self._database = database
+        self._sql = database.sql
+        self._codec = Codec(database.label)
+
+    def changes(self, cursor: object | None, known: Known) -> Changes:
+        reading = Reading()
+        with self._database.lock:
+            latest = self._read_feed(reading, self._sql.feed, cursor)
+            if wanted := [*reading.stale_keys(known), *reading.changed_lists]:
+                # This also catches up from the first statement, so the answer is of one moment: this one.
+                latest = self._read_feed(
+                    reading, self._sql.feed_with_contents, latest, names=json.dumps(wanted)
+                )
+        hosts: dict[str, StoredHost | None] = {
+            name: None for name in reading.removed_hosts() if cursor is not None or known(name)
+        }
+        if wanted:
+            hosts.update(self._codec.hosts(reading, known))
+        lists = (AGGREGATE, PROFILE) if cursor is None else reading.changed_lists
+        return Changes(
+            latest,
+            hosts,
+            reading.groups,
+            self._codec.decode(Aggregate, reading.entries(AGGREGATE)) if AGGREGATE in lists else None,
+            self._codec.decode(DeviceProfile, reading.entries(PROFILE)) if PROFILE in lists else None,
+        )
+
+    def _read_feed(self, reading: Reading, sql: str, cursor: object | None, **more: str) -> object:
+        reading.add(self._database.read(sql, lambda: {**self._database.since(cursor), **more}))
+        return self._database.cursor_at(reading.position)
+
+    def commit(self, write: Write) -> bool:
+        if self._sql.claim and _is_one_claim(write):
+            change = write.hosts[0]
+            parameters = {
+                **_head(change.name, HOST, change.generation),
+                **self._new_row(change, change.added[0]),
+            }
+            return self._database.write_at_once(self._sql.claim, parameters)
+        steps = [*self._swaps(write), *self._host_steps(write), *self._catalogue_steps(write)]
+        return self._database.write([step for step in steps if step.rows])
+
+    def _swaps(self, write: Write) -> Iterator[Step]:
+        """Raise the generations. All writers go in one order, so that none waits for another in a circle."""
+        heads = [_head(c.name, HOST, c.generation, remove=c.after is None) for c in write.hosts]
+        heads += [_head(name, GROUP, generation) for name, generation in write.groups.items()]
+        heads.sort(key=itemgetter("of", "key"))
+        for exists, rows in groupby(heads, lambda head: head["seen"] > 0):
+            yield Step(self._sql.swap if exists else self._sql.start, list(rows), checked=True)
+        lists = {AGGREGATE: write.aggregates, PROFILE: write.device_profiles}
+        yield Step(self._sql.touch, [_head(kind, kind, 0) for kind, entries in lists.items() if entries])
+
+    def _host_steps(self, write: Write) -> Iterator[Step]:
+        sql, encode = self._sql, self._codec.encode
+        gone = [{"name": key_of(change.name)} for change in write.hosts if change.after is None]
+        yield Step(sql.drop_host, gone)
+        yield Step(sql.drop_allocations, gone)
+        yield Step(
+            sql.drop_allocation, [_slot(c, allocation) for c in write.hosts for allocation in c.removed]
+        )
+        yield Step(sql.note_release, [{"instance": key_of(name)} for name in sorted(released_by(write))])
+        inventories = [
+            {"name": key_of(change.name), "document": encode(Host, with_allocations(change.after, ()))}
+            for change in write.hosts
+            if change.after is not None and (change.inventory_changed or not change.generation)
+        ]
+        yield Step(sql.put_host, inventories)
+        added = [self._new_row(change, allocation) for change in write.hosts for allocation in change.added]
+        yield Step(sql.put_allocation, added, checked=True)
+
+    def _new_row(self, change: HostChange, allocation: Allocation) -> Parameters:
+        return {**_slot(change, allocation), "document": self._codec.encode(Allocation, allocation)}
+
+    def _catalogue_steps(self, write: Write) -> Iterator[Step]:
+        for kind, entries in ((AGGREGATE, write.aggregates), (PROFILE, write.device_profiles)):
+            rows = [
+                {
+                    "kind": kind,
+                    "name": key_of(name),
+                    "document": entry and self._codec.encode(type(entry), entry),
+                }
+                for name, entry in entries.items()
+            ]
+            yield Step(self._sql.drop_entry, [row for row in rows if not row["document"]])
+            yield Step(self._sql.put_entry, [row for row in rows if row["document"]])
+
+    def read_host(self, name: str) -> StoredHost | None:
+        reading = Reading()
+        reading.add(self._database.read(self._sql.host, lambda: {"name": key_of(name)}))
+        return self._codec.hosts(reading, nothing_known).get(name)
+
+    def host_names(self) -> list[str]:
+        return [name_of(key) for (key,) in self._database.read(self._sql.host_names)]
+
+    def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
+        rows = self._database.read(self._sql.holdings, lambda: {"instance": key_of(instance)})
+        return [(name_of(host), self._codec.decode(Allocation, [document])[0]) for host, document in rows]
+
+    def catalogue(self) -> tuple[tuple[Aggregate, ...], tuple[DeviceProfile, ...]]:
+        rows = self._database.read(self._sql.catalogue)
+        return (
+            self._codec.decode(Aggregate, [document for kind, document in rows if kind == AGGREGATE]),
+            self._codec.decode(DeviceProfile, [document for kind, document in rows if kind == PROFILE]),
+        )
+
+    def released(self, instances: Collection[str]) -> set[str]:
+        names = json.dumps([key_of(instance) for instance in instances])
+        return {name_of(key) for (key,) in self._database.read(self._sql.released, lambda: {"names": names})}
+
+    def exclusive(self) -> AbstractContextManager[object]:
+        return self._database.transaction(exclusive=True)
+
+    def now(self) -> datetime:
+        return self._database.now()
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _is_one_claim(write: Write) -> bool:
+    if len(write.hosts) != 1 or write.groups or write.aggregates or write.device_profiles:
+        return False
+    change = write.hosts[0]
+    return (
+        len(change.added) == 1 and change.generation > 0 and not (change.removed or change.inventory_changed)
+    )
+
+
+def _head(name: str, kind: str, generation: int, *, remove: bool = False) -> Parameters:
+    return {"key": key_of(name), "of": kind, "seen": generation, "remove": remove}
+
+
+def _slot(change: HostChange, allocation: Allocation) -> Parameters:
+    instance, destination = slot_of(allocation)
+    return {"name": key_of(change.name), "instance": key_of(instance), "destination": destination}

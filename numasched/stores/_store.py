@@ -1,0 +1,190 @@
+"""The operator's side of a store: its hosts, aggregates and device profiles."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
+
+import attrs
+
+from numasched.errors import InvalidFleet, did_you_mean
+from numasched.formats import Reader, dump, load_fleet, read_aggregate, read_device_profile, read_host
+from numasched.formats._consistency import check_across_hosts
+from numasched.formats._fleet import collector_paused
+from numasched.model import Aggregate, DeviceProfile, Fleet, Host
+from numasched.stores._contract import Backend, HostChange, StoredHost, Write, nothing_known
+from numasched.stores._edits import edit_host, existing_host
+from numasched.stores._import import Plan, import_fleet
+from numasched.stores._memory import MemoryBackend
+from numasched.stores._stranding import some_of
+
+T = TypeVar("T")
+
+
+def open_store(url: str | os.PathLike[str], *, create: bool = True) -> Store:
+    """Open the store at ``sqlite:///FILE``, ``postgresql://...``, ``memory://`` or the path of a file.
+
+    An empty database gets the tables, unless ``create`` is false, and one from an older release is
+    upgraded. Raises `StoreError` for a database that is foreign or from a newer release, which is left
+    untouched, and `StoreUnavailable` for one that cannot be reached.
+    """
+    if url == "memory://":
+        return Store(MemoryBackend(history=True))
+    from numasched.stores._sql import open_sql
+
+    return Store(open_sql(url, create=create))
+
+
+def backend_of(store: Store) -> Backend:
+    return store._backend
+
+
+class Store:
+    """A fleet and its claims, which any number of schedulers share. `open_store` makes one.
+
+    Each method is one transaction, and may be called while guests are being placed. A store is safe
+    across threads and may be opened before a fork. Leaving a ``with`` block closes it.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def import_fleet(self, fleet: Fleet | Mapping[str, Any] | str | os.PathLike[str]) -> None:
+        """Add or update the hosts, aggregates and profiles of a fleet or a fleet document, all or none.
+
+        Nothing is removed and no claim is dropped. An allocation is taken only if the store has never
+        known its instance. Raises `InvalidFleet`, naming the instances, if a host's new inventory would
+        strand a guest or a new allocation conflicts with a claim.
+        """
+        with collector_paused():
+            import_fleet(
+                self._backend, _checked_fleet(fleet) if isinstance(fleet, Fleet) else load_fleet(fleet)
+            )
+
+    def export_fleet(self) -> Fleet:
+        """The whole fleet with its allocations, as of one moment."""
+        everything = self._backend.changes(None, nothing_known)
+        hosts = tuple(stored.host for stored in everything.hosts.values() if stored)
+        return Fleet(hosts, everything.aggregates or (), everything.device_profiles or ())
+
+    def host(self, name: str) -> Host:
+        """One host with its allocations. Raises `InvalidFleet` if there is none of this name."""
+        return existing_host(self._backend, name).host
+
+    def add_host(self, host: Host | Mapping[str, Any]) -> None:
+        """Add a host, as an import would. Raises `InvalidFleet` if another has its name."""
+
+        def no_host(name: str) -> None:
+            if self._backend.read_host(name):
+                hint = "use update_host to change it"
+                raise InvalidFleet("the store has this host already", key="host", value=name, hint=hint)
+
+        self._put_host(_checked(read_host, host), no_host)
+
+    def update_host(self, host: Host | Mapping[str, Any]) -> None:
+        """Replace the inventory of the host of this name, as an import would. Its guests stay.
+
+        Raises `InvalidFleet`, naming the instances, if that would strand any.
+        """
+        self._put_host(_checked(read_host, host), lambda name: existing_host(self._backend, name))
+
+    def _put_host(self, host: Host, read: Callable[[str], StoredHost | None]) -> None:
+        while True:
+            stored = read(host.name)
+            instances = [allocation.instance for allocation in host.allocations]
+            holders = {instance for instance in instances if self._backend.holdings(instance)}
+            plan = Plan(self._backend, [host], {host.name: stored}, holders)
+            if not plan.changes or self._backend.commit(Write(plan.changes)):
+                return plan.give_warnings()
+
+    def disable_host(self, name: str) -> None:
+        """Place no more guests on the host. Those that are there stay."""
+        edit_host(self._backend, name, lambda host: attrs.evolve(host, enabled=False))
+
+    def enable_host(self, name: str) -> None:
+        """Undo `disable_host`."""
+        edit_host(self._backend, name, lambda host: attrs.evolve(host, enabled=True))
+
+    def remove_host(self, name: str) -> None:
+        """Take a host out of the store and its aggregates. Raises `InvalidFleet` while it has guests."""
+
+        def removal() -> Write:
+            stored = existing_host(self._backend, name)
+            if guests := list(dict.fromkeys(each.instance for each in stored.host.allocations)):
+                problem = f"cannot be removed while it has guests: {some_of(guests)}"
+                raise InvalidFleet(problem, key="host", value=name, hint="move or release them first")
+            aggregates = {
+                each.name: attrs.evolve(each, hosts=tuple(host for host in each.hosts if host != name))
+                for each in self._backend.catalogue()[0]
+                if name in each.hosts
+            }
+            return Write((HostChange(name, stored.generation, None),), aggregates=aggregates)
+
+        self._commit_alone(removal)
+
+    def set_aggregate(self, aggregate: Aggregate | Mapping[str, Any]) -> None:
+        """Add an aggregate, or replace the one of its name. Its hosts must be in the store."""
+        checked = _checked(read_aggregate, aggregate)
+
+        def replacement() -> Write:
+            check_across_hosts(Fleet(tuple(map(Host, self._backend.host_names())), (checked,)))
+            return Write(aggregates={checked.name: checked})
+
+        self._commit_alone(replacement)
+
+    def remove_aggregate(self, name: str) -> None:
+        """Remove an aggregate, but not its hosts. Raises `InvalidFleet` if there is none of this name."""
+        _require("aggregate", name, [each.name for each in self._backend.catalogue()[0]])
+        self._commit_alone(lambda: Write(aggregates={name: None}))
+
+    def set_device_profile(self, profile: DeviceProfile | Mapping[str, Any]) -> None:
+        """Add a device profile, or replace the one of its name. Guests keep the devices that they have."""
+        checked = _checked(read_device_profile, profile)
+        self._commit_alone(lambda: Write(device_profiles={checked.name: checked}))
+
+    def remove_device_profile(self, name: str) -> None:
+        """Remove a device profile. Raises `InvalidFleet` if there is none of this name."""
+        _require("device profile", name, [each.name for each in self._backend.catalogue()[1]])
+        self._commit_alone(lambda: Write(device_profiles={name: None}))
+
+    def _commit_alone(self, prepare: Callable[[], Write]) -> None:
+        """Aggregates and profiles have no generation to compare, so their writers take turns."""
+        while True:
+            with self._backend.exclusive():
+                if self._backend.commit(prepare()):
+                    return
+
+    def close(self) -> None:
+        """Give up the connection. Any later use, by a scheduler too, raises `StoreError`."""
+        self._backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Store {self._backend.label}>"
+
+
+def _checked(read: Callable[[Mapping[str, Any]], T], value: T | Mapping[str, Any]) -> T:
+    """Values made by hand are checked like documents: the model trusts its arguments, and a store cannot."""
+    return read(dump(value) if isinstance(value, Host | Aggregate | DeviceProfile) else value)  # type: ignore[arg-type]
+
+
+def _checked_fleet(fleet: Fleet) -> Fleet:
+    read = Reader().read_host
+    checked = Fleet(
+        tuple(_checked(read, host) for host in fleet.hosts),
+        tuple(_checked(read_aggregate, aggregate) for aggregate in fleet.aggregates),
+        tuple(_checked(read_device_profile, profile) for profile in fleet.device_profiles),
+    )
+    check_across_hosts(checked)
+    return checked
+
+
+def _require(kind: str, name: str, known: list[str]) -> None:
+    if name not in known:
+        raise InvalidFleet(f"no {kind} has this name", key=kind, value=name, hint=did_you_mean(name, known))
