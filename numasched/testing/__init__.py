@@ -1,0 +1,17 @@
+"""Builders and checks for tests, ours and anyone's. They need neither pytest nor Hypothesis."""
+
+from numasched.testing._builders import make_fleet, make_host, make_request
+from numasched.testing._cards import CONFIG, DEVICE_PROFILES, make_fpga, make_gpus, make_nic
+from numasched.testing._validity import assert_valid_allocation
+
+__all__ = [
+    "CONFIG",
+    "DEVICE_PROFILES",
+    "assert_valid_allocation",
+    "make_fleet",
+    "make_fpga",
+    "make_gpus",
+    "make_host",
+    "make_nic",
+    "make_request",
+]

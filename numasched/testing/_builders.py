@@ -1,0 +1,180 @@
+"""Hosts, requests and fleets with working defaults, so that a test names only the facts that matter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import Any
+
+import attrs
+
+from numasched.errors import InvalidFleet
+from numasched.formats import dump, load_fleet, load_request, read_host
+from numasched.model import Aggregate, Device, DeviceProfile, Flavor, Fleet, Host, Request
+from numasched.testing._cards import Card, Document
+
+_FIRST_BUS = 0x10
+_CPU_SETS = frozenset({"cpu_dedicated_set", "cpu_shared_set", "vcpu_pin_set"})
+
+
+def make_host(
+    name: str = "host",
+    *,
+    sockets: int = 2,
+    cells_per_socket: int = 1,
+    cores: int = 8,
+    threads: int = 2,
+    memory_mb: int = 65536,
+    hugepages: Mapping[int, int] | None = None,
+    l3_groups: int = 1,
+    shared_cores: int | None = None,
+    legacy: bool = False,
+    devices: Iterable[Card | Device | Mapping[str, Any]] = (),
+    **keys: Any,
+) -> Host:
+    """A validated host. By default it has two cells, each with 4 shared and 12 dedicated CPUs and 32 GB.
+
+    ``cores``, ``hugepages`` (page size in KiB: pages), ``l3_groups`` and ``shared_cores`` are for each
+    cell; ``memory_mb`` is shared evenly among the cells. CPUs are numbered as Linux does: the first
+    thread of every core, then the second. The first ``shared_cores`` of a cell (a quarter, and at least
+    one) are shared and the rest dedicated, unless the host is ``legacy`` or is given a CPU set.
+
+    ``devices`` takes what `make_nic`, `make_gpus` and `make_fpga` return, and devices or their documents.
+    The first card is on bus ``0000:10``, the next on ``0000:11``.
+
+    Any other key of a host's document passes through, and may hold model objects. ``cells`` replaces the
+    regular cells, and ``vcpus`` makes a host without any.
+    """
+    document: Document = {"name": name, **_plain(keys)}
+    if "vcpus" in document:
+        document["memory_mb"] = memory_mb
+    elif "cells" not in document:
+        layout = _Layout(sockets, cells_per_socket, cores, threads, l3_groups)
+        document["cells"] = layout.cells(memory_mb, hugepages)
+    _plug_in(document, devices)
+    if not legacy and _CPU_SETS.isdisjoint(document):
+        document |= _cpu_sets(read_host({**document, "allocations": []}), shared_cores)
+    return read_host(document)
+
+
+@attrs.frozen
+class _Layout:
+    """A regular machine."""
+
+    sockets: int
+    cells_per_socket: int
+    cores: int
+    threads: int
+    l3_groups: int
+
+    def __attrs_post_init__(self) -> None:
+        for key, count in attrs.asdict(self).items():
+            if not isinstance(count, int) or count < 1:
+                raise InvalidFleet("must be a whole number, 1 or more", key=key, value=count)
+        if self.l3_groups > self.cores:
+            problem = f"is more than the {self.cores} cores of a cell"
+            raise InvalidFleet(problem, key="l3_groups", value=self.l3_groups)
+
+    def cells(self, memory_mb: int, hugepages: Mapping[int, int] | None) -> list[Document]:
+        count = self.sockets * self.cells_per_socket
+        share, rest = divmod(memory_mb, count)
+        pages = {"hugepages": dict(hugepages)} if hugepages else {}
+        return [{**self._cpus(cell), "memory_mb": share + (cell < rest), **pages} for cell in range(count)]
+
+    def _cpus(self, cell: int) -> Document:
+        stride = self.sockets * self.cells_per_socket * self.cores
+        first_threads = range(cell * self.cores, (cell + 1) * self.cores)
+        cores = [[first + thread * stride for thread in range(self.threads)] for first in first_threads]
+        document: Document = {"id": cell, "socket": cell // self.cells_per_socket, "cores": cores}
+        if self.l3_groups > 1:
+            document["l3_groups"] = [[] for _ in range(self.l3_groups)]
+            for number, core in enumerate(cores):
+                document["l3_groups"][number * self.l3_groups // self.cores] += core
+        return document
+
+
+def _cpu_sets(host: Host, shared_cores: int | None) -> Document:
+    shared: list[int] = []
+    dedicated: list[int] = []
+    for cell in host.cells:
+        count = max(1, len(cell.cores) // 4) if shared_cores is None else shared_cores
+        for number, core in enumerate(cell.cores):
+            (shared if number < count else dedicated).extend(core)
+    sets = {"cpu_shared_set": shared, "cpu_dedicated_set": dedicated}
+    return {key: cpus for key, cpus in sets.items() if cpus}
+
+
+def _plug_in(document: Document, devices: Iterable[Card | Device | Mapping[str, Any]]) -> None:
+    document["devices"] = []
+    for bus, item in enumerate(devices, _FIRST_BUS):
+        if not isinstance(item, Card):
+            document["devices"].append(_plain(item))
+            continue
+        placed = _plain(item.on_bus(bus))
+        document["devices"] += placed
+        if item.linked:
+            document.setdefault("link_groups", []).append([device["address"] for device in placed])
+
+
+def make_request(
+    vcpus: int = 2,
+    memory_mb: int = 2048,
+    extra_specs: Mapping[str, Any] | None = None,
+    *,
+    pinned: bool = False,
+    page_size: int | str | None = None,
+    cells: int | None = None,
+    sriov: str | Sequence[str] = (),
+    image_properties: Mapping[str, Any] | None = None,
+    **keys: Any,
+) -> Request:
+    """A validated request. By default it is for a small floating guest.
+
+    ``pinned``, ``page_size`` and ``cells`` stand for ``hw:cpu_policy=dedicated``, ``hw:mem_page_size`` and
+    ``hw:numa_nodes``. ``sriov`` adds a ``direct`` port for each physical network that it names.
+
+    Any other key passes through: ``name``, ``root_gb``, ``ephemeral_gb`` and ``swap`` to the flavor, and
+    the rest to the request's document.
+    """
+    shorthands = {
+        "hw:cpu_policy": "dedicated" if pinned else None,
+        "hw:mem_page_size": page_size,
+        "hw:numa_nodes": cells,
+    }
+    specs = {key: str(value) for key, value in shorthands.items() if value is not None}
+    document: Document = _plain(keys)
+    flavor = {key: document.pop(key) for key in attrs.fields_dict(Flavor) if key in document}
+    flavor |= {"vcpus": vcpus, "memory_mb": memory_mb, "extra_specs": {**specs, **(extra_specs or {})}}
+    for physnet in [sriov] if isinstance(sriov, str) else sriov:
+        document.setdefault("ports", []).append({"vnic_type": "direct", "physnet": physnet})
+    if image_properties:
+        document.setdefault("image", {}).setdefault("properties", {}).update(image_properties)
+    return load_request({"flavor": flavor, **document})
+
+
+def make_fleet(
+    hosts: int | Iterable[Host | Mapping[str, Any]] = 2,
+    *,
+    aggregates: Iterable[Aggregate | Mapping[str, Any]] = (),
+    device_profiles: Iterable[DeviceProfile | Mapping[str, Any]] = (),
+) -> Fleet:
+    """A validated fleet, of model objects or their documents.
+
+    A number stands for that many default hosts, named ``host0``, ``host1`` and so on.
+    """
+    if isinstance(hosts, int):
+        hosts = [make_host(f"host{number}") for number in range(hosts)]
+    parts = {"hosts": hosts, "aggregates": aggregates, "device_profiles": device_profiles}
+    return load_fleet({key: [_plain(item) for item in items] for key, items in parts.items()})
+
+
+def _plain(value: Any) -> Any:
+    """A fresh copy as plain data, with any model objects in it dumped."""
+    if attrs.has(type(value)):
+        return dump(value)
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, Set):
+        return sorted(value)
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    return value

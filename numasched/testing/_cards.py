@@ -1,0 +1,108 @@
+"""Builders for PCI cards, and the aliases and profiles that ask for them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from numasched.model import DeviceProfile
+from numasched.model._frozen import freeze
+
+Document = dict[str, Any]
+
+PF = {"vendor_id": "8086", "product_id": "1572", "type": "type-PF"}
+VF = {"vendor_id": "8086", "product_id": "154c", "type": "type-VF"}
+GPU = {"vendor_id": "10de", "product_id": "20b5", "resource_class": "PGPU"}
+BIG_GPU = {**GPU, "product_id": "2330", "traits": ["CUSTOM_GPU_BIG"]}
+FPGA = {"vendor_id": "1172", "product_id": "09c4", "resource_class": "FPGA"}
+
+
+def _alias(name: str, model: Mapping[str, Any], **more: str) -> str:
+    ids = {key: model[key] for key in ("vendor_id", "product_id")}
+    return json.dumps({"name": name, **ids, **more})
+
+
+#: A configuration whose aliases ask for the devices of the builders and the strategies.
+CONFIG: Mapping[str, Mapping[str, Any]] = {
+    "pci": {
+        "alias": [
+            _alias("gpu", GPU),
+            _alias("gpu", BIG_GPU),
+            _alias("big-gpu", BIG_GPU, numa_policy="required"),
+            _alias("vf", VF, numa_policy="preferred"),
+            _alias("pf", PF, device_type="type-PF"),
+            _alias("fpga", FPGA, numa_policy="socket"),
+        ]
+    }
+}
+
+#: Device profiles that ask for the same devices.
+DEVICE_PROFILES: tuple[DeviceProfile, ...] = (
+    DeviceProfile("one-gpu", freeze([{"resources:PGPU": "1"}])),
+    DeviceProfile("two-gpus", freeze([{"resources:PGPU": "2"}])),
+    DeviceProfile(
+        "unlike-gpus",
+        freeze(
+            [
+                {"resources:PGPU": "1", "trait:CUSTOM_GPU_BIG": "required"},
+                {"resources:PGPU": "1", "trait:CUSTOM_GPU_BIG": "forbidden"},
+            ]
+        ),
+    ),
+    DeviceProfile("one-fpga", freeze([{"resources:FPGA": "1"}])),
+)
+
+
+@attrs.frozen
+class Card:
+    """Devices that wait for a host to give them addresses. Those after a PF are its children."""
+
+    devices: tuple[Document, ...]
+    linked: bool = False
+
+    def on_bus(self, bus: int) -> list[Document]:
+        """The documents of the devices, once the card is plugged in."""
+        prefix = f"{bus // 256:04x}:{bus % 256:02x}"
+        placed = [
+            {"address": f"{prefix}:{number // 8:02x}.{number % 8}", **device}
+            for number, device in enumerate(self.devices)
+        ]
+        if placed and placed[0].get("type") == PF["type"]:
+            placed[1:] = [{"parent": placed[0]["address"], **child} for child in placed[1:]]
+        return placed
+
+
+def make_nic(physnet: str | None = "physnet0", *, vfs: int = 4, cell: int | None = 0, **keys: Any) -> Card:
+    """A PF and its VFs on one physical network, for the ``devices`` of `make_host`.
+
+    Any other key of a device's document, such as ``pcie_switch``, is given to all of them.
+    """
+    network = {} if physnet is None else {"physical_network": physnet}
+    common = {**_on(cell), **keys, "tags": {**network, **keys.get("tags", {})}}
+    return Card(({**PF, **common}, *[{**VF, **common}] * vfs))
+
+
+def make_gpus(count: int = 1, *, cell: int | None = 0, linked: bool = False, **keys: Any) -> Card:
+    """GPUs, for the ``devices`` of `make_host`. If ``linked``, they are one of the host's link groups.
+
+    The alias ``gpu`` of `CONFIG` and the profile ``one-gpu`` of `DEVICE_PROFILES` ask for one. Any other
+    key of a device's document, such as ``pcie_switch``, is given to all of them.
+    """
+    return Card(({**GPU, **_on(cell), **keys},) * count, linked)
+
+
+def make_fpga(functions: Mapping[str, int] | None = None, *, cell: int | None = 0, **keys: Any) -> Card:
+    """An FPGA, for the ``devices`` of `make_host`.
+
+    With ``functions`` it is reconfigurable and given out by shares; ``regions``, ``configured`` and any
+    other key of a device's document pass through. Without, the profile ``one-fpga`` takes it whole.
+    """
+    shares = {"functions": dict(functions)} if functions else {}
+    return Card(({**FPGA, **_on(cell), **shares, **keys},))
+
+
+def _on(cell: int | None) -> Document:
+    return {} if cell is None else {"cell": cell}

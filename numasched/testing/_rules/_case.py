@@ -1,0 +1,72 @@
+"""A host and a guest, as the plain sets and sums that the rules speak of."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from numasched.conf import Config
+from numasched.model import AllocatedCell, Cell, Guest, Host
+
+SMT_TRAIT = "HW_CPU_HYPERTHREADING"
+
+
+class Fault(NamedTuple):
+    """A rule that is broken, and the facts that break it."""
+
+    rule: str
+    facts: str
+
+
+Faults = Iterator[Fault]
+
+
+class Case:
+    """What a guest asks for, and what a host has and has given to others."""
+
+    def __init__(self, host: Host, guest: Guest, conf: Config) -> None:
+        self.host, self.guest, self.conf = host, guest, conf
+        self.cells = {cell.id: cell for cell in host.cells}
+        self.devices = {device.address: device for device in host.devices}
+        self.smt = SMT_TRAIT in host.traits or any(len(core) > 1 for c in host.cells for core in c.cores)
+        self.dedicated, self.shared = _cpu_sets(host)
+
+        self.other_cells = [cell for allocation in host.allocations for cell in allocation.cells]
+        self.held_cpus = {cpu for c in self.other_cells for cpu in (*c.pins.values(), *c.reserved_cpus)}
+        entries = [entry for allocation in host.allocations for entry in allocation.devices]
+        self.held_devices = {entry.address for entry in entries}
+        self.held_whole = {entry.address for entry in entries if entry.function is None}
+        self.held_shares = Counter((e.address, e.function) for e in entries if e.function is not None)
+
+    def ratio(self, kind: str) -> float:
+        """The allocation ratio of ``cpu``, ``ram`` or ``disk``."""
+        name = f"{kind}_allocation_ratio"
+        own = getattr(self.host, name)
+        if own is not None:
+            return float(own)
+        return float(getattr(self.conf.DEFAULT, name) or getattr(self.conf.DEFAULT, f"initial_{name}"))
+
+    def reserve(self, name: str) -> int:
+        own = getattr(self.host, name)
+        return int(getattr(self.conf.DEFAULT, name) if own is None else own)
+
+    def neighbours(self, cell: Cell) -> list[AllocatedCell]:
+        """The cells of other guests on this host cell."""
+        return [other for other in self.other_cells if other.host_cell == cell.id]
+
+    def dedicated_cores(self, cell: Cell) -> list[set[int]]:
+        """The dedicated threads of each core that has some."""
+        return [threads for core in cell.cores if (threads := set(core) & self.dedicated)]
+
+    def functions_in_use(self, address: str) -> set[str]:
+        return {function for at, function in self.held_shares if at == address}
+
+
+def _cpu_sets(host: Host) -> tuple[set[int], set[int]]:
+    if host.cpu_dedicated_set is None and host.vcpu_pin_set is not None:
+        return set(host.vcpu_pin_set), set(host.vcpu_pin_set)
+    if host.cpu_dedicated_set is None and host.cpu_shared_set is None:
+        every = {cpu for cell in host.cells for core in cell.cores for cpu in core}
+        return every, every
+    return set(host.cpu_dedicated_set or ()), set(host.cpu_shared_set or ())

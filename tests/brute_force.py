@@ -1,0 +1,163 @@
+"""An exhaustive search for an allocation, as an oracle for the fit.
+
+It proposes everything and lets the rules in numasched.testing judge. It saves work in two ways only: parts
+that cannot affect each other are searched apart, and of cores that are alike one order is tried.
+"""
+
+from collections import defaultdict
+from itertools import combinations, combinations_with_replacement, product
+
+from numasched.model import AllocatedCell, AllocatedDevice, Allocation, CpuSet, ThreadPolicy
+from numasched.testing._rules._cells import memory_faults, network_faults
+from numasched.testing._rules._cpus import floating_faults, pin_faults
+from numasched.testing._rules._devices import device_faults, holding_faults, serving_faults
+from numasched.testing._rules._functions import function_faults
+from numasched.testing._rules._totals import host_faults, owed_resources
+from numasched.testing._validity import allocation_faults, case_of
+
+
+def find(host, request, conf=None, device_profiles=()):
+    """Some valid allocation, or None if there is none."""
+    return next(_allocations(case_of(host, request, conf, device_profiles), request), None)
+
+
+def fewest_changes(host, request, conf=None, device_profiles=()):
+    """The least `changes` of any valid allocation, or None if there is none."""
+    allocations = _allocations(case_of(host, request, conf, device_profiles), request)
+    return min((changes(host, allocation) for allocation in allocations), default=None)
+
+
+def changes(host, allocation):
+    """How many functions must be programmed before the host can run this allocation."""
+    ready = {(device.address, name) for device in host.devices for name in device.configured}
+    ready |= {(entry.address, entry.function) for other in host.allocations for entry in other.devices}
+    return len({(entry.address, entry.function) for entry in allocation.devices if entry.function} - ready)
+
+
+def _allocations(case, request):
+    """A valid allocation for each choice of host cells and function devices that has one."""
+    if any(host_faults(case)):
+        return
+    options = [
+        [given for cell in case.host.cells if (given := _on_cell(case, asked, cell))]
+        for asked in case.guest.cells
+    ]
+    for cells in _placements(case, options):
+        placement = {cell.guest_cell: cell.host_cell for cell in cells}
+        if any(network_faults(case, set(placement.values()))):
+            continue
+        for shares in _share_choices(case, placement):
+            devices = next(_with_whole_devices(case, placement, case.guest.devices, shares), None)
+            if devices is not None:
+                allocation = Allocation(request.instance or "found", owed_resources(case), cells, devices)
+                if faults := list(allocation_faults(case, allocation)):
+                    raise AssertionError(f"valid parts made an invalid whole: {faults}")
+                yield allocation
+
+
+def _placements(case, options):
+    """One option for each guest cell, on distinct host cells.
+
+    The rules for networks and devices see only which host cells are used, and where the guest cells are
+    that something is attached to. Of orders that agree in both, one is enough.
+    """
+    attached = {want.guest_cell for want in (*case.guest.devices, *case.guest.functions)}
+    seen = set()
+
+    def extend(chosen):
+        state = frozenset((c.host_cell, c.guest_cell if c.guest_cell in attached else None) for c in chosen)
+        if state in seen:
+            return
+        seen.add(state)
+        if len(chosen) == len(options):
+            yield chosen
+            return
+        for option in options[len(chosen)]:
+            if all(option.host_cell != other.host_cell for other in chosen):
+                yield from extend((*chosen, option))
+
+    return extend(())
+
+
+def _on_cell(case, asked, cell):
+    """Some valid way to put a guest cell on a host cell, or None."""
+    sizes = [None, cell.small_page_kb, *cell.hugepages]
+    sizes = [size for size in sizes if not any(memory_faults(case, asked, cell, size))]
+    if not sizes or any(floating_faults(case, asked, cell)):
+        return None
+    for cpus in _pin_choices(_like_cores(case, cell), len(asked.pinned)):
+        pins = dict(zip(asked.pinned, cpus, strict=True))
+        for reserved in _reserve_choices(case, cell, set(cpus)):
+            if not any(pin_faults(case, asked, cell, pins, reserved)):
+                return AllocatedCell(
+                    asked.id, cell.id, asked.vcpus, asked.memory_mb, pins, CpuSet(reserved), sizes[0]
+                )
+    return None
+
+
+def _like_cores(case, cell):
+    """The free dedicated threads of each core, in classes of cores that no rule can tell apart."""
+    groups = cell.l3_groups if case.guest.locality.l3 else ()
+    classes = defaultdict(list)
+    for core in case.dedicated_cores(cell):
+        free = sorted(core - case.held_cpus)
+        classes[len(core), len(free), tuple(len(core & set(group)) for group in groups)].append(free)
+    return list(classes.values())
+
+
+def _pin_choices(classes, count):
+    """Every way to take ``count`` threads: so many from each core."""
+    if not 0 <= count <= sum(len(core) for cores in classes for core in cores):
+        return
+    if not classes:
+        yield []
+        return
+    cores, *rest = classes
+    for takes in combinations_with_replacement(range(len(cores[0]), -1, -1), len(cores)):
+        here = [cpu for core, take in zip(cores, takes, strict=True) for cpu in core[:take]]
+        for elsewhere in _pin_choices(rest, count - len(here)):
+            yield here + elsewhere
+
+
+def _reserve_choices(case, cell, pinned):
+    """Nothing, or one more CPU; under isolate the siblings of the pins, alone or with one more core."""
+    cores = case.dedicated_cores(cell)
+    if case.guest.thread_policy is ThreadPolicy.ISOLATE:
+        always = {cpu for core in cores if core & pinned for cpu in core} - pinned
+        extras = [core for core in cores if not core & pinned]
+    else:
+        always = set()
+        extras = [{cpu} for core in cores for cpu in core - pinned - case.held_cpus]
+    return [always, *(always | extra for extra in extras if case.guest.isolates_emulator)]
+
+
+def _share_choices(case, placement):
+    """Every way to give each accel:functions key a reconfigurable device."""
+    keys = case.guest.functions
+    for devices in product([device for device in case.host.devices if device.functions], repeat=len(keys)):
+        shares = tuple(
+            AllocatedDevice(device.address, guest_cell=key.guest_cell, function=name)
+            for key, device in zip(keys, devices, strict=True)
+            for name in key.functions
+        )
+        if not any(function_faults(case, placement, shares)):
+            yield shares
+
+
+def _with_whole_devices(case, placement, wants, entries):
+    """Every valid way to add devices for these requests to the entries."""
+    if any(holding_faults(case, entries)):
+        return
+    if not wants:
+        if not any(device_faults(case, placement, entries)):
+            yield entries
+        return
+    want, *rest = wants
+    options = [
+        AllocatedDevice(device.address, want.requester, want.guest_cell)
+        for device in case.host.devices
+        if not any(serving_faults(case, placement, want, device))
+    ]
+    options = [option for option in options if not any(holding_faults(case, (*entries, option)))]
+    for chosen in combinations(options, want.count):
+        yield from _with_whole_devices(case, placement, rest, (*entries, *chosen))

@@ -1,0 +1,163 @@
+import subprocess
+import sys
+
+import pytest
+
+from numasched.errors import InvalidFleet, InvalidRequest
+from numasched.model import Aggregate, Allocation, CpuSet, DeviceType, Port
+from numasched.specs import guest_of
+from numasched.testing import (
+    CONFIG,
+    DEVICE_PROFILES,
+    make_fleet,
+    make_fpga,
+    make_gpus,
+    make_host,
+    make_nic,
+    make_request,
+)
+
+
+def test_the_default_host_has_two_sockets_with_threads_and_both_cpu_sets():
+    host = make_host()
+    assert [(cell.id, cell.socket, cell.memory_mb) for cell in host.cells] == [(0, 0, 32768), (1, 1, 32768)]
+    assert host.cells[1].cores[0] == (8, 24)
+    assert str(host.cpu_shared_set) == "0-1,8-9,16-17,24-25"
+    assert str(host.cpu_dedicated_set) == "2-7,10-15,18-23,26-31"
+
+
+def test_the_layout_follows_the_counts():
+    host = make_host(sockets=2, cells_per_socket=2, cores=3, threads=1, memory_mb=4098, hugepages={2048: 8})
+    assert [cell.socket for cell in host.cells] == [0, 0, 1, 1]
+    assert [cell.memory_mb for cell in host.cells] == [1025, 1025, 1024, 1024]
+    assert host.cells[3].cores == ((9,), (10,), (11,))
+    assert all(cell.hugepages == {2048: 8} for cell in host.cells)
+
+
+def test_l3_groups_divide_the_cores_of_each_cell():
+    assert list(map(str, make_host(cores=4, l3_groups=2).cells[1].l3_groups)) == ["4-5,12-13", "6-7,14-15"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "shared", "dedicated"),
+    [
+        ({"shared_cores": 0}, None, "0-3"),
+        ({"shared_cores": 3}, "0-2", "3"),
+        ({"shared_cores": 4}, "0-3", None),
+        ({"cpu_dedicated_set": CpuSet([1, 2])}, None, "1-2"),
+        ({"legacy": True}, None, None),
+        ({"vcpu_pin_set": "0-1"}, None, None),
+    ],
+)
+def test_the_cpu_sets_can_be_chosen(keys, shared, dedicated):
+    host = make_host(sockets=1, cores=4, threads=1, **keys)
+    assert host.cpu_shared_set == (shared and CpuSet.parse(shared))
+    assert host.cpu_dedicated_set == (dedicated and CpuSet.parse(dedicated))
+    assert host.legacy == (shared is None and dedicated is None)
+
+
+def test_cells_of_ones_own_get_cpu_sets_too():
+    host = make_host(cells=[{"id": 8, "cores": [[80], [81], [82]], "memory_mb": 1024}])
+    assert (str(host.cpu_shared_set), str(host.cpu_dedicated_set), host.memory_mb) == ("80", "81-82", 1024)
+
+
+def test_a_number_of_vcpus_makes_a_host_without_cells():
+    host = make_host(vcpus=8, memory_mb=4096)
+    assert (host.cells, host.vcpus, host.memory_mb) == ((), 8, 4096)
+
+
+def test_other_keys_pass_through_with_model_objects_in_them():
+    allocation = Allocation("vm", {"VCPU": 1})
+    host = make_host(metrics={"cpu.percent": 12}, traits={"CUSTOM_A"}, allocations=[allocation])
+    assert (host.metrics, host.allocations) == ({"cpu.percent": 12}, (allocation,))
+    assert "CUSTOM_A" in host.traits
+
+
+def test_a_nic_is_a_pf_with_its_vfs():
+    pf, *vfs = make_host(devices=[make_nic("red", vfs=9, cell=1, tags={"trusted": "true"})]).devices
+    assert (pf.address, pf.type, pf.parent) == ("0000:10:00.0", DeviceType.PF, None)
+    assert [(vf.type, vf.parent, vf.cell) for vf in vfs] == [(DeviceType.VF, pf.address, 1)] * 9
+    assert vfs[-1].tags == {"physical_network": "red", "trusted": "true"}
+
+
+def test_only_linked_gpus_are_a_link_group():
+    host = make_host(devices=[make_gpus(2), make_gpus(2, cell=None, linked=True, pcie_switch="s")])
+    assert host.link_groups == (("0000:11:00.0", "0000:11:00.1"),)
+    assert [(gpu.cell, gpu.pcie_switch) for gpu in host.devices] == [(0, None)] * 2 + [(None, "s")] * 2
+
+
+def test_cards_mix_with_devices_and_their_documents():
+    (fpga,) = make_host(devices=[make_fpga({"A": 2}, regions=2, configured=["A"])]).devices
+    assert (fpga.functions, fpga.regions, fpga.configured) == ({"A": 2}, 2, ("A",))
+    host = make_host(devices=[fpga, make_gpus(), {"address": "0000:99:00.0"}])
+    assert [device.address for device in host.devices] == ["0000:10:00.0", "0000:11:00.0", "0000:99:00.0"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "named"),
+    [
+        ({"threads": 0}, "threads"),
+        ({"sockets": "2"}, "sockets"),
+        ({"cores": 2, "l3_groups": 3}, "l3_groups"),
+        ({"metrcs": {}}, "metrics"),
+        ({"memory_mb": 1024, "hugepages": {1048576: 1}}, "hugepages"),
+    ],
+)
+def test_an_impossible_host_is_refused_by_name(keys, named):
+    with pytest.raises(InvalidFleet, match=named):
+        make_host(**keys)
+
+
+def test_the_shorthands_of_a_request_are_extra_specs_and_ports():
+    request = make_request(4, 1024, {"a": "b"}, pinned=True, page_size=2048, cells=2, sriov="red")
+    assert (request.flavor.vcpus, request.flavor.memory_mb) == (4, 1024)
+    assert request.flavor.extra_specs == {
+        "a": "b",
+        "hw:cpu_policy": "dedicated",
+        "hw:mem_page_size": "2048",
+        "hw:numa_nodes": "2",
+    }
+    assert request.ports == (Port(vnic_type="direct", physnet="red"),)
+
+
+def test_other_keys_go_to_the_flavor_or_the_request():
+    request = make_request(name="small", root_gb=20, project_id="p1", instance="vm")
+    assert (request.flavor.name, request.flavor.root_gb) == ("small", 20)
+    assert (request.project_id, request.instance) == ("p1", "vm")
+
+
+def test_shorthands_add_to_what_is_passed_without_changing_it():
+    ports, image = [{"tunneled": True}], {"id": "rhel", "properties": {"a": "1"}}
+    request = make_request(ports=ports, sriov=["red", "blue"], image=image, image_properties={"b": "2"})
+    assert [port.physnet for port in request.ports] == [None, "red", "blue"]
+    assert (request.image.id, request.image.properties) == ("rhel", {"a": "1", "b": "2"})
+    assert (ports, image["properties"]) == ([{"tunneled": True}], {"a": "1"})
+
+
+def test_an_impossible_request_is_refused_by_name():
+    with pytest.raises(InvalidRequest, match="vcpus"):
+        make_request(vcpus=0)
+
+
+def test_a_fleet_is_made_of_a_count_or_of_hosts():
+    assert [host.name for host in make_fleet(3).hosts] == ["host0", "host1", "host2"]
+    host = make_host("a", devices=[make_nic()])
+    aggregates = [Aggregate("x", ("a",)), {"name": "y", "hosts": ["b"]}]
+    fleet = make_fleet([host, {"name": "b"}], aggregates=aggregates, device_profiles=DEVICE_PROFILES)
+    assert (fleet.hosts[0], fleet.device_profiles) == (host, DEVICE_PROFILES)
+    assert [aggregate.hosts for aggregate in fleet.aggregates] == [("a",), ("b",)]
+
+
+def test_the_sample_configuration_and_profiles_can_be_asked_for():
+    request = make_request(extra_specs={"pci_passthrough:alias": "gpu:1", "accel:device_profile": "two-gpus"})
+    guest = guest_of(request, CONFIG, DEVICE_PROFILES)
+    assert {(want.requester, want.count) for want in guest.devices} == {("gpu", 1), ("two-gpus", 2)}
+
+
+def test_the_builders_need_no_test_library():
+    script = (
+        "import sys; sys.modules.update(pytest=None, hypothesis=None)\n"
+        "from numasched.testing import make_fleet, make_request\n"
+        "print(len(make_fleet().hosts), make_request().flavor.vcpus)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2 2\n"
