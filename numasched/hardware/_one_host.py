@@ -1,0 +1,78 @@
+"""The public calls, for a caller that has just one host."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from numasched.conf import Config, load_config
+from numasched.errors import InvalidFleet
+from numasched.hardware._faults import faults_of
+from numasched.hardware._fit import allocate, find_placement
+from numasched.hardware._functions import Reconfiguration, reconfigurations_for
+from numasched.hardware._ledger import add_allocation
+from numasched.hardware._needs import Needs
+from numasched.hardware._policy import policy_of
+from numasched.hardware._usage import Usage, usage_of
+from numasched.model import Allocation, DeviceProfile, Host, Reason, Request
+from numasched.model._host import with_allocations
+from numasched.model._request import as_stored, new_instance_id
+from numasched.specs import guest_of
+
+
+def fit(
+    host: Host, request: Request, conf: Config | None = None, device_profiles: Iterable[DeviceProfile] = ()
+) -> Allocation | Reason:
+    """The best allocation for one instance on this host, or the reason, which is falsy, why there is none.
+
+    It checks totals, traits, cells, CPUs, pages, networks and devices. It runs no filter, and changes nothing.
+    """
+    conf = load_config(conf)
+    policy = policy_of(conf)
+    needs = Needs(guest_of(request, conf, device_profiles))
+    usage = usage_of(host, policy.defaults)
+    placement = find_placement(usage, needs, policy)
+    if isinstance(placement, Reason):
+        return placement
+    return allocate(usage, needs, placement, request.instance or new_instance_id(), as_stored(request))
+
+
+def claim(host: Host, allocation: Allocation) -> Host:
+    """The host that holds this allocation too, with its devices configured for it.
+
+    Raises `InvalidFleet` if a CPU or a device of the allocation is taken, or is not the host's to give.
+    """
+    usage = _usage_for(host, allocation)
+    if any(
+        held.instance == allocation.instance and held.role is allocation.role for held in host.allocations
+    ):
+        raise _refusal(allocation, f"it is on host {host.name} already")
+    after = add_allocation(host, usage, allocation)
+    for fault in faults_of(after):
+        if fault.kind != "overfull" and allocation.instance in fault.instances:
+            raise _refusal(allocation, str(fault))
+    return after
+
+
+def release(host: Host, instance: str) -> Host:
+    """The host without this instance. Its reconfigurable devices keep what they hold."""
+    return with_allocations(host, tuple([held for held in host.allocations if held.instance != instance]))
+
+
+def reconfigurations(host: Host, allocation: Allocation) -> tuple[Reconfiguration, ...]:
+    """What must be programmed for this allocation. ``host`` is the host before the claim."""
+    return reconfigurations_for(_usage_for(host, allocation), allocation)
+
+
+def _usage_for(host: Host, allocation: Allocation) -> Usage:
+    usage = host._usage or usage_of(host, policy_of(load_config()).defaults)
+    for cell in allocation.cells:
+        if cell.host_cell not in usage.inventory.topology.index:
+            raise _refusal(allocation, f"host {host.name} has no cell {cell.host_cell}")
+    for entry in allocation.devices:
+        if entry.address not in usage.inventory.devices.index:
+            raise _refusal(allocation, f"host {host.name} has no device {entry.address}")
+    return usage
+
+
+def _refusal(allocation: Allocation, problem: str) -> InvalidFleet:
+    return InvalidFleet(problem, key="instance", value=allocation.instance)
