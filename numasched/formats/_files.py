@@ -16,6 +16,7 @@ FilePath = str | os.PathLike[str]
 
 _CHUNK_BYTES = 1 << 20
 _MOST_LINKS = 40
+_BLANK = bytes(512)
 # UTF-32 comes first because its little-endian mark begins with UTF-16's.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -46,6 +47,8 @@ def read_bytes(path: FilePath, *, limit_bytes: int, error: type[InvalidInput]) -
         raise error("the file's name is empty")
     try:
         with open(path, "rb") as stream:
+            if stream.peek(len(_BLANK)).startswith(_BLANK):  # spares reading all of /dev/zero or a disk image
+                raise error("is not text, but binary data", file=file)
             data = _read_at_most(stream, limit_bytes)
     except (OSError, ValueError) as failure:
         raise error(f"cannot be read: {_cause(failure)}", file=file) from None

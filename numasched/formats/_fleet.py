@@ -15,6 +15,7 @@ from numasched.formats._refusals import as_error, at, under
 from numasched.formats._shapes import document, label_of, list_of
 from numasched.formats._sources import Source, data_of, file_of
 from numasched.formats._values import Read
+from numasched.hardware._faults import faults_of
 from numasched.model import Aggregate, Allocation, DeviceProfile, Fleet, Host
 
 T = TypeVar("T")
@@ -90,14 +91,14 @@ def load_fleet(source: Source | Fleet) -> Fleet:
 
 
 def _faults_in(fleet: Fleet) -> list[str]:
-    return [
-        f"instance {instance} is on both {first} and {second}, but not as the two ends of a move"
-        for instance, first, second in repeated_instances(fleet.hosts)
-    ]
+    faults = [str(fault) for host in fleet.hosts if host.allocations for fault in faults_of(host)]
+    for instance, first, second in repeated_instances(fleet.hosts):
+        faults.append(f"instance {instance} is on {first} and on {second}, but not as the ends of a move")
+    return faults
 
 
 def _overfull(faults: list[str], file: str | None) -> str:
-    shown = "; ".join(fault.rstrip(".") for fault in faults[:_FAULTS_SHOWN])
+    shown = "; ".join(faults[:_FAULTS_SHOWN])
     rest = f"; and {len(faults) - _FAULTS_SHOWN} more" if len(faults) > _FAULTS_SHOWN else ""
     return f"{file or 'the fleet'} is overfull or has something given out twice: {shown}{rest}"
 

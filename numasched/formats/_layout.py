@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
 import re
-from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
+_COLLECTIONS = (dict, list, tuple)
 _WIDTH = 110
 _LONGEST_INLINE = 90
 # Whatever starts otherwise, or is one of these words, some YAML reader takes for a number, a date or a flag.
@@ -38,31 +40,40 @@ def to_yaml(data: Any) -> str:
     """What `dump` gave, as YAML that any reader of version 1.1 or 1.2 takes the same way."""
     import yaml
 
-    def events(value: Any, inline: bool) -> Iterator[yaml.Event]:
-        if isinstance(value, dict):
-            yield yaml.MappingStartEvent(None, None, True, flow_style=inline)
-            for key, item in value.items():
-                yield from events(key, True)
-                yield from events(item, inline or _is_inline(item))
-            yield yaml.MappingEndEvent()
-        elif isinstance(value, list | tuple):
-            yield yaml.SequenceStartEvent(None, None, True, flow_style=inline)
-            for item in value:
-                yield from events(item, inline or _is_inline(item))
-            yield yaml.SequenceEndEvent()
-        elif isinstance(value, str):
-            bare = _BARE.fullmatch(value) and value.lower() not in _WORDS
-            yield yaml.ScalarEvent(None, None, (True, True), str.__str__(value), style=None if bare else '"')
-        else:
-            yield yaml.ScalarEvent(None, None, (True, False), _yaml_word(value))
-
-    def stream() -> Iterator[yaml.Event]:
-        yield from (yaml.StreamStartEvent(), yaml.DocumentStartEvent())
-        yield from events(data, inline=False)
-        yield from (yaml.DocumentEndEvent(), yaml.StreamEndEvent())
-
+    stream = io.StringIO()
     dumper: Any = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-    return str(yaml.emit(stream(), Dumper=dumper, width=_WIDTH, allow_unicode=True))
+    emit = dumper(stream, width=_WIDTH, allow_unicode=True).emit
+
+    # Events, since PyYAML's representers take several times as long and hold the whole document twice.
+    def write(value: Any, inline: bool) -> None:
+        if isinstance(value, str):
+            emit(yaml.ScalarEvent(None, None, (True, True), str.__str__(value), style=_quote_for(value)))
+        elif isinstance(value, dict):
+            inline = inline or (value is not data and _is_inline(value))
+            emit(yaml.MappingStartEvent(None, None, True, flow_style=inline))
+            for key, item in value.items():
+                write(key, inline)
+                write(item, inline)
+            emit(yaml.MappingEndEvent())
+        elif isinstance(value, list | tuple):
+            inline = inline or (value is not data and _is_inline(value))
+            emit(yaml.SequenceStartEvent(None, None, True, flow_style=inline))
+            for item in value:
+                write(item, inline)
+            emit(yaml.SequenceEndEvent())
+        else:
+            emit(yaml.ScalarEvent(None, None, (True, False), _yaml_word(value)))
+
+    emit(yaml.StreamStartEvent())
+    emit(yaml.DocumentStartEvent())
+    write(data, inline=False)
+    emit(yaml.DocumentEndEvent())
+    emit(yaml.StreamEndEvent())
+    return stream.getvalue()
+
+
+def _quote_for(text: str) -> str | None:
+    return None if _BARE.fullmatch(text) and text.lower() not in _WORDS else '"'
 
 
 def _yaml_word(value: object) -> str:
@@ -77,14 +88,16 @@ def _yaml_word(value: object) -> str:
 
 def _is_inline(data: Any) -> bool:
     """Single values, lists of numbers (the cores of a cell, too), and other short and flat collections."""
+    if not isinstance(data, _COLLECTIONS):
+        return True
     if isinstance(data, dict):
-        parts = list(data.values())
-    elif isinstance(data, list | tuple):
-        parts = [part for item in data for part in (item if isinstance(item, list | tuple) else [item])]
+        kinds = set(map(type, data.values()))
     else:
-        return True
-    if any(isinstance(part, dict | list | tuple) for part in parts):
+        kinds = set(map(type, data))
+        if kinds == {list}:
+            kinds = set(map(type, chain.from_iterable(data)))
+        if kinds == {int}:
+            return True
+    if any(issubclass(kind, _COLLECTIONS) for kind in kinds):
         return False
-    if not isinstance(data, dict) and all(type(part) is int for part in parts):
-        return True
     return len(repr(data)) <= _LONGEST_INLINE

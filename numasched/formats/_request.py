@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from itertools import islice
 from typing import Any
 
-from numasched.errors import InvalidInput, InvalidRequest
+from numasched.errors import InvalidInput, InvalidRequest, warn
 from numasched.formats._flavor import read_flavor, read_image
 from numasched.formats._limits import MAX_REQUEST_BYTES
 from numasched.formats._refusals import as_error, refuse, refuse_repeats
@@ -13,8 +15,9 @@ from numasched.formats._shapes import Share, document, free_form, list_of, names
 from numasched.formats._sources import Source, data_of, file_of
 from numasched.formats._values import Read, choice, flag, integer, name, positive, text
 from numasched.model import Flavor, GroupPolicy, Image, NumaPolicy, Operation, Port, Request, ServerGroup
-from numasched.model._limits import MAX_GUEST_DEVICES, MAX_INSTANCES
+from numasched.model._limits import MAX_GUEST_DEVICES, MAX_INSTANCES, MAX_NAME_LENGTH
 from numasched.model._request import BOOTS
+from numasched.specs import check_request
 
 _port = record(
     Port,
@@ -30,7 +33,14 @@ _server_group = record(
     ServerGroup, {"name": name, "policy": choice(GroupPolicy), "max_server_per_host": positive}, "name"
 )
 # Other hints pass as they are: they belong to the operator's own filters.
-_hints = free_form({"same_host": names, "different_host": names, "build_near_host_ip": text, "cidr": text})
+_HINTS: dict[str, Read[Any]] = {
+    "same_host": names,
+    "different_host": names,
+    "build_near_host_ip": text,
+    "cidr": text,
+    "query": lambda query: query,
+}
+_MOST_HINTS_DOUBTED = 20
 
 
 def request_reader(share: Share) -> Read[Request]:
@@ -47,7 +57,7 @@ def request_reader(share: Share) -> Read[Request]:
             "project_id": share(name),
             "availability_zone": share(name),
             "server_group": share(_server_group),
-            "scheduler_hints": share(_hints),
+            "scheduler_hints": share(free_form(_HINTS)),
             "ports": share(list_of(_port, MAX_GUEST_DEVICES, named_by="id")),
             "ignore_hosts": names,
             "force_hosts": names,
@@ -86,11 +96,32 @@ def load_request(source: Source | Request) -> Request:
         return source
     try:
         request = _read_request(data_of(source, MAX_REQUEST_BYTES))
-        if request.flavor is None and request.operation in BOOTS:
-            raise InvalidInput("is required", key="flavor", hint="only a move may leave it out")
+        _check_operation(request)
+        check_request(request)
     except InvalidInput as error:
         raise as_error(InvalidRequest, error, file_of(source)) from None
+    for doubt in _idle_hints(request.scheduler_hints):
+        warn(doubt)
     return request
+
+
+def _check_operation(request: Request) -> None:
+    if request.operation in BOOTS:
+        if request.flavor is None:
+            raise InvalidInput("is required", key="flavor", hint="only a move may leave it out")
+    elif request.instance is None:
+        raise InvalidInput(f"is required for the operation {request.operation}", key="instance")
+    elif request.num_instances > 1:
+        raise refuse(request.num_instances, "a move is of one instance", key="num_instances")
+
+
+def _idle_hints(hints: Mapping[str, Any]) -> Iterator[str]:
+    """An unknown hint may be for a plugin, so only a near miss of one of ours is doubted."""
+    if "group" in hints:
+        yield "the scheduler hint group has no effect; name the group under server_group"
+    for hint in islice((hint for hint in hints if hint not in _HINTS), _MOST_HINTS_DOUBTED):
+        for likely in get_close_matches(hint[:MAX_NAME_LENGTH].lower(), _HINTS, n=1, cutoff=0.85):
+            yield f"unknown scheduler hint {hint}; did you mean {likely}?"
 
 
 def load_flavors(source: Source | Sequence[Mapping[str, Any]]) -> tuple[Flavor, ...]:

@@ -190,6 +190,9 @@ def free_form(known: Mapping[str, Read[Any]] = EMPTY) -> Read[Mapping[str, Any]]
     def read(raw: Any) -> Mapping[str, Any]:
         entries = dict(_any_data(entries_of(raw), 0, count()))
         for key in known.keys() & entries.keys():
+            if entries[key] is None:
+                del entries[key]
+                continue
             try:
                 entries[key] = known[key](entries[key])
             except InvalidInput as error:

@@ -15,8 +15,9 @@ from numasched.formats._refusals import Repeated, refuse
 
 Source = FilePath | Mapping[str, Any]
 
-_MAY_BE_JSON = re.compile(r"\s*[\[{]")
-_MEANT_AS_JSON = re.compile(r'[\s\[]*\{\s*"')
+_XML = re.compile(r"\s*<[?!A-Za-z]")
+_MAY_BE_JSON = re.compile(r"\s*([\[{]|/[/*])")
+_MEANT_AS_JSON = re.compile(r'[\s\[]*+(\{\s*"|\{?\s*+/[/*])')
 # YAML's parser is slow, and would take long to find that a large JSON file was cut short.
 _LONGEST_RETRY = 1 << 20
 
@@ -39,13 +40,14 @@ def data_of(source: object, limit_bytes: int) -> Any:
 
 
 def _parse(text: str) -> Any:
+    if _XML.match(text):
+        raise InvalidInput("is XML, not JSON or YAML", hint="numasched import reads descriptions of hosts")
     json_error = None
     if _MAY_BE_JSON.match(text):
         try:
             return json.loads(text, object_pairs_hook=_mapping)
         except json.JSONDecodeError as error:
-            if _MEANT_AS_JSON.match(text):
-                json_error = _not_json(error)
+            json_error = _not_json(error) if _MEANT_AS_JSON.match(text) else None
         except RecursionError:
             raise InvalidInput(f"is nested deeper than the limit of {MAX_NESTING} levels") from None
         except ValueError:

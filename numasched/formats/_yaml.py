@@ -27,7 +27,19 @@ _FLOAT = re.compile(r"-?[0-9]+\.[0-9]+(e[-+][0-9]{1,3})?")
 _STANDARD = "tag:yaml.org,2002:"
 _TEXT_TAGS = {"!", f"{_STANDARD}str"}
 _OTHER_TAGS = {f"{_STANDARD}{kind}" for kind in ("int", "float", "bool", "null", "timestamp", "seq", "map")}
-_ODD_SPACE = re.compile("^[ -]*[\xa0\u2000-\u200b\u202f\u3000]", re.MULTILINE)
+_ODD_SPACE = "[\xa0\u2000-\u200b\u202f\u2060\u3000\ufeff]"
+# What a copy from a web page or a word processor leaves behind. YAML would take it for part of the text.
+_PASTED = {
+    re.compile(f"^{_ODD_SPACE}|:{_ODD_SPACE}|{_ODD_SPACE}$"): "a no-break or invisible space",
+    re.compile("^[\u2018\u2019\u201c-\u201e]"): "curly quotes",
+}
+_LIKELY_CAUSES = (
+    (r"^ *\t", "indent with spaces, not tabs"),
+    (r"^ *(```|~~~)", "remove the lines of the Markdown fence"),
+    (r"^ *(//|/\*)", "JSON has no comments, and those of YAML start with #"),
+    (r"^(<{7}|>{7}) ", "the file has a merge conflict"),
+    (_ODD_SPACE, "replace the no-break or invisible spaces with ordinary ones"),
+)
 
 
 def parse_yaml(text: str) -> Any:
@@ -69,7 +81,7 @@ class _Builder:
         self._values += 1
         if kind is yaml.ScalarEvent:
             is_text = event.tag in _TEXT_TAGS if event.tag else event.style
-            data = event.value if is_text else _unquoted(event.value)
+            data = event.value if is_text else _unquoted(event)
         elif depth >= MAX_NESTING:
             raise _error(event, f"is nested deeper than the limit of {MAX_NESTING} levels")
         else:
@@ -115,7 +127,13 @@ class _Builder:
         return event.value if type(event) is yaml.ScalarEvent else str(key)
 
 
-def _unquoted(word: str) -> Any:
+def _unquoted(event: Any) -> Any:
+    word = event.value
+    if not word.isascii():
+        for sign, cause in _PASTED.items():
+            if sign.search(word):
+                raise _error(event, f"{word[:80]!r} has {cause}", "type it again, or put it in plain quotes")
+        return word
     if word in _WORDS:
         return _WORDS[word]
     if _INTEGER.fullmatch(word):
@@ -143,10 +161,6 @@ def _not_yaml(error: yaml.MarkedYAMLError, text: str) -> InvalidInput:
     problem = f"is not valid YAML: line {mark.line + 1}, column {mark.column + 1}: {error.problem}"
     if opened and opened.line != mark.line:
         problem += f" ({error.context} from line {opened.line + 1})"
-    line = "".join(text.split("\n", mark.line + 1)[mark.line : mark.line + 1])
-    hint = None
-    if line.lstrip(" ").startswith("\t"):
-        hint = "indent with spaces, not tabs"
-    elif _ODD_SPACE.search(text):
-        hint = "indent with ordinary spaces; this file has no-break ones"
+    near = "\n".join(text.split("\n", mark.line + 1)[max(mark.line - 1, 0) : mark.line + 1])
+    hint = next((cause for sign, cause in _LIKELY_CAUSES if re.search(sign, near, re.MULTILINE)), None)
     return InvalidInput(problem, hint=hint)
