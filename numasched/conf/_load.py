@@ -35,7 +35,7 @@ def load_config(source: ConfigSource = None) -> Config:
         return config_of(Source(tuple(layers_of(source)), files_of(source), source))
     if isinstance(source, Mapping):
         return config_of(Source((layer_of_mapping(source),)))
-    paths = source if isinstance(source, list | tuple) else [source]
+    paths: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     for path in paths:
         if not isinstance(path, str | os.PathLike):
             raise InvalidConfig(

@@ -40,12 +40,12 @@ def read_cells(flavor: Flavor, image: Keys, pinned: int) -> tuple[GuestCell, ...
         )
     else:
         shares = _even_shares(flavor, count or 1)
-    return tuple(
-        [
-            GuestCell(index, CpuSet.from_bits(bits), CpuSet.from_bits(bits & pinned), memory_mb, page_size)
-            for index, (bits, memory_mb) in enumerate(shares)
-        ]
-    )
+    cells = []
+    for index, (bits, memory_mb) in enumerate(shares):
+        vcpus = CpuSet.from_bits(bits)
+        pins = CpuSet.from_bits(bits & pinned) if bits & ~pinned else vcpus
+        cells.append(GuestCell(index, vcpus, pins, memory_mb, page_size))
+    return tuple(cells)
 
 
 def _cell_count(specs: Keys, image: Keys) -> int | None:

@@ -30,7 +30,7 @@ def check_request(request: Request) -> None:
         _check_parts(request, specs)
         doubts = []
     else:
-        guest = read_request(request).guest
+        guest = read_request(request, conf=None, profiles=None)
         feature_needs(request)
         doubts = list(_idle_keys(specs, guest))
     for key, likely in islice(unknown_keys(flavor), _MOST_WARNINGS) if flavor else ():

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
-
-import attrs
 
 from numasched.conf import Config, load_config
 from numasched.errors import InvalidRequest
 from numasched.model._cpuset import CpuSet
 from numasched.model._frozen import FrozenDict
-from numasched.model._guest import CpuPolicy, FunctionRequest, Guest, Locality
+from numasched.model._guest import CpuPolicy, DeviceRequest, FunctionRequest, Guest, Locality
 from numasched.model._host import DeviceProfile
-from numasched.model._limits import MAX_AMOUNT, MAX_GUEST_DEVICES, MAX_GUEST_VCPUS
-from numasched.model._request import Flavor, NumaPolicy, Request
+from numasched.model._limits import MAX_AMOUNT, MAX_GUEST_VCPUS
+from numasched.model._request import Flavor, Port, Request
 from numasched.specs import _accelerators, _pci
 from numasched.specs._accelerators import Accel
 from numasched.specs._cells import read_cells
@@ -26,15 +24,6 @@ from numasched.specs._pinning import translate_pinning
 from numasched.specs._placement import Asked, read_placement_keys
 from numasched.specs._values import Keys
 from numasched.specs._vocabulary import OWN_NAMESPACES, is_known, likely_key
-
-
-class Unresolved(NamedTuple):
-    """A guest that still lacks the devices which only the configuration and the fleet can name."""
-
-    guest: Guest
-    aliases: dict[str, int]
-    alias_policy: NumaPolicy | None
-    profiles: list[Accel]
 
 
 class OwnKeys(NamedTuple):
@@ -64,18 +53,11 @@ def guest_of(
 
 def parse_guest(request: Request, conf: Config, device_profiles: Iterable[DeviceProfile] = ()) -> Guest:
     """The guest as its request spells it: a named CPU policy still asks for VCPU."""
-    guest, aliases, policy, profiles = read_request(request)
-    if not aliases and not profiles:
-        return guest
-    named = _pci.alias_requests(aliases, policy, conf)
-    if profiles:
-        named += _accelerators.profile_requests(profiles, device_profiles)
-        _check_device_count(request, guest, sum(device.count for device in named), profiles[-1].key)
-    return attrs.evolve(guest, devices=(*guest.devices, *named))
+    return read_request(request, conf, device_profiles)
 
 
-def read_request(request: Request) -> Unresolved:
-    """All of the parsing that needs neither configuration nor fleet."""
+def read_request(request: Request, conf: Config | None, profiles: Iterable[DeviceProfile] | None) -> Guest:
+    """Where ``conf`` or ``profiles`` is None, the devices that it would name are left out."""
     flavor = _checked_flavor(request)
     specs, image, ports = flavor.extra_specs, image_properties(request.image), request.ports
     asked = read_placement_keys(specs, request.image.properties)
@@ -84,8 +66,7 @@ def read_request(request: Request) -> Unresolved:
     own = read_own_keys(specs, request.image.properties)
     for accel in own.profiles + own.function_keys:
         _accelerators.check_cell_exists(accel, len(cells))
-    policy, aliases = _pci.pci_policy(specs, image), _pci.alias_counts(specs)
-    guest = Guest(
+    return Guest(
         vcpus=flavor.vcpus,
         memory_mb=flavor.memory_mb,
         resources=_resources(flavor, asked, cpus),
@@ -99,14 +80,34 @@ def read_request(request: Request) -> Unresolved:
         forbidden_traits=frozenset(asked.forbidden),
         physnets=frozenset([port.physnet for port in ports if port.physnet]),
         tunneled=True in [port.tunneled for port in ports],
-        devices=tuple(_pci.port_requests(ports, policy)),
+        devices=_devices(ports, specs, image, own, conf, profiles),
         functions=own.functions,
         locality=own.locality,
     )
-    if aliases or own.functions:
-        key = _pci.ALIAS if aliases else own.function_keys[-1].key
-        _check_device_count(request, guest, sum(aliases.values()), key)
-    return Unresolved(guest, aliases, policy, own.profiles)
+
+
+def _devices(
+    ports: Sequence[Port],
+    specs: Keys,
+    image: Keys,
+    own: OwnKeys,
+    conf: Config | None,
+    profiles: Iterable[DeviceProfile] | None,
+) -> tuple[DeviceRequest, ...]:
+    policy, aliases = _pci.pci_policy(specs, image), _pci.alias_counts(specs)
+    devices = _pci.port_requests(ports, policy) if ports else []
+    count = len(ports)
+    if aliases:
+        count = _pci.within_device_limit(count + sum(aliases.values()), _pci.ALIAS)
+        if conf is not None:
+            devices += _pci.alias_requests(aliases, policy, conf)
+    for accel, request in zip(own.function_keys, own.functions, strict=True):
+        count = _pci.within_device_limit(count + len(request.functions), accel.key)
+    if own.profiles and profiles is not None:
+        accelerators = _accelerators.profile_requests(own.profiles, profiles)
+        _pci.within_device_limit(count + sum(one.count for one in accelerators), own.profiles[-1].key)
+        devices += accelerators
+    return tuple(devices)
 
 
 def read_own_keys(specs: Keys, raw_image: Keys) -> OwnKeys:
@@ -144,9 +145,3 @@ def _resources(flavor: Flavor, asked: Asked, cpus: Cpus) -> FrozenDict[str, int]
     if cpus.policy is not CpuPolicy.SHARED:
         amounts["VCPU"] = flavor.vcpus if cpus.named else 0
     return FrozenDict({name: amount for name, amount in amounts.items() if amount})
-
-
-def _check_device_count(request: Request, guest: Guest, named: int, key: str) -> None:
-    shares = sum([len(one.functions) for one in guest.functions])
-    if len(request.ports) + shares + named > MAX_GUEST_DEVICES:
-        raise _pci.too_many_devices(key)

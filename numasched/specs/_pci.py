@@ -18,6 +18,7 @@ from numasched.specs._values import Keys, agreed, choice, member
 
 ALIAS = "pci_passthrough:alias"
 _POLICY = "hw:pci_numa_affinity_policy"
+_LONGEST_COUNT = 20
 
 _DEVICE_OF_VNIC = {
     "normal": None,
@@ -47,18 +48,18 @@ def alias_counts(specs: Keys) -> dict[str, int]:
     counts: dict[str, int] = {}
     for item in () if text is None else text.split(","):
         name, _, count = map(str.strip, item.partition(":"))
-        if not name or not count.isdecimal():
+        if not name or not count.isdecimal() or len(count) > _LONGEST_COUNT:
             hint = "write each alias with its count, as gpu:2,nic:1"
             raise InvalidRequest(f"{item[:40]!r} is not name:count", key=ALIAS, value=text, hint=hint)
-        if len(count) > 20 or int(count) > MAX_GUEST_DEVICES:
-            raise too_many_devices(ALIAS, text)
         counts[name] = counts.get(name, 0) + int(count)
     return counts
 
 
-def too_many_devices(key: str, value: str | None = None) -> InvalidRequest:
-    problem = f"a guest may have at most {MAX_GUEST_DEVICES} ports, devices and function shares"
-    return InvalidRequest(problem, key=key, value=value)
+def within_device_limit(count: int, key: str) -> int:
+    if count > MAX_GUEST_DEVICES:
+        problem = f"makes {count} ports, devices and function shares, above the limit of {MAX_GUEST_DEVICES}"
+        raise InvalidRequest(problem, key=key)
+    return count
 
 
 def alias_requests(counts: dict[str, int], policy: NumaPolicy | None, conf: Config) -> list[DeviceRequest]:
@@ -117,8 +118,7 @@ def custom_name(name: str) -> str:
 
 
 def port_requests(ports: Sequence[Port], policy: NumaPolicy | None) -> list[DeviceRequest]:
-    if len(ports) > MAX_GUEST_DEVICES:
-        raise too_many_devices("ports")
+    within_device_limit(len(ports), "ports")
     requests = []
     names = set()
     for index, port in enumerate(ports):

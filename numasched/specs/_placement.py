@@ -34,10 +34,13 @@ def read_placement_keys(specs: Keys, raw_image: Keys) -> Asked:
     for key, text in raw_image.items():
         if text == "required" and key.startswith("trait:"):
             add_placement_key(asked, key, "trait", key.removeprefix("trait:"), text)
+    for name, key in asked.required.items():
+        if name in asked.forbidden:
+            raise contradiction(key, "required", asked.forbidden[name], "forbidden", "no host can do both")
     if len(numbered) > 1 and specs.get("group_policy") == "isolate":
         first, second, *_ = numbered.values()
         raise InvalidRequest(
-            f"cannot be honoured: it asks for {first} and {second} from different providers, and a host is one",
+            f"cannot be honoured: {first} and {second} would need different providers, and a host is one",
             key="group_policy",
             value="isolate",
             hint="use group_policy = none, or a device profile for separate devices",
@@ -58,9 +61,3 @@ def add_placement_key(asked: Asked, key: str, kind: str, name: str, text: str) -
         asked.required[name] = key
     else:
         asked.forbidden[name] = key
-
-
-def refuse_opposed_traits(asked: Asked) -> None:
-    for name, key in asked.required.items():
-        if name in asked.forbidden:
-            raise contradiction(key, "required", asked.forbidden[name], "forbidden", "no host can do both")
