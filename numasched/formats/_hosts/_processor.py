@@ -1,0 +1,51 @@
+"""A processor's description as ``cpu_info``, and its features as traits."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+_VENDORS = {"GenuineIntel": "Intel", "AuthenticAMD": "AMD", "HygonGenuine": "Hygon"}
+# Where a trait is not simply the flag's letters and digits. Linux and libvirt spell some flags apart.
+_X86_TRAITS = {
+    "AES": ("AESNI",),
+    "BMI1": ("BMI",),
+    "FMA": ("FMA3",),
+    "GFNI": ("AVX512GFNI",),
+    "MDCLEAR": ("INTEL_MD_CLEAR",),
+    "PCID": ("INTEL_PCID",),
+    "PCLMULDQ": ("CLMUL",),
+    "PCLMULQDQ": ("CLMUL",),
+    "PNI": ("SSE3",),
+    "SHANI": ("SHA",),
+    "SVM": ("SVM", "AMD_SVM"),
+    "VAES": ("AVX512VAES",),
+    "VMX": ("VMX", "INTEL_VMX"),
+    "VPCLMULQDQ": ("AVX512VPCLMULQDQ",),
+}
+
+
+def cpu_info(
+    arch: str | None, vendor: str | None, model: str | None, features: Iterable[str] = ()
+) -> dict[str, Any]:
+    """The facts that are known, under Nova's keys."""
+    vendor = _VENDORS.get(vendor or "", vendor)
+    info = {"arch": arch, "vendor": vendor, "model": model, "features": sorted(set(features))}
+    return {key: value for key, value in info.items() if value}
+
+
+def cpu_traits(info: Mapping[str, Any]) -> frozenset[str]:
+    """The standard traits of an architecture and its features."""
+    import os_traits
+
+    arch = info.get("arch", "").upper()
+    flags = {re.sub(r"[^A-Z0-9]", "", feature.upper()) for feature in info.get("features", ())}
+    traits = {f"HW_ARCH_{arch}"}
+    if arch in ("X86_64", "I686"):
+        if "AVX512F" not in flags:  # these also exist in narrower forms, which have no trait
+            flags -= {"GFNI", "VAES", "VPCLMULQDQ"}
+        traits |= {f"HW_CPU_X86_{name}" for flag in flags for name in _X86_TRAITS.get(flag, (flag,))}
+    elif arch:
+        traits |= {f"HW_CPU_{arch}_{flag}" for flag in flags}
+    return frozenset(traits.intersection(os_traits.get_traits("HW_")))
