@@ -1,0 +1,150 @@
+"""Where each thread of a guest runs, and the CPU topology that the guest sees."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+import attrs
+
+from numasched.errors import InvalidFleet
+from numasched.model import AllocatedCell, Allocation, CpuSet, EmulatorPolicy, Guest, Host, Request
+from numasched.model._cpuset import NO_CPUS
+from numasched.model._frozen import FrozenDict
+from numasched.specs import guest_of
+
+
+@attrs.frozen
+class Layout:
+    """``placement`` gives the host CPUs of each vCPU; without cells, they all share ``floats_on``."""
+
+    vcpus: int
+    memory_mb: int
+    topology: tuple[int, int, int]
+    cells: tuple[AllocatedCell, ...] = ()
+    placement: Mapping[int, CpuSet] = FrozenDict()
+    floats_on: CpuSet | None = None
+    emulator: CpuSet = NO_CPUS
+    realtime: CpuSet = NO_CPUS
+
+
+def layout_of(allocation: Allocation, host: Host, request: Request | None) -> Layout:
+    guest = _guest(request)
+    if not allocation.cells:
+        return _without_cells(allocation, host, guest)
+    cells = _checked_cells(allocation, host)
+    placement = _placement(allocation.instance, cells, host)
+    return Layout(
+        vcpus=len(placement),
+        memory_mb=sum(cell.memory_mb for cell in cells),
+        topology=_topology(cells, host),
+        cells=cells,
+        placement=placement,
+        emulator=_emulator(cells, host, guest)
+        or CpuSet(cpu for cpus in set(placement.values()) for cpu in cpus),
+        realtime=(guest.realtime_vcpus if guest else NO_CPUS) & placement.keys(),
+    )
+
+
+def _guest(request: Request | None) -> Guest | None:
+    """What the request means, but for its devices: aliases and profiles are not at hand, nor needed."""
+    if request is None or request.flavor is None:
+        return None
+    specs = request.flavor.extra_specs
+    kept = FrozenDict({key: specs[key] for key in specs if key.startswith(("hw:", "resources", "trait"))})
+    flavor = attrs.evolve(request.flavor, extra_specs=kept)
+    return guest_of(attrs.evolve(request, flavor=flavor, ports=()))
+
+
+def _fault(instance: str, problem: str) -> InvalidFleet:
+    return InvalidFleet(problem, key="allocation", value=instance)
+
+
+def _without_cells(allocation: Allocation, host: Host, guest: Guest | None) -> Layout:
+    amounts = allocation.resources
+    vcpus = guest.vcpus if guest else amounts.get("VCPU", 0) + amounts.get("PCPU", 0)
+    memory_mb = guest.memory_mb if guest else amounts.get("MEMORY_MB", 0)
+    if not vcpus or not memory_mb:
+        raise _fault(allocation.instance, "has no CPUs or no memory, and no request to tell its size")
+    shared = host.vcpu_pin_set if host.legacy else host.cpu_shared_set
+    return Layout(vcpus, memory_mb, (1, vcpus, 1), floats_on=shared or None)
+
+
+def _checked_cells(allocation: Allocation, host: Host) -> tuple[AllocatedCell, ...]:
+    ordered = sorted(allocation.cells, key=lambda cell: cell.guest_cell)
+    cells = tuple(attrs.evolve(cell, vcpus=cell.vcpus | cell.pins.keys()) for cell in ordered)
+    vcpus = sorted(vcpu for cell in cells for vcpu in cell.vcpus)
+    if [cell.guest_cell for cell in cells] != list(range(len(cells))):
+        raise _fault(allocation.instance, "its guest cells must be numbered from 0, each once")
+    if not vcpus or vcpus != list(range(len(vcpus))):
+        raise _fault(allocation.instance, "its vCPUs must be numbered from 0, each in one cell")
+    host_cpus = {cell.id: cell.cpus for cell in host.cells}
+    for cell in cells:
+        if cell.host_cell not in host_cpus:
+            raise _fault(allocation.instance, f"host {host.name} has no cell {cell.host_cell}")
+        if stray := (CpuSet(cell.pins.values()) | cell.reserved_cpus) - host_cpus[cell.host_cell]:
+            raise _fault(
+                allocation.instance, f"cell {cell.host_cell} of host {host.name} has no CPUs {stray}"
+            )
+        if twice := [cpu for cpu, count in Counter(cell.pins.values()).items() if count > 1]:
+            raise _fault(allocation.instance, f"CPU {twice[0]} is pinned twice")
+        if not cell.memory_mb:
+            raise _fault(allocation.instance, f"guest cell {cell.guest_cell} has no memory")
+    return cells
+
+
+def _placement(instance: str, cells: tuple[AllocatedCell, ...], host: Host) -> dict[int, CpuSet]:
+    shared = host.vcpu_pin_set if host.legacy else host.cpu_shared_set or NO_CPUS
+    floating = {cell.id: cell.cpus if shared is None else cell.cpus & shared for cell in host.cells}
+    placement = {}
+    for cell in cells:
+        for vcpu in cell.vcpus:
+            placement[vcpu] = CpuSet([cell.pins[vcpu]]) if vcpu in cell.pins else floating[cell.host_cell]
+            if not placement[vcpu]:
+                raise _fault(instance, f"vCPU {vcpu} floats, but cell {cell.host_cell} has no shared CPUs")
+    return placement
+
+
+def _cores(host: Host) -> dict[int, tuple[int, ...]]:
+    return {cpu: core for cell in host.cells for core in cell.cores for cpu in core}
+
+
+def _emulator(cells: tuple[AllocatedCell, ...], host: Host, guest: Guest | None) -> CpuSet | None:
+    """The emulator's own CPUs, or None if it runs beside the vCPUs."""
+    if guest and not guest.isolates_emulator:
+        return host.cpu_shared_set if guest.emulator_policy is EmulatorPolicy.SHARE else None
+    first, core_of = cells[0], _cores(host)
+    pinned = set(first.pins.values())
+    apart = [cpu for cpu in first.reserved_cpus if pinned.isdisjoint(core_of[cpu])]
+    if not apart and not guest and _isolates_threads(cells, host):
+        return None
+    return CpuSet((apart or list(first.reserved_cpus))[:1]) or None
+
+
+def _isolates_threads(cells: tuple[AllocatedCell, ...], host: Host) -> bool:
+    """Whether each pin has a core to itself, so that the CPUs reserved beside the pins are idle siblings."""
+    core_of = _cores(host)
+    usable = host.vcpu_pin_set or CpuSet(core_of)
+    return host.legacy and all(
+        sibling == cpu or sibling in cell.reserved_cpus or sibling not in usable
+        for cell in cells
+        for cpu in cell.pins.values()
+        for sibling in core_of[cpu]
+    )
+
+
+def _topology(cells: tuple[AllocatedCell, ...], host: Host) -> tuple[int, int, int]:
+    """Sockets, cores and threads. No socket spans two cells, and only real siblings are shown as such."""
+    core_of = _cores(host)
+    cell_of = {vcpu: cell.guest_cell for cell in cells for vcpu in cell.vcpus}
+    host_core = {vcpu: core_of[cpu] for cell in cells for vcpu, cpu in cell.pins.items()}
+    count = len(cell_of)
+    per_socket = _widest_run([cell_of[vcpu] for vcpu in range(count)], within=count)
+    threads = _widest_run([host_core.get(vcpu, vcpu) for vcpu in range(count)], within=per_socket)
+    return count // per_socket, per_socket // threads, threads
+
+
+def _widest_run(places: list[object], within: int) -> int:
+    """The largest divisor of ``within`` that cuts the vCPUs into runs, each in one place."""
+    return math.gcd(within, *(vcpu for vcpu in range(1, len(places)) if places[vcpu] != places[vcpu - 1]))
