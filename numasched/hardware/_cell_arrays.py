@@ -46,15 +46,15 @@ class CellArrays:
         for shape, span, _ in self._blocks:
             self._bit[span] = np.repeat(np.array([1 << i for i in range(shape[0])], self.word), shape[1])
 
-        narrow, self._megabytes = (np.int64, np.int64) if roomy else (np.int16, np.int32)
+        narrow, megabytes = ("int64", "int64") if roomy else ("int16", "int32")
         self.free_cpus = np.array([counts.free_cpus for counts in cells], narrow)
         self.paired_cpus = np.array([counts.paired_cpus for counts in cells], narrow)
         self.whole_cores = np.array([counts.whole_cores for counts in cells], narrow)
         self.shared_cpus = np.array([counts.shared_cpus for counts in cells], narrow)
         self.floating_room = np.array([counts.floating_room for counts in cells], narrow)
-        self.memory_room = np.array([counts.memory_room for counts in cells], self._megabytes)
-        self.small_total = np.array([counts.small_total for counts in cells], self._megabytes)
-        self._no_pool = np.full(len(cells), NO_POOL, self._megabytes)
+        self.memory_room = np.array([counts.memory_room for counts in cells], megabytes)
+        self.small_total = np.array([counts.small_total for counts in cells], megabytes)
+        self._no_pool = np.full(len(cells), NO_POOL, megabytes)
         self._pools: dict[Pool, Array] = {}
         for position, counts in enumerate(cells):
             self._write_pools(position, counts)

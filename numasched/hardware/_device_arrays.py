@@ -77,7 +77,11 @@ class DeviceArrays:
         parts = [self._free.get(kind) or self._count(kind) for kind in self.kinds_for(request)]
         if len(parts) == 1:
             return parts[0]
-        return FreeDevices(*map(sum, zip(self._zeros(), *parts, strict=True)))
+        total = self._zeros()
+        for part in parts:
+            for sums, counts in zip(total, part, strict=True):
+                sums += counts
+        return total
 
     def _zeros(self) -> FreeDevices:
         hosts, cells = len(self._usages), len(self._cells)

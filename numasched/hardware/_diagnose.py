@@ -1,4 +1,4 @@
-"""Why a guest has no placement on a host: the first rule that cannot be met, in the words of the nearest miss."""
+"""Why a guest has no placement on a host: the first rule that cannot be met, and the nearest miss."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from numasched.hardware import _codes
 from numasched.hardware._cell_arrays import Array, Mask
-from numasched.hardware._diagnose import far_device, far_network, lacking_cell, why_not
+from numasched.hardware._diagnose import far_device, far_network, lacking_cell, lacking_device, why_not
 from numasched.hardware._fit import changes_to_fit
 from numasched.hardware._fleet_arrays import FleetArrays
 from numasched.hardware._needs import Needs
@@ -46,7 +46,23 @@ class FleetFit:
         self._changes = np.zeros(0, np.int16)
         self._reasons: dict[int, Reason] = {}
 
+    def device_hurdles(self, arrays: FleetArrays) -> Iterator[Hurdle]:
+        """Whether hosts have the devices at all, on whichever cells."""
+        reason = partial(lacking_device, needs=self.needs)
+        for request, amount, _ in self.needs.demands:
+            free = arrays.devices.free_for(request).on_host
+            yield Hurdle(_codes.NO_FREE_DEVICE, free >= amount, reason, amount, free)
+        if self.needs.functions:
+            yield Hurdle(_codes.FUNCTION_UNAVAILABLE, arrays.reconfigurable, reason)
+
+    def with_devices(self, arrays: FleetArrays, candidates: Mask) -> Mask:
+        if self.needs.demands or self.needs.functions:
+            for hurdle in self.device_hurdles(arrays):
+                candidates = candidates & hurdle.passes
+        return candidates
+
     def fitting(self, arrays: FleetArrays, candidates: Mask) -> Mask:
+        candidates = self.with_devices(arrays, candidates)
         cells, networks, devices, doubtful = screen(arrays, self.needs)
         passes = both(cells, both(networks, devices))
         if passes is not None:
@@ -54,6 +70,15 @@ class FleetFit:
         if doubtful is None:
             return candidates
         return candidates & ~self._misfits(arrays, candidates & doubtful)
+
+    def refusal(self, usage: Usage) -> Reason | None:
+        """The same question for one host."""
+        try:
+            if changes_to_fit(usage, self.needs, self._limit) is not None:
+                return None
+        except BudgetSpent:
+            return Reason(_codes.SEARCH_LIMIT, self._limit)
+        return why_not(usage, self.needs, self._limit)
 
     def changes(self, arrays: FleetArrays, rows: Array) -> Array:
         """How many functions each of these hosts, which fit, must be programmed with."""
@@ -82,6 +107,8 @@ class FleetFit:
     def hurdles(self, arrays: FleetArrays, candidates: Mask) -> Iterator[Hurdle]:
         """The same answer as `fitting`, step by step."""
         needs = self.needs
+        yield from self.device_hurdles(arrays)
+        candidates = self.with_devices(arrays, candidates)
         cells, networks, devices, doubtful = screen(arrays, needs)
         if cells is not None:
             if (candidates & ~cells).any():

@@ -18,7 +18,7 @@ from numasched.model._guest import FunctionRequest
 
 @attrs.frozen
 class Reconfiguration:
-    """What to ``program`` on a device before the guest starts, and the idle functions that it ``replaces``."""
+    """What to ``program`` on a device for a guest, and the idle functions that this ``replaces``."""
 
     address: str
     program: tuple[str, ...]

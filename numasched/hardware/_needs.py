@@ -63,7 +63,7 @@ class Needs:
         self.functions = tuple(sorted(guest.functions, key=lambda request: request.guest_cell is None))
 
     def policy_of(self, request: DeviceRequest) -> NumaPolicy:
-        """How near the devices must be to the guest's cells as a set. A tie to one cell is apart from that."""
+        """How near the devices must be to the guest's cells as a set, a tie to one cell aside."""
         return request.policy if self.guest.cells and request.guest_cell is None else NumaPolicy.PREFERRED
 
     def _binds(self, request: DeviceRequest) -> bool:

@@ -24,7 +24,7 @@ def fit(
 ) -> Allocation | Reason:
     """The best allocation for one instance on this host, or the reason, which is falsy, why there is none.
 
-    It checks totals, traits, cells, CPUs, pages, networks and devices. It runs no filter, and changes nothing.
+    It checks totals, traits, cells, CPUs, pages, networks and devices. It runs no filter and claims nothing.
     """
     conf = load_config(conf)
     policy = policy_of(conf)

@@ -172,7 +172,7 @@ class _Solution:
                 self._wish(self._problem._replace(networks=(*self._problem.networks, 1 << cell)), [])
 
     def _loose_units(self) -> Iterator[tuple[int, NumaPolicy]]:
-        """Each unit with each policy that is tighter than its own. All try their own cell before any a socket."""
+        """Each unit with each policy that is tighter than its own, the tightest policy first."""
         needs = self._search.needs
         for tighter in (NumaPolicy.REQUIRED, NumaPolicy.SOCKET):
             for unit, policy in enumerate(needs.policies):

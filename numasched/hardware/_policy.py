@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from operator import attrgetter
 from typing import NamedTuple
 
 from numasched.conf import Config
@@ -21,10 +22,11 @@ class Overcommit(NamedTuple):
 
     def on(self, host: Host) -> Overcommit:
         """These defaults, with whatever the host states in their place."""
-        stated = [getattr(host, name) for name in self._fields]
-        return self._make(
-            [default if own is None else own for own, default in zip(stated, self, strict=True)]
-        )
+        pairs = zip(_stated_by(host), self, strict=True)
+        return Overcommit._make([default if own is None else own for own, default in pairs])
+
+
+_stated_by = attrgetter(*Overcommit._fields)
 
 
 class Policy(NamedTuple):

@@ -23,7 +23,7 @@ _MOST_KINDS = 4
 
 
 class Verdicts(NamedTuple):
-    """The hosts that pass each step, None standing for all. Of those that pass all, ``doubtful`` may not fit."""
+    """The hosts that pass each step, or None for all. A ``doubtful`` host may pass them and not fit."""
 
     cells: Mask | None
     networks: Mask | None
@@ -188,7 +188,7 @@ class _Joint:
         return _Seating(list(kinds.values()))
 
     def _served(self, demand: Demand, levels: Array, seating: _Seating) -> tuple[Mask, Mask | None]:
-        """The hosts where the guest's own cells have the devices, and those where its policy allows others."""
+        """The hosts where the guest's cells have the devices, and those where other cells' may do."""
         local: Mask = (levels[-1] & seating.usable) != 0
         if len(levels) > 1:
             # The richest seating has the most cells of every level at once, as seatings form a matroid.

@@ -67,7 +67,7 @@ class Search:
         return options
 
     def _serve(self, problem: Problem, seats: list[int], loosely: bool = False) -> Placement | None:
-        """The devices for these seats. ``loosely`` lets a tied unit use any cell that its guest cell could."""
+        """The devices for these seats. ``loosely``, a tied unit may use any seat of its guest cell's."""
         cells = bits_of(seats)
         for network in problem.networks:
             if not network & cells:

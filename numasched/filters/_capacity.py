@@ -1,0 +1,65 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from numasched.filters._base import ArrayFilter, Check
+from numasched.filters._hurdles import verdict
+from numasched.fleet import Columns, HostState
+from numasched.fleet._host_state import usage_in
+from numasched.hardware import _codes
+from numasched.hardware._cell_arrays import Array, Mask
+from numasched.hardware._totals import lacking_resource
+from numasched.hardware._usage import DISK_GB, PCPU, VCPU
+from numasched.model import Reason
+from numasched.model._limits import MAX_AMOUNT
+from numasched.plugins import RequestContext
+
+
+class Capacity(ArrayFilter):
+    """Keep hosts with room for each resource class, as Placement counts it. It always runs."""
+
+    local = True
+
+    def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
+        guest, legacy = request.guest, fleet.column(_is_legacy, dtype=np.bool_, fixed=True)
+        for resource, amount in guest.resources.items():
+            room = _rooms(fleet, resource)
+            passes = room >= amount
+            if resource == PCPU and guest.legacy_resources is None:
+                yield Check(_codes.LEGACY_HOST, ~legacy, amount, subject=PCPU)
+            elif resource == PCPU and guest.legacy_resources is not None:
+                vcpus, shared = guest.legacy_resources[VCPU], _rooms(fleet, VCPU)
+                yield Check(_codes.INSUFFICIENT_RESOURCE, ~legacy | (shared >= vcpus), vcpus, shared, VCPU)
+                passes |= legacy
+            yield Check(_codes.INSUFFICIENT_RESOURCE, passes, amount, room, resource)
+
+    def narrow(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Mask:
+        guest = request.guest
+        for resource, amount in guest.resources.items():
+            passes: Mask = _rooms(fleet, resource) >= amount
+            if resource == PCPU and guest.legacy_resources is not None:
+                legacy = fleet.column(_is_legacy, dtype=np.bool_, fixed=True)
+                passes |= legacy & (_rooms(fleet, VCPU) >= guest.legacy_resources[VCPU])
+            passes &= candidates
+            candidates = passes
+        return candidates
+
+    def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
+        return verdict(lacking_resource(usage_in(host), request.guest))
+
+
+def _rooms(fleet: Columns, resource: str) -> Array:
+    return fleet.column(_room, resource, dtype=np.int32)
+
+
+def _room(host: HostState, resource: str) -> int:
+    if resource == DISK_GB and host.disk_gb is None:
+        return MAX_AMOUNT
+    room = usage_in(host).room(resource)
+    return 0 if room < 0 else room if room < MAX_AMOUNT else MAX_AMOUNT
+
+
+def _is_legacy(host: HostState) -> bool:
+    return host.legacy

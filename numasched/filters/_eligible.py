@@ -1,0 +1,109 @@
+"""Whether a host is open to a request at all. These always run."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
+from numasched.filters._base import ArrayFilter, Check, KeyedFilter
+from numasched.fleet import Columns, HostState
+from numasched.hardware._cell_arrays import Mask
+from numasched.model import Code, Reason
+from numasched.plugins import RequestContext
+from numasched.plugins._context import constraints_of
+
+IGNORED = Code("ignored-host", "in ignore_hosts, or the source of the move")
+NOT_FORCED = Code("not-forced-host", "not in force_hosts")
+DISABLED = Code("host-disabled", "disabled")
+WRONG_ZONE = Code(
+    "wrong-zone", "not in availability zone {needed}", "in availability zone {found}, not {needed}"
+)
+NOT_IN_AGGREGATE = Code("not-in-aggregate", "in none of the aggregates open to this request ({needed})")
+IN_AGGREGATE = Code(
+    "in-closed-aggregate",
+    "in an aggregate that is closed to this request",
+    "in aggregate {found}, which is closed to this request",
+)
+
+
+class RequestedHosts(ArrayFilter):
+    """Honour ``ignore_hosts`` and ``force_hosts``."""
+
+    local = True
+    run_on_rebuild = True
+
+    def applies(self, request: RequestContext) -> bool:
+        return bool(request.ignore_hosts or request.force_hosts)
+
+    def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
+        if request.ignore_hosts:
+            yield Check(IGNORED, ~_named(fleet, request.ignore_hosts))
+        if request.force_hosts:
+            yield Check(NOT_FORCED, _named(fleet, request.force_hosts))
+
+
+def _named(fleet: Columns, names: tuple[str, ...]) -> Mask:
+    named = fleet.by_name(dict.fromkeys(names, 1)) > 0
+    if np.count_nonzero(named) < len(set(names)):
+        # Nova ignores case here. An exact name still wins, so that "a" does not also mean "A".
+        spelt = {fleet.hosts[row].name for row in named.nonzero()[0].tolist()}
+        others = [name.lower() for name in names if name not in spelt]
+        named |= np.isin(fleet.column(_lower_name, dtype=np.object_, fixed=True), others)
+    return named
+
+
+def _lower_name(host: HostState) -> str:
+    return host.name.lower()
+
+
+class Enabled(KeyedFilter):
+    """Keep hosts that are not disabled."""
+
+    cacheable = True
+
+    def key(self, host: HostState) -> Hashable:
+        return host.enabled
+
+    def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
+        return host.enabled or Reason(DISABLED)
+
+
+class AvailabilityZone(KeyedFilter):
+    """Keep the hosts of the request's zone."""
+
+    cacheable = True
+
+    def applies(self, request: RequestContext) -> bool:
+        return request.availability_zone is not None
+
+    def key(self, host: HostState) -> Hashable:
+        return host.aggregate_metadata.get("availability_zone")
+
+    def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
+        zones = host.aggregate_metadata.get("availability_zone") or {
+            self.conf.DEFAULT.default_availability_zone
+        }
+        wanted = request.availability_zone
+        return wanted is None or wanted in zones or Reason(WRONG_ZONE, wanted, sorted(zones))
+
+
+class AggregateMembership(KeyedFilter):
+    """Keep hosts in, and out of, the aggregates that pre-filters have named."""
+
+    cacheable = True
+
+    def applies(self, request: RequestContext) -> bool:
+        constraints = constraints_of(request)
+        return bool(constraints.member_of or constraints.not_member_of)
+
+    def key(self, host: HostState) -> Hashable:
+        return host.aggregates
+
+    def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
+        constraints, own = constraints_of(request), {aggregate.name for aggregate in host.aggregates}
+        for names in constraints.member_of:
+            if own.isdisjoint(names):
+                return Reason(NOT_IN_AGGREGATE, sorted(names), sorted(own))
+        closed = own & constraints.not_member_of
+        return not closed or Reason(IN_AGGREGATE, found=min(closed))

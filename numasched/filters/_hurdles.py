@@ -1,0 +1,26 @@
+"""The steps of the fit, as a filter's checks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from numasched.filters._base import Check
+from numasched.fleet import HostState
+from numasched.fleet._host_state import usage_in
+from numasched.hardware._fleet_fit import Hurdle
+from numasched.hardware._usage import Usage
+from numasched.model import Reason
+
+
+def as_checks(hurdles: Iterable[Hurdle]) -> Iterator[Check]:
+    for code, passes, reason, needed, found in hurdles:
+        yield Check(code, passes, needed, found, explain=partial(_explain, reason))
+
+
+def _explain(reason: Callable[[Usage], Reason | None], host: HostState) -> Reason | None:
+    return reason(usage_in(host))
+
+
+def verdict(reason: Reason | None) -> bool | Reason:
+    return True if reason is None else reason

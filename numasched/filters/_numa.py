@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from numasched.filters._base import ArrayFilter, Check
+from numasched.filters._hurdles import as_checks, verdict
+from numasched.fleet import Columns, HostState
+from numasched.fleet._columns import hardware_of
+from numasched.fleet._host_state import usage_in
+from numasched.hardware._cell_arrays import Mask
+from numasched.model import Reason
+from numasched.plugins import RequestContext
+from numasched.plugins._context import fit_of
+
+
+class NUMATopologyFilter(ArrayFilter):
+    """Keep exactly the hosts on which cells, pinned CPUs, pages, networks and devices fit together.
+
+    It always runs, whether or not it is listed.
+    """
+
+    local = True
+
+    def applies(self, request: RequestContext) -> bool:
+        guest = request.guest
+        return bool(guest.cells or guest.devices or guest.functions)
+
+    def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
+        return as_checks(fit_of(request).hurdles(hardware_of(fleet), candidates))
+
+    def narrow(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Mask:
+        return fit_of(request).fitting(hardware_of(fleet), candidates)
+
+    def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
+        return verdict(fit_of(request).refusal(usage_in(host)))

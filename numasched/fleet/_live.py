@@ -1,0 +1,121 @@
+"""A scheduler's picture of the fleet: the hosts, their columns and who runs where."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from numasched.fleet._columns import Columns, replace_host, row_of
+from numasched.fleet._host_state import HostState, state_of
+from numasched.hardware._policy import Overcommit
+from numasched.model import Aggregate, Allocation, Fleet, Host, Role
+from numasched.model._host import inventory_of
+
+
+class LiveFleet:
+    def __init__(self, fleet: Fleet, defaults: Overcommit) -> None:
+        self._defaults = defaults
+        self.hosts: dict[str, Host] = {}
+        #: Rises whenever anything but allocations changes.
+        self.epoch = 0
+        self.device_profiles = fleet.device_profiles
+        # Each instance's host, in one mapping for destinations (at True) and one for the rest.
+        self._holders: tuple[dict[str, str], dict[str, str]] = ({}, {})
+        self._members: dict[str, dict[str, set[str]]] = {}  # by server group and host
+        self.rebuild({host.name: host for host in fleet.hosts}, fleet.aggregates)
+
+    def rebuild(self, hosts: Mapping[str, Host | None], aggregates: tuple[Aggregate, ...]) -> None:
+        """Take these hosts, None for one that is gone, and start the columns afresh."""
+        for name, host in hosts.items():
+            self._index(name, host)
+        self.aggregates = aggregates
+        memberships: dict[str, list[Aggregate]] = {}
+        for aggregate in aggregates:
+            for name in dict.fromkeys(aggregate.hosts):
+                memberships.setdefault(name, []).append(aggregate)
+        states = [
+            state_of(self.hosts[name], tuple(memberships.get(name, ())), self._defaults)
+            for name in sorted(self.hosts)
+        ]
+        self.columns = Columns(states)
+        self.epoch += 1
+
+    def update(self, host: Host) -> None:
+        """Take a newer state of a known host."""
+        inventory_changed = inventory_of(host) != inventory_of(self.hosts[host.name])
+        self._index(host.name, host)
+        self._show(host, inventory_changed, 0)
+
+    def add(self, after: Host, allocation: Allocation, building: int) -> None:
+        """`update`, quicker for knowing that the host has gained just this allocation."""
+        reconfigured = after.devices is not self.hosts[after.name].devices
+        self.hosts[after.name] = after
+        self._enter(after.name, (allocation,))
+        self._show(after, reconfigured, building)
+
+    def settle(self, name: str) -> None:
+        """End a batch: its guests on this host no longer count as being built."""
+        self._show(self.hosts[name], False, 0)
+
+    def _show(self, host: Host, inventory_changed: bool, building: int) -> None:
+        state = state_of(host, self.state(host.name).aggregates, self._defaults, building)
+        replace_host(self.columns, state, inventory_changed)
+        self.epoch += inventory_changed
+
+    def _index(self, name: str, host: Host | None) -> None:
+        before = self.hosts.get(name)
+        for allocation in before.allocations if before else ():
+            holders = self._holders[allocation.role is Role.DESTINATION]
+            # Of the two hosts of a move, the new one may have been taken in first.
+            if holders.get(allocation.instance) == name:
+                del holders[allocation.instance]
+            group = allocation.server_group
+            if group in self._members:
+                self._members[group].pop(name, None)
+                if not self._members[group]:
+                    del self._members[group]
+        if host is None:
+            self.hosts.pop(name, None)
+        else:
+            self.hosts[name] = host
+            self._enter(name, host.allocations)
+
+    def _enter(self, name: str, allocations: Iterable[Allocation]) -> None:
+        destination = Role.DESTINATION
+        for allocation in allocations:
+            self._holders[allocation.role is destination][allocation.instance] = name
+            if allocation.server_group is not None:
+                self._members.setdefault(allocation.server_group, {}).setdefault(name, set()).add(
+                    allocation.instance
+                )
+
+    def state(self, name: str) -> HostState:
+        row = row_of(self.columns, name)
+        assert row is not None
+        return self.columns.hosts[row]
+
+    def hosts_of(self, instance: str) -> list[str]:
+        """Where the instance holds anything. A move's destination comes last."""
+        placed, arriving = self._holders
+        if instance not in arriving:
+            return [placed[instance]] if instance in placed else []
+        return list(dict.fromkeys([placed.get(instance, arriving[instance]), arriving[instance]]))
+
+    def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
+        """The instance's allocations, each with its host's name. A move's destination comes last."""
+        found = [
+            (name, allocation)
+            for name in self.hosts_of(instance)
+            for allocation in self.hosts[name].allocations
+            if allocation.instance == instance
+        ]
+        return sorted(found, key=lambda pair: pair[1].role is Role.DESTINATION)
+
+    def group_hosts(self, group: str, but: str | None) -> dict[str, int]:
+        """How many members of a server group each host has. One that is moving counts at both ends."""
+        counts = {
+            name: len(members) - (but in members) for name, members in self._members.get(group, {}).items()
+        }
+        return {name: count for name, count in counts.items() if count}
+
+    def snapshot(self) -> Fleet:
+        return Fleet(tuple(self.hosts.values()), self.aggregates, self.device_profiles)

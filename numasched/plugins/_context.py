@@ -1,0 +1,152 @@
+"""A request as plugins see it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from operator import attrgetter
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import attrs
+
+from numasched.conf import Config, load_config
+from numasched.hardware._fleet_fit import FleetFit
+from numasched.hardware._needs import Needs
+from numasched.model import Aggregate, DeviceProfile, Flavor, Guest, Request
+from numasched.model._frozen import EMPTY, FrozenDict
+from numasched.specs import guest_of
+
+request_fields = attrgetter(*[field.name for field in attrs.fields(Request)])
+
+
+class Environment(NamedTuple):
+    """What a request is read against."""
+
+    conf: Config | None = None
+    aggregates: tuple[Aggregate, ...] = ()
+    device_profiles: tuple[DeviceProfile, ...] = ()
+
+
+class Constraints(NamedTuple):
+    """What pre-filters have added to a request."""
+
+    required_traits: frozenset[str] = frozenset()
+    forbidden_traits: frozenset[str] = frozenset()
+    member_of: tuple[frozenset[str], ...] = ()  # a host must be in one aggregate of each set
+    not_member_of: frozenset[str] = frozenset()
+
+
+@attrs.frozen(eq=False, weakref_slot=False)
+class RequestContext(Request):
+    """A `Request` for one instance, with its parsed ``guest`` and what the fleet knows of it. Read-only.
+
+    ``group_hosts`` counts the other members of its server group on each host that has any, and ``picks``
+    the earlier instances of its batch. ``hinted_hosts`` gives the hosts of the instances that the hints
+    ``same_host`` and ``different_host`` name, by hint.
+    """
+
+    if TYPE_CHECKING:
+        flavor: Flavor = attrs.field(default=Flavor(1, 1))  # a move has been given its flavor by now
+    group_hosts: Mapping[str, int] = EMPTY
+    picks: Mapping[str, int] = EMPTY
+    hinted_hosts: Mapping[str, frozenset[str]] = EMPTY
+    _environment: Environment = attrs.field(default=Environment(), repr=False)
+    _constraints: Constraints = attrs.field(default=Constraints(), repr=False)
+    # Derived from the fields above, so `attrs.evolve` starts without them.
+    _guest: Guest | None = attrs.field(default=None, init=False, repr=False)
+    _fit: FleetFit | None = attrs.field(default=None, init=False, repr=False)
+
+    def __eq__(self, other: object) -> bool:
+        return request_fields(self) == request_fields(other) if isinstance(other, Request) else NotImplemented
+
+    __hash__ = Request.__hash__
+
+    @property
+    def guest(self) -> Guest:
+        """What the flavor, the image and the ports mean."""
+        if self._guest is None:
+            conf, _, profiles = self._environment
+            object.__setattr__(self, "_guest", constrained(guest_of(self, conf, profiles), self._constraints))
+        assert self._guest is not None
+        return self._guest
+
+    @property
+    def aggregates(self) -> tuple[Aggregate, ...]:
+        """All the aggregates of the fleet, for pre-filters to choose from."""
+        return self._environment.aggregates
+
+    def with_extra_specs(self, extra_specs: Mapping[str, str | None]) -> Self:
+        """A copy whose flavor has these extra specs. None removes one."""
+        merged = {**self.flavor.extra_specs, **extra_specs}
+        specs = FrozenDict({key: str(value) for key, value in merged.items() if value is not None})
+        return attrs.evolve(self, flavor=attrs.evolve(self.flavor, extra_specs=specs))
+
+    def with_traits(self, required: Iterable[str] = (), forbidden: Iterable[str] = ()) -> Self:
+        """A copy that only hosts with the ``required`` traits, and none of the ``forbidden``, can take."""
+        own = self._constraints
+        return self._constrain(
+            own._replace(
+                required_traits=own.required_traits | _names(required),
+                forbidden_traits=own.forbidden_traits | _names(forbidden),
+            )
+        )
+
+    def in_aggregates(self, names: Iterable[str]) -> Self:
+        """A copy that only hosts in at least one of these aggregates can take."""
+        own = self._constraints
+        return self._constrain(own._replace(member_of=(*own.member_of, _names(names))))
+
+    def outside_aggregates(self, names: Iterable[str]) -> Self:
+        """A copy that no host in any of these aggregates can take."""
+        own = self._constraints
+        return self._constrain(own._replace(not_member_of=own.not_member_of | _names(names)))
+
+    def _constrain(self, constraints: Constraints) -> Self:
+        copy = attrs.evolve(self, constraints=constraints)
+        if self._guest is not None:
+            object.__setattr__(copy, "_guest", constrained(self._guest, constraints))
+        return copy
+
+
+def _names(names: Iterable[str]) -> frozenset[str]:
+    return frozenset([names] if isinstance(names, str) else names)
+
+
+def constrained(guest: Guest, constraints: Constraints) -> Guest:
+    required, forbidden = constraints.required_traits, constraints.forbidden_traits
+    if required <= guest.required_traits and forbidden <= guest.forbidden_traits:
+        return guest
+    return attrs.evolve(
+        guest,
+        required_traits=guest.required_traits | required,
+        forbidden_traits=guest.forbidden_traits | forbidden,
+    )
+
+
+def constraints_of(request: RequestContext) -> Constraints:
+    return request._constraints
+
+
+def with_guest(request: RequestContext, guest: Guest) -> RequestContext:
+    """The request with another reading of its flavor, image and ports."""
+    if guest is request._guest:
+        return request
+    copy = RequestContext(*_context_fields(request))
+    settle(copy, guest, None)
+    return copy
+
+
+def settle(request: RequestContext, guest: Guest, fit: FleetFit | None) -> None:
+    """Give a new context what is already known of its guest."""
+    object.__setattr__(request, "_guest", guest)
+    object.__setattr__(request, "_fit", fit)
+
+
+def fit_of(request: RequestContext) -> FleetFit:
+    if request._fit is None:
+        limit = load_config(request._environment.conf).numasched.search_limit
+        settle(request, request.guest, FleetFit(Needs(request.guest), limit))
+    assert request._fit is not None
+    return request._fit
+
+
+_context_fields = attrgetter(*[field.name for field in attrs.fields(RequestContext) if field.init])
