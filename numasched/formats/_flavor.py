@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import attrs
+
 from numasched.errors import InvalidInput
 from numasched.formats._refusals import refuse, under
 from numasched.formats._shapes import entries_of, record, texts
@@ -13,15 +15,15 @@ from numasched.formats._values import Read, amount, integer, name, positive
 from numasched.model import Flavor, Image
 from numasched.model._limits import MAX_GUEST_VCPUS
 
-# OpenStack's name for each field, in "flavor show", "flavor list" and a server's own flavor.
+# OpenStack's name for each field, in "flavor list", "flavor show" and a server's own flavor.
 _FLAVOR_FIELDS = {
-    "name": ("name", "Name", "original_name"),
-    "vcpus": ("vcpus", "VCPUs"),
-    "memory_mb": ("ram", "RAM"),
-    "root_gb": ("disk", "Disk"),
-    "ephemeral_gb": ("OS-FLV-EXT-DATA:ephemeral", "Ephemeral", "ephemeral"),
-    "swap": ("swap", "Swap"),
-    "extra_specs": ("properties", "Properties", "extra_specs"),
+    "name": ("Name", "name", "original_name"),
+    "vcpus": ("VCPUs", "vcpus"),
+    "memory_mb": ("RAM", "ram"),
+    "root_gb": ("Disk", "disk"),
+    "ephemeral_gb": ("Ephemeral", "OS-FLV-EXT-DATA:ephemeral", "ephemeral"),
+    "swap": ("Swap", "swap"),
+    "extra_specs": ("Properties", "properties", "extra_specs"),
 }
 _FLAVOR_FIELD_OF = {theirs: ours for ours, spellings in _FLAVOR_FIELDS.items() for theirs in spellings}
 # Nobody types these. With one of them, an unknown key is a column of a newer client, and no misspelling.
@@ -107,9 +109,8 @@ def read_image(raw: Any) -> Image:
     fields = {key: beside.pop(key, None) for key in ("id", "disk_format", "properties")}
     if isinstance(fields["properties"], Mapping):
         fields["properties"] = _single_values(fields["properties"])
-    elif fields["properties"] is None:
-        fields["properties"] = _single_values(beside)
-    return _our_image(fields)
+    image = _our_image(fields)
+    return attrs.evolve(image, properties=texts({**_single_values(beside), **image.properties}))
 
 
 def _single_values(properties: Mapping[Any, Any]) -> dict[Any, Any]:

@@ -43,14 +43,21 @@ _HINTS: dict[str, Read[Any]] = {
 _MOST_HINTS_DOUBTED = 20
 
 
+def _instances(raw: Any) -> tuple[str, ...]:
+    instances = list_of(name, MAX_INSTANCES)(raw)
+    if not instances:  # it would pass for a request that names none, and boot one
+        raise InvalidInput("names no instance")
+    return instances
+
+
 def request_reader(share: Share) -> Read[Request]:
     """A reader that checks a request's shape, but not what its extra specs mean."""
     return document(
-        _request,
+        Request,
         {
             "instance": name,
             "num_instances": integer(1, MAX_INSTANCES),
-            "instances": list_of(name, MAX_INSTANCES),
+            "instances": _instances,
             "operation": choice(Operation),
             "flavor": share(read_flavor),
             "image": share(read_image),
@@ -63,22 +70,6 @@ def request_reader(share: Share) -> Read[Request]:
             "force_hosts": names,
         },
     )
-
-
-def _request(**fields: Any) -> Request:
-    if "instances" in fields:
-        _check_batch(fields["instances"], fields.get("instance"), fields.get("num_instances"))
-    return Request(**fields)
-
-
-def _check_batch(instances: tuple[str, ...], instance: str | None, count: int | None) -> None:
-    if not instances:
-        raise InvalidInput("names no instance", key="instances")
-    refuse_repeats(instances, "is named twice", "instances")
-    if instance is not None:
-        raise refuse(instance, "cannot be given together with instances", key="instance")
-    if count not in (None, len(instances)):
-        raise refuse(count, f"contradicts instances, which names {len(instances)}", key="num_instances")
 
 
 _read_request = request_reader(unshared)
@@ -97,6 +88,7 @@ def load_request(source: Source | Request) -> Request:
     try:
         request = _read_request(data_of(source, MAX_REQUEST_BYTES))
         _check_operation(request)
+        _check_batch(request)
         check_request(request)
     except InvalidInput as error:
         raise as_error(InvalidRequest, error, file_of(source)) from None
@@ -113,6 +105,17 @@ def _check_operation(request: Request) -> None:
         raise InvalidInput(f"is required for the operation {request.operation}", key="instance")
     elif request.num_instances > 1:
         raise refuse(request.num_instances, "a move is of one instance", key="num_instances")
+
+
+def _check_batch(request: Request) -> None:
+    if not request.instances:
+        return
+    refuse_repeats(request.instances, "is named twice", "instances")
+    if request.instance is not None:
+        raise refuse(request.instance, "cannot be given together with instances", key="instance")
+    if request.num_instances not in (1, len(request.instances)):
+        problem = f"contradicts instances, which names {len(request.instances)}"
+        raise refuse(request.num_instances, problem, key="num_instances")
 
 
 def _idle_hints(hints: Mapping[str, Any]) -> Iterator[str]:

@@ -1,0 +1,93 @@
+# A fleet in which every field of the model has a value other than its default.
+version: 1
+aggregates:
+  - {name: edge, hosts: [big, old], metadata: {availability_zone: north, pinned: true}}
+device_profiles:
+  - name: codec
+    groups: [{"resources:FPGA": 1, "trait:CUSTOM_CODEC": required}]
+hosts:
+  - name: big
+    cpu_dedicated_set: 1-3,5-7,^6
+    cpu_shared_set: 0,4
+    cpu_allocation_ratio: 2
+    ram_allocation_ratio: 1.5
+    disk_allocation_ratio: 0.9
+    reserved_host_memory_mb: 1024
+    reserved_host_cpus: 1
+    reserved_host_disk_mb: 2048
+    disk_gb: 500
+    traits: [CUSTOM_EDGE]
+    resources: {CUSTOM_SEAT: 3}
+    host_ip: 192.0.2.7
+    hypervisor_type: QEMU
+    hypervisor_version: 9000000
+    supported_instances: [[aarch64, kvm, hvm]]
+    cpu_info: {arch: aarch64, features: [sve], topology: {threads: 2}}
+    stats: {io_workload: 2, failed_builds: 1}
+    metrics: {inlet.celsius: 21.5}
+    metadata: {rack: 7, feeds: [a, b], spare: null}
+    cells:
+      - id: 8
+        socket: 1
+        cores: [[0, 4], [1, 5], [2, 6], [3, 7]]
+        memory_mb: 16384
+        small_page_kb: 64
+        hugepages: {524288: 8}
+        reserved_hugepages: {524288: 1}
+        physnets: [outside]
+        tunneled: true
+        distances: {8: 10, 9: 80}
+        l3_groups: ["0-1,4-5", "2-3,6-7"]
+      - {id: 9, cores: [], memory_mb: 0}
+    devices:
+      - {address: 0000:41:00.0, type: type-PF, vendor_id: 15b3, product_id: 0710, cell: 8}
+      - address: 0000:41:00.1
+        type: type-VF
+        parent: 0000:41:00.0
+        tags: {physical_network: outside}
+        pcie_switch: 0000:40:00.0
+        iommu_group: 12
+        metadata: {slot: 3}
+      - {address: 0000:61:00.0, resource_class: FPGA, traits: [CUSTOM_CODEC], cell: 8, regions: 2,
+         functions: {zip: 2, aes: 4}, configured: [aes]}
+    link_groups: [["0000:41:00.0", "0000:61:00.0"]]
+    allocations:
+      - instance: mover
+        project_id: video
+        flavor: tiny
+        server_group: pair
+        role: destination
+        claimed_at: 2026-03-01T08:30:00.25+01:00
+        metadata: {owner: ops}
+        resources: {PCPU: 3, MEMORY_MB: 1024, DISK_GB: 13}
+        cells:
+          - {guest_cell: 0, host_cell: 8, vcpus: [0, 1], pins: {0: 1, 1: 5}, reserved_cpus: [2],
+             memory_mb: 1024, page_size_kb: 524288}
+        devices:
+          - {address: "0000:41:00.1", requester: wan}
+          - {address: "0000:61:00.0", function: aes, guest_cell: 0}
+        request:
+          instance: mover
+          operation: resize
+          flavor: {name: tiny, vcpus: 2, memory_mb: 1024, root_gb: 10, ephemeral_gb: 2, swap: 512,
+                   extra_specs: {"hw:cpu_policy": dedicated}}
+          image: {id: base, disk_format: raw, properties: {hw_mem_page_size: large}}
+          project_id: video
+          availability_zone: north
+          server_group: {name: pair, policy: anti-affinity, max_server_per_host: 2}
+          scheduler_hints: {different_host: [batch-1]}
+          ports:
+            - {id: wan, vnic_type: direct, physnet: outside, numa_affinity_policy: socket}
+            - {tunneled: true}
+          ignore_hosts: [old]
+          force_hosts: [big]
+  - name: old
+    enabled: false
+    up: false
+    vcpu_pin_set: 1-7
+    vcpus: 8
+    memory_mb: 8192
+    allocations:
+      - {instance: mover, role: source, resources: {VCPU: 1, MEMORY_MB: 512}}
+      - instance: batch-1
+        request: {instances: [batch-1, batch-2], num_instances: 2, flavor: {vcpus: 1, memory_mb: 64}}
