@@ -10,6 +10,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -60,7 +61,7 @@ class Postgres:
         )
         with (self._data / "postgresql.conf").open("a") as conf:
             conf.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\n")
-            conf.write(f"fsync = {'on' if fsync else 'off'}\n")
+            conf.write("fsync = on\n" if fsync else "fsync = off\ncheckpoint_flush_after = 0\n")
 
     def run(self, program, *arguments, input=None):
         """Run one of PostgreSQL's programs and return what it printed."""
@@ -77,12 +78,24 @@ class Postgres:
 
     def new_database(self):
         """The URL of a new, empty database."""
+        name = next(self._names)
+        self._execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    @contextmanager
+    def database(self):
+        """A `new_database` for one block. Its 300 files are quickest to delete before they reach the disk."""
+        url = self.new_database()
+        try:
+            yield url
+        finally:
+            self._execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    def _execute(self, sql):
         import psycopg
 
-        name = next(self._names)
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self.url(name)
+            connection.execute(sql)
 
     def start(self):
         self.run("pg_ctl", "-D", self._data, "-l", self._folder / "log", "-w", "start")
@@ -126,17 +139,19 @@ def postgres():
 
 def _empty_store(request, tmp_path):
     if request.param == "postgresql":
-        return request.getfixturevalue("postgres").new_database()
-    return "memory://" if request.param == "memory" else f"sqlite:///{tmp_path / 'fleet.db'}"
+        return request.getfixturevalue("postgres").database()
+    return nullcontext("memory://" if request.param == "memory" else f"sqlite:///{tmp_path / 'fleet.db'}")
 
 
 @pytest.fixture(params=["memory", "sqlite", "postgresql"])
 def store_url(request, tmp_path):
     """The URL of an empty store of each kind. Each opening of ``memory://`` is a store of its own."""
-    return _empty_store(request, tmp_path)
+    with _empty_store(request, tmp_path) as url:
+        yield url
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def durable_url(request, tmp_path):
     """The URL of an empty store that several processes can open."""
-    return _empty_store(request, tmp_path)
+    with _empty_store(request, tmp_path) as url:
+        yield url

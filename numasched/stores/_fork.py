@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable
 
-_PATIENCE_S = 0.5
+_PATIENCE_S = 0.05
 
 
 class _Guards:
@@ -28,7 +28,7 @@ class _Guards:
             for lock in reversed(free):
                 if not lock.acquire(timeout=_PATIENCE_S):
                     self._let_go()  # its holder may be waiting for one of these
-                    break
+                    lock.acquire()
                 self._held[lock] = None
         for lock in self._held:
             if (prepare := self.locks[lock]) and (method := prepare()):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-from numasched.errors import warn
+from numasched.errors import InvalidFleet, warn
+from numasched.formats._consistency import repeated_instances
 from numasched.model import Fleet, Host
 from numasched.stores._contract import Backend, HostChange, StoredHost, Write, nothing_known
 from numasched.stores._edits import change_of, changes_anything
@@ -13,17 +14,22 @@ from numasched.stores._stranding import some_of
 
 
 def import_fleet(backend: Backend, fleet: Fleet) -> None:
-    # The long read comes first, so that claims wait only while the rest is done.
-    start = backend.changes(None, nothing_known)
     while True:
+        # The long work comes first. Claims wait for it only if one has touched a host that it changes.
+        start = backend.changes(None, nothing_known)
+        plan = _plan_for(backend, fleet, start.hosts)
         with backend.exclusive():
-            news = backend.changes(start.cursor, start.hosts.get)
-            stored = {**start.hosts, **news.hosts}
-            holders = {held.instance for each in stored.values() if each for held in each.host.allocations}
-            plan = Plan(backend, fleet.hosts, stored, holders)
+            news = backend.changes(start.cursor, start.hosts.get).hosts
+            if None in news.values() or any(change.name in news for change in plan.changes):
+                plan = _plan_for(backend, fleet, {**start.hosts, **news})
             if backend.commit(_with_catalogue(backend, fleet, plan.changes)):
                 break
     plan.give_warnings()
+
+
+def _plan_for(backend: Backend, fleet: Fleet, stored: Mapping[str, StoredHost | None]) -> Plan:
+    holders = {held.instance for each in stored.values() if each for held in each.host.allocations}
+    return Plan(backend, fleet.hosts, stored, holders)
 
 
 def _with_catalogue(backend: Backend, fleet: Fleet, changes: tuple[HostChange, ...]) -> Write:
@@ -47,13 +53,14 @@ class Plan:
     def __init__(
         self,
         backend: Backend,
-        hosts: Collection[Host],
+        hosts: Sequence[Host],
         stored: Mapping[str, StoredHost | None],
         holders: set[str],
     ) -> None:
         described = {allocation.instance for host in hosts for allocation in host.allocations}
         released = backend.released(described - holders)
         known = released | holders
+        _refuse_repeats(hosts, known)
         changes = []
         self._overdrafts: list[str] = []
         self._outdated: dict[str, None] = {}
@@ -76,6 +83,14 @@ class Plan:
             warn(
                 f"the store has released or moved these instances, so their allocations are left out: {names}"
             )
+
+
+def _refuse_repeats(hosts: Sequence[Host], known: set[str]) -> None:
+    for instance, first, second in repeated_instances(hosts):
+        if instance not in known:
+            problem = f"is on {first} and on {second}, and a store keeps two allocations only for a move"
+            hint = "leave one out, or give them the roles source and destination"
+            raise InvalidFleet(problem, key="instance", value=instance, hint=hint)
 
 
 def _left_out(described: Host, after: Host) -> Iterable[str]:

@@ -6,15 +6,18 @@ and about what reconfigurable devices hold.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Container, Iterator
 
 import attrs
 
+from numasched.conf import load_config
 from numasched.formats import check_host
+from numasched.hardware._faults import faults_of
+from numasched.hardware._policy import policy_of
+from numasched.hardware._usage import DISK_GB, empty_usage, usage_of
 from numasched.model import Aggregate, Allocation, Device, Host
 from numasched.model._host import inventory_of, with_allocations
-from numasched.stores._stranding import clashes, refusal, stranded
+from numasched.stores._stranding import refusal, shortages, stranded
 
 
 def merged(stored: Host | None, described: Host, known_instances: Container[str]) -> Host:
@@ -58,9 +61,10 @@ def _conflicts(host: Host, adopted: tuple[Allocation, ...]) -> dict[str, str]:
     """Clashes between the newcomers and the rest. Those within a document are for the audit to report."""
     newcomers = {allocation.instance for allocation in adopted}
     causes: dict[str, str] = {}
-    for fault in clashes(host):
-        if not newcomers.isdisjoint(fault.instances) and not newcomers.issuperset(fault.instances):
-            causes = dict.fromkeys(fault.instances, fault.why) | causes
+    clashes = [(fault.instances, fault.problem) for fault in faults_of(host) if fault.kind == "given-twice"]
+    for instances, why in clashes + [(shortage.instances, shortage.why) for shortage in shortages(host)]:
+        if not newcomers.isdisjoint(instances) and not newcomers.issuperset(instances):
+            causes = dict.fromkeys(instances, why) | causes
     return causes
 
 
@@ -72,27 +76,12 @@ def merged_aggregate(stored: Aggregate | None, described: Aggregate, hosts: Cont
 
 def overdrafts(before: Host, after: Host) -> Iterator[str]:
     """A sentence for each total that the change lowers to below its use."""
-    used: Counter[str] = Counter()
-    for allocation in after.allocations:
-        used.update(allocation.resources)
-    old = _capacities(before)
-    for name, capacity in _capacities(after).items():
-        if capacity < min(used[name], old.get(name, used[name])):
-            yield f"host {after.name} now has {max(capacity, 0):.0f} {name}, and its guests hold {used[name]}"
-
-
-def _capacities(host: Host) -> dict[str, float]:
-    """A store has no configuration, so what the host leaves unstated counts at Nova's default."""
-    floating = host.vcpu_pin_set if host.legacy else host.cpu_shared_set or ()
-    vcpus = host.vcpus if floating is None else len(floating)
-    reserved_mb = 512 if host.reserved_host_memory_mb is None else host.reserved_host_memory_mb
-    capacities: dict[str, float] = {
-        **host.resources,
-        "VCPU": (vcpus - (host.reserved_host_cpus or 0)) * (host.cpu_allocation_ratio or 4.0),
-        "PCPU": len(host.cpu_dedicated_set or ()),
-        "MEMORY_MB": (host.memory_mb - reserved_mb) * (host.ram_allocation_ratio or 1.0),
-    }
-    if host.disk_gb is not None:
-        reserved_gb = -(-(host.reserved_host_disk_mb or 0) // 1024)
-        capacities["DISK_GB"] = (host.disk_gb - reserved_gb) * (host.disk_allocation_ratio or 1.0)
-    return capacities
+    if not after.allocations:
+        return
+    # A store has no configuration, so what a host leaves unstated counts at the default.
+    defaults = policy_of(load_config()).defaults
+    old, usage = empty_usage(before, defaults).inventory.capacity, usage_of(after, defaults)
+    for name, capacity in usage.inventory.capacity.items():
+        used = usage.used.get(name, 0)
+        if capacity < min(used, old.get(name, used)) and (name != DISK_GB or usage.inventory.tracks_disk):
+            yield f"host {after.name} now has {capacity} {name}, and its guests hold {used}"

@@ -30,12 +30,17 @@ _CONNECTION_DEFAULTS = {
     "tcp_user_timeout": "30000",
     "fallback_application_name": "numasched",
 }
-# Every statement is a few index lookups. A plan made while the tables were small must stay that way.
+# Every statement is a few index lookups, and a plan made while the tables were small must stay that way.
+# A client that freezes or vanishes in a write loses its locks before the others give up waiting for them.
 _SESSION = f"""
     SET default_transaction_isolation = 'read committed';
     SET plan_cache_mode = force_generic_plan;
     SET enable_seqscan = off;
     SET jit = off;
+    SET idle_in_transaction_session_timeout = '{LOCK_TIMEOUT_S / 2:.0f}s';
+    SET tcp_keepalives_idle = 10;
+    SET tcp_keepalives_interval = 5;
+    SET tcp_keepalives_count = 3;
     SET max_parallel_workers_per_gather = 0;
     SELECT set_config(name, '{LOCK_TIMEOUT_S:.0f}s', false) FROM pg_settings
         WHERE name = 'lock_timeout' AND setting = '0';
@@ -110,6 +115,7 @@ class Postgresql(Database):
     def _begin(self, *, exclusive: bool) -> None:
         self._execute("BEGIN")
         if exclusive:
+            self._execute("SET LOCAL idle_in_transaction_session_timeout = 0")  # a large import thinks long
             self._execute(f"LOCK TABLE {generations.name} IN EXCLUSIVE MODE")  # readers go on
 
     def _begin_migration(self) -> None:
@@ -118,7 +124,7 @@ class Postgresql(Database):
 
     def _is_lost_race(self, error: Exception) -> bool:
         if _state_of(error) == _UNIQUE_VIOLATION:
-            return bool(error.diag.constraint_name == "numasched_allocations_by_instance")  # type: ignore[attr-defined]
+            return "numasched_allocations_by_instance" in str(error)
         return _state_of(error) in _LOST_RACES
 
     def _is_outage(self, error: Exception) -> bool:

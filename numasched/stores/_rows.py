@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 from numasched.errors import InvalidInput, StoreError
@@ -110,9 +110,12 @@ class Codec:
         self._reads[kind](document)
         return _to_json(document)
 
-    def decode(self, kind: type[T], texts: Iterable[str]) -> tuple[T, ...]:
+    def decode(self, kind: type[T], texts: list[str]) -> tuple[T, ...]:
         try:
-            return tuple(map(self._reads[kind], json.loads(f"[{','.join(texts)}]")))
+            documents = json.loads(f"[{','.join(texts)}]")
+            if len(documents) != len(texts):
+                raise ValueError("a row does not hold one document")
+            return tuple(map(self._reads[kind], documents))
         except (InvalidInput, ValueError, RecursionError) as error:
             raise StoreError(f"the store {self._label} is damaged: {error}") from None
 
@@ -137,7 +140,7 @@ class Codec:
 
     def _allocations(self, rows: list[Row], seen: StoredHost | None) -> tuple[Allocation, ...]:
         if seen is None:
-            return self.decode(Allocation, map(attrgetter("text"), rows))
+            return self.decode(Allocation, [row.text for row in rows])
         had = {slot_of(allocation): allocation for allocation in seen.host.allocations}
         return tuple(
             (row.generation <= seen.generation and had.get((name_of(row.instance), row.flag)))

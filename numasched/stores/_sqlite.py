@@ -47,6 +47,7 @@ class Sqlite(Database):
         # Absolute, so that it is the same file after a change of directory.
         self._path = None if url.database in (None, "", ":memory:") else Path(url.database or "").absolute()
         self._mode = "rw"
+        self._has_written = False
         self._random = random.SystemRandom()  # forked writers must not wait in step
 
     def _open(self, create: bool) -> None:
@@ -93,11 +94,12 @@ class Sqlite(Database):
             time.sleep(self._random.uniform(0, 0.002 if waited_s < 1 else 0.02))
 
     def _begin(self, *, exclusive: bool) -> None:
+        if not self._has_written:  # a restored backup may be in another mode
+            self._rows("PRAGMA journal_mode = WAL")
+            self._has_written = True
         self._execute("BEGIN IMMEDIATE")
 
     def _begin_migration(self) -> None:
-        self._execute("PRAGMA journal_mode = WAL")
-        self._cursor.fetchall()
         self._begin(exclusive=True)
 
     def _is_lost_race(self, error: Exception) -> bool:

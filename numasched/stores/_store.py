@@ -8,10 +8,11 @@ from typing import Any, Self, TypeVar
 
 import attrs
 
-from numasched.errors import InvalidFleet, did_you_mean
+from numasched.errors import InvalidFleet, InvalidInput, did_you_mean
 from numasched.formats import Reader, dump, load_fleet, read_aggregate, read_device_profile, read_host
 from numasched.formats._consistency import check_across_hosts
 from numasched.formats._fleet import collector_paused
+from numasched.formats._refusals import as_error
 from numasched.model import Aggregate, DeviceProfile, Fleet, Host
 from numasched.stores._contract import Backend, HostChange, StoredHost, Write, nothing_known
 from numasched.stores._edits import edit_host, existing_host
@@ -128,7 +129,7 @@ class Store:
         checked = _checked(read_aggregate, aggregate)
 
         def replacement() -> Write:
-            check_across_hosts(Fleet(tuple(map(Host, self._backend.host_names())), (checked,)))
+            _consistent(Fleet(tuple(map(Host, self._backend.host_names())), (checked,)))
             return Write(aggregates={checked.name: checked})
 
         self._commit_alone(replacement)
@@ -171,7 +172,8 @@ class Store:
 
 def _checked(read: Callable[[Mapping[str, Any]], T], value: T | Mapping[str, Any]) -> T:
     """Values made by hand are checked like documents: the model trusts its arguments, and a store cannot."""
-    return read(dump(value) if isinstance(value, Host | Aggregate | DeviceProfile) else value)  # type: ignore[arg-type]
+    document: Any = dump(value) if attrs.has(type(value)) else value
+    return read(document)
 
 
 def _checked_fleet(fleet: Fleet) -> Fleet:
@@ -181,8 +183,15 @@ def _checked_fleet(fleet: Fleet) -> Fleet:
         tuple(_checked(read_aggregate, aggregate) for aggregate in fleet.aggregates),
         tuple(_checked(read_device_profile, profile) for profile in fleet.device_profiles),
     )
-    check_across_hosts(checked)
-    return checked
+    return _consistent(checked)
+
+
+def _consistent(fleet: Fleet) -> Fleet:
+    try:
+        check_across_hosts(fleet)
+    except InvalidInput as error:
+        raise as_error(InvalidFleet, error) from None
+    return fleet
 
 
 def _require(kind: str, name: str, known: list[str]) -> None:

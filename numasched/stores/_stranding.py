@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from numasched.errors import InvalidFleet
@@ -13,7 +13,7 @@ from numasched.model._cpuset import NO_CPUS
 _MOST_NAMED = 20
 
 
-class Fault(NamedTuple):
+class Shortage(NamedTuple):
     """Something that ``instances`` hold and their host cannot give. ``size`` says by how much."""
 
     instances: tuple[str, ...]
@@ -28,12 +28,12 @@ def stranded(before: Host, after: Host) -> dict[str, str]:
     Each host is judged with its own allocations, and a fault that ``before`` had already does not count
     unless it grew. Totals that may be overcommitted strand nobody.
     """
-    faults = [*lacks(after), *clashes(after)]
+    faults = [*_lacks(after), *shortages(after)]
     if not faults:
         return {}
     old = {
         (instance, fault.subject): fault.size
-        for fault in (*lacks(before), *clashes(before))
+        for fault in (*_lacks(before), *shortages(before))
         for instance in fault.instances
     }
     causes: dict[str, str] = {}
@@ -44,12 +44,12 @@ def stranded(before: Host, after: Host) -> dict[str, str]:
     return causes
 
 
-def refusal(host: str, problem: str, causes: dict[str, str], hint: str) -> InvalidFleet:
+def refusal(host: str, problem: str, causes: Mapping[str, str], hint: str) -> InvalidFleet:
     """An error that names the instances, grouped by cause."""
     by_cause = defaultdict(list)
     for instance, why in causes.items():
         by_cause[why].append(instance)
-    details = "; ".join(f"{', '.join(instances)} ({why})" for why, instances in by_cause.items())
+    details = "; ".join(f"{some_of(instances)} ({why})" for why, instances in by_cause.items())
     return InvalidFleet(f"{problem} {details}", key="host", value=host, hint=hint)
 
 
@@ -59,7 +59,7 @@ def some_of(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
 
 
-def lacks(host: Host) -> Iterator[Fault]:
+def _lacks(host: Host) -> Iterator[Shortage]:
     """What single allocations name that the host does not have."""
     cells = {cell.id: cell for cell in host.cells}
     devices = {device.address: device for device in host.devices}
@@ -70,12 +70,11 @@ def lacks(host: Host) -> Iterator[Fault]:
             yield from _lacking_in_cell(host, cells.get(placed.host_cell), allocation.instance, placed)
         for held in allocation.devices:
             if why := _lacking_of_device(devices.get(held.address), held, allocation):
-                yield Fault((allocation.instance,), (held.address, held.function, why), why)
+                yield Shortage((allocation.instance,), (held.address, held.function, why), why)
 
 
-def clashes(host: Host) -> Iterator[Fault]:
-    """Where allocations together take more than there is of what cannot be overcommitted."""
-    yield from _shared_cpus_and_devices(host)
+def shortages(host: Host) -> Iterator[Shortage]:
+    """Where allocations together take more pages or shares than there are."""
     for cell in host.cells:
         yield from _overdrawn_pools(host, cell)
     for device in host.devices:
@@ -102,29 +101,33 @@ def _absent_classes(host: Host) -> set[str]:
     return {name for name, total in present.items() if not total}
 
 
-def _lacking_classes(host: Host, allocation: Allocation, absent: set[str]) -> Iterator[Fault]:
+def _lacking_classes(host: Host, allocation: Allocation, absent: set[str]) -> Iterator[Shortage]:
     instances = (allocation.instance,)
     if not host.legacy and "PCPU" not in allocation.resources and any(c.pins for c in allocation.cells):
         why = "its pins are claimed as VCPU, as only a legacy host allows: use reshape to convert them"
-        yield Fault(instances, "pins as VCPU", why)
+        yield Shortage(instances, "pins as VCPU", why)
     for name, amount in allocation.resources.items():
         standard = name in ("VCPU", "PCPU", "MEMORY_MB", "DISK_GB")
         if amount and (name in absent if standard else not host.resources.get(name)):
-            yield Fault(instances, ("class", name), f"the host would have no {name}")
+            yield Shortage(instances, ("class", name), f"the host would have no {name}")
 
 
-def _lacking_in_cell(host: Host, cell: Cell | None, instance: str, placed: AllocatedCell) -> Iterator[Fault]:
+def _lacking_in_cell(
+    host: Host, cell: Cell | None, instance: str, placed: AllocatedCell
+) -> Iterator[Shortage]:
     instances, where = (instance,), placed.host_cell
     if cell is None:
-        yield Fault(instances, ("cell", where), f"cell {where} would be gone")
+        yield Shortage(instances, ("cell", where), f"cell {where} would be gone")
         return
-    lost = _held_cpus(placed) - _cpus_for(host, host.cpu_dedicated_set, cell)
+    lost = (placed.reserved_cpus | CpuSet(placed.pins.values())) - _cpus_for(
+        host, host.cpu_dedicated_set, cell
+    )
     for cpu in lost:
-        yield Fault(instances, ("cpu", cpu), f"CPUs {lost} would not be dedicated CPUs of cell {where}")
+        yield Shortage(instances, ("cpu", cpu), f"CPUs {lost} would not be dedicated CPUs of cell {where}")
     if len(placed.vcpus) > len(placed.pins) and not _cpus_for(host, host.cpu_shared_set, cell):
-        yield Fault(instances, ("shared", where), f"cell {where} would have no shared CPUs to float on")
+        yield Shortage(instances, ("shared", where), f"cell {where} would have no shared CPUs to float on")
     if placed.page_size_kb is None and (short := placed.memory_mb * 1024 - _pool_kb(cell, None)) > 0:
-        yield Fault(instances, ("small", where), f"cell {where} would have too few small pages", short)
+        yield Shortage(instances, ("small", where), f"cell {where} would have too few small pages", short)
 
 
 def _lacking_of_device(device: Device | None, held: AllocatedDevice, allocation: Allocation) -> str | None:
@@ -140,36 +143,6 @@ def _lacking_of_device(device: Device | None, held: AllocatedDevice, allocation:
     return None
 
 
-def _held_cpus(placed: AllocatedCell) -> CpuSet:
-    return CpuSet(placed.pins.values()) | placed.reserved_cpus
-
-
-def _shared_cpus_and_devices(host: Host) -> Iterator[Fault]:
-    devices = {device.address: device for device in host.devices}
-    holders: dict[str, list[str]] = defaultdict(list)
-    whole = [
-        (allocation.instance, devices[held.address])
-        for allocation in host.allocations
-        for held in allocation.devices
-        if held.function is None and held.address in devices
-    ]
-    for allocation in host.allocations:
-        for placed in allocation.cells:
-            for cpu in _held_cpus(placed):
-                holders[f"CPU {cpu}"].append(allocation.instance)
-    for instance, device in whole:
-        holders[f"device {device.address}"].append(instance)
-    for instance, device in whole:
-        if device.parent is not None and (parents := holders.get(f"device {device.parent}")):
-            holders[f"device {device.address}"] += parents
-        if device.iommu_group is not None:
-            group = holders[f"IOMMU group {device.iommu_group}"]
-            group += [] if instance in group else [instance]
-    for thing, instances in holders.items():
-        if len(instances) > 1:
-            yield Fault(tuple(instances), thing, f"{thing} would be held twice", len(instances))
-
-
 def _pool_kb(cell: Cell, size_kb: int | None) -> int:
     """What guests may have of the pages of this size. None is the small size."""
     size_kb = size_kb or cell.small_page_kb
@@ -179,7 +152,7 @@ def _pool_kb(cell: Cell, size_kb: int | None) -> int:
     return total - cell.reserved_hugepages.get(size_kb, 0) * size_kb
 
 
-def _overdrawn_pools(host: Host, cell: Cell) -> Iterator[Fault]:
+def _overdrawn_pools(host: Host, cell: Cell) -> Iterator[Shortage]:
     users: dict[int, list[tuple[str, int]]] = defaultdict(list)
     for allocation in host.allocations:
         for placed in allocation.cells:
@@ -192,10 +165,10 @@ def _overdrawn_pools(host: Host, cell: Cell) -> Iterator[Fault]:
         if used_mb * 1024 > pool_kb:
             why = f"cell {cell.id} would have {pool_kb // 1024} MB in {size_kb} KiB pages, for {used_mb} MB"
             instances = tuple(instance for instance, _ in held)
-            yield Fault(instances, ("pool", cell.id, size_kb), why, used_mb * 1024 - pool_kb)
+            yield Shortage(instances, ("pool", cell.id, size_kb), why, used_mb * 1024 - pool_kb)
 
 
-def _overdrawn_functions(host: Host, device: Device) -> Iterator[Fault]:
+def _overdrawn_functions(host: Host, device: Device) -> Iterator[Shortage]:
     users: dict[str, list[str]] = defaultdict(list)
     for allocation in host.allocations:
         for held in allocation.devices:
@@ -205,8 +178,10 @@ def _overdrawn_functions(host: Host, device: Device) -> Iterator[Fault]:
         shares = device.functions[function]
         if len(instances) > shares:
             why = f"device {device.address} would have {shares} shares of {function}, for {len(instances)}"
-            yield Fault(tuple(instances), ("shares", device.address, function), why, len(instances) - shares)
+            yield Shortage(
+                tuple(instances), ("shares", device.address, function), why, len(instances) - shares
+            )
     if len(users) > device.regions:
         why = f"device {device.address} would have {device.regions} regions, for {len(users)} functions"
         everyone = tuple(instance for instances in users.values() for instance in instances)
-        yield Fault(everyone, ("regions", device.address), why, len(users) - device.regions)
+        yield Shortage(everyone, ("regions", device.address), why, len(users) - device.regions)

@@ -15,6 +15,7 @@ _SCHEME = re.compile(r"[A-Za-z][\w+]*://")
 _HOLDS_A_SECRET = re.compile(r"://|^[\w+.-]{2,}:.*@|^[\w+]+/+[^/]*:.*@|password\s*=", re.DOTALL)
 # With a bare @ in it, part of the password would be taken for the host and shown as such.
 _AMBIGUOUS = re.compile(r"://[^:/]*:[^@]*@.*@|[?&]\w*password=[^&]*@", re.DOTALL)
+_MISPLACED_SECRET = re.compile(r"password\s*=", re.IGNORECASE)
 _DRIVERS = {
     "sqlite": "sqlite+pysqlite",
     "sqlite+pysqlite": "sqlite+pysqlite",
@@ -39,7 +40,7 @@ def parse_url(location: str | os.PathLike[str]) -> URL:
     if _AMBIGUOUS.search(text):
         raise StoreError("the store's URL has an @ that does not end its password; write that one as %40")
     url = _parsed(text)
-    if url is None:
+    if url is None or _MISPLACED_SECRET.search(f"{url.username}/{url.host}/{url.database}"):
         raise StoreError(f"the store's URL is malformed; {_EXAMPLES}")
     return url.set(drivername=_DRIVERS[scheme])
 
