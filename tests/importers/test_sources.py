@@ -125,7 +125,7 @@ def test_hwloc_1_keeps_the_memory_of_a_machine_without_numa_on_the_machine(tmp_p
     [
         "CPU NODE SOCKET CORE L1d:L1i:L2 ONLINE\n0 0 0 0 0:0:0 yes\n1 - - - - no\n2 0 0 0 0:0:0 yes\n",
         "# CPU,Core,Socket,Node,,L1d,L1i,L2\n0,0,0,0,,0,0,0\n1,,,,,\n2,0,0,0,,0,0,0\n",
-        "# Core,CPU,Online\n0,0,Y\n,1,N\n0,2,Y\n",
+        "# Core,CPU,Novel,Online\n0,0,a,Y\n,1,,N\n0,2,b,Y\n",
         '{"cpus": [{"cpu": "0", "core": "0"}, {"cpu": 1, "core": null, "online": false}, '
         '{"cpu": 2, "core": 0}]}',
     ],
@@ -158,6 +158,11 @@ def test_nested_json_of_the_summary_is_read(tmp_path):
     ]
     host = one_host(written(tmp_path, "a", json.dumps({"lscpu": fields})), memory_mb=1024)
     assert host.cells[0].cores == ((0,), (1,), (2,))
+
+
+def test_a_garbled_row_is_not_taken_for_a_comment(tmp_path):
+    with pytest.raises(InvalidFleet, match="the CPU column = '#N/A'"):
+        import_hosts(written(tmp_path, "a", "# CPU,Core\n0,0\n#N/A,1\n"), memory_mb=1024)
 
 
 def test_numactl_asks_for_the_threads():
@@ -214,6 +219,7 @@ SAVED = {
     "CRLF": lambda text: text.replace("\n", "\r\n"),
     "UTF-16": lambda text: text.encode("utf-16"),
     "a prompt": lambda text: f"\n[root@café ~]# describe\n{text}[root@café ~]# ".encode("cp1252"),
+    "coloured": lambda text: f"\x1b[1m{text}\x1b[0m",
     "indented": lambda text: "".join(f"    {line}\n" for line in text.splitlines()),
 }
 

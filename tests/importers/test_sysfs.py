@@ -33,7 +33,7 @@ def test_a_copy_gives_all_that_it_states(saved):
     cell = host.cells[1]
     assert (host.name, host.cpu_info["vendor"], "HW_CPU_X86_AVX2" in host.traits) == ("rack1-07", "AMD", True)
     assert (cell.id, cell.socket, cell.cores, cell.memory_mb) == (2, 1, ((2, 6), (3,)), 8192)
-    assert (cell.small_page_kb, cell.hugepages, cell.distances) == (64, {2048: 512}, {0: 32, 2: 10})
+    assert (cell.small_page_kb, cell.hugepages, cell.distances) == (4, {2048: 512}, {0: 32, 2: 10})
     assert list(map(str, cell.l3_groups)) == ["2,6", "3"]
     assert [(d.product_id, d.type, d.cell, d.parent, d.pcie_switch, d.iommu_group) for d in host.devices] == [
         ("1572", DeviceType.PF, 2, None, "0000:81:00.0", 7),
@@ -55,6 +55,13 @@ def test_a_copy_may_be_made_in_other_ways(saved, tmp_path, change):
     plain = one_host(as_directory(tmp_path / "plain", sysfs()), device_specs=[{}])
     changed = one_host(saved(change(sysfs())), device_specs=[{}])
     assert (changed.cells, changed.devices) == (plain.cells, plain.devices)
+
+
+@pytest.mark.parametrize(("free_pages", "size_kb"), [(10_000, 64), (40_000, 16), (31_000, 4)])
+def test_the_small_page_size_follows_from_free_memory_if_the_counts_agree(tmp_path, free_pages, size_kb):
+    tree = without(sysfs(), "cpuinfo", "vmstat")
+    tree["sys/devices/system/node/node2/vmstat"] = f"nr_free_pages {free_pages}"
+    assert {cell.small_page_kb for cell in one_host(as_directory(tmp_path, tree)).cells} == {size_kb}
 
 
 def test_a_kernel_without_numa_has_one_cell(saved):

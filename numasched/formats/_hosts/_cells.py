@@ -112,7 +112,8 @@ def _assumed_cores(facts: Facts, cells: dict[int, CellFacts], threads: int) -> l
     cores = [CpuSet(cpus[first::count]) for first in range(count)]
     info = facts.cpu_info
     usual = info.get("arch") in _THREADS_APART and "hypervisor" not in info.get("features", ())
-    within_cells = all(any(not core - cell for cell in populated) for core in cores)
+    cell_of = {cpu: index for index, cell in enumerate(populated) for cpu in cell}
+    within_cells = all(cell_of[cpu] == cell_of[cpus[index % count]] for index, cpu in enumerate(cpus))
     if not within_cells or (len(populated) == 1 and not usual):
         runs = map(list, populated)
         cores = [CpuSet(run[i : i + threads]) for run in runs for i in range(0, len(run), threads)]

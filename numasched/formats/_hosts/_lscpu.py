@@ -15,12 +15,11 @@ from numasched.model._limits import MAX_CPU_ID
 Row = dict[str, str]
 Fields = list[tuple[str, str]]
 
-_COLUMN = (
-    r"(?:CPU|CORE|SOCKET|CLUSTER|NODE|BOOK|DRAWER|CACHE|ONLINE|CONFIGURED|POLARIZATION|ADDRESS|BOGOMIPS"
-    r"|(?:MAX|MIN|SCAL)?MHZ%?|MODELNAME|MICROCODE|L[1-4][di]?)"
-)
+# The names of the columns: "# CPU,Core,Socket" for -p, and "CPU NODE SOCKET" for -e.
 _HEADER = re.compile(
-    rf"^[ \t]*#?[ \t]*({_COLUMN}(?:[,: \t]+{_COLUMN})+)[, \t]*$", re.MULTILINE | re.IGNORECASE
+    r"^[ \t]*+(?=.*\bCPU\b)(?:#[ \t]*+(?P<p>[\w%:]++,[\w%:,]++)[ \t]*+"
+    r"|(?=.*\b(?:CORE|SOCKET|NODE)\b)(?P<e>[\w%: \t]++))$",
+    re.MULTILINE,
 )
 _ROW = re.compile(r"[ \t]*(?:[0-9]++(?!:)|,|-\s|(?:yes|no|Y|N)\b)")
 _SUMMARY = re.compile(r"^[ \t]*CPU\(s\):[ \t]*[0-9]", re.MULTILINE)
@@ -32,13 +31,13 @@ def table_rows(text: str) -> list[Row] | None:
     header = _HEADER.search(text)
     if not header:
         return None
-    separator = "," if "," in header[1] else None
-    columns = header[1].split(separator)
+    separator = "," if header["p"] else None
+    columns = (header["p"] or header["e"]).split(separator)
     rows = []
     first_line = text.count("\n", 0, header.end()) + 1
     for line_number, line in enumerate(text[header.end() :].split("\n"), first_line):
         values = line.split(separator)
-        if not _ROW.match(line) and (line.startswith("#") or not separator or len(values) != len(columns)):
+        if not _ROW.match(line) and (line.startswith("# ") or not separator or len(values) != len(columns)):
             continue  # a prompt, or the output of the next command
         # An offline CPU has fewer cache columns, and a model name has spaces.
         if len(values) < len(columns) and (separator is None or not line.rstrip().endswith((",", "N"))):

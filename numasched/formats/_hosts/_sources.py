@@ -31,6 +31,7 @@ MAX_ARCHIVE_BYTES = 256 << 20
 MAX_TEXT_BYTES = 16 << 20
 
 _INI_GROUP = re.compile(r"^[ \t]*\[[\w. -]+\][ \t]*$", re.MULTILINE)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _KNOWN = (
     "give the output of virsh capabilities, virsh nodedev-dumpxml, lstopo --of xml, lscpu or numactl "
     "--hardware (both with LC_ALL=C), a copy of /sys or a nova.conf"
@@ -107,7 +108,8 @@ def _text(data: bytes) -> str:
     except InvalidFleet:
         # Every fact is in ASCII, so an accent from some code page in a name or a comment does no harm.
         text = decode(data.decode("cp1252", "replace").encode(), error=InvalidFleet)
-    return text.replace("\xa0", " ")  # from a web page or a chat
+    # What copying from a terminal, a web page or a chat adds.
+    return _COLOUR.sub("", text).replace("\xa0", " ")
 
 
 def _read_commands(text: str, file: str) -> Iterator[Source]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import posixpath
 import re
@@ -60,6 +61,9 @@ def read_sysfs(tree: Tree, facts: Facts) -> None:
         _read_device(tree, path, facts)
     facts.name = tree.read(f"{proc}/sys/kernel/hostname") or None
     facts.cpu_info = _processor(tree.read(f"{proc}/cpuinfo") or "")
+    if facts.cpu_info.get("arch") == "x86_64":  # it has no other size
+        for cell in facts.cells.values():
+            cell.small_page_kb = 4
 
 
 def _find_system(tree: Tree) -> str:
@@ -127,12 +131,17 @@ def _memory_mb(tree: Tree, folder: str) -> int | None:
 
 
 def _small_page_kb(tree: Tree, folder: str) -> int | None:
-    """No file states it, but the free memory is given both in KiB and in pages."""
+    """No file states it, but the free memory is given both in KiB and in pages.
+
+    In some virtual machines the two counts do not agree, and then they tell nothing.
+    """
     free_kb = _counter(tree, f"{folder}/meminfo", "MemFree")
     free_pages = _counter(tree, f"{folder}/vmstat", "nr_free_pages")
     if not free_kb or not free_pages:
         return None
-    return next((size for size in _SMALL_PAGES_KB if size / 2 < free_kb / free_pages < size * 2), None)
+    return next(
+        (size for size in _SMALL_PAGES_KB if math.isclose(free_kb / free_pages, size, rel_tol=0.1)), None
+    )
 
 
 def _hugepages(tree: Tree, folder: str) -> dict[int, int] | None:
