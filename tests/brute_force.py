@@ -1,17 +1,21 @@
 """An exhaustive search for an allocation, as an oracle for the fit.
 
-It proposes everything and lets the rules in numasched.testing judge. It saves work in two ways only: parts
-that cannot affect each other are searched apart, and of cores that are alike one order is tried.
+It proposes everything and lets the rules in numasched.testing judge. It saves work in three ways only: parts
+that cannot affect each other are searched apart, of orders that no rule can tell apart one is tried, and
+a choice of devices that already breaks a rule is not completed.
 """
 
 from collections import defaultdict
+from functools import cache, partial
 from itertools import combinations, combinations_with_replacement, product
 
 from numasched.model import AllocatedCell, AllocatedDevice, Allocation, CpuSet, ThreadPolicy
+from numasched.model._guest import DeviceSource
 from numasched.testing._rules._cells import memory_faults, network_faults
 from numasched.testing._rules._cpus import floating_faults, pin_faults
-from numasched.testing._rules._devices import device_faults, holding_faults, serving_faults
+from numasched.testing._rules._devices import holding_faults, serving_faults
 from numasched.testing._rules._functions import function_faults
+from numasched.testing._rules._locality import locality_faults
 from numasched.testing._rules._totals import host_faults, owed_resources
 from numasched.testing._validity import allocation_faults, case_of
 
@@ -42,12 +46,13 @@ def _allocations(case, request):
         [given for cell in case.host.cells if (given := _on_cell(case, asked, cell))]
         for asked in case.guest.cells
     ]
+    with_whole_devices = cache(partial(_with_whole_devices, case))
     for cells in _placements(case, options):
         placement = {cell.guest_cell: cell.host_cell for cell in cells}
         if any(network_faults(case, set(placement.values()))):
             continue
         for shares in _share_choices(case, placement):
-            devices = next(_with_whole_devices(case, placement, case.guest.devices, shares), None)
+            devices = with_whole_devices(_menus(case, placement), shares)
             if devices is not None:
                 allocation = Allocation(request.instance or "found", owed_resources(case), cells, devices)
                 if faults := list(allocation_faults(case, allocation)):
@@ -144,20 +149,37 @@ def _share_choices(case, placement):
             yield shares
 
 
-def _with_whole_devices(case, placement, wants, entries):
-    """Every valid way to add devices for these requests to the entries."""
-    if any(holding_faults(case, entries)):
-        return
-    if not wants:
-        if not any(device_faults(case, placement, entries)):
-            yield entries
-        return
-    want, *rest = wants
-    options = [
-        AllocatedDevice(device.address, want.requester, want.guest_cell)
-        for device in case.host.devices
-        if not any(serving_faults(case, placement, want, device))
-    ]
-    options = [option for option in options if not any(holding_faults(case, (*entries, option)))]
-    for chosen in combinations(options, want.count):
-        yield from _with_whole_devices(case, placement, rest, (*entries, *chosen))
+def _menus(case, placement):
+    """For each request, the devices that could serve it.
+
+    Ports come last. Then a selection that breaks a rule is never mended by adding to it, even if it must be
+    paired, and so need not be completed.
+    """
+
+    def usable(want, device):
+        alone = [AllocatedDevice(device.address)]
+        return not any(serving_faults(case, placement, want, device)) and not any(holding_faults(case, alone))
+
+    wants = sorted(case.guest.devices, key=lambda want: want.source is DeviceSource.PORT)
+    return tuple((want, tuple(d.address for d in case.host.devices if usable(want, d))) for want in wants)
+
+
+def _with_whole_devices(case, menus, shares, served=()):
+    """The shares and a valid choice from each menu, or None."""
+    entries = (
+        *shares,
+        *(AllocatedDevice(address, want.requester, want.guest_cell) for want, address in served),
+    )
+    if any(holding_faults(case, entries)) or any(locality_faults(case, served, {s.address for s in shares})):
+        return None
+    if not menus:
+        return entries
+    if any(len(addresses) < want.count for want, addresses in menus):
+        return None
+    (want, addresses), *rest = menus
+    for chosen in combinations(addresses, want.count):
+        left = [(other, [address for address in theirs if address not in chosen]) for other, theirs in rest]
+        found = _with_whole_devices(case, left, shares, (*served, *((want, address) for address in chosen)))
+        if found:
+            return found
+    return None

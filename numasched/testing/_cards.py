@@ -15,8 +15,8 @@ Document = dict[str, Any]
 
 PF = {"vendor_id": "8086", "product_id": "1572", "type": "type-PF"}
 VF = {"vendor_id": "8086", "product_id": "154c", "type": "type-VF"}
-GPU = {"vendor_id": "10de", "product_id": "20b5", "resource_class": "PGPU"}
-BIG_GPU = {**GPU, "product_id": "2330", "traits": ["CUSTOM_GPU_BIG"]}
+GPU: Document = {"vendor_id": "10de", "product_id": "20b5", "resource_class": "PGPU"}
+BIG_GPU: Document = {**GPU, "product_id": "2330", "traits": ["CUSTOM_GPU_BIG"]}
 FPGA = {"vendor_id": "1172", "product_id": "09c4", "resource_class": "FPGA"}
 
 

@@ -78,7 +78,8 @@ def _isolate_faults(
 
 
 def _l3_faults(case: Case, cell: Cell, pinned: set[int]) -> Faults:
-    groups = [set(group) for group in cell.l3_groups] or [set(cell.cpus)]
+    groups = [set(group) for group in cell.l3_groups]
+    groups.append(set(cell.cpus).difference(*groups))  # CPUs in no listed group are one group
     room = sorted((_pins_when_empty(case, cell, group) for group in groups), reverse=True)
     used = sum(1 for group in groups if group & pinned)
     if used and sum(room[: used - 1]) >= len(pinned):

@@ -1,0 +1,82 @@
+"""The devices of a host, as part of its document."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from numasched.testing._cards import BIG_GPU, FPGA, GPU, PF, VF, Card, Document
+from numasched.testing.strategies._dice import Dice, stated
+from numasched.testing.strategies._machines import PHYSNETS
+
+FUNCTIONS = ("A", "B", "C")
+
+
+def roll_devices(dice: Dice, cell_ids: list[int], max_cards: int) -> Document:
+    kinds: list[Callable[[Dice], list[Document]]] = []
+    if dice.has("pci") or dice.has("profiles"):
+        kinds += [_gpus, _gpus, _gpus, _fpga]
+    if dice.has("pci"):
+        kinds += [_nic] * 5
+    if dice.has("functions"):
+        kinds += [_reconfigurable] * 3
+    if not kinds:
+        return {}
+    cards = dice.several(
+        min(max_cards, dice.pick(0, 1, 2, 2, 3, 3, 3, 4, 4, 4)), max_cards, _card, kinds, cell_ids
+    )
+    placed = [card.on_bus(bus) for bus, card in enumerate(cards, 0x10)]
+    devices = [device for card in placed for device in card if not device.pop("withheld", False)]
+    return stated(devices=devices, link_groups=_link_groups(dice, devices) if dice.has("locality") else None)
+
+
+def _card(dice: Dice, kinds: list[Callable[[Dice], list[Document]]], cell_ids: list[int]) -> Card:
+    devices = dice.pick(*kinds)(dice)
+    cell = None if not cell_ids or dice.chance(15) else dice.pick(*cell_ids)
+    switch = dice.pick("s0", "s0", "s0", "s1", "s1", None) if dice.has("locality") else None
+    inherits = switch and devices[0].get("type") == PF["type"] and dice.chance(50)
+    for number, device in enumerate(devices):
+        device |= stated(
+            cell=cell,
+            pcie_switch=None if number and inherits else switch,
+            iommu_group=dice.pick(1, 2) if dice.has("locality", 25) else None,
+        )
+    return Card(tuple(devices))
+
+
+def _gpus(dice: Dice) -> list[Document]:
+    return [dict(dice.pick(GPU, GPU, BIG_GPU)) for _ in range(dice.number(1, 3))]
+
+
+def _fpga(dice: Dice) -> list[Document]:
+    return [dict(FPGA)]
+
+
+def _nic(dice: Dice) -> list[Document]:
+    physnet = dice.pick(*PHYSNETS[:1] * 6, *PHYSNETS[1:] * 2, None)
+    tags = stated(physical_network=physnet)
+    child_tags = {**tags, "remote_managed": "true"} if dice.chance(10) else tags
+    children = [
+        {**VF, **stated(type="vdpa" if dice.chance(10) else None, tags=child_tags)}
+        for _ in range(dice.pick(1, 1, 2, 2, 3))
+    ]
+    if dice.chance(10):
+        return children  # their parent is unknown
+    pf = {**PF, **stated(tags=tags), "withheld": dice.chance(15)}
+    return [pf | (_regions(dice) if dice.has("functions", 15) else {}), *children]
+
+
+def _reconfigurable(dice: Dice) -> list[Document]:
+    return [{**FPGA, **_regions(dice)}]
+
+
+def _regions(dice: Dice) -> Document:
+    functions = {name: dice.pick(1, 2, 2, 3) for name in (FUNCTIONS[0], *dice.some(FUNCTIONS[1:], 75))}
+    regions = dice.pick(1, 2, 2, 3)
+    return stated(functions=functions, regions=regions, configured=dice.some(functions, 45)[-regions:])
+
+
+def _link_groups(dice: Dice, devices: list[Document]) -> list[list[str]]:
+    gpus = [device["address"] for device in devices if device["vendor_id"] == GPU["vendor_id"]]
+    linkable = [device["address"] for device in devices] if dice.chance(25) else gpus
+    groups = {tuple(dice.some(linkable, 65)) for _ in range(dice.pick(0, 1, 2, 2, 3))}
+    return sorted(list(group) for group in groups if len(group) > 1)

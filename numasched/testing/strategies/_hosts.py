@@ -1,0 +1,105 @@
+"""Strategies for partly filled hosts, and for fleets of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import attrs
+from hypothesis import strategies as st
+
+from numasched import hardware
+from numasched.conf import Config, load_config
+from numasched.formats import read_host
+from numasched.model import Aggregate, Allocation, Fleet, Host, Request
+from numasched.model._frozen import freeze
+from numasched.testing._cards import CONFIG, DEVICE_PROFILES
+from numasched.testing.strategies._devices import roll_devices
+from numasched.testing.strategies._dice import (
+    DEVICE_FEATURES,
+    FEATURES,
+    Dice,
+    check_at_least,
+    known_features,
+    rolled,
+)
+from numasched.testing.strategies._machines import roll_machine
+from numasched.testing.strategies._requests import roll_request
+from numasched.testing.strategies._tenants import Tenant, moved_in, roll_tenant
+
+
+def hosts(
+    *,
+    features: Iterable[str] = FEATURES,
+    max_cells: int = 4,
+    max_cores: int = 5,
+    max_cards: int = 4,
+    max_guests: int = 4,
+) -> st.SearchStrategy[Host]:
+    """Small hosts named ``host``, with guests placed at random and by the fit. None is overfull.
+
+    ``max_cores`` is for each cell, and a card has up to four devices. ``max_guests=0`` gives empty hosts.
+    """
+    check_at_least(1, max_cells=max_cells, max_cores=max_cores)
+    check_at_least(0, max_cards=max_cards, max_guests=max_guests)
+    sizes = max_cells, max_cores, max_cards, max_guests
+    return rolled(known_features(features), _roll_host, *sizes, load_config(CONFIG))
+
+
+def _roll_host(
+    dice: Dice, max_cells: int, max_cores: int, max_cards: int, max_guests: int, conf: Config
+) -> Host:
+    machine = Dice(dice.draw, dice.features - DEVICE_FEATURES).narrowed(to=4)
+    document = roll_machine(machine, max_cells, max_cores)
+    document |= roll_devices(dice, [cell["id"] for cell in document.get("cells", ())], max_cards)
+    if any("remote_managed" in device.get("tags", ()) for device in document.get("devices", ())):
+        document["traits"] = [*document.get("traits", ()), "COMPUTE_REMOTE_MANAGED_PORTS"]
+    empty = host = read_host({"name": "host", **document})
+    for number, guest in enumerate(dice.several(0, max_guests, _roll_guest, empty)):
+        if isinstance(guest, Tenant):
+            host = moved_in(host, guest, f"vm{number}", conf)
+            continue
+        found = hardware.fit(host, attrs.evolve(guest, instance=f"vm{number}"), conf, DEVICE_PROFILES)
+        if isinstance(found, Allocation):
+            host = hardware.claim(host, found)
+    return host
+
+
+def _roll_guest(dice: Dice, host: Host) -> Tenant | Request:
+    return (
+        roll_request(dice, host, max_cells=2, max_devices=1) if dice.chance(25) else roll_tenant(dice, host)
+    )
+
+
+def fleets(
+    of: st.SearchStrategy[Host] | None = None, *, min_hosts: int = 1, max_hosts: int = 4
+) -> st.SearchStrategy[Fleet]:
+    """Fleets of ``host0``, ``host1`` and so on, with `~numasched.testing.DEVICE_PROFILES`.
+
+    The hosts are drawn from ``of``, by default `hosts`. Some are in the zones ``az0`` and ``az1``.
+    """
+    members = st.tuples(hosts() if of is None else of, st.sampled_from([None, "az0", "az1"]))
+    return st.lists(members, min_size=min_hosts, max_size=max_hosts).map(_fleet)
+
+
+def _fleet(members: list[tuple[Host, str | None]]) -> Fleet:
+    named = [_renamed(host, f"host{number}") for number, (host, _) in enumerate(members)]
+    zones: dict[str, tuple[str, ...]] = {}
+    for host, (_, zone) in zip(named, members, strict=True):
+        if zone:
+            zones[zone] = (*zones.get(zone, ()), host.name)
+    aggregates = [
+        Aggregate(zone, names, freeze({"availability_zone": zone})) for zone, names in zones.items()
+    ]
+    return Fleet(tuple(named), tuple(aggregates), DEVICE_PROFILES)
+
+
+def _renamed(host: Host, name: str) -> Host:
+    """The host under another name, and its guests too, as a fleet has each instance once."""
+    allocations = []
+    for allocation in host.allocations:
+        instance = f"{name}-{allocation.instance}"
+        request = allocation.request
+        if request and request.instance:
+            request = attrs.evolve(request, instance=instance)
+        allocations.append(attrs.evolve(allocation, instance=instance, request=request))
+    return attrs.evolve(host, name=name, allocations=tuple(allocations))

@@ -1,0 +1,176 @@
+"""The strategy for requests: their cells, CPUs, memory and totals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+from hypothesis import strategies as st
+
+from numasched.model import CpuSet, Host, Request
+from numasched.testing._builders import make_request
+from numasched.testing.strategies._device_requests import ask_for_devices, showroom
+from numasched.testing.strategies._dice import FEATURES, Dice, check_at_least, known_features, rolled
+from numasched.testing.strategies._draft import Draft
+from numasched.testing.strategies._machines import LICENSE, PHYSNETS, PMEM, TRAITS
+from numasched.testing.strategies._tenants import held_cpus, pinnable
+
+
+def requests(
+    host: Host | None = None,
+    *,
+    features: Iterable[str] = FEATURES,
+    max_cells: int = 3,
+    max_devices: int = 4,
+) -> st.SearchStrategy[Request]:
+    """Valid requests to boot one small guest, each with a few of the features.
+
+    Given a ``host`` from `hosts` or the builders, they ask for no more cells than it has, and for its
+    kinds of device and page. Many more of them then fit it, or only just fail to. ``max_devices`` limits
+    the SR-IOV ports, units of aliases and profiles; a profile stands for one device or two.
+    """
+    check_at_least(1, max_cells=max_cells)
+    check_at_least(0, max_devices=max_devices)
+    if host is None:  # a host drawn apart seldom has all that a demanding request asks for
+        return rolled(known_features(features), roll_request, showroom(), max_cells, max_devices, 1.5)
+    return rolled(known_features(features), roll_request, host, max_cells, max_devices)
+
+
+def roll_request(dice: Dice, host: Host, max_cells: int, max_devices: int, at_once: float = 3) -> Request:
+    allowed, dice = dice.features, dice.narrowed(to=at_once)
+    draft = Draft(dice)
+    policy = _cpu_policy(dice, host)
+    most = min(max_cells, max(1, len(host.cells))) if dice.has("cells") else 1
+    shapes = dice.several(1, most, _shape, host)
+    if len(shapes) > 1 and dice.chance(40):
+        shapes = [shapes[0]] * len(shapes)
+    if policy == "mixed" and len(shapes) == 1:
+        shapes = [attrs.evolve(shapes[0], vcpus=max(2, shapes[0].vcpus))]
+    vcpus = sum(shape.vcpus for shape in shapes)
+
+    _ask_for_cells(draft, shapes, policy)
+    if policy:
+        _ask_for_cpus(draft, policy, vcpus, host)
+    if dice.has("pages", 80):
+        _ask_for_pages(draft, host)
+    if dice.has("networks"):
+        draft.ports += dice.several(1, 2, _plain_port)
+    flavor = _ask_for_totals(draft) if dice.has("totals") else {}
+    ask_for_devices(draft, host, allowed, max_devices)
+    memory_mb = sum(shape.memory_mb for shape in shapes)
+    return make_request(
+        vcpus, memory_mb, draft.specs, image_properties=draft.image, ports=draft.ports, **flavor
+    )
+
+
+@attrs.frozen
+class _Shape:
+    """The size of a guest cell."""
+
+    vcpus: int
+    memory_mb: int
+
+
+def _shape(dice: Dice, host: Host) -> _Shape:
+    vcpus = dice.pick(1, 1, 1, 2, 2, 2, 3, 4) if dice.has("cpus") or dice.has("l3") else dice.pick(1, 1, 2)
+    if host.cells and (dice.has("l3", 70) or dice.has("cpus", 30)):
+        vcpus = _nearly_all_cpus(dice, host) or vcpus
+    much_memory = dice.has("pages") or dice.has("totals") or dice.has("cells")
+    return _Shape(vcpus, dice.pick(512, 512, 1024, 1024, 1024, 2048, 511) if much_memory else 512)
+
+
+def _nearly_all_cpus(dice: Dice, host: Host) -> int:
+    """About as many CPUs as one cell has left to pin, or as one of its L3 groups has at all."""
+    cell = dice.pick(*host.cells)
+    cpus = pinnable(host, cell)
+    room = len(cpus - held_cpus(host))
+    if cell.l3_groups and dice.has("l3"):
+        room = min(room, max(len(cpus & group) for group in cell.l3_groups) + dice.pick(0, 0, 0, 2))
+    return room and max(1, room + dice.pick(0, 0, 0, -1, -1, 1))
+
+
+def _cpu_policy(dice: Dice, host: Host) -> str | None:
+    mixed = "mixed" if dice.has("cpus", 25 if host.legacy else 100) else "dedicated"
+    if dice.has("l3"):
+        return dice.pick("dedicated", "dedicated", "dedicated", mixed)
+    if dice.has("cpus"):
+        return dice.pick(None, "shared", "dedicated", "dedicated", "dedicated", mixed, mixed)
+    return dice.pick(None, "dedicated")
+
+
+def _ask_for_cells(draft: Draft, shapes: list[_Shape], policy: str | None) -> None:
+    if policy in ("dedicated", "mixed"):
+        draft.cells = 1
+    if len(shapes) > 1 or draft.dice.chance(20 if draft.cells else 55):
+        draft.cells = len(shapes)
+    else:
+        return
+    layout: dict[str, object] = {"numa_nodes": len(shapes)}
+    if len(set(shapes)) > 1:
+        first = 0
+        for number, shape in enumerate(shapes):
+            layout[f"numa_cpus.{number}"] = CpuSet(range(first, first + shape.vcpus))
+            layout[f"numa_mem.{number}"] = shape.memory_mb
+            first += shape.vcpus
+    draft.ask(**layout)
+
+
+def _ask_for_cpus(draft: Draft, policy: str, vcpus: int, host: Host) -> None:
+    dice = draft.dice
+    if policy == "shared":
+        draft.ask(cpu_policy=policy)
+        return
+    emulator = dice.pick(None, None, None, "isolate", "isolate", "share") if dice.has("cpus") else None
+    if emulator:
+        draft.specs["hw:emulator_threads_policy"] = emulator
+    if dice.has("l3", 80):
+        draft.specs["locality:l3"] = "required"
+    if policy == "dedicated" and dice.has("cpus", 5 if host.legacy else 15):
+        draft.specs["resources:PCPU"] = str(vcpus + (emulator == "isolate"))
+    else:
+        draft.ask(cpu_policy=policy)
+    if policy == "mixed":
+        pinned = CpuSet(dice.some(range(vcpus), 50)[: vcpus - 1] or [0])
+        realtime = {"hw:cpu_realtime": "yes", "hw:cpu_realtime_mask": str(pinned)}
+        draft.specs |= realtime if dice.chance(20) else {"hw:cpu_dedicated_mask": str(pinned)}
+    if dice.has("cpus", 65):
+        _ask_for_threads(draft, host)
+
+
+def _ask_for_threads(draft: Draft, host: Host) -> None:
+    smt = any(len(core) > 1 for cell in host.cells for core in cell.cores)
+    possible = ["require"] * smt + ["isolate"] * (host.legacy or not smt)
+    policy = draft.dice.pick("prefer", "require", "isolate", *possible * (6 // len(possible)))
+    if policy != "prefer" and draft.dice.chance(15):
+        draft.specs["trait:HW_CPU_HYPERTHREADING"] = "required" if policy == "require" else "forbidden"
+    else:
+        draft.ask(cpu_thread_policy=policy)
+
+
+def _ask_for_pages(draft: Draft, host: Host) -> None:
+    sizes = sorted({size for cell in host.cells for size in (cell.small_page_kb, *cell.hugepages)})
+    size = draft.dice.pick("small", "large", "large", "any", "any", *map(str, sizes))
+    draft.cells = draft.cells or 1
+    if draft.dice.chance(15):  # an image may only narrow the flavor's choice
+        draft.specs["hw:mem_page_size"], draft.image["hw_mem_page_size"] = "any", size
+    else:
+        draft.specs["hw:mem_page_size"] = size
+
+
+def _plain_port(dice: Dice) -> dict[str, Any]:
+    return {"tunneled": True} if dice.chance(30) else {"physnet": dice.pick(*PHYSNETS)}
+
+
+def _ask_for_totals(draft: Draft) -> dict[str, Any]:
+    dice = draft.dice
+    for trait in dice.some(TRAITS, 15):
+        draft.specs[f"trait:{trait}"] = dice.pick("required", "forbidden")
+    if dice.chance(25):
+        draft.specs[f"resources:{LICENSE}"] = str(dice.number(1, 2))
+    if dice.chance(10):
+        draft.specs[f"resources:{dice.pick('DISK_GB', 'MEMORY_MB')}"] = str(dice.pick(0, 30))
+    if dice.chance(10):
+        draft.specs["hw:pmem"] = PMEM.rpartition("_")[2]
+        draft.cells = draft.cells or 1
+    return {"root_gb": dice.pick(0, 10, 20), "ephemeral_gb": dice.pick(0, 0, 10), "swap": dice.pick(0, 0, 1)}
