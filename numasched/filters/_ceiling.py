@@ -1,0 +1,46 @@
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar
+
+from numasched._settings import AggregateOverride
+from numasched.filters._base import ArrayFilter, Check
+from numasched.fleet import Columns, HostState
+from numasched.hardware._cell_arrays import Mask
+from numasched.model import Code, Reason
+from numasched.plugins import RequestContext
+
+
+class CeilingFilter(ArrayFilter):
+    """Keeps hosts on which some count is still below a limit."""
+
+    local = True
+
+    code: ClassVar[Code]
+    #: The limit's name, under ``[filter_scheduler]`` and in aggregates.
+    option: ClassVar[str]
+    per_aggregate: ClassVar[bool] = False
+
+    def __init__(self) -> None:
+        self._override = AggregateOverride(self.option, int)
+
+    @abstractmethod
+    def count(self, host: HostState) -> int:
+        """What is limited."""
+
+    def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
+        yield Check(self.code, fleet.column(self._has_room, dtype=bool), explain=self._refusal)
+
+    def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
+        return self._has_room(host) or self._refusal(host)
+
+    def _has_room(self, host: HostState) -> bool:
+        return self.count(host) < self._limit(host)
+
+    def _refusal(self, host: HostState) -> Reason:
+        return Reason(self.code, self._limit(host), self.count(host))
+
+    def _limit(self, host: HostState) -> int:
+        limit: int = getattr(self.conf.filter_scheduler, self.option)
+        return self._override.among(host.aggregates, limit) if self.per_aggregate else limit
