@@ -51,8 +51,8 @@ class Columns:
     def __init__(self, hosts: Iterable[HostState]) -> None:
         self._hosts = list(hosts)
         self._rows = {host.name: row for row, host in enumerate(self._hosts)}
-        self._live: dict[Hashable, _Kept] = {}
-        self._fixed: dict[Hashable, _Kept] = {}
+        self._live: dict[object, _Kept] = {}
+        self._fixed: dict[object, _Kept] = {}
         self._hardware = FleetArrays([usage_in(host) for host in self._hosts])
 
     @property
@@ -100,7 +100,7 @@ class Columns:
                 array[self._rows[name]] = value
         return array
 
-    def _keep(self, key: Hashable, kept: _Kept, fixed: bool) -> _Kept:
+    def _keep(self, key: object, kept: _Kept, fixed: bool) -> _Kept:
         facts = self._fixed if fixed else self._live
         if len(facts) >= _MOST_FACTS:
             facts.clear()

@@ -29,6 +29,7 @@ from numasched.model import (
     Image,
     Port,
     Reason,
+    Reconfiguration,
     Request,
     ServerGroup,
 )
@@ -142,14 +143,16 @@ def _as_document(
     return dump_fields
 
 
-for _model in (Aggregate, AllocatedDevice, Device, DeviceProfile, Image, Port, ServerGroup):
+for _model in (Aggregate, AllocatedDevice, Device, DeviceProfile, Image, Port, Reconfiguration, ServerGroup):
     register(_model, _as_document(_model))
 register(Cell, _as_document(Cell, first="id socket"))
 register(Flavor, _as_document(Flavor, first="name"))
 register(Request, _as_document(Request, first="instance instances num_instances operation"))
 register(
     Allocation,
-    _as_document(Allocation, last="resources cells devices metadata request", always="resources"),
+    _as_document(
+        Allocation, last="resources cells devices reconfigurations metadata request", always="resources"
+    ),
 )
 _fleet_fields = _as_document(Fleet, last="hosts", always="hosts")
 _host_fields = _as_document(Host, last="cells devices link_groups allocations")

@@ -34,9 +34,17 @@ from numasched.model import (
     DeviceProfile,
     DeviceType,
     Host,
+    Reconfiguration,
     Role,
 )
-from numasched.model._limits import MAX_CELLS, MAX_CPU_ID, MAX_DEVICES, MAX_GUEST_CELLS, MAX_GUEST_VCPUS
+from numasched.model._limits import (
+    MAX_CELLS,
+    MAX_CPU_ID,
+    MAX_DEVICES,
+    MAX_GUEST_CELLS,
+    MAX_GUEST_DEVICES,
+    MAX_GUEST_VCPUS,
+)
 
 _resources = table(values.resource_class, amount)
 _pages = table(positive, amount)
@@ -159,6 +167,9 @@ def allocation_reader() -> Read[Allocation]:
         {"address": address, "requester": text, "guest_cell": cell_id, "function": name},
         "address",
     )
+    reconfiguration = record(
+        Reconfiguration, {"address": address, "program": names, "replaces": names}, "address", "program"
+    )
     return record(
         Allocation,
         {
@@ -172,6 +183,7 @@ def allocation_reader() -> Read[Allocation]:
             "resources": shared(_resources),
             "cells": _held_cells_reader(),
             "devices": shared(list_of(shared(held_device), MAX_DEVICES, named_by="address")),
+            "reconfigurations": list_of(reconfiguration, MAX_GUEST_DEVICES, named_by="address"),
             "metadata": shared(_metadata),
         },
         "instance",

@@ -3,7 +3,6 @@
 It takes values and returns values, so a compute agent can use it with no scheduler and no store.
 """
 
-from numasched.hardware._functions import Reconfiguration
-from numasched.hardware._one_host import claim, fit, reconfigurations, release
+from numasched.hardware._one_host import claim, fit, release
 
-__all__ = ["Reconfiguration", "claim", "fit", "reconfigurations", "release"]
+__all__ = ["claim", "fit", "release"]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from datetime import datetime
+
 from numasched.hardware import _codes
 from numasched.hardware._cell_order import cell_edges
 from numasched.hardware._cell_rule import emulator_cpus
 from numasched.hardware._diagnose import why_not
-from numasched.hardware._functions import count_changes
+from numasched.hardware._functions import count_changes, reconfigurations_for
 from numasched.hardware._matching import seat
 from numasched.hardware._needs import Needs
 from numasched.hardware._pins import choose_cpus
@@ -24,6 +26,7 @@ from numasched.model import (
     GuestCell,
     Reason,
     Request,
+    Role,
 )
 from numasched.model._cpuset import NO_CPUS
 from numasched.model._frozen import EMPTY, FrozenDict
@@ -54,24 +57,34 @@ def find_placement(usage: Usage, needs: Needs, policy: Policy) -> Placement | Re
 
 
 def allocate(
-    usage: Usage, needs: Needs, placement: Placement, instance: str, request: Request, **stamps: object
+    usage: Usage,
+    needs: Needs,
+    placement: Placement,
+    instance: str,
+    request: Request,
+    role: Role | None = None,
+    claimed_at: datetime | None = None,
 ) -> Allocation:
-    """The concrete CPUs, pages and addresses. ``stamps`` are further fields of the allocation."""
+    """The concrete CPUs, pages and addresses."""
     guest = needs.guest
     cells = [
         _allocate_cell(usage.cells[index], guest, cell)
         for cell, index in zip(guest.cells, placement.seats, strict=True)
     ]
+    devices = allocate_devices(usage, needs, placement) if needs.units or needs.functions else ()
     return Allocation(
         instance,
         claim_on(usage.inventory, guest),
         tuple(cells),
-        _allocate_devices(usage, needs, placement),
+        devices,
         request.project_id,
         request.flavor.name if request.flavor else None,
         request.server_group.name if request.server_group else None,
         request,
-        **stamps,  # type: ignore[arg-type]
+        role,
+        claimed_at,
+        EMPTY,
+        reconfigurations_for(usage, devices) if needs.functions else (),
     )
 
 
@@ -92,7 +105,7 @@ def _allocate_cell(counts: CellCounts, guest: Guest, cell: GuestCell) -> Allocat
     return AllocatedCell(cell.id, counts.layout.id, cell.vcpus, cell.memory_mb, pins, reserved, size_kb)
 
 
-def _allocate_devices(usage: Usage, needs: Needs, placement: Placement) -> tuple[AllocatedDevice, ...]:
+def allocate_devices(usage: Usage, needs: Needs, placement: Placement) -> tuple[AllocatedDevice, ...]:
     devices = usage.inventory.devices.devices
     entries = [
         AllocatedDevice(devices[pick.bit_length() - 1].address, unit.requester, unit.guest_cell)

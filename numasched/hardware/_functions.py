@@ -5,24 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-import attrs
-
 from numasched.hardware._matching import Matching
 from numasched.hardware._problem import BudgetSpent, Problem
 from numasched.hardware._search import Search, fix_seat
 from numasched.hardware._usage import Usage
-from numasched.model import Allocation
+from numasched.model import AllocatedDevice, Reconfiguration
 from numasched.model._cpuset import bits_of, positions
 from numasched.model._guest import FunctionRequest
-
-
-@attrs.frozen
-class Reconfiguration:
-    """What to ``program`` on a device for a guest, and the idle functions that this ``replaces``."""
-
-    address: str
-    program: tuple[str, ...]
-    replaces: tuple[str, ...] = ()
 
 
 def _in_use(usage: Usage, device: int) -> list[str]:
@@ -39,16 +28,16 @@ def reconfiguration(usage: Usage, device: int, functions: Iterable[str]) -> Reco
     return Reconfiguration(described.address, tuple(program), tuple(idle[: max(surplus, 0)]))
 
 
-def shares_by_device(usage: Usage, allocation: Allocation) -> dict[int, list[str]]:
+def shares_by_device(usage: Usage, entries: Iterable[AllocatedDevice]) -> dict[int, list[str]]:
     shares: dict[int, list[str]] = {}
-    for entry in allocation.devices:
+    for entry in entries:
         if entry.function is not None:
             shares.setdefault(usage.inventory.devices.index[entry.address], []).append(entry.function)
     return shares
 
 
-def reconfigurations_for(usage: Usage, allocation: Allocation) -> tuple[Reconfiguration, ...]:
-    found = [reconfiguration(usage, *share) for share in shares_by_device(usage, allocation).items()]
+def reconfigurations_for(usage: Usage, entries: Iterable[AllocatedDevice]) -> tuple[Reconfiguration, ...]:
+    found = [reconfiguration(usage, *share) for share in shares_by_device(usage, entries).items()]
     return tuple([change for change in found if change.program])
 
 

@@ -14,7 +14,7 @@ def add_allocation(host: Host, usage: Usage, allocation: Allocation) -> Host:
     """The host that holds this allocation too, with its devices configured for it."""
     allocations = (*host.allocations, allocation)
     devices = host.devices
-    for index, functions in shares_by_device(usage, allocation).items():
+    for index, functions in shares_by_device(usage, allocation.devices).items():
         configured = configured_after(usage, index, functions)
         if configured != devices[index].configured:
             devices = (

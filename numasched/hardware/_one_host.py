@@ -8,7 +8,6 @@ from numasched.conf import Config, load_config
 from numasched.errors import InvalidFleet
 from numasched.hardware._faults import faults_of
 from numasched.hardware._fit import allocate, find_placement
-from numasched.hardware._functions import Reconfiguration, reconfigurations_for
 from numasched.hardware._ledger import add_allocation
 from numasched.hardware._needs import Needs
 from numasched.hardware._policy import policy_of
@@ -56,11 +55,6 @@ def claim(host: Host, allocation: Allocation) -> Host:
 def release(host: Host, instance: str) -> Host:
     """The host without this instance. Its reconfigurable devices keep what they hold."""
     return with_allocations(host, tuple([held for held in host.allocations if held.instance != instance]))
-
-
-def reconfigurations(host: Host, allocation: Allocation) -> tuple[Reconfiguration, ...]:
-    """What must be programmed for this allocation. ``host`` is the host before the claim."""
-    return reconfigurations_for(_usage_for(host, allocation), allocation)
 
 
 def _usage_for(host: Host, allocation: Allocation) -> Usage:

@@ -3,7 +3,7 @@
 They trust their arguments. The loaders and the builders in `numasched.testing` validate and freeze.
 """
 
-from numasched.model._allocation import AllocatedCell, AllocatedDevice, Allocation, Role
+from numasched.model._allocation import AllocatedCell, AllocatedDevice, Allocation, Reconfiguration, Role
 from numasched.model._cpuset import CpuSet
 from numasched.model._guest import (
     CpuPolicy,
@@ -51,6 +51,7 @@ __all__ = [
     "PageChoice",
     "Port",
     "Reason",
+    "Reconfiguration",
     "Request",
     "Role",
     "ServerGroup",

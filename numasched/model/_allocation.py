@@ -48,9 +48,21 @@ class AllocatedDevice:
     function: str | None = None
 
 
+@attrs.frozen
+class Reconfiguration:
+    """What to ``program`` on a device for a guest, and the idle functions that this ``replaces``."""
+
+    address: str
+    program: tuple[str, ...]
+    replaces: tuple[str, ...] = ()
+
+
 @attrs.frozen(weakref_slot=False)
 class Allocation:
-    """Everything that an instance holds on a host, with the request that made it."""
+    """Everything that an instance holds on a host, with the request that made it.
+
+    ``reconfigurations`` are what its devices had to be programmed with when it was made.
+    """
 
     instance: str
     resources: Mapping[str, int] = EMPTY
@@ -63,3 +75,4 @@ class Allocation:
     role: Role | None = None
     claimed_at: datetime | None = None
     metadata: Mapping[str, Any] = EMPTY
+    reconfigurations: tuple[Reconfiguration, ...] = ()

@@ -9,8 +9,9 @@ from operator import attrgetter
 from typing import Any
 
 import attrs
+from attrs.converters import optional
 
-from numasched.model._frozen import EMPTY
+from numasched.model._frozen import EMPTY, FrozenDict
 
 
 class Operation(StrEnum):
@@ -47,6 +48,11 @@ class NumaPolicy(StrEnum):
     PREFERRED = "preferred"
 
 
+def _read_only(keys: Mapping[str, str]) -> Mapping[str, str]:
+    """Flavors and images are the keys of caches, so those made by hand must not change either."""
+    return keys if isinstance(keys, FrozenDict) else FrozenDict({k: str(text) for k, text in keys.items()})
+
+
 @attrs.frozen(cache_hash=True)
 class Flavor:
     """The size of a guest, and its extra specs. ``swap`` is in MB."""
@@ -57,7 +63,7 @@ class Flavor:
     root_gb: int = 0
     ephemeral_gb: int = 0
     swap: int = 0
-    extra_specs: Mapping[str, str] = EMPTY
+    extra_specs: Mapping[str, str] = attrs.field(default=EMPTY, converter=_read_only)
 
 
 @attrs.frozen(cache_hash=True)
@@ -65,7 +71,7 @@ class Image:
     """The image that a guest boots from."""
 
     id: str | None = None
-    properties: Mapping[str, str] = EMPTY
+    properties: Mapping[str, str] = attrs.field(default=EMPTY, converter=_read_only)
     disk_format: str | None = None
 
 
@@ -80,7 +86,7 @@ class Port:
     vnic_type: str = "normal"
     physnet: str | None = None
     tunneled: bool = False
-    numa_affinity_policy: NumaPolicy | None = None
+    numa_affinity_policy: NumaPolicy | None = attrs.field(default=None, converter=optional(NumaPolicy))
 
 
 @attrs.frozen
@@ -88,7 +94,7 @@ class ServerGroup:
     """The group that a guest joins. Without a policy it is a member, but asks for nothing."""
 
     name: str
-    policy: GroupPolicy | None = None
+    policy: GroupPolicy | None = attrs.field(default=None, converter=optional(GroupPolicy))
     max_server_per_host: int = 1
 
 

@@ -66,6 +66,7 @@ hosts:
         devices:
           - {address: "0000:41:00.1", requester: wan}
           - {address: "0000:61:00.0", function: aes, guest_cell: 0}
+        reconfigurations: [{address: "0000:61:00.0", program: [aes], replaces: [zip]}]
         request:
           instance: mover
           operation: resize

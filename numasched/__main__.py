@@ -1,0 +1,5 @@
+import sys
+
+from numasched.cli import main
+
+sys.exit(main())

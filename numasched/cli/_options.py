@@ -1,0 +1,89 @@
+"""The options that several subcommands share, and what they name."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from collections.abc import Iterator
+
+import attrs
+
+from numasched.conf import Config, load_config
+from numasched.errors import InvalidRequest
+from numasched.formats import dump, load_flavor, load_fleet, load_image, load_request
+from numasched.model import Fleet, Request
+from numasched.stores import Store, open_store
+
+_STORE_HELP = "a store: sqlite:///FILE or postgresql://..."
+
+
+def add_fleet_or_store(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    source = parser.add_mutually_exclusive_group(required=required)
+    source.add_argument("--fleet", metavar="FILE", help="a fleet document, which is never written to")
+    source.add_argument("--store", metavar="URL", help=_STORE_HELP)
+
+
+def add_store(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--store", metavar="URL", required=True, help=_STORE_HELP)
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config-file",
+        metavar="FILE",
+        action="append",
+        help="a nova.conf, or a directory of them; repeat it to add more, of which the later win",
+    )
+
+
+def add_request(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--request", metavar="FILE", help="a request document")
+    parser.add_argument(
+        "--flavor", metavar="FILE", help="the request's flavor, as openstack flavor show -f json prints it"
+    )
+    parser.add_argument(
+        "--image", metavar="FILE", help="the request's image, as openstack image show -f json prints it"
+    )
+
+
+def add_format(parser: argparse.ArgumentParser, default: str = "text") -> None:
+    parser.add_argument("--format", choices=[default, "json"], default=default, help=f"default: {default}")
+
+
+def config_of(args: argparse.Namespace) -> Config:
+    return load_config(args.config_file)
+
+
+def store_of(args: argparse.Namespace, create: bool = False) -> Store:
+    """The store, which is closed when the command ends."""
+    opened: contextlib.ExitStack = args.opened
+    return opened.enter_context(open_store(args.store, create=create))
+
+
+def fleet_or_store_of(args: argparse.Namespace) -> Fleet | Store:
+    return load_fleet(args.fleet) if args.store is None else store_of(args)
+
+
+def fleet_of(args: argparse.Namespace) -> Fleet:
+    return load_fleet(args.fleet) if args.store is None else store_of(args).export_fleet()
+
+
+def request_of(args: argparse.Namespace) -> Request:
+    if args.request is None and args.flavor is None:
+        raise InvalidRequest("is required, unless --flavor is given", key="--request")
+    request = Request() if args.request is None else load_request(args.request)
+    if args.flavor is None and args.image is None:
+        return request
+    flavor = request.flavor if args.flavor is None else load_flavor(args.flavor)
+    image = request.image if args.image is None else load_image(args.image)
+    with naming_request_files(args):
+        return load_request(dump(attrs.evolve(request, flavor=flavor, image=image)))
+
+
+@contextlib.contextmanager
+def naming_request_files(args: argparse.Namespace) -> Iterator[None]:
+    """For faults of a request that show only against the configuration or the fleet."""
+    try:
+        yield
+    except InvalidRequest as error:
+        raise error.in_file(", ".join(filter(None, [args.request, args.flavor, args.image]))) from None

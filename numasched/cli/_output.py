@@ -1,0 +1,59 @@
+"""Results go to standard output, and everything else to standard error."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+
+from numasched.errors import printable
+from numasched.formats import dump, to_json
+
+DONE, REFUSED, BAD_INPUT, STORE_FAILURE = 0, 1, 2, 3
+INTERRUPTED, PIPE_CLOSED = 130, 141
+
+
+def emit(args: argparse.Namespace, result: object, text: Callable[[], str]) -> None:
+    """Print the result in JSON under ``--format json``, and else its text."""
+    if getattr(args, "format", None) == "json":
+        print(to_json(dump(result)).rstrip("\n"))
+    else:
+        say(text())
+
+
+def say(text: str) -> None:
+    """Print lines that can neither drive the terminal nor fail in its encoding."""
+    encoding = sys.stdout.encoding or "utf-8"
+    safe = "\n".join(map(printable, text.rstrip("\n").split("\n")))
+    print(safe.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def complain(message: str) -> None:
+    print(f"numasched: {printable(message)}", file=sys.stderr)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """Aligned columns, with those that hold only numbers set to the right."""
+    lines = [[printable(str(value)) for value in row] for row in (header, *rows)]
+    for column in range(len(header)):
+        width = max(len(line[column]) for line in lines)
+        numeric = all(isinstance(row[column], int | float) for row in rows)
+        for line in lines:
+            line[column] = line[column].rjust(width) if numeric else line[column].ljust(width)
+    return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+@contextlib.contextmanager
+def progress(title: str) -> Iterator[Callable[[int, int], None]]:
+    """A ``progress(done, total)`` callback that draws a bar if standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
+        task = bars.add_task(escape(printable(title)), total=None)
+        yield lambda done, total: bars.update(task, completed=done, total=total)
