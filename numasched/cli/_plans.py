@@ -1,0 +1,26 @@
+"""What the commands that make or apply a plan share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+
+from numasched.cli._output import table
+from numasched.planning import Move
+
+
+def add_immovable(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--immovable",
+        metavar="INSTANCE",
+        action="append",
+        default=[],
+        help="a guest that must stay where it is; repeat it to name more",
+    )
+
+
+def moves_table(moves: Sequence[Move]) -> str:
+    rows = [
+        (n, move.operation, move.instance, move.source, move.destination) for n, move in enumerate(moves, 1)
+    ]
+    return table(("step", "operation", "instance", "from", "to"), rows)

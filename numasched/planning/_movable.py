@@ -1,0 +1,79 @@
+"""Which guests a plan may move."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Literal
+
+from numasched.model import AllocatedDevice, Allocation, Code, Device, DeviceType, Host, Operation, Reason
+from numasched.model._guest import is_true
+from numasched.specs._features import feature_needs
+
+NAMED = Code("named-immovable", "it was named as immovable")
+MARKED = Code("marked-immovable", "its metadata says movable: false")
+MOVING = Code("already-moving", "it is in the middle of a move")
+PASSTHROUGH = Code(
+    "device-not-migratable",
+    "it holds a passthrough device that is not tagged live_migratable",
+    "it holds the device {subject}, which is not tagged live_migratable",
+)
+ACCELERATOR = Code(
+    "accelerator-not-migratable",
+    "it uses an accelerator, which cannot be live-migrated",
+    "it uses the accelerator {subject}, which cannot be live-migrated",
+)
+FEATURE = Code("feature-not-migratable", "it has {subject}, which cannot be live-migrated")
+
+
+def can_move(
+    allocation: Allocation,
+    host: Host,
+    immovable: Collection[str] = (),
+    operation: Operation = Operation.LIVE_MIGRATE,
+) -> Literal[True] | Reason:
+    """True, or the falsy reason why this guest of ``host`` must stay. Only a live migration minds devices."""
+    if allocation.instance in immovable:
+        return Reason(NAMED)
+    if "movable" in allocation.metadata and not is_true(str(allocation.metadata["movable"])):
+        return Reason(MARKED)
+    if allocation.role is not None:
+        return Reason(MOVING)
+    if operation is not Operation.LIVE_MIGRATE:
+        return True
+    if allocation.devices:
+        devices = {device.address: device for device in host.devices}
+        for held in allocation.devices:
+            if code := _tie(held, devices[held.address], allocation):
+                return Reason(code, subject=held.address)
+    if allocation.resources.get("MEM_ENCRYPTION_CONTEXT"):
+        return Reason(FEATURE, subject="encrypted memory")
+    if allocation.request and _USER_TPM in feature_needs(allocation.request)[0]:
+        return Reason(FEATURE, subject="a vTPM whose secret only its user can read")
+    return True
+
+
+_USER_TPM = "COMPUTE_SECURITY_TPM_SECRET_SECURITY_USER"
+
+
+def _tie(held: AllocatedDevice, device: Device, allocation: Allocation) -> Code | None:
+    if held.function is not None or held.guest_cell is not None:
+        return ACCELERATOR
+    # Nova unplugs a port's VF, PF or vDPA device before the move, and plugs in another after it.
+    if _serves_a_port(held, device, allocation):
+        return None
+    if _came_from_a_profile(held, allocation):
+        return ACCELERATOR
+    return None if is_true(device.tags.get("live_migratable")) else PASSTHROUGH
+
+
+def _serves_a_port(held: AllocatedDevice, device: Device, allocation: Allocation) -> bool:
+    if allocation.request is None or held.requester is None:
+        return "physical_network" in device.tags or device.type is DeviceType.VDPA
+    ports = allocation.request.ports
+    return any(held.requester == (port.id or f"port-{index}") for index, port in enumerate(ports))
+
+
+def _came_from_a_profile(held: AllocatedDevice, allocation: Allocation) -> bool:
+    flavor = allocation.request and allocation.request.flavor
+    specs = flavor.extra_specs if flavor else {}
+    return any(key.startswith("accel:device_profile") and held.requester == specs[key] for key in specs)

@@ -1,0 +1,128 @@
+"""Moves, plans, and the document that holds one."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from numasched.errors import InvalidInput
+from numasched.formats import _values as values
+from numasched.formats._dump import dump, register
+from numasched.formats._limits import MAX_REQUEST_BYTES
+from numasched.formats._refusals import refuse, under
+from numasched.formats._shapes import document, list_of, record
+from numasched.formats._sources import Source, data_of, file_of
+from numasched.model import Allocation, Host, Operation
+
+#: Told how much of a long run is done, and how much there is in all.
+Progress = Callable[[int, int], None]
+
+#: The operations that take a guest, as it is, to another host.
+RELOCATIONS = (Operation.LIVE_MIGRATE, Operation.MIGRATE, Operation.EVACUATE)
+
+
+@attrs.frozen
+class Move:
+    """One step of a plan: take ``instance`` from the host ``source`` to the host ``destination``.
+
+    ``fingerprint`` stands for what the guests of both hosts hold just before the step, so that
+    `apply_plan` notices any change there. A move without one is made if it still fits.
+    """
+
+    instance: str
+    source: str
+    destination: str
+    operation: Operation = attrs.field(default=Operation.LIVE_MIGRATE, converter=Operation)
+    fingerprint: str | None = None
+
+
+@attrs.frozen
+class Plan:
+    """Moves in an order in which each is valid once those before it have ended."""
+
+    moves: tuple[Move, ...] = ()
+
+
+@register(Plan)
+def _dump_plan(plan: Plan) -> dict[str, Any]:
+    return {"version": values.VERSION, "moves": dump(plan.moves)}
+
+
+def move_between(
+    instance: str, source: Host, destination: Host, operation: Operation = Operation.LIVE_MIGRATE
+) -> Move:
+    """A move, given both hosts as they are just before it."""
+    return Move(instance, source.name, destination.name, operation, fingerprint_of(source, destination))
+
+
+def fingerprint_of(source: Host, destination: Host) -> str:
+    """Only what guests hold counts: metrics change all the time, and a host is disabled to be drained."""
+    held = [sorted(map(_holding, host.allocations)) for host in (source, destination)]
+    return hashlib.sha256(repr(held).encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+def _holding(allocation: Allocation) -> str:
+    cells = [
+        (
+            c.host_cell,
+            list(c.vcpus),
+            sorted(c.pins.items()),
+            list(c.reserved_cpus),
+            c.memory_mb,
+            c.page_size_kb,
+        )
+        for c in allocation.cells
+    ]
+    devices = sorted((device.address, device.function or "") for device in allocation.devices)
+    return repr((allocation.instance, sorted(allocation.resources.items()), cells, devices))
+
+
+def _move(**fields: Any) -> Move:
+    move = Move(**fields)
+    if move.operation not in RELOCATIONS:
+        raise refuse(move.operation, f"must be one of {', '.join(RELOCATIONS)}", key="operation")
+    if move.source == move.destination:
+        raise refuse(move.destination, "is the source too", key="destination")
+    return move
+
+
+_read_move = record(
+    _move,
+    {
+        "instance": values.name,
+        "source": values.name,
+        "destination": values.name,
+        "operation": values.choice(Operation),
+        "fingerprint": values.name,
+    },
+    *("instance", "source", "destination"),
+)
+_read_plan = document(Plan, {"moves": list_of(_read_move, named_by="instance")}, "moves")
+
+
+def load_plan(source: Source | Plan) -> Plan:
+    """Read a plan from a file in JSON or YAML, or from a mapping. A `Plan` is returned as it is.
+
+    It may stand under the key ``plan``, as in what ``drain`` and ``make-room`` print. Raises
+    `InvalidInput`, which names the file, the key and the value, if it is malformed.
+    """
+    if isinstance(source, Plan):
+        return source
+    try:
+        return _plan_in(data_of(source, MAX_REQUEST_BYTES))
+    except InvalidInput as error:
+        raise error.in_file(file_of(source)) from None
+
+
+def _plan_in(data: Any) -> Plan:
+    if not isinstance(data, Mapping) or "plan" not in data:
+        return _read_plan(data)
+    if data["plan"] is None:
+        raise InvalidInput("is empty: the command that wrote this found no plan", key="plan")
+    try:
+        return _read_plan(data["plan"])
+    except InvalidInput as error:
+        raise under("plan", error) from None

@@ -1,0 +1,28 @@
+"""Making a plan's moves on a copy of the fleet."""
+
+from __future__ import annotations
+
+from numasched.model import Operation, Request
+from numasched.planning._plan import Move, move_between
+from numasched.scheduler import Scheduler
+
+
+def request_for(move: Move) -> Request:
+    return Request(instance=move.instance, operation=move.operation, force_hosts=(move.destination,))
+
+
+def rehearse(
+    copy: Scheduler,
+    instance: str,
+    source: str,
+    destination: str,
+    operation: Operation = Operation.LIVE_MIGRATE,
+) -> Move:
+    """Make and confirm one move on a scheduler from ``copy_of``, and return it as a step of a plan.
+
+    Naming the destination skips the configured filters, so ask a trial first. Raises `NoValidHost`.
+    """
+    move = move_between(instance, copy.store.host(source), copy.store.host(destination), operation)
+    copy.schedule(request_for(move))
+    copy.confirm(instance)
+    return move
