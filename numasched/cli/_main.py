@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import io
 import os
 import sys
 import warnings
@@ -58,12 +59,26 @@ def _command_in(arguments: Sequence[str]) -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with these arguments, or the process's, and return its exit status."""
+    with contextlib.ExitStack() as stack:
+        for stream, redirect in (
+            (sys.stdout, contextlib.redirect_stdout),
+            (sys.stderr, contextlib.redirect_stderr),
+        ):
+            if stream is None:  # it was closed before the start
+                stack.enter_context(redirect(io.StringIO()))
+        stack.callback(_drop_unwritten_output)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("default", NumaschedWarning)
+        warnings.showwarning = lambda message, *where, **more: complain(f"warning: {message}")
+        return _status_of(sys.argv[1:] if argv is None else argv)
+
+
+def _status_of(arguments: Sequence[str]) -> int:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("default", NumaschedWarning)
-            warnings.showwarning = lambda message, *where, **more: complain(f"warning: {message}")
-            status = _run(sys.argv[1:] if argv is None else argv)
-        sys.stdout.flush()
+        try:
+            return _run(arguments)
+        finally:
+            sys.stdout.flush()
     except SystemExit as stop:  # argparse's way to end
         return stop.code if isinstance(stop.code, int) else BAD_INPUT
     except NumaschedError as error:
@@ -72,14 +87,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         complain("interrupted")
         return INTERRUPTED
+    except BrokenPipeError:
+        return PIPE_CLOSED
     except OSError as error:
-        # Python would try the same write again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        if isinstance(error, BrokenPipeError):
-            return PIPE_CLOSED
-        complain(str(error))
+        complain(str(error) if error.filename else f"the output cannot be written: {error.strerror or error}")
         return BAD_INPUT
-    return status
+    except MemoryError:
+        complain("out of memory")
+        return BAD_INPUT
+
+
+def _drop_unwritten_output() -> None:
+    """Python would try a failed write again as it exits, and then change the exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def _run(arguments: Sequence[str]) -> int:

@@ -17,9 +17,15 @@ from numasched.stores import Store, open_store
 _STORE_HELP = "a store: sqlite:///FILE or postgresql://..."
 
 
+def input_file(argument: str) -> str:
+    return "/dev/stdin" if argument == "-" else argument
+
+
 def add_fleet_or_store(parser: argparse.ArgumentParser, required: bool = True) -> None:
     source = parser.add_mutually_exclusive_group(required=required)
-    source.add_argument("--fleet", metavar="FILE", help="a fleet document, which is never written to")
+    source.add_argument(
+        "--fleet", metavar="FILE", type=input_file, help="a fleet document, which is never written to"
+    )
     source.add_argument("--store", metavar="URL", help=_STORE_HELP)
 
 
@@ -37,12 +43,18 @@ def add_config(parser: argparse.ArgumentParser) -> None:
 
 
 def add_request(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--request", metavar="FILE", help="a request document")
+    parser.add_argument("--request", metavar="FILE", type=input_file, help="a request document")
     parser.add_argument(
-        "--flavor", metavar="FILE", help="the request's flavor, as openstack flavor show -f json prints it"
+        "--flavor",
+        metavar="FILE",
+        type=input_file,
+        help="the request's flavor, as openstack flavor show -f json prints it",
     )
     parser.add_argument(
-        "--image", metavar="FILE", help="the request's image, as openstack image show -f json prints it"
+        "--image",
+        metavar="FILE",
+        type=input_file,
+        help="the request's image, as openstack image show -f json prints it",
     )
 
 
@@ -50,8 +62,17 @@ def add_format(parser: argparse.ArgumentParser, default: str = "text") -> None:
     parser.add_argument("--format", choices=[default, "json"], default=default, help=f"default: {default}")
 
 
+def add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="replace this file, whole or not at all, instead of printing"
+    )
+
+
 def config_of(args: argparse.Namespace) -> Config:
-    return load_config(args.config_file)
+    """The configuration. It is read once, since it may come from a pipe."""
+    if "loaded_config" not in args:
+        args.loaded_config = load_config(getattr(args, "config_file", None))
+    return load_config(args.loaded_config)
 
 
 def store_of(args: argparse.Namespace, create: bool = False) -> Store:
@@ -61,11 +82,13 @@ def store_of(args: argparse.Namespace, create: bool = False) -> Store:
 
 
 def fleet_or_store_of(args: argparse.Namespace) -> Fleet | Store:
-    return load_fleet(args.fleet) if args.store is None else store_of(args)
+    return load_fleet(args.fleet, conf=config_of(args)) if args.store is None else store_of(args)
 
 
 def fleet_of(args: argparse.Namespace) -> Fleet:
-    return load_fleet(args.fleet) if args.store is None else store_of(args).export_fleet()
+    return (
+        load_fleet(args.fleet, conf=config_of(args)) if args.store is None else store_of(args).export_fleet()
+    )
 
 
 def request_of(args: argparse.Namespace) -> Request:

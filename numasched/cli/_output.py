@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from numasched.errors import printable
 from numasched.formats import dump, to_json
+from numasched.formats._files import write_whole
 
 DONE, REFUSED, BAD_INPUT, STORE_FAILURE = 0, 1, 2, 3
 INTERRUPTED, PIPE_CLOSED = 130, 141
+
+# A URL in the wrong place comes back in a message about an unknown argument or a missing file.
+_SECRET = re.compile(r"(://[^\s:/@]*:)\S*(?=@)|(password=)[^\s&]+", re.IGNORECASE)
 
 
 def emit(args: argparse.Namespace, result: object, text: Callable[[], str]) -> None:
@@ -29,8 +34,23 @@ def say(text: str) -> None:
     print(safe.encode(encoding, "backslashreplace").decode(encoding))
 
 
+def deliver(args: argparse.Namespace, document: str) -> None:
+    """Write a document to ``--output`` or print it, in UTF-8 whatever the locale."""
+    if args.output not in (None, "-"):
+        write_whole(args.output, document)
+    elif hasattr(sys.stdout, "buffer"):
+        sys.stdout.flush()
+        rest = memoryview(document.encode())
+        while rest:  # without a buffer, as under python -u, a write may take only a part
+            rest = rest[sys.stdout.buffer.write(rest) :]
+    else:
+        sys.stdout.write(document)
+
+
 def complain(message: str) -> None:
-    print(f"numasched: {printable(message)}", file=sys.stderr)
+    line = printable(_SECRET.sub(r"\1\2***", message))
+    with contextlib.suppress(OSError):  # there is nowhere left to say so
+        print(f"numasched: {line}", file=sys.stderr)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

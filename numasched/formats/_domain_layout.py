@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import attrs
 
 from numasched.errors import InvalidFleet
-from numasched.model import AllocatedCell, Allocation, CpuSet, EmulatorPolicy, Guest, Host, Request
+from numasched.model import AllocatedCell, Allocation, Cell, CpuSet, EmulatorPolicy, Guest, Host, Request
 from numasched.model._cpuset import NO_CPUS
 from numasched.model._frozen import FrozenDict
 from numasched.specs import guest_of
@@ -94,9 +94,14 @@ def _checked_cells(allocation: Allocation, host: Host) -> tuple[AllocatedCell, .
     return cells
 
 
-def _placement(instance: str, cells: tuple[AllocatedCell, ...], host: Host) -> dict[int, CpuSet]:
+def floating_cpus(host: Host, cell: Cell) -> CpuSet:
+    """The CPUs of a cell that floating vCPUs run on."""
     shared = host.vcpu_pin_set if host.legacy else host.cpu_shared_set or NO_CPUS
-    floating = {cell.id: cell.cpus if shared is None else cell.cpus & shared for cell in host.cells}
+    return cell.cpus if shared is None else cell.cpus & shared
+
+
+def _placement(instance: str, cells: tuple[AllocatedCell, ...], host: Host) -> dict[int, CpuSet]:
+    floating = {cell.id: floating_cpus(host, cell) for cell in host.cells}
     placement = {}
     for cell in cells:
         for vcpu in cell.vcpus:

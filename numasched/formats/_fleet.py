@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from numasched.conf import Config, load_config
+from numasched.conf._load import ConfigSource
 from numasched.errors import InvalidFleet, InvalidInput, warn
 from numasched.formats import _records as records
 from numasched.formats._consistency import check_across_hosts, repeated_instances
@@ -70,12 +72,12 @@ def _read_entry(read: Read[T], mapping: Mapping[str, Any], key: str, named_by: s
         raise as_error(InvalidFleet, under(key, at(label_of(mapping, named_by, 0), error))) from None
 
 
-def load_fleet(source: Source | Fleet) -> Fleet:
+def load_fleet(source: Source | Fleet, *, conf: ConfigSource = None) -> Fleet:
     """Read a fleet from a file in JSON or YAML, or from a mapping. A `Fleet` is returned as it is.
 
     Raises `InvalidFleet`, which names the file, the key and the value, if the document is malformed or
     contradicts itself. A fleet that is overfull, or has something given out twice, loads with a
-    `NumaschedWarning`.
+    `NumaschedWarning`; ``conf`` gives that check the ratios and reserves of hosts that state none.
     """
     if isinstance(source, Fleet):
         return source
@@ -84,14 +86,14 @@ def load_fleet(source: Source | Fleet) -> Fleet:
             fleet = _read_fleet(data_of(source, MAX_FLEET_BYTES))
         except InvalidInput as error:
             raise as_error(InvalidFleet, error, file_of(source)) from None
-        faults = _faults_in(fleet)
+        faults = _faults_in(fleet, load_config(conf))
     if faults:
         warn(_overfull(faults, file_of(source)))
     return fleet
 
 
-def _faults_in(fleet: Fleet) -> list[str]:
-    faults = [str(fault) for host in fleet.hosts if host.allocations for fault in faults_of(host)]
+def _faults_in(fleet: Fleet, conf: Config) -> list[str]:
+    faults = [str(fault) for host in fleet.hosts if host.allocations for fault in faults_of(host, conf)]
     for instance, first, second in repeated_instances(fleet.hosts):
         faults.append(f"instance {instance} is on {first} and on {second}, but not as the ends of a move")
     return faults

@@ -1,0 +1,41 @@
+"""``numasched domain``"""
+
+from __future__ import annotations
+
+import argparse
+
+from numasched.cli import _options as options
+from numasched.cli._output import DONE, deliver
+from numasched.errors import InvalidRequest, did_you_mean
+from numasched.formats import domain_xml
+from numasched.model import Allocation, Fleet, Host, Role
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("instance", metavar="INSTANCE", help="an instance that holds an allocation")
+    options.add_fleet_or_store(parser)
+    parser.add_argument(
+        "--machine",
+        default="q35",
+        help="q35 (the default), i440fx, virt for ARM, or a version such as pc-q35-8.2",
+    )
+    parser.add_argument(
+        "--source", action="store_true", help="during a move, the domain that it leaves, not the new one"
+    )
+    options.add_output(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    other_end = Role.DESTINATION if args.source else Role.SOURCE
+    holdings = _holdings(options.fleet_of(args), args.instance)
+    allocation, host = min(holdings, key=lambda holding: holding[0].role is other_end)
+    deliver(args, domain_xml(allocation, host, machine=args.machine))
+    return DONE
+
+
+def _holdings(fleet: Fleet, instance: str) -> list[tuple[Allocation, Host]]:
+    everything = [(allocation, host) for host in fleet.hosts for allocation in host.allocations]
+    if found := [(allocation, host) for allocation, host in everything if allocation.instance == instance]:
+        return found
+    hint = did_you_mean(instance, (allocation.instance for allocation, _ in everything))
+    raise InvalidRequest("holds nothing on any host", key="instance", value=instance, hint=hint)

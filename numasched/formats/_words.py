@@ -1,0 +1,39 @@
+"""Parts of a host or an allocation, in the words that every picture and printout uses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from numasched.hardware._cell_rule import pages_in_words
+from numasched.model import AllocatedCell, Device, DeviceType
+
+_UNITS = {"MEMORY_MB": "MB of memory", "DISK_GB": "GB of disk"}
+_FIRST = ("PCPU", "VCPU", "MEMORY_MB", "DISK_GB")
+_KINDS = {DeviceType.PF: "PF", DeviceType.VF: "VF", DeviceType.VDPA: "vDPA"}
+
+
+def in_usual_order(resources: Mapping[str, object]) -> list[str]:
+    """CPUs, memory and disk, and then the other resource classes by name."""
+    return [*(name for name in _FIRST if name in resources), *sorted(resources.keys() - _FIRST)]
+
+
+def amounts_in_words(resources: Mapping[str, int]) -> str:
+    amounts = (f"{resources[name]} {_UNITS.get(name, name)}" for name in in_usual_order(resources))
+    return ", ".join(amounts) or "none"
+
+
+def memory_in_words(cell: AllocatedCell) -> str:
+    pages = "" if cell.page_size_kb is None else f" in {pages_in_words(cell.page_size_kb)}"
+    return f"{cell.memory_mb} MB{pages}"
+
+
+def device_in_words(device: Device) -> str:
+    """Such as ``VF 8086:154c physnet1``. It is empty for a device of which nothing is known."""
+    ids = f"{device.vendor_id or '?'}:{device.product_id or '?'}"
+    facts = (
+        _KINDS.get(device.type),
+        device.resource_class,
+        ids if device.vendor_id or device.product_id else None,
+        device.tags.get("physical_network"),
+    )
+    return " ".join(filter(None, facts))
