@@ -4,12 +4,12 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar
 
-from numasched._settings import AggregateOverride
 from numasched.filters._base import ArrayFilter, Check
 from numasched.fleet import Columns, HostState
 from numasched.hardware._cell_arrays import Mask
 from numasched.model import Code, Reason
 from numasched.plugins import RequestContext
+from numasched.plugins._settings import AggregateOverride
 
 
 class CeilingFilter(ArrayFilter):

@@ -2,12 +2,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from numasched._settings import factors
 from numasched.conf import Config
 from numasched.filters._base import KeyedFilter
 from numasched.fleet import HostState
 from numasched.model import Code, Reason
 from numasched.plugins import RequestContext
+from numasched.plugins._settings import factors
 
 MISSING_METRIC = Code("missing-metric", "not reporting the metric {needed}", "does not report {needed}")
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from numasched._settings import factors
 from numasched.conf import Config
 from numasched.errors import InvalidRequest
 from numasched.fleet import Columns, HostState
@@ -12,6 +11,7 @@ from numasched.hardware._cell_arrays import Array
 from numasched.model import Allocation
 from numasched.model._frozen import EMPTY
 from numasched.plugins import RequestContext
+from numasched.plugins._settings import factors
 from numasched.specs import image_properties
 from numasched.weighers._base import ArrayWeigher
 from numasched.weighers._multiplied import Multiplied

@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numasched._settings import factors
 from numasched.conf import Config
 from numasched.fleet import HostState
 from numasched.plugins import RequestContext
+from numasched.plugins._settings import factors
 from numasched.weighers._base import FactWeigher
 from numasched.weighers._multiplied import Multiplied
 

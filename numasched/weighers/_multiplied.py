@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from numasched._settings import AggregateOverride
 from numasched.fleet import HostState
+from numasched.plugins._settings import AggregateOverride
 from numasched.weighers._base import Weigher
 
 
