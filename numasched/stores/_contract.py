@@ -49,6 +49,13 @@ class StoredHost(NamedTuple):
     generation: int
 
 
+class Members(NamedTuple):
+    """A server group as of one moment. Each of its ``places`` is a host's name and an instance there."""
+
+    generation: int
+    places: set[tuple[str, str]]
+
+
 class Changes(NamedTuple):
     """What changed after a cursor, as of one moment.
 
@@ -99,6 +106,10 @@ class Backend(ABC):
     @abstractmethod
     def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
         """The instance's allocations, each with its host's name. A move's destination comes last."""
+
+    @abstractmethod
+    def members(self, group: str) -> Members:
+        """Where a server group's members are, without reading their hosts."""
 
     @abstractmethod
     def catalogue(self) -> tuple[tuple[Aggregate, ...], tuple[DeviceProfile, ...]]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from numasched.model import Host
-from numasched.model._host import inventory_of, unknown_host
+import attrs
+
+from numasched.model import Allocation, Host
+from numasched.model._host import inventory_of, unknown_host, with_allocations
 from numasched.stores._contract import Backend, HostChange, StoredHost, Write, slot_of
 
 
@@ -22,6 +24,18 @@ def change_of(stored: StoredHost | None, after: Host) -> HostChange:
         added=tuple(allocation for slot, allocation in new.items() if old.get(slot) != allocation),
         removed=tuple(allocation for slot, allocation in old.items() if new.get(slot) != allocation),
         inventory_changed=inventory_of(stored.host) != inventory_of(after),
+    )
+
+
+def keeping_only(host: Host, instance: str, kept: Allocation | None) -> Host:
+    """The host with nothing of the instance's but ``kept``, which is then no longer an end of a move."""
+    return with_allocations(
+        host,
+        tuple(
+            attrs.evolve(each, role=None) if each.instance == instance else each
+            for each in host.allocations
+            if each.instance != instance or each == kept
+        ),
     )
 
 

@@ -14,6 +14,7 @@ from numasched.stores._contract import (
     Changes,
     HostChange,
     Known,
+    Members,
     StoredHost,
     Write,
     closed_store,
@@ -171,6 +172,17 @@ class MemoryBackend(Backend):
                 for allocation in self._hosts[name].host.allocations
                 if slot_of(allocation) == (instance, destination)
             ]
+
+    def members(self, group: str) -> Members:
+        with self._lock:
+            self._check_open()
+            places = {
+                (name, allocation.instance)
+                for name, stored in self._hosts.items()
+                for allocation in stored.host.allocations
+                if allocation.server_group == group
+            }
+            return Members(self._groups.get(group, 0), places)
 
     def catalogue(self) -> tuple[tuple[Aggregate, ...], tuple[DeviceProfile, ...]]:
         with self._lock:

@@ -1,6 +1,17 @@
 """The tables as they are today. `_migrations` makes them; a test holds the two together."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text, UniqueConstraint
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
 
 VERSION_TABLE = "numasched_alembic_version"
 #: Every migration, oldest first. Listing them here spares an up-to-date store the import of Alembic.
@@ -13,6 +24,7 @@ metadata = MetaData()
 
 # Rows are read back in the order in which they were first written.
 _SERIAL = BigInteger().with_variant(Integer, "sqlite")
+_GROUPED = text("server_group IS NOT NULL")
 
 # The change feed, and what writers compare and swap. ``stamp`` marks the commit that last changed the row.
 # A removed host keeps its row, so that readers learn of it and its generations never repeat.
@@ -48,8 +60,10 @@ allocations = Table(
     Column("destination", Boolean, nullable=False),
     Column("generation", BigInteger, nullable=False),
     Column("document", Text, nullable=False),
+    Column("server_group", Text),
     UniqueConstraint("instance", "destination", name="numasched_allocations_by_instance"),
     Index("numasched_allocations_by_host", "host"),
+    Index("numasched_allocations_by_group", "server_group", sqlite_where=_GROUPED, postgresql_where=_GROUPED),
 )
 
 catalogue = Table(

@@ -17,6 +17,7 @@ from numasched.stores._contract import (
     Changes,
     HostChange,
     Known,
+    Members,
     StoredHost,
     Write,
     nothing_known,
@@ -118,7 +119,11 @@ class SqlBackend(Backend):
         yield Step(sql.put_allocation, added, checked=True)
 
     def _new_row(self, change: HostChange, allocation: Allocation) -> Parameters:
-        return {**_slot(change, allocation), "document": self._codec.encode(Allocation, allocation)}
+        return {
+            **_slot(change, allocation),
+            "document": self._codec.encode(Allocation, allocation),
+            "server_group": allocation.server_group and key_of(allocation.server_group),
+        }
 
     def _catalogue_steps(self, write: Write) -> Iterator[Step]:
         for kind, entries in ((AGGREGATE, write.aggregates), (PROFILE, write.device_profiles)):
@@ -144,6 +149,13 @@ class SqlBackend(Backend):
     def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
         rows = self._database.read(self._sql.holdings, lambda: {"instance": key_of(instance)})
         return [(name_of(host), self._codec.decode(Allocation, [document])[0]) for host, document in rows]
+
+    def members(self, group: str) -> Members:
+        rows = self._database.read(self._sql.members, lambda: {"name": key_of(group)})
+        return Members(
+            next((generation for host, _, generation in rows if host is None), 0),
+            {(name_of(host), name_of(instance)) for host, instance, _ in rows if host is not None},
+        )
 
     def catalogue(self) -> tuple[tuple[Aggregate, ...], tuple[DeviceProfile, ...]]:
         rows = self._database.read(self._sql.catalogue)

@@ -38,6 +38,7 @@ _kind = bindparam("kind", type_=Text)
 _instance = bindparam("instance", type_=Text)
 _destination = bindparam("destination", type_=Boolean)
 _document = bindparam("document", type_=Text)
+_server_group = bindparam("server_group", type_=Text)
 
 
 class Idioms(NamedTuple):
@@ -68,6 +69,7 @@ class Statements:
         self.host = sql(_one_host())
         self.host_names = sql(select(hosts.c.name).order_by(hosts.c.id))
         self.holdings = sql(_holdings())
+        self.members = sql(_members())
         self.catalogue = sql(select(catalogue.c.kind, catalogue.c.document).order_by(catalogue.c.id))
         self.released = sql(select(released).where(idioms.among(released.c.instance, idioms.names)))
 
@@ -144,6 +146,15 @@ def _holdings() -> Query:
     return select(on.host, on.document).where(on.instance == _instance).order_by(on.destination)
 
 
+def _members() -> Query:
+    """A row for each allocation of a server group, and one without a host for its generation."""
+    on, head = allocations.c, generations.c
+    return union_all(
+        select(on.host, on.instance, null()).where(on.server_group == _name),
+        select(null(), null(), head.generation).where(head.name == _name, head.kind == _word(GROUP)),
+    )
+
+
 def _swap(idioms: Idioms) -> Query:
     columns = generations.c
     return (
@@ -188,7 +199,12 @@ def _put_host(idioms: Idioms) -> Query:
 
 
 def _put_allocation(idioms: Idioms) -> Query:
-    values = {"instance": _instance, "destination": _destination, "document": _document}
+    values = {
+        "instance": _instance,
+        "destination": _destination,
+        "document": _document,
+        "server_group": _server_group,
+    }
     insert = idioms.insert(allocations).inline().values(host=_name, generation=_host_generation(), **values)
     return insert.on_conflict_do_nothing(index_elements=["instance", "destination"])
 
@@ -205,6 +221,6 @@ def _put_entry(idioms: Idioms) -> Query:
 def _claim(idioms: Idioms) -> Query:
     """A stale generation inserts no row; a second claim for the instance breaks the unique constraint."""
     swapped = _swap(idioms).returning(generations.c.name, generations.c.generation).cte("swapped")
-    row = select(swapped.c.name, swapped.c.generation, _instance, _destination, _document)
-    columns = ["host", "generation", "instance", "destination", "document"]
+    row = select(swapped.c.name, swapped.c.generation, _instance, _destination, _document, _server_group)
+    columns = ["host", "generation", "instance", "destination", "document", "server_group"]
     return idioms.insert(allocations).from_select(columns, row)

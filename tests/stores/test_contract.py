@@ -96,6 +96,16 @@ def test_a_group_generation_guards_claims_on_different_hosts(backend):
     assert mirror.catch_up().groups == Mirror(backend).groups == {"web": 2}
 
 
+def test_a_group_gives_its_generation_and_where_its_members_are(backend):
+    assert backend.members("wéb") == (0, set())
+    claim(backend, "a", floating("one", server_group="wéb"))
+    claim(backend, "a", floating("other", server_group="db"), floating("loner"))
+    assert backend.commit(Write((change(backend, "b", floating("two", server_group="wéb")),), {"wéb": 0}))
+    assert backend.members("wéb") == (1, {("a", "one"), ("b", "two")})
+    claim(backend, "a", drop=["one"])
+    assert backend.members("wéb") == (1, {("b", "two")})
+
+
 def test_hosts_groups_and_lists_of_one_name_do_not_mix(store, backend):
     store.add_host(host("aggregate"))
     mirror = Mirror(backend)

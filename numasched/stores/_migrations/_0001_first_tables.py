@@ -29,9 +29,18 @@ def upgrade(op: Operations) -> None:
         _serial(),
         *_required(host=sa.Text, instance=sa.Text, destination=sa.Boolean),
         *_required(generation=sa.BigInteger, document=sa.Text),
+        sa.Column("server_group", sa.Text),
         sa.UniqueConstraint("instance", "destination", name="numasched_allocations_by_instance"),
     )
     op.create_index("numasched_allocations_by_host", "numasched_allocations", ["host"])
+    grouped = sa.text("server_group IS NOT NULL")
+    op.create_index(
+        "numasched_allocations_by_group",
+        "numasched_allocations",
+        ["server_group"],
+        sqlite_where=grouped,
+        postgresql_where=grouped,
+    )
     op.create_table(
         "numasched_catalogue",
         _serial(),
