@@ -7,10 +7,16 @@ from typing import Any
 
 import attrs
 
+from numasched.conf import load_config
+from numasched.conf._load import ConfigSource
 from numasched.errors import InvalidFleet
-from numasched.formats import dump, load_fleet, load_request, read_host
-from numasched.model import Aggregate, Device, DeviceProfile, Flavor, Fleet, Host, Request
+from numasched.fleet import HostState
+from numasched.formats import dump, load_fleet, load_request, read_aggregate, read_host
+from numasched.model import Aggregate, Device, DeviceProfile, Flavor, Fleet, Host
+from numasched.model._host import inventory_of
+from numasched.plugins import RequestContext
 from numasched.testing._cards import Card, Document
+from numasched.testing._context import context_of
 
 _FIRST_BUS = 0x10
 _CPU_SETS = frozenset({"cpu_dedicated_set", "cpu_shared_set", "vcpu_pin_set"})
@@ -29,9 +35,13 @@ def make_host(
     shared_cores: int | None = None,
     legacy: bool = False,
     devices: Iterable[Card | Device | Mapping[str, Any]] = (),
+    aggregates: Iterable[Aggregate | Mapping[str, Any]] = (),
     **keys: Any,
-) -> Host:
+) -> HostState:
     """A validated host. By default it has two cells, each with 4 shared and 12 dedicated CPUs and 32 GB.
+
+    It can be handed to a plugin, and is also a `Host` like any other. Ratios and reserves that it does not
+    state stay open, for the configuration of whichever scheduler gets it.
 
     ``cores``, ``hugepages`` (page size in KiB: pages), ``l3_groups`` and ``shared_cores`` are for each
     cell; ``memory_mb`` is shared evenly among the cells. CPUs are numbered as Linux does: the first
@@ -40,6 +50,8 @@ def make_host(
 
     ``devices`` takes what `make_nic`, `make_gpus` and `make_fpga` return, and devices or their documents.
     The first card is on bus ``0000:10``, the next on ``0000:11``.
+
+    ``aggregates`` are those that it is in, or their documents; `make_fleet` carries them into the fleet.
 
     Any other key of a host's document passes through, and may hold model objects. ``cells`` replaces the
     regular cells, and ``vcpus`` makes a host without any.
@@ -53,7 +65,16 @@ def make_host(
     _plug_in(document, devices)
     if not legacy and _CPU_SETS.isdisjoint(document):
         document |= _cpu_sets(read_host({**document, "allocations": []}), shared_cores)
-    return read_host(document)
+    return as_state(read_host(document), [_joined(item, name) for item in _listed(aggregates)])
+
+
+def as_state(host: Host, aggregates: Iterable[Aggregate] = ()) -> HostState:
+    return HostState(*inventory_of(host), host.allocations, tuple(aggregates))  # type: ignore[call-arg]
+
+
+def _joined(item: Aggregate | Mapping[str, Any], host: str) -> Aggregate:
+    aggregate = read_aggregate(_plain(item))
+    return attrs.evolve(aggregate, hosts=tuple(dict.fromkeys((*aggregate.hosts, host))))
 
 
 @attrs.frozen
@@ -125,9 +146,15 @@ def make_request(
     cells: int | None = None,
     sriov: str | Sequence[str] = (),
     image_properties: Mapping[str, Any] | None = None,
+    fleet: Fleet | None = None,
+    conf: ConfigSource = None,
     **keys: Any,
-) -> Request:
+) -> RequestContext:
     """A validated request. By default it is for a small floating guest.
+
+    It can be handed to a plugin, and is also a `Request` like any other. ``fleet`` and ``conf`` matter only
+    for the former: they supply the group's members, the hinted hosts, the aggregates, the profiles and the
+    PCI aliases. A scheduler uses its own.
 
     ``pinned``, ``page_size`` and ``cells`` stand for ``hw:cpu_policy=dedicated``, ``hw:mem_page_size`` and
     ``hw:numa_nodes``. ``sriov`` adds a ``direct`` port for each physical network that it names.
@@ -148,23 +175,48 @@ def make_request(
         document.setdefault("ports", []).append({"vnic_type": "direct", "physnet": physnet})
     if image_properties:
         document.setdefault("image", {}).setdefault("properties", {}).update(image_properties)
-    return load_request({"flavor": flavor, **document})
+    request = load_request({"flavor": flavor, **document})
+    return context_of(request, fleet or Fleet(), None if conf is None else load_config(conf))
 
 
 def make_fleet(
-    hosts: int | Iterable[Host | Mapping[str, Any]] = 2,
-    *,
+    hosts: int | Host | Mapping[str, Any] | Iterable[Host | Mapping[str, Any]] = 2,
+    *more: Host | Mapping[str, Any],
     aggregates: Iterable[Aggregate | Mapping[str, Any]] = (),
     device_profiles: Iterable[DeviceProfile | Mapping[str, Any]] = (),
 ) -> Fleet:
-    """A validated fleet, of model objects or their documents.
+    """A validated fleet, of model objects or their documents. Give the hosts one by one, or as a list.
 
-    A number stands for that many default hosts, named ``host0``, ``host1`` and so on.
+    A number stands for that many default hosts, named ``host0``, ``host1`` and so on. The hosts' own
+    aggregates join ``aggregates``; those of one name are one, and may not disagree about a key.
     """
     if isinstance(hosts, int):
         hosts = [make_host(f"host{number}") for number in range(hosts)]
-    parts = {"hosts": hosts, "aggregates": aggregates, "device_profiles": device_profiles}
-    return load_fleet({key: [_plain(item) for item in items] for key, items in parts.items()})
+    members = [*_listed(hosts), *more]
+    parts = {"hosts": members, "aggregates": _listed(aggregates), "device_profiles": _listed(device_profiles)}
+    document = _plain(parts)
+    for host in members:
+        for aggregate in host.aggregates if isinstance(host, HostState) else ():
+            _enrol(document["aggregates"], aggregate, host.name)
+    return load_fleet(document)
+
+
+def _enrol(documents: list[Document], aggregate: Aggregate, host: str) -> None:
+    """Put the host in the aggregate of this name. Its other members may not be in this fleet."""
+    document = next((each for each in documents if each.get("name") == aggregate.name), None)
+    if document is None:
+        documents.append(document := {"name": aggregate.name})
+    known = read_aggregate(document)
+    for key, value in aggregate.metadata.items():
+        if known.metadata.get(key, value) != value:
+            problem = f"as host {host} has it, but it is {known.metadata[key]!r} elsewhere"
+            raise InvalidFleet(problem, key=f"aggregates[{known.name}].metadata.{key}", value=value)
+    document.update(dump(_joined(known, host)), metadata={**known.metadata, **aggregate.metadata})
+
+
+def _listed(items: Any) -> list[Any]:
+    """One value or document stands for a list of one."""
+    return [items] if isinstance(items, Mapping | str) or attrs.has(type(items)) else list(items)
 
 
 def _plain(value: Any) -> Any:

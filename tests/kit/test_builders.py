@@ -1,10 +1,14 @@
+import pickle
 import subprocess
 import sys
 
+import attrs
 import pytest
 
+from numasched import dump, load_config, load_fleet, load_request
 from numasched.errors import InvalidFleet, InvalidRequest
-from numasched.model import Aggregate, Allocation, CpuSet, DeviceType, Port
+from numasched.hardware import fit
+from numasched.model import Aggregate, Allocation, CpuSet, DeviceType, Flavor, Host, Port, Request
 from numasched.specs import guest_of
 from numasched.testing import (
     CONFIG,
@@ -161,3 +165,65 @@ def test_the_builders_need_no_test_library():
         "print(len(make_fleet().hosts), make_request().flavor.vcpus)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2 2\n"
+
+
+def test_the_hosts_of_a_fleet_can_be_given_one_by_one():
+    a, b = make_host("a"), make_host("b")
+    assert make_fleet(a, b) == make_fleet([a, b]) == make_fleet(host for host in (a, b))
+    assert make_fleet(a).hosts == (a,)
+    assert [host.name for host in make_fleet({"name": "c"}, b).hosts] == ["c", "b"]
+
+
+def test_a_built_host_is_what_a_plugin_sees():
+    host = make_host(aggregates=[{"name": "fast", "metadata": {"disk": "ssd, nvme"}}])
+    assert host.aggregate_metadata == {"disk": {"ssd", "nvme"}}
+    assert (host.aggregates[0].hosts, host.free_ram_mb) == (("host",), 65536 - 512)
+
+
+def test_built_values_equal_the_plain_ones():
+    host, request = make_host(aggregates=[{"name": "x"}]), make_request(pinned=True, conf=CONFIG)
+    (plain_host,), plain_request = load_fleet({"hosts": [dump(host)]}).hosts, load_request(dump(request))
+    assert (type(plain_host), type(plain_request)) == (Host, Request)
+    assert (host, request) == (plain_host, plain_request)
+    assert (plain_host, plain_request) == (host, request)
+    assert len({host, plain_host, request, plain_request}) == 2
+    assert host != make_host("other")
+
+
+def test_built_values_can_be_pickled_and_evolved():
+    host, request = make_host(aggregates=[{"name": "x"}]), make_request(pinned=True, conf=CONFIG)
+    assert (host.free_ram_mb, request.guest.resources["PCPU"]) == (65024, 2)
+    assert pickle.loads(pickle.dumps((host, request))) == (host, request)
+    assert attrs.evolve(host, reserved_host_memory_mb=0).free_ram_mb == 65536
+    assert attrs.evolve(request, flavor=Flavor(3, 1)).guest.resources["VCPU"] == 3
+
+
+def test_a_built_host_leaves_its_ratios_to_the_configuration():
+    host, request = make_host(memory_mb=4096), make_request(memory_mb=4096)
+    assert host.room("MEMORY_MB") == 4096 - 512
+    assert fit(host, request, load_config({"DEFAULT": {"reserved_host_memory_mb": 0}}))
+    assert "reserved_host_memory_mb" not in dump(host)
+
+
+def test_the_aggregates_of_hosts_are_joined_by_name():
+    a = make_host("a", aggregates=[{"name": "x", "hosts": ["gone"], "metadata": {"k": 1}}])
+    b = make_host("b", aggregates=[Aggregate("x"), {"name": "y"}])
+    fleet = make_fleet(a, b, make_host("c"), aggregates=[{"name": "y", "hosts": ["c"]}])
+    assert fleet.aggregates == (Aggregate("y", ("c", "b")), Aggregate("x", ("a", "b"), {"k": "1"}))
+
+
+def test_hosts_may_not_disagree_about_an_aggregate():
+    hosts = [make_host(name, aggregates=[{"name": "x", "metadata": {"k": name}}]) for name in "ab"]
+    with pytest.raises(InvalidFleet, match=r"aggregates\[x\].metadata.k = 'b'"):
+        make_fleet(hosts)
+
+
+def test_a_request_learns_of_its_group_and_hints_from_a_fleet():
+    def running(name, *instances):
+        return make_host(name, allocations=[{"instance": each, "server_group": "g"} for each in instances])
+
+    fleet = make_fleet(running("a", "vm1", "vm2"), running("b", "me"), aggregates=[{"name": "x"}])
+    hints = {"same_host": ["vm1", "gone"]}
+    request = make_request(instance="me", server_group={"name": "g"}, scheduler_hints=hints, fleet=fleet)
+    assert (request.group_hosts, request.hinted_hosts) == ({"a": 2}, {"same_host": {"a"}})
+    assert request.aggregates == fleet.aggregates

@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 
 from numasched import hardware
 from numasched.conf import Config, load_config
+from numasched.fleet import HostState
 from numasched.formats import read_host
 from numasched.model import Aggregate, Allocation, Fleet, Host, Request
 from numasched.model._frozen import freeze
+from numasched.testing._builders import as_state
 from numasched.testing._cards import CONFIG, DEVICE_PROFILES
 from numasched.testing.strategies._devices import roll_devices
 from numasched.testing.strategies._dice import (
@@ -34,7 +36,7 @@ def hosts(
     max_cores: int = 5,
     max_cards: int = 4,
     max_guests: int = 4,
-) -> st.SearchStrategy[Host]:
+) -> st.SearchStrategy[HostState]:
     """Small hosts named ``host``, with guests placed at random and by the fit. None is overfull.
 
     ``max_cores`` is for each cell, and a card has up to four devices. ``max_guests=0`` gives empty hosts.
@@ -47,7 +49,7 @@ def hosts(
 
 def _roll_host(
     dice: Dice, max_cells: int, max_cores: int, max_cards: int, max_guests: int, conf: Config
-) -> Host:
+) -> HostState:
     machine = Dice(dice.draw, dice.features - DEVICE_FEATURES).narrowed(to=4)
     document = roll_machine(machine, max_cells, max_cores)
     document |= roll_devices(dice, [cell["id"] for cell in document.get("cells", ())], max_cards)
@@ -61,7 +63,7 @@ def _roll_host(
         found = hardware.fit(host, attrs.evolve(guest, instance=f"vm{number}"), conf, DEVICE_PROFILES)
         if isinstance(found, Allocation):
             host = hardware.claim(host, found)
-    return host
+    return as_state(host)
 
 
 def _roll_guest(dice: Dice, host: Host) -> Tenant | Request:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 import attrs
 from hypothesis import strategies as st
 
-from numasched.model import CpuSet, Host, Request
+from numasched.conf import Config, load_config
+from numasched.model import CpuSet, Fleet, Host
+from numasched.plugins import RequestContext
 from numasched.testing._builders import make_request
+from numasched.testing._cards import CONFIG, DEVICE_PROFILES
 from numasched.testing.strategies._device_requests import ask_for_devices, showroom
 from numasched.testing.strategies._dice import FEATURES, Dice, check_at_least, known_features, rolled
 from numasched.testing.strategies._draft import Draft
@@ -23,7 +27,7 @@ def requests(
     features: Iterable[str] = FEATURES,
     max_cells: int = 3,
     max_devices: int = 4,
-) -> st.SearchStrategy[Request]:
+) -> st.SearchStrategy[RequestContext]:
     """Valid requests to boot one small guest, each with a few of the features.
 
     Given a ``host`` from `hosts` or the builders, they ask for no more cells than it has, and for its
@@ -37,7 +41,9 @@ def requests(
     return rolled(known_features(features), roll_request, host, max_cells, max_devices)
 
 
-def roll_request(dice: Dice, host: Host, max_cells: int, max_devices: int, at_once: float = 3) -> Request:
+def roll_request(
+    dice: Dice, host: Host, max_cells: int, max_devices: int, at_once: float = 3
+) -> RequestContext:
     allowed, dice = dice.features, dice.narrowed(to=at_once)
     draft = Draft(dice)
     policy = _cpu_policy(dice, host)
@@ -59,9 +65,14 @@ def roll_request(dice: Dice, host: Host, max_cells: int, max_devices: int, at_on
     flavor = _ask_for_totals(draft) if dice.has("totals") else {}
     ask_for_devices(draft, host, allowed, max_devices)
     memory_mb = sum(shape.memory_mb for shape in shapes)
-    return make_request(
-        vcpus, memory_mb, draft.specs, image_properties=draft.image, ports=draft.ports, **flavor
-    )
+    keys = {"image_properties": draft.image, "ports": draft.ports, **flavor}
+    fleet = Fleet(device_profiles=DEVICE_PROFILES)
+    return make_request(vcpus, memory_mb, draft.specs, fleet=fleet, conf=_conf(), **keys)
+
+
+@functools.cache
+def _conf() -> Config:
+    return load_config(CONFIG)
 
 
 @attrs.frozen
