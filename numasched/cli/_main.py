@@ -51,6 +51,8 @@ def _command_in(arguments: Sequence[str]) -> str:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     parser.add_argument("command", metavar="COMMAND", help=argparse.SUPPRESS)
+    if not arguments:
+        parser.exit(BAD_INPUT, parser.format_help())
     name: str = parser.parse_args(arguments[:1]).command
     if name not in COMMANDS:
         parser.error("; ".join(filter(None, [f"there is no command {name}", did_you_mean(name, COMMANDS)])))
@@ -107,9 +109,17 @@ def _drop_unwritten_output() -> None:
                 os.dup2(nowhere.fileno(), stream.fileno())
 
 
+def _parsed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argparse.Namespace:
+    """Options may stand between files or names, which argparse allows only without subparsers."""
+    try:
+        return parser.parse_intermixed_args(arguments)
+    except TypeError:
+        return parser.parse_args(arguments)
+
+
 def _run(arguments: Sequence[str]) -> int:
     name = _command_in(arguments)
-    args = parser_for(name).parse_args(arguments[1:])
+    args = _parsed(parser_for(name), arguments[1:])
     with contextlib.ExitStack() as args.opened:
         try:
             return command_named(name).run(args)

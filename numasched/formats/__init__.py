@@ -1,4 +1,4 @@
-"""Fleet and request documents, host descriptions in, and libvirt XML out."""
+"""Fleet and request documents, host descriptions in, and libvirt XML and pictures out."""
 
 from __future__ import annotations
 
@@ -20,6 +20,9 @@ from numasched.formats._request import load_flavor, load_flavors, load_image, lo
 __all__ = [
     "domain_xml",
     "dump",
+    "fleet_html",
+    "host_picture",
+    "host_text",
     "import_hosts",
     "load_flavor",
     "load_flavors",
@@ -28,12 +31,19 @@ __all__ = [
     "load_request",
 ]
 
-# A scheduler needs neither of these, nor the XML libraries behind them.
-_LOADED_ON_USE = {"domain_xml": "_domain", "import_hosts": "_hosts"}
+# A scheduler needs none of these, nor the libraries behind them.
+_LOADED_ON_USE = {
+    "domain_xml": "_domain",
+    "import_hosts": "_hosts",
+    "fleet_html": "_pictures",
+    "host_picture": "_pictures",
+    "host_text": "_pictures",
+}
 
 if TYPE_CHECKING:
     from numasched.formats._domain import domain_xml
     from numasched.formats._hosts import import_hosts
+    from numasched.formats._pictures import fleet_html, host_picture, host_text
 else:
 
     def __getattr__(name):

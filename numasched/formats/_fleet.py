@@ -94,9 +94,11 @@ def load_fleet(source: Source | Fleet, *, conf: ConfigSource = None) -> Fleet:
 
 def _faults_in(fleet: Fleet, conf: Config) -> list[str]:
     faults = [str(fault) for host in fleet.hosts if host.allocations for fault in faults_of(host, conf)]
-    for instance, first, second in repeated_instances(fleet.hosts):
-        faults.append(f"instance {instance} is on {first} and on {second}, but not as the ends of a move")
-    return faults
+    return faults + [on_two_hosts(*repeat) for repeat in repeated_instances(fleet.hosts)]
+
+
+def on_two_hosts(instance: str, first: str, second: str) -> str:
+    return f"instance {instance} is on {first} and on {second}, but not as the ends of a move"
 
 
 def _overfull(faults: list[str], file: str | None) -> str:

@@ -1,0 +1,24 @@
+"""``numasched report``"""
+
+from __future__ import annotations
+
+import argparse
+
+from numasched.cli import _options as options
+from numasched.cli._output import DONE, deliver, progress
+from numasched.formats import fleet_html
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_fleet_or_store(parser)
+    options.add_config(parser)
+    parser.add_argument("--title", default="Fleet", help="the page's heading; default: Fleet")
+    options.add_output(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    fleet = options.fleet_of(args)
+    with progress("Drawing hosts") as advance:
+        page = fleet_html(fleet, options.config_of(args), title=args.title, progress=advance)
+    deliver(args, page)
+    return DONE
