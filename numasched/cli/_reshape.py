@@ -1,0 +1,72 @@
+"""``numasched reshape``."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Mapping
+
+from numasched.cli import _options
+from numasched.cli._output import DONE, deliver, emit, table
+from numasched.errors import InvalidFleet, InvalidInput
+from numasched.formats import dump, to_json, to_yaml
+from numasched.operations import Reshape, reshape
+from numasched.stores import open_store
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("host", metavar="HOST", help="the name of the host")
+    _options.add_fleet_or_store(parser)
+    for kind, guests in (("dedicated", "pinned"), ("shared", "floating")):
+        parser.add_argument(
+            f"--cpu-{kind}-set",
+            metavar="CPUS",
+            help=f"the CPUs for {guests} guests, such as 2-7,^3, or '' for none; default: those that the "
+            "other set leaves, or with neither set a proposal",
+        )
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="only say what would change; without it, --fleet prints the new document",
+    )
+    _options.add_config(parser)
+    _options.add_format(parser)
+    _options.add_output(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    gives_document = args.store is None and not args.dry_run
+    if args.output is not None and not gives_document:
+        raise InvalidInput("needs --fleet, without --dry-run", key="--output", value=args.output)
+    conf = _options.config_of(args)
+    store = open_store("memory://") if args.store is None else _options.store_of(args)
+    try:
+        if args.store is None:
+            store.import_fleet(_options.fleet_of(args))
+        result = reshape(store, args.host, args.cpu_dedicated_set, args.cpu_shared_set, args.dry_run, conf)
+    except InvalidFleet as error:
+        raise error.in_file(args.fleet) from None
+    if gives_document:
+        deliver(args, (to_json if args.format == "json" else to_yaml)(dump(store.export_fleet())))
+    else:
+        emit(args, result, lambda: _text(result))
+    return DONE
+
+
+def _text(result: Reshape) -> str:
+    verb = "has already" if not result.changed else "would get" if result.dry_run else "now has"
+    sets = {"cpu_dedicated_set": result.cpu_dedicated_set, "cpu_shared_set": result.cpu_shared_set}
+    lines = [f"Host {result.host} {verb} these CPU sets. For its nova.conf, in place of vcpu_pin_set:"]
+    lines += ["  [compute]", *[f"  {option} = {cpus}" for option, cpus in sets.items() if cpus]]
+    rows = [
+        (
+            f"{each.instance} ({each.role})" if each.role else each.instance,
+            _cpus(each.before),
+            _cpus(each.after),
+        )
+        for each in result.converted
+    ]
+    return "\n".join([*lines, table(("guest", "before", "after"), rows)] if rows else lines)
+
+
+def _cpus(resources: Mapping[str, int]) -> str:
+    return ", ".join(f"{resources[name]} {name}" for name in ("PCPU", "VCPU") if name in resources) or "none"

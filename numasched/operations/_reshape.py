@@ -1,0 +1,171 @@
+"""Giving a legacy host the new CPU sets while its guests run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import attrs
+
+from numasched.conf import load_config
+from numasched.conf._load import ConfigSource
+from numasched.errors import InvalidFleet, InvalidInput, warn
+from numasched.formats import check_host
+from numasched.formats._refusals import as_error, under
+from numasched.formats._shapes import cpu_set
+from numasched.hardware._policy import Overcommit, policy_of
+from numasched.hardware._usage import PCPU, VCPU, usage_of
+from numasched.model import Allocation, CpuSet, Host, Role
+from numasched.model._frozen import FrozenDict
+from numasched.operations._reshape_guests import floating_vcpus, isolates_cores, pcpus_owed, pin_count
+from numasched.operations._reshape_sets import guest_cpus, proposed_sets
+from numasched.stores import Store
+from numasched.stores._edits import edit_host
+from numasched.stores._store import backend_of
+from numasched.stores._stranding import refusal, some_of, stranded
+
+
+@attrs.frozen
+class ConvertedClaim:
+    """A pinned guest's resources before and after a reshape. ``role`` is set if it is being moved."""
+
+    instance: str
+    role: Role | None
+    before: Mapping[str, int]
+    after: Mapping[str, int]
+
+
+@attrs.frozen
+class Reshape:
+    """What `reshape` did to a host, or in a dry run would do. ``changed`` is false if it was done before."""
+
+    host: str
+    cpu_dedicated_set: CpuSet
+    cpu_shared_set: CpuSet
+    converted: tuple[ConvertedClaim, ...]
+    changed: bool
+    dry_run: bool
+
+
+def reshape(
+    store: Store,
+    host: str,
+    cpu_dedicated_set: str | Iterable[int] | None = None,
+    cpu_shared_set: str | Iterable[int] | None = None,
+    dry_run: bool = False,
+    conf: ConfigSource = None,
+) -> Reshape:
+    """Give a host the new CPU sets, and turn its pinned guests' VCPU into PCPU, in one transaction.
+
+    No pin changes. Given one set, the other is the rest of the CPUs that guests have now; given neither,
+    both are proposed from the guests that run there. It is safe beside running schedulers, and to repeat.
+    Raises `InvalidFleet`, naming the guests, if the sets would strand any.
+
+    :param conf: the schedulers' configuration, for the ratio and the reserve of a host that states none.
+    """
+    dedicated, shared = _read(cpu_dedicated_set, "cpu_dedicated_set"), _read(cpu_shared_set, "cpu_shared_set")
+    defaults = policy_of(load_config(conf)).defaults
+    backend = backend_of(store)
+    aggregates = [aggregate for aggregate in backend.catalogue()[0] if host in aggregate.hosts]
+    attempts: list[tuple[Host, Host]] = []
+
+    def sets_for(before: Host) -> tuple[CpuSet, CpuSet]:
+        if dedicated is not None:
+            return dedicated, guest_cpus(before) - dedicated if shared is None else shared
+        if shared is not None:
+            return guest_cpus(before) - shared, shared
+        return proposed_sets(before, aggregates, defaults)
+
+    def edit(before: Host) -> Host:
+        after = _reshaped(before, *sets_for(before), defaults)
+        attempts.append((before, after))
+        return before if dry_run else after
+
+    edit_host(backend, host, edit)
+    before, after = attempts[-1]
+    _warn_of_isolated_cores(before)
+    converted = [
+        ConvertedClaim(old.instance, old.role, old.resources, new.resources)
+        for old, new in zip(before.allocations, after.allocations, strict=True)
+        if old is not new
+    ]
+    sets = after.cpu_dedicated_set or CpuSet(), after.cpu_shared_set or CpuSet()
+    return Reshape(host, *sets, tuple(converted), after != before, dry_run)
+
+
+def _read(cpus: str | Iterable[int] | None, key: str) -> CpuSet | None:
+    if cpus is None:
+        return None
+    try:
+        return cpu_set(list(cpus) if isinstance(cpus, Iterator) else cpus)
+    except InvalidInput as error:
+        raise as_error(InvalidFleet, under(key, error)) from None
+
+
+def _reshaped(before: Host, dedicated: CpuSet, shared: CpuSet, defaults: Overcommit) -> Host:
+    if not (dedicated or shared):
+        hint = "give cpu_dedicated_set or cpu_shared_set a CPU"
+        raise InvalidFleet("would have no CPU for guests", key="host", value=before.name, hint=hint)
+    after = attrs.evolve(
+        before,
+        cpu_dedicated_set=dedicated or None,
+        cpu_shared_set=shared or None,
+        vcpu_pin_set=None,
+        allocations=tuple([_converted(before, allocation) for allocation in before.allocations]),
+    )
+    check_host(after)
+    if causes := _crowded_out(before, after, defaults) | stranded(before, after):
+        hint = "choose other sets, or move those guests first"
+        raise refusal(before.name, "the new CPU sets would strand", causes, hint)
+    return after
+
+
+def _converted(host: Host, allocation: Allocation) -> Allocation:
+    if not pin_count(allocation) or allocation.resources.get(PCPU):
+        return allocation
+    cpus = {PCPU: pcpus_owed(host, allocation), VCPU: floating_vcpus(allocation)}
+    others = {name: amount for name, amount in allocation.resources.items() if name not in cpus}
+    resources = FrozenDict({name: amount for name, amount in cpus.items() if amount} | others)
+    return attrs.evolve(allocation, resources=resources)
+
+
+def _crowded_out(before: Host, after: Host, defaults: Overcommit) -> dict[str, str]:
+    """The floating guests for which the shared set is too small, unless their lot was as bad before."""
+    old = {(instance, place): excess for instance, place, excess, _ in _excesses(before, defaults)}
+    return {
+        instance: why
+        for instance, place, excess, why in _excesses(after, defaults)
+        if excess > max(old.get((instance, place), 0), 0)
+    }
+
+
+def _excesses(host: Host, defaults: Overcommit) -> Iterator[tuple[str, object, int, str]]:
+    """For each floating guest and each limit on it: how many vCPUs are over that limit, and in words."""
+    usage = usage_of(host, defaults)
+    inventory = usage.inventory
+    used, capacity = usage.used.get(VCPU, 0), inventory.capacity.get(VCPU, 0)
+    for allocation in host.allocations:
+        instance, total = allocation.instance, inventory.totals.get(VCPU, 0)
+        for cell in allocation.cells:
+            if floating := len(cell.vcpus) - len(cell.pins):
+                counts = usage.cells[inventory.topology.index[cell.host_cell]]
+                why = f"cell {cell.host_cell} would have {counts.shared_cpus} shared CPUs"
+                place = allocation.role, cell.host_cell
+                yield (
+                    instance,
+                    (place, "all"),
+                    -counts.floating_room,
+                    f"{why}, too few for its floating vCPUs",
+                )
+                yield instance, place, floating - counts.shared_cpus, f"{why}, for a guest cell of {floating}"
+        if own := allocation.resources.get(VCPU, 0):
+            yield instance, "all", used - capacity, f"the shared set would carry {capacity} vCPUs, not {used}"
+            yield instance, allocation.role, own - total, f"{total} shared CPUs, for a guest of {own} vCPUs"
+
+
+def _warn_of_isolated_cores(host: Host) -> None:
+    names = {allocation.instance for allocation in host.allocations if isolates_cores(host, allocation)}
+    if names and host.legacy:
+        warn(
+            f"on host {host.name}, these guests keep their whole cores: {some_of(sorted(names))}; "
+            "but their thread policy isolate fits an upgraded host only if it has no SMT"
+        )

@@ -1,0 +1,185 @@
+"""How far a fleet is on its way from ``vcpu_pin_set``, and the migration of its stored requests."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from enum import IntEnum, auto
+
+import attrs
+
+from numasched.conf import load_config
+from numasched.conf._load import ConfigSource
+from numasched.errors import InvalidFleet, InvalidInput, InvalidRequest, warn
+from numasched.model import Allocation, Fleet, Host, Request
+from numasched.model._host import with_allocations
+from numasched.operations._reshape_guests import floating_vcpus, pin_count
+from numasched.specs import name_pcpu
+from numasched.stores import Store
+from numasched.stores._contract import Backend
+from numasched.stores._edits import edit_host
+from numasched.stores._store import backend_of
+from numasched.stores._stranding import some_of
+
+
+@attrs.frozen
+class UpgradeStatus:
+    """How far the upgrade is. ``next_step`` is a sentence, or None once it is over.
+
+    Each ``dedicated`` guest is counted once: ``on_legacy_hosts``, or on an upgraded host with a stored
+    request that is ``pending`` or already ``migrated``. One whose request is pending but cannot be
+    rewritten yet is ``moving``. ``fallback`` is whether such guests may still go to legacy hosts.
+    """
+
+    legacy_hosts: tuple[str, ...]
+    upgraded_hosts: int
+    on_legacy_hosts: int
+    pending: int
+    moving: int
+    migrated: int
+    fallback: bool
+    next_step: str | None
+
+
+@attrs.frozen
+class RequestMigration:
+    """The instances whose requests were ``migrated``, or in a dry run would be, and how many are ``left``."""
+
+    migrated: tuple[str, ...]
+    left: int
+    dry_run: bool
+
+
+class _Stage(IntEnum):
+    """Where one guest is. A guest that is being moved is at the earlier stage of its two ends."""
+
+    ON_LEGACY_HOST = auto()
+    MOVING = auto()
+    PENDING = auto()
+    MIGRATED = auto()
+
+
+def upgrade_status(fleet_or_store: Fleet | Store, conf: ConfigSource = None) -> UpgradeStatus:
+    """Which hosts are still legacy hosts, how many stored requests await migration, and what to do next."""
+    fleet = fleet_or_store.export_fleet() if isinstance(fleet_or_store, Store) else fleet_or_store
+    legacy = _legacy_hosts(fleet)
+    stages = Counter(_stages(fleet).values())
+    fallback = not load_config(conf).workarounds.disable_fallback_pcpu_query
+    return UpgradeStatus(
+        legacy_hosts=tuple(legacy),
+        upgraded_hosts=len(fleet.hosts) - len(legacy),
+        on_legacy_hosts=stages[_Stage.ON_LEGACY_HOST],
+        pending=stages[_Stage.PENDING],
+        moving=stages[_Stage.MOVING],
+        migrated=stages[_Stage.MIGRATED],
+        fallback=fallback,
+        next_step=_next_step(bool(legacy), stages, fallback),
+    )
+
+
+def migrate_requests(
+    store: Store,
+    max_count: int | None = None,
+    dry_run: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> RequestMigration:
+    """Rewrite the stored requests of ``dedicated`` guests on upgraded hosts to name ``resources:PCPU``.
+
+    The guests of one host are one transaction, so it is safe beside running schedulers, and can be
+    interrupted and repeated. A guest that is being moved is left until its move ends. A migrated request
+    fits no legacy host, so it warns if there are any.
+
+    :param max_count: stop after this many requests.
+    :param progress: is called with the requests done and their total, after each transaction.
+    """
+    if max_count is not None and (type(max_count) is not int or max_count < 1):
+        raise InvalidInput("must be a whole number, 1 or more", key="max_count", value=max_count)
+    fleet = store.export_fleet()
+    stages = _stages(fleet)
+    pending = [instance for instance, stage in stages.items() if stage is _Stage.PENDING]
+    chosen = set(pending[:max_count])
+    if chosen and (legacy := _legacy_hosts(fleet)):
+        warn(f"a migrated request no longer fits a legacy host, and {len(legacy)} remain: {some_of(legacy)}")
+    if dry_run:
+        return RequestMigration(tuple(pending[:max_count]), _left(stages) - len(chosen), dry_run)
+    migrated: list[str] = []
+    for host in fleet.hosts:
+        if any(allocation.instance in chosen for allocation in host.allocations):
+            migrated += _migrate_host(backend_of(store), host.name, chosen)
+            if progress:
+                progress(len(migrated), len(chosen))
+    return RequestMigration(
+        tuple(migrated), _left(_stages(store.export_fleet()) if chosen else stages), False
+    )
+
+
+def _migrate_host(backend: Backend, name: str, chosen: set[str]) -> list[str]:
+    migrated: list[str] = []
+
+    def edit(host: Host) -> Host:
+        migrated.clear()
+        allocations = []
+        for allocation in host.allocations:
+            if allocation.instance in chosen and _stage(host, allocation) is _Stage.PENDING:
+                allocation = attrs.evolve(allocation, request=_rewritten(allocation))
+                migrated.append(allocation.instance)
+            allocations.append(allocation)
+        return with_allocations(host, tuple(allocations))
+
+    try:
+        edit_host(backend, name, edit)
+    except InvalidFleet:  # the host was emptied and removed meanwhile
+        return []
+    return migrated
+
+
+def _rewritten(allocation: Allocation) -> Request | None:
+    try:
+        return allocation.request and name_pcpu(allocation.request)
+    except InvalidRequest as error:
+        warn(f"the stored request of {allocation.instance} is not valid, and stays as it is: {error}")
+        return allocation.request
+
+
+def _stage(host: Host, allocation: Allocation) -> _Stage | None:
+    """None for a guest that is not ``dedicated``, or that has no stored request to rewrite."""
+    request = allocation.request
+    if not pin_count(allocation) or floating_vcpus(allocation):
+        return None
+    if host.legacy:
+        return _Stage.ON_LEGACY_HOST
+    if _rewritten(allocation) is not request:
+        return _Stage.PENDING if allocation.role is None else _Stage.MOVING
+    names_pcpu = request and request.flavor and "resources:PCPU" in request.flavor.extra_specs
+    return _Stage.MIGRATED if names_pcpu else None
+
+
+def _stages(fleet: Fleet) -> dict[str, _Stage]:
+    stages: dict[str, _Stage] = {}
+    for host in fleet.hosts:
+        for allocation in host.allocations:
+            if stage := _stage(host, allocation):
+                stages[allocation.instance] = min(stage, stages.get(allocation.instance, stage))
+    return stages
+
+
+def _left(stages: dict[str, _Stage]) -> int:
+    return sum([stage in (_Stage.PENDING, _Stage.MOVING) for stage in stages.values()])
+
+
+def _legacy_hosts(fleet: Fleet) -> list[str]:
+    return sorted([host.name for host in fleet.hosts if host.legacy])
+
+
+def _next_step(legacy: bool, stages: Counter[_Stage], fallback: bool) -> str | None:
+    if legacy and not fallback:
+        return (
+            "reshape the legacy hosts, which take no pinned guests while disable_fallback_pcpu_query is set"
+        )
+    if legacy:
+        return "reshape the legacy hosts"
+    if stages[_Stage.PENDING]:
+        return "migrate the stored requests"
+    if stages[_Stage.MOVING]:
+        return "confirm or revert the moves, then migrate the stored requests"
+    return "set [workarounds] disable_fallback_pcpu_query = true" if fallback else None
