@@ -1,0 +1,43 @@
+"""``numasched load``"""
+
+from __future__ import annotations
+
+import argparse
+
+from numasched.cli import _options as options
+from numasched.cli._output import DONE, emit
+from numasched.errors import InvalidFleet
+from numasched.formats import load_fleet
+from numasched.stores._import import import_fleet
+from numasched.stores._store import backend_of
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_store(parser)
+    parser.add_argument(
+        "--fleet", metavar="FILE", type=options.input_file, required=True, help="a fleet document, or -"
+    )
+    options.add_config(parser)
+    options.add_format(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    # The document comes first, so that a bad one leaves no empty store behind.
+    fleet = load_fleet(args.fleet, conf=options.config_of(args))
+    backend = backend_of(options.store_of(args, create=True))
+    try:
+        import_fleet(backend, fleet)
+    except InvalidFleet as error:
+        raise error.in_file(args.fleet) from None
+    counts = {
+        "hosts": len(fleet.hosts),
+        "aggregates": len(fleet.aggregates),
+        "device_profiles": len(fleet.device_profiles),
+    }
+    parts = ", ".join(
+        f"{count} {(kind[:-1] if count == 1 else kind).replace('_', ' ')}"
+        for kind, count in counts.items()
+        if count or kind == "hosts"
+    )
+    emit(args, counts, lambda: f"Loaded {parts} into {backend.label}.")
+    return DONE
