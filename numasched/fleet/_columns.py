@@ -50,7 +50,8 @@ class Columns:
 
     def __init__(self, hosts: Iterable[HostState]) -> None:
         self._hosts = list(hosts)
-        self._rows = {host.name: row for row, host in enumerate(self._hosts)}
+        self._names = tuple([host.name for host in self._hosts])
+        self._rows = {name: row for row, name in enumerate(self._names)}
         self._live: dict[object, _Kept] = {}
         self._fixed: dict[object, _Kept] = {}
         self._hardware = FleetArrays([usage_in(host) for host in self._hosts])
@@ -110,6 +111,15 @@ class Columns:
 
 def row_of(columns: Columns, name: str) -> int | None:
     return columns._rows.get(name)
+
+
+def names_of(columns: Columns) -> tuple[str, ...]:
+    return columns._names
+
+
+def members_of(groups: Groups) -> tuple[list[HostState], Array]:
+    """One host of each group, and for every host the number of its group."""
+    return groups._examples, groups._group_of
 
 
 def hardware_of(columns: Columns) -> FleetArrays:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from numasched.fleet._columns import Columns, replace_host, row_of
 from numasched.fleet._host_state import HostState, state_of
 from numasched.hardware._policy import Overcommit
-from numasched.model import Aggregate, Allocation, Fleet, Host, Role
+from numasched.model import Aggregate, Allocation, Fleet, Host, Role, ServerGroup
 from numasched.model._host import inventory_of
 
 
@@ -45,20 +45,15 @@ class LiveFleet:
         self._index(host.name, host)
         self._show(host, inventory_changed, 0)
 
-    def add(self, after: Host, allocation: Allocation, building: int) -> None:
-        """`update`, quicker for knowing that the host has gained just this allocation."""
+    def add(self, after: Host, allocations: Iterable[Allocation], building: int = 0) -> None:
+        """`update`, quicker for knowing that the host has only gained these allocations."""
         reconfigured = after.devices is not self.hosts[after.name].devices
         self.hosts[after.name] = after
-        self._enter(after.name, (allocation,))
+        self._enter(after.name, allocations)
         self._show(after, reconfigured, building)
 
-    def settle(self, name: str) -> None:
-        """End a batch: its guests on this host no longer count as being built."""
-        self._show(self.hosts[name], False, 0)
-
     def _show(self, host: Host, inventory_changed: bool, building: int) -> None:
-        state = state_of(host, self.state(host.name).aggregates, self._defaults, building)
-        replace_host(self.columns, state, inventory_changed)
+        replace_host(self.columns, self.state_if(host, building), inventory_changed)
         self.epoch += inventory_changed
 
     def _index(self, name: str, host: Host | None) -> None:
@@ -93,6 +88,10 @@ class LiveFleet:
         assert row is not None
         return self.columns.hosts[row]
 
+    def state_if(self, host: Host, building: int = 0) -> HostState:
+        """What plugins would see if the host of this name were like this."""
+        return state_of(host, self.state(host.name).aggregates, self._defaults, building)
+
     def hosts_of(self, instance: str) -> list[str]:
         """Where the instance holds anything. A move's destination comes last."""
         placed, arriving = self._holders
@@ -116,6 +115,15 @@ class LiveFleet:
             name: len(members) - (but in members) for name, members in self._members.get(group, {}).items()
         }
         return {name: count for name, count in counts.items() if count}
+
+    def server_group(self, name: str) -> ServerGroup:
+        """The group with the policy that any of its members was placed under."""
+        for host in self._members.get(name, ()):
+            for allocation in self.hosts[host].allocations:
+                group = allocation.request.server_group if allocation.request else None
+                if group is not None and group.name == name and group.policy is not None:
+                    return group
+        return ServerGroup(name)
 
     def snapshot(self) -> Fleet:
         return Fleet(tuple(self.hosts.values()), self.aggregates, self.device_profiles)

@@ -50,10 +50,19 @@ def find_placement(usage: Usage, needs: Needs, policy: Policy) -> Placement | Re
     if refusal is not None:
         return refusal
     try:
-        placement = best_placement(usage, needs, policy)
+        placement = _placement(usage, needs, policy)
     except BudgetSpent:
         return Reason(_codes.SEARCH_LIMIT, policy.search_limit)
     return why_not(usage, needs, policy.search_limit) if placement is None else placement
+
+
+def _placement(usage: Usage, needs: Needs, policy: Policy) -> Placement | None:
+    try:
+        return best_placement(usage, needs, policy)
+    except BudgetSpent:
+        # The filter tried the cells in another order, and what it found must be found again.
+        problem = problem_of(usage, needs, cell_edges(usage, needs, needs.guest.locality.l3))
+        return any_placement(usage, needs, problem, needs.guest.locality, policy.search_limit)
 
 
 def allocate(
@@ -71,7 +80,7 @@ def allocate(
         _allocate_cell(usage.cells[index], guest, cell)
         for cell, index in zip(guest.cells, placement.seats, strict=True)
     ]
-    devices = allocate_devices(usage, needs, placement) if needs.units or needs.functions else ()
+    devices = _allocate_devices(usage, needs, placement) if needs.units or needs.functions else ()
     return Allocation(
         instance,
         claim_on(usage.inventory, guest),
@@ -105,7 +114,7 @@ def _allocate_cell(counts: CellCounts, guest: Guest, cell: GuestCell) -> Allocat
     return AllocatedCell(cell.id, counts.layout.id, cell.vcpus, cell.memory_mb, pins, reserved, size_kb)
 
 
-def allocate_devices(usage: Usage, needs: Needs, placement: Placement) -> tuple[AllocatedDevice, ...]:
+def _allocate_devices(usage: Usage, needs: Needs, placement: Placement) -> tuple[AllocatedDevice, ...]:
     devices = usage.inventory.devices.devices
     entries = [
         AllocatedDevice(devices[pick.bit_length() - 1].address, unit.requester, unit.guest_cell)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from numasched.errors import LOG
 from numasched.hardware import _codes
 from numasched.hardware._cell_arrays import Array, Mask
 from numasched.hardware._diagnose import far_device, far_network, lacking_cell, lacking_device, why_not
@@ -99,6 +100,7 @@ class FleetFit:
                 changes = changes_to_fit(arrays.usages[row], self.needs, self._limit)
             except BudgetSpent:
                 changes, self._reasons[row] = None, Reason(_codes.SEARCH_LIMIT, self._limit)
+                LOG.warning("a host is passed over as %s", self._reasons[row])
             self._changes[row] = _NO_FIT if changes is None else changes
             self._solved_at[row] = arrays.versions[row]
         misfits: Mask = doubtful & (self._changes == _NO_FIT)

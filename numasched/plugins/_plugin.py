@@ -30,9 +30,11 @@ class Plugin:
     def conf(self) -> Config:
         """The configuration, its own options included. Until it is configured, the defaults."""
         if self._conf is None:
-            self._conf = load_config().with_options(self.option_group, self.options)
+            Plugin.configure(self, load_config())
+        assert self._conf is not None
         return self._conf
 
     def configure(self, conf: Config) -> None:
         """Take a configuration. Extend it to digest options, and raise `InvalidConfig` for bad ones."""
-        self._conf = conf.with_options(self.option_group, self.options)
+        # A plugin may be a frozen dataclass.
+        object.__setattr__(self, "_conf", conf.with_options(self.option_group, self.options))

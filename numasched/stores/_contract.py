@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import NamedTuple
 
-from numasched.errors import StoreError
+from numasched.errors import StoreError, printable
 from numasched.model import Aggregate, Allocation, DeviceProfile, Host, Role
 from numasched.model._frozen import EMPTY
 
@@ -68,6 +68,18 @@ class Changes(NamedTuple):
     groups: Mapping[str, int] = EMPTY
     aggregates: tuple[Aggregate, ...] | None = None
     device_profiles: tuple[DeviceProfile, ...] | None = None
+
+
+class Vetoed(StoreError):
+    """A commit wrote nothing, because something outside the store refuses what it adds to this host."""
+
+    def __init__(self, host: str, detail: str) -> None:
+        super().__init__(host, detail)
+        self.host = host
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return printable(f"the claim on host {self.host} was refused: {self.detail}")
 
 
 #: What a reader already has of the host of this name.
