@@ -22,6 +22,7 @@ from numasched.errors import (
 )
 from numasched.formats import dump, load_flavor, load_flavors, load_fleet, load_image, load_request
 from numasched.model import Allocation, Fleet, Host, Reason, Request
+from numasched.scheduler import Explanation, Scheduler, Selection
 from numasched.stores import Store, open_store
 
 __all__ = [
@@ -71,7 +72,6 @@ if TYPE_CHECKING:
     from numasched import planning as planning
     from numasched import testing as testing
     from numasched.formats import domain_xml, import_hosts
-    from numasched.scheduler import Explanation, Scheduler, Selection
 else:
 
     def __getattr__(name):
@@ -79,6 +79,4 @@ else:
             return importlib.import_module(f"{__name__}.{name}")
         if name in ("domain_xml", "import_hosts"):
             return getattr(importlib.import_module(f"{__name__}.formats"), name)
-        if name in ("Explanation", "Scheduler", "Selection"):
-            return getattr(importlib.import_module(f"{__name__}.scheduler"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from numasched.errors import InvalidInput, InvalidRequest, warn
+from numasched.formats._dump import dump
 from numasched.formats._flavor import read_flavor, read_image
 from numasched.formats._limits import MAX_REQUEST_BYTES
 from numasched.formats._refusals import as_error, refuse, refuse_repeats
@@ -15,6 +16,7 @@ from numasched.formats._shapes import Share, document, free_form, list_of, names
 from numasched.formats._sources import Source, data_of, file_of
 from numasched.formats._values import Read, choice, flag, integer, name, positive, text
 from numasched.model import Flavor, GroupPolicy, Image, NumaPolicy, Operation, Port, Request, ServerGroup
+from numasched.model._frozen import FrozenDict
 from numasched.model._limits import MAX_GUEST_DEVICES, MAX_INSTANCES, MAX_NAME_LENGTH
 from numasched.model._request import BOOTS
 from numasched.specs import check_request
@@ -95,6 +97,30 @@ def load_request(source: Source | Request) -> Request:
     for doubt in _idle_hints(request.scheduler_hints):
         warn(doubt)
     return request
+
+
+def read_port(port: Port | Mapping[str, Any]) -> Port:
+    try:
+        return port if isinstance(port, Port) else _port(port)
+    except InvalidInput as error:
+        raise as_error(InvalidRequest, error) from None
+
+
+def tidy_request(source: Source | Request) -> Request:
+    """`load_request`, which also sees to what a `Request` made by hand is likely to have wrong."""
+    if not isinstance(source, Request):
+        return load_request(source)
+    lists = {type(source.ports), type(source.ignore_hosts), type(source.force_hosts), type(source.instances)}
+    frozen = lists == {tuple} and type(source.scheduler_hints) is FrozenDict
+    if not (frozen and type(source.operation) is Operation and 0 < source.num_instances <= MAX_INSTANCES):
+        return load_request(dump(source))
+    if source.instances or source.num_instances > 1:
+        try:
+            _check_operation(source)
+            _check_batch(source)
+        except InvalidInput as error:
+            raise as_error(InvalidRequest, error) from None
+    return source
 
 
 def _check_operation(request: Request) -> None:

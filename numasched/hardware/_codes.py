@@ -55,6 +55,7 @@ DEVICE_NOT_LOCAL = Code(
     "no room on the cells that have the devices",
     "no set of cells with room has all the devices for {subject} near enough",
 )
+NOT_NEAR_GUEST = Code("not-near-guest", "the guest's cells are too far from {subject}")
 FUNCTION_UNAVAILABLE = Code(
     "function-unavailable",
     "no device can give a share of {needed}",

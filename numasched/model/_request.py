@@ -131,6 +131,16 @@ def as_stored(request: Request) -> Request:
     return Request(*description_of(request))
 
 
+def instances_of(request: Request) -> tuple[str, ...]:
+    """The id of each instance. A named batch numbers its name, as Nova does, so it is safe to repeat."""
+    if request.instances:
+        return request.instances
+    if request.num_instances == 1:
+        return (request.instance or new_instance_id(),)
+    numbers = range(1, request.num_instances + 1)
+    return tuple([f"{request.instance}-{n}" if request.instance else new_instance_id() for n in numbers])
+
+
 def new_instance_id() -> str:
     """A random UUID, at a third of the cost of `uuid.uuid4`."""
     digits = os.urandom(16).hex()

@@ -1,0 +1,18 @@
+"""The pipeline from a request to a claim, and its explanation."""
+
+from numasched.scheduler._explanation import Explanation
+from numasched.scheduler._findings import HostVerdict, Miss, Suggestion, Tally
+from numasched.scheduler._results import Decision, RankedHost, Selection
+from numasched.scheduler._scheduler import Scheduler
+
+__all__ = [
+    "Decision",
+    "Explanation",
+    "HostVerdict",
+    "Miss",
+    "RankedHost",
+    "Scheduler",
+    "Selection",
+    "Suggestion",
+    "Tally",
+]

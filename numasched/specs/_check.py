@@ -32,7 +32,7 @@ def check_request(request: Request) -> None:
     else:
         guest = read_request(request, conf=None, profiles=None)
         feature_needs(request)
-        doubts = list(_idle_keys(specs, guest))
+        doubts = list(idle_keys(specs, guest))
     for key, likely in islice(unknown_keys(flavor), _MOST_WARNINGS) if flavor else ():
         warn(f"unknown extra spec {key[:120]}" + (f"; did you mean {likely[:120]}?" if likely else ""))
     for message in islice([*doubts, *_idle_properties(request.image.properties)], _MOST_WARNINGS):
@@ -49,7 +49,7 @@ def _check_parts(request: Request, specs: Keys) -> None:
     _pci.port_requests(request.ports, _pci.pci_policy(specs, image))
 
 
-def _idle_keys(specs: Keys, guest: Guest) -> Iterator[str]:
+def idle_keys(specs: Keys, guest: Guest) -> Iterator[str]:
     """Known keys that Nova passes over in silence, as we then must."""
     if specs.get("hw:cpu_realtime_mask") and not is_true(specs.get("hw:cpu_realtime")):
         yield "hw:cpu_realtime_mask has no effect without hw:cpu_realtime = true"

@@ -1,0 +1,200 @@
+"""The ways in which a request could ask for less."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import attrs
+
+from numasched.model import Flavor, GroupPolicy, Guest, NumaPolicy, Port, Request
+from numasched.model._frozen import FrozenDict
+from numasched.model._guest import DeviceSource
+from numasched.specs._pci import ALIAS, alias_counts
+
+_PCI_POLICY = "hw:pci_numa_affinity_policy"
+_PAGE_SIZE = "hw:mem_page_size"
+_CELLS = "hw:numa_nodes"
+_PINNING = (
+    "hw:cpu_policy",
+    "hw:cpu_thread_policy",
+    "hw:emulator_threads_policy",
+    "hw:cpu_dedicated_mask",
+    "hw:cpu_realtime",
+    "hw:cpu_realtime_mask",
+    "resources:PCPU",
+)
+_MOST_SIZES = 256
+_MOST_CELLS = 8
+
+# How much a change gives up, on the scale where halving a size is 0.5.
+_LOOSEN, _DROP, _DROP_FEATURE = 0.2, 0.6, 0.9
+
+
+class Change(NamedTuple):
+    text: str
+    size: float
+    apply: Callable[[Request], Request]
+
+
+#: The changes to one thing, from the mildest on. Whatever fits after one of them fits after the next.
+Concession = Sequence[Change]
+
+
+def concessions(request: Request, guest: Guest) -> list[Concession]:
+    found = [*_call_concessions(request), *_port_concessions(request, guest)]
+    if request.flavor is not None:
+        found += [
+            *_size_concessions(request.flavor, guest),
+            *_spec_concessions(request, request.flavor, guest),
+        ]
+    return [concession for concession in found if concession]
+
+
+def _with(request: Request, **fields: object) -> Request:
+    return attrs.evolve(request, **fields)  # type: ignore[arg-type]
+
+
+def _with_size(field: str, size: int, request: Request) -> Request:
+    assert request.flavor is not None
+    return _with(request, flavor=attrs.evolve(request.flavor, **{field: size}))  # type: ignore[arg-type]
+
+
+def _with_specs(changes: Mapping[str, str | None], request: Request) -> Request:
+    """None removes a key. The image's word on the same matter goes too."""
+    assert request.flavor is not None
+    specs = {key: text for key, text in {**request.flavor.extra_specs, **changes}.items() if text is not None}
+    twins = {*changes, *[key.replace(":", "_", 1) for key in changes]}
+    properties = {key: text for key, text in request.image.properties.items() if key not in twins}
+    flavor = attrs.evolve(request.flavor, extra_specs=specs)
+    return _with(request, flavor=flavor, image=attrs.evolve(request.image, properties=properties))
+
+
+def _call_concessions(request: Request) -> Iterator[Concession]:
+    count = len(request.instances) or request.num_instances
+    yield [
+        Change(f"ask for {fewer} instead of {count} instances", 1 - fewer / count, partial(_fewer, fewer))
+        for fewer in range(count - 1, 0, -1)
+    ]
+    if request.availability_zone is not None:
+        yield [Change("allow any availability zone", _DROP, partial(_with, availability_zone=None))]
+    if request.force_hosts:
+        yield [Change("drop force_hosts", _DROP, partial(_with, force_hosts=()))]
+    if request.ignore_hosts:
+        yield [Change("drop ignore_hosts", _DROP, partial(_with, ignore_hosts=()))]
+    for hint in request.scheduler_hints:
+        yield [Change(f"drop the hint {hint}", _DROP, partial(_without_hint, hint))]
+    group = request.server_group
+    if group is not None and group.policy in (GroupPolicy.AFFINITY, GroupPolicy.ANTI_AFFINITY):
+        soft = attrs.evolve(group, policy=GroupPolicy(f"soft-{group.policy}"))
+        yield [
+            Change(f"make the server group's policy {soft.policy}", _DROP, partial(_with, server_group=soft))
+        ]
+
+
+def _fewer(count: int, request: Request) -> Request:
+    return _with(request, num_instances=count, instances=request.instances[:count])
+
+
+def _without_hint(hint: str, request: Request) -> Request:
+    hints = FrozenDict({key: value for key, value in request.scheduler_hints.items() if key != hint})
+    return _with(request, scheduler_hints=hints)
+
+
+def _port_concessions(request: Request, guest: Guest) -> Iterator[Concession]:
+    if guest.cells and any(one.source is DeviceSource.PORT for one in guest.devices):
+        text = "set the ports' numa_affinity_policy to preferred"
+        yield [Change(text, _LOOSEN, _loosen_ports)]
+    for number, port in enumerate(request.ports):
+        yield [
+            Change(
+                f"drop the port {port.id or f'port-{number}'}", _DROP_FEATURE, partial(_without_port, port)
+            )
+        ]
+
+
+def _loosen_ports(request: Request) -> Request:
+    ports = [attrs.evolve(port, numa_affinity_policy=NumaPolicy.PREFERRED) for port in request.ports]
+    return _with(request, ports=tuple(ports))
+
+
+def _without_port(port: Port, request: Request) -> Request:
+    ports = list(request.ports)
+    like = [(one.id, one.vnic_type, one.physnet, one.tunneled) for one in ports]
+    del ports[like.index((port.id, port.vnic_type, port.physnet, port.tunneled))]
+    return _with(request, ports=tuple(ports))
+
+
+def _smaller(size: int, step: int) -> range:
+    """The multiples of a step below a size, downwards."""
+    while size // step > _MOST_SIZES:
+        step *= 2
+    return range((size - 1) // step * step, 0, -step)
+
+
+def _size_concessions(flavor: Flavor, guest: Guest) -> Iterator[Concession]:
+    cells = max(len(guest.cells), 1)
+    page = guest.cells[0].page_size if guest.cells else None
+    page_mb = max(page // 1024, 1) if isinstance(page, int) else 1 if page is None else 1024
+    memory_step = max(page_mb, 256 if flavor.memory_mb > 1024 else 64) * cells
+    for field, unit, step in (
+        ("vcpus", "vCPUs", cells),
+        ("memory_mb", "MB of memory", memory_step),
+        ("root_gb", "GB of root disk", 1),
+        ("ephemeral_gb", "GB of ephemeral disk", 1),
+    ):
+        size = getattr(flavor, field)
+        yield [
+            Change(
+                f"ask for {less} instead of {size} {unit}", 1 - less / size, partial(_with_size, field, less)
+            )
+            for less in _smaller(size, step)
+        ]
+
+
+def _setting(key: str, text: str, size: float, also: Mapping[str, None] | None = None) -> Change:
+    return Change(f"set {key}={text}", size, partial(_with_specs, {**(also or {}), key: text}))
+
+
+def _spec_concessions(request: Request, flavor: Flavor, guest: Guest) -> Iterator[Concession]:
+    specs = flavor.extra_specs
+    layout = dict.fromkeys(key for key in specs if key.startswith(("hw:numa_cpus.", "hw:numa_mem.")))
+    if guest.cells:
+        for cells in range(1, _MOST_CELLS + 1):
+            if (
+                cells != len(guest.cells) or layout
+            ) and flavor.vcpus % cells == flavor.memory_mb % cells == 0:
+                yield [_setting(_CELLS, str(cells), _LOOSEN + abs(cells - len(guest.cells)) / 20, layout)]
+        if any(one.source is DeviceSource.ALIAS for one in guest.devices):
+            yield [_setting(_PCI_POLICY, "preferred", _LOOSEN)]
+        if guest.cells[0].page_size is not None:
+            yield [_setting(_PAGE_SIZE, "large", _LOOSEN), _setting(_PAGE_SIZE, "any", _DROP)]
+    for alias, count in alias_counts(specs).items():
+        yield [
+            Change(
+                f"ask for {less} instead of {count} of the alias {alias}",
+                1 - less / count,
+                partial(_with_alias, alias, less),
+            )
+            for less in range(count - 1, -1, -1)
+        ]
+    keys = [*specs, *[key for key in request.image.properties if key.replace("_", ":", 1) not in specs]]
+    for key in keys:
+        if key in ("hw:cpu_policy", "hw_cpu_policy", "resources:PCPU"):
+            yield [Change(f"drop {key}", _DROP_FEATURE, partial(_with_specs, dict.fromkeys(_PINNING)))]
+        elif key != ALIAS and key not in layout:
+            size = _LOOSEN * 2 if key.startswith("locality:") or key.endswith("_policy") else _DROP_FEATURE
+            yield [
+                Change(
+                    f"drop {key}",
+                    size,
+                    partial(_with_specs, {key: None, **(layout if key == _CELLS else {})}),
+                )
+            ]
+
+
+def _with_alias(alias: str, count: int, request: Request) -> Request:
+    assert request.flavor is not None
+    counts = {**alias_counts(request.flavor.extra_specs), alias: count}
+    return _with_specs({ALIAS: ",".join(f"{name}:{n}" for name, n in counts.items() if n) or None}, request)

@@ -1,0 +1,233 @@
+"""Why a request went where it did, or nowhere. Each part is worked out when it is first asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from numasched.errors import printable
+from numasched.filters._eligible import RequestedHosts
+from numasched.formats._dump import dump, register
+from numasched.model._frozen import FrozenDict
+from numasched.model._host import unknown_host
+from numasched.scheduler._evidence import Evidence, Fall
+from numasched.scheduler._findings import HostVerdict, Miss, Suggestion, Tally
+from numasched.scheduler._scoring import UNIT
+from numasched.scheduler._sifting import reasons_on
+
+_SHOWN = 3
+_MOST_TALLY_LINES = 20
+
+
+class Explanation:
+    """How every host fared with one request, as the fleet was at that moment.
+
+    `str` gives the whole of it for people, and `numasched.dump` for programs.
+    """
+
+    #: The instance, or of a batch the one that found no host.
+    instance: str | None
+    #: Whether the request would be placed.
+    placed: bool
+    #: How many hosts could take the instance.
+    fitting: int
+    #: How many hosts there are.
+    total: int
+
+    def __init__(self) -> None:
+        raise TypeError("an Explanation comes from Scheduler.explain() or from NoValidHost")
+
+    _evidence: Evidence
+    _suggest: Callable[[], tuple[Suggestion, ...]]
+    _subject: str
+
+    @cached_property
+    def stages(self) -> Mapping[str, int]:
+        """How many hosts each stage refused, in the order in which they ran."""
+        counts = dict.fromkeys(self._evidence.stages, 0)
+        for fall in self._evidence.falls:
+            counts[fall.stage] += len(fall.rows)
+        return FrozenDict(counts)
+
+    @cached_property
+    def tally(self) -> tuple[Tally, ...]:
+        """The refused hosts, counted by their first reason. The commonest comes first."""
+        merged: dict[tuple[str, str], Tally] = {}
+        for fall in self._evidence.falls:
+            (miss,) = self._misses(fall, 1)
+            text = miss.reason.summary()
+            earlier = merged.get((fall.stage, text))
+            count = len(fall.rows) + (earlier.count if earlier else 0)
+            merged[fall.stage, text] = Tally(count, fall.stage, str(miss.reason.code), text, miss)
+        return tuple(sorted(merged.values(), key=lambda tally: -tally.count))
+
+    @cached_property
+    def nearest(self) -> tuple[Miss, ...]:
+        """The few refused hosts that passed the most checks, and then fell short by the least."""
+        falls = [fall for fall in reversed(self._evidence.falls) if fall.stage != RequestedHosts.__name__]
+        return tuple(islice((miss for fall in falls for miss in self._misses(fall, _SHOWN)), _SHOWN))
+
+    @cached_property
+    def suggestions(self) -> tuple[Suggestion, ...]:
+        """For a refusal, changes to the request that were tried and would fit. The smallest comes first."""
+        return () if self.placed else self._suggest()
+
+    @cached_property
+    def best(self) -> tuple[str, ...]:
+        """The first few hosts of the ranking."""
+        contest = self._evidence.contest
+        return tuple(map(contest.name, contest.best(_SHOWN))) if contest else ()
+
+    @cached_property
+    def hosts(self) -> Mapping[str, HostVerdict]:
+        """The verdict on each host, by name."""
+        return _Verdicts(self._evidence)
+
+    def _misses(self, fall: Fall, count: int) -> list[Miss]:
+        hosts = self._evidence.hosts
+        return [
+            Miss(hosts[row].name, fall.stage, fall.reason(row, hosts[row])) for row in fall.nearest(count)
+        ]
+
+    def summary(self) -> str:
+        """The outcome and the tally."""
+        fit = f"{self.fitting} of {self.total} fit"
+        head = (
+            f"Best host for {self._subject}: {self.best[0]}; {fit}."
+            if self.placed
+            else f"No valid host for {self._subject}: {fit}."
+        )
+        width = len(str(self.total))
+        lines = [
+            f"  {one.count:>{width}}  {one.text}{_nearest(one.nearest)}"
+            for one in self.tally[:_MOST_TALLY_LINES]
+        ]
+        if rest := sum(one.count for one in self.tally[_MOST_TALLY_LINES:]):
+            lines.append(f"  {rest:>{width}}  for other reasons")
+        return "\n".join(map(printable, [head, *lines]))
+
+    def describe(self, host: str) -> str:
+        """One host's reasons, or its weight. Raises `InvalidFleet` if there was no such host."""
+        if host not in self.hosts:
+            raise unknown_host(host, list(self.hosts))
+        verdict = self.hosts[host]
+        if verdict.weight is None:
+            return printable(f"{host} is refused by {verdict.stage}: {'; '.join(map(str, verdict.reasons))}")
+        shares = ", ".join(f"{name} {share:+.3f}" for name, share in verdict.shares.items() if share)
+        return printable(f"{host} fits, with weight {verdict.weight:.3f}" + (f": {shares}" if shares else ""))
+
+    def __str__(self) -> str:
+        sections: dict[str, list[Any]] = {"Ranking:": [self.describe(host) for host in self.best]}
+        if not self.placed:
+            sections = {
+                "Nearest misses:": list(self.nearest),
+                "It would fit if you:": [
+                    f"{one.text} ({one.hosts} host{'s' * (one.hosts != 1)})" for one in self.suggestions
+                ],
+            }
+        lines = [self.summary()]
+        for title, entries in sections.items():
+            lines += [title, *[f"  {printable(str(entry))}" for entry in entries]] if entries else []
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"<Explanation for {self._subject!r}: {self.fitting} of {self.total} hosts fit>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The findings travel, but not the fleet and the plugins behind them."""
+        names = (
+            "instance",
+            "placed",
+            "fitting",
+            "total",
+            "_subject",
+            "stages",
+            "tally",
+            "nearest",
+            "suggestions",
+            "best",
+        )
+        return {**{name: getattr(self, name) for name in names}, "hosts": FrozenDict(self.hosts)}
+
+
+def explanation_of(
+    evidence: Evidence,
+    instance: str | None,
+    subject: str,
+    suggest: Callable[[], tuple[Suggestion, ...]] = tuple,
+) -> Explanation:
+    explanation = Explanation.__new__(Explanation)
+    explanation.instance = instance
+    explanation.fitting = len(evidence.contest or ())
+    explanation.placed = explanation.fitting > 0
+    explanation.total = len(evidence.hosts)
+    explanation._evidence, explanation._subject, explanation._suggest = evidence, subject, suggest
+    return explanation
+
+
+def _nearest(miss: Miss) -> str:
+    reason = miss.reason
+    if not (isinstance(reason.found, int | float) and isinstance(reason.needed, int | float)):
+        return ""
+    cell = "" if reason.cell is None else f" cell {reason.cell}"
+    return f" (nearest: {miss.host}{cell}, with {reason.found:.10g})"
+
+
+class _Verdicts(Mapping[str, HostVerdict]):
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._rows = {host.name: row for row, host in enumerate(evidence.hosts)}
+        self._fall_of = np.full(len(evidence.hosts), -1)
+        for number, fall in enumerate(evidence.falls):
+            self._fall_of[fall.rows] = number
+        terms = evidence.contest.terms if evidence.contest else []
+        self._scores = [(term.weigher.name, term.scores()) for term in terms]
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __getitem__(self, name: str) -> HostVerdict:
+        row, contest = self._rows[name], self._evidence.contest
+        if self._fall_of[row] >= 0 or contest is None:
+            return self._refused(self._evidence.falls[self._fall_of[row]], row)
+        position = int(contest.rows.searchsorted(row))
+        shares: dict[str, float] = {}
+        for weigher, scores in self._scores:
+            share = 0.0 if scores is None else round(scores.item(position)) / UNIT
+            shares[weigher] = shares.get(weigher, 0.0) + share
+        return HostVerdict(True, weight=contest.weight(position), shares=FrozenDict(shares))
+
+    def _refused(self, fall: Fall, row: int) -> HostVerdict:
+        host, contest = self._evidence.hosts[row], self._evidence.contest
+        reasons = [fall.reason(row, host)]
+        if contest is not None:
+            filters = contest.job.stages.in_order
+            names = [one.name for one in filters]
+            later = filters[names.index(fall.stage) + 1 :] if fall.stage in names else ()
+            for reason in reasons_on(host, contest.job.request, later):
+                reasons += [] if reason in reasons else [reason]
+        return HostVerdict(False, fall.stage, tuple(reasons))
+
+
+@register(Explanation)
+def _dump_explanation(explanation: Explanation) -> dict[str, Any]:
+    fields = (
+        "instance",
+        "placed",
+        "fitting",
+        "total",
+        "stages",
+        "tally",
+        "nearest",
+        "suggestions",
+        "best",
+        "hosts",
+    )
+    return {"summary": explanation.summary(), **{name: dump(getattr(explanation, name)) for name in fields}}

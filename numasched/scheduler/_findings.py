@@ -1,0 +1,58 @@
+"""The parts of an explanation."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import attrs
+
+from numasched.errors import printable
+from numasched.model import Reason, Request
+from numasched.model._frozen import EMPTY
+
+
+@attrs.frozen
+class Miss:
+    """A host that came near, and the ``stage`` that refused it. `str` gives a sentence."""
+
+    host: str
+    stage: str
+    reason: Reason
+
+    def __str__(self) -> str:
+        return f"{printable(self.host)}: {self.reason}"
+
+
+@attrs.frozen
+class Tally:
+    """How many hosts one ``stage`` refused for one reason, and the one of them that came ``nearest``."""
+
+    count: int
+    stage: str
+    code: str
+    text: str
+    nearest: Miss
+
+
+@attrs.frozen
+class HostVerdict:
+    """What became of one host.
+
+    One that is refused has the first ``stage`` that did so, and ``reasons``: that stage's, and then those
+    of any later ones. One that fits has its ``weight``, and each weigher's share of it.
+    """
+
+    fits: bool
+    stage: str | None = None
+    reasons: tuple[Reason, ...] = ()
+    weight: float | None = None
+    shares: Mapping[str, float] = EMPTY
+
+
+@attrs.frozen
+class Suggestion:
+    """A changed ``request`` that was tried, and that so many ``hosts`` could take."""
+
+    text: str
+    request: Request
+    hosts: int

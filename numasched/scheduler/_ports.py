@@ -1,0 +1,101 @@
+"""A running guest gains or drops a port, and keeps everything else."""
+
+from __future__ import annotations
+
+import attrs
+
+from numasched.errors import InvalidRequest, NoValidHost
+from numasched.hardware._extension import far_network, one_more_device
+from numasched.hardware._usage import usage_of
+from numasched.model import AllocatedDevice, Allocation, Host, Port, Reason, Request, Role
+from numasched.model._guest import DeviceSource
+from numasched.model._host import with_allocations
+from numasched.scheduler._engine import Engine
+from numasched.scheduler._evidence import of_one_host
+from numasched.scheduler._explanation import explanation_of
+from numasched.scheduler._moves import holdings_of, request_of, still_moving
+from numasched.scheduler._replica import Draft
+from numasched.scheduler._results import Selection
+from numasched.specs._parse import read_request
+
+
+def attach_port(engine: Engine, instance: str, port: Port) -> Selection:
+    if port.id is None:
+        raise InvalidRequest("is required, to detach the port by", key="port.id")
+    host, held = _settled(engine, instance, "attaching a port")
+    before = request_of(held, host)
+    ports = _named_ports(before)
+    if port.id in ports:
+        # An inferred port has only a guess at its policy.
+        if (ports[port.id].vnic_type, ports[port.id].physnet) != (port.vnic_type, port.physnet):
+            raise InvalidRequest(
+                f"instance {instance} has another port with this id", key="port.id", value=port.id
+            )
+        return Selection(instance, host.name, 0.0, held)
+    after = attrs.evolve(before, ports=(*before.ports, port))
+    added = _devices_for(engine, host, held, after)
+    if isinstance(added, Reason):
+        evidence = of_one_host(engine.live.state(host.name), "AttachPort", added)
+        raise NoValidHost(explanation_of(evidence, instance, f"port {port.id} of {instance}"))
+    return _keep(engine, host, held, held.devices + added, after.ports)
+
+
+def detach_port(engine: Engine, instance: str, port_id: str) -> Selection:
+    host, held = _settled(engine, instance, "detaching a port")
+    ports = _named_ports(request_of(held, host))
+    if ports.pop(port_id, None) is None:
+        return Selection(instance, host.name, 0.0, held)
+    own = [entry for entry in held.devices if port_id in (entry.requester, entry.address)][:1]
+    return _keep(
+        engine,
+        host,
+        held,
+        tuple([entry for entry in held.devices if entry not in own]),
+        tuple(ports.values()),
+    )
+
+
+def _settled(engine: Engine, instance: str, action: str) -> tuple[Host, Allocation]:
+    name, held = holdings_of(engine.live, instance, action)[-1]
+    if held.role is Role.DESTINATION:
+        raise still_moving(instance, name)
+    return engine.live.hosts[name], held
+
+
+def _named_ports(request: Request) -> dict[str, Port]:
+    """A port without an id is known by its place, which would shift when another goes."""
+    named = [attrs.evolve(port, id=port.id or f"port-{number}") for number, port in enumerate(request.ports)]
+    return {port.id or "": port for port in named}
+
+
+def _devices_for(
+    engine: Engine, host: Host, held: Allocation, request: Request
+) -> tuple[AllocatedDevice, ...] | Reason:
+    """What the last of the request's ports needs."""
+    port, policy = request.ports[-1], engine.lineup.policy
+    guest = read_request(request, conf=None, profiles=None)
+    others = with_allocations(host, tuple([one for one in host.allocations if one is not held]))
+    usage = usage_of(others, policy.defaults)
+    for network in [*filter(None, [port.physnet]), *[None] * port.tunneled]:
+        if (reason := far_network(usage, held, network)) is not None:
+            return reason
+    ports = {one.requester: one for one in guest.devices if one.source is DeviceSource.PORT}
+    if port.id not in ports:
+        return ()
+    device = one_more_device(usage, held, ports, guest, ports[port.id], policy.search_limit)
+    return device if isinstance(device, Reason) else (device,)
+
+
+def _keep(
+    engine: Engine,
+    host: Host,
+    held: Allocation,
+    devices: tuple[AllocatedDevice, ...],
+    ports: tuple[Port, ...],
+) -> Selection:
+    request = None if held.request is None else attrs.evolve(held.request, ports=ports)
+    allocation = attrs.evolve(held, devices=devices, request=request)
+    draft = Draft(engine.replica)
+    draft.replace(host.name, held, allocation)
+    draft.commit()
+    return Selection(held.instance, host.name, 0.0, allocation)

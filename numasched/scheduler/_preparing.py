@@ -1,0 +1,212 @@
+"""From a request to a job: pre-filters have run, and what like requests share is reused."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from datetime import datetime
+from typing import NamedTuple, TypeVar
+
+import attrs
+
+from numasched.errors import PluginError
+from numasched.fleet._live import LiveFleet
+from numasched.hardware._cell_arrays import Mask
+from numasched.hardware._fit import allocate, find_placement
+from numasched.hardware._fleet_fit import FleetFit
+from numasched.hardware._needs import Needs
+from numasched.hardware._policy import Policy
+from numasched.hardware._usage import usage_of
+from numasched.model import Allocation, Guest, Host, Operation, Reason, Request, Role
+from numasched.model._frozen import EMPTY, FrozenDict
+from numasched.model._guest import DeviceSource
+from numasched.model._request import BOOTS, as_stored
+from numasched.plugins import RequestContext
+from numasched.plugins._context import Constraints, Environment, constrained, constraints_of, settle
+from numasched.prefilters import Prefilter
+from numasched.scheduler._inference import Carried
+from numasched.scheduler._lineup import Lineup, Stages, blame
+from numasched.scheduler._moves import Move, carry, request_of, resolve
+from numasched.specs import parse_guest
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+_MOST_SHAPES = 256
+_UNCONSTRAINED = Constraints()
+_HOST_HINTS = ("same_host", "different_host")
+
+
+class Shape:
+    """What requests with one flavor, image, list of ports and zone have in common."""
+
+    __slots__ = ("eligible", "epoch", "fit", "needs", "request")
+
+    def __init__(self, request: RequestContext, needs: Needs, fit: FleetFit) -> None:
+        self.request = request
+        self.needs = needs
+        self.fit = fit
+        #: The hosts that the cacheable filters passed, as of this epoch of the fleet.
+        self.eligible: Mask | None = None
+        self.epoch = 0
+
+
+class Job(NamedTuple):
+    """One instance to place. ``vetoes`` are the hosts that a claim has failed on, for good."""
+
+    request: RequestContext
+    shape: Shape
+    stages: Stages
+    stored: Request | None
+    move: Move | None
+    policy: Policy
+    vetoes: Mapping[str, Reason] = EMPTY
+
+    def allocate(self, host: Host, now: datetime | None) -> Allocation | Reason:
+        request, move, needs = self.request, self.move, self.shape.needs
+        if move is not None and request.operation is Operation.REBUILD:
+            return attrs.evolve(move.held, request=self.stored)
+        usage = usage_of(host, self.policy.defaults)
+        placement = find_placement(usage, needs, self.policy)
+        if isinstance(placement, Reason):
+            return placement
+        instance, role = request.instance or "", None if move is None else Role.DESTINATION
+        allocation = allocate(usage, needs, placement, instance, self.stored or request, role, now)
+        if move is None:
+            return allocation
+        return attrs.evolve(allocation, request=self.stored, metadata=move.held.metadata)
+
+    def changed(self, **fields: object) -> Job:
+        """The job with other values in its request, none of which alters the guest."""
+        request = attrs.evolve(self.request, **fields)  # type: ignore[arg-type]
+        settle(request, self.shape.needs.guest, self.shape.fit)
+        return self._replace(request=request)
+
+
+class Preparer:
+    def __init__(self, lineup: Lineup, live: LiveFleet) -> None:
+        self._lineup = lineup
+        self._live = live
+        self._environment = Environment(lineup.conf, live.aggregates, live.device_profiles)
+        self._default_zone: str | None = lineup.conf.DEFAULT.default_schedule_zone
+        self._shapes: dict[object, Shape] = {}
+        self._fits: dict[Guest, FleetFit] = {}
+
+    def job(self, request: Request, instance: str | None) -> Job:
+        live, lineup = self._live, self._lineup
+        _, aggregates, profiles = self._environment
+        if aggregates is not live.aggregates or profiles is not live.device_profiles:
+            self._environment = Environment(lineup.conf, live.aggregates, live.device_profiles)
+            self._shapes.clear()
+        stored: Request | None
+        if request.operation in BOOTS:
+            if self._default_zone and request.availability_zone is None:
+                request = attrs.evolve(request, availability_zone=self._default_zone)
+            move, stored = None, as_stored(request)
+            stages = lineup.forced_boot if request.force_hosts else lineup.usual
+        else:
+            move = resolve(request, live, lineup.conf)
+            request, stored, stages = move.request, move.stored, self._stages_of(move)
+        constraints = _UNCONSTRAINED
+        if lineup.prefilters:
+            request = _rewritten(self._context(request, request, instance, constraints), lineup.prefilters)
+            constraints = constraints_of(request)
+        carried = None if move is None else move.carried
+        key = (
+            request.flavor,
+            request.image,
+            request.ports,
+            request.availability_zone,
+            constraints,
+            carried,
+            id(stages),
+        )
+        shape = self._shapes.get(key)
+        if shape is None:
+            shape = _remember(
+                self._shapes,
+                key,
+                self._shape(self._context(request, request, instance, constraints), carried),
+            )
+        context = self._context(request, shape.request, instance, constraints_of(shape.request))
+        settle(context, shape.needs.guest, shape.fit)
+        return Job(context, shape, stages, stored, move, lineup.policy)
+
+    def _stages_of(self, move: Move) -> Stages:
+        lineup = self._lineup
+        if move.request.operation is not Operation.REBUILD:
+            return lineup.forced_move if move.request.force_hosts else lineup.usual
+        before = request_of(move.held, self._live.hosts[move.host])
+        return lineup.same_image if before.image == move.request.image else lineup.new_image
+
+    def _context(
+        self, request: Request, shaped: Request, instance: str | None, constraints: Constraints
+    ) -> RequestContext:
+        group, hints = request.server_group, request.scheduler_hints
+        return RequestContext(
+            shaped.flavor,
+            shaped.image,
+            shaped.ports,
+            request.project_id,
+            shaped.availability_zone,
+            group,
+            hints,
+            request.ignore_hosts,
+            request.force_hosts,
+            request.operation,
+            instance,
+            request.instances,
+            len(request.instances) or request.num_instances,
+            EMPTY if group is None else FrozenDict(self._live.group_hosts(group.name, instance)),
+            EMPTY,
+            self._hinted_hosts(hints) if hints else EMPTY,
+            self._environment,
+            constraints,
+        )
+
+    def _hinted_hosts(self, hints: Mapping[str, Iterable[str]]) -> Mapping[str, frozenset[str]]:
+        return FrozenDict(
+            {
+                hint: frozenset(host for instance in hints[hint] for host in self._live.hosts_of(instance))
+                for hint in _HOST_HINTS
+                if hints.get(hint)
+            }
+        )
+
+    def _shape(self, request: RequestContext, carried: Carried | None) -> Shape:
+        parsed = parse_guest(request, self._lineup.conf, self._live.device_profiles)
+        settle(request, constrained(parsed, constraints_of(request)), None)
+        request = _rewritten(request, self._lineup.cacheable_prefilters)
+        guest = carry(request.guest, carried) if carried and any(carried) else request.guest
+        needs = Needs(guest)
+        if not guest.devices:
+            return Shape(request, needs, FleetFit(needs, self._lineup.policy.search_limit))
+        # Every request has new port ids, and what was solved for other ids still holds.
+        devices = [
+            attrs.evolve(one, requester="") if one.source is DeviceSource.PORT else one
+            for one in guest.devices
+        ]
+        like = attrs.evolve(guest, devices=tuple(devices))
+        fit = self._fits.get(like) or _remember(
+            self._fits, like, FleetFit(needs, self._lineup.policy.search_limit)
+        )
+        return Shape(request, needs, fit)
+
+
+def _remember(cache: dict[K, V], key: K, value: V) -> V:
+    if len(cache) >= _MOST_SHAPES:
+        del cache[next(iter(cache))]
+    cache[key] = value
+    return value
+
+
+def _rewritten(request: RequestContext, prefilters: Iterable[Prefilter]) -> RequestContext:
+    for prefilter in prefilters:
+        try:
+            request = prefilter.rewrite(request)
+        except Exception as error:
+            raise blame(prefilter, error)  # noqa: B904
+        if not isinstance(request, RequestContext):
+            raise PluginError(
+                prefilter.name, f"returned {type(request).__name__}, not the request to go on with"
+            )
+    return request
