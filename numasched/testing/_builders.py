@@ -65,7 +65,7 @@ def make_host(
     _plug_in(document, devices)
     if not legacy and _CPU_SETS.isdisjoint(document):
         document |= _cpu_sets(read_host({**document, "allocations": []}), shared_cores)
-    return as_state(read_host(document), [_joined(item, name) for item in _listed(aggregates)])
+    return as_state(read_host(document), [_joined(item, name) for item in listed(aggregates)])
 
 
 def as_state(host: Host, aggregates: Iterable[Aggregate] = ()) -> HostState:
@@ -192,11 +192,11 @@ def make_fleet(
     """
     if isinstance(hosts, int):
         hosts = [make_host(f"host{number}") for number in range(hosts)]
-    members = [*_listed(hosts), *more]
-    parts = {"hosts": members, "aggregates": _listed(aggregates), "device_profiles": _listed(device_profiles)}
+    members = [*listed(hosts), *more]
+    parts = {"hosts": members, "aggregates": listed(aggregates), "device_profiles": listed(device_profiles)}
     document = _plain(parts)
-    for host in members:
-        for aggregate in host.aggregates if isinstance(host, HostState) else ():
+    for host in (member for member in members if isinstance(member, HostState)):
+        for aggregate in host.aggregates:
             _enrol(document["aggregates"], aggregate, host.name)
     return load_fleet(document)
 
@@ -214,7 +214,7 @@ def _enrol(documents: list[Document], aggregate: Aggregate, host: str) -> None:
     document.update(dump(_joined(known, host)), metadata={**known.metadata, **aggregate.metadata})
 
 
-def _listed(items: Any) -> list[Any]:
+def listed(items: Any) -> list[Any]:
     """One value or document stands for a list of one."""
     return [items] if isinstance(items, Mapping | str) or attrs.has(type(items)) else list(items)
 

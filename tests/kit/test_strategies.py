@@ -27,9 +27,9 @@ pytestmark = pytest.mark.filterwarnings("error::numasched.errors.NumaschedWarnin
 
 
 @st.composite
-def cases(draw):
-    host = draw(hosts())
-    return host, draw(requests(host))
+def cases(draw, **keys):
+    host = draw(hosts(**keys))
+    return host, draw(requests(host, **keys))
 
 
 def sample(strategy, count):
@@ -147,6 +147,6 @@ def test_a_refusal_shrinks_to_a_small_case():
     def only_the_place_is_wrong(case):
         return getattr(fit(*case, CONF, DEVICE_PROFILES), "code", None) == "device-not-local"
 
-    host, request = smallest(cases(), only_the_place_is_wrong)
+    host, request = smallest(cases(features={"pci"}), only_the_place_is_wrong)
     assert len(host.cells) <= 2 and len(host.devices) <= 3 and not host.allocations
     assert len(request.ports) + len(request.flavor.extra_specs) <= 3
