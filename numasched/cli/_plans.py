@@ -19,8 +19,9 @@ def add_immovable(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def moves_table(moves: Sequence[Move]) -> str:
+def moves_table(moves: Sequence[Move], first: int = 1) -> str:
     rows = [
-        (n, move.operation, move.instance, move.source, move.destination) for n, move in enumerate(moves, 1)
+        (n, move.operation, move.instance, move.source, move.destination)
+        for n, move in enumerate(moves, first)
     ]
     return table(("step", "operation", "instance", "from", "to"), rows)

@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Literal
 
-from numasched.model import AllocatedDevice, Allocation, Code, Device, DeviceType, Host, Operation, Reason
+from numasched.errors import InvalidFleet, did_you_mean
+from numasched.model import (
+    AllocatedDevice,
+    Allocation,
+    Code,
+    Device,
+    DeviceType,
+    Fleet,
+    Host,
+    Operation,
+    Reason,
+)
 from numasched.model._guest import is_true
 from numasched.specs._features import feature_needs
 
@@ -23,6 +34,9 @@ ACCELERATOR = Code(
     "it uses the accelerator {subject}, which cannot be live-migrated",
 )
 FEATURE = Code("feature-not-migratable", "it has {subject}, which cannot be live-migrated")
+SOURCE_DOWN = Code("source-down", "its host is down, so it can only be evacuated")
+
+_FIXED_TPMS = frozenset(f"COMPUTE_SECURITY_TPM_SECRET_SECURITY_{kind}" for kind in ("USER", "DEPLOYMENT"))
 
 
 def can_move(
@@ -38,6 +52,8 @@ def can_move(
         return Reason(MARKED)
     if allocation.role is not None:
         return Reason(MOVING)
+    if not host.up and operation is not Operation.EVACUATE:
+        return Reason(SOURCE_DOWN)
     if operation is not Operation.LIVE_MIGRATE:
         return True
     if allocation.devices:
@@ -47,12 +63,20 @@ def can_move(
                 return Reason(code, subject=held.address)
     if allocation.resources.get("MEM_ENCRYPTION_CONTEXT"):
         return Reason(FEATURE, subject="encrypted memory")
-    if allocation.request and _USER_TPM in feature_needs(allocation.request)[0]:
-        return Reason(FEATURE, subject="a vTPM whose secret only its user can read")
+    if allocation.request and not _FIXED_TPMS.isdisjoint(feature_needs(allocation.request)[0]):
+        return Reason(FEATURE, subject="a vTPM without hw:tpm_secret_security = host")
     return True
 
 
-_USER_TPM = "COMPUTE_SECURITY_TPM_SECRET_SECURITY_USER"
+def immovable_among(fleet: Fleet, names: Collection[str]) -> frozenset[str]:
+    """The names, checked: a slip in one would let the very guest move that was meant to stay."""
+    wanted = frozenset([names] if isinstance(names, str) else names)
+    known = {held.instance for host in fleet.hosts for held in host.allocations} if wanted else set()
+    for name in sorted(wanted - known):
+        raise InvalidFleet(
+            "no guest has this name", key="immovable", value=name, hint=did_you_mean(name, known)
+        )
+    return wanted
 
 
 def _tie(held: AllocatedDevice, device: Device, allocation: Allocation) -> Code | None:

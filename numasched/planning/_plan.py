@@ -20,6 +20,11 @@ from numasched.model import Allocation, Host, Operation
 #: Told how much of a long run is done, and how much there is in all.
 Progress = Callable[[int, int], None]
 
+
+def unwatched(done: int, total: int) -> None:
+    """The `Progress` of a caller who gave none."""
+
+
 #: The operations that take a guest, as it is, to another host.
 RELOCATIONS = (Operation.LIVE_MIGRATE, Operation.MIGRATE, Operation.EVACUATE)
 

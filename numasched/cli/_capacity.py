@@ -1,0 +1,107 @@
+"""``numasched capacity``."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from numasched.cli import _options as options
+from numasched.cli._output import BAD_INPUT, DONE, complain, emit, progress, table
+from numasched.errors import InvalidRequest
+from numasched.formats import load_flavors, load_image, load_request
+from numasched.model import Request
+from numasched.planning import Capacity, capacity
+from numasched.scheduler import Scheduler
+
+_LIMITS_SHOWN = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_fleet_or_store(parser)
+    options.add_request(parser)
+    parser.add_argument(
+        "--flavors",
+        metavar="FILE",
+        type=options.input_file,
+        help="count each flavor of a list, such as openstack flavor list --long -f json prints",
+    )
+    parser.add_argument("--by-host", action="store_true", help="list every host in the text, as JSON does")
+    options.add_config(parser)
+    options.add_format(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.flavors is not None:
+        return _run_for_many(args)
+    request = options.request_of(args)
+    scheduler = Scheduler(options.fleet_or_store_of(args), options.config_of(args))
+    with options.naming_request_files(args), progress("Filling hosts") as report:
+        result = capacity(scheduler, request, progress=report)
+    emit(args, result, lambda: _text(result, args.by_host))
+    return DONE
+
+
+def _run_for_many(args: argparse.Namespace) -> int:
+    if args.flavor is not None:
+        raise InvalidRequest("cannot be given together with --flavors", key="--flavor")
+    flavors = load_flavors(args.flavors)
+    template = Request() if args.request is None else load_request(args.request)
+    if args.image is not None:
+        template = attrs.evolve(template, image=load_image(args.image))
+    scheduler = Scheduler(options.fleet_of(args), options.config_of(args))
+    results, faults = [], []
+    with progress("Counting flavors") as report:
+        for number, flavor in enumerate(flavors, 1):
+            named = attrs.evolve(flavor, name=flavor.name or f"flavor {number}")
+            try:
+                results.append(capacity(scheduler, attrs.evolve(template, flavor=named)))
+            except InvalidRequest as error:  # it should not hide the other flavors
+                faults.append(f"{args.flavors}: {named.name}: {error}")
+            report(number, len(flavors))
+    emit(args, results, lambda: _text_of_many(results, args.by_host))
+    for fault in faults:
+        complain(fault)
+    return BAD_INPUT if faults else DONE
+
+
+def _text(result: Capacity, by_host: bool) -> str:
+    what = f"of {result.flavor}" if result.flavor else "such guests"
+    headline = f"Room for {result.total} more {what}."
+    if result.stranded:
+        amounts = ", ".join(f"{amount} {name}" for name, amount in result.stranded_resources.items())
+        headline += f"\nStranded on the wrong cells: room for {result.stranded} more ({amounts})."
+    limits = [(limit.hosts, limit.guests, limit.text) for limit in result.limits]
+    if rest := limits[_LIMITS_SHOWN:]:
+        limits[_LIMITS_SHOWN:] = [(sum(row[0] for row in rest), sum(row[1] for row in rest), "other reasons")]
+    parts = [
+        headline,
+        table(("hosts", "guests", "what stops them"), limits) if limits else "",
+        _counts("zone", result.zones),
+        _counts("aggregate", result.aggregates),
+    ]
+    if by_host:
+        rows = [(name, host.count, host.stranded, host.limit) for name, host in result.hosts.items()]
+        parts.append(table(("host", "guests", "stranded", "what stops it"), rows))
+    return "\n\n".join(filter(None, parts))
+
+
+def _counts(title: str, counts: Mapping[str, int]) -> str:
+    return table((title, "guests"), list(counts.items())) if counts else ""
+
+
+def _text_of_many(results: Sequence[Capacity], by_host: bool) -> str:
+    if by_host:
+        return "\n\n".join(_text(result, by_host) for result in results)
+    zones = list(results[0].zones) if results and len(results[0].zones) > 1 else []
+    rows = [
+        (each.flavor, each.total, *[each.zones[zone] for zone in zones], each.stranded, _first_limit(each))
+        for each in results
+    ]
+    return table(("flavor", "total", *zones, "stranded", "what runs out first"), rows)
+
+
+def _first_limit(result: Capacity) -> str:
+    """That of the hosts which take most of the guests, rather than of those that do not suit the flavor."""
+    return max(result.limits, key=lambda limit: limit.guests).text if result.limits else "there are no hosts"

@@ -1,0 +1,42 @@
+"""``numasched lint``."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+
+from numasched.cli import _options as options
+from numasched.cli._output import DONE, REFUSED, emit, progress
+from numasched.formats import load_flavors
+from numasched.model import Fleet
+from numasched.planning import Finding, lint
+from numasched.planning._words import counted
+from numasched.scheduler import Scheduler
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "flavors",
+        metavar="FILE",
+        nargs="+",
+        type=options.input_file,
+        help="a flavor, a request, or a list such as openstack flavor list --long -f json prints",
+    )
+    options.add_fleet_or_store(parser, required=False)
+    options.add_config(parser)
+    options.add_format(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    flavors = [flavor for file in args.flavors for flavor in load_flavors(file)]
+    fleet = Fleet() if args.fleet is None and args.store is None else options.fleet_of(args)
+    with progress("Checking flavors") as report:
+        findings = lint(Scheduler(fleet, options.config_of(args)), flavors, progress=report)
+    emit(args, findings, lambda: _text(findings, len(flavors)))
+    return REFUSED if any(finding.severity == "error" for finding in findings) else DONE
+
+
+def _text(findings: Sequence[Finding], flavors: int) -> str:
+    errors = sum(finding.severity == "error" for finding in findings)
+    counts = f"{counted(errors, 'error')} and {counted(len(findings) - errors, 'warning')}"
+    return "\n".join([*map(str, findings), f"{counts} in {counted(flavors, 'flavor')}."])

@@ -1,0 +1,59 @@
+"""Checking flavors against the configuration and the fleet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from numasched.errors import InvalidRequest
+from numasched.formats import load_flavors
+from numasched.formats._sources import Source, file_of
+from numasched.model import Flavor
+from numasched.planning import _lint_keys as keys
+from numasched.planning._lint_fleet import EmptyFleet
+from numasched.planning._lint_keys import Finding
+from numasched.planning._plan import Progress
+from numasched.planning._plugins import plugins_of
+from numasched.scheduler import Scheduler
+
+
+def lint(
+    scheduler: Scheduler,
+    flavors: Iterable[Flavor | Mapping[str, Any]] | Source,
+    *,
+    progress: Progress | None = None,
+) -> tuple[Finding, ...]:
+    """Find the faults of flavors, given as values or as anything that `~numasched.load_flavors` reads.
+
+    With a scheduler that has no hosts, the checks that need a fleet are left out. The findings come flavor
+    by flavor, errors first. A flavor without a name is called by its place in the list, as ``flavor 1``.
+    """
+    listed = load_flavors(flavors if isinstance(flavors, Mapping) or file_of(flavors) else list(flavors))  # type: ignore[arg-type]
+    fleet = EmptyFleet(scheduler)
+    found: list[tuple[int, Finding]] = []
+    names = [flavor.name or f"flavor {number}" for number, flavor in enumerate(listed, 1)]
+    for index, flavor in enumerate(listed):
+        found += [(index, finding) for finding in _faults_of(index, flavor, scheduler, fleet)]
+        if progress:
+            progress(index + 1, len(listed))
+    found += fleet.legacy_traps(names)
+    found.sort(key=lambda pair: (pair[0], pair[1].severity))
+    named = [attrs.evolve(finding, flavor=names[index]) for index, finding in found]
+    return (*named, *fleet.mixed_legacy_hosts())
+
+
+def _faults_of(index: int, flavor: Flavor, scheduler: Scheduler, fleet: EmptyFleet) -> Iterator[Finding]:
+    yield from keys.misspellings(flavor)
+    yield from keys.unhonoured_keys(flavor, plugins_of(scheduler))
+    flavor = keys.without_misspellings(flavor)
+    faults = list(keys.unknown_names(flavor, scheduler.conf, fleet.device_profiles))
+    try:
+        guest = keys.guest_alone(flavor)
+        faults += [*keys.page_faults(guest), *keys.keys_without_effect(flavor, guest, scheduler.conf)]
+        if all(fault.severity != "error" for fault in faults):
+            faults += fleet.try_flavor(index, flavor, guest)
+    except InvalidRequest as fault:
+        faults.append(keys.refusal("invalid-flavor", fault))
+    yield from faults

@@ -1,0 +1,29 @@
+"""What a planner may assume of a scheduler's plugins."""
+
+from __future__ import annotations
+
+from numasched.filters import ArrayFilter
+from numasched.plugins import Plugin
+from numasched.scheduler import Scheduler
+from numasched.scheduler._trial import filters_of
+
+_OUR_PACKAGES = ("numasched.filters.", "numasched.prefilters.")
+
+
+def plugins_of(scheduler: Scheduler) -> list[Plugin]:
+    """Its pre-filters and filters."""
+    lineup = scheduler._engine.lineup
+    return [*lineup.prefilters, *lineup.cacheable_prefilters, *filters_of(scheduler)]
+
+
+def is_built_in(plugin: Plugin) -> bool:
+    return type(plugin).__module__.startswith(_OUR_PACKAGES)
+
+
+def looks_across_hosts(scheduler: Scheduler, in_a_group: bool) -> bool:
+    """Whether, by someone else's plugin, a guest on one host might change the verdict for another."""
+    return any(
+        in_a_group or (isinstance(plugin, ArrayFilter) and not plugin.local)
+        for plugin in plugins_of(scheduler)
+        if not (is_built_in(plugin) or getattr(plugin, "cacheable", False))
+    )
