@@ -1,0 +1,72 @@
+"""The compute agent's side of a store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from numasched.conf import load_config
+from numasched.conf._load import ConfigSource
+from numasched.errors import InvalidInput
+from numasched.formats._request import tidy_request
+from numasched.formats._sources import Source
+from numasched.model import Allocation, Reason, Reconfiguration, Request, Role
+from numasched.operations._agent_claims import claim_locally, local_scheduler
+from numasched.operations._agent_devices import record_configured, record_failure
+from numasched.stores import Store
+from numasched.stores._edits import existing_host
+from numasched.stores._store import backend_of
+
+
+class Agent:
+    """What runs on one compute host, and builds the guests that are claimed there.
+
+    It never reads the whole fleet, keeps no state, and is safe across threads. Every call is safe to
+    repeat, and raises `StoreUnavailable` if the store cannot be reached. Raises `InvalidFleet` if the store
+    has no host of this name.
+    """
+
+    def __init__(self, store: Store, host: str, conf: ConfigSource = None) -> None:
+        if not isinstance(store, Store):
+            raise InvalidInput(f"must be what open_store returns, not a {type(store).__name__}", key="store")
+        self._backend = backend_of(store)
+        self._scheduler = local_scheduler(load_config(conf))
+        # Under a mistyped name every fetch would be empty.
+        self._host = existing_host(self._backend, host).host.name
+
+    def fetch(self, instance: str, role: Role | str | None = None) -> Allocation | None:
+        """The instance's allocation on this host, or None if it has none here.
+
+        During a move each host gets its own end. A resize on one host has both, and gives the destination
+        unless ``role`` is ``source``. With a ``role``, any other allocation counts as none.
+        """
+        if role is not None and role not in list(Role):
+            raise InvalidInput("must be source or destination", key="role", value=role)
+        here = [held for host, held in self._backend.holdings(instance) if host == self._host]
+        return next((held for held in reversed(here) if role in (None, held.role)), None)
+
+    def claim(self, request: Request | Source) -> Allocation | Reason:
+        """The allocation that was made here for the request's instance, or else a new one, made here.
+
+        The request is a boot, or a move to this host. The configured filters are skipped, but not
+        capacity, traits, zone, the fit or a hard server-group policy. The answer is a falsy `Reason` if the
+        guest does not fit, and has the code ``claimed-elsewhere`` if another host has its claim.
+        """
+        return claim_locally(self._backend, self._host, tidy_request(request), self._scheduler)
+
+    def report_configured(self, address: str, functions: Iterable[str]) -> Reconfiguration | None:
+        """Record the functions that a reconfigurable device really holds, oldest first.
+
+        If guests have shares of others, the answer says what to program for them. What that replaces is
+        not recorded, so that no new guest counts on it. Raises `InvalidFleet` for a device or a function
+        that the host does not have.
+        """
+        return record_configured(self._backend, self._host, address, functions)
+
+    def report_failed(self, instance: str) -> tuple[str, ...]:
+        """Record that the instance's ``reconfigurations`` failed, and give up its claim here.
+
+        A move is reverted. The store forgets both what was to be programmed and what that was to replace.
+        Returns the instances that have meanwhile taken a share of those functions: their allocations now
+        have the reconfiguration, so fetch them again.
+        """
+        return record_failure(self._backend, self._host, instance)

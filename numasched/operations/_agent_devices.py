@@ -1,0 +1,143 @@
+"""Bringing the store into line with what became of a host's reconfigurable devices."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+
+import attrs
+
+from numasched.errors import InvalidFleet, InvalidInput, did_you_mean, warn
+from numasched.formats import _values as values
+from numasched.formats._consistency import check_device
+from numasched.formats._refusals import as_error, at, under
+from numasched.formats._shapes import names
+from numasched.model import Allocation, Device, Host, Reconfiguration, Role
+from numasched.model._host import with_allocations
+from numasched.stores._contract import Backend, Write
+from numasched.stores._edits import change_of, edit_host, existing_host, keeping_only
+
+
+def record_configured(
+    backend: Backend, name: str, address: str, functions: Iterable[str]
+) -> Reconfiguration | None:
+    try:
+        address, held = values.address(address), names(functions)
+    except InvalidInput as error:
+        raise as_error(InvalidFleet, error) from None
+
+    def edit(host: Host) -> Host:
+        owed = _owed(host, _reported(host, address, held))
+        return _configured(host, address, [each for each in held if not owed or each not in owed.replaces])
+
+    after = edit_host(backend, name, edit)
+    return _owed(after, _reported(after, address, held))
+
+
+def _reported(host: Host, address: str, functions: tuple[str, ...]) -> Device:
+    devices = {device.address: device for device in host.devices if device.functions}
+    if address not in devices:
+        problem = f"host {host.name} has no such reconfigurable device"
+        raise InvalidFleet(problem, key="address", value=address, hint=did_you_mean(address, devices))
+    try:
+        return check_device(attrs.evolve(devices[address], configured=functions))
+    except InvalidInput as error:
+        raise as_error(InvalidFleet, under("devices", at(address, error))) from None
+
+
+def _owed(host: Host, device: Device) -> Reconfiguration | None:
+    """What the device lacks for its guests, and what must make way."""
+    in_use = [function for each in host.allocations for function in _shares(each, device.address)]
+    lacking = tuple(dict.fromkeys(function for function in in_use if function not in device.configured))
+    if not lacking:
+        return None
+    # Programming that is under way will replace what its claim said, whatever is said here.
+    doomed = {
+        function
+        for each in host.allocations
+        for change in each.reconfigurations
+        if change.address == device.address and not set(change.program).isdisjoint(lacking)
+        for function in change.replaces
+    }
+    idle = [function for function in device.configured if function not in in_use]
+    idle.sort(key=lambda function: function not in doomed)
+    surplus = len(device.configured) + len(lacking) - device.regions
+    return Reconfiguration(device.address, lacking, tuple(idle[: max(surplus, len(doomed & {*idle}))]))
+
+
+def record_failure(backend: Backend, name: str, instance: str) -> tuple[str, ...]:
+    while True:
+        stored = existing_host(backend, name)
+        here = [each for each in stored.host.allocations if each.instance == instance]
+        failed = next((each for each in here if each.role is Role.DESTINATION), here[0] if here else None)
+        if failed is None:
+            return ()
+        if failed.role is Role.SOURCE or not failed.reconfigurations:
+            warn(f"{instance} had nothing to program on {name}, so its claim stays")
+            return ()
+        source = next((each for each in here if each is not failed), None)
+        after, heirs = _without_functions(keeping_only(stored.host, instance, source), failed)
+        changes = [change_of(stored, after)]
+        for other, allocation in backend.holdings(instance):
+            if other != name and (origin := backend.read_host(other)):
+                if allocation not in origin.host.allocations:
+                    break
+                changes.append(change_of(origin, keeping_only(origin.host, instance, allocation)))
+        else:
+            if backend.commit(Write(tuple(changes))):
+                return heirs
+
+
+def _without_functions(host: Host, failed: Allocation) -> tuple[Host, tuple[str, ...]]:
+    """The host whose devices lack what failed, and the guests that must now program it for themselves.
+
+    They keep their claims: one may be half built on its pins, and its own attempt may succeed.
+    """
+    heirs: dict[str, None] = {}
+    # The source of a resize on this host was programmed long ago. If it went on listing that, a repeated
+    # report would release a running guest.
+    allocations = [
+        attrs.evolve(each, reconfigurations=()) if each.instance == failed.instance else each
+        for each in host.allocations
+    ]
+    for change in failed.reconfigurations:
+        left = [each for each in _functions_on(host, change.address) if each not in change.program]
+        host = _configured(host, change.address, left)
+        needed = {*left, *(function for each in allocations for function in _shares(each, change.address))}
+        for index, allocation in enumerate(allocations):
+            if heir := _inheriting(allocation, change, needed):
+                allocations[index] = heir
+                heirs[heir.instance] = None
+    return with_allocations(host, tuple(allocations)), tuple(heirs)
+
+
+def _inheriting(allocation: Allocation, failed: Reconfiguration, needed: Container[str]) -> Allocation | None:
+    """The allocation that programs its part of what failed, if it has a part in that."""
+    program = [function for function in _shares(allocation, failed.address) if function in failed.program]
+    if not program:
+        return None
+    replaces = [function for function in failed.replaces if function not in needed]
+    others = []
+    for own in allocation.reconfigurations:
+        if own.address == failed.address:
+            program += own.program
+            replaces += own.replaces
+        else:
+            others.append(own)
+    change = Reconfiguration(failed.address, tuple(dict.fromkeys(program)), tuple(dict.fromkeys(replaces)))
+    return attrs.evolve(allocation, reconfigurations=(*others, change))
+
+
+def _shares(allocation: Allocation, address: str) -> list[str]:
+    return [held.function for held in allocation.devices if held.address == address and held.function]
+
+
+def _functions_on(host: Host, address: str) -> tuple[str, ...]:
+    return next((device.configured for device in host.devices if device.address == address), ())
+
+
+def _configured(host: Host, address: str, functions: Iterable[str]) -> Host:
+    devices = [
+        attrs.evolve(device, configured=tuple(functions)) if device.address == address else device
+        for device in host.devices
+    ]
+    return attrs.evolve(host, devices=tuple(devices))
