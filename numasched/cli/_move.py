@@ -1,0 +1,91 @@
+"""``numasched move``"""
+
+from __future__ import annotations
+
+import argparse
+
+from numasched.cli import _options as options
+from numasched.cli._output import DONE, emit
+from numasched.cli._release import release
+from numasched.cli._selections import selections_text
+from numasched.errors import InvalidRequest
+from numasched.formats import load_flavor, load_image
+from numasched.model import NumaPolicy, Operation
+from numasched.scheduler import Scheduler, Selection
+
+_SHELVE = "shelve"
+_MOVES = [str(operation) for operation in Operation if operation is not Operation.BOOT]
+_MOVE_OPTIONS = ("to", "flavor", "image", "availability_zone")
+_PORT_OPTIONS = ("vnic_type", "physnet", "numa_affinity_policy")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("instance", metavar="INSTANCE", help="the instance")
+    options.add_store(parser)
+    action = parser.add_mutually_exclusive_group(required=True)
+    action.add_argument("--operation", choices=[*_MOVES, _SHELVE], help="start this move")
+    action.add_argument("--confirm", action="store_true", help="end its move, and keep the destination")
+    action.add_argument("--revert", action="store_true", help="end its move, and keep the source")
+    action.add_argument("--attach-port", metavar="ID", help="give it a port; it keeps its host and pins")
+    action.add_argument("--detach-port", metavar="ID", help="take this port away")
+    move = parser.add_argument_group("with --operation; what is left out stays as it was")
+    move.add_argument(
+        "--to", metavar="HOST", help="the destination; like force_hosts, it skips the configured filters"
+    )
+    move.add_argument("--flavor", metavar="FILE", help="the new flavor, for resize and unshelve")
+    move.add_argument("--image", metavar="FILE", help="the new image, for rebuild and unshelve")
+    move.add_argument("--availability-zone", metavar="ZONE", help="the zone to go to")
+    port = parser.add_argument_group("with --attach-port")
+    port.add_argument("--vnic-type", metavar="TYPE", help="Neutron's type of port; default: direct")
+    port.add_argument("--physnet", metavar="NAME", help="the port's physical network")
+    port.add_argument(
+        "--numa-affinity-policy",
+        choices=list(map(str, NumaPolicy)),
+        help="how near to the guest's cells the device must be; default: the flavor's or image's",
+    )
+    options.add_config(parser)
+    options.add_format(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    _refuse_strays(args, _MOVE_OPTIONS, args.operation in _MOVES, "an --operation that places the instance")
+    _refuse_strays(args, _PORT_OPTIONS, args.attach_port is not None, "--attach-port")
+    scheduler = Scheduler(options.store_of(args), options.config_of(args))
+    if args.operation == _SHELVE:
+        return release(args, scheduler, [args.instance])
+    if args.confirm or args.revert:
+        changed = scheduler.confirm(args.instance) if args.confirm else scheduler.revert(args.instance)
+        ending = "confirmed" if args.confirm else "reverted"
+        text = f"The move of {args.instance} is {ending}." if changed else f"{args.instance} is not moving."
+        emit(args, {"instance": args.instance, ending: changed}, lambda: text)
+    else:
+        selections = [_place(args, scheduler)]
+        emit(args, selections, lambda: selections_text(selections, scheduler.fleet))
+    return DONE
+
+
+def _refuse_strays(args: argparse.Namespace, names: tuple[str, ...], wanted: bool, action: str) -> None:
+    for name in names:
+        if not wanted and getattr(args, name) is not None:
+            raise InvalidRequest(f"goes only with {action}", key=f"--{name.replace('_', '-')}")
+
+
+def _place(args: argparse.Namespace, scheduler: Scheduler) -> Selection:
+    if args.attach_port is not None:
+        port = {name: getattr(args, name) for name in _PORT_OPTIONS}
+        port |= {"id": args.attach_port, "vnic_type": args.vnic_type or "direct"}
+        return scheduler.attach_port(args.instance, port)
+    if args.detach_port is not None:
+        return scheduler.detach_port(args.instance, args.detach_port)
+    if args.flavor is None and args.operation in (Operation.RESIZE, Operation.UNSHELVE):
+        raise InvalidRequest(f"is required to {args.operation}", key="--flavor")
+    request = {
+        "instance": args.instance,
+        "operation": args.operation,
+        "flavor": None if args.flavor is None else load_flavor(args.flavor),
+        "image": None if args.image is None else load_image(args.image),
+        "availability_zone": args.availability_zone,
+        # A mistyped name is bad input, with the likely spelling, and not a refusal by every host.
+        "force_hosts": None if args.to is None else [scheduler.fleet.host(args.to).name],
+    }
+    return scheduler.schedule(request)[0]

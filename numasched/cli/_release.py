@@ -1,0 +1,30 @@
+"""``numasched release``"""
+
+from __future__ import annotations
+
+import argparse
+
+from numasched.cli import _options as options
+from numasched.cli._output import DONE, emit
+from numasched.errors import printable
+from numasched.scheduler import Scheduler
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "instances", metavar="INSTANCE", nargs="+", help="an instance; one that holds nothing is no error"
+    )
+    options.add_store(parser)
+    options.add_format(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    return release(args, Scheduler(options.store_of(args)), args.instances)
+
+
+def release(args: argparse.Namespace, scheduler: Scheduler, instances: list[str]) -> int:
+    released = {instance: scheduler.release(instance) for instance in dict.fromkeys(instances)}
+    lines = (f"{name} {'is released' if held else 'holds nothing'}." for name, held in released.items())
+    result = [{"instance": name, "released": held} for name, held in released.items()]
+    emit(args, result, lambda: "\n".join(map(printable, lines)))
+    return DONE
