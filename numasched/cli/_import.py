@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="JSON",
         action="append",
         default=[],
-        help="take the PCI devices that this entry of Nova's [pci] device_spec selects; repeat it to add more",
+        help="take the PCI devices that this entry of Nova's [pci] device_spec selects; may be repeated",
     )
     options.add_config(parser)
     options.add_format(parser, default="yaml")
@@ -65,16 +65,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the database of one of Nova's cells, with hosts and instances; repeat it for each",
     )
     nova("--nova-api-database", metavar="URL", help="the API database, with aggregates and server groups")
+    nova("--placement-database", metavar="URL", help="Placement's database, with traits and custom resources")
     nova(
         "--from-nova",
         action="store_true",
-        help="take both from --config-file, and so keep passwords out of ps",
+        help="take the URLs from --config-file, and so keep passwords out of ps",
     )
 
 
 def run(args: argparse.Namespace) -> int:
     databases = [file for file in args.files if _is_database(file)]
-    if databases or args.nova_database or args.nova_api_database or args.from_nova:
+    if any([databases, args.nova_database, args.nova_api_database, args.placement_database, args.from_nova]):
         fleet = _from_nova(args, databases)
     else:
         fleet = _from_descriptions(args)
@@ -98,7 +99,7 @@ def _from_descriptions(args: argparse.Namespace) -> Fleet:
     return import_hosts(
         args.files,
         device_specs=args.device_spec,
-        conf=args.config_file,
+        conf=options.config_of(args) if args.config_file else None,
         **{name: getattr(args, name) for name in _ONLY_FOR_DESCRIPTIONS},
     )
 
@@ -120,6 +121,7 @@ def _from_nova(args: argparse.Namespace, databases: list[str]) -> Fleet:
     return import_nova(
         [*databases, *args.nova_database] or None,
         args.nova_api_database,
-        conf=args.config_file,
+        placement_database=args.placement_database,
+        conf=options.config_of(args),
         device_specs=args.device_spec,
     )

@@ -110,11 +110,11 @@ def _drop_unwritten_output() -> None:
 
 
 def _parsed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argparse.Namespace:
-    """Options may stand between files or names, which argparse allows only without subparsers."""
-    try:
-        return parser.parse_intermixed_args(arguments)
-    except TypeError:
-        return parser.parse_args(arguments)
+    """Options may stand between files or names, where argparse can: without subparsers or a ``--``."""
+    if "--" not in arguments:
+        with contextlib.suppress(TypeError):
+            return parser.parse_intermixed_args(arguments)
+    return parser.parse_args(arguments)
 
 
 def _run(arguments: Sequence[str]) -> int:

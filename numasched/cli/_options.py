@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 from collections.abc import Iterator
 
 import attrs
 
 from numasched.conf import Config, load_config
-from numasched.errors import InvalidRequest
+from numasched.errors import InvalidRequest, warn
 from numasched.formats import dump, load_flavor, load_fleet, load_image, load_request
 from numasched.model import Fleet, Request
 from numasched.stores import Store, open_store
@@ -72,13 +73,22 @@ def config_of(args: argparse.Namespace) -> Config:
     """The configuration. It is read once, since it may come from a pipe."""
     if "loaded_config" not in args:
         args.loaded_config = load_config(getattr(args, "config_file", None))
+        for file in args.loaded_config.files:
+            if os.path.isfile(file) and not os.path.getsize(file):  # what a failed copy leaves
+                warn(f"{file} is empty, so it sets no option")
     return load_config(args.loaded_config)
 
 
-def store_of(args: argparse.Namespace, create: bool = False) -> Store:
-    """The store, which is closed when the command ends."""
+def store_of(args: argparse.Namespace, create: bool = False, mirrored: bool = False) -> Store:
+    """The store, which is closed when the command ends. It is mirrored if the configuration says so."""
     opened: contextlib.ExitStack = args.opened
-    return opened.enter_context(open_store(args.store, create=create))
+    conf = config_of(args)
+    if not (mirrored or conf.numasched.mirror_to_placement):
+        return opened.enter_context(open_store(args.store, create=create))
+    from numasched.openstack import MirroredStore, Placement
+
+    placement = Placement.from_config(conf)  # first, so that a bad option leaves no empty store behind
+    return MirroredStore(opened.enter_context(open_store(args.store, create=create)), placement, conf)
 
 
 def fleet_or_store_of(args: argparse.Namespace) -> Fleet | Store:

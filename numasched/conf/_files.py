@@ -42,8 +42,10 @@ def _read(file: str) -> Layer:
         data = stream.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise InvalidConfig(f"is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB", file=file)
+    # A copy from a web page has no-break spaces, which no option means.
+    text = _decode(data, file).replace("\xa0", " ")
     # Files that were joined end to end have a byte order mark at each seam.
-    lines = [line.lstrip("\ufeff") for line in re.split(r"\r\n|\r|\n", _decode(data, file))]
+    lines = [line.lstrip("\ufeff") for line in re.split(r"\r\n|\r|\n", text)]
     parser = _Parser(file)
     try:
         parser.parse(lines)

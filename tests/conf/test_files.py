@@ -37,6 +37,13 @@ def test_a_file_reads_the_same_however_it_was_saved(write, encoding, newline):
     assert conf.filter_scheduler.enabled_filters == ("ComputeFilter", "NUMATopologyFilter")
 
 
+def test_no_break_spaces_from_a_web_page_are_spaces(write):
+    text = f"{CLEAN}[pci]\nalias = {alias('gpu')}"
+    conf = load_config(write(text.replace(" ", "\xa0")))
+    assert conf.pci.alias == (alias("gpu"),)
+    assert conf.filter_scheduler.enabled_filters == ("ComputeFilter", "NUMATopologyFilter")
+
+
 def test_options_before_any_group_belong_to_default(write):
     assert load_config(write("reserved_host_cpus = 2\n[pci]\n")).DEFAULT.reserved_host_cpus == 2
 

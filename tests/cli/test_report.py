@@ -1,0 +1,137 @@
+"""The page as a file, and in a real browser."""
+
+import importlib.util
+import shutil
+from html.parser import HTMLParser
+
+import attrs
+import pytest
+
+from numasched import load_fleet
+from numasched.formats import fleet_html
+from numasched.model import Fleet
+from numasched.testing import make_fleet, make_host
+from tests.cli.samples import FLEET, UNRULY, UNRULY_AS_SHOWN, pinned
+from tests.command import run
+from tests.shared import require
+
+pytestmark = pytest.mark.filterwarnings("ignore::numasched.errors.NumaschedWarning")
+
+
+def unruly_fleet():
+    device = {"address": UNRULY, "tags": {"physical_network": UNRULY}, "functions": {UNRULY: 1}}
+    guests = [pinned(UNRULY, [4]) | {"flavor": UNRULY}, pinned("rival", [4])]
+    aggregate = {"name": UNRULY, "hosts": [UNRULY], "metadata": {"availability_zone": UNRULY}}
+    host = make_host(UNRULY, devices=[device], allocations=guests, traits=[UNRULY])
+    return make_fleet(host, make_host("plain"), aggregates=[aggregate])
+
+
+def test_the_command_writes_the_librarys_page(tmp_path):
+    assert run("report", "--fleet", FLEET, "--title", "Lab", "-o", tmp_path / "lab.html") == (0, "", "")
+    assert (tmp_path / "lab.html").read_text("utf-8") == fleet_html(load_fleet(FLEET), title="Lab")
+
+
+def test_names_add_no_elements_and_the_page_refers_to_nothing():
+    tags, links = [], []
+
+    class Parser(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            tags.append(tag)
+            links.extend(value for name, value in attributes if name in ("src", "href"))
+
+    page = fleet_html(unruly_fleet(), title=UNRULY)
+    Parser().feed(page)
+    assert "<img" not in page and "\x1b" not in page
+    assert tags.count("script") == 3  # a picture for each host, and the page's own
+    assert links == ["data:,"]
+
+
+def test_an_empty_fleet_has_a_page():
+    assert "0 hosts, 0 guests, 0 faults." in fleet_html(Fleet())
+
+
+def test_an_instance_on_two_hosts_is_a_fault():
+    fleet = make_fleet(make_host(name, allocations=[pinned("vm", [4])]) for name in "ab")
+    assert "instance vm is on a and on b" in fleet_html(fleet)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = require(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
+    require(importlib.util.find_spec("playwright"), "Playwright")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as driver, driver.chromium.launch(executable_path=program) as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a fleet's page. The test fails if the page asks for anything else, or logs an error."""
+    file, trouble = tmp_path / "fleet.html", []
+
+    def visit(fleet, fragment=""):
+        file.write_text(fleet_html(fleet), "utf-8")
+        page.goto(file.as_uri() + fragment)
+        return page
+
+    with browser.new_page(offline=True) as page:
+        page.on("pageerror", trouble.append)
+        page.on("console", trouble.append)
+        page.on("request", lambda request: request.url.startswith(file.as_uri()) or trouble.append(request))
+        yield visit
+    assert not trouble
+
+
+def listed(page):
+    rows = "[...document.querySelectorAll('.hosts > tbody:not([hidden]) th[scope=row]')]"
+    return page.evaluate(f"{rows}.map((name) => name.textContent)")
+
+
+def test_the_totals_add_up_the_hosts(visit):
+    cards = visit(load_fleet(FLEET)).locator(".totals div").all_inner_texts()
+    assert cards[0].split() == ["PCPU", "8%", "6", "of", "76"]
+    assert cards[3].split()[-3:] == ["12", "of", "352"]  # GB of huge pages
+
+
+def test_hosts_sort_by_the_share_in_use_and_those_without_come_last(visit):
+    page = visit(load_fleet(FLEET))
+    page.click("thead >> text=PCPU")
+    assert listed(page) == ["nfv-1", "nfv-2", "gpu-1", "web-1"]
+    page.click("thead >> text=PCPU")
+    assert listed(page) == ["gpu-1", "nfv-2", "nfv-1", "web-1"]
+
+
+def test_a_search_finds_hosts_by_all_its_words(visit):
+    page = visit(load_fleet(FLEET))
+    for words, hosts in [("DB-1", ["nfv-2"]), ("az2 10de", ["gpu-1"]), ("physnet1", ["nfv-1", "nfv-2"])]:
+        page.fill("input", words)
+        assert listed(page) == hosts
+    assert page.inner_text("output") == "2 of 4 shown"
+
+
+def test_a_picture_opens_by_a_link_and_closes_by_a_click(visit):
+    page = visit(load_fleet(FLEET), "#host=nfv-1")
+    assert page.locator(".cores .pinned").all_inner_texts() == ["9A", "25A", "10A", "26A"]
+    assert page.get_attribute(".cores >> text=25A", "title") == "router-1: vCPU 1"
+    page.click("button:text-is('nfv-1')")
+    assert page.locator(".picture").count() == 0
+
+
+def test_a_fault_leads_to_its_host_and_names_stay_text(visit):
+    page = visit(unruly_fleet())
+    page.fill("input", "plain")
+    page.click(".faults button")
+    assert page.inner_text(".picture h3") == f"{UNRULY_AS_SHOWN} enabled"
+    assert page.locator(".cores .given-twice").all_inner_texts() == ["4!"]
+    assert page.locator("img").count() == 0
+
+
+def test_a_thousand_hosts_are_listed_in_natural_order_and_drawn_on_demand(visit):
+    small = make_host(sockets=1, cores=2)
+    page = visit(Fleet(tuple(attrs.evolve(small, name=f"host{number}") for number in range(1000))))
+    assert listed(page) == [f"host{number}" for number in range(1000)]
+    assert page.locator(".picture").count() == 0
+    page.fill("input", "host999")
+    page.click("[data-host=host999] button")
+    assert page.locator(".cores span").count() == 4
