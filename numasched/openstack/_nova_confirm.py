@@ -1,0 +1,75 @@
+"""Nova's own two filters, run on one host without the copying that takes most of their time."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from nova.pci.stats import PciDeviceStats
+from nova.scheduler.filters.numa_topology_filter import NUMATopologyFilter
+from nova.scheduler.filters.pci_passthrough_filter import PciPassthroughFilter
+
+_STOCK = (PciPassthroughFilter(), NUMATopologyFilter())
+
+
+class _Spec:
+    """A ``RequestSpec`` whose clone has only its NUMA topology anew: Nova's fit writes nowhere else."""
+
+    def __init__(self, spec: Any) -> None:
+        self._spec = spec
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._spec, name)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._spec
+
+    def obj_clone(self) -> Any:
+        clone = _Spec(self._spec)
+        if self._spec.numa_topology:
+            vars(clone)["numa_topology"] = self._spec.numa_topology.obj_clone()
+        return clone
+
+
+class _Pools(PciDeviceStats):  # type: ignore[misc]
+    """Nova tries each placement on a deep copy of these, the host's topology included. Only pools change."""
+
+    def __init__(self, stats: Any) -> None:
+        vars(self).update(vars(stats))
+
+    def __deepcopy__(self, memo: object) -> _Pools:
+        twin = _Pools(self)
+        twin.pools = [dict(pool) for pool in self.pools]  # type: ignore[has-type]
+        return twin
+
+
+class Confirmation:
+    """The stock filters' verdicts on one request. It leaves their limits, and prunes the candidates."""
+
+    def __init__(self, spec: Any) -> None:
+        self._spec = _Spec(spec)
+        requests = getattr(spec.pci_requests, "requests", ())
+        self._aliases = tuple([request.request_id for request in requests if request.alias_name])
+
+    def refuser(self, state: Any) -> str | None:
+        """The name of the stock filter that refuses the host, if one does."""
+        examples: dict[object, Any] = {}
+        keys = [self._key(candidate) for candidate in state.allocation_candidates]
+        for key, candidate in zip(keys, state.allocation_candidates, strict=True):
+            examples.setdefault(key, candidate)
+        trial = copy.copy(state)  # it shares the limits
+        trial.allocation_candidates = list(examples.values())
+        trial.pci_stats = state.pci_stats and _Pools(state.pci_stats)
+        refuser = next(
+            (type(stock).__name__ for stock in _STOCK if not stock.host_passes(trial, self._spec)), None
+        )
+        good = set() if refuser else set(map(self._key, trial.allocation_candidates))
+        pairs = zip(keys, state.allocation_candidates, strict=True)
+        state.allocation_candidates = [candidate for key, candidate in pairs if key in good]
+        return refuser
+
+    def _key(self, candidate: dict[str, Any]) -> object:
+        """Candidates that give the PCI aliases the same providers share a verdict."""
+        mappings = candidate["mappings"] or {}
+        groups = [(group, *uuids) for group, uuids in mappings.items() if group.startswith(self._aliases)]
+        return bool(mappings), frozenset(groups)

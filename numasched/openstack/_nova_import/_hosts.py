@@ -1,0 +1,97 @@
+"""From a compute node and its guests to a host. Damage never makes a host look emptier than Nova has it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+import attrs
+
+from numasched.formats import Reader, dump
+from numasched.formats._consistency import _check_allocation
+from numasched.formats._hosts._device_spec import DeviceSpec
+from numasched.model import Allocation, Host
+from numasched.model._host import with_allocations
+from numasched.openstack._nova_import._allocations import (
+    allocation_of,
+    devices_held_by,
+    totals_of,
+    unaccounted,
+)
+from numasched.openstack._nova_import._api import Cloud
+from numasched.openstack._nova_import._columns import DAMAGE, Notes, data_of, parsed
+from numasched.openstack._nova_import._devices import devices_of
+from numasched.openstack._nova_import._instances import Holding
+from numasched.openstack._nova_import._inventory import inventory_of
+from numasched.openstack._nova_import._nodes import Node
+from numasched.openstack._nova_import._placement import Provider
+
+_MISFIT = "an instance that contradicts its host, or is damaged, is imported with its totals only"
+_UNACCOUNTED = "CPUs, pages or devices are in use that no instance holds; see the allocation unaccounted-HOST"
+_STRAY = "Placement has claims that no instance on the host holds; see the allocations placement-UUID"
+
+
+@attrs.frozen
+class HostBuilder:
+    cloud: Cloud
+    providers: Mapping[str, Provider] | None
+    specs: Sequence[DeviceSpec]
+    notes: Notes
+    _reader: Reader = attrs.Factory(Reader)
+
+    def build(self, name: str, node: Node, holdings: Sequence[Holding]) -> Host | None:
+        provider = None if self.providers is None else self.providers.get(node.row.uuid)
+        if self.providers is not None and provider is None:
+            self.notes.add("Placement has no provider for a host, so Nova never chooses it", name)
+        try:
+            cells = [
+                data_of(cell)
+                for cell in data_of(parsed(node.row.numa_topology, "numa_topology")).get("cells", ())
+            ]
+            requests = {key: request for holding in holdings for key, request in holding.pci_requests.items()}
+            devices = devices_of(node, self.specs, requests, provider, self.notes)
+            closed = node.row.host in self.cloud.hosts_in_disabled_cells
+            reason = node.disabled_reason or ("its cell is disabled" if closed else None)
+            empty = self._reader.read_host(
+                {
+                    "name": name,
+                    "enabled": node.enabled and not closed,
+                    "up": node.up,
+                    "devices": [dump(device) for device in devices],
+                    "metadata": {"uuid": node.row.uuid, "hypervisor_hostname": node.row.hypervisor_hostname}
+                    | ({"disabled_reason": reason} if reason else {}),
+                    **inventory_of(node.row, cells, holdings, provider),
+                }
+            )
+            host = with_allocations(empty, tuple(self._allocations(empty, node, holdings, provider)))
+            rest = unaccounted(host, cells, node.devices)
+        except DAMAGE as error:
+            self.notes.add("a damaged compute node is left out, with its instances", name, error)
+            return None
+        if rest is None:
+            return host
+        self.notes.add(_UNACCOUNTED, name)
+        return with_allocations(host, (*host.allocations, rest))
+
+    def _allocations(
+        self, host: Host, node: Node, holdings: Sequence[Holding], provider: Provider | None
+    ) -> Iterator[Allocation]:
+        claims = dict(provider.consumers) if provider else {}
+        ends = Counter(holding.row.uuid for holding in holdings)
+        cells, devices = {cell.id: cell for cell in host.cells}, {each.address: each for each in host.devices}
+        for holding in holdings:
+            instance, claimed = holding.row.uuid, claims.pop(holding.consumer, None)
+            held = devices_held_by(holding, node.devices, ends[instance] > 1)
+            try:
+                document = allocation_of(holding, host, held, self.cloud.requests.get(instance, {}), claimed)
+                allocation = self._reader.read_allocation(document)
+                _check_allocation(allocation, cells, devices)
+            except DAMAGE as error:
+                self.notes.add(_MISFIT, instance, error)
+                allocation = self._reader.read_allocation(totals_of(holding, claimed))
+            yield allocation
+        for consumer, claimed in claims.items():
+            self.notes.add(_STRAY, host.name)
+            yield self._reader.read_allocation(
+                {"instance": f"placement-{consumer}", "resources": dict(claimed)}
+            )

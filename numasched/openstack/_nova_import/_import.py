@@ -1,0 +1,152 @@
+"""Which databases to read, and the fleet that they add up to."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+import sqlalchemy as sa
+from oslo_config import cfg
+
+from numasched.conf import Config, load_config
+from numasched.conf._load import ConfigSource
+from numasched.errors import InvalidConfig, InvalidFleet, warn
+from numasched.formats import read_aggregate
+from numasched.formats._consistency import check_across_hosts
+from numasched.formats._fleet import _faults_in, _overfull, collector_paused
+from numasched.formats._hosts import _compute_conf
+from numasched.formats._hosts._device_spec import DeviceSpecSource, parse_device_specs
+from numasched.model import Aggregate, Fleet
+from numasched.openstack._nova_import._api import Cloud, cell_urls, read_cloud
+from numasched.openstack._nova_import._columns import DAMAGE, Notes
+from numasched.openstack._nova_import._database import Location, snapshot, url_of
+from numasched.openstack._nova_import._hosts import HostBuilder
+from numasched.openstack._nova_import._instances import Holding, read_holdings
+from numasched.openstack._nova_import._nodes import Node, NodeKey, read_nodes
+from numasched.openstack._nova_import._placement import Provider, read_providers
+
+_CELL, _API, _PLACEMENT = "a cell database of Nova", "Nova's API database", "Placement's database"
+
+
+def import_nova(
+    database: Location | Iterable[Location] | None = None,
+    api_database: Location | None = None,
+    *,
+    placement_database: Location | None = None,
+    conf: ConfigSource = None,
+    device_specs: DeviceSpecSource | Iterable[DeviceSpecSource] = (),
+) -> Fleet:
+    """Read a Nova cloud from its databases into a fleet. It writes nothing, and Nova need not be installed.
+
+    Each database is a MySQL, PostgreSQL or SQLite URL. What is left out, such as Ironic nodes and damaged
+    rows, is named in a `NumaschedWarning`. Raises `InvalidConfig` for a bad URL, `InvalidFleet` for a
+    database that is not Nova's, and `StoreUnavailable` for a server that cannot be read.
+
+    :param database: one cell database or several. By default they are those that the API database maps,
+        or else ``[database] connection``.
+    :param api_database: it has the aggregates and server groups. The default is ``[api_database] connection``.
+    :param placement_database: it has the traits and the custom resource classes. The default is
+        ``[placement_database] connection``.
+    :param conf: the controller's configuration, as `load_config` takes it.
+    :param device_specs: entries of ``[pci] device_spec``, beside those of ``conf``. They give the tags
+        of devices that no pool of free devices describes.
+    """
+    conf = load_config(conf).with_options("placement_database", [cfg.StrOpt("connection", secret=True)])
+    specs = [*parse_device_specs(device_specs), *_compute_conf.device_specs(conf)]
+    api = _url(api_database, conf, "api_database")
+    placement = _url(placement_database, conf, "placement_database")
+    notes = Notes()
+    nodes: list[Node] = []
+    holdings: list[Holding] = []
+    with collector_paused():
+        for url in _cells(database, api, conf):
+            with snapshot(url, _CELL) as cell:
+                nodes += read_nodes(cell, conf, notes)
+                holdings += read_holdings(cell, notes)
+        if not nodes:
+            hint = "cell0 never has any; name the other cells' databases, or the API database"
+            raise InvalidFleet("the cell databases have no compute node", hint=hint)
+        builder = HostBuilder(_cloud(api, holdings, notes), _providers(placement), specs, notes)
+        fleet = _fleet(nodes, holdings, builder)
+        faults = _faults_in(fleet, conf)
+    notes.warn()
+    if faults:
+        warn(_overfull(faults, "the cloud"))
+    return fleet
+
+
+def _url(given: Location | None, conf: Config, group: str) -> sa.URL | None:
+    if given is not None:
+        return url_of(given, group)
+    configured = getattr(conf, group).connection
+    return url_of(configured, f"[{group}] connection") if configured else None
+
+
+def _cells(given: Location | Iterable[Location] | None, api: sa.URL | None, conf: Config) -> list[sa.URL]:
+    locations = [given] if isinstance(given, str | os.PathLike) else given or ()
+    urls = [url_of(location, "database") for location in locations]
+    if not urls and api is not None:
+        with snapshot(api, _API) as tables:
+            urls = cell_urls(tables, conf.database.connection)
+    if not urls and (own := _url(None, conf, "database")):
+        urls = [own]
+    if not urls:
+        hint = "give its URL, or a nova.conf with [database] connection or [api_database] connection"
+        raise InvalidConfig("no cell database of Nova is named", hint=hint)
+    return list(dict.fromkeys(urls))
+
+
+def _cloud(api: sa.URL | None, holdings: Sequence[Holding], notes: Notes) -> Cloud:
+    if api is None:
+        warn("without Nova's API database the fleet has no aggregates, zones or server groups")
+        return Cloud([], {}, set())
+    with snapshot(api, _API) as tables:
+        return read_cloud(tables, {holding.row.uuid for holding in holdings}, notes)
+
+
+def _providers(placement: sa.URL | None) -> dict[str, Provider] | None:
+    if placement is None:
+        warn("without Placement's database the hosts have only their CPUs' traits, and no custom resources")
+        return None
+    with snapshot(placement, _PLACEMENT) as tables:
+        return read_providers(tables)
+
+
+def _fleet(nodes: Sequence[Node], holdings: Sequence[Holding], builder: HostBuilder) -> Fleet:
+    notes = builder.notes
+    on_node: dict[NodeKey, list[Holding]] = {node.key: [] for node in nodes}
+    for holding in holdings:
+        if holding.node in on_node:
+            on_node[holding.node].append(holding)
+        else:
+            notes.add("an instance on a compute node that does not exist is left out", holding.row.uuid)
+    hosts = []
+    names: dict[str, list[str]] = {}
+    nodes_of_service = Counter(node.row.host for node in nodes if not node.is_ironic)
+    for node in nodes:
+        service, hypervisor = node.key
+        name = service if service and nodes_of_service[service] == 1 else hypervisor
+        if node.is_ironic:
+            notes.add("Ironic nodes are left out", hypervisor)
+        elif host := builder.build(name, node, on_node[node.key]):
+            hosts.append(host)
+            names.setdefault(service, []).append(name)
+    fleet = Fleet(tuple(sorted(hosts, key=lambda host: host.name)), _aggregates(builder.cloud, names, notes))
+    try:
+        check_across_hosts(fleet)
+    except DAMAGE as error:
+        raise InvalidFleet(str(error), hint="is one cell named twice, by different URLs?") from None
+    return fleet
+
+
+def _aggregates(cloud: Cloud, names: Mapping[str, list[str]], notes: Notes) -> tuple[Aggregate, ...]:
+    """Nova's aggregates list services, each of which may have several nodes or none."""
+    found = []
+    for aggregate in cloud.aggregates:
+        members = sorted({name for service in aggregate["hosts"] for name in names.get(service, ())})
+        try:
+            found.append(read_aggregate(aggregate | {"hosts": members}))
+        except DAMAGE as error:
+            notes.add("a damaged aggregate is left out", aggregate["name"], error)
+    return tuple(found)

@@ -1,0 +1,172 @@
+"""Filters and weighers that were written for Nova, as plugins of ours. Nova is imported only to run one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+from oslo_config import cfg
+
+from numasched.conf import Config
+from numasched.errors import InvalidConfig
+from numasched.filters import ArrayFilter, Check, Filter
+from numasched.filters._capacity import Capacity
+from numasched.filters._numa import NUMATopologyFilter
+from numasched.fleet import Columns, HostState
+from numasched.hardware._cell_arrays import Array, Mask
+from numasched.model import Reason, Request
+from numasched.openstack._nova_objects import host_state_of, join_group, request_spec_of, weighed_host_of
+from numasched.plugins import Plugin, RequestContext
+from numasched.scheduler._sifting import REFUSED
+from numasched.weighers import ArrayWeigher, Weigher
+
+_FILTER_BASES = frozenset({"BaseHostFilter", "BaseFilter"})
+_WEIGHER_BASES = frozenset({"BaseHostWeigher", "BaseWeigher"})
+
+
+def adapt(plugin_object: object, kind: str) -> Plugin | None:
+    """The wrapper for one of Nova's filters or weighers, and None for anything else."""
+    bases = {base.__name__ for base in type(plugin_object).__mro__}
+    if kind == "filter" and bases & _FILTER_BASES:
+        return NovaFilter(plugin_object)
+    if kind == "weigher" and bases & _WEIGHER_BASES:
+        return NovaWeigher(plugin_object)
+    return None
+
+
+def _overrides(plugin: object, method: str, bases: frozenset[str]) -> bool:
+    kind = plugin if isinstance(plugin, type) else type(plugin)
+    return any(method in vars(base) for base in kind.__mro__ if base.__name__ not in bases)
+
+
+def _novas_options_are_read() -> bool:
+    return "config_file" in cfg.CONF
+
+
+class _Wrapper(Plugin):
+    def __init__(self, plugin: Any, *methods: str) -> None:
+        self._ours_to_make = isinstance(plugin, type)
+        self._plugin = plugin() if isinstance(plugin, type) else plugin
+        self._saw_only_defaults = not _novas_options_are_read()
+        self._last: tuple[Request, Any] | None = None
+        if not any(hasattr(self._plugin, method) for method in methods):
+            raise InvalidConfig(f"{self.name} was not written for Nova: it has no {' or '.join(methods)}")
+
+    @property
+    def name(self) -> str:
+        """That of the class which it wraps."""
+        return type(self._plugin).__name__
+
+    def configure(self, conf: Config) -> None:
+        """Nova's plugins read a global ``CONF``. Unless that has been given files already, it gets ours."""
+        super().configure(conf)
+        if not conf.files or not self._saw_only_defaults:
+            return
+        if not _novas_options_are_read():
+            cfg.CONF([], project="nova", default_config_files=list(conf.files), default_config_dirs=[])
+        listed = [*conf.filter_scheduler.enabled_filters, *conf.filter_scheduler.weight_classes]
+        if self._ours_to_make or any(path.rpartition(".")[2] == self.name for path in listed):
+            self._plugin = type(self._plugin)()  # many read their options as they are made
+        self._saw_only_defaults = False
+
+    def _spec(self, request: RequestContext, hosts: Sequence[HostState]) -> Any:
+        last = self._last
+        if last is None or last[0] is not request:
+            last = self._last = request, request_spec_of(request)
+        if request.server_group:
+            join_group(last[1], hosts, request)
+        return last[1]
+
+
+def _with_room(fleet: Columns, request: RequestContext, candidates: Mask) -> list[int]:
+    """In Nova a plugin never sees the hosts that are full."""
+    for fit in (Capacity(), NUMATopologyFilter()):
+        if fit.applies(request):
+            candidates = fit.narrow(fleet, request, candidates)
+    return candidates.nonzero()[0].tolist()  # type: ignore[no-any-return]
+
+
+class NovaFilter(_Wrapper, Filter):
+    """Runs one of Nova's filters, given as an object or a class, on Nova's ``HostState`` and ``RequestSpec``.
+
+    A scheduler wraps any subclass of Nova's ``BaseHostFilter`` in this by itself.
+    """
+
+    def __new__(cls, plugin: object = None) -> Self:
+        whole = cls is NovaFilter and _overrides(plugin, "filter_all", _FILTER_BASES)
+        return super().__new__(_ListFilter if whole else cls)  # type: ignore[arg-type]
+
+    def __init__(self, plugin: object) -> None:
+        super().__init__(plugin, "host_passes", "filter_all")
+        self.run_on_rebuild = bool(getattr(plugin, "RUN_ON_REBUILD", False))
+
+    def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
+        """The wrapped filter's verdict."""
+        return self._passing([host], request)[0] or Reason(REFUSED, subject=self.name)
+
+    def _passing(self, hosts: Sequence[HostState], request: RequestContext) -> list[bool]:
+        spec, states = self._spec(request, hosts), [host_state_of(host) for host in hosts]
+        if not hasattr(self._plugin, "filter_all"):
+            return [bool(self._plugin.host_passes(state, spec)) for state in states]
+        passed = {state.host for state in self._plugin.filter_all(states, spec) or ()}
+        return [host.name in passed for host in hosts]
+
+
+class _ListFilter(NovaFilter, ArrayFilter):
+    """For a filter with a ``filter_all`` of its own, which expects the whole list at once."""
+
+    def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
+        passes = np.ones(len(fleet), np.bool_)
+        if rows := _with_room(fleet, request, candidates):
+            passes[rows] = self._passing([fleet.hosts[row] for row in rows], request)
+        yield Check(REFUSED, passes, subject=self.name)
+
+
+class NovaWeigher(_Wrapper, Weigher):
+    """Runs one of Nova's weighers, given as an object or a class, with its bounds and its multiplier.
+
+    A scheduler wraps any subclass of Nova's ``BaseHostWeigher`` in this by itself.
+    """
+
+    def __new__(cls, plugin: object = None) -> Self:
+        whole = cls is NovaWeigher and _overrides(plugin, "weigh_objects", _WEIGHER_BASES)
+        return super().__new__(_ListWeigher if whole else cls)  # type: ignore[arg-type]
+
+    def __init__(self, plugin: object) -> None:
+        super().__init__(plugin, "_weigh_object", "weigh_objects")
+        self._take_bounds()
+
+    def configure(self, conf: Config) -> None:
+        """Nova's plugins read a global ``CONF``. Unless that has been given files already, it gets ours."""
+        super().configure(conf)
+        self._take_bounds()
+
+    def multiplier(self, host: HostState) -> float:
+        """The wrapped weigher's ``weight_multiplier``."""
+        if not hasattr(self._plugin, "weight_multiplier"):
+            return 1.0
+        return float(self._plugin.weight_multiplier(host_state_of(host)))
+
+    def weigh(self, host: HostState, request: RequestContext) -> float:
+        """The wrapped weigher's value."""
+        return self._values([host], request)[0]
+
+    def _take_bounds(self) -> None:
+        self.minval, self.maxval = (getattr(self._plugin, bound, None) for bound in ("minval", "maxval"))
+
+    def _values(self, hosts: Sequence[HostState], request: RequestContext) -> list[float]:
+        spec = self._spec(request, hosts)
+        if not hasattr(self._plugin, "weigh_objects"):
+            return [float(self._plugin._weigh_object(host_state_of(host), spec)) for host in hosts]
+        return list(map(float, self._plugin.weigh_objects(list(map(weighed_host_of, hosts)), spec)))
+
+
+class _ListWeigher(NovaWeigher, ArrayWeigher):
+    """For a weigher with a ``weigh_objects`` of its own."""
+
+    def weigh_all(self, fleet: Columns, request: RequestContext) -> Array:
+        values = np.zeros(len(fleet))
+        if rows := _with_room(fleet, request, np.ones(len(fleet), np.bool_)):
+            values[rows] = self._values([fleet.hosts[row] for row in rows], request)
+        return values
