@@ -307,6 +307,16 @@ def _own() -> list[cfg.Opt]:
             1,
             "How many steps the exact search may take on one host before it reports that it gave up.",
         ),
+        _switch(
+            "mirror_to_placement",
+            "Make the commands mirror a store's counts in the service that ``[placement]`` names.",
+        ),
+        cfg.StrOpt(
+            "placement_owner",
+            default="numasched",
+            regex=r"^[!-~]{1,255}$",
+            help="Sets a store's providers and consumers apart. Each store of one Placement needs its own.",
+        ),
         cfg.StrOpt(
             "preset",
             choices=[("pack", "Fill hosts and cells one by one."), ("spread", "Nova's defaults.")],
