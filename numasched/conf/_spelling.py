@@ -22,6 +22,7 @@ _ONLY_FOR_NOVA = {
     ("scheduler", "workers"),
     ("pci", "report_in_placement"),
 }
+_KEYSTONEAUTH_GROUP = "placement"  # its options depend on the auth plugin, and are read by that
 _SLIP = 0.9
 _MOST_PER_LAYER = 200
 _MULTIPLIER = "_weight_multiplier"
@@ -54,7 +55,11 @@ def unread(layers: Sequence[Layer], built_in: Collection[Key], declared: Collect
 
 
 def _unknown(layer: Layer, known: Collection[Key], groups: Collection[str]) -> list[Key]:
-    keys = [key for key in layer.values if layer.from_mapping or key[0] in groups]
+    keys = [
+        key
+        for key in layer.values
+        if key[0] in groups or (layer.from_mapping and key[0] != _KEYSTONEAUTH_GROUP)
+    ]
     return [key for key in keys if key not in known and key not in _ONLY_FOR_NOVA][:_MOST_PER_LAYER]
 
 

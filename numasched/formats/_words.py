@@ -1,4 +1,4 @@
-"""Parts of a host or an allocation, in the words that every picture and printout uses."""
+"""Counts, and parts of a host or an allocation, in the words that every picture and printout uses."""
 
 from __future__ import annotations
 
@@ -10,6 +10,10 @@ from numasched.model import AllocatedCell, Device, DeviceType
 _UNITS = {"MEMORY_MB": "MB of memory", "DISK_GB": "GB of disk"}
 _FIRST = ("PCPU", "VCPU", "MEMORY_MB", "DISK_GB")
 _KINDS = {DeviceType.PF: "PF", DeviceType.VF: "VF", DeviceType.VDPA: "vDPA"}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def in_usual_order(resources: Mapping[str, object]) -> list[str]:

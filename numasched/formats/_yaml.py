@@ -27,6 +27,7 @@ _FLOAT = re.compile(r"-?[0-9]+\.[0-9]+(e[-+][0-9]{1,3})?")
 _STANDARD = "tag:yaml.org,2002:"
 _TEXT_TAGS = {"!", f"{_STANDARD}str"}
 _OTHER_TAGS = {f"{_STANDARD}{kind}" for kind in ("int", "float", "bool", "null", "timestamp", "seq", "map")}
+_TOO_DEEP = f"is nested deeper than the limit of {MAX_NESTING} levels"
 _ODD_SPACE = "[\xa0\u2000-\u200b\u202f\u2060\u3000\ufeff]"
 # What a copy from a web page or a word processor leaves behind. YAML would take it for part of the text.
 _PASTED = {
@@ -83,7 +84,7 @@ class _Builder:
             is_text = event.tag in _TEXT_TAGS if event.tag else event.style
             data = event.value if is_text else _unquoted(event)
         elif depth >= MAX_NESTING:
-            raise _error(event, f"is nested deeper than the limit of {MAX_NESTING} levels")
+            raise _error(event, _TOO_DEEP)
         else:
             data = self._mapping(depth + 1) if kind is yaml.MappingStartEvent else self._list(depth + 1)
         if event.anchor:
@@ -158,6 +159,8 @@ def _error(event: Any, problem: str, hint: str | None = None) -> InvalidInput:
 def _not_yaml(error: yaml.MarkedYAMLError, text: str) -> InvalidInput:
     mark, opened = error.problem_mark, error.context_mark
     assert mark
+    if "nesting depth" in str(error.problem):  # newer versions of libyaml look ahead, and stop first
+        return InvalidInput(f"line {mark.line + 1}: {_TOO_DEEP}")
     problem = f"is not valid YAML: line {mark.line + 1}, column {mark.column + 1}: {error.problem}"
     if opened and opened.line != mark.line:
         problem += f" ({error.context} from line {opened.line + 1})"

@@ -200,6 +200,11 @@ def test_an_option_that_nothing_reads_is_told_once(source, hint):
     assert len(told) == 1
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_options_for_reaching_placement_are_not_told():
+    load_config({"placement": {"auth_type": "password", "region_name": "one"}}).warn_unread()
+
+
 def test_an_option_that_a_plugin_declares_later_is_not_told():
     conf = load_config({"filter_scheduler": {"gpu_weight_multiplier": 2}})
     conf = conf.with_options("filter_scheduler", [cfg.FloatOpt("gpu_weight_multiplier")])

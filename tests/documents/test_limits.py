@@ -1,6 +1,5 @@
 import json
 import os
-import re
 
 import pytest
 import yaml
@@ -89,7 +88,7 @@ def test_a_file_past_its_limit_is_refused_unread(saved):
     "text", ["[" * 100_000, "hosts: " + "[" * 100_000, "- " * 100_000, '{"a":' * 100_000]
 )
 def test_deep_nesting_is_refused(saved, text):
-    assert re.search("nested deeper|nesting depth", fleet_refusal(saved(text)))
+    assert "nested deeper than the limit of 64" in fleet_refusal(saved(text))
 
 
 def test_yaml_may_nest_as_deep_as_the_limit_and_no_deeper(saved):
