@@ -12,6 +12,7 @@ import attrs
 from numasched.conf import Config, load_config
 from numasched.errors import InvalidRequest, warn
 from numasched.formats import dump, load_flavor, load_fleet, load_image, load_request
+from numasched.formats._request import read_request_shape
 from numasched.model import Fleet, Request
 from numasched.stores import Store, open_store
 
@@ -104,9 +105,9 @@ def fleet_of(args: argparse.Namespace) -> Fleet:
 def request_of(args: argparse.Namespace) -> Request:
     if args.request is None and args.flavor is None:
         raise InvalidRequest("is required, unless --flavor is given", key="--request")
-    request = Request() if args.request is None else load_request(args.request)
     if args.flavor is None and args.image is None:
-        return request
+        return load_request(args.request)
+    request = Request() if args.request is None else read_request_shape(args.request)
     flavor = request.flavor if args.flavor is None else load_flavor(args.flavor)
     image = request.image if args.image is None else load_image(args.image)
     with naming_request_files(args):

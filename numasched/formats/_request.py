@@ -87,8 +87,8 @@ def load_request(source: Source | Request) -> Request:
     """
     if isinstance(source, Request):
         return source
+    request = read_request_shape(source)
     try:
-        request = _read_request(data_of(source, MAX_REQUEST_BYTES))
         _check_operation(request)
         _check_batch(request)
         check_request(request)
@@ -97,6 +97,19 @@ def load_request(source: Source | Request) -> Request:
     for doubt in _idle_hints(request.scheduler_hints):
         warn(doubt)
     return request
+
+
+def read_request_shape(source: Source) -> Request:
+    """A request that may yet lack its flavor."""
+    try:
+        data = data_of(source, MAX_REQUEST_BYTES)
+        if isinstance(data, Mapping) and "vcpus" in data and "flavor" not in data:
+            raise InvalidInput(
+                "is a flavor, not a request", hint="put it under the key flavor, or use --flavor"
+            )
+        return _read_request(data)
+    except InvalidInput as error:
+        raise as_error(InvalidRequest, error, file_of(source)) from None
 
 
 def read_port(port: Port | Mapping[str, Any]) -> Port:

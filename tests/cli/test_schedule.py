@@ -128,6 +128,18 @@ def test_a_flavor_and_an_image_may_come_as_openstack_prints_them(tmp_path):
     assert outcome.json[0]["allocation"]["resources"] == {"PCPU": 2, "MEMORY_MB": 512}
 
 
+def test_a_request_may_leave_its_flavor_to_the_option(tmp_path):
+    flavor = saved(tmp_path, {"vcpus": 2, "ram": 512}, "flavor.json")
+    request = saved(tmp_path, {"instance": "vm", "force_hosts": ["web-1"]})
+    assert (
+        "vm goes to web-1" in run("schedule", "--fleet", FLEET, "--request", request, "--flavor", flavor).out
+    )
+    assert (
+        "flavor.json: is a flavor, not a request"
+        in run("schedule", "--fleet", FLEET, "--request", flavor).err
+    )
+
+
 def test_explain_tells_of_a_success_and_of_one_host():
     explanation = Scheduler(FLEET).explain(REQUEST)
     assert run("explain", *EXAMPLE) == (0, f"{explanation}\n", "")
