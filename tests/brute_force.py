@@ -5,6 +5,7 @@ that cannot affect each other are searched apart, of orders that no rule can tel
 a choice of devices that already breaks a rule is not completed.
 """
 
+import math
 from collections import defaultdict
 from functools import cache, partial
 from itertools import combinations, combinations_with_replacement, product
@@ -27,8 +28,12 @@ def find(host, request, conf=None, device_profiles=()):
 
 def fewest_changes(host, request, conf=None, device_profiles=()):
     """The least `changes` of any valid allocation, or None if there is none."""
-    allocations = _allocations(case_of(host, request, conf, device_profiles), request)
-    return min((changes(host, allocation) for allocation in allocations), default=None)
+    least = None
+    for allocation in _allocations(case_of(host, request, conf, device_profiles), request):
+        least = min(changes(host, allocation), math.inf if least is None else least)
+        if not least:
+            break
+    return least
 
 
 def changes(host, allocation):

@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_store(migrate)
     migrate.add_argument("--max-count", metavar="N", type=int, help="stop after this many requests")
     migrate.add_argument("--dry-run", action="store_true", help="only say what would change")
+    _options.add_config(migrate)
     _options.add_format(migrate)
 
 

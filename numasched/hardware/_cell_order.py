@@ -34,14 +34,20 @@ def ranked_cells(usage: Usage, needs: Needs, usable: int, pack: bool) -> list[in
     table = usage.inventory.devices
     # A guest's own devices draw it to their cells in the search. Any other cell with devices is spared.
     spared = usage.free_devices | table.reconfigurable
+    # Among cells with devices, it spares first those with any that it has no use for.
+    unwanted = spared & ~table.parents
+    for demand in needs.demands:
+        unwanted &= ~table.accepted_by(demand.request)
+    if needs.functions:
+        unwanted &= ~table.reconfigurable
     sign = 1 if pack else -1
     keys = []
     for index, counts in enumerate(usage.cells):
         if usable >> index & 1:
-            layout = counts.layout
+            layout, devices = counts.layout, table.on_cell[index]
             keys.append(
                 (
-                    bool(spared & table.on_cell[index]),
+                    2 if unwanted & devices else 1 if spared & devices else 0,
                     l3_span(layout, counts.free, pins, guest.thread_policy),
                     (counts.whole_cores + 1) * layout.width <= pins,  # it would share cores
                     sign * (counts.free_cpus if pins else counts.floating_room),

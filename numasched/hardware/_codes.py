@@ -59,15 +59,19 @@ NOT_NEAR_GUEST = Code("not-near-guest", "the guest's cells are too far from {sub
 FUNCTION_UNAVAILABLE = Code(
     "function-unavailable",
     "no device can give a share of {needed}",
-    "no device holds, or has a region to spare for, a free share of {needed}",
+    "no one device holds, or has regions to spare for, free shares of {needed}; to be had singly: {found}",
 )
 FUNCTION_NOT_LOCAL = Code(
-    "function-not-local", "no device that can give {needed} lies where the rest of the guest fits"
+    "function-not-local",
+    "no device that can give the functions lies where the rest of the guest fits",
+    "the devices cannot give {needed} together where the rest of the guest fits",
 )
-SHARED_PF = Code("shared-pf", "too few physical ports with a free VF to give each VF its own")
+SHARED_PF = Code("shared-pf", "too few physical ports with a free VF where the guest fits")
 NOT_LINKED = Code("not-linked", "no link group has enough free devices where the guest fits")
 NO_COMMON_SWITCH = Code("no-common-switch", "no one PCIe switch has all the devices where the guest fits")
-NOT_PAIRED = Code("not-paired", "not every port can share a PCIe switch with a device of its own")
+NOT_PAIRED = Code(
+    "not-paired", "not every port can share a PCIe switch with a device of its own where the guest fits"
+)
 SEARCH_LIMIT = Code(
     "search-limit",
     "undecided: the search gave up after {needed} steps; raise [numasched] search_limit",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 
 import attrs
@@ -10,24 +11,23 @@ from numasched.hardware import _codes
 from numasched.hardware._assign import Assigner
 from numasched.hardware._cell_order import cell_edges
 from numasched.hardware._cell_rule import Threshold
+from numasched.hardware._diagnose_locality import no_common_switch, not_linked, not_paired, shared_pf
 from numasched.hardware._functions import givers
 from numasched.hardware._matching import Matching
 from numasched.hardware._needs import CellKind, Demand, Needs
 from numasched.hardware._pins import keeps_l3, l3_span
 from numasched.hardware._place import any_placement, problem_of, usable_cells
 from numasched.hardware._problem import Budget, BudgetSpent
+from numasched.hardware._search import Search
 from numasched.hardware._usage import CellCounts, Usage
-from numasched.model import Code, DeviceType, Reason
+from numasched.model import Code, DeviceType, Guest, Reason
 from numasched.model._cpuset import positions
 from numasched.model._guest import DeviceSource, Locality, PciePolicy
 
 
 def why_not(usage: Usage, needs: Needs, limit: int) -> Reason:
-    """The reason for a guest that has no placement. It adds one rule at a time until the search fails."""
-    try:
-        return next(reason for reason in _reasons(usage, needs, limit) if reason is not None)
-    except BudgetSpent:
-        return Reason(_codes.SEARCH_LIMIT, limit)
+    """The reason for a guest that is known to have no placement. It adds rules until the search fails."""
+    return next(reason for reason in _reasons(usage, needs, limit) if reason is not None)
 
 
 def _reasons(usage: Usage, needs: Needs, limit: int) -> Iterator[Reason | None]:
@@ -36,26 +36,38 @@ def _reasons(usage: Usage, needs: Needs, limit: int) -> Iterator[Reason | None]:
     guest, wanted = needs.guest, needs.guest.locality
     edges = cell_edges(usage, needs, l3=False)
     problem = problem_of(usage, needs, edges)
-    if Assigner(usage, False, Budget(limit)).assign(problem.options) is None:
-        yield Reason(_codes.DEVICE_CONFLICT)
+    with contextlib.suppress(BudgetSpent):
+        if Assigner(usage, False, Budget(limit)).assign(problem.options) is None:
+            yield Reason(_codes.DEVICE_CONFLICT)
 
-    def fails(part: Needs, locality: Locality) -> bool:
-        own = problem_of(usage, part, cell_edges(usage, part, locality.l3))
-        return any_placement(usage, part, own, locality, limit) is None
+    def fails(part: Guest, locality: Locality) -> bool:
+        if part == guest and locality == wanted:
+            return True
+        own = needs if part is guest else Needs(part)
+        asked = problem_of(usage, own, cell_edges(usage, own, locality.l3))
+        try:
+            return any_placement(usage, own, asked, locality, limit) is None
+        except BudgetSpent:  # this part is not known to be at fault, and the whole is
+            return False
 
-    if fails(Needs(attrs.evolve(guest, devices=(), functions=())), Locality()):
+    if fails(attrs.evolve(guest, devices=(), functions=()), Locality()):
         yield far_network(usage, needs)
-    if fails(Needs(attrs.evolve(guest, functions=())), Locality()):
+    if guest.devices and fails(attrs.evolve(guest, functions=()), Locality()):
         yield far_device(usage, needs)
-    if fails(needs, Locality()):
-        yield Reason(_codes.FUNCTION_NOT_LOCAL, [name for r in needs.functions for name in r.functions])
-    if wanted.l3 and fails(needs, Locality(l3=True)):
+    if guest.functions and fails(guest, Locality()):
+        yield far_function(usage, needs)
+    if wanted.l3 and fails(guest, Locality(l3=True)):
         yield _split_l3(usage, needs, edges)
-    if wanted.distinct_pfs and fails(needs, attrs.evolve(wanted, links=False, pcie=None)):
-        yield Reason(_codes.SHARED_PF)
-    if wanted.links and fails(needs, attrs.evolve(wanted, pcie=None)):
-        yield Reason(_codes.NOT_LINKED)
-    yield Reason(_codes.NOT_PAIRED if wanted.pcie is PciePolicy.PAIRED else _codes.NO_COMMON_SWITCH)
+    search = Search(usage, needs, [], Budget(limit), wanted.distinct_pfs)
+    if wanted.distinct_pfs and fails(guest, attrs.evolve(wanted, links=False, pcie=None)):
+        yield shared_pf(search, problem)
+    if wanted.links and fails(guest, attrs.evolve(wanted, pcie=None)):
+        yield not_linked(search, problem)
+    if wanted.pcie is PciePolicy.PAIRED:
+        yield not_paired(search, problem)
+    if wanted.pcie is PciePolicy.REQUIRED:
+        yield no_common_switch(search, problem)
+    yield far_device(usage, needs)
 
 
 def lacking_device(usage: Usage, needs: Needs) -> Reason | None:
@@ -66,7 +78,8 @@ def lacking_device(usage: Usage, needs: Needs) -> Reason | None:
             return Reason(_codes.NO_FREE_DEVICE, demand.amount, free, demand.subject)
     for request in needs.functions:
         if not givers(usage, request.functions):
-            return Reason(_codes.FUNCTION_UNAVAILABLE, list(request.functions))
+            alone = [name for name in dict.fromkeys(request.functions) if givers(usage, [name])]
+            return Reason(_codes.FUNCTION_UNAVAILABLE, list(request.functions), alone)
     return None
 
 
@@ -152,6 +165,21 @@ def far_device(usage: Usage, needs: Needs) -> Reason:
     return Reason(_codes.DEVICE_NOT_LOCAL, subject=" and ".join(dict.fromkeys(d.subject for d in bound)))
 
 
+def far_function(usage: Usage, needs: Needs) -> Reason:
+    names = [name for request in needs.functions for name in request.functions]
+    cell_of = usage.inventory.devices.cell_of
+    for request in needs.functions:
+        if request.guest_cell is not None:
+            cells = [
+                cell for device in givers(usage, request.functions) if (cell := cell_of[device]) is not None
+            ]
+            attractive = dict.fromkeys(cells, f"the device for {', '.join(request.functions)}")
+            kinds = [kind for kind in needs.kinds if request.guest_cell in kind.members]
+            if (miss := _nearest_miss(usage, kinds, attractive, _codes.FUNCTION_NOT_LOCAL)) is not None:
+                return miss
+    return Reason(_codes.FUNCTION_NOT_LOCAL, names)
+
+
 def _in_words(usage: Usage, demand: Demand, devices: int) -> str:
     plural = "s" if demand.amount > 1 and devices.bit_count() > 1 else ""
     if demand.request.source is not DeviceSource.PORT:
@@ -160,7 +188,7 @@ def _in_words(usage: Usage, demand: Demand, devices: int) -> str:
     return f"the {'vDPA device' if kind is DeviceType.VDPA else kind.removeprefix('type-')}{plural}"
 
 
-def _split_l3(usage: Usage, needs: Needs, edges: tuple[int, ...]) -> Reason:
+def _split_l3(usage: Usage, needs: Needs, edges: tuple[int, ...]) -> Reason | None:
     policy = needs.guest.thread_policy
     misses = [
         Reason(
@@ -173,4 +201,4 @@ def _split_l3(usage: Usage, needs: Needs, edges: tuple[int, ...]) -> Reason:
         for index, counts in enumerate(usage.cells)
         if edges[kind.members[0]] >> index & 1 and not keeps_l3(counts, kind.pins, policy)
     ]
-    return min(misses, key=lambda reason: reason.found - reason.needed)
+    return min(misses, key=lambda reason: reason.found - reason.needed, default=None)

@@ -16,7 +16,7 @@ from numasched.hardware._search import Search
 from numasched.hardware._usage import Usage
 from numasched.model import AllocatedDevice, Allocation, Guest, NumaPolicy, Reason
 from numasched.model._cpuset import bits_of
-from numasched.model._guest import DeviceRequest, DeviceSelector, DeviceSource, PciePolicy
+from numasched.model._guest import DeviceRequest, DeviceSource, PciePolicy
 
 
 def far_network(usage: Usage, held: Allocation, network: str | None) -> Reason | None:
@@ -54,35 +54,31 @@ def one_more_device(
         tuple(dict.fromkeys(table.index[entry.address] for entry in held.devices if entry.function)),
     )
     locality = guest.locality
-    switches: list[Choice] = [one_switch] if locality.pcie is PciePolicy.REQUIRED else []
+    switches: tuple[Choice, ...] = (one_switch,) if locality.pcie is PciePolicy.REQUIRED else ()
     if locality.pcie is PciePolicy.PAIRED:
         switches = pair_choices(needs.units)
     # Each step adds a rule, so the first that fails gives the reason.
+    near = f"the free devices for {alone.demands[0].subject}"
+    unswitched = _codes.NOT_PAIRED if locality.pcie is PciePolicy.PAIRED else _codes.NO_COMMON_SWITCH
     steps = [
-        (
-            False,
-            [],
-            Reason(_codes.NOT_NEAR_GUEST, subject=f"the free devices for {alone.demands[0].subject}"),
-        ),
-        (locality.distinct_pfs, [], Reason(_codes.SHARED_PF)),
-        (
-            locality.distinct_pfs,
-            switches,
-            Reason(_codes.NOT_PAIRED if locality.pcie is PciePolicy.PAIRED else _codes.NO_COMMON_SWITCH),
-        ),
+        (False, (), Reason(_codes.NOT_NEAR_GUEST, subject=near)),
+        (locality.distinct_pfs, (), Reason(_codes.SHARED_PF)),
+        (locality.distinct_pfs, switches, Reason(unswitched)),
     ]
     for distinct, choices, refusal in steps:
+        search = Search(usage, needs, seats, Budget(limit), distinct)
         try:
-            placement = solve(Search(usage, needs, seats, Budget(limit), distinct), problem, choices)
+            solved = solve(search, problem, choices)
         except BudgetSpent:
             return Reason(_codes.SEARCH_LIMIT, limit)
-        if placement is None:
+        if solved is None:
             return refusal
-    assert placement is not None
-    return AllocatedDevice(table.devices[placement.picks[-1].bit_length() - 1].address, wanted.requester)
+    assert solved is not None
+    pick = search.refine(*solved).picks[-1]
+    return AllocatedDevice(table.devices[pick.bit_length() - 1].address, wanted.requester)
 
 
 def _fixed(entry: AllocatedDevice, ports: Collection[str]) -> DeviceRequest:
-    """A stand-in for a held device. Its selector only keeps the search from taking it for another's like."""
+    """A stand-in for a held device."""
     source = DeviceSource.PORT if entry.requester in ports else DeviceSource.ALIAS
-    return DeviceRequest(source, entry.address, (DeviceSelector(vendor_id=entry.address),))
+    return DeviceRequest(source, entry.address, ())

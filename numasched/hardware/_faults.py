@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import attrs
 
@@ -35,30 +35,37 @@ class Fault:
 
 def faults_of(host: Host, conf: Config | None = None) -> list[Fault]:
     usage = usage_of(host, policy_of(conf or load_config()).defaults)
-    found = [*_overfull_totals(host, usage), *_cpu_faults(host, usage)]
+    found = list(_overfull_totals(host, usage))
     for counts in usage.cells:
-        if counts.floating_room < 0 or min(counts.pool_room) < 0:
-            found += _overfull_cell(host, counts)
+        if counts.floating_room < 0:
+            problem = f"{-counts.floating_room} floating vCPUs too many"
+            found.append(_overfull_cell(host, counts, problem, lambda cell: len(cell.vcpus) > len(cell.pins)))
+    return found + clashes_of(host, usage)
+
+
+def clashes_of(host: Host, usage: Usage) -> list[Fault]:
+    """The faults in what no ratio overcommits: CPUs, pages, devices and shares."""
+    found = list(_cpu_faults(host, usage))
+    for counts in usage.cells:
+        if min(counts.pool_room) < 0:
+            found += _overfull_pools(host, counts)
     if usage.blocked or usage.shares:
         found += [*_device_faults(host, usage), *_share_faults(host, usage)]
     return found
 
 
-def _fault(host: Host, kind: str, problem: str, involved: Callable[[Allocation], object]) -> Fault:
-    names = dict.fromkeys(allocation.instance for allocation in host.allocations if involved(allocation))
-    return Fault(host.name, kind, problem, tuple(names))
+def _fault(host: Host, kind: str, problem: str, involved: Iterable[Allocation]) -> Fault:
+    return Fault(
+        host.name, kind, problem, tuple(dict.fromkeys(allocation.instance for allocation in involved))
+    )
 
 
 def _overfull_totals(host: Host, usage: Usage) -> Iterator[Fault]:
     for resource, used in usage.used.items():
         capacity = usage.inventory.capacity.get(resource, 0)
         if used > capacity and (resource != DISK_GB or usage.inventory.tracks_disk):
-            names = [
-                allocation.instance for allocation in host.allocations if resource in allocation.resources
-            ]
-            yield Fault(
-                host.name, "overfull", f"overfull, with {used} {resource} in use of {capacity}", (*names,)
-            )
+            problem = f"overfull, with {used} {resource} in use of {capacity}"
+            yield _fault(host, "overfull", problem, [a for a in host.allocations if resource in a.resources])
 
 
 def _cpu_faults(host: Host, usage: Usage) -> Iterator[Fault]:
@@ -84,21 +91,16 @@ def _cpu_faults(host: Host, usage: Usage) -> Iterator[Fault]:
         yield Fault(host.name, "given-twice", f"CPUs {CpuSet(cpus)} are given out twice", rivals)
 
 
-def _overfull_cell(host: Host, counts: CellCounts) -> Iterator[Fault]:
+def _overfull_cell(
+    host: Host, counts: CellCounts, problem: str, involved: Callable[[AllocatedCell], object]
+) -> Fault:
+    here = counts.layout.id
+    guests = [a for a in host.allocations if any(c.host_cell == here and involved(c) for c in a.cells)]
+    return _fault(host, "overfull", f"cell {here} is overfull, with {problem}", guests)
+
+
+def _overfull_pools(host: Host, counts: CellCounts) -> Iterator[Fault]:
     layout = counts.layout
-
-    def overfull(problem: str, involved: Callable[[AllocatedCell], object]) -> Fault:
-        return _fault(
-            host,
-            "overfull",
-            f"cell {layout.id} is overfull, with {problem}",
-            lambda allocation: any(c.host_cell == layout.id and involved(c) for c in allocation.cells),
-        )
-
-    if counts.floating_room < 0:
-        yield overfull(
-            f"{-counts.floating_room} floating vCPUs too many", lambda c: len(c.vcpus) > len(c.pins)
-        )
     cells = [
         cell for allocation in host.allocations for cell in allocation.cells if cell.host_cell == layout.id
     ]
@@ -109,9 +111,8 @@ def _overfull_cell(host: Host, counts: CellCounts) -> Iterator[Fault]:
         ]
         used = sum(cell.memory_mb for cell in bound)
         if used > total:
-            yield overfull(
-                f"{used} MB in use of {total} in {pages_in_words(pool.size_kb)}", bound.__contains__
-            )
+            problem = f"{used} MB in use of {total} in {pages_in_words(pool.size_kb)}"
+            yield _overfull_cell(host, counts, problem, bound.__contains__)
 
 
 def _device_faults(host: Host, usage: Usage) -> Iterator[Fault]:
@@ -154,8 +155,6 @@ def _share_faults(host: Host, usage: Usage) -> Iterator[Fault]:
         ]
         if len(in_use) > device.regions:
             problems.append(f"{len(in_use)} functions in use in {device.regions} regions")
-        names = [a.instance for a in host.allocations if any(e.address == device.address for e in a.devices)]
+        guests = [a for a in host.allocations if any(e.address == device.address for e in a.devices)]
         for problem in problems:
-            yield Fault(
-                host.name, "overfull", f"device {device.address} is overfull, with {problem}", (*names,)
-            )
+            yield _fault(host, "overfull", f"device {device.address} is overfull, with {problem}", guests)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from numasched.hardware._matching import Matching
 from numasched.hardware._problem import BudgetSpent, Problem
@@ -77,18 +77,27 @@ class FunctionSearch:
     """Branch and bound for the devices that need the fewest changes and leave the rest a place.
 
     ``leaves_room(problem, complete)`` says whether it does, once some or all requests have a device.
+    The requests in ``near`` get a device on one of the guest's cells.
     """
 
-    def __init__(self, search: Search, leaves_room: Callable[[Problem, bool], bool]) -> None:
+    def __init__(
+        self, search: Search, leaves_room: Callable[[Problem, bool], bool], near: Container[int] = ()
+    ) -> None:
         self._search = search
         self._usage = search.usage
         self._leaves_room = leaves_room
+        self._near = near
         self._requests = search.needs.functions
         self._best: Problem | None = None
         self._fewest = sum([len(request.functions) for request in self._requests]) + 1
+        self._floor = 0
         self._costs = [self._rank_givers(request) for request in self._requests]
 
-    def run(self, problem: Problem) -> Problem | None:
+    def run(self, problem: Problem, changes: int | None = None) -> Problem | None:
+        """Given the fewest ``changes`` that there can be, it looks only for a way with no more."""
+        if changes is not None:
+            self._floor, self._fewest = changes, changes + 1
+        problem = self._search.drop_hopeless_seats(problem)
         edges = list(problem.edges)
         for request, costs in zip(self._requests, self._costs, strict=True):
             if request.guest_cell is not None:
@@ -120,7 +129,7 @@ class FunctionSearch:
         self._search.budget.spend(len(self._requests))
         done = len(problem.function_devices)
         changes = count_changes(self._usage, self._requests, problem.function_devices)
-        bound = changes + self._still_to_change(problem)
+        bound = max(changes + self._still_to_change(problem), self._floor)
         complete = done == len(self._requests)
         if bound >= self._fewest or not self._leaves_room(problem, complete):
             return
@@ -149,7 +158,13 @@ class FunctionSearch:
             relatives |= table.port_of[device]
         guest_cell, cell = self._requests[len(earlier)].guest_cell, table.cell_of[device]
         if guest_cell is not None and cell is not None:
+            if not problem.edges[guest_cell] >> cell & 1:
+                return None
             problem = fix_seat(problem, guest_cell, cell)
+        elif len(earlier) in self._near:
+            if cell is None:
+                return None
+            problem = problem._replace(networks=(*problem.networks, 1 << cell))
         options = tuple([option & ~relatives for option in problem.options])
         return problem._replace(options=options, function_devices=devices)
 

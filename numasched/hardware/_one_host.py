@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from numasched.conf import Config, load_config
 from numasched.errors import InvalidFleet
-from numasched.hardware._faults import faults_of
+from numasched.hardware._faults import clashes_of
 from numasched.hardware._fit import allocate, find_placement
 from numasched.hardware._ledger import add_allocation
 from numasched.hardware._needs import Needs
@@ -38,7 +38,8 @@ def fit(
 def claim(host: Host, allocation: Allocation) -> Host:
     """The host that holds this allocation too, with its devices configured for it.
 
-    Raises `InvalidFleet` if a CPU or a device of the allocation is taken, or is not the host's to give.
+    Raises `InvalidFleet` if a CPU, a page, a device or a share of the allocation is taken, or is not the
+    host's to give. Totals that a ratio overcommits are left to `fit`, which knows the configuration.
     """
     usage = _usage_for(host, allocation)
     if any(
@@ -46,8 +47,9 @@ def claim(host: Host, allocation: Allocation) -> Host:
     ):
         raise _refusal(allocation, f"it is on host {host.name} already")
     after = add_allocation(host, usage, allocation)
-    for fault in faults_of(after):
-        if fault.kind != "overfull" and allocation.instance in fault.instances:
+    known = {fault.problem for fault in clashes_of(host, usage) if fault.kind == "overfull"}
+    for fault in clashes_of(after, usage_of(after, usage.inventory.defaults)):
+        if allocation.instance in fault.instances and fault.problem not in known:
             raise _refusal(allocation, str(fault))
     return after
 
@@ -59,12 +61,17 @@ def release(host: Host, instance: str) -> Host:
 
 def _usage_for(host: Host, allocation: Allocation) -> Usage:
     usage = host._usage or usage_of(host, policy_of(load_config()).defaults)
+    topology, table = usage.inventory.topology, usage.inventory.devices
     for cell in allocation.cells:
-        if cell.host_cell not in usage.inventory.topology.index:
+        if cell.host_cell not in topology.index:
             raise _refusal(allocation, f"host {host.name} has no cell {cell.host_cell}")
+        if cell.page_size_kb not in topology.cells[topology.index[cell.host_cell]].pool_index:
+            raise _refusal(allocation, f"cell {cell.host_cell} has no pages of {cell.page_size_kb} KiB")
     for entry in allocation.devices:
-        if entry.address not in usage.inventory.devices.index:
+        if entry.address not in table.index:
             raise _refusal(allocation, f"host {host.name} has no device {entry.address}")
+        if entry.function is None and table.devices[table.index[entry.address]].functions:
+            raise _refusal(allocation, f"device {entry.address} is given out by shares, not whole")
     return usage
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from numasched.hardware._assign import Assigner
 from numasched.hardware._matching import seat, takers_of
 from numasched.hardware._needs import Needs
-from numasched.hardware._problem import Budget, Placement, Problem
+from numasched.hardware._problem import Budget, BudgetSpent, Placement, Problem
 from numasched.hardware._usage import Usage
 from numasched.model import NumaPolicy
 from numasched.model._cpuset import bits_of, positions
@@ -36,9 +36,12 @@ class Search:
         self.budget = budget
         self.table = usage.inventory.devices
         self.assigner = Assigner(usage, distinct, budget)
+        #: Whether every placement gets the best devices at once, which is quicker for one or two.
+        self.choosy = len(needs.units) <= 2
         self._ties = [(unit, r.guest_cell) for unit, r in enumerate(needs.units) if r.guest_cell is not None]
 
     def place(self, problem: Problem) -> Placement | None:
+        """A placement on the best cells, with any devices that are valid there."""
         if not problem.edges:
             return self._serve(problem, [])
         if len(problem.edges) == 1:
@@ -47,8 +50,19 @@ class Search:
                     return found
             return None
         if self._ties:
-            return self._settle_ties(self._drop_hopeless_seats(problem))
+            return self._settle_ties(self.drop_hopeless_seats(problem))
         return self._cover(problem, 0, bits_of(self.order))
+
+    def refine(self, problem: Problem, placement: Placement) -> Placement:
+        """The same cells with the best devices. It is worth its cost only for an answer that is kept."""
+        if self.choosy:
+            return placement
+        cells = bits_of(placement.seats)
+        options = self._options(problem, cells, [1 << cell for cell in placement.seats])
+        try:
+            return placement._replace(picks=self.assigner.assign(options, cells) or placement.picks)
+        except BudgetSpent:
+            return placement
 
     def reach(self, policy: NumaPolicy, cells: int) -> int:
         """The devices that are near enough to a guest on these cells."""
@@ -73,15 +87,17 @@ class Search:
             if not network & cells:
                 return None
         edges = problem.edges if loosely or not self._ties else [1 << cell for cell in seats]
-        picks = self.assigner.assign(self._options(problem, cells, edges), cells)
+        picks = self.assigner.assign(self._options(problem, cells, edges), cells if self.choosy else None)
         return None if picks is None else Placement(seats, picks, problem.function_devices)
 
-    def _drop_hopeless_seats(self, problem: Problem) -> Problem:
+    def drop_hopeless_seats(self, problem: Problem) -> Problem:
+        """Without the seats on which a guest cell could not have the devices that are tied to it."""
         edges = list(problem.edges)
         for guest_cell in {guest_cell for _, guest_cell in self._ties}:
             own = [problem.options[unit] for unit, tied_to in self._ties if tied_to == guest_cell]
             for cell in positions(edges[guest_cell]):
-                if self.assigner.assign([option & self.table.on_cell[cell] for option in own]) is None:
+                here = [option & self.table.on_cell[cell] for option in own]
+                if not all(here) or (here[1:] and self.assigner.assign(here) is None):
                     edges[guest_cell] &= ~(1 << cell)
         return problem._replace(edges=tuple(edges))
 
@@ -139,17 +155,20 @@ class Search:
             gaps.append(_gap(len(unmet), {cell: sum([n >> cell & 1 for n in unmet]) for cell in rest}))
         pools = Counter(zip(problem.options, problem.policies, strict=True))
         brought = dict.fromkeys(rest, 0)
-        for (options, policy), count in pools.items():
+        near = {p: {cell: self.reach(p, 1 << cell) for cell in rest} for p in set(problem.policies)}
+        count = self.assigner.count
+        for (options, policy), wanted in pools.items():
             have = options & self.reach(policy, chosen)
-            more = {cell: options & ~have & self.reach(policy, 1 << cell) for cell in rest}
-            brought = {cell: brought[cell] | more[cell] for cell in rest}
-            if have.bit_count() < count:
-                gaps.append(_gap(count - have.bit_count(), {cell: more[cell].bit_count() for cell in rest}))
+            more = {cell: new for cell, reach in near[policy].items() if (new := options & ~have & reach)}
+            for cell, new in more.items():
+                brought[cell] |= new
+            if count(have) < wanted:
+                gaps.append(_gap(wanted - count(have), {cell: count(new) for cell, new in more.items()}))
         if len(pools) > 1 or not gaps:
             missing = self.assigner.shortfall(self._options(problem, chosen, problem.edges))
             # With no other gap the devices did fail, perhaps over a PF and its VFs, so one more is needed.
             if missing or not gaps:
-                gaps.append(_gap(max(missing, 1), {cell: brought[cell].bit_count() for cell in rest}))
+                gaps.append(_gap(max(missing, 1), {cell: count(brought[cell]) for cell in rest}))
         return gaps
 
     def _can_close(self, problem: Problem, gap: _Gap, first: list[int], rest: list[int]) -> bool:

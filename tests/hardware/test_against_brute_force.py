@@ -2,16 +2,17 @@
 
 import attrs
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from numasched import Scheduler
 from numasched.conf import load_config
 from numasched.formats import dump
 from numasched.hardware import claim, fit
 from numasched.model import AllocatedCell, Allocation, CpuSet
 from numasched.model._frozen import freeze
 from numasched.testing import CONFIG, DEVICE_PROFILES, assert_valid_allocation
-from numasched.testing.strategies import FEATURES, hosts, requests
+from numasched.testing.strategies import FEATURES, fleets, hosts, requests
 from tests import brute_force
 
 AREAS = {
@@ -74,6 +75,31 @@ def test_it_stays_exact_until_the_host_is_full(area, data):
         if not found:
             break
         host = claim(host, found)
+
+
+@pytest.mark.parametrize("area", ["l3", "profiles", "functions", "accelerator locality", "everything"])
+@settings(max_examples=settings().max_examples // 2)
+@given(data=st.data(), conf=confs)
+def test_the_scheduler_ranks_exactly_the_hosts_that_fit_with_the_fewest_changes_first(area, data, conf):
+    fleet = data.draw(fleets(hosts(features=AREAS[area]), min_hosts=2, max_hosts=3))
+    request = data.draw(requests(fleet.hosts[0], features=AREAS[area]))
+    scheduler = Scheduler(fleet, conf)
+    for _ in range(3):
+        before = scheduler.fleet
+        least = {h.name: brute_force.fewest_changes(h, request, conf, DEVICE_PROFILES) for h in before.hosts}
+        ranked = scheduler.rank(request)
+        assert {each.host: each.changes for each in ranked} == {
+            k: n for k, n in least.items() if n is not None
+        }
+        assert [each.changes for each in ranked] == sorted(each.changes for each in ranked)
+        verdicts = scheduler.explain(request).hosts
+        assert all(bool(verdicts[name].reasons) == (least[name] is None) for name in least)
+        if not ranked:
+            break
+        (selection,) = scheduler.schedule(request)
+        host = before.host(selection.host)
+        assert_valid_allocation(host, request, selection.allocation, conf, DEVICE_PROFILES)
+        assert brute_force.changes(host, selection.allocation) == ranked[0].changes
 
 
 DEVICES = {"pci", "profiles", "functions", "locality"}

@@ -1,0 +1,159 @@
+import attrs
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from numasched import InvalidFleet, load_config
+from numasched.hardware import claim, release
+from numasched.hardware._faults import faults_of
+from numasched.model import AllocatedCell, AllocatedDevice, Allocation, CpuSet
+from numasched.testing import make_fpga, make_gpus, make_host, make_nic, make_request
+from numasched.testing.strategies import hosts, requests
+from tests.hardware.support import fit, gpus, pinned
+
+HOST = make_host(
+    sockets=1,
+    hugepages={2048: 512},
+    devices=[make_nic(vfs=1), make_gpus(2, iommu_group=7), make_fpga({"A": 1, "B": 2})],
+)
+PF, VF, GPU, AUDIO, FPGA = (device.address for device in HOST.devices)
+
+
+def holding(name, *devices, resources=None, **cell):
+    """An allocation of whole devices or (device, function) pairs, and of one cell if it has any keys."""
+    entries = [
+        AllocatedDevice(d) if isinstance(d, str) else AllocatedDevice(d[0], function=d[1]) for d in devices
+    ]
+    cells = (
+        (AllocatedCell(**{"guest_cell": 0, "host_cell": 0, "vcpus": CpuSet([0]), **cell}),) if cell else ()
+    )
+    return Allocation(name, resources or {}, cells, tuple(entries))
+
+
+def unconfigured(host):
+    return attrs.evolve(host, devices=tuple(attrs.evolve(device, configured=()) for device in host.devices))
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(st.data())
+def test_claims_make_no_fault_and_releases_in_any_order_return_to_the_start(data):
+    start = host = data.draw(hosts())
+    names = []
+    for number in range(3):
+        request = data.draw(requests(start))
+        if found := fit(host, attrs.evolve(request, instance=f"new{number}")):
+            host = claim(host, found)
+            names.append(found.instance)
+            assert faults_of(host) == []
+            derived_afresh = attrs.evolve(host)
+            again = attrs.evolve(request, instance="again")
+            assert fit(host, again) == fit(derived_afresh, again)
+    for name in data.draw(st.permutations(names)):
+        host = release(host, name)
+    assert unconfigured(host) == unconfigured(start)
+
+
+def test_a_device_keeps_its_function_after_a_release():
+    host = claim(HOST, fit(HOST, make_request(2, 1024, {"accel:functions": "B"}, instance="vm")))
+    assert release(host, "vm").devices[-1].configured == ("B",)
+    assert release(host, "unknown") == host
+    assert (HOST.allocations, HOST.devices[-1].configured) == ((), ())
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "problem"),
+    [
+        (pinned(2), pinned(2), "CPUs 2,10 are given out twice"),
+        (
+            make_request(1, 1024, page_size="2MB"),
+            make_request(1, 512, page_size="2MB"),
+            "1536 MB in use of 1024",
+        ),
+        (make_request(sriov="physnet0"), make_request(sriov="physnet0"), f"{VF} is given out twice"),
+        (
+            make_request(sriov="physnet0"),
+            make_request(2, 512, {"pci_passthrough:alias": "pf:1"}),
+            "both held",
+        ),
+        (make_request(2, 512, gpus(2)), make_request(2, 512, gpus(1)), "given out twice"),
+        (*[make_request(2, 512, {"accel:functions": "A"})] * 2, "2 shares of A in use of 1"),
+        (
+            *[make_request(2, 512, {"accel:functions": name}) for name in "AB"],
+            "2 functions in use in 1 regions",
+        ),
+    ],
+)
+def test_an_allocation_from_before_a_rivals_claim_is_refused(first, second, problem):
+    winner, stale = fit(HOST, first), fit(HOST, attrs.evolve(second, instance="late"))
+    with pytest.raises(InvalidFleet, match=f"instance = 'late': .*{problem}"):
+        claim(claim(HOST, winner), stale)
+
+
+@pytest.mark.parametrize(
+    ("allocation", "problem"),
+    [
+        (holding("old"), "it is on host host already"),
+        (holding("vm", host_cell=5), "has no cell 5"),
+        (holding("vm", pins={0: 0}), "CPUs 0 are held, but are not dedicated CPUs of cell 0"),
+        (holding("vm", page_size_kb=64), "cell 0 has no pages of 64 KiB"),
+        (holding("vm", "0000:99:00.0"), "has no device 0000:99:00.0"),
+        (holding("vm", FPGA), "is given out by shares, not whole"),
+        (holding("vm", (FPGA, "Z")), "1 shares of Z in use of 0"),
+    ],
+)
+def test_what_is_not_the_hosts_to_give_is_refused(allocation, problem):
+    with pytest.raises(InvalidFleet, match=problem):
+        claim(claim(HOST, holding("old")), allocation)
+
+
+def test_a_fault_of_other_guests_stops_no_claim():
+    host = attrs.evolve(
+        HOST, allocations=(holding("a", (FPGA, "A"), pins={0: 2}), holding("b", (FPGA, "A"), pins={0: 2}))
+    )
+    roomier = attrs.evolve(host, devices=(*host.devices[:-1], attrs.evolve(host.devices[-1], regions=2)))
+    assert len(claim(roomier, fit(roomier, pinned(2, {"accel:functions": "B"}))).allocations) == 3
+
+
+PAGES = {"memory_mb": 768, "page_size_kb": 2048}
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "kind", "problem"),
+    [
+        ({"pins": {0: 2}}, {"reserved_cpus": CpuSet([2, 3])}, "given-twice", "CPUs 2 are given out twice"),
+        ([GPU], [GPU], "given-twice", f"device {GPU} is given out twice"),
+        ([PF], [VF], "given-twice", f"device {PF} and its VF {VF} are both held"),
+        ([GPU], [AUDIO], "given-twice", f"devices {GPU} and {AUDIO} of one IOMMU group are held apart"),
+        (
+            [(FPGA, "A")],
+            [(FPGA, "A")],
+            "overfull",
+            f"device {FPGA} is overfull, with 2 shares of A in use of 1",
+        ),
+        (PAGES, PAGES, "overfull", "cell 0 is overfull, with 1536 MB in use of 1024 in 2 MB pages"),
+        (
+            *[{"vcpus": CpuSet(range(9))}] * 2,
+            "overfull",
+            "cell 0 is overfull, with 2 floating vCPUs too many",
+        ),
+        (*[{"resources": {"PCPU": 7}}] * 2, "overfull", "overfull, with 14 PCPU in use of 12"),
+    ],
+)
+def test_a_fault_names_its_guests_and_no_others(a, b, kind, problem):
+    pair = [holding(n, **x) if isinstance(x, dict) else holding(n, *x) for n, x in (("a", a), ("b", b))]
+    bystander = holding("c", pins={0: 7}, memory_mb=512)
+    assert faults_of(attrs.evolve(HOST, allocations=(pair[0], bystander))) == []
+    (fault,) = faults_of(attrs.evolve(HOST, allocations=(*pair, bystander)))
+    assert (fault.kind, str(fault)) == (kind, f"host host: {problem} (a, b)")
+
+
+def test_overcommitment_that_the_rules_allow_is_no_fault():
+    guests = [holding(name, (FPGA, "B"), memory_mb=40000, resources={"MEMORY_MB": 40000}) for name in "ab"]
+    host = attrs.evolve(HOST, allocations=(*guests, holding("c", GPU, AUDIO)))
+    assert [fault.problem for fault in faults_of(host)] == ["overfull, with 80000 MEMORY_MB in use of 65024"]
+    assert faults_of(host, load_config({"DEFAULT": {"ram_allocation_ratio": 1.5}})) == []
+
+
+def test_a_fault_of_many_guests_is_cut_short():
+    host = attrs.evolve(HOST, allocations=tuple(holding(f"vm{number}", GPU) for number in range(8)))
+    assert str(faults_of(host)[0]).endswith("(vm0, vm1, vm2, vm3, vm4 and 3 more)")

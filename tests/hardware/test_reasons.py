@@ -1,0 +1,261 @@
+"""The code, the numbers and the words of each refusal, from one host and from the scheduler alike."""
+
+import attrs
+import pytest
+
+from numasched import NoValidHost, Scheduler, dump
+from numasched.hardware import _codes, claim
+from numasched.model import Code
+from numasched.testing import (
+    DEVICE_PROFILES,
+    make_fleet,
+    make_fpga,
+    make_gpus,
+    make_host,
+    make_nic,
+    make_request,
+)
+from tests.hardware.support import CONF, fit, gpus, pinned, taken
+
+HOST = make_host()  # cell 0 has the dedicated CPUs 2-7,18-23, and cell 1 has 10-15,26-31
+REQUIRE, ISOLATE = ({"hw:cpu_thread_policy": policy} for policy in ("require", "isolate"))
+UNLIKE = {"hw:numa_cpus.0": "0-3", "hw:numa_cpus.1": "4-8", "hw:numa_mem.0": 512, "hw:numa_mem.1": 512}
+TWO_PORTS = ["physnet0"] * 2
+
+
+def with_devices(*cards):
+    return make_host(devices=cards)
+
+
+def floating(specs, **keys):
+    return make_request(2, 1024, specs, **keys)
+
+
+def wired(host, *physnets):
+    cells = [
+        attrs.evolve(cell, physnets=frozenset([n])) for cell, n in zip(host.cells, physnets, strict=True)
+    ]
+    return attrs.evolve(host, cells=tuple(cells))
+
+
+def after(host, *requests):
+    for request in requests:
+        host = claim(host, fit(host, request))
+    return host
+
+
+FPGA = with_devices(make_fpga({"A": 1, "B": 1, "C": 1}, regions=2, cell=1))
+CASES = [
+    (HOST, pinned(25), "insufficient-resource", "24 PCPU free, 25 needed"),
+    (
+        make_host(legacy=True),
+        floating({"resources:PCPU": 2}),
+        "legacy-host",
+        "a legacy host has no PCPU, 2 needed; it has vcpu_pin_set or no CPU set",
+    ),
+    (HOST, floating({"trait:CUSTOM_A": "required"}), "missing-trait", "lacks the trait CUSTOM_A"),
+    (
+        make_host(traits=["CUSTOM_A"]),
+        floating({"trait:CUSTOM_A": "forbidden"}),
+        "forbidden-trait",
+        "has the forbidden trait CUSTOM_A",
+    ),
+    (make_host(threads=1), pinned(2, REQUIRE), "no-smt", "no SMT, which the thread policy require needs"),
+    (HOST, pinned(2, ISOLATE), "has-smt", "SMT, which the thread policy isolate rules out"),
+    (HOST, pinned(4, cells=4), "too-few-cells", "2 NUMA cells, 4 needed"),
+    (
+        taken(HOST, "2-4,10"),
+        pinned(12),
+        "cell-dedicated-cpus",
+        "cell 1 has 11 free dedicated CPUs, 12 needed",
+    ),
+    (
+        HOST,
+        pinned(12, {"hw:emulator_threads_policy": "isolate"}),
+        "cell-dedicated-cpus",
+        "cell 0 has 12 free dedicated CPUs, 13 needed",
+    ),
+    (
+        taken(HOST, "2-6"),
+        pinned(16, cells=2),
+        "cell-dedicated-cpus",
+        "room for 1 of 2 like guest cells: cell 0 has 7 free dedicated CPUs, 8 needed",
+    ),
+    (
+        taken(HOST, "2-6,10-15"),
+        pinned(4, REQUIRE),
+        "cell-sibling-threads",
+        "cell 0 has 2 free threads that have a free sibling, 4 needed",
+    ),
+    (
+        taken(make_host(legacy=True), "0-5,8-14"),
+        pinned(3, ISOLATE),
+        "cell-whole-cores",
+        "cell 0 has 2 whole free cores, 3 needed",
+    ),
+    (HOST, make_request(5, cells=1), "cell-shared-cpus", "cell 0 has 4 shared CPUs, 5 needed"),
+    (
+        make_host(hugepages={2048: 256}),
+        pinned(page_size="2MB"),
+        "cell-pages",
+        "cell 0 has 512 MB free in 2 MB pages, 1024 needed",
+    ),
+    (HOST, pinned(page_size="1GB"), "cell-pages", "cell 0 has 0 MB free in 1 GB pages, 1024 needed"),
+    (
+        HOST,
+        make_request(2, 40000, cells=1),
+        "cell-memory",
+        "cell 0 has 32768 MB in small pages, 40000 needed",
+    ),
+    (
+        taken(HOST, "2-7,18-20"),
+        pinned(9, UNLIKE, cells=2),
+        "cell-conflict",
+        "only 1 of the guest's 2 cells can each have a host cell of their own",
+    ),
+    (
+        taken(make_host(sockets=1, shared_cores=0, l3_groups=2), "0,4"),
+        pinned(8, {"locality:l3": "required"}),
+        "l3-split",
+        "on cell 0 the pins would spread over 2 L3 groups, 1 allowed",
+    ),
+    (
+        taken(wired(HOST, "a", "b"), "10-15,26-28"),
+        pinned(4, ports=[{"physnet": "b"}]),
+        "network-not-local",
+        "cell 1 has b but 3 free dedicated CPUs, 4 needed",
+    ),
+    (
+        wired(HOST, "a", "b"),
+        pinned(ports=[{"physnet": "a"}, {"physnet": "b"}]),
+        "network-not-local",
+        "no set of cells with room reaches a and b",
+    ),
+    (
+        with_devices(make_gpus(2)),
+        pinned(2, gpus(3)),
+        "no-free-device",
+        "2 free devices for alias gpu, 3 needed",
+    ),
+    (
+        with_devices(make_nic()),
+        pinned(2, {"pci_passthrough:alias": "pf:1"}, sriov="physnet0"),
+        "device-conflict",
+        "the guest's requests compete for the same devices, or for a PF and its own VFs",
+    ),
+    (
+        taken(with_devices(make_nic(cell=1)), "10-15,26-28"),
+        pinned(4, sriov="physnet0"),
+        "device-not-local",
+        "cell 1 has the VF but 3 free dedicated CPUs, 4 needed",
+    ),
+    (
+        taken(with_devices(make_gpus(cell=1)), "10-15,26-28"),
+        pinned(4, {"accel:device_profile.0": "one-gpu"}),
+        "device-not-local",
+        "cell 1 has the device for profile one-gpu but 3 free dedicated CPUs, 4 needed",
+    ),
+    (
+        with_devices(make_nic(), make_gpus(cell=1)),
+        pinned(2, gpus(1), sriov="physnet0"),
+        "device-not-local",
+        "no set of cells with room has all the devices for SR-IOV ports on physnet0 and alias gpu near enough",
+    ),
+    (
+        after(FPGA, floating({"accel:functions": "A"})),
+        floating({"accel:functions": "A,B"}),
+        "function-unavailable",
+        "no one device holds, or has regions to spare for, free shares of A, B; to be had singly: B",
+    ),
+    (
+        taken(FPGA, "10-15,26-28"),
+        pinned(4, {"accel:functions.0": "A"}),
+        "function-not-local",
+        "cell 1 has the device for A but 3 free dedicated CPUs, 4 needed",
+    ),
+    (
+        FPGA,
+        pinned(2, {"accel:functions.0": "A", "accel:functions.1": "B"}, cells=2),
+        "function-not-local",
+        "the devices cannot give A, B together where the rest of the guest fits",
+    ),
+    (
+        with_devices(make_nic(), make_nic()),
+        pinned(2, {"locality:distinct_pfs": "true"}, sriov=["physnet0"] * 3),
+        "shared-pf",
+        "2 physical ports have a free VF for the guest, 3 needed",
+    ),
+    (
+        with_devices(make_nic(), make_nic(cell=1)),
+        pinned(2, {"locality:distinct_pfs": "true"}, sriov=TWO_PORTS),
+        "shared-pf",
+        "too few physical ports with a free VF where the guest fits",
+    ),
+    (
+        with_devices(make_gpus(2, linked=True), make_gpus(2, linked=True)),
+        pinned(2, gpus(3, links="required")),
+        "not-linked",
+        "the best link group has 2 free devices for alias gpu, 3 needed",
+    ),
+    (
+        with_devices(make_gpus(2, pcie_switch="a"), make_nic(pcie_switch="b")),
+        pinned(2, gpus(2, pcie="required"), sriov="physnet0"),
+        "no-common-switch",
+        "the best PCIe switch has 2 of the guest's 3 devices",
+    ),
+    (
+        with_devices(make_gpus(pcie_switch="a"), make_gpus(pcie_switch="b"), make_nic(pcie_switch="b")),
+        pinned(2, gpus(2, pcie="paired"), sriov=TWO_PORTS),
+        "not-paired",
+        "at most 1 of 2 ports can each share a PCIe switch with a device of its own",
+    ),
+]
+
+
+def scheduler_of(host, conf=CONF):
+    return Scheduler(make_fleet([host], device_profiles=DEVICE_PROFILES), conf)
+
+
+@pytest.mark.parametrize(("host", "guest", "code", "words"), CASES, ids=[case[2] for case in CASES])
+def test_a_refusal_says_what_was_needed_and_what_was_there(host, guest, code, words):
+    reason = fit(host, guest)
+    assert (reason.code, str(reason)) == (code, words)
+    explanation = scheduler_of(host).explain(guest)
+    first = dump(explanation)["hosts"]["host"]["reasons"][0]
+    assert (first["code"], first["message"]) == (code, words)
+    (tally,) = explanation.tally
+    assert tally.code == code
+    assert "None" not in tally.text and "none" not in tally.text.split()
+
+
+def test_every_code_has_a_case():
+    codes = {code for code in vars(_codes).values() if isinstance(code, Code)}
+    assert codes - {case[2] for case in CASES} == {_codes.SEARCH_LIMIT, _codes.NOT_NEAR_GUEST}
+
+
+PAIRS = with_devices(*[make(pcie_switch=name) for name in "abcd" for make in (make_gpus, make_nic)])
+PAIRED = pinned(2, gpus(4, pcie="paired"), sriov=["physnet0"] * 4)
+
+
+def limited(steps):
+    return CONF.with_overrides({"numasched": {"search_limit": steps}})
+
+
+def test_a_search_that_runs_out_of_steps_says_so_and_is_no_plain_refusal():
+    assert fit(PAIRS, PAIRED)
+    reason = fit(PAIRS, PAIRED, limited(5))
+    assert str(reason) == "undecided: the search gave up after 5 steps; raise [numasched] search_limit"
+    with pytest.raises(NoValidHost, match="undecided") as caught:
+        scheduler_of(PAIRS, limited(5)).schedule(PAIRED)
+    assert [tally.code for tally in caught.value.explanation.tally] == ["search-limit"]
+
+
+@pytest.mark.parametrize(("host", "guest"), [(PAIRS, PAIRED), *[case[:2] for case in CASES[-10:]]])
+def test_under_any_limit_the_verdict_is_the_true_one_or_undecided(host, guest):
+    fits, undecided = bool(fit(host, guest)), []
+    for steps in [*range(1, 40), 80, 200]:
+        found = fit(host, guest, limited(steps))
+        undecided.append(not found and found.code == "search-limit")
+        assert undecided[-1] or bool(found) == fits
+    assert undecided == sorted(undecided, reverse=True)
+    assert not undecided[-1]
