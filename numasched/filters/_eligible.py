@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
-import numpy as np
-
 from numasched.filters._base import ArrayFilter, Check, KeyedFilter
 from numasched.fleet import Columns, HostState
 from numasched.hardware._cell_arrays import Mask
@@ -28,7 +26,7 @@ IN_AGGREGATE = Code(
 
 
 class RequestedHosts(ArrayFilter):
-    """Honour ``ignore_hosts`` and ``force_hosts``."""
+    """Honour ``ignore_hosts`` and ``force_hosts``, which are spelt as the fleet spells them by now."""
 
     local = True
     run_on_rebuild = True
@@ -42,19 +40,14 @@ class RequestedHosts(ArrayFilter):
         if request.force_hosts:
             yield Check(NOT_FORCED, _named(fleet, request.force_hosts))
 
+    def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
+        if host.name in request.ignore_hosts:
+            return Reason(IGNORED)
+        return not request.force_hosts or host.name in request.force_hosts or Reason(NOT_FORCED)
+
 
 def _named(fleet: Columns, names: tuple[str, ...]) -> Mask:
-    named = fleet.by_name(dict.fromkeys(names, 1)) > 0
-    if np.count_nonzero(named) < len(set(names)):
-        # Nova ignores case here. An exact name still wins, so that "a" does not also mean "A".
-        spelt = {fleet.hosts[row].name for row in named.nonzero()[0].tolist()}
-        others = [name.lower() for name in names if name not in spelt]
-        named |= np.isin(fleet.column(_lower_name, dtype=np.object_, fixed=True), others)
-    return named
-
-
-def _lower_name(host: HostState) -> str:
-    return host.name.lower()
+    return fleet.by_name(dict.fromkeys(names, 1)) > 0
 
 
 class Enabled(KeyedFilter):

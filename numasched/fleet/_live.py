@@ -92,6 +92,13 @@ class LiveFleet:
         """What plugins would see if the host of this name were like this."""
         return state_of(host, self.state(host.name).aggregates, self._defaults, building)
 
+    def spelt(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """The hosts that these names mean. Like Nova we ignore case, unless a name is exactly a host's."""
+        inexact = {name.lower() for name in names if name not in self.hosts}
+        if not inexact:
+            return names
+        return (*names, *[name for name in self.hosts if name.lower() in inexact])
+
     def hosts_of(self, instance: str) -> list[str]:
         """Where the instance holds anything. A move's destination comes last."""
         placed, arriving = self._holders

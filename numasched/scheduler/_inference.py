@@ -136,9 +136,13 @@ def _cpu_specs(allocation: Allocation, host: Host, cells: tuple[GuestCell, ...])
     pins = {cpu for cell in allocation.cells for cpu in cell.pins.values()}
     reserved = {cpu for cell in allocation.cells for cpu in cell.reserved_cpus}
     cores = [set(core) for cell in host.cells for core in cell.cores if not pins.isdisjoint(core)]
-    if host.legacy and all(core & reserved for core in cores):
+    usable = host.vcpu_pin_set if host.legacy else host.cpu_dedicated_set
+    siblings = {cpu for core in cores for cpu in core if usable is None or cpu in usable} - pins
+    # A reshaped host counts an emulator's CPU as PCPU, but not the idle siblings from its legacy days.
+    uncounted = host.legacy or allocation.resources.get(PCPU, 0) < len(pins) + len(reserved)
+    if uncounted and siblings and siblings <= reserved and len(cores) == len(pins):
         specs["hw:cpu_thread_policy"] = "isolate"
-        reserved = reserved.difference(*cores)
+        reserved -= siblings
     if reserved:
         specs["hw:emulator_threads_policy"] = "isolate"
     return specs
