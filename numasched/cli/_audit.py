@@ -10,6 +10,7 @@ from datetime import timedelta
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, emit
 from numasched.errors import printable
+from numasched.formats._words import counted
 from numasched.operations import AuditReport, audit
 from numasched.operations._audit import GRACE
 from numasched.stores._stranding import some_of
@@ -82,4 +83,4 @@ def _lines(report: AuditReport) -> Iterator[str]:
         "to look into": len(report.findings) - remedies,
     }
     outcome = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
-    yield f"Audited {report.instances} instance{'s' * (report.instances != 1)}: {outcome or 'nothing found'}."
+    yield f"Audited {counted(report.instances, 'instance')}: {outcome or 'nothing found'}."

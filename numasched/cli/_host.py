@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("host", metavar="HOST", help="the name of the host")
     options.add_store(parser)
+    options.add_config(parser)
     options.add_format(parser)
 
 

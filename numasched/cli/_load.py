@@ -8,7 +8,7 @@ from numasched.cli import _options as options
 from numasched.cli._output import DONE, emit
 from numasched.errors import InvalidFleet
 from numasched.formats import load_fleet
-from numasched.stores._import import import_fleet
+from numasched.formats._words import counted
 from numasched.stores._store import backend_of
 
 
@@ -24,9 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     # The document comes first, so that a bad one leaves no empty store behind.
     fleet = load_fleet(args.fleet, conf=options.config_of(args))
-    backend = backend_of(options.store_of(args, create=True))
+    store = options.store_of(args, create=True)
     try:
-        import_fleet(backend, fleet)
+        store.import_fleet(fleet)
     except InvalidFleet as error:
         raise error.in_file(args.fleet) from None
     counts = {
@@ -35,9 +35,9 @@ def run(args: argparse.Namespace) -> int:
         "device_profiles": len(fleet.device_profiles),
     }
     parts = ", ".join(
-        f"{count} {(kind[:-1] if count == 1 else kind).replace('_', ' ')}"
+        counted(count, kind.removesuffix("s").replace("_", " "))
         for kind, count in counts.items()
         if count or kind == "hosts"
     )
-    emit(args, counts, lambda: f"Loaded {parts} into {backend.label}.")
+    emit(args, counts, lambda: f"Loaded {parts} into {backend_of(store).label}.")
     return DONE

@@ -15,11 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "instances", metavar="INSTANCE", nargs="+", help="an instance; one that holds nothing is no error"
     )
     options.add_store(parser)
+    options.add_config(parser)
     options.add_format(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    return release(args, Scheduler(options.store_of(args)), args.instances)
+    return release(args, Scheduler(options.store_of(args), options.config_of(args)), args.instances)
 
 
 def release(args: argparse.Namespace, scheduler: Scheduler, instances: list[str]) -> int:
