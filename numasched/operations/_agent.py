@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from numasched.conf import load_config
 from numasched.conf._load import ConfigSource
-from numasched.errors import InvalidInput
+from numasched.errors import InvalidInput, InvalidRequest
 from numasched.formats._request import tidy_request
 from numasched.formats._sources import Source
 from numasched.model import Allocation, Reason, Reconfiguration, Request, Role
@@ -41,7 +41,7 @@ class Agent:
         """
         if role is not None and role not in list(Role):
             raise InvalidInput("must be source or destination", key="role", value=role)
-        here = [held for host, held in self._backend.holdings(instance) if host == self._host]
+        here = [held for host, held in self._backend.holdings(_checked(instance)) if host == self._host]
         return next((held for held in reversed(here) if role in (None, held.role)), None)
 
     def claim(self, request: Request | Source) -> Allocation | Reason:
@@ -69,4 +69,11 @@ class Agent:
         Returns the instances that have meanwhile taken a share of those functions: their allocations now
         have the reconfiguration, so fetch them again.
         """
-        return record_failure(self._backend, self._host, instance)
+        return record_failure(self._backend, self._host, _checked(instance))
+
+
+def _checked(instance: object) -> str:
+    """A UUID object would match nothing, and pass for an instance without a claim."""
+    if not isinstance(instance, str):
+        raise InvalidRequest("must be an instance's id, as text", key="instance", value=instance)
+    return instance

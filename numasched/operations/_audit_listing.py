@@ -69,14 +69,14 @@ _AMBIGUOUS = Listed("unknown", Life.BUSY)
 
 class Listing(NamedTuple):
     by_id: Mapping[str, Listed]
-    #: The ids that go by each name, for a store whose instances are called by their names.
+    #: The ids that go by each name or other spelling, which a store may have in their place.
     named: Mapping[str, list[str]]
     file: str | None
     #: How long ago the file was written.
     age: timedelta
 
     def ids_of(self, instance: str) -> list[str]:
-        return [instance] if instance in self.by_id else self.named.get(instance, [])
+        return [instance] if instance in self.by_id else self.named.get(_loosely(instance), [])
 
     def find(self, instance: str) -> Listed | None:
         ids = self.ids_of(instance)
@@ -94,18 +94,24 @@ def load_listing(source: ListingSource) -> Listing:
                 raise InvalidInput("is only one page of the servers", hint="list them all")
             data = data["servers"]
         if isinstance(data, Mapping):
-            return Listing(table(name, _state_or_facts)(data), {}, file, age)
-        if not isinstance(data, list | tuple):
+            rows = tuple((key, "", listed) for key, listed in table(name, _state_or_facts)(data).items())
+        elif isinstance(data, list | tuple):
+            rows = list_of(_row, named_by="ID")(data)
+        else:
             raise refuse(data, "must map instances to their states, or be a list of servers")
-        rows = list_of(_row, named_by="ID")(data)
         refuse_repeats((instance for instance, _, _ in rows), "is listed twice")
     except InvalidInput as error:
         raise error.in_file(file) from None
     named: dict[str, list[str]] = {}
     for instance, label, _ in rows:
-        if label:
-            named.setdefault(label, []).append(instance)
+        for spelling in {_loosely(instance), _loosely(label)}:
+            named.setdefault(spelling, []).append(instance)
     return Listing({instance: listed for instance, _, listed in rows}, named, file, age)
+
+
+def _loosely(instance: str) -> str:
+    """A UUID in capitals, or with a stray space, must not make its instance seem gone."""
+    return instance.strip().lower()
 
 
 def _age_of(file: str | None) -> timedelta:
@@ -149,7 +155,7 @@ def _state_or_facts(raw: Any) -> Listed:
     return _facts(raw) if isinstance(raw, Mapping) else _listed(_state(raw))
 
 
-def _row(raw: Any) -> tuple[str, str | None, Listed]:
+def _row(raw: Any) -> tuple[str, str, Listed]:
     """A server's id, its name and its facts. The many other columns are passed over."""
     row = entries_of(raw)
     found = {

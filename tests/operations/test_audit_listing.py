@@ -58,6 +58,11 @@ def test_a_store_may_call_instances_by_name_and_a_shared_name_proves_nothing():
     assert summary(report) == [("deleted", "name-2", "release", False)]
 
 
+def test_another_spelling_of_an_id_is_not_a_missing_instance():
+    store = store_with(map(floating, ["ab-12", "CD-34"]))
+    assert audit(store, {"AB-12": {"state": "active", "host": "a"}, "cd-34 ": "active"}).findings == ()
+
+
 def test_an_old_file_says_nothing_of_claims_made_since(tmp_path):
     (tmp_path / "list").write_text("[]")
     os.utime(tmp_path / "list", (0, time.time() - 24 * 3600))
