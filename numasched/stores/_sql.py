@@ -80,15 +80,19 @@ class SqlBackend(Backend):
         return self._database.cursor_at(reading.position)
 
     def commit(self, write: Write) -> bool:
-        if self._sql.claim and _is_one_claim(write):
-            change = write.hosts[0]
-            parameters = {
-                **_head(change.name, HOST, change.generation),
-                **self._new_row(change, change.added[0]),
-            }
-            return self._database.write_at_once(self._sql.claim, parameters)
+        if _is_one_claim(write):
+            return self._commit_claim(write.hosts[0])
         steps = [*self._swaps(write), *self._host_steps(write), *self._catalogue_steps(write)]
         return self._database.write([step for step in steps if step.rows])
+
+    def _commit_claim(self, change: HostChange) -> bool:
+        """The usual write, by the shortest way."""
+        head, row = _head(change.name, HOST, change.generation), self._new_row(change, change.added[0])
+        if self._sql.claim:
+            return self._database.write_at_once(self._sql.claim, {**head, **row})
+        return self._database.write(
+            [Step(self._sql.swap, [head], checked=True), Step(self._sql.put_allocation, [row], checked=True)]
+        )
 
     def _swaps(self, write: Write) -> Iterator[Step]:
         """Raise the generations. All writers go in one order, so that none waits for another in a circle."""
