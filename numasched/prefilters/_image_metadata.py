@@ -5,7 +5,7 @@ from numasched.prefilters._base import Prefilter
 from numasched.prefilters._standard_traits import is_standard
 from numasched.specs import image_properties
 
-_TRAIT_STEMS = {
+TRAIT_STEMS = {
     "hw_architecture": "HW_ARCH",
     "hw_cdrom_bus": "COMPUTE_STORAGE_BUS",
     "hw_disk_bus": "COMPUTE_STORAGE_BUS",
@@ -30,8 +30,8 @@ class ImageMetadataTraits(Prefilter):
 
     def rewrite(self, request: RequestContext) -> RequestContext:
         traits = [
-            f"{_TRAIT_STEMS[name]}_{value.upper().replace('-', '_')}"
+            f"{TRAIT_STEMS[name]}_{value.upper().replace('-', '_')}"
             for name, value in image_properties(request.image).items()
-            if name in _TRAIT_STEMS
+            if name in TRAIT_STEMS
         ]
         return request.with_traits(traits) if traits and all(map(is_standard, traits)) else request

@@ -4,8 +4,21 @@ from numasched.hardware._usage import HYPERTHREADING
 from numasched.model import Aggregate, NumaPolicy, ThreadPolicy
 from numasched.plugins import RequestContext
 from numasched.prefilters._base import Prefilter
+from numasched.prefilters._image_metadata import TRAIT_STEMS
 from numasched.specs import image_properties
 from numasched.specs._pci import pci_policy
+from numasched.specs._placement import read_placement_keys
+
+# Nova adds these in request filters of their own, where its isolation does not see them.
+_ONLY_BY_NAME = (
+    *TRAIT_STEMS.values(),
+    "COMPUTE_EPHEMERAL_ENCRYPTION",
+    "COMPUTE_IMAGE_TYPE",
+    "COMPUTE_NET_VIRTIO_PACKED",
+    "COMPUTE_REMOTE_MANAGED_PORTS",
+    "COMPUTE_SECURITY_TPM_SECRET_SECURITY",
+    "COMPUTE_SOUND_MODEL",
+)
 
 
 class IsolatedAggregates(Prefilter):
@@ -27,7 +40,8 @@ class IsolatedAggregates(Prefilter):
 
 def _required_traits(request: RequestContext) -> set[str]:
     """With the two that Nova asks for where our fit reads the hardware itself."""
-    traits = set(request.guest.required_traits)
+    traits = {trait for trait in request.guest.required_traits if not trait.startswith(_ONLY_BY_NAME)}
+    traits.update(read_placement_keys(request.flavor.extra_specs, request.image.properties).required)
     if request.guest.thread_policy is ThreadPolicy.REQUIRE:
         traits.add(HYPERTHREADING)
     if pci_policy(request.flavor.extra_specs, image_properties(request.image)) is NumaPolicy.SOCKET:

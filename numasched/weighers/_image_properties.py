@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,11 +9,12 @@ from numasched.conf import Config
 from numasched.errors import InvalidRequest
 from numasched.fleet import Columns, HostState
 from numasched.hardware._cell_arrays import Array
-from numasched.model import Allocation
+from numasched.model import Allocation, Image
 from numasched.model._frozen import EMPTY
 from numasched.plugins import RequestContext
 from numasched.plugins._settings import factors
 from numasched.specs import image_properties
+from numasched.specs._placement import read_placement_keys
 from numasched.weighers._base import ArrayWeigher
 from numasched.weighers._multiplied import Multiplied
 
@@ -38,10 +40,22 @@ class ImagePropertiesWeigher(Multiplied, ArrayWeigher):
 
     def weigh_all(self, fleet: Columns, request: RequestContext) -> Array:
         total = np.zeros(len(fleet))
-        for name, value in image_properties(request.image).items():
+        for name, value in _as_counted(request.image).items():
             if factor := self._factors.get(name, 0.0) if self._factors else 1.0:
                 total += factor * fleet.column(_guests_with, name, value)
         return total
+
+
+@functools.lru_cache(maxsize=1024)
+def _as_counted(image: Image) -> Mapping[str, str]:
+    """To Nova all cells' CPUs are one property, and so are their memory and the required traits."""
+    counted: dict[str, str] = {}
+    for key, value in sorted(image_properties(image).items()):
+        name = key.partition(".")[0]
+        counted[name] = f"{counted[name]} {value}" if name in counted else value
+    if traits := read_placement_keys(EMPTY, image.properties).required:
+        counted["traits_required"] = " ".join(sorted(traits))
+    return counted
 
 
 def _guests_with(host: HostState, name: str, value: str) -> int:
@@ -50,6 +64,6 @@ def _guests_with(host: HostState, name: str, value: str) -> int:
 
 def _properties_of(allocation: Allocation) -> Mapping[str, str]:
     try:
-        return EMPTY if allocation.request is None else image_properties(allocation.request.image)
+        return EMPTY if allocation.request is None else _as_counted(allocation.request.image)
     except InvalidRequest:  # a running guest's image is no reason to refuse another's request
         return EMPTY

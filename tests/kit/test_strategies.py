@@ -20,16 +20,16 @@ from numasched.testing import (
     make_nic,
     make_request,
 )
-from numasched.testing.strategies import fleets, hosts, requests
+from numasched.testing.strategies import FEATURES, fleets, hosts, requests
 
 CONF = load_config(CONFIG)
 pytestmark = pytest.mark.filterwarnings("error::numasched.errors.NumaschedWarning")
 
 
 @st.composite
-def cases(draw, **keys):
-    host = draw(hosts(**keys))
-    return host, draw(requests(host, **keys))
+def cases(draw, features=FEATURES, **sizes):
+    host = draw(hosts(features=features, **sizes))
+    return host, draw(requests(host, features=features))
 
 
 def sample(strategy, count):
@@ -132,7 +132,9 @@ def test_odd_hosts_fits_and_many_kinds_of_refusal_are_all_common():
 
 
 def test_a_host_shrinks_to_what_matters():
-    host = smallest(hosts(), lambda host: any(cell.hugepages for cell in host.cells))
+    host = smallest(
+        hosts(max_cores=2, max_cards=1, max_guests=1), lambda host: any(cell.hugepages for cell in host.cells)
+    )
     assert (len(host.cells), host.devices, host.allocations) == (1, (), ())
     assert host.cells[0].hugepages.keys() in ({2048}, {1048576})
 
@@ -147,6 +149,8 @@ def test_a_refusal_shrinks_to_a_small_case():
     def only_the_place_is_wrong(case):
         return getattr(fit(*case, CONF, DEVICE_PROFILES), "code", None) == "device-not-local"
 
-    host, request = smallest(cases(features={"pci"}), only_the_place_is_wrong)
+    host, request = smallest(
+        cases({"pci"}, max_cells=3, max_cores=2, max_cards=2, max_guests=1), only_the_place_is_wrong
+    )
     assert len(host.cells) <= 2 and len(host.devices) <= 3 and not host.allocations
     assert len(request.ports) + len(request.flavor.extra_specs) <= 3
