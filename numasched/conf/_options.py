@@ -23,7 +23,7 @@ PRESETS: dict[str, dict[tuple[str, str], object]] = {
         ("filter_scheduler", "ram_weight_multiplier"): -1.0,
         ("filter_scheduler", "cpu_weight_multiplier"): -1.0,
         ("filter_scheduler", "disk_weight_multiplier"): -1.0,
-        ("compute", "packing_host_numa_cells_allocation_strategy"): True,
+        # Cells are still filled evenly: a guest that spans two needs room on both.
     },
 }
 
@@ -265,11 +265,11 @@ def _metrics() -> list[cfg.Opt]:
             default=[],
             help="The metrics to add up, each with its factor: ``cpu.percent=-1.0,cpu.frequency=0.01``.",
         ),
-        _switch("required", "Expect every host to report all of those metrics.", default=True),
+        _switch("required", f"{_NO_EFFECT} ``MetricsFilter`` refuses hosts without them.", default=True),
         cfg.FloatOpt(
             "weight_of_unavailable",
             default=-10_000.0,
-            help="The weight of a host that lacks one of them, when they are not required.",
+            help="The weight of a host that lacks one of them.",
         ),
     ]
 

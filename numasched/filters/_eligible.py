@@ -51,15 +51,15 @@ def _named(fleet: Columns, names: tuple[str, ...]) -> Mask:
 
 
 class Enabled(KeyedFilter):
-    """Keep hosts that are not disabled."""
+    """Keep hosts that are not disabled, by ``enabled`` or by the trait that says so in Placement."""
 
     cacheable = True
 
     def key(self, host: HostState) -> Hashable:
-        return host.enabled
+        return host.enabled and "COMPUTE_STATUS_DISABLED" not in host.traits
 
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
-        return host.enabled or Reason(DISABLED)
+        return bool(self.key(host)) or Reason(DISABLED)
 
 
 class AvailabilityZone(KeyedFilter):

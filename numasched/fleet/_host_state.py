@@ -116,9 +116,8 @@ class HostState(Host):
         if self.disk_gb is None:
             return 0
         usage = usage_in(self)
-        return (
-            self.disk_gb - usage.used.get(DISK_GB, 0)
-        ) * 1024 - usage.inventory.overcommit.reserved_host_disk_mb
+        reserved_gb = usage.inventory.overcommit.reserved_host_disk_mb // 1024  # Nova drops the fraction
+        return (self.disk_gb - reserved_gb - usage.used.get(DISK_GB, 0)) * 1024
 
     @property
     def vcpus_total(self) -> int:

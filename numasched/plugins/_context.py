@@ -74,6 +74,16 @@ class RequestContext(Request):
         """All the aggregates of the fleet, for pre-filters to choose from."""
         return self._environment.aggregates
 
+    @property
+    def member_of(self) -> tuple[frozenset[str], ...]:
+        """What `in_aggregates` has asked for: a host must be in one aggregate of each set."""
+        return self._constraints.member_of
+
+    @property
+    def not_member_of(self) -> frozenset[str]:
+        """The aggregates that `outside_aggregates` has ruled out."""
+        return self._constraints.not_member_of
+
     def with_extra_specs(self, extra_specs: Mapping[str, str | None]) -> Self:
         """A copy whose flavor has these extra specs. None removes one."""
         merged = {**self.flavor.extra_specs, **extra_specs}
@@ -132,6 +142,17 @@ def with_guest(request: RequestContext, guest: Guest) -> RequestContext:
         return request
     copy = RequestContext(*_context_fields(request))
     settle(copy, guest, None)
+    return copy
+
+
+def in_batch(
+    request: RequestContext, instance: str | None, picks: Mapping[str, int], group_hosts: Mapping[str, int]
+) -> RequestContext:
+    """The context of another instance of the batch. It is quicker than `attrs.evolve`."""
+    copy = RequestContext(*_context_fields(request))
+    for name, value in (("instance", instance), ("picks", picks), ("group_hosts", group_hosts)):
+        object.__setattr__(copy, name, value)
+    settle(copy, request.guest, request._fit)
     return copy
 
 

@@ -12,8 +12,8 @@ from numasched.fleet._columns import hardware_of, names_of
 from numasched.fleet._live import LiveFleet
 from numasched.hardware._cell_arrays import Array
 from numasched.model import Operation
+from numasched.scheduler._job import Job
 from numasched.scheduler._lineup import blame
-from numasched.scheduler._preparing import Job
 from numasched.scheduler._scoring import UNIT, Scorer, total
 from numasched.scheduler._sifting import reasons_on, sift
 

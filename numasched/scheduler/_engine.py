@@ -10,8 +10,9 @@ import numpy as np
 
 from numasched.model import Request
 from numasched.scheduler._contest import Contest
+from numasched.scheduler._job import Job
 from numasched.scheduler._lineup import Lineup
-from numasched.scheduler._preparing import Job, Preparer
+from numasched.scheduler._preparing import Preparer
 from numasched.scheduler._replica import Replica
 from numasched.scheduler._results import Ranking
 from numasched.scheduler._scoring import UNIT, Scorer

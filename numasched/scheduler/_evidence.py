@@ -47,13 +47,17 @@ class Evidence(NamedTuple):
     stages: Sequence[str]
     falls: Sequence[Fall]
     contest: Contest | None = None
-    placed: int = 0  # the earlier instances of its batch
-    fleet: Callable[[], Fleet] | None = None  # as it was before them
+    fleet: Callable[[], Fleet] | None = None  # as it was before the earlier instances of a batch
 
 
-def gather(
-    contest: Contest, live: LiveFleet, placed: int = 0, before: Mapping[str, Host] = EMPTY
-) -> Evidence:
+class Refused(Exception):
+    """No host fits."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+
+
+def gather(contest: Contest, live: LiveFleet, before: Mapping[str, Host] = EMPTY) -> Evidence:
     job, columns = contest.job, live.columns
     remaining = np.ones(len(columns), np.bool_)
     stages: list[str] = []
@@ -81,7 +85,7 @@ def gather(
         falls += _answered_falls(_CLAIM, vetoes)
     hosts = list(columns.hosts)
     fleet = partial(_fleet, hosts, dict(before), Fleet((), live.aggregates, live.device_profiles))
-    return Evidence(hosts, stages, falls, contest, placed, fleet)
+    return Evidence(hosts, stages, falls, contest, fleet)
 
 
 def of_one_host(host: HostState, stage: str, reason: Reason) -> Evidence:

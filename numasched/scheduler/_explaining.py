@@ -10,11 +10,11 @@ from numasched.errors import InvalidRequest
 from numasched.model import Request
 from numasched.model._request import instances_of
 from numasched.scheduler._engine import Engine
-from numasched.scheduler._evidence import Evidence, gather
+from numasched.scheduler._evidence import Evidence, Refused, gather
 from numasched.scheduler._explanation import Explanation, explanation_of
 from numasched.scheduler._findings import Suggestion
 from numasched.scheduler._lineup import Lineup
-from numasched.scheduler._placing import Placing, Refused
+from numasched.scheduler._placing import Placing
 from numasched.scheduler._suggesting import suggest
 from numasched.stores._memory import MemoryBackend
 

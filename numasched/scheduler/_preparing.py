@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
-from datetime import datetime
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import attrs
 
 from numasched.errors import PluginError
 from numasched.fleet._live import LiveFleet
-from numasched.hardware._cell_arrays import Mask
-from numasched.hardware._fit import allocate, find_placement
 from numasched.hardware._fleet_fit import FleetFit
 from numasched.hardware._needs import Needs
-from numasched.hardware._policy import Policy
-from numasched.hardware._usage import usage_of
-from numasched.model import Allocation, Guest, Host, Operation, Reason, Request, Role
+from numasched.model import Guest, Operation, Request
 from numasched.model._frozen import EMPTY, FrozenDict
 from numasched.model._guest import DeviceSource
 from numasched.model._request import BOOTS, as_stored
@@ -24,6 +19,7 @@ from numasched.plugins import RequestContext
 from numasched.plugins._context import Constraints, Environment, constrained, constraints_of, settle
 from numasched.prefilters import Prefilter
 from numasched.scheduler._inference import Carried
+from numasched.scheduler._job import Job, Shape
 from numasched.scheduler._lineup import Lineup, Stages, blame
 from numasched.scheduler._moves import Move, carry, request_of, resolve
 from numasched.specs import parse_guest
@@ -34,52 +30,6 @@ V = TypeVar("V")
 _MOST_SHAPES = 256
 _UNCONSTRAINED = Constraints()
 _HOST_HINTS = ("same_host", "different_host")
-
-
-class Shape:
-    """What requests with one flavor, image, list of ports and zone have in common."""
-
-    __slots__ = ("eligible", "epoch", "fit", "needs", "request")
-
-    def __init__(self, request: RequestContext, needs: Needs, fit: FleetFit) -> None:
-        self.request = request
-        self.needs = needs
-        self.fit = fit
-        #: The hosts that the cacheable filters passed, as of this epoch of the fleet.
-        self.eligible: Mask | None = None
-        self.epoch = 0
-
-
-class Job(NamedTuple):
-    """One instance to place. ``vetoes`` are the hosts that a claim has failed on, for good."""
-
-    request: RequestContext
-    shape: Shape
-    stages: Stages
-    stored: Request | None
-    move: Move | None
-    policy: Policy
-    vetoes: Mapping[str, Reason] = EMPTY
-
-    def allocate(self, host: Host, now: datetime | None) -> Allocation | Reason:
-        request, move, needs = self.request, self.move, self.shape.needs
-        if move is not None and request.operation is Operation.REBUILD:
-            return attrs.evolve(move.held, request=self.stored)
-        usage = usage_of(host, self.policy.defaults)
-        placement = find_placement(usage, needs, self.policy)
-        if isinstance(placement, Reason):
-            return placement
-        instance, role = request.instance or "", None if move is None else Role.DESTINATION
-        allocation = allocate(usage, needs, placement, instance, self.stored or request, role, now)
-        if move is None:
-            return allocation
-        return attrs.evolve(allocation, request=self.stored, metadata=move.held.metadata)
-
-    def changed(self, **fields: object) -> Job:
-        """The job with other values in its request, none of which alters the guest."""
-        request = attrs.evolve(self.request, **fields)  # type: ignore[arg-type]
-        settle(request, self.shape.needs.guest, self.shape.fit)
-        return self._replace(request=request)
 
 
 class Preparer:

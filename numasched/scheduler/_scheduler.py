@@ -22,10 +22,11 @@ from numasched.model._request import instances_of
 from numasched.prefilters import Prefilter
 from numasched.scheduler import _endings, _ports
 from numasched.scheduler._engine import Engine, Stopwatch, untimed
+from numasched.scheduler._evidence import Refused
 from numasched.scheduler._explaining import explain, explained
 from numasched.scheduler._explanation import Explanation
 from numasched.scheduler._lineup import Lineup
-from numasched.scheduler._placing import Placing, Refused
+from numasched.scheduler._placing import Placing
 from numasched.scheduler._results import Decision, RankedHost, Selection
 from numasched.stores import Store
 from numasched.stores._fork import fork_safe_lock

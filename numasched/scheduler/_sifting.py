@@ -13,8 +13,8 @@ from numasched.fleet._live import LiveFleet
 from numasched.hardware._cell_arrays import Array, Mask
 from numasched.model import Code, Reason
 from numasched.plugins import RequestContext
+from numasched.scheduler._job import Job
 from numasched.scheduler._lineup import FleetFilter, blame
-from numasched.scheduler._preparing import Job
 
 REFUSED = Code("refused", "refused by {subject}")
 

@@ -11,7 +11,7 @@ from numasched.hardware._usage import usage_of
 from numasched.model import Fleet, Host, Reason, Request
 from numasched.model._frozen import FrozenDict
 from numasched.plugins import RequestContext
-from numasched.scheduler._preparing import Job
+from numasched.scheduler._job import Job
 from numasched.scheduler._scheduler import Scheduler
 from numasched.scheduler._sifting import refusal_on
 
