@@ -1,0 +1,130 @@
+"""Our side: what other things cost, each beside its yardstick. Both are in seconds."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+import attrs
+
+from benchmarks.speed._common import SEED, WORST_CASES, fleet_of, requests, seconds, typical, workloads
+from numasched import NoValidHost, Request, Scheduler, load_request, open_store
+from numasched.filters import Filter
+from numasched.fleet import HostState
+from numasched.plugins import RequestContext
+
+Pair = tuple[float, float]
+
+_REPEATS = 41
+
+
+class _NotOnOneHost(Filter):
+    def host_passes(self, host: HostState, request: RequestContext) -> bool:
+        return host.name != "host000007"
+
+
+def _decision(scheduler: Scheduler, request: Request, repeats: int = _REPEATS) -> float:
+    """The time to a claim, which is then released, or to a refusal and the text of its tally."""
+
+    def decide(claimed: list[str]) -> None:
+        try:
+            claimed += [one.instance for one in scheduler.schedule(request)]
+        except NoValidHost as refusal:
+            str(refusal)
+
+    samples = []
+    for _ in range(repeats):
+        samples.append(seconds(decide, claimed := []))
+        for instance in claimed:
+            scheduler.release(instance)
+    return median(samples)
+
+
+def worst_cases() -> list[float]:
+    found = []
+    for cells, fits in WORST_CASES:
+        fleet, request = workloads.worst_case(fits, cells)
+        scheduler = Scheduler(fleet, workloads.CONFIG)
+        if bool(scheduler.rank(request)) != fits:
+            raise AssertionError(f"the worst case on {cells} cells has the wrong answer")
+        found.append(_decision(scheduler, load_request(request)))
+    return found
+
+
+def in_memory(size: int) -> dict[str, Pair]:
+    fleet = fleet_of(size)
+    scheduler, kinds = Scheduler(fleet, workloads.CONFIG), requests()
+    return {
+        "refusal": _refusal(scheduler, kinds["sriov"]),
+        "batch": _batch(scheduler, kinds["pinned"]),
+        "filter": _own_filter(
+            scheduler, Scheduler(fleet, workloads.CONFIG, filters=[_NotOnOneHost()]), kinds["shared"]
+        ),
+    }
+
+
+def _refusal(scheduler: Scheduler, request: Request) -> Pair:
+    """No cell is this large, so every stage up to the fit has hosts to count."""
+    too_large = attrs.evolve(request, flavor=attrs.evolve(request.flavor, vcpus=50))
+    if scheduler.rank(too_large):
+        raise AssertionError("the request that should be refused fits")
+    return _decision(scheduler, too_large), _decision(scheduler, request)
+
+
+def _batch(scheduler: Scheduler, request: Request) -> Pair:
+    def one_by_one(claimed: list[str]) -> None:
+        claimed += [scheduler.schedule(request)[0].instance for _ in range(100)]
+
+    samples = []
+    for _ in range(7):
+        samples.append(seconds(one_by_one, claimed := []))
+        for instance in claimed:
+            scheduler.release(instance)
+    return _decision(scheduler, attrs.evolve(request, num_instances=100), 7), median(samples)
+
+
+def _own_filter(plain: Scheduler, filtered: Scheduler, request: Request) -> Pair:
+    hosts, passes = plain.fleet.hosts, _NotOnOneHost().host_passes
+    bare = typical(_REPEATS, lambda: [passes(host, request) for host in hosts])
+    return _decision(filtered, request) - _decision(plain, request), bare
+
+
+def on_disk(size: int) -> dict[str, Pair]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stores:
+        path, url = Path(folder, "fleet.json"), f"sqlite:///{folder}/fleet.db"
+        path.write_text(json.dumps(workloads.fleet(size, SEED)))
+        store, rivals_store = (stores.enter_context(open_store(url)) for _ in range(2))
+        store.import_fleet(path)
+        parsing, from_json, from_store = (
+            min(_time_in_new_process(code) for _ in range(2))
+            for code in (
+                f"kept = json.load(open({str(path)!r}))",
+                f"kept = numasched.Scheduler({str(path)!r})",
+                f"kept = numasched.Scheduler(numasched.open_store({url!r}))",
+            )
+        )
+        decisions, request = [], requests()["pinned"]
+        rival = Scheduler(rivals_store, workloads.CONFIG)
+        follower = Scheduler(store, workloads.CONFIG, on_decision=decisions.append)
+        for _ in range(2 * _REPEATS):
+            rival.schedule(request)
+            follower.select(request)
+    catching_up = median(decision.seconds["sync"] for decision in decisions)
+    return {"json": (from_json, parsing), "store": (from_store, parsing), "sync": (catching_up, 0.0)}
+
+
+def importing() -> Pair:
+    ours, theirs = "import numasched", "import numpy, attrs, stevedore, oslo_config.cfg"
+    samples = [[_time_in_new_process(code, setup="pass") for code in (ours, theirs)] for _ in range(9)]
+    return min(sample[0] for sample in samples), min(sample[1] for sample in samples)
+
+
+def _time_in_new_process(code: str, setup: str = "import json, numasched, sqlalchemy") -> float:
+    # Only this thread counts: numpy starts others as it loads.
+    program = f"import time; {setup}; start = time.thread_time()\n{code}\nprint(time.thread_time() - start)"
+    return float(subprocess.run([sys.executable, "-c", program], check=True, capture_output=True).stdout)

@@ -1,0 +1,168 @@
+"""Runs each measurement in a process of its own, one after another, and makes the tables and the plot."""
+
+from __future__ import annotations
+
+import io
+import multiprocessing
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
+from statistics import geometric_mean
+from typing import Any
+
+from benchmarks.shared import FIGURES, parser_for, publish, table
+from benchmarks.speed import _costs, _nova, _stream
+from benchmarks.speed._common import WORST_CASES
+from numasched.formats._files import write_whole
+
+
+def main(argv: Sequence[str]) -> None:
+    args = parser_for("Time a decision beside Nova's, and at three sizes of fleet.").parse_args(argv)
+    sizes = (30, 300, 600) if args.quick else (1_000, 10_000, 100_000)
+    rounds, patience = (24, 0.5) if args.quick else (600, 10.0)
+    streams = {size: _apart(_stream.stream, size, rounds) for size in sizes}
+    nova = _apart(_nova.answers, sizes[0])
+    ranks = _apart(_stream.ranks, sizes[0], {kind: answer.hosts for kind, answer in nova.items()})
+    publish("speed-nova", _beside_nova(streams[sizes[0]], nova, ranks), args)
+    publish("speed-sizes", _by_size(streams), args)
+    worst = _apart(_costs.worst_cases), _apart(_nova.worst_cases, patience)
+    publish("speed-worst", _worst(*worst, patience, streams[sizes[0]].seen.median), args)
+    sizes_of_costs = (max(sizes[0], 150), sizes[1])
+    costs = {size: _apart(_costs.in_memory, size) | _apart(_costs.on_disk, size) for size in sizes_of_costs}
+    publish("speed-costs", _other_costs(costs, _costs.importing()), args)
+    picture = _plot(streams, nova)
+    if args.write:
+        write_whole(FIGURES / "speed.svg", picture)
+
+
+def _apart(work: Callable[..., Any], *arguments: object) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+
+
+def _times(ratio: float) -> str:
+    return f"{float(f'{ratio:.2g}'):,.0f}" if ratio >= 10 else f"{ratio:.2f}"
+
+
+def _beside_nova(
+    ours: _stream.Stream, nova: Mapping[str, _nova.Answer], ranks: Mapping[str, _stream.Ranked]
+) -> str:
+    gains = {kind: nova[kind].decision / times.median for kind, times in ours.by_kind.items()}
+    rank_gains = {kind: nova[kind].rank / ranked.seconds for kind, ranked in ranks.items()}
+    rows = [
+        [
+            kind,
+            _time(nova[kind].decision),
+            _time(times.median),
+            _time(times.p99),
+            _times(gains[kind]),
+            _times(rank_gains[kind]),
+            ranks[kind].hosts,
+            ranks[kind].missed_by_nova,
+        ]
+        for kind, times in ours.by_kind.items()
+    ]
+    means = [_times(geometric_mean(ratios.values())) for ratios in (gains, rank_gains)]
+    header = [
+        "Request",
+        "Nova",
+        "Median",
+        "99th pct",
+        "Times faster",
+        "``rank`` alone",
+        "Hosts that fit",
+        "Nova misses",
+    ]
+    return table(header, [*rows, ["geometric mean", "", "", "", *means, "", ""]])
+
+
+def _by_size(streams: Mapping[int, _stream.Stream]) -> str:
+    medians = [stream.seen.median for stream in streams.values()]
+    growth = ["", *[_times(after / before) for before, after in pairwise(medians)]]
+    rows = [
+        [
+            f"{size:,}",
+            *map(_time, (*stream.seen, *stream.fresh)),
+            grown,
+            f"{stream.bytes_per_host / 1000:.1f} kB",
+        ]
+        for (size, stream), grown in zip(streams.items(), growth, strict=True)
+    ]
+    header = [
+        "Hosts",
+        "Median",
+        "99th pct",
+        "New shape",
+        "Its 99th pct",
+        "Times the row above",
+        "Memory a host",
+    ]
+    return table(header, rows)
+
+
+def _worst(ours: Sequence[float], nova: Sequence[float | None], patience: float, ordinary: float) -> str:
+    rows = [
+        [
+            f"{cells // 2} on {cells}",
+            "yes" if fits else "no",
+            f"over {_time(patience)}" if theirs is None else _time(theirs),
+            _time(own),
+            _times(own / ordinary),
+        ]
+        for (cells, fits), own, theirs in zip(WORST_CASES, ours, nova, strict=True)
+    ]
+    return table(["Cells", "Fits", "Nova", "numasched", "Times an ordinary decision"], rows)
+
+
+_COSTS = {
+    "refusal": ("a refusal with its tally", "a decision"),
+    "batch": ("100 instances in one request", "100 requests"),
+    "filter": ("what a per-host filter adds", "a bare loop over it"),
+    "json": ("a scheduler from JSON", "``json.load``"),
+    "store": ("a scheduler from SQLite", "``json.load``"),
+}
+
+
+def _other_costs(costs: Mapping[int, Mapping[str, _costs.Pair]], importing: _costs.Pair) -> str:
+    small, large = costs
+    rows = [
+        (what, f"{size:,}", beside, costs[size][key])
+        for key, (what, beside) in _COSTS.items()
+        for size in costs
+    ]
+    catching_up = costs[large]["sync"][0], costs[small]["sync"][0]
+    rows.append(("catching up with another's claim", f"{large:,}", f"the same at {small:,}", catching_up))
+    rows.append(("``import numasched``", "", "its four libraries", importing))
+    return table(
+        ["What", "Hosts", "Takes", "Beside", "Ratio"],
+        [
+            [what, hosts, _time(own), beside, _times(own / other)]
+            for what, hosts, beside, (own, other) in rows
+        ],
+    )
+
+
+def _plot(streams: Mapping[int, _stream.Stream], nova: Mapping[str, _nova.Answer]) -> bytes:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    figure = Figure((8, 3.6), layout="constrained")
+    axes, kinds = figure.subplots(), list(nova)
+    for (size, stream), marker in zip(streams.items(), "o^s", strict=True):
+        medians = [stream.by_kind[kind].median * 1000 for kind in kinds]
+        axes.plot(medians, kinds, marker, label=f"numasched, {size:,} hosts")
+    axes.plot(
+        [nova[kind].decision * 1000 for kind in kinds], kinds, "kD", label=f"Nova, {min(streams):,} hosts"
+    )
+    axes.set(xscale="log", xlabel="milliseconds for a decision (median)")
+    axes.invert_yaxis()
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    picture = io.BytesIO()
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "numasched"}):
+        figure.savefig(picture, format="svg", metadata={"Date": None})
+    return picture.getvalue()
