@@ -1,0 +1,69 @@
+"""numasched make-room"""
+
+from __future__ import annotations
+
+import argparse
+
+from numasched.cli import _options as options
+from numasched.cli._output import DONE, REFUSED, emit, progress
+from numasched.cli._plans import add_immovable, moves_table
+from numasched.planning import Room, RoomOutcome, make_room
+from numasched.scheduler import Scheduler
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_fleet_or_store(parser)
+    options.add_request(parser)
+    options.add_config(parser)
+    add_immovable(parser)
+    parser.add_argument("--max-moves", metavar="N", type=int, help="the most moves that a plan may have")
+    parser.add_argument(
+        "--effort",
+        metavar="FACTOR",
+        type=float,
+        default=1.0,
+        help="search this many times as long; default: 1",
+    )
+    parser.add_argument(
+        "--solver",
+        action=argparse.BooleanOptionalAction,
+        help="whether to use OR-Tools; default: if it is installed",
+    )
+    options.add_format(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    request = options.request_of(args)
+    scheduler = Scheduler(options.fleet_or_store_of(args), options.config_of(args))
+    with options.naming_request_files(args), progress("making room") as report:
+        room = make_room(
+            scheduler,
+            request,
+            immovable=args.immovable,
+            max_moves=args.max_moves,
+            effort=args.effort,
+            solver=args.solver,
+            progress=report,
+        )
+    emit(args, room, lambda: _text(room))
+    return DONE if room else REFUSED
+
+
+def _text(room: Room) -> str:
+    if room.outcome is RoomOutcome.IMPOSSIBLE:
+        return f"No live migrations can make room: {room.reason}."
+    assert room.lower_bound is not None
+    if room.plan is None:
+        return f"No plan was found: {room.reason}. One would take at least {_moves(room.lower_bound)}."
+    hosts = ", ".join(dict.fromkeys(room.hosts))
+    if not room.plan.moves:
+        return f"The request fits on {hosts} without any move."
+    proof = "No plan is smaller."
+    if not room.proven_smallest:
+        proof = f"It is not proven smallest: a plan takes at least {_moves(room.lower_bound)}."
+    headline = f"After {_moves(len(room.plan.moves))} the request fits on {hosts}. {proof}"
+    return f"{headline}\n\n{moves_table(room.plan.moves)}"
+
+
+def _moves(count: int) -> str:
+    return "1 move" if count == 1 else f"{count} moves"

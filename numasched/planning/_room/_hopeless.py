@@ -1,0 +1,56 @@
+"""Quick proofs that no moves can help."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from numasched.hardware._usage import DISK_GB, MEMORY_MB, PCPU, VCPU
+from numasched.planning._room._amounts import RESOURCE
+from numasched.planning._room._board import Board
+
+_REASONS_SHOWN = 3
+
+
+def why_hopeless(board: Board, instances: int) -> str | None:
+    if next(board.openings(board.start, board.wanted), None) is None:
+        return _no_host_ever(board)
+    if shortage := _too_little_in_all(board, instances):
+        return shortage
+    return None if _anyone_has_somewhere_to_go(board) else "no guest that can move fits on any other host"
+
+
+def _anyone_has_somewhere_to_go(board: Board) -> bool:
+    start = board.start
+    return any(
+        opening.host != site.name
+        for site in board.sites(start)
+        for alike in board.classes(site)
+        for opening in board.openings(start, board.kind_of(alike[0], site), vacant=True)
+    )
+
+
+def _no_host_ever(board: Board) -> str:
+    reasons = [board.last_refusal(board.wanted, site.name) for site in board.sites(board.start)]
+    tally = Counter(reason.summary() for reason in reasons if reason is not None).most_common(_REASONS_SHOWN)
+    if not reasons:
+        return "the fleet has no hosts"
+    details = "; ".join(f"{count} {words}" for words, count in tally)
+    return f"no host would take it even if every guest that can move had left ({details})"
+
+
+def _too_little_in_all(board: Board, instances: int) -> str | None:
+    """Moves change where resources are free, but not how much, provided that all hosts count them alike."""
+    sites = list(board.sites(board.start))
+    inventories = [site.blank.inventory for site in sites]
+    conserved = [MEMORY_MB]
+    if not any(inventory.legacy for inventory in inventories):
+        conserved += [PCPU, VCPU]
+    if all(inventory.tracks_disk for inventory in inventories):
+        conserved.append(DISK_GB)
+    assert board.wanted.needs is not None
+    for resource in conserved:
+        needed = board.wanted.needs.guest.resources.get(resource, 0) * instances
+        free = sum(max(site.room((RESOURCE, resource)), 0) for site in sites)
+        if needed > free:
+            return f"it needs {needed} {resource}, and the whole fleet has {free} free"
+    return None

@@ -1,0 +1,192 @@
+"""From a request to a plan: the searches in turn, and a rehearsal of the result."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Collection
+
+from numasched.errors import InvalidInput, MissingExtra, NoValidHost, did_you_mean
+from numasched.formats import load_request
+from numasched.formats._fleet import collector_paused
+from numasched.formats._sources import Source
+from numasched.hardware._problem import Budget, BudgetSpent
+from numasched.model import Fleet, Request
+from numasched.planning._plan import Plan, Progress
+from numasched.planning._rehearsal import rehearse
+from numasched.planning._room import _solver
+from numasched.planning._room._answer import Room, RoomOutcome
+from numasched.planning._room._board import Board, State
+from numasched.planning._room._exhaustive import Exhaustive
+from numasched.planning._room._greedy import Scope, greedy_plan, without_needless_moves
+from numasched.planning._room._hopeless import why_hopeless
+from numasched.planning._room._sites import NEVER
+from numasched.scheduler import Scheduler
+from numasched.scheduler._trial import copy_of
+
+# At an effort of 1. A step is about one fit; the solver counts its own deterministic seconds.
+_GREEDY_STEPS = 30_000
+_EXHAUSTIVE_STEPS = 5_000
+_SOLVER_SECONDS = 1.0
+_MOST_MOVES = 10_000
+
+
+@collector_paused()
+def make_room(
+    scheduler: Scheduler,
+    request: Source | Request,
+    *,
+    immovable: Collection[str] = (),
+    max_moves: int | None = None,
+    effort: float = 1.0,
+    solver: bool | None = None,
+    progress: Progress | None = None,
+) -> Room:
+    """Plan the fewest live migrations after which the request fits. The scheduler is left as it is.
+
+    :param immovable: instances that must stay, besides those that cannot be live-migrated.
+    :param max_moves: the most moves that a plan may have.
+    :param effort: scales how long the search may take. It counts work, not time, so answers repeat.
+    :param solver: whether to use OR-Tools where the other searches leave the answer open. The default is
+        to use it if it is installed; true raises `MissingExtra` if it is not.
+    """
+    request = load_request(request)
+    check_limits(max_moves, effort)
+    if solver and not _solver.is_installed():
+        raise MissingExtra("planning", "making room with the solver")
+    copy = copy_of(scheduler)
+    immovable = _known(immovable, copy.fleet)
+    with contextlib.suppress(NoValidHost):
+        hosts = tuple(selection.host for selection in copy.select(request))
+        return Room(RoomOutcome.FITS, Plan(), hosts, proven_smallest=True, lower_bound=0)
+
+    board = Board(copy, request, immovable)
+    instances = len(request.instances) or request.num_instances
+    search = _Search(board, _MOST_MOVES if max_moves is None else min(max_moves, _MOST_MOVES), effort)
+    if (reason := why_hopeless(board, instances)) is not None:
+        search.lower_bound = NEVER
+    elif instances > 1:
+        return search.for_batch(copy, request, instances)
+    else:
+        search.run(
+            _solver.is_installed() if solver is None else solver, progress or (lambda done, total: None)
+        )
+    return search.answer(copy, request, reason)
+
+
+def check_limits(max_moves: int | None, effort: float = 1.0) -> None:
+    if max_moves is not None and max_moves < 0:
+        raise InvalidInput("must not be negative", key="max_moves", value=max_moves)
+    if not (effort > 0 and math.isfinite(effort)):
+        raise InvalidInput("must be a number above 0", key="effort", value=effort)
+
+
+def _known(immovable: Collection[str], fleet: Fleet) -> set[str]:
+    """A slip in a name would leave the guest that was meant free to move."""
+    named = {immovable} if isinstance(immovable, str) else set(immovable)
+    known = {held.instance for host in fleet.hosts for held in host.allocations} if named else set()
+    for name in sorted(named - known):
+        raise InvalidInput(
+            "no instance has this name", key="immovable", value=name, hint=did_you_mean(name, known)
+        )
+    return named
+
+
+class _Search:
+    def __init__(self, board: Board, max_moves: int, effort: float) -> None:
+        self._board = board
+        self._max_moves = max_moves
+        self._effort = effort
+        self._best: State | None = None
+        self.lower_bound = 1
+
+    @property
+    def _most(self) -> int:
+        """The most moves that a plan may have and still be of use."""
+        return self._max_moves if self._best is None else self._best.length - 1
+
+    def _allow(self, steps: int) -> None:
+        self._board.budget = Budget(math.ceil(min(steps * self._effort, NEVER)))
+
+    def _offer(self, found: State | None) -> None:
+        if found is not None:
+            self._allow(_GREEDY_STEPS)
+            self._best = without_needless_moves(self._board, found)
+
+    def run(self, with_solver: bool, progress: Progress) -> None:
+        self.lower_bound = max(self._board.fewest(self._board.start), 1)
+        stages = [self._greedy, self._exhaustive, *([self._solve, self._bound] if with_solver else [])]
+        for done, stage in enumerate(stages):
+            progress(done, len(stages))
+            if self.lower_bound <= self._most:
+                self._allow(_GREEDY_STEPS)
+                stage()
+        progress(len(stages), len(stages))
+
+    def _greedy(self) -> None:
+        self._offer(greedy_plan(self._board, self._board.start, Scope(self._most)))
+
+    def _exhaustive(self) -> None:
+        self._allow(_EXHAUSTIVE_STEPS)
+        search = Exhaustive(self._board)
+        self._best = search.plan(self._most) or self._best
+        self.lower_bound = max(self.lower_bound, search.lower_bound)
+
+    def _solve(self) -> None:
+        self._offer(_solver.solver_plan(self._board, self._most, _SOLVER_SECONDS * self._effort))
+
+    def _bound(self) -> None:
+        # The model counts each guest once, or twice if it returns; so it has an answer within this if at all.
+        enough = 2 * sum(len(site.host.allocations) for site in self._board.sites(self._board.start))
+        most = min(self._most, enough)
+        bound = _solver.solver_bound(self._board, most, _SOLVER_SECONDS * self._effort)
+        self.lower_bound = max(self.lower_bound, bound if most == enough else min(bound, most + 1))
+
+    def for_batch(self, copy: Scheduler, request: Request, instances: int) -> Room:
+        """Room for one instance after another.
+
+        The instances are not there yet when the moves are made, so a guest that moves to one of their hosts
+        may get another cell than was planned. If that spoils the plan, those hosts take no moves.
+        """
+        for keep_clear in (False, True):
+            self._allow(_GREEDY_STEPS)
+            self._best = self._one_by_one(instances, keep_clear)
+            if answer := self.answer(copy_of(copy), request, None):
+                break
+        return answer
+
+    def _one_by_one(self, instances: int, keep_clear: bool) -> State | None:
+        board, state, taken = self._board, self._board.start, frozenset[str]()
+        with contextlib.suppress(BudgetSpent):
+            for number in range(instances):
+                ready = greedy_plan(
+                    board, state, Scope(self._max_moves, taken if keep_clear else frozenset())
+                )
+                board.budget.spend(-2)  # seating an instance is no search
+                if (
+                    ready is None
+                    or (seated := board.seated(ready, f"instance {number} of the request")) is None
+                ):
+                    return None
+                taken |= {
+                    name for name, site in seated.changed.items() if site is not ready.changed.get(name)
+                }
+                state = seated
+            return state
+        return None
+
+    def answer(self, copy: Scheduler, request: Request, hopeless: str | None) -> Room:
+        bound = 1 if self._board.undecided else self.lower_bound
+        if self._best is not None:
+            with contextlib.suppress(NoValidHost):
+                steps = self._best.steps
+                plan = Plan(tuple(rehearse(copy, s.instance, s.source, s.destination) for s in steps))
+                hosts = tuple(selection.host for selection in copy.select(request))
+                return Room(RoomOutcome.FOUND, plan, hosts, bound >= len(steps), min(bound, len(steps)))
+        elif bound >= NEVER:
+            reason = hopeless or "no arrangement that live migrations can reach has room for it"
+            return Room(RoomOutcome.IMPOSSIBLE, reason=reason)
+        reason = "the search reached the limit of its effort"
+        if bound > self._max_moves:
+            reason = f"any plan needs more moves than the limit of {self._max_moves}"
+        return Room(RoomOutcome.NOT_FOUND, lower_bound=bound, reason=reason)

@@ -1,0 +1,145 @@
+"""make_room against a breadth-first search that knows nothing but the scheduler."""
+
+import random
+from collections import deque
+from importlib.util import find_spec
+
+import attrs
+import pytest
+
+from numasched import Scheduler
+from numasched.model import Operation, Request
+from numasched.planning import RoomOutcome, make_room
+from numasched.planning._room import _solver
+from numasched.planning._room._board import Board
+from numasched.scheduler._trial import copy_of
+from numasched.testing import make_fleet, make_host, make_nic, make_request
+from tests.planning.fleets import replay
+from tests.planning.rooms import fits
+from tests.shared import require
+
+FILTERS = ["NUMATopologyFilter", "PciPassthroughFilter", "SameHostFilter", "DifferentHostFilter"]
+GROUPS = [
+    {"name": "apart", "policy": "anti-affinity"},
+    {"name": "pairs", "policy": "anti-affinity", "max_server_per_host": 2},
+    {"name": "together", "policy": "affinity"},
+]
+
+
+def draw_request(dice, instance, sizes):
+    vcpus, keys, specs = dice.choice(sizes), {}, {}
+    style = dice.choice(
+        ["plain"] * 5 + ["group", "group", "hint", "port", "pages", "wide", "threads", "floating"]
+    )
+    if style == "group":
+        keys["server_group"] = dice.choice(GROUPS)
+    elif style == "hint":
+        keys["scheduler_hints"] = {dice.choice(["same_host", "different_host"]): [f"g{dice.randrange(3)}"]}
+    elif style == "port":
+        keys["sriov"] = "physnet0"
+    elif style == "pages":
+        keys["page_size"] = dice.choice(["large", "any"])
+    elif style == "wide" and vcpus % 2 == 0:
+        keys["cells"] = 2
+    elif style == "threads":
+        specs["hw:cpu_thread_policy"] = "require"
+    memory_mb = dice.choice([1024, 1024, 2048])
+    return make_request(vcpus, memory_mb, specs, pinned=style != "floating", instance=instance, **keys)
+
+
+def draw_case(seed):
+    """A small fleet, and a request that does not fit it."""
+    dice = random.Random(seed)
+    while True:
+        conf = {
+            "filter_scheduler": {"enabled_filters": FILTERS},
+            "compute": {"packing_host_numa_cells_allocation_strategy": dice.random() < 0.5},
+        }
+        threads = dice.choice([1, 1, 2])
+        hosts = [
+            make_host(
+                name,
+                sockets=(sockets := dice.choice([1, 1, 2])),
+                cores=dice.choice([4, 5, 6]) if threads == 1 else 3,
+                threads=threads,
+                shared_cores=1,
+                memory_mb=sockets * dice.choice([5120, 8192]),
+                hugepages={2048: 1024},
+                reserved_host_memory_mb=0,
+                devices=[make_nic(vfs=1, cell=0)] * dice.randrange(2),
+            )
+            for name in "abc"[: dice.choice([2, 3, 3])]
+        ]
+        scheduler = Scheduler(make_fleet(hosts), conf)
+        for number in range(dice.randint(3, 6 if threads == 1 else 3)):
+            request = draw_request(dice, f"g{number}", [1, 2, 2, 3, 3])
+            if ranked := scheduler.rank(request):
+                scheduler.schedule(attrs.evolve(request, force_hosts=(dice.choice(list(ranked)).host,)))
+        guests = [held.instance for host in scheduler.fleet.hosts for held in host.allocations]
+        for _ in range(4):
+            request = draw_request(dice, "new", [2, 3, 3, 4])
+            if not fits(scheduler, request) and fits(Scheduler(make_fleet(hosts), conf), request):
+                return scheduler, request, [guest for guest in guests if dice.random() < 0.1]
+
+
+def fewest_moves(scheduler, request, immovable):
+    """None if no state that moves can reach has room."""
+    start = {held.instance: seat(host, held) for host in scheduler.fleet.hosts for held in host.allocations}
+    queue, seen = deque([(0, scheduler, start)]), {frozenset(start.items())}
+    while queue:
+        moves, before, seats = queue.popleft()
+        fleet = before.fleet
+        for instance in sorted(set(seats) - set(immovable)):
+            move = Request(instance=instance, operation=Operation.LIVE_MIGRATE)
+            for ranked in list(before.rank(move)):
+                there = attrs.evolve(move, force_hosts=(ranked.host,))
+                state = {**seats, instance: seat(fleet.host(ranked.host), before.select(there)[0].allocation)}
+                if frozenset(state.items()) in seen:
+                    continue
+                seen.add(frozenset(state.items()))
+                after = copy_of(before)
+                after.schedule(there)
+                after.confirm(instance)
+                if after.rank(request):
+                    return moves + 1
+                queue.append((moves + 1, after, state))
+    return None
+
+
+def seat(host, held):
+    smt = len(host.cells[0].cores[0]) > 1
+    return host.name, *[(c.host_cell, c.page_size_kb, smt and frozenset(c.pins.values())) for c in held.cells]
+
+
+def check(seed, with_solver):
+    scheduler, request, immovable = draw_case(seed)
+    expected = fewest_moves(scheduler, request, immovable)
+    room = make_room(scheduler, request, immovable=immovable, solver=False, effort=20)
+    if expected is None:
+        assert room.outcome is RoomOutcome.IMPOSSIBLE
+    else:
+        assert (len(room.plan.moves), room.proven_smallest, room.lower_bound) == (expected, True, expected)
+        assert not {move.instance for move in room.plan.moves} & set(immovable)
+        assert fits(replay(scheduler, room.plan), request)
+
+    hurried = make_room(scheduler, request, immovable=immovable, solver=False, effort=0.001)
+    if hurried.outcome is RoomOutcome.IMPOSSIBLE:
+        assert expected is None
+    elif expected is not None:
+        assert hurried.lower_bound <= expected
+        assert not hurried.proven_smallest or len(hurried.plan.moves) == expected
+
+    if with_solver and expected is not None:
+        assert _solver.solver_bound(Board(scheduler, request, immovable), 20, 1.0) <= expected
+    return expected
+
+
+def test_plans_and_proofs_agree_with_trying_every_sequence_of_moves():
+    answers = [check(seed, with_solver=False) for seed in range(60)]
+    assert {None, 1, 2} <= set(answers)
+
+
+@pytest.mark.parametrize("seed", range(100, 115))
+def test_the_solvers_bound_is_never_above_the_truth(seed):
+    require(find_spec("ortools"), "OR-Tools")
+    check(seed, with_solver=True)
