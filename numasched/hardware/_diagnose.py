@@ -13,6 +13,7 @@ from numasched.hardware._cell_order import cell_edges
 from numasched.hardware._cell_rule import Threshold
 from numasched.hardware._diagnose_locality import no_common_switch, not_linked, not_paired, shared_pf
 from numasched.hardware._functions import givers
+from numasched.hardware._grammar import agreeing
 from numasched.hardware._matching import Matching
 from numasched.hardware._needs import CellKind, Demand, Needs
 from numasched.hardware._pins import keeps_l3, l3_span
@@ -75,7 +76,7 @@ def lacking_device(usage: Usage, needs: Needs) -> Reason | None:
     for demand in needs.demands:
         free = _free_for(usage, demand).bit_count()
         if free < demand.amount:
-            return Reason(_codes.NO_FREE_DEVICE, demand.amount, free, demand.subject)
+            return agreeing(Reason(_codes.NO_FREE_DEVICE, demand.amount, free, demand.subject))
     for request in needs.functions:
         if not givers(usage, request.functions):
             alone = [name for name in dict.fromkeys(request.functions) if givers(usage, [name])]
@@ -90,7 +91,7 @@ def _free_for(usage: Usage, demand: Demand) -> int:
 def lacking_cell(usage: Usage, needs: Needs) -> Reason | None:
     wanted = len(needs.guest.cells)
     if len(usage.cells) < wanted:
-        return Reason(_codes.TOO_FEW_CELLS, wanted, len(usage.cells))
+        return agreeing(Reason(_codes.TOO_FEW_CELLS, wanted, len(usage.cells)))
     for kind in needs.kinds:
         cells = list(usage.cells)
         for position, threshold in enumerate(kind.thresholds):
@@ -117,7 +118,7 @@ def _worded(kind: CellKind, position: int, passing: int) -> Code:
 
 def _shortage(code: Code, threshold: Threshold, counts: CellCounts, despite: str | None = None) -> Reason:
     found = max(threshold.measure(counts), 0)
-    return Reason(code, threshold.amount, found, threshold.unit, counts.layout.id, despite)
+    return agreeing(Reason(code, threshold.amount, found, threshold.unit, counts.layout.id, despite))
 
 
 def _nearest_miss(

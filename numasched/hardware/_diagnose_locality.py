@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from numasched.hardware import _codes
 from numasched.hardware._functions import givers
+from numasched.hardware._grammar import agreeing
 from numasched.hardware._locality import most_pairs, ports_of, sets_of
 from numasched.hardware._problem import Problem
 from numasched.hardware._search import Search
@@ -60,6 +61,6 @@ def _most_within(search: Search, options: Sequence[int], groups: Sequence[int]) 
 
 
 def _counted(code: Code, detail: str, needed: int, found: int, subject: str | None = None) -> Reason:
-    return (
-        Reason(Code(code, code.summary, detail), needed, found, subject) if found < needed else Reason(code)
-    )
+    if found >= needed:
+        return Reason(code)
+    return agreeing(Reason(Code(code, code.summary, detail), needed, found, subject))

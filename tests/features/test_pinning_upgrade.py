@@ -123,6 +123,23 @@ def test_a_host_is_reshaped_in_the_middle_of_a_move(source, destination, ending,
     assert claims(scheduler) == {destination if ending == "confirm" else source: CLAIMS["b"]}
 
 
+@pytest.mark.filterwarnings("ignore:.*keep their whole cores")
+def test_an_imported_guest_with_whole_cores_is_still_isolated_after_a_reshape():
+    cell = {
+        "guest_cell": 0,
+        "host_cell": 0,
+        "pins": {0: 0, 1: 1},
+        "reserved_cpus": [16, 17],
+        "memory_mb": 1024,
+    }
+    guest = {"instance": "vm", "resources": CLAIMS["a"], "cells": [{**cell, "vcpus": [0, 1]}]}
+    hosts = make_host("a", legacy=True, allocations=[guest]), make_host("smt"), make_host("b", threads=1)
+    scheduler = scheduler_of(*hosts)
+    reshape(scheduler.store, "a")
+    assert ranked(scheduler, move("migrate")) == ["b"]
+    assert placed(scheduler, move("migrate")).allocation.resources == CLAIMS["b"]
+
+
 def test_an_old_fleet_document_cannot_undo_a_reshape_under_pinned_guests(store):
     placed(cloud(store=store), on("a", OLD_FLAVOR))
     reshape(store, "a")

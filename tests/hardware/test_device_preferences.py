@@ -1,4 +1,4 @@
-"""Which of the valid devices a guest gets. A preference is met whenever the same key as a requirement can be."""
+"""Which of the valid devices a guest gets. A preference is met whenever its requirement could be."""
 
 from itertools import combinations
 

@@ -20,6 +20,7 @@ from tests.hardware.support import CONF, fit, gpus, pinned, taken
 HOST = make_host()  # cell 0 has the dedicated CPUs 2-7,18-23, and cell 1 has 10-15,26-31
 REQUIRE, ISOLATE = ({"hw:cpu_thread_policy": policy} for policy in ("require", "isolate"))
 UNLIKE = {"hw:numa_cpus.0": "0-3", "hw:numa_cpus.1": "4-8", "hw:numa_mem.0": 512, "hw:numa_mem.1": 512}
+BONDED = {"locality:distinct_pfs": "true"}
 TWO_PORTS = ["physnet0"] * 2
 
 
@@ -159,7 +160,8 @@ CASES = [
         with_devices(make_nic(), make_gpus(cell=1)),
         pinned(2, gpus(1), sriov="physnet0"),
         "device-not-local",
-        "no set of cells with room has all the devices for SR-IOV ports on physnet0 and alias gpu near enough",
+        "no set of cells with room has all the devices for SR-IOV ports on physnet0 and alias gpu "
+        "near enough",
     ),
     (
         after(FPGA, floating({"accel:functions": "A"})),
@@ -181,13 +183,13 @@ CASES = [
     ),
     (
         with_devices(make_nic(), make_nic()),
-        pinned(2, {"locality:distinct_pfs": "true"}, sriov=["physnet0"] * 3),
+        pinned(2, BONDED, sriov=["physnet0"] * 3),
         "shared-pf",
         "2 physical ports have a free VF for the guest, 3 needed",
     ),
     (
         with_devices(make_nic(), make_nic(cell=1)),
-        pinned(2, {"locality:distinct_pfs": "true"}, sriov=TWO_PORTS),
+        pinned(2, BONDED, sriov=TWO_PORTS),
         "shared-pf",
         "too few physical ports with a free VF where the guest fits",
     ),
@@ -226,6 +228,34 @@ def test_a_refusal_says_what_was_needed_and_what_was_there(host, guest, code, wo
     (tally,) = explanation.tally
     assert tally.code == code
     assert "None" not in tally.text and "none" not in tally.text.split()
+
+
+@pytest.mark.parametrize(
+    ("host", "guest", "summary", "detail"),
+    [
+        (HOST, pinned(2, gpus(1)), "no free device for alias gpu", "0 free devices for alias gpu, 1 needed"),
+        (with_devices(make_gpus()), pinned(2, gpus(2)), "fewer than 2 free devices", "1 free device for"),
+        (make_host(vcpus=4, legacy=True), make_request(cells=1), "no NUMA cell", "0 NUMA cells, 1 needed"),
+        (make_host(sockets=1), pinned(cells=2), "fewer than 2 NUMA cells", "1 NUMA cell, 2 needed"),
+        (
+            taken(HOST, "2-7,10-15,19-31"),
+            pinned(2),
+            "no cell has 2 free dedicated CPUs",
+            "has 1 free dedicated CPU,",
+        ),
+        (
+            taken(HOST, "2-15"),
+            pinned(1, REQUIRE),
+            "has 1 free thread that has a",
+            "0 free threads that have a",
+        ),
+        (with_devices(make_nic()), pinned(2, BONDED, sriov=TWO_PORTS), "too few", "1 physical port has a"),
+    ],
+)
+def test_one_of_a_thing_is_in_the_singular(host, guest, summary, detail):
+    reason = fit(host, guest)
+    assert summary in reason.summary()
+    assert detail in str(reason)
 
 
 def test_every_code_has_a_case():

@@ -125,7 +125,7 @@ def test_a_claim_that_lands_between_the_read_and_the_write_is_converted_too(stor
         (pinned(2, ISOLATE), 2, 2),
         (pinned(2, ISOLATE | EMULATOR), 2, 3),
         (pinned(2, ISOLATE | EMULATOR), 1, 3),
-        (pinned(5, EMULATOR), 4, 6),
+        (pinned(1, EMULATOR), 4, 2),
         (pinned(1, ISOLATE), 4, 1),
     ],
 )
