@@ -80,7 +80,7 @@ def _running(command: str) -> Migrate:
 def _text(result: Applied, dry_run: bool) -> str:
     lines = [f"{'Would make' if dry_run else 'Made'} {counted(len(result.made), 'move')}"]
     lines[0] += f", after {len(result.earlier)} made earlier" if result.earlier else ""
-    lines[0] += f"; {len(result.remaining)} to go." if result.remaining else "; the plan is complete."
+    lines[0] += f"; {len(result.remaining)} to go." if result.remaining else "; that is the whole plan."
     if move := result.stopped_at:
         lines.append(
             f"Stopped for {move.instance}, from {move.source} to {move.destination}: {result.reason}."

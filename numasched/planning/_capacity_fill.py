@@ -34,7 +34,7 @@ from numasched.model._host import with_allocations
 from numasched.planning._capacity_stranded import ABOUT_CELLS, count_by_totals, count_if_pooled
 from numasched.scheduler._trial import Trial
 
-MOST_GUESTS_ON_A_HOST = 10_000
+_MOST_GUESTS_ON_A_HOST = 10_000
 
 # Once these pass a host, they pass it for as long as the guest fits its hardware.
 _STEADY = frozenset(
@@ -70,8 +70,8 @@ class _Full(NamedTuple):
 
 
 def check_count(guests: int) -> None:
-    if guests > MOST_GUESTS_ON_A_HOST:
-        problem = f"takes so little that one host holds more than the limit of {MOST_GUESTS_ON_A_HOST}"
+    if guests > _MOST_GUESTS_ON_A_HOST:
+        problem = f"takes so little that one host holds more than the limit of {_MOST_GUESTS_ON_A_HOST}"
         raise InvalidRequest(problem, key="flavor")
 
 
@@ -129,8 +129,8 @@ class Filler:
         return self._filled[key]
 
     def _fill_totals(self, usage: Usage) -> _Full:
-        guests = min(count_by_totals(usage, self._needs.guest), default=MOST_GUESTS_ON_A_HOST + 1)
-        check_count(guests)
+        # A guest that claims nothing at all is left to run into the limit.
+        guests = min(count_by_totals(usage, self._needs.guest), default=0)
         claim = claim_on(usage.inventory, self._needs.guest)
         all_of_them = Allocation("", {resource: amount * guests for resource, amount in claim.items()})
         return self._fit_until_full(charge(usage, (all_of_them,)), guests)

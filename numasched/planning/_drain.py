@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
 import attrs
 
 from numasched.errors import InvalidRequest
-from numasched.hardware._policy import policy_of
 from numasched.model import Allocation, Code, Host, Operation, Reason
-from numasched.model._host import unknown_host
 from numasched.planning._drain_guests import Leaver, are_tangled
 from numasched.planning._drain_search import NONE_FOUND, Arrangement, Search
 from numasched.planning._movable import can_move, immovable_among
@@ -76,10 +74,10 @@ def drain(
     if operation not in RELOCATIONS:
         raise InvalidRequest(f"must be one of {', '.join(RELOCATIONS)}", key="operation", value=operation)
     copy = copy_of(scheduler)
-    names = tuple(dict.fromkeys([hosts] if isinstance(hosts, str) else hosts))
-    job = _Job(copy, _hosts_by_name(copy), names, Operation(operation))
+    names, search = _each_once(hosts), Search(copy)
+    job = _Job(copy, search, names, Operation(operation))
     staying = immovable_among(copy.fleet, immovable)
-    for host in job.sources:
+    for host in map(search.host, names):
         for allocation in _each_guest_once(host):
             job.add(allocation, host, can_move(allocation, host, staying, Operation(operation)))
     moves = job.plan(_STEPS_FOR_A_DRAIN, progress or unwatched)
@@ -95,18 +93,14 @@ def unabsorbed_failures(
     out, since it has room on another host. Nothing is changed.
     """
     copy = copy_of(scheduler)
-    by_name = _hosts_by_name(copy)
-    names = (
-        sorted(by_name)
-        if hosts is None
-        else list(dict.fromkeys([hosts] if isinstance(hosts, str) else hosts))
-    )
+    search = Search(copy)
+    names = _each_once(sorted(host.name for host in copy.fleet.hosts) if hosts is None else hosts)
     failures = []
     for done, name in enumerate(names, 1):
-        job = _Job(copy, by_name, (name,), Operation.EVACUATE)
-        for allocation in by_name[name].allocations:
+        host, job = search.host(name), _Job(copy, search, (name,), Operation.EVACUATE)
+        for allocation in host.allocations:
             if allocation.role is None:
-                job.add(allocation, by_name[name])
+                job.add(allocation, host)
         job.decide(_STEPS_FOR_A_FAILURE)
         if job.stuck:
             failures.append(Failure(name, job.outcome, job.stuck))
@@ -114,8 +108,8 @@ def unabsorbed_failures(
     return tuple(failures)
 
 
-def _hosts_by_name(scheduler: Scheduler) -> dict[str, Host]:
-    return {host.name: host for host in scheduler.fleet.hosts}
+def _each_once(hosts: str | Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([hosts] if isinstance(hosts, str) else hosts))
 
 
 def _each_guest_once(host: Host) -> Iterable[Allocation]:
@@ -127,16 +121,12 @@ class _Job:
     """The guests of some hosts, and what is known about getting them out. The scheduler is never changed."""
 
     def __init__(
-        self, scheduler: Scheduler, hosts: Mapping[str, Host], closed: tuple[str, ...], operation: Operation
+        self, scheduler: Scheduler, search: Search, closed: tuple[str, ...], operation: Operation
     ) -> None:
-        for name in closed:
-            if name not in hosts:
-                raise unknown_host(name, list(hosts))
-        self.sources = [hosts[name] for name in closed]
         self._scheduler = scheduler
         self._closed = closed
         self._operation = operation
-        self._search = Search(hosts, policy_of(scheduler.conf).defaults)
+        self._search = search
         self._leavers: list[Leaver] = []
         self._stuck: list[Stuck] = []
         self._proven = False
@@ -164,6 +154,7 @@ class _Job:
     def plan(self, steps: int, progress: Progress) -> list[Move]:
         """The scheduler's own choices if they serve, and else those of a search."""
         moves, left = self._follow_the_scheduler(progress)
+        progress(len(self._leavers), len(self._leavers))
         if not left:
             return moves
         arrangement = self._arrange(left, steps)
@@ -212,7 +203,9 @@ class _Job:
         for leaver in left:
             if not leaver.ranking:
                 self._stuck.append(Stuck(leaver.instance, leaver.source, leaver.why_homeless()))
-                self._proven |= provable
+                self._proven |= provable or not (
+                    leaver.minds_others or looks_across_hosts(self._scheduler, False)
+                )
         crowded_out = [leaver for leaver in left if leaver.ranking]
         if not crowded_out:
             return None
@@ -232,5 +225,5 @@ class _Job:
                 return None
             moves.append(rehearse(copy, leaver.instance, leaver.source, destination, self._operation))
         # One that only followed its companion in the greedy pass has no place in the arrangement.
-        accounted = {each.instance for each in (*moves, *self._stuck)}
+        accounted = {move.instance for move in moves} | {each.instance for each in self._stuck}
         return moves if all(leaver.instance in accounted for leaver in self._leavers) else None

@@ -10,10 +10,12 @@ from numasched.hardware._cell_order import cell_edges
 from numasched.hardware._cell_rule import emulator_cpus
 from numasched.hardware._matching import Matching
 from numasched.hardware._needs import Needs
+from numasched.hardware._place import any_placement, problem_of
+from numasched.hardware._problem import BudgetSpent
 from numasched.hardware._totals import claim_on
 from numasched.hardware._usage import CellCounts, Usage, pool_serves
 from numasched.model import Code, CpuPolicy, Guest, GuestCell, PageChoice, Reason, ThreadPolicy
-from numasched.model._cpuset import positions
+from numasched.model._cpuset import bits_of, positions
 
 TOO_LITTLE = Code(
     "too-little-room",
@@ -63,7 +65,7 @@ def _cells_suffice(usage: Usage, guests: Sequence[Needs]) -> bool:
     seats = [
         (number, _ways_to_seat(usage, needs.guest, cell, edge))
         for number, needs in enumerate(guests)
-        for cell, edge in zip(needs.guest.cells, cell_edges(usage, needs, l3=False), strict=True)
+        for cell, edge in zip(needs.guest.cells, _usable_cells(usage, needs), strict=True)
     ]
     start = tuple(
         (cell.free_cpus, cell.whole_cores, cell.floating_room, *cell.pool_room) for cell in usage.cells
@@ -89,6 +91,21 @@ def _cells_suffice(usage: Usage, guests: Sequence[Needs]) -> bool:
                 seen.add(state)
                 open_states.append(state)
     return False
+
+
+def _usable_cells(usage: Usage, needs: Needs) -> tuple[int, ...]:
+    """For each guest cell its host cells. A guest of one cell keeps only those that reach its devices."""
+    edges = cell_edges(usage, needs, l3=False)
+    if len(edges) != 1 or not (needs.units or needs.functions or needs.networks):
+        return edges
+    problems = {cell: problem_of(usage, needs, (1 << cell,)) for cell in positions(edges[0])}
+    locality = needs.guest.locality
+    try:
+        return (
+            bits_of(c for c in problems if any_placement(usage, needs, problems[c], locality, _MOST_STEPS)),
+        )
+    except BudgetSpent:
+        return edges
 
 
 def _ways_to_seat(usage: Usage, guest: Guest, cell: GuestCell, edge: int) -> list[tuple[int, _Amounts]]:

@@ -52,6 +52,11 @@ class Leaver:
         """The hosts that could take it before any other guest has moved."""
         return self._scheduler.rank(self.request)
 
+    @property
+    def minds_others(self) -> bool:
+        """Whether it matters to it where other guests are."""
+        return self.group is not None or bool(self.trial.request.hinted_hosts)
+
     def is_like(self, other: Leaver) -> bool:
         ours, theirs = self.trial.request, other.trial.request
         return ours.guest == theirs.guest and description_of(ours) == description_of(theirs)

@@ -9,17 +9,21 @@ from typing import NamedTuple
 from numasched.filters._num_instances import TOO_MANY
 from numasched.filters._server_group import APART_FROM_GROUP, GROUP_FULL
 from numasched.hardware._codes import INSUFFICIENT_RESOURCE
-from numasched.hardware._policy import Overcommit
+from numasched.hardware._policy import policy_of
 from numasched.hardware._usage import MEMORY_MB, PCPU, VCPU, usage_of
 from numasched.model import Code, Host, Reason
+from numasched.model._host import unknown_host
 from numasched.planning._drain_bounds import could_hold, left_of, shortfall
 from numasched.planning._drain_guests import Leaver
+from numasched.scheduler import Scheduler
 
 NO_ARRANGEMENT = Code("no-arrangement", "it fits alone, but in no arrangement together with the other guests")
 NONE_FOUND = Code("none-found", "it fits alone, and no arrangement with the other guests was found")
 
 # These refusals count guests or amounts, so no other order of arrival would get past them.
 _IN_ANY_ORDER = frozenset({APART_FROM_GROUP, GROUP_FULL, INSUFFICIENT_RESOURCE, TOO_MANY})
+
+_STEPS_FOR_AN_ORDER = 200
 
 #: Each guest with its destination, in an order that is valid.
 Arrangement = list[tuple[Leaver, str]]
@@ -31,29 +35,44 @@ class _Arrivals(NamedTuple):
 
 
 class Search:
-    def __init__(self, hosts: Mapping[str, Host], defaults: Overcommit) -> None:
-        self._hosts = hosts
-        self._defaults = defaults
+    """It serves any number of searches on one fleet, which it never changes."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._hosts = {host.name: host for host in scheduler.fleet.hosts}
+        self._defaults = policy_of(scheduler.conf).defaults
         self._steps_left = 0
         self._arrivals: dict[str, _Arrivals] = {}
         self._in_doubt = False
+        self._last_hosts: dict[object, str] = {}  # by size of guest
+
+    def host(self, name: str) -> Host:
+        if name not in self._hosts:
+            raise unknown_host(name, list(self._hosts))
+        return self._hosts[name]
 
     def first_fit(self, leavers: Sequence[Leaver]) -> list[Leaver]:
-        """Those that are left when each in turn goes to the first host of its ranking that still has room."""
+        """Those that are left when each in turn goes to the first host that has room."""
         self._arrivals = {}
         return [leaver for leaver in leavers if not self._take_first_host(leaver)]
 
     def _take_first_host(self, leaver: Leaver) -> bool:
-        for ranked in leaver.ranking:
-            after = self._add(self._on(ranked.host), leaver)
+        for name in self._likely_hosts(leaver):
+            after = self._add(self._on(name), leaver)
             if not isinstance(after, Reason):
-                self._arrivals[ranked.host] = after
+                self._arrivals[name], self._last_hosts[leaver.size] = after, name
                 return True
         return False
 
+    def _likely_hosts(self, leaver: Leaver) -> Iterator[str]:
+        """Trying the host that took the last such guest mostly spares ranking the fleet."""
+        last = self._last_hosts.get(leaver.size)
+        if last is not None:
+            yield last
+        yield from (ranked.host for ranked in leaver.ranking if ranked.host != last)
+
     def backtrack(self, leavers: Sequence[Leaver], steps: int) -> Arrangement | Reason:
         """An arrangement of them all. Any reason but `NONE_FOUND` proves that there is none."""
-        self._arrivals, self._steps_left = {}, steps
+        self._arrivals, self._steps_left, self._in_doubt = {}, steps, False
         candidates = {leaver: frozenset(each.host for each in leaver.ranking) for leaver in leavers}
         usages = {
             name: usage_of(self._hosts[name], self._defaults) for name in set().union(*candidates.values())
@@ -109,21 +128,23 @@ class Search:
         together = [each.needs for each in (*before.guests, leaver)]
         if after.code in _IN_ANY_ORDER or not could_hold(usage_of(host, self._defaults), together):
             return None
-        for earlier in dict.fromkeys([before.guests, before.guests[::-1]]):
-            for place in range(len(earlier) + 1):
-                if (found := self._replay(host, (*earlier[:place], leaver, *earlier[place:]))) is not None:
-                    return found
-        self._in_doubt = True
-        return None
+        found = self._reorder(host, (leaver, *before.guests))
+        self._in_doubt |= found is None
+        return found
 
-    def _replay(self, host: Host, guests: Sequence[Leaver]) -> _Arrivals | None:
-        arrivals = _Arrivals((), host)
-        for leaver in guests:
-            after = self._add(arrivals, leaver)
-            if isinstance(after, Reason):
-                return None
-            arrivals = after
-        return arrivals
+    def _reorder(self, host: Host, guests: tuple[Leaver, ...]) -> _Arrivals | None:
+        stop_at = max(self._steps_left - _STEPS_FOR_AN_ORDER, 0)
+        open_orders = [(_Arrivals((), host), guests)]
+        while open_orders and self._steps_left > stop_at:
+            arrivals, waiting = open_orders.pop()
+            if not waiting:
+                return arrivals
+            for place, leaver in enumerate(waiting):
+                if not any(map(leaver.is_like, waiting[:place])):
+                    after = self._add(arrivals, leaver)
+                    if not isinstance(after, Reason):
+                        open_orders.append((after, waiting[:place] + waiting[place + 1 :]))
+        return None
 
     def _on(self, name: str) -> _Arrivals:
         return self._arrivals.get(name) or _Arrivals((), self._hosts[name])

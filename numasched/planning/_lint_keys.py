@@ -129,9 +129,9 @@ def keys_without_effect(flavor: Flavor, guest: Guest, conf: Config) -> Iterator[
         yield warning("idle-key", key, rest)
     if guest.locality.l3 and not any(cell.pinned for cell in guest.cells):
         yield warning("idle-key", "locality:l3", "has no effect on a guest without pinned CPUs")
-    if not guest.cells and (key := _asks_for_near_devices(flavor, conf)):
+    if not guest.cells and (asking := _asks_for_near_devices(flavor, conf)):
         message = "a guest without NUMA cells may get a device on any cell; set hw:numa_nodes or a page size"
-        yield warning("idle-key", key, message)
+        yield warning("idle-key", asking, message)
 
 
 def _asks_for_near_devices(flavor: Flavor, conf: Config) -> str | None:

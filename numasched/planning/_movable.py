@@ -10,14 +10,14 @@ from numasched.model import (
     AllocatedDevice,
     Allocation,
     Code,
-    Device,
-    DeviceType,
     Fleet,
     Host,
     Operation,
     Reason,
 )
 from numasched.model._guest import is_true
+from numasched.scheduler._inference import infer_request
+from numasched.scheduler._moves import request_of
 from numasched.specs._features import feature_needs
 
 NAMED = Code("named-immovable", "it was named as immovable")
@@ -56,11 +56,9 @@ def can_move(
         return Reason(SOURCE_DOWN)
     if operation is not Operation.LIVE_MIGRATE:
         return True
-    if allocation.devices:
-        devices = {device.address: device for device in host.devices}
-        for held in allocation.devices:
-            if code := _tie(held, devices[held.address], allocation):
-                return Reason(code, subject=held.address)
+    for held in allocation.devices:
+        if code := _tie(held, host, allocation):
+            return Reason(code, subject=held.address)
     if allocation.resources.get("MEM_ENCRYPTION_CONTEXT"):
         return Reason(FEATURE, subject="encrypted memory")
     if allocation.request and not _FIXED_TPMS.isdisjoint(feature_needs(allocation.request)[0]):
@@ -79,22 +77,22 @@ def immovable_among(fleet: Fleet, names: Collection[str]) -> frozenset[str]:
     return wanted
 
 
-def _tie(held: AllocatedDevice, device: Device, allocation: Allocation) -> Code | None:
+def _tie(held: AllocatedDevice, host: Host, allocation: Allocation) -> Code | None:
     if held.function is not None or held.guest_cell is not None:
         return ACCELERATOR
     # Nova unplugs a port's VF, PF or vDPA device before the move, and plugs in another after it.
-    if _serves_a_port(held, device, allocation):
+    if _serves_a_port(held, host, allocation):
         return None
     if _came_from_a_profile(held, allocation):
         return ACCELERATOR
+    device = next(device for device in host.devices if device.address == held.address)
     return None if is_true(device.tags.get("live_migratable")) else PASSTHROUGH
 
 
-def _serves_a_port(held: AllocatedDevice, device: Device, allocation: Allocation) -> bool:
-    if allocation.request is None or held.requester is None:
-        return "physical_network" in device.tags or device.type is DeviceType.VDPA
-    ports = allocation.request.ports
-    return any(held.requester == (port.id or f"port-{index}") for index, port in enumerate(ports))
+def _serves_a_port(held: AllocatedDevice, host: Host, allocation: Allocation) -> bool:
+    ports = (request_of if held.requester else infer_request)(allocation, host).ports
+    names = {port.id or f"port-{index}" for index, port in enumerate(ports)}
+    return held.requester in names or held.address in names
 
 
 def _came_from_a_profile(held: AllocatedDevice, allocation: Allocation) -> bool:

@@ -125,6 +125,14 @@ def test_limits_groups_and_plugins_count(conf, filters, group, total, pinned):
     assert assert_matches_scheduling(scheduler_of(*hosts, conf=conf, filters=filters), request).total == total
 
 
+def test_twins_with_the_same_totals_but_other_cells_in_use_differ():
+    scheduler = scheduler_of(pinning_host("a", 4), pinning_host("b", 4))
+    boot(scheduler, "narrow", "a", 2, pinned=True)
+    boot(scheduler, "wide", "b", 2, pinned=True, cells=2)
+    result = assert_matches_scheduling(scheduler, make_request(3, pinned=True))
+    assert (result.hosts["a"].count, result.hosts["b"].count) == (1, 2)
+
+
 def test_shares_of_a_function_are_counted_through_reconfiguration():
     cards = [make_fpga({"A": 3, "B": 1}, configured=["B"]), make_fpga({"A": 2, "B": 1}, cell=1)]
     scheduler = scheduler_of(make_host("a", devices=cards))

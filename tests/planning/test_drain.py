@@ -92,6 +92,31 @@ def test_cells_can_make_it_impossible_where_totals_would_do():
     assert (result.outcome, codes(result)) == ("impossible", {"vm2": "no-arrangement"})
 
 
+def test_guests_that_all_need_the_cell_of_the_nic_are_proven_not_to_fit():
+    scheduler = scheduler_of(
+        *[pinning_host(name, cpus, devices=[make_nic()]) for name, cpus in (("a", 8), ("b", 4))]
+    )
+    for instance in ("vm0", "vm1"):
+        boot(scheduler, instance, "a", 3, pinned=True, sriov="physnet0")
+    assert drain(scheduler, "a").outcome == "impossible"
+
+
+def test_the_one_order_in_several_that_fills_both_cells_is_found():
+    assert_empties(with_guests([3, 3, 2, 2, 2], pinning_host("a", 6), pinned=True), "source")
+
+
+class OneGuestOnly(Filter):
+    def host_passes(self, host, request):
+        return not host.allocations
+
+
+def test_a_refusal_that_might_depend_on_the_order_proves_nothing():
+    scheduler = with_guests([2, 2], flat_host("a", 8), filters=[OneGuestOnly()])
+    assert drain(scheduler, "source").outcome == "not-found"
+    limited = with_filters("NumInstancesFilter", max_instances_per_host=1)
+    assert drain(Scheduler(scheduler.fleet, limited), "source").outcome == "impossible"
+
+
 def test_a_search_that_is_cut_short_proves_nothing(monkeypatch):
     monkeypatch.setattr(_drain, "_STEPS_FOR_A_DRAIN", 2)
     result = drain(with_guests([6, 6, 3], flat_host("a", 8), flat_host("b", 8)), "source")
