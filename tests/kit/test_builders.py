@@ -5,10 +5,10 @@ import sys
 import attrs
 import pytest
 
-from numasched import dump, load_config, load_fleet, load_request
+from numasched import Scheduler, dump, load_config, load_fleet, load_request, open_store
 from numasched.errors import InvalidFleet, InvalidRequest
 from numasched.hardware import fit
-from numasched.model import Aggregate, Allocation, CpuSet, DeviceType, Flavor, Host, Port, Request
+from numasched.model import Aggregate, Allocation, CpuSet, DeviceType, Flavor, Fleet, Host, Port, Request
 from numasched.specs import guest_of
 from numasched.testing import (
     CONFIG,
@@ -203,6 +203,22 @@ def test_a_built_host_leaves_its_ratios_to_the_configuration():
     assert host.room("MEMORY_MB") == 4096 - 512
     assert fit(host, request, load_config({"DEFAULT": {"reserved_host_memory_mb": 0}}))
     assert "reserved_host_memory_mb" not in dump(host)
+    for fleet in (make_fleet(host), Fleet((host,))):
+        assert Scheduler(fleet, {"DEFAULT": {"reserved_host_memory_mb": 0}}).rank(request)
+        assert not Scheduler(fleet).rank(request)
+
+
+def test_a_scheduler_and_a_store_take_built_values_and_use_their_own_context(tmp_path):
+    elsewhere = make_fleet(make_host("a", allocations=[{"instance": "vm", "server_group": "g"}]))
+    group = {"name": "g", "policy": "anti-affinity"}
+    request = make_request(server_group=group, availability_zone="az1", fleet=elsewhere, conf=CONFIG)
+    zone = {"name": "zone", "metadata": {"availability_zone": "az1"}}
+    with open_store(f"sqlite:///{tmp_path}/fleet.db") as store:
+        store.import_fleet(make_fleet(make_host("a", aggregates=[zone]), make_host("b")))
+        (selection,) = Scheduler(store).schedule(request)
+        assert selection.host == "a"
+        assert type(selection.allocation.request) is Request
+        assert Scheduler(store).fleet.host("a").allocations == (selection.allocation,)
 
 
 def test_the_aggregates_of_hosts_are_joined_by_name():
