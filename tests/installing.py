@@ -39,7 +39,7 @@ def check(source, folder):
     shutil.copy(ROOT / "README.rst", folder)
     run(python, "-c", LIBRARY, cwd=folder)
     run(command, "schedule", *FLEET, *PLACE, cwd=folder, says="nfv-")
-    run(command, "load", *STORE, "examples/fleet.yaml", cwd=folder)
+    run(command, "load", *STORE, *FLEET, cwd=folder)
     run(command, "schedule", *STORE, *PLACE, cwd=folder)
     run(command, "export", *STORE, cwd=folder, says="router-2")
     run(command, "report", *STORE, cwd=folder, says="<script")

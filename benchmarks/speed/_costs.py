@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -127,4 +128,6 @@ def importing() -> Pair:
 def _time_in_new_process(code: str, setup: str = "import json, numasched, sqlalchemy") -> float:
     # Only this thread counts: numpy starts others as it loads.
     program = f"import time; {setup}; start = time.thread_time()\n{code}\nprint(time.thread_time() - start)"
-    return float(subprocess.run([sys.executable, "-c", program], check=True, capture_output=True).stdout)
+    # With bytecode, as after an install; the first of several runs may have to write it.
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    return float(subprocess.check_output([sys.executable, "-c", program], env=environment))

@@ -171,10 +171,17 @@ def explanation_of(
 
 def _nearest(miss: Miss) -> str:
     reason = miss.reason
-    if not (isinstance(reason.found, int | float) and isinstance(reason.needed, int | float)):
+    if not (
+        isinstance(reason.found, int | float) and isinstance(reason.needed, int | float) and reason.found
+    ):
         return ""
+    unit = (
+        f" {reason.subject}"
+        if reason.cell is not None and str(reason.subject) not in reason.summary()
+        else ""
+    )
     cell = "" if reason.cell is None else f" cell {reason.cell}"
-    return f" (nearest: {miss.host}{cell}, with {reason.found:.10g})"
+    return f" (nearest: {miss.host}{cell}, with {reason.found:.10g}{unit})"
 
 
 class _Verdicts(Mapping[str, HostVerdict]):
