@@ -5,8 +5,6 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from numasched import filters, hardware, model, prefilters, weighers
-from numasched.conf import Config, load_config
 from numasched.errors import (
     InvalidConfig,
     InvalidFleet,
@@ -20,10 +18,6 @@ from numasched.errors import (
     StoreError,
     StoreUnavailable,
 )
-from numasched.formats import dump, load_flavor, load_flavors, load_fleet, load_image, load_request
-from numasched.model import Allocation, Fleet, Host, Reason, Request
-from numasched.scheduler import Explanation, Scheduler, Selection
-from numasched.stores import Store, open_store
 
 __all__ = [
     "Allocation",
@@ -64,19 +58,63 @@ __all__ = [
     "weighers",
 ]
 
-_PACKAGES_LOADED_ON_USE = ("openstack", "operations", "planning", "testing")
+# Each package loads on first use, so a compute agent pays for no scheduler and a scheduler for no planner.
+_PACKAGES = {
+    "conf": ("Config", "load_config"),
+    "filters": (),
+    "fleet": (),
+    "formats": (
+        "domain_xml",
+        "dump",
+        "import_hosts",
+        "load_flavor",
+        "load_flavors",
+        "load_fleet",
+        "load_image",
+        "load_request",
+    ),
+    "hardware": (),
+    "model": ("Allocation", "Fleet", "Host", "Reason", "Request"),
+    "openstack": (),
+    "operations": (),
+    "planning": (),
+    "plugins": (),
+    "prefilters": (),
+    "scheduler": ("Explanation", "Scheduler", "Selection"),
+    "specs": (),
+    "stores": ("Store", "open_store"),
+    "testing": (),
+    "weighers": (),
+}
 
 if TYPE_CHECKING:
+    from numasched import filters, hardware, model, prefilters, weighers
     from numasched import openstack as openstack
     from numasched import operations as operations
     from numasched import planning as planning
     from numasched import testing as testing
-    from numasched.formats import domain_xml, import_hosts
+    from numasched.conf import Config, load_config
+    from numasched.formats import (
+        domain_xml,
+        dump,
+        import_hosts,
+        load_flavor,
+        load_flavors,
+        load_fleet,
+        load_image,
+        load_request,
+    )
+    from numasched.model import Allocation, Fleet, Host, Reason, Request
+    from numasched.scheduler import Explanation, Scheduler, Selection
+    from numasched.stores import Store, open_store
 else:
 
     def __getattr__(name):
-        if name in _PACKAGES_LOADED_ON_USE:
-            return importlib.import_module(f"{__name__}.{name}")
-        if name in ("domain_xml", "import_hosts"):
-            return getattr(importlib.import_module(f"{__name__}.formats"), name)
+        for package, names in _PACKAGES.items():
+            if name == package or name in names:
+                module = importlib.import_module(f"{__name__}.{package}")
+                return globals().setdefault(name, module if name == package else getattr(module, name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__, *_PACKAGES})

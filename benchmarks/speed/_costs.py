@@ -119,10 +119,13 @@ def on_disk(size: int) -> dict[str, Pair]:
     return {"json": (from_json, parsing), "store": (from_store, parsing), "sync": (catching_up, 0.0)}
 
 
-def importing() -> Pair:
-    ours, theirs = "import numasched", "import numpy, attrs, stevedore, oslo_config.cfg"
-    samples = [[_time_in_new_process(code, setup="pass") for code in (ours, theirs)] for _ in range(9)]
-    return min(sample[0] for sample in samples), min(sample[1] for sample in samples)
+def importing() -> dict[str, Pair]:
+    """Packages load on first use, so the bare import says little. The other one is what a controller pays."""
+    libraries = "import numpy, attrs, stevedore, oslo_config.cfg"
+    imports = [libraries, "import numasched", "from numasched import Scheduler"]
+    samples = [{code: _time_in_new_process(code, setup="pass") for code in imports} for _ in range(9)]
+    least = {code: min(sample[code] for sample in samples) for code in imports}
+    return {code: (least[code], least[libraries]) for code in imports[1:]}
 
 
 def _time_in_new_process(code: str, setup: str = "import json, numasched, sqlalchemy") -> float:

@@ -127,7 +127,7 @@ _COSTS = {
 }
 
 
-def _other_costs(costs: Mapping[int, Mapping[str, _costs.Pair]], importing: _costs.Pair) -> str:
+def _other_costs(costs: Mapping[int, Mapping[str, _costs.Pair]], imports: Mapping[str, _costs.Pair]) -> str:
     small, large = costs
     rows = [
         (what, f"{size:,}", beside, costs[size][key])
@@ -136,7 +136,7 @@ def _other_costs(costs: Mapping[int, Mapping[str, _costs.Pair]], importing: _cos
     ]
     catching_up = costs[large]["sync"][0], costs[small]["sync"][0]
     rows.append(("catching up with another's claim", f"{large:,}", f"the same at {small:,}", catching_up))
-    rows.append(("``import numasched``", "", "its four libraries", importing))
+    rows += [(f"``{code}``", "", "its four libraries", pair) for code, pair in imports.items()]
     return table(
         ["What", "Hosts", "Takes", "Beside", "Ratio"],
         [
