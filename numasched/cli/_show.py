@@ -50,8 +50,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _in_ascii_locale() -> bool:
-    """Under ``LC_ALL=C`` Python writes UTF-8 all the same, which the terminal may not draw."""
-    return os.environ.get("LC_ALL") in ("C", "POSIX")
+    """In the C locale Python writes UTF-8 all the same, which the terminal may not draw."""
+    return (os.environ.get("LC_ALL") or os.environ.get("LANG")) in ("C", "POSIX")
 
 
 def _host(args: argparse.Namespace) -> Host:

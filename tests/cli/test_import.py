@@ -9,6 +9,7 @@ from numasched import import_hosts, load_fleet
 from tests.cli.samples import EXAMPLES, HOST_FILES, REQUEST, saved
 from tests.command import run
 from tests.importers.helpers import HOSTS
+from tests.openstack.nova_rows import Rows
 from tests.shared import needs_shared
 
 EXPECTED = json.loads((HOSTS / "expected.json").read_text()) if HOSTS.is_dir() else {}
@@ -54,6 +55,20 @@ def test_devices_come_by_spec_or_by_configuration():
     assert only_host(*machine, "--config-file", conf) == only_host(*HOST_FILES)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [HOST_FILES[0].read_text(), LSCPU.read_text(), '{"cpus": [{"cpu": 0, "node": 0, "core": 0}]}'],
+    ids=["xml", "text", "json"],
+)
+def test_a_description_copied_with_its_markdown_fence_is_the_same(tmp_path, text):
+    (tmp_path / "clean").write_text(text)
+    (tmp_path / "copied").write_text(f"```console\n{text}\n```\n")
+    clean, copied = (
+        only_host(tmp_path / name, "--name=a", "--memory-mb=4096") for name in ("clean", "copied")
+    )
+    assert copied == clean
+
+
 def test_this_machine_is_read():
     assert only_host("--local", "--name", "here")["cells"][0]["cores"]
 
@@ -90,6 +105,19 @@ def test_a_database_goes_to_the_importer_for_nova(tmp_path, spelling):
     assert status == 2 and "database of Nova" in err
 
 
+def test_novas_databases_are_named_by_options_or_by_its_configuration(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("cell1", "api", "placement"):
+        Rows().write(name, f"sqlite:///{name}.db")
+    named = run("import", "cell1.db", "--nova-api-database", "api.db", "--placement-database", "placement.db")
+    fleet = yaml.safe_load(named.out)
+    assert len(fleet["hosts"]) == 3 and fleet["aggregates"] and "Placement's database" not in named.err
+    groups = {"database": "cell0", "api_database": "api", "placement_database": "placement"}
+    lines = [f"[{group}]\nconnection = sqlite:///{name}.db\n" for group, name in groups.items()]
+    (tmp_path / "nova.conf").write_text("".join(lines))
+    assert run("import", "--from-nova", "--config-file", "nova.conf").out == named.out
+
+
 @needs_shared
 @pytest.mark.parametrize("file", EXPECTED)
 def test_a_real_machine_imports_and_takes_a_pinned_guest(tmp_path, file):
@@ -105,6 +133,7 @@ def test_a_real_machine_imports_and_takes_a_pinned_guest(tmp_path, file):
     placed = run(
         "schedule", "--fleet", tmp_path / "fleet.yaml", "--request", saved(tmp_path, PINNED), "--format=json"
     )
+    assert run("show", "--fleet", tmp_path / "fleet.yaml").out.count(" cell ") == len(cells)
     (cell,) = placed.json[0]["allocation"]["cells"]
     assert len(set(cell["pins"].values()) & set(cells[str(cell["host_cell"])]["cpus"])) == 2
 

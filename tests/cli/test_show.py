@@ -109,6 +109,13 @@ def test_names_are_neither_markup_nor_escapes():
     assert host_text(host, ascii_only=True).isascii()
 
 
+@pytest.mark.parametrize(("language", "corner"), [("C", "+- cell 0"), ("C.UTF-8", "┌─ cell 0")])
+def test_frames_follow_the_locale(monkeypatch, language, corner):
+    monkeypatch.delenv("LC_ALL", raising=False)
+    monkeypatch.setenv("LANG", language)
+    assert corner in run("show", "nfv-1", "--fleet", FLEET).out
+
+
 def test_color_is_for_terminals_unless_it_is_asked_for():
     assert COLOR.search(run("show", "nfv-1", "--fleet", FLEET, "--color", "always").out)
 

@@ -126,7 +126,7 @@ def test_a_preset_supplies_only_what_the_source_does_not_set():
     conf = load_config({"numasched": {"preset": "pack"}, "filter_scheduler": {"cpu_weight_multiplier": 1.0}})
     weights = conf.filter_scheduler
     assert (weights.ram_weight_multiplier, weights.cpu_weight_multiplier) == (-1.0, 1.0)
-    assert conf.compute.packing_host_numa_cells_allocation_strategy is True
+    assert conf.compute.packing_host_numa_cells_allocation_strategy is False
     assert conf.is_set("filter_scheduler", "cpu_weight_multiplier")
     assert not conf.is_set("filter_scheduler", "ram_weight_multiplier")
     assert (

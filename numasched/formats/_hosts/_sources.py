@@ -32,6 +32,7 @@ MAX_TEXT_BYTES = 16 << 20
 
 _INI_GROUP = re.compile(r"^[ \t]*\[[\w. -]+\][ \t]*$", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_FENCE = re.compile(r"^(```|~~~)\w*[ \t]*$", re.MULTILINE)
 _KNOWN = (
     "give the output of virsh capabilities, virsh nodedev-dumpxml, lstopo --of xml, lscpu or numactl "
     "--hardware (both with LC_ALL=C), a copy of /sys or a nova.conf"
@@ -109,7 +110,7 @@ def _text(data: bytes) -> str:
         # Every fact is in ASCII, so an accent from some code page in a name or a comment does no harm.
         text = decode(data.decode("cp1252", "replace").encode(), error=InvalidFleet)
     # What copying from a terminal, a web page or a chat adds.
-    return _COLOUR.sub("", text).replace("\xa0", " ")
+    return _FENCE.sub("", _COLOUR.sub("", text)).replace("\xa0", " ")
 
 
 def _read_commands(text: str, file: str) -> Iterator[Source]:
