@@ -35,11 +35,11 @@ class _Pools(PciDeviceStats):  # type: ignore[misc]
     """Nova tries each placement on a deep copy of these, the host's topology included. Only pools change."""
 
     def __init__(self, stats: Any) -> None:
-        vars(self).update(vars(stats))
+        self.__dict__.update(vars(stats))
 
     def __deepcopy__(self, memo: object) -> _Pools:
         twin = _Pools(self)
-        twin.pools = [dict(pool) for pool in self.pools]  # type: ignore[has-type]
+        twin.pools = [dict(pool) for pool in self.pools]
         return twin
 
 

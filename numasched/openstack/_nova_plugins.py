@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from oslo_config import cfg
@@ -84,7 +84,7 @@ def _with_room(fleet: Columns, request: RequestContext, candidates: Mask) -> lis
     for fit in (Capacity(), NUMATopologyFilter()):
         if fit.applies(request):
             candidates = fit.narrow(fleet, request, candidates)
-    return candidates.nonzero()[0].tolist()  # type: ignore[no-any-return]
+    return candidates.nonzero()[0].tolist()
 
 
 class NovaFilter(_Wrapper, Filter):
@@ -95,7 +95,8 @@ class NovaFilter(_Wrapper, Filter):
 
     def __new__(cls, plugin: object = None) -> Self:
         whole = cls is NovaFilter and _overrides(plugin, "filter_all", _FILTER_BASES)
-        return super().__new__(_ListFilter if whole else cls)  # type: ignore[arg-type]
+        kind: Any = _ListFilter if whole else cls
+        return cast(Self, object.__new__(kind))
 
     def __init__(self, plugin: object) -> None:
         super().__init__(plugin, "host_passes", "filter_all")
@@ -131,7 +132,8 @@ class NovaWeigher(_Wrapper, Weigher):
 
     def __new__(cls, plugin: object = None) -> Self:
         whole = cls is NovaWeigher and _overrides(plugin, "weigh_objects", _WEIGHER_BASES)
-        return super().__new__(_ListWeigher if whole else cls)  # type: ignore[arg-type]
+        kind: Any = _ListWeigher if whole else cls
+        return cast(Self, object.__new__(kind))
 
     def __init__(self, plugin: object) -> None:
         super().__init__(plugin, "_weigh_object", "weigh_objects")

@@ -118,7 +118,9 @@ class Screen:
         if not self._served[kind]:
             return None
         free = min(pool["count"], self._units)
-        return _PoolShape(pool.get("numa_node"), free, kind[0], pool.get("address"), self._served[kind])
+        return _PoolShape(
+            pool.get("numa_node"), free, pool["dev_type"], pool.get("address"), self._served[kind]
+        )
 
     def _counts(self, cell: Any, blank: CellCounts, state: Any) -> CellCounts:
         free = cell.pcpuset - cell.pinned_cpus if self._needs.most_pins else frozenset()
@@ -167,7 +169,7 @@ def _networks(metadata: Any) -> tuple[frozenset[str], bool]:
 
 
 def _device_request(request: Any, number: int) -> DeviceRequest:
-    """Nova's requests may name any tag, so pools are matched first, and bear the request's number as a trait."""
+    """Nova's requests may name any tag, so pools are matched first, and bear their numbers as traits."""
     physnets = {one.get("physical_network") for one in request.spec}
     selector = DeviceSelector(required_traits=frozenset({str(number)}))
     # The selector without any type accepts nothing; it names the physnet for the log.

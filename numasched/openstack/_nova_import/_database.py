@@ -24,7 +24,7 @@ from numasched.stores._url import (
 )
 
 Location = str | os.PathLike[str]
-Row = sa.Row[Any]
+Row = Any  # SQLAlchemy's, with an attribute for each column
 
 _BACKENDS = {
     "sqlite": "sqlite",

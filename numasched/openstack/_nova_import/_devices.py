@@ -31,7 +31,7 @@ def devices_of(
 ) -> list[Device]:
     """``pci_requests`` are those of the node's guests, by id."""
     pools = [data_of(pool) for pool in data_of(parsed(node.row.pci_stats, "pci_stats")).get("objects", ())]
-    found, untagged = [], []
+    found, untagged = [], set()
     for row in sorted(node.devices, key=lambda row: (row.status != "available", row.address)):
         reported = provider and provider.devices.get(row.parent_addr or row.address)
         if row.status in _GONE or (reported and reported.withheld and row.status not in HELD):
@@ -50,7 +50,7 @@ def devices_of(
                 device, tags=_tags(known | {"live_migratable": extra.get("live_migratable")})
             )
             if device.type is not DeviceType.PCI and _PHYSNET not in device.tags:
-                untagged.append(device.address)
+                untagged.add(device.address)
         if reported:
             device = attrs.evolve(device, resource_class=reported.resource_class, traits=reported.traits)
         found.append(device)
@@ -92,7 +92,7 @@ def _pool_of(row: Row, device: Device, pools: list[Document]) -> Document | None
     return pool
 
 
-def _with_physnets(devices: list[Device], untagged: list[str], node: Node, notes: Notes) -> list[Device]:
+def _with_physnets(devices: list[Device], untagged: set[str], node: Node, notes: Notes) -> list[Device]:
     """A PF and its VFs are one physical port, so the physnet of one is that of the others."""
     physnets: dict[str, set[str]] = {}
     for device in devices if untagged else ():

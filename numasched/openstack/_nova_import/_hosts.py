@@ -28,6 +28,8 @@ from numasched.openstack._nova_import._placement import Provider
 
 _MISFIT = "an instance that contradicts its host, or is damaged, is imported with its totals only"
 _UNACCOUNTED = "CPUs, pages or devices are in use that no instance holds; see the allocation unaccounted-HOST"
+_FILE_BACKED = "Nova counts more memory than the cells have, as with file-backed memory; only theirs is taken"
+_ROUNDING = 1.05
 _STRAY = "Placement has claims that no instance on the host holds; see the allocations placement-UUID"
 
 
@@ -63,6 +65,8 @@ class HostBuilder:
                     **inventory_of(node.row, cells, holdings, provider),
                 }
             )
+            if node.row.memory_mb > empty.memory_mb * _ROUNDING:
+                self.notes.add(_FILE_BACKED, name)
             host = with_allocations(empty, tuple(self._allocations(empty, node, holdings, provider)))
             rest = unaccounted(host, cells, node.devices)
         except DAMAGE as error:

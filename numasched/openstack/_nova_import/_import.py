@@ -45,7 +45,8 @@ def import_nova(
 
     :param database: one cell database or several. By default they are those that the API database maps,
         or else ``[database] connection``.
-    :param api_database: it has the aggregates and server groups. The default is ``[api_database] connection``.
+    :param api_database: it has the aggregates and server groups. The default is
+        ``[api_database] connection``.
     :param placement_database: it has the traits and the custom resource classes. The default is
         ``[placement_database] connection``.
     :param conf: the controller's configuration, as `load_config` takes it.

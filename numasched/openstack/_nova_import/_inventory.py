@@ -34,6 +34,8 @@ def inventory_of(
     host = _description(row) | {ratio: getattr(row, ratio) or None for ratio in _RATIOS.values()}
     host |= _hardware(cells) if cells else {"vcpus": row.vcpus, "memory_mb": row.memory_mb}
     host |= {"disk_gb": row.local_gb} | _reserves(row, holdings)
+    if "cpu_shared_set" in host or "cpu_dedicated_set" in host:
+        host["reserved_host_cpus"] = 0  # Nova refuses to start with both
     memory_mb = row.memory_mb
     if provider is not None and MEMORY_MB in provider.inventories:
         host |= _as_placement_has_it(provider)
@@ -55,7 +57,7 @@ def _description(row: Row) -> Document:
         "supported_instances": parsed(row.supported_instances, "supported_instances"),
         "cpu_info": cpu_info,
         "traits": traits,
-        "stats": {key: value for key, value in stats.items() if not key.startswith("num_")},
+        "stats": {key: value for key, value in stats.items() if not key.startswith(("num_", "uptime"))},
         "metrics": {
             # Percentages are stored as fractions, and scaled again before any weigher sees them.
             metric["name"]: round(metric["value"] * 100)

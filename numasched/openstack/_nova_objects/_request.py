@@ -30,10 +30,7 @@ def request_spec_of(request: RequestContext) -> Any:
         flavor=flavor,
         image=_image(request.image),
         numa_topology=_topology(guest) if guest.cells else None,
-        pci_requests=make(
-            "InstancePCIRequests",
-            requests=[_pci_request(one) for one in guest.devices if one.source is not DeviceSource.PROFILE],
-        ),
+        pci_requests=make("InstancePCIRequests", requests=_pci_requests(guest)),
         network_metadata=make("NetworkMetadata", physnets=set(guest.physnets), tunneled=guest.tunneled),
         instance_group=_group(request),
         scheduler_hints=_hints(request),
@@ -116,6 +113,12 @@ def _topology(guest: Guest) -> Any:
     return make("InstanceNUMATopology", cells=cells, emulator_threads_policy=emulator)
 
 
+def _pci_requests(guest: Guest) -> list[Any]:
+    """In Nova's order, on which its answers depend. Accelerators are not PCI requests there."""
+    sources = (DeviceSource.ALIAS, DeviceSource.PORT)
+    return [_pci_request(one) for source in sources for one in guest.devices if one.source is source]
+
+
 def _pci_request(request: DeviceRequest) -> Any:
     is_alias = request.source is DeviceSource.ALIAS
     return make(
@@ -131,7 +134,8 @@ def _pci_request(request: DeviceRequest) -> Any:
 
 def _pci_spec(selector: DeviceSelector) -> dict[str, str | None]:
     spec = {"vendor_id": selector.vendor_id, "product_id": selector.product_id}
-    if len(selector.types) == 1:
+    is_port_for_a_vf = selector.physnets and DeviceType.VF in selector.types  # Nova names no type for those
+    if len(selector.types) == 1 and not is_port_for_a_vf:
         spec["dev_type"] = DeviceType(min(selector.types)).value
     if selector.live_migratable is not None:
         spec["live_migratable"] = str(selector.live_migratable).lower()

@@ -1,0 +1,251 @@
+"""The import, on rows that Nova wrote, as they are and with damage done to them."""
+
+import json
+import warnings
+from datetime import timedelta
+
+import pytest
+
+import numasched
+from numasched.model import Role
+from numasched.openstack import import_nova
+from numasched.testing._builders import as_state
+from tests.openstack.nova_rows import Rows
+
+NIC = {"vendor_id": "8086", "physical_network": "physnet4", "trusted": "true"}
+
+
+class Cloud(Rows):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        self.heard(-timedelta(hours=1))  # however long the test takes
+
+    def instance(self, name, table="instances"):
+        row = self.one("instances", display_name=name)
+        return row if table == "instances" else self.one(table, instance_uuid=row["uuid"])
+
+    def read(self, *expected, placement=True, without=(), **options):
+        """The fleet. It must warn with exactly these words, and load again from its own document."""
+        for path in self.folder.glob("*.db"):
+            path.unlink()
+        names = ["cell1", "api", "placement"][: 2 + placement]
+        urls = [self.write(name, f"sqlite:///{self.folder}/{name}.db", without) for name in names]
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            warnings.filterwarnings("ignore", "without Placement")
+            fleet = import_nova(*urls[:2], placement_database=urls[2] if placement else None, **options)
+            self.said = [str(warning.message) for warning in caught]
+            assert numasched.load_fleet(numasched.dump(fleet)) == fleet
+        assert len(self.said) == len(expected), self.said
+        assert all(any(words in message for message in self.said) for words in expected), self.said
+        return fleet
+
+
+@pytest.fixture
+def cloud(tmp_path):
+    return Cloud(tmp_path)
+
+
+def named(fleet, name):
+    return [held for host in fleet.hosts for held in host.allocations if held.metadata.get("name") == name]
+
+
+def left(fleet, name):
+    state = as_state(fleet.host(name))
+    return [(cell.dedicated_cpus, cell.memory_mb) for cell in state.free_cells], state.free_devices
+
+
+@pytest.mark.parametrize("placement", [True, False])
+def test_hosts_guests_groups_and_the_move_are_there(cloud, placement):
+    fleet = cloud.read(placement=placement)
+    host = fleet.host("compute-1")
+    assert (str(host.cpu_dedicated_set), str(host.cpu_shared_set)) == ("2-5,8-11", "0-1,6-7")
+    assert (host.reserved_host_memory_mb, host.reserved_host_cpus, host.reserved_host_disk_mb) == (
+        1024,
+        0,
+        4096,
+    )
+    assert ("COMPUTE_NODE" in host.traits) == placement
+    assert [device.tags for device in host.devices] == [{"physical_network": "physnet4"}] * 5
+    assert [(one.name, one.hosts) for one in fleet.aggregates] == [("rack-a", ("compute-1", "compute-2"))]
+    assert not named(fleet, "gone")
+
+    [router], [first], [second] = (named(fleet, name) for name in ("router", "db-1", "db-2"))
+    assert (router.cells[0].host_cell, router.cells[0].page_size_kb) == (1, 2048)
+    assert router.devices[0].requester == router.request.ports[0].id
+    assert (router.request.availability_zone, router.request.ports[0].physnet) == ("az1", "physnet4")
+    assert (first.resources["PCPU"], len(first.cells[0].reserved_cpus)) == (3, 1)
+    assert first.server_group == second.server_group == cloud.one("instance_groups")["uuid"]
+    assert first.request.server_group.policy == "anti-affinity"
+    ends = {end.role: (end.request.flavor.vcpus, end.resources["PCPU"]) for end in named(fleet, "growing")}
+    assert ends == {Role.SOURCE: (1, 1), Role.DESTINATION: (4, 4)}
+
+
+def test_an_imported_guest_moves_by_its_own_request(cloud):
+    scheduler = numasched.Scheduler(cloud.read())
+    assert [
+        one.host
+        for one in scheduler.rank({"instance": cloud.instance("db-2")["uuid"], "operation": "migrate"})
+    ] == ["compute-2"]
+
+
+def test_a_migration_that_is_only_a_leftover_holds_nothing(cloud):
+    cloud.instance("growing")["vm_state"] = "active"
+    fleet = cloud.read("no instance holds", placement=False)
+    assert [end.role for end in named(fleet, "growing")] == [None]
+
+
+@pytest.mark.parametrize(
+    ("change", "enabled", "up"),
+    [
+        ({"disabled": True}, False, True),
+        ({"forced_down": True}, True, False),
+        ({"last_seen_up": None, "created_at": None}, True, False),
+    ],
+)
+def test_a_service_disables_its_host_or_takes_it_down(cloud, change, enabled, up):
+    cloud.one("services", host="compute-2").update(change)
+    states = [(host.enabled, host.up) for host in cloud.read().hosts]
+    assert states == [(True, True), (enabled, up), (True, True)]
+
+
+def test_in_a_backup_a_heartbeat_is_overdue_against_the_last_one(cloud):
+    cloud.heard(timedelta(days=9))
+    cloud.heard(timedelta(days=9, seconds=90), host="compute-3")
+    assert [host.up for host in cloud.read("no service has reported since").hosts] == [True, True, False]
+    patient = {"DEFAULT": {"service_down_time": 120}}
+    assert all(host.up for host in cloud.read("no service has reported since", conf=patient).hosts)
+
+
+def test_the_hosts_of_a_disabled_cell_are_disabled(cloud):
+    cloud.one("cell_mappings", name="cell1")["disabled"] = True
+    assert not any(host.enabled for host in cloud.read().hosts)
+
+
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        ({"deleted": 7}, "on a compute node that does not exist"),
+        ({"hypervisor_type": "ironic"}, "Ironic nodes are left out: compute-1"),
+        ({"numa_topology": "{"}, "compute-1 (numa_topology: is not JSON)"),
+        ({"numa_topology": '{"nova_object.data": {"cells": [3]}}'}, "a damaged compute node"),
+        ({"pci_stats": "[1]"}, "a damaged compute node"),
+        ({"cpu_allocation_ratio": -1.0}, "cpu_allocation_ratio"),
+    ],
+)
+def test_a_node_that_cannot_be_used_is_left_out_and_so_leaves_its_aggregates(cloud, change, warning):
+    cloud.one("compute_nodes", host="compute-1").update(change)
+    fleet = cloud.read(warning, placement=False)
+    assert [host.name for host in fleet.hosts] == ["compute-2", "compute-3"]
+    assert fleet.aggregates[0].hosts == ("compute-2",)
+
+
+def test_a_node_without_cells_has_its_totals(cloud):
+    cloud.one("compute_nodes", host="compute-3").update(numa_topology=None, vcpus_used=2)
+    cloud.instance("growing")["deleted"] = 1
+    host = cloud.read("no instance holds", placement=False).host("compute-3")
+    assert (host.cells, host.vcpus, host.memory_mb, len(host.allocations)) == ((), 4, 16384, 1)
+
+
+@pytest.mark.parametrize(
+    ("column", "damage"),
+    [
+        ("flavor", lambda text: None),
+        ("numa_topology", lambda text: text[:90]),
+        ("numa_topology", lambda text: text.replace('"id": 1', '"id": 5')),
+        ("numa_topology", lambda text: text.replace('"pagesize": 2048', '"pagesize": 1048576')),
+        ("numa_topology", lambda text: text.replace('"0": ', '"0": 9999999999')),
+    ],
+)
+def test_a_damaged_instance_frees_nothing(cloud, column, damage):
+    sound = cloud.read()
+    row = cloud.instance("router", "instance_extra")
+    row[column] = damage(row[column])
+    fleet = cloud.read("with its totals only", "no instance holds")
+    assert row["instance_uuid"] in cloud.said[0]
+    assert left(fleet, "compute-1") == left(sound, "compute-1")
+
+
+@pytest.mark.parametrize(
+    "junk", ["", "null", "[]", '{"nova_object.data": 5}', '[{"a": []}]', "\x1b[2J", "[" * 5000]
+)
+def test_no_text_in_any_column_brings_down_the_import(junk, tmp_path):
+    columns = {
+        "compute_nodes": "cpu_info supported_instances stats metrics pci_stats numa_topology host_ip",
+        "instance_extra": "flavor numa_topology pci_requests migration_context",
+        "instance_info_caches": "network_info",
+        "instance_group_policy": "rules policy",
+        "pci_devices": "extra_info dev_type",
+        "request_specs": "spec",
+        "aggregate_metadata": "key value",
+    }
+    for turn in range(3):
+        cloud = Cloud(tmp_path)
+        for table, names in columns.items():
+            for number, row in enumerate(cloud[table]):
+                row[names.split()[(number + 3 * turn) % len(names.split())]] = junk
+        urls = [cloud.write(name, f"sqlite:///{tmp_path}/{name}-{turn}.db") for name in ("cell1", "api")]
+        with pytest.warns(numasched.NumaschedWarning) as caught:
+            import_nova(*urls)
+        assert all(str(warning.message).isprintable() for warning in caught)
+
+
+def test_a_claim_in_placement_without_an_instance_takes_room(cloud):
+    cloud["allocations"].append({**cloud["allocations"][0], "id": 999, "consumer_id": "lost", "used": 1})
+    fleet = cloud.read("Placement has claims that no instance on the host holds")
+    assert [
+        sum(held.resources.values())
+        for held in fleet.host("compute-1").allocations
+        if held.instance == "placement-lost"
+    ] == [1]
+
+
+def test_the_inventory_of_a_child_provider_is_its_hosts(cloud):
+    root = cloud.one("resource_providers", name="compute-2")
+    cloud["resource_providers"].append({**root, "id": 90, "uuid": "gpu", "parent_provider_id": root["id"]})
+    cloud["resource_classes"].append({**cloud["resource_classes"][0], "id": 91, "name": "VGPU"})
+    amounts = {"total": 8, "reserved": 2, "allocation_ratio": 1.0}
+    cloud["inventories"].append(
+        {**cloud["inventories"][0], **amounts, "id": 92, "resource_provider_id": 90, "resource_class_id": 91}
+    )
+    assert [dict(host.resources) for host in cloud.read().hosts] == [{}, {"VGPU": 6}, {}]
+
+
+def test_a_nic_without_a_free_pool_gets_its_tags_from_its_ports_or_a_spec(cloud):
+    node = cloud.one("compute_nodes", host="compute-1")
+    pools = json.loads(node["pci_stats"])
+    pools["nova_object.data"]["objects"] = []
+    node["pci_stats"] = json.dumps(pools)
+
+    def tags(*expected, **options):
+        return {
+            tuple(sorted(device.tags))
+            for device in cloud.read(*expected, **options).host("compute-1").devices
+        }
+
+    assert tags() == {("physical_network",)}
+    assert (
+        tags(device_specs=NIC)
+        == tags(conf={"pci": {"device_spec": [json.dumps(NIC)]}})
+        == {("physical_network", "trusted")}
+    )
+    cloud.instance("router", "instance_extra")["pci_requests"] = "[]"
+    assert tags("add their device_spec: compute-1") == {()}
+
+
+def test_a_service_with_several_nodes_names_them_by_hypervisor(cloud):
+    node = cloud.one("compute_nodes", host="compute-2")
+    cloud["compute_nodes"].append(
+        {**node, "id": 50, "uuid": "b", "hypervisor_hostname": "blade", "numa_topology": None}
+    )
+    assert cloud.read(placement=False).aggregates[0].hosts == ("blade", "compute-1", "compute-2")
+
+
+def test_memory_beyond_the_cells_is_pointed_out(cloud):
+    cloud.one("compute_nodes", host="compute-2")["memory_mb"] = 1 << 20
+    assert cloud.read("file-backed", placement=False).host("compute-2").memory_mb == 16384
+
+
+def test_an_older_schema_is_read(cloud):
+    assert cloud.read(without=("hidden", "rules")) == cloud.read()
