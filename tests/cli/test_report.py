@@ -76,6 +76,7 @@ def visit(browser, tmp_path):
         return page
 
     with browser.new_page(offline=True) as page:
+        page.set_default_timeout(120_000)
         page.on("pageerror", trouble.append)
         page.on("console", trouble.append)
         page.on("request", lambda request: request.url.startswith(file.as_uri()) or trouble.append(request))

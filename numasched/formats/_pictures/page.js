@@ -75,4 +75,5 @@ search.addEventListener("input", showMatches);
 window.addEventListener("hashchange", revealLinkedHost);
 sortBy(headers[0]);
 showMatches();
+table.classList.add("ready");
 revealLinkedHost();
