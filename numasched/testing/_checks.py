@@ -19,6 +19,7 @@ from numasched.testing._builders import listed, make_fleet
 from numasched.testing._cards import DEVICE_PROFILES
 from numasched.testing._contracts import _filter_rules, _prefilter_rules, _weigher_rules
 from numasched.testing._contracts._guesses import sample_for
+from numasched.testing._contracts._reach import Memory
 from numasched.testing._contracts._sample import Recipe, Sample, host_recipe, request_recipe, shrink
 from numasched.testing._contracts._world import Broken, Subject, World, copy_of
 from numasched.weighers import Weigher
@@ -91,7 +92,8 @@ def _check(
     plugin = copy_of(plugin)
     plugin.configure(config)
     fleet = hosts if hosts is None or isinstance(hosts, Fleet) else make_fleet(hosts)
-    subject = Subject(plugin, config, (fleet and fleet.device_profiles) or DEVICE_PROFILES, rules.exercise)
+    profiles = (fleet and fleet.device_profiles) or DEVICE_PROFILES
+    subject = Subject(plugin, config, profiles, rules.exercise, Memory(plugin))
     given = _host_recipes(fleet), _request_recipes(requests)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NumaschedWarning)  # of the values that we made up
@@ -103,6 +105,8 @@ def _check(
             sample, broken = _smallest(rules, world, sample, first)
             lines = [f"{plugin.name} breaks its contract: {broken.rule}.", broken.facts, *sample.lines()]
             raise AssertionError("\n  ".join(lines)) from broken.__cause__
+        finally:
+            subject.memory.restore()
     if untried:
         warn(f"{plugin.name} {untried}, so its check proves little; give it hosts, requests or conf")
 
@@ -150,7 +154,7 @@ def _smallest(rules: ModuleType, world: World, sample: Sample, first: Broken) ->
     pairs = zip(sample.requests, world.requests, strict=True)
     requests = tuple(recipe for recipe, request in pairs if request is first.request) or sample.requests
     hosts = tuple(recipe for recipe in sample.hosts if recipe.keys["name"] in first.hosts) or sample.hosts
-    # A plugin that keeps its state outside itself may never fail in the same way again.
+    # A plugin that reads the clock or throws dice may never fail in the same way again.
     start = next(filter(still_fails, [Sample(hosts, requests), Sample(sample.hosts, requests), sample]), None)
     if start is None:
         return Sample(hosts[:_MOST_SHOWN], requests[:_MOST_SHOWN]), first

@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 import threading
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -90,6 +91,8 @@ def inlet(host):
         (lambda host, _: "tin" not in host.aggregate_metadata.get("tier", ()), "{'tier': 'tin'}"),
         (lambda host, _: all(each.metadata.get("tier") != "tin" for each in host.aggregates), "'tin'"),
         (lambda host, _: not any(key.startswith("ban:") for key in host.metadata), "{'ban:a': "),
+        (lambda host, _: not any(each.metadata.get("loud") for each in host.allocations), "{'loud': "),
+        (lambda host, _: all(each.tags.get("firmware") != "old" for each in host.devices), "'old'"),
         (lambda host, _: "CUSTOM_OLD" not in host.traits, "traits=['CUSTOM_OLD']"),
         (lambda host, _: host.cpu_info.get("vendor") != "AMD", "cpu_info={'vendor': 'AMD'}"),
         (lambda host, _: "a" not in host.metadata or "b" not in host.metrics, "metrics={'b': "),
@@ -141,6 +144,25 @@ class Remembers(Filter):
         return self.verdicts.setdefault(host.name, host.free_ram_mb > 1024 or NO)
 
 
+class First(Filter):
+    seen: ClassVar[set] = set()
+
+    def host_passes(self, host, request):
+        self.seen.add(host.name)
+        return sorted(self.seen).index(host.name) < 1 or NO
+
+
+class Largest(Filter):
+    largest = 0
+
+    def host_passes(self, host, request):
+        Largest.largest = max(Largest.largest, host.memory_mb)
+        return host.memory_mb == Largest.largest or NO
+
+
+VERDICTS = {}
+
+
 def forgets(host, request):
     if "stale" in host.metadata:
         del host.metadata["stale"]
@@ -179,6 +201,12 @@ FAULTY_FILTERS = {
         "deterministic",
     ),
     "remembers others": (Hottest(), "must not depend on the other hosts"),
+    "remembers in its class": (First(), "must not depend on the other hosts"),
+    "rebinds in its class": (Largest(), "must not depend on the other hosts"),
+    "remembers in its module": (
+        judge(lambda host, _: VERDICTS.setdefault(host.name, host.free_ram_mb > 0 or NO)),
+        "or on earlier calls",
+    ),
     "remembers by name": (Remembers(), "or on earlier calls"),
     "skips too much": (judge(lambda host, _: host.up or NO, applies=lambda _: False), "does not apply"),
     "short key": (
@@ -230,6 +258,12 @@ def test_a_faulty_filter_is_found(name):
     assert words in text
     if name != "random":  # chance decides how far that shrinks
         assert text.count("make_host") <= 2 and text.count("make_request") == 1
+
+
+def test_what_a_plugin_keeps_outside_itself_is_put_back():
+    failure(check_filter, First())
+    failure(check_filter, Largest())
+    assert (First.seen, Largest.largest) == (set(), 0)
 
 
 def weigher(weigh, **members):

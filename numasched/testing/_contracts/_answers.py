@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from numasched.fleet import Columns, HostState
 from numasched.fleet._columns import replace_host
+from numasched.model import Reason
 from numasched.plugins import RequestContext
 from numasched.testing._contracts._world import Broken, Excused, World
 
@@ -24,11 +27,16 @@ class Answer(NamedTuple):
     value: Any
 
     def __str__(self) -> str:
-        return f"{self.value!r} for host {self.host.name}{self.when}"
+        return f"{shown(self.value)} for host {self.host.name}{self.when}"
 
 
 #: For each request, the answers by the words for a state and the host's name. Excused cases are left out.
 Answers = list[tuple[RequestContext, dict[tuple[str, str], Answer]]]
+
+
+def shown(value: object) -> str:
+    """Its repr, without the fields that a reason leaves empty."""
+    return re.sub(r", \w+=None", "", repr(value)) if isinstance(value, Reason) else repr(value)
 
 
 def alike(first: object, second: object) -> bool:
@@ -47,34 +55,27 @@ def steady_answers(world: World, ask: Ask) -> Answers:
                 first, second = (ask(world, plugin, host, request, "") for _ in range(2))
                 row["", host.name] = Answer(host, "", first)
                 if not alike(first, second):
-                    facts = f"it gave {row['', host.name]}, and then {second!r}"
+                    facts = f"it gave {row['', host.name]}, and then {shown(second)}"
                     raise Broken("it must be deterministic", facts, request, [host])
-    _check_alone(world, ask, answers)
     # The same plugin goes on, so that one which remembers a host by its name shows itself.
     for when, hosts in world.states.items():
-        for host in hosts if when else ():
-            alone = world.subject.fresh()
-            for request, row in answers:
-                with suppress(Excused):
-                    row[when, host.name] = Answer(host, when, ask(world, plugin, host, request, when))
-                    if request is world.requests[0]:
-                        _compare(row[when, host.name], ask(world, alone, host, request, when), request)
+        for (request, row), host in itertools.product(answers, hosts if when else ()):
+            with suppress(Excused):
+                row[when, host.name] = Answer(host, when, ask(world, plugin, host, request, when))
+    for when, hosts in world.states.items():
+        for host in hosts:
+            _check_alone(world, ask, answers, host, when)
     return answers
 
 
-def _check_alone(world: World, ask: Ask, answers: Answers) -> None:
-    for host in reversed(world.hosts):
-        plugin = world.subject.fresh()
-        for request, row in reversed(answers):
-            with suppress(Excused):
-                if ("", host.name) in row:
-                    _compare(row["", host.name], ask(world, plugin, host, request, ""), request)
-
-
-def _compare(among_others: Answer, alone: object, request: RequestContext) -> None:
-    if not alike(among_others.value, alone):
-        facts = f"it gave {among_others} after other calls, but {alone!r} without them"
-        raise Broken(INDEPENDENT, facts, request, [among_others.host])
+def _check_alone(world: World, ask: Ask, answers: Answers, host: HostState, when: str) -> None:
+    plugin = world.subject.fresh()
+    for request, row in reversed(answers):
+        with suppress(Excused):
+            answer = row.get((when, host.name))
+            if answer and not alike(answer.value, alone := ask(world, plugin, host, request, when)):
+                facts = f"it gave {answer} after other calls, but {shown(alone)} without them"
+                raise Broken(INDEPENDENT, facts, request, [host])
 
 
 def changing_fleet(world: World) -> Iterator[tuple[str, Columns]]:

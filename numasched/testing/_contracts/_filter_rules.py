@@ -21,6 +21,7 @@ from numasched.testing._contracts._answers import (
     Answers,
     alike,
     changing_fleet,
+    shown,
     steady_answers,
 )
 from numasched.testing._contracts._variants import after_a_pick, like_request
@@ -179,7 +180,7 @@ def _check_cacheable(world: World, plugin: Filter, request: RequestContext, row:
             raise Broken(_CACHEABLE, f"it gave {now}, but {answer}", request, [answer.host])
         with suppress(Excused):
             if not when and bool(other := _verdict(world, plugin, now.host, like, "")) != bool(now.value):
-                facts = f"it gave {now}, but {other!r} if the request has nothing else"
+                facts = f"it gave {now}, but {shown(other)} if the request has nothing else"
                 raise Broken(_CACHEABLE, facts, request, [now.host])
 
 
@@ -193,6 +194,6 @@ def _check_local(world: World, plugin: Filter, request: RequestContext, row: Row
                 is_exempt = answer.host is picked and not getattr(plugin, "cacheable", False)
                 if bool(verdict) != bool(answer.value) and not is_exempt:
                     local = "being local, a pick must not change its verdict on other hosts"
-                    facts = f"it gave {answer}, but {verdict!r} once the batch has picked host {picked.name}"
+                    facts = f"it gave {answer}, but {shown(verdict)} after a pick of {picked.name}"
                     rule = _CACHEABLE if getattr(plugin, "cacheable", False) else local
                     raise Broken(rule, facts, request, [answer.host, picked])

@@ -14,14 +14,15 @@ from numasched.testing._builders import make_host, make_request
 from numasched.testing._cards import Document
 from numasched.testing._contracts._constants import Constants, constants_of
 from numasched.testing._contracts._sample import Recipe, Sample
-from numasched.testing._contracts._spies import Read, spied_host, spied_request
+from numasched.testing._contracts._spies import IN_FIELDS, IN_PARTS, Read, spied_host, spied_request
 from numasched.testing._contracts._variety import usual_hosts, usual_requests
 from numasched.testing._contracts._world import Subject, World, may_be_the_data
 
-_ON_HOSTS = ("metrics", "metadata", "stats", "cpu_info", "aggregates")
+_ON_HOSTS = (*IN_FIELDS, *IN_PARTS, "aggregates")
 _ON_REQUESTS = ("extra_specs", "image_properties", "scheduler_hints")
-_AS_TEXT = ("aggregates", "extra_specs", "image_properties")
+_AS_TEXT = ("aggregates", "devices.tags", "extra_specs", "image_properties")
 _USUAL_KEYS = frozenset({"availability_zone", "same_host", "different_host", "io_workload", "failed_builds"})
+_SPARE_SLOT = {"address": "0000:99:00.0"}
 _MOST_KEYS = 8  # in one place
 _MOST_ROUNDS = 6
 
@@ -136,11 +137,15 @@ def _is_valid_request(keys: Document) -> bool:
         return False
 
 
-def _with(document: Document, guesses: Mapping[str, Document], aggregate: str) -> Document:
+def _with(document: Document, guesses: Mapping[str, Document], name: str) -> Document:
+    """Guesses for a kind of part go on one more such part, of this ``name``."""
     keys = dict(document)
+    parts: dict[str, Document] = {}
     for place, entries in guesses.items():
-        if place == "aggregates":
-            keys[place] = [*keys.get(place, ()), {"name": aggregate, "metadata": entries}]
+        part, _, field = ("aggregates.metadata" if place == "aggregates" else place).partition(".")
+        if field:
+            parts.setdefault(part, {})[field] = entries
         else:
             keys[place] = {**keys.get(place, {}), **entries}
-    return keys
+    labels = {"aggregates": {"name": name}, "allocations": {"instance": name}, "devices": _SPARE_SLOT}
+    return keys | {part: [*keys.get(part, ()), labels[part] | fields] for part, fields in parts.items()}

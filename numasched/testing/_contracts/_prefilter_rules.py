@@ -28,19 +28,21 @@ def check(world: World) -> str | None:
     plugin = world.subject.fresh()
     if not world.call(plugin.is_enabled):
         return "is not enabled by its configuration"
-    has_acted = False
+    results = []
     for request in world.requests:
         with suppress(Excused):
             result = _outcome(world, plugin, request)
             if changed := _differences(result, _outcome(world, plugin, request)):
                 raise Broken("it must be deterministic", f"two calls differ in {changed}", request)
+            results.append((request, result))
+    for request, result in results:
+        with suppress(Excused):
             if changed := _differences(result, _outcome(world, world.subject.fresh(), request)):
                 rule = "its answer must not depend on earlier calls"
                 raise Broken(rule, f"a new one's result differs in {changed}", request)
             if plugin.cacheable:
                 _check_cacheable(world, plugin, request, result)
-            has_acted = has_acted or result != facts_of(request)
-    return None if has_acted else "changed no request"
+    return None if any(result != facts_of(request) for request, result in results) else "changed no request"
 
 
 def _outcome(world: World, plugin: Prefilter, request: RequestContext) -> dict[str, Any]:

@@ -12,6 +12,9 @@ from numasched.model._frozen import FrozenDict
 from numasched.plugins import RequestContext
 from numasched.plugins._context import settle
 
+IN_FIELDS = ("metrics", "metadata", "stats", "cpu_info")
+IN_PARTS = ("allocations.metadata", "devices.metadata", "devices.tags")
+
 
 class Read(NamedTuple):
     place: str
@@ -62,9 +65,14 @@ class _SpiedHost(HostState):
 
 def spied_host(host: HostState, reads: list[Read]) -> HostState:
     keys = {field.name: getattr(host, field.name) for field in attrs.fields(HostState) if field.init}
-    for place in ("metrics", "metadata", "stats", "cpu_info"):
+    for place in IN_FIELDS:
         keys[place] = _Spy(keys[place], place, reads)
     keys["aggregates"] = _spied_aggregates(host, reads)
+    for place in IN_PARTS:
+        part, field = place.split(".")
+        keys[part] = tuple(
+            attrs.evolve(each, **{field: _Spy(getattr(each, field), place, reads)}) for each in keys[part]
+        )
     spied = _SpiedHost(**keys)
     object.__setattr__(spied, "merged", _Spy(host.aggregate_metadata, "aggregates", reads))
     return spied

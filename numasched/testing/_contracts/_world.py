@@ -23,6 +23,7 @@ from numasched.model._host import with_allocations
 from numasched.plugins import Plugin, RequestContext
 from numasched.plugins._context import constraints_of
 from numasched.testing._builders import make_fleet, make_host, make_request
+from numasched.testing._contracts._reach import Memory
 from numasched.testing._contracts._sample import Sample
 
 T = TypeVar("T")
@@ -57,9 +58,11 @@ class Subject:
     device_profiles: tuple[DeviceProfile, ...]
     #: Calls every method of a plugin that reads a host or a request.
     exercise: Callable[[Any, HostState, RequestContext], object]
+    memory: Memory
     known_keys: set[str] = attrs.Factory(set)
 
     def fresh(self) -> Any:
+        self.memory.restore()
         return copy_of(self.plugin)
 
 
