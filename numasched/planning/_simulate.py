@@ -10,7 +10,7 @@ from operator import attrgetter
 from statistics import fmean
 
 from numasched.errors import InvalidInput, NoValidHost, warn
-from numasched.model import Request
+from numasched.model import Flavor, Request
 from numasched.planning._plan import Progress
 from numasched.planning._rehearsal import request_for
 from numasched.planning._room import Room
@@ -92,6 +92,8 @@ class Replay:
         self._probes = by_cpus[:_SHAPES_PROBED]
         self._offered_cpus = self._refused_cpus = self._refused = 0
         self._plans: list[int] = []
+        # Refused since the fleet last changed. Guests come in bursts, and the answer would be the same.
+        self._hopeless: set[Flavor] = set()
 
     def run(self, progress: Progress) -> Simulation:
         arrivals = self._arrivals
@@ -142,7 +144,8 @@ class Replay:
         while self._leaving and self._must_leave(arrival, size):
             _, number, gone = heapq.heappop(self._leaving)
             self._present = Size(*[a - b for a, b in zip(self._present, gone, strict=True)])
-            self.scheduler.release(f"{self._prefix}{number}")
+            if self.scheduler.release(f"{self._prefix}{number}"):
+                self._hopeless.clear()
 
     def _must_leave(self, arrival: Arrival, size: Size) -> bool:
         if self._load is None:
@@ -157,7 +160,8 @@ class Replay:
         departure = math.inf if arrival.departure is None else arrival.departure
         heapq.heappush(self._leaving, (departure, number, size))
         self._present = Size(*[a + b for a, b in zip(self._present, size, strict=True)])
-        moves = self._place(request)
+        moves = None if shape.flavor in self._hopeless else self._place(request)
+        self._hopeless = self._hopeless | {shape.flavor} if moves is None else set()
         if number > self._warm_up:
             self._offered_cpus += size.cpus
             if moves is None:

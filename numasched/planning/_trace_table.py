@@ -51,8 +51,8 @@ class Table:
         try:
             for cells in reader:
                 cells = [cell.strip() for cell in cells]
-                if not any(cells) or cells[0].startswith("#") or _name(cells[-1]) == self.columns[-1] != "":
-                    continue  # the last is the header again, as in files that were joined
+                if not self._is_data(cells, width):
+                    continue
                 if len(cells) < width or any(cells[len(self.columns) :]):
                     raise InvalidInput(f"has {len(cells)} values, but the header names {width} columns")
                 if len(made) == MAX_ROWS:
@@ -67,6 +67,14 @@ class Table:
         if not made:
             raise InvalidInput("has no rows below its header")
         return made
+
+    def _is_data(self, cells: list[str], width: int) -> bool:
+        """False for a blank row, a comment, and the header again, as in files that were joined."""
+        if not any(cells) or (cells[0].startswith("#") and (len(cells) < width or not any(cells[1:]))):
+            return False
+        if cells[0].lower() in ("total", "totals", "grand total"):
+            raise refuse(cells[0], "looks like a row of sums", "remove the row")
+        return any(_name(cell) != name for cell, name in zip(cells, self.columns, strict=False))
 
 
 class Row:

@@ -11,7 +11,7 @@ def pinned(vcpus, instance="new", memory_mb=1024, **keys):
 
 
 def occupied(*pairs, conf=None, **plugins):
-    """A scheduler for (host, its guests) pairs. A number is a pinned guest, named after its host and place."""
+    """A scheduler for (host, its guests) pairs. A number is a pinned guest, named as in a1, a2."""
     scheduler = Scheduler(make_fleet([each for each, _ in pairs]), conf, **plugins)
     for each, guests in pairs:
         for number, guest in enumerate(guests, 1):

@@ -18,6 +18,8 @@ from tests.planning.fleets import replay
 from tests.planning.rooms import fits
 from tests.shared import require
 
+# Seeds whose shortest plans have several moves, which few have.
+LONG_PLANS = (42, 142, 143, 146, 151, 261, 400, 553, 582, 820, 847, 874)
 FILTERS = ["NUMATopologyFilter", "PciPassthroughFilter", "SameHostFilter", "DifferentHostFilter"]
 GROUPS = [
     {"name": "apart", "policy": "anti-affinity"},
@@ -135,11 +137,11 @@ def check(seed, with_solver):
 
 
 def test_plans_and_proofs_agree_with_trying_every_sequence_of_moves():
-    answers = [check(seed, with_solver=False) for seed in range(60)]
-    assert {None, 1, 2} <= set(answers)
+    answers = [check(seed, with_solver=False) for seed in (*range(40), *LONG_PLANS)]
+    assert {None, 1, 2, 3, 4} <= set(answers)
 
 
-@pytest.mark.parametrize("seed", range(100, 115))
+@pytest.mark.parametrize("seed", LONG_PLANS)
 def test_the_solvers_bound_is_never_above_the_truth(seed):
     require(find_spec("ortools"), "OR-Tools")
     check(seed, with_solver=True)

@@ -35,7 +35,8 @@ def room(host: Host, usage: Usage, measure: Measure) -> int:
     if what == CPUS:
         return usage.cells[which].free_cpus
     if what == POOL:
-        return usage.cells[which[0]].pool_room[which[1]]
+        cell, pool = map(int, which)
+        return usage.cells[cell].pool_room[pool]
     if what == FLOATING:
         return usage.cells[which].floating_room
     if what == MEMORY:

@@ -47,7 +47,7 @@ class Board:
     def __init__(self, scheduler: Scheduler, request: Request, immovable: Collection[str]) -> None:
         self._scheduler = scheduler
         self._defaults = policy_of(scheduler.conf).defaults
-        self._immovable = {*immovable, request.instance}
+        self._immovable = {*immovable, request.instance or ""}
         hosts = sorted(scheduler.fleet.hosts, key=lambda host: host.name)
         self._company = Company(hosts, request, self._may_leave)
         self._base = {host.name: self._site_of(host) for host in hosts}

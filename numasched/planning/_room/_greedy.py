@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from numasched.hardware._problem import BudgetSpent
 from numasched.planning._room._amounts import RESOURCE, Amounts, Measure
-from numasched.planning._room._board import Board, State
+from numasched.planning._room._board import Board, State, Step
 from numasched.planning._room._kinds import Kind
 from numasched.planning._room._sites import Opening, Site, Tenant
 
@@ -150,3 +150,13 @@ def without_needless_moves(board: Board, state: State) -> State:
             if shorter is not None and board.seated(shorter) is not None:
                 state = shorter
     return state
+
+
+def without_detours(board: Board, state: State) -> State | None:
+    """Each guest goes straight to where it ends, if the scheduler allows that."""
+    direct: dict[str, Step] = {}
+    for step in state.steps:
+        direct[step.instance] = direct.pop(step.instance, step)._replace(destination=step.destination)
+    with contextlib.suppress(BudgetSpent):
+        return board.replay(step for step in direct.values() if step.source != step.destination)
+    return None

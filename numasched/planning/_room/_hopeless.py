@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 
+from numasched.hardware._problem import BudgetSpent
 from numasched.hardware._usage import DISK_GB, MEMORY_MB, PCPU, VCPU
 from numasched.planning._room._amounts import RESOURCE
 from numasched.planning._room._board import Board
@@ -16,7 +18,10 @@ def why_hopeless(board: Board, instances: int) -> str | None:
         return _no_host_ever(board)
     if shortage := _too_little_in_all(board, instances):
         return shortage
-    return None if _anyone_has_somewhere_to_go(board) else "no guest that can move fits on any other host"
+    with contextlib.suppress(BudgetSpent):
+        if not _anyone_has_somewhere_to_go(board):
+            return "no guest that can move fits on any other host"
+    return None
 
 
 def _anyone_has_somewhere_to_go(board: Board) -> bool:

@@ -18,7 +18,7 @@ from numasched.planning._room import _solver
 from numasched.planning._room._answer import Room, RoomOutcome
 from numasched.planning._room._board import Board, State
 from numasched.planning._room._exhaustive import Exhaustive
-from numasched.planning._room._greedy import Scope, greedy_plan, without_needless_moves
+from numasched.planning._room._greedy import Scope, greedy_plan, without_detours, without_needless_moves
 from numasched.planning._room._hopeless import why_hopeless
 from numasched.planning._room._sites import NEVER
 from numasched.scheduler import Scheduler
@@ -27,7 +27,7 @@ from numasched.scheduler._trial import copy_of
 # At an effort of 1. A step is about one fit; the solver counts its own deterministic seconds.
 _GREEDY_STEPS = 30_000
 _EXHAUSTIVE_STEPS = 5_000
-_SOLVER_SECONDS = 1.0
+_SOLVER_SECONDS = 0.5
 _MOST_MOVES = 10_000
 
 
@@ -99,6 +99,7 @@ class _Search:
         self._effort = effort
         self._best: State | None = None
         self.lower_bound = 1
+        self._allow(_GREEDY_STEPS)
 
     @property
     def _most(self) -> int:
@@ -108,13 +109,17 @@ class _Search:
     def _allow(self, steps: int) -> None:
         self._board.budget = Budget(math.ceil(min(steps * self._effort, NEVER)))
 
+    def _first_bound(self) -> int:
+        self._board.budget = Budget(NEVER)  # it takes at most one fit for each host
+        return max(self._board.fewest(self._board.start), 1)
+
     def _offer(self, found: State | None) -> None:
         if found is not None:
             self._allow(_GREEDY_STEPS)
             self._best = without_needless_moves(self._board, found)
 
     def run(self, with_solver: bool, progress: Progress) -> None:
-        self.lower_bound = max(self._board.fewest(self._board.start), 1)
+        self.lower_bound = self._first_bound()
         stages = [self._greedy, self._exhaustive, *([self._solve, self._bound] if with_solver else [])]
         for done, stage in enumerate(stages):
             progress(done, len(stages))
@@ -148,12 +153,17 @@ class _Search:
         The instances are not there yet when the moves are made, so a guest that moves to one of their hosts
         may get another cell than was planned. If that spoils the plan, those hosts take no moves.
         """
+        self.lower_bound = self._first_bound()
         for keep_clear in (False, True):
             self._allow(_GREEDY_STEPS)
-            self._best = self._one_by_one(instances, keep_clear)
-            if answer := self.answer(copy_of(copy), request, None):
-                break
-        return answer
+            found = self._one_by_one(instances, keep_clear)
+            self._allow(_GREEDY_STEPS)
+            for plan in (without_detours(self._board, found), found) if found else ():
+                self._best = plan
+                if answer := self.answer(copy_of(copy), request, None):
+                    return answer
+        self._best = None
+        return self.answer(copy, request, None)
 
     def _one_by_one(self, instances: int, keep_clear: bool) -> State | None:
         board, state, taken = self._board, self._board.start, frozenset[str]()

@@ -81,10 +81,8 @@ class _Model:
 
     def _keep_within(self, site: Site, leaving: list[_Leaving], arriving: list[_Arriving]) -> None:
         targets = [(opening, chosen) for opening, chosen in self.targets if opening.host == site.name]
-        measures = dict.fromkeys(
-            measure for each in (*arriving, *(opening for opening, _ in targets)) for measure in each.amounts
-        )
-        for measure in measures:
+        demands = [each.amounts for each in arriving] + [opening.amounts for opening, _ in targets]
+        for measure in dict.fromkeys(itertools.chain.from_iterable(demands)):
             takers = [each for each in arriving if measure in each.amounts]
             # An overfull host may stay so, but the request pays the whole debt.
             room = max(site.room(measure), 0)
@@ -127,6 +125,7 @@ class _Model:
         solver = self._cp.CpSolver()
         solver.parameters.num_workers = 1  # with more, the answer would depend on timing
         solver.parameters.max_deterministic_time = effort
+        solver.parameters.catch_sigint_signal = False  # signals belong to the caller
         solver.parameters.linearization_level = 2
         status = solver.solve(self._model)
         if status == self._cp.INFEASIBLE:
