@@ -44,7 +44,7 @@ class TestBooting(cloud.Cloud):
         assert "No valid host" in refused["fault"]["message"]
         [line] = [line for line in self.log().splitlines() if "hosts fit" in line]
         assert f"[instance: {refused['id']}] 0 of 3 hosts fit. 2: no free device for SR-IOV" in line
-        assert "nearest: nic, cell 1 has the VF but 1 free dedicated CPUs, 2 needed" in line
+        assert "nearest: nic, cell 1 has the VF but 1 free dedicated CPU, 2 needed" in line
 
         # Its own pins leave no room for it, but a rebuild claims nothing new.
         assert host_of(self._rebuild_server(routed, OTHER_IMAGE)) == "nic"

@@ -185,9 +185,10 @@ def test_a_rebuild_is_not_judged(bench):
 
 
 def test_a_host_state_that_we_cannot_read_is_left_to_nova(bench):
-    spec = bench.load(make_fleet(make_host(devices=[make_gpus()]))).spec(
-        make_request(extra_specs={"pci_passthrough:alias": "gpu:1"})
+    spec = bench.load(make_fleet(make_host(devices=[make_nic()]))).spec(
+        make_request(extra_specs={"pci_passthrough:alias": "vf:1"})
     )
-    bench.peer.hosts["host"].state.pci_stats.pools[0]["dev_type"] = "a-type-of-the-future"
+    for pool in bench.peer.hosts["host"].state.pci_stats.pools:
+        pool["dev_type"] = "a-type-of-the-future"
     assert bench.passed(bench.ours, spec) == bench.passed(bench.stock, spec) != {}
     assert "Cannot judge host host" in bench.caplog.text

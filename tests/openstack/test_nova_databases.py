@@ -8,9 +8,10 @@ import traceback
 import pytest
 import sqlalchemy as sa
 
-from numasched import InvalidConfig, InvalidFleet, MissingExtra, StoreUnavailable
+from numasched import InvalidConfig, InvalidFleet, MissingExtra, StoreUnavailable, load_fleet
 from numasched.openstack import import_nova
 from numasched.openstack._nova_import._database import snapshot, url_of
+from tests.command import run
 from tests.openstack.nova_rows import Rows
 from tests.postgres import postgres  # noqa: F401
 from tests.shared import require
@@ -47,6 +48,11 @@ def test_the_cells_come_from_the_api_database_and_the_files_stay_as_they_were(fi
     assert {path: path.read_bytes() for path in files.iterdir()} == before
 
 
+def test_the_command_tells_the_databases_apart_in_any_order(files):
+    outcome = run("import", "placement.db", "api.db", "cell1.db", "--format", "json")
+    assert load_fleet(outcome.json) == import_nova("cell1.db", "api.db", placement_database="placement.db")
+
+
 def test_a_cell_database_alone_is_enough_and_says_what_is_lost(files):
     (files / "cell1.db").rename(files / "what? 100% #1.db")
     with pytest.warns(UserWarning) as caught:
@@ -61,9 +67,9 @@ def test_the_wrong_database_is_named(files):
     empty = Rows()
     empty["compute_nodes"].clear()
     empty.write("cell1", "sqlite:///cell0.db")
-    assert "api.db: is not a cell database of Nova: it has no table compute_nodes" in refusal(
-        InvalidFleet, "api.db"
-    )
+    (files / "empty.db").touch()
+    assert "empty.db: is not a cell database of Nova: it has no table" in refusal(InvalidFleet, "empty.db")
+    assert "a cloud has one" in refusal(InvalidConfig, ["cell1.db", "api.db"], "cell0.db")
     assert "is not Nova's API database" in refusal(InvalidFleet, "cell1.db", "cell1.db")
     assert "is not Placement's database" in refusal(InvalidFleet, "cell1.db", placement_database="api.db")
     assert "notes.db: cannot be read" in refusal(InvalidFleet, "notes.db")

@@ -191,6 +191,12 @@ def test_no_text_in_any_column_brings_down_the_import(junk, tmp_path):
         assert all(str(warning.message).isprintable() for warning in caught)
 
 
+def test_a_damaged_request_leaves_the_claim_whole(cloud):
+    cloud.one("instance_group_policy")["policy"] = "whimsical"
+    [first] = named(cloud.read("damaged request is left out"), "db-1")
+    assert (first.request, len(first.cells[0].pins), first.server_group is not None) == (None, 2, True)
+
+
 def test_a_claim_in_placement_without_an_instance_takes_room(cloud):
     cloud["allocations"].append({**cloud["allocations"][0], "id": 999, "consumer_id": "lost", "used": 1})
     fleet = cloud.read("Placement has claims that no instance on the host holds")

@@ -74,14 +74,14 @@ class Database:
         self._connection = connection
         self._what = what
         self._inspector = sa.inspect(connection)
-        self._tables = set(self._inspector.get_table_names())
+        self.tables = set(self._inspector.get_table_names())
 
     def rows(self, table: str, columns: str, *conditions: sa.ColumnElement[bool]) -> Iterator[Row]:
         """The rows that are not soft-deleted, oldest first. Use them up before asking for others.
 
         A column written ``name?`` is None in releases that lack it.
         """
-        if table not in self._tables:
+        if table not in self.tables:
             raise self._foreign(f"table {table}")
         present = {column["name"] for column in self._inspector.get_columns(table)}
         selected: list[sa.ColumnElement[Any]] = []

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
+from numasched.errors import InvalidFleet
 from numasched.formats import Reader, dump
 from numasched.formats._consistency import _check_allocation
 from numasched.formats._hosts._device_spec import DeviceSpec
@@ -19,7 +20,7 @@ from numasched.openstack._nova_import._allocations import (
     unaccounted,
 )
 from numasched.openstack._nova_import._api import Cloud
-from numasched.openstack._nova_import._columns import DAMAGE, Notes, data_of, parsed
+from numasched.openstack._nova_import._columns import DAMAGE, Document, Notes, data_of, parsed
 from numasched.openstack._nova_import._devices import devices_of
 from numasched.openstack._nova_import._instances import Holding
 from numasched.openstack._nova_import._inventory import inventory_of
@@ -77,6 +78,14 @@ class HostBuilder:
         self.notes.add(_UNACCOUNTED, name)
         return with_allocations(host, (*host.allocations, rest))
 
+    def _read(self, allocation: Document) -> Allocation:
+        try:
+            return self._reader.read_allocation(allocation)
+        except InvalidFleet as error:
+            bare = self._reader.read_allocation(allocation | {"request": None})
+            self.notes.add("an instance's damaged request is left out", bare.instance, error)
+            return bare
+
     def _allocations(
         self, host: Host, node: Node, holdings: Sequence[Holding], provider: Provider | None
     ) -> Iterator[Allocation]:
@@ -88,7 +97,7 @@ class HostBuilder:
             held = devices_held_by(holding, node.devices, ends[instance] > 1)
             try:
                 document = allocation_of(holding, host, held, self.cloud.requests.get(instance, {}), claimed)
-                allocation = self._reader.read_allocation(document)
+                allocation = self._read(document)
                 _check_allocation(allocation, cells, devices)
             except DAMAGE as error:
                 self.notes.add(_MISFIT, instance, error)

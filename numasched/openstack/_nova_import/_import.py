@@ -25,8 +25,11 @@ from numasched.openstack._nova_import._hosts import HostBuilder
 from numasched.openstack._nova_import._instances import Holding, read_holdings
 from numasched.openstack._nova_import._nodes import Node, NodeKey, read_nodes
 from numasched.openstack._nova_import._placement import Provider, read_providers
+from numasched.stores._url import label_of
 
 _CELL, _API, _PLACEMENT = "a cell database of Nova", "Nova's API database", "Placement's database"
+# In this order, since Nova's databases may still have Placement's old tables.
+_TELLTALES = {_CELL: "compute_nodes", _API: "cell_mappings", _PLACEMENT: "resource_providers"}
 
 
 def import_nova(
@@ -44,7 +47,7 @@ def import_nova(
     database that is not Nova's, and `StoreUnavailable` for a server that cannot be read.
 
     :param database: one cell database or several. By default they are those that the API database maps,
-        or else ``[database] connection``.
+        or else ``[database] connection``. The other two databases are recognised if they are in this list.
     :param api_database: it has the aggregates and server groups. The default is
         ``[api_database] connection``.
     :param placement_database: it has the traits and the custom resource classes. The default is
@@ -55,13 +58,14 @@ def import_nova(
     """
     conf = load_config(conf).with_options("placement_database", [cfg.StrOpt("connection", secret=True)])
     specs = [*parse_device_specs(device_specs), *_compute_conf.device_specs(conf)]
-    api = _url(api_database, conf, "api_database")
-    placement = _url(placement_database, conf, "placement_database")
+    listed = _by_kind(database)
+    api = _one(api_database, listed[_API], conf, "api_database")
+    placement = _one(placement_database, listed[_PLACEMENT], conf, "placement_database")
     notes = Notes()
     nodes: list[Node] = []
     holdings: list[Holding] = []
     with collector_paused():
-        for url in _cells(database, api, conf):
+        for url in listed[_CELL] or _mapped_cells(api, conf):
             with snapshot(url, _CELL) as cell:
                 nodes += read_nodes(cell, conf, notes)
                 holdings += read_holdings(cell, notes)
@@ -77,25 +81,35 @@ def import_nova(
     return fleet
 
 
-def _url(given: Location | None, conf: Config, group: str) -> sa.URL | None:
-    if given is not None:
-        return url_of(given, group)
-    configured = getattr(conf, group).connection
-    return url_of(configured, f"[{group}] connection") if configured else None
-
-
-def _cells(given: Location | Iterable[Location] | None, api: sa.URL | None, conf: Config) -> list[sa.URL]:
+def _by_kind(given: Location | Iterable[Location] | None) -> dict[str, list[sa.URL]]:
     locations = [given] if isinstance(given, str | os.PathLike) else given or ()
-    urls = [url_of(location, "database") for location in locations]
-    if not urls and api is not None:
+    found: dict[str, list[sa.URL]] = {kind: [] for kind in _TELLTALES}
+    for url in dict.fromkeys([url_of(location, "database") for location in locations]):
+        with snapshot(url, _CELL) as database:
+            kind = next((kind for kind, table in _TELLTALES.items() if table in database.tables), _CELL)
+        found[kind].append(url)
+    return found
+
+
+def _one(given: Location | None, listed: list[sa.URL], conf: Config, group: str) -> sa.URL | None:
+    urls = {*listed, *([] if given is None else [url_of(given, group)])}
+    if len(urls) > 1:
+        raise InvalidConfig(
+            f"a cloud has one, but {' and '.join(sorted(map(label_of, urls)))} are given", key=group
+        )
+    configured = getattr(conf, group).connection
+    return urls.pop() if urls else url_of(configured, f"[{group}] connection") if configured else None
+
+
+def _mapped_cells(api: sa.URL | None, conf: Config) -> list[sa.URL]:
+    if api is not None:
         with snapshot(api, _API) as tables:
-            urls = cell_urls(tables, conf.database.connection)
-    if not urls and (own := _url(None, conf, "database")):
-        urls = [own]
-    if not urls:
-        hint = "give its URL, or a nova.conf with [database] connection or [api_database] connection"
-        raise InvalidConfig("no cell database of Nova is named", hint=hint)
-    return list(dict.fromkeys(urls))
+            if urls := cell_urls(tables, conf.database.connection):
+                return list(dict.fromkeys(urls))
+    if own := _one(None, [], conf, "database"):
+        return [own]
+    hint = "give its URL, or a nova.conf with [database] connection or [api_database] connection"
+    raise InvalidConfig("no cell database of Nova is named", hint=hint)
 
 
 def _cloud(api: sa.URL | None, holdings: Sequence[Holding], notes: Notes) -> Cloud:
