@@ -15,6 +15,7 @@ from numasched.model._frozen import EMPTY, FrozenDict
 from numasched.scheduler._contest import Contest
 from numasched.scheduler._engine import Engine
 from numasched.scheduler._evidence import Refused, gather
+from numasched.scheduler._following import Follower, can_follow
 from numasched.scheduler._job import Job, Unfit
 from numasched.scheduler._replica import Draft
 from numasched.scheduler._results import Alternates, Selection
@@ -31,6 +32,7 @@ def draft_batch(
     picks: dict[str, int] = {}
     members = dict(job.request.group_hosts)
     placed: list[tuple[str, float, Allocation]] = []
+    follower = None
     for following in [*instances[1:], instances[-1]]:
         if not contest:
             draft.show()
@@ -47,12 +49,14 @@ def draft_batch(
             members[name] = members.get(name, 0) + 1
         job = job.following(following, FrozenDict(picks), FrozenDict(members) if members else EMPTY)
         engine.lap("fit")
-        if contest.can_follow(job, engine.scorer):
-            contest.follow(job, position, live.state_if(after, picks[name]))
+        if can_follow(contest, job, engine.scorer):
+            follower = follower or Follower(contest)
+            depth = engine.depth if len(placed) < len(instances) else engine.alternates + 1
+            follower.follow(job, position, live.state_if(after, picks[name]), depth)
             engine.lap("weigh")
         else:
             draft.show()
-            contest = engine.contest(job)
+            contest, follower = engine.contest(job), None
     # As in Nova, the alternates are hosts that have room beside the whole batch.
     spare = [(draft.host(contest.name(at)), contest.weight(at)) for at in contest.best(engine.alternates + 1)]
     alternates = partial(_alternates, job, spare, engine.alternates, call)

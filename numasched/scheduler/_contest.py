@@ -7,15 +7,13 @@ from random import Random
 
 import numpy as np
 
-from numasched.fleet import HostState
 from numasched.fleet._columns import hardware_of, names_of
 from numasched.fleet._live import LiveFleet
 from numasched.hardware._cell_arrays import Array
 from numasched.model import Operation
 from numasched.scheduler._job import Job
-from numasched.scheduler._lineup import blame
 from numasched.scheduler._scoring import UNIT, Scorer, total
-from numasched.scheduler._sifting import reasons_on, sift
+from numasched.scheduler._sifting import sift
 
 # Up to this many of the best are found by looking for the maximum again, which beats sorting.
 _FEW = 8
@@ -62,6 +60,8 @@ class Contest:
         count = min(count, len(self.rows))
         if count > _FEW or self.changes is not None:
             return self.order()[:count].tolist()  # type: ignore[no-any-return]
+        if count == 1:
+            return [int(self.scores.argmax())]
         scores, taken = self.scores, {}
         for _ in range(count):
             position = int(scores.argmax())
@@ -82,41 +82,3 @@ class Contest:
         if shuffle and len(tied := (scores == scores[pool[0]]).nonzero()[0]) > len(pool):
             return int(tied[random.randrange(len(tied))])
         return random.choice(pool)
-
-    def can_follow(self, job: Job, scorer: Scorer) -> bool:
-        """Whether a batch's last pick has changed the standing of no host but its own."""
-        if self.changes is not None or job.stages.per_host:
-            return False
-        for one in job.stages.changing:
-            try:
-                if not one.local and (one.applies(job.request) or one.applies(self.job.request)):
-                    return False
-            except Exception as error:
-                raise blame(one, error)  # noqa: B904
-        by_facts = [term.weigher for term in self.terms if term.fact]
-        return len(self.rows) < 2 or (
-            len(by_facts) == len(self.terms) and by_facts == scorer.applying(job.request)
-        )
-
-    def follow(self, job: Job, position: int, host: HostState) -> None:
-        """Go on to a batch's next job, judging only the host that was picked, as it is now."""
-        self.job = job
-        if next(reasons_on(host, job.request, job.stages.changing), None) is None:
-            for weigher, fact, values, _ in self.terms:
-                try:
-                    values[position] = fact(host)  # type: ignore[misc]
-                except Exception as error:
-                    raise blame(weigher, error, f" on host {host.name}")  # noqa: B904
-        else:
-            others = np.arange(len(self.rows)) != position
-            self.rows = self.rows[others]
-            self.terms = [
-                term._replace(
-                    values=term.values[others],
-                    multiplier=term.multiplier
-                    if isinstance(term.multiplier, float)
-                    else term.multiplier[others],
-                )
-                for term in self.terms
-            ]
-        self.scores = total(self.terms, len(self.rows))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable
 from random import Random
@@ -48,6 +49,8 @@ class Engine:
         self._subset: int = lineup.conf.filter_scheduler.host_subset_size
         self._shuffle: bool = lineup.conf.filter_scheduler.shuffle_best_same_weighed_hosts
         self._random = random
+        #: How far down an order `choose` may look.
+        self.depth = sys.maxsize if self._shuffle else max(self._subset, 1)
 
     def contest(self, job: Job) -> Contest:
         return Contest(job, self.live, self.scorer, self.lap)

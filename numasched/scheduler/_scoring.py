@@ -29,14 +29,21 @@ class Term(NamedTuple):
     values: Array
     multiplier: float | Array
 
+    def ends(self) -> tuple[float, float, list[int]]:
+        """The values that count as 0 and as 1, and the positions that they were taken from."""
+        low, high, values, positions = self.weigher.minval, self.weigher.maxval, self.values, []
+        if low is None:
+            positions.append(int(values.argmin()))
+            low = values.item(positions[-1])
+        if high is None:
+            positions.append(int(values.argmax()))
+            high = values.item(positions[-1])
+        return low, high, positions
+
     def scores(self) -> Array | None:
         """None if it gives every host nothing."""
-        weigher, _, values, multiplier = self
-        low, high = weigher.minval, weigher.maxval
-        if low is None:
-            low = values.item(values.argmin())
-        if high is None:
-            high = values.item(values.argmax())
+        _, _, values, multiplier = self
+        low, high, _ = self.ends()
         if low == high:
             return None
         scores: Array = (values - low if low else values) * (multiplier * (UNIT / (high - low)))

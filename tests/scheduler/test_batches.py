@@ -1,3 +1,5 @@
+import random
+
 import attrs
 import pytest
 from hypothesis import given
@@ -5,7 +7,15 @@ from hypothesis import strategies as st
 
 from numasched import NoValidHost, Scheduler, dump
 from numasched.filters import Filter
-from numasched.testing import CONFIG, assert_valid_allocation, make_fleet, make_host, make_request, strategies
+from numasched.testing import (
+    CONFIG,
+    assert_valid_allocation,
+    make_fleet,
+    make_gpus,
+    make_host,
+    make_request,
+    strategies,
+)
 from tests.scheduler.support import Meanwhile, conf, held, names, small_fleet, small_host
 
 
@@ -90,6 +100,36 @@ def test_a_filter_sees_the_earlier_picks():
         "host1",
         "host2",
     ]
+
+
+@pytest.mark.parametrize("options", [{}, {"host_subset_size": 3}, {"shuffle_best_same_weighed_hosts": True}])
+@pytest.mark.parametrize("ram_multiplier", [1.0, -1.0, 0.1])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_long_batch_is_placed_as_if_the_fleet_were_filtered_for_each_instance(
+    seed, ram_multiplier, options
+):
+    dice = random.Random(seed)
+    hosts = [
+        small_host(
+            f"h{n}",
+            cores=dice.randint(3, 6),
+            memory_mb=dice.randint(6, 30) * 1024,
+            devices=[make_gpus(dice.randint(1, 9))],
+        )
+        for n in range(20)
+    ]
+    favoured = {"name": "x", "hosts": ["h1", "h2"], "metadata": {"ram_weight_multiplier": "2.5"}}
+    fleet = make_fleet(hosts, aggregates=[favoured])
+    config = {
+        **CONFIG,
+        **conf(ram_weight_multiplier=ram_multiplier, num_instances_weight_multiplier=0.3, **options),
+    }
+    request = batch(24, 3, instance="vm", extra_specs={"pci_passthrough:alias": "gpu:1"})
+    quick, thorough = (
+        dump(Scheduler(fleet, config, filters=filters, seed=seed).schedule(request))
+        for filters in ([], [Meanwhile()])
+    )
+    assert quick == thorough
 
 
 def outcome(scheduler, request):
