@@ -319,7 +319,7 @@ def _own() -> list[cfg.Opt]:
         ),
         cfg.StrOpt(
             "preset",
-            choices=[("pack", "Fill hosts and cells one by one."), ("spread", "Nova's defaults.")],
+            choices=[("pack", "Fill hosts one by one."), ("spread", "Nova's defaults.")],
             help="A set of defaults. An option that is set explicitly wins over it.",
         ),
     ]
