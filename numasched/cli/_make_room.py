@@ -7,6 +7,7 @@ import argparse
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, emit, progress
 from numasched.cli._plans import add_immovable, moves_table
+from numasched.formats._words import counted
 from numasched.planning import Room, RoomOutcome, make_room
 from numasched.scheduler import Scheduler
 
@@ -54,16 +55,14 @@ def _text(room: Room) -> str:
         return f"No live migrations can make room: {room.reason}."
     assert room.lower_bound is not None
     if room.plan is None:
-        return f"No plan was found: {room.reason}. One would take at least {_moves(room.lower_bound)}."
+        return (
+            f"No plan was found: {room.reason}. One would take at least {counted(room.lower_bound, 'move')}."
+        )
     hosts = ", ".join(dict.fromkeys(room.hosts))
     if not room.plan.moves:
         return f"The request fits on {hosts} without any move."
     proof = "No plan is smaller."
     if not room.proven_smallest:
-        proof = f"It is not proven smallest: a plan takes at least {_moves(room.lower_bound)}."
-    headline = f"After {_moves(len(room.plan.moves))} the request fits on {hosts}. {proof}"
+        proof = f"It is not proven smallest: a plan takes at least {counted(room.lower_bound, 'move')}."
+    headline = f"After {counted(len(room.plan.moves), 'move')} the request fits on {hosts}. {proof}"
     return f"{headline}\n\n{moves_table(room.plan.moves)}"
-
-
-def _moves(count: int) -> str:
-    return "1 move" if count == 1 else f"{count} moves"

@@ -11,7 +11,7 @@ from statistics import fmean
 
 from numasched.errors import InvalidInput, NoValidHost, warn
 from numasched.model import Flavor, Request
-from numasched.planning._plan import Progress
+from numasched.planning._plan import Progress, unwatched
 from numasched.planning._rehearsal import request_for
 from numasched.planning._room import Room
 from numasched.planning._room._search import check_limits
@@ -60,7 +60,7 @@ def simulate(
         raise InvalidInput(problem, key="warm_up", value=warm_up)
     check_limits(max_moves)
     replay = Replay(scheduler, arrivals, load, fill, warm_up, max_moves if make_room else 0)
-    return replay.run(progress or (lambda done, total: None))
+    return replay.run(progress or unwatched)
 
 
 class Replay:

@@ -185,7 +185,7 @@ def test_the_solver_is_optional_unless_it_is_asked_for(monkeypatch):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"immovable": ["a11"]}, "no instance has this name; did you mean a1"),
+        ({"immovable": ["a11"]}, "no guest has this name; did you mean a1"),
         ({"max_moves": -1}, "max_moves = -1"),
         ({"effort": 0}, "effort = 0"),
         ({"effort": float("nan")}, "effort = nan"),

@@ -6,14 +6,17 @@ from importlib.util import find_spec
 
 import attrs
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from numasched import Scheduler
+from numasched.hardware import release
 from numasched.model import Operation, Request
 from numasched.planning import RoomOutcome, make_room
 from numasched.planning._room import _solver
 from numasched.planning._room._board import Board
 from numasched.scheduler._trial import copy_of
-from numasched.testing import make_fleet, make_host, make_nic, make_request
+from numasched.testing import CONFIG, make_fleet, make_host, make_nic, make_request, strategies
 from tests.planning.fleets import replay
 from tests.planning.rooms import fits
 from tests.shared import require
@@ -145,3 +148,20 @@ def test_plans_and_proofs_agree_with_trying_every_sequence_of_moves():
 def test_the_solvers_bound_is_never_above_the_truth(seed):
     require(find_spec("ortools"), "OR-Tools")
     check(seed, with_solver=True)
+
+
+@settings(max_examples=settings.default.max_examples // 2)
+@given(strategies.fleets(), st.data())
+def test_on_any_hardware_plans_hold_and_the_bound_never_overstates(fleet, data):
+    request = data.draw(strategies.requests(fleet.hosts[0]))
+    scheduler = Scheduler(fleet, CONFIG)
+    board = Board(scheduler, request, ())
+    for site in board.sites(board.start):
+        host = site.host
+        for gone, tenant in enumerate([None, *site.tenants]):
+            host = host if tenant is None else release(host, tenant.instance)
+            if copy_of(scheduler, attrs.evolve(fleet, hosts=(host,))).rank(request):
+                assert board.distance(board.start, site) <= gone
+                break
+    if room := make_room(scheduler, request, solver=False, effort=0.05):
+        assert fits(replay(scheduler, room.plan), request)

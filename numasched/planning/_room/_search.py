@@ -6,13 +6,14 @@ import contextlib
 import math
 from collections.abc import Collection
 
-from numasched.errors import InvalidInput, MissingExtra, NoValidHost, did_you_mean
+from numasched.errors import InvalidInput, MissingExtra, NoValidHost
 from numasched.formats import load_request
 from numasched.formats._fleet import collector_paused
 from numasched.formats._sources import Source
 from numasched.hardware._problem import Budget, BudgetSpent
-from numasched.model import Fleet, Request
-from numasched.planning._plan import Plan, Progress
+from numasched.model import Request
+from numasched.planning._movable import immovable_among
+from numasched.planning._plan import Plan, Progress, unwatched
 from numasched.planning._rehearsal import rehearse
 from numasched.planning._room import _solver
 from numasched.planning._room._answer import Room, RoomOutcome
@@ -55,7 +56,7 @@ def make_room(
     if solver and not _solver.is_installed():
         raise MissingExtra("planning", "making room with the solver")
     copy = copy_of(scheduler)
-    immovable = _known(immovable, copy.fleet)
+    immovable = immovable_among(copy.fleet, immovable)
     with contextlib.suppress(NoValidHost):
         hosts = tuple(selection.host for selection in copy.select(request))
         return Room(RoomOutcome.FITS, Plan(), hosts, proven_smallest=True, lower_bound=0)
@@ -68,9 +69,7 @@ def make_room(
     elif instances > 1:
         return search.for_batch(copy, request, instances)
     else:
-        search.run(
-            _solver.is_installed() if solver is None else solver, progress or (lambda done, total: None)
-        )
+        search.run(_solver.is_installed() if solver is None else solver, progress or unwatched)
     return search.answer(copy, request, reason)
 
 
@@ -79,17 +78,6 @@ def check_limits(max_moves: int | None, effort: float = 1.0) -> None:
         raise InvalidInput("must not be negative", key="max_moves", value=max_moves)
     if not (effort > 0 and math.isfinite(effort)):
         raise InvalidInput("must be a number above 0", key="effort", value=effort)
-
-
-def _known(immovable: Collection[str], fleet: Fleet) -> set[str]:
-    """A slip in a name would leave the guest that was meant free to move."""
-    named = {immovable} if isinstance(immovable, str) else set(immovable)
-    known = {held.instance for host in fleet.hosts for held in host.allocations} if named else set()
-    for name in sorted(named - known):
-        raise InvalidInput(
-            "no instance has this name", key="immovable", value=name, hint=did_you_mean(name, known)
-        )
-    return named
 
 
 class _Search:
