@@ -11,6 +11,7 @@ from numasched.cli import _options as options
 from numasched.cli._audit import _duration
 from numasched.cli._output import DONE, REFUSED, emit, progress
 from numasched.errors import printable
+from numasched.formats._words import counted
 from numasched.openstack import Drift, MirroredStore, Placement, Provider, candidate_queries, provider_trees
 from numasched.openstack._placement._store import LEASE
 
@@ -79,7 +80,7 @@ def _export(args: argparse.Namespace) -> int:
         return DONE
     with progress("exporting hosts") as report:
         left = Placement.from_config(conf).export(trees, progress=report)
-    summary = f"Exported {len(trees)} host{'s' * (len(trees) != 1)}{', except as above' if left else ''}."
+    summary = f"Exported {counted(len(trees), 'host')}{', except as above' if left else ''}."
     emit(args, {"hosts": len(trees), "drifts": left}, lambda: _with_drifts(left, summary))
     return REFUSED if left else DONE
 

@@ -71,11 +71,12 @@ def test_a_pending_batch_that_is_then_vetoed_goes_whole(service, line, scheduler
 
 
 def test_an_outage_leaves_one_claim_pending_and_no_more(line, scheduler, plain):
+    scheduler.schedule(pinned("v0"))
     line.before = cut()
     for instance in ("v1", "v2", "v3"):
         with pytest.raises(StoreUnavailable):
             scheduler.schedule(pinned(instance))
-    assert rows(plain) == [("a", "v1", "", "pending")]
+    assert rows(plain) == [("a", "v0", "", "active"), ("b", "v1", "", "pending")]
 
 
 @pytest.mark.parametrize("ending", ["release", "confirm", "revert"])
@@ -214,6 +215,27 @@ def test_nothing_foreign_is_touched(service, line, store, plain):
     ]
     assert {name: service.consumers(name) for name in service.providers()} == before
     assert [each["total"] - each["reserved"] for each in service.get("b", "inventories").values()] == [0]
+
+
+def test_a_provider_with_a_foreign_child_stays_with_no_room(service, store, plain):
+    service.add_provider("their-nic", service.providers()["a"]["uuid"], VCPU=1)
+    plain.remove_host("a")
+    plain.disable_host("b")
+    assert kinds(store.sync()) == [
+        ("refused", "a", False),
+        ("stale-provider", "a", False),
+        ("traits", "b", True),
+    ]
+    assert (service.get("a", "inventories"), len(service.get("their-nic", "inventories"))) == ({}, 1)
+
+
+def test_a_mistyped_owner_changes_nothing(service, line, scheduler, plain):
+    scheduler.schedule(pinned("vm"))
+    before = plain.export_fleet()
+    drifts = MirroredStore(plain, Placement(line, owner="mistyped")).audit(lease=NOW)
+    assert kinds(drifts) == [("foreign-provider", "a", False), ("foreign-provider", "b", False)]
+    assert plain.export_fleet() == before
+    assert_mirrored(service, plain)
 
 
 def test_a_port_where_nothing_listens_is_an_unavailable_store(service, plain, caplog):

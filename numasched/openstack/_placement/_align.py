@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 import attrs
 
 from numasched.errors import printable
+from numasched.formats._words import amounts_in_words
 from numasched.hardware._policy import Overcommit
 from numasched.model import Allocation, Host
 from numasched.openstack._placement._client import Refusal
@@ -44,7 +45,7 @@ def foreign_provider(host: str, uuid: str) -> Drift:
 
 
 def foreign_consumer(host: str, uuid: str, resources: Mapping[str, int]) -> Drift:
-    problem = f"consumer {uuid} holds {_in_words(resources)}, and is not ours"
+    problem = f"consumer {uuid} holds {amounts_in_words(resources)}, and is not ours"
     return Drift(FOREIGN_CONSUMER, host, problem, consumer=uuid)
 
 
@@ -56,37 +57,41 @@ class Aligner:
 
     def align(self, name: str, *, repair: bool = True) -> list[Drift]:
         """A repair may rest on a reading that is already old, so it looks again until nothing is left."""
-        repaired: dict[Drift, None] = {}
+        tried: dict[Drift, None] = {}
         refused: dict[str, str] = {}
+        objections: set[str] = set()
         for _ in self.remote.attempts(f"updating host {printable(name)}"):
-            survey = _Survey(self, name, repair, refused)
-            drifts = list(survey.drifts())
-            repairable = [drift for drift in drifts if drift.kind not in _BEYOND_REPAIR]
+            survey = _Survey(self, name, refused)
+            left = list(survey.drifts())
+            repairable = [drift for drift in left if drift.kind not in _BEYOND_REPAIR]
             if not (repair and repairable):
                 break
-            repaired |= dict.fromkeys(repairable)
+            tried |= dict.fromkeys(repairable)
             try:
                 refused |= survey.repair()
             except Refusal as refusal:
-                if refusal.status not in (404, 409):  # the others have been quicker
-                    raise
-        return [
-            attrs.evolve(each, repaired=True) for each in repaired if each.consumer not in refused
-        ] + drifts
+                if refusal.detail in objections:  # once, it may only mean that another was quicker
+                    left.append(Drift(REFUSED, name, str(refusal)))
+                    break
+                if not refusal.is_race:
+                    objections.add(refusal.detail)
+        unplaced = {drift.instance for drift in left if drift.instance}
+        repaired = [drift for drift in tried if drift not in left and drift.instance not in unplaced]
+        return [attrs.evolve(drift, repaired=True) for drift in repaired] + left
 
     def read(self, name: str) -> Host | None:
         stored = self.backend.read_host(name)
         return stored.host if stored else None
 
-    def adopt(self, name: str) -> Host | None:
-        """The host, once the allocations that were made without the mirror have consumers too."""
+    def adopt(self, name: str) -> None:
+        """Give consumers to the allocations that were made without the mirror."""
         provider = self.remote.flat_uuid(name)
 
         def adopted(host: Host) -> Host:
             slots = {slot_of(each) for each in host.allocations} - rows_of(host, provider).keys()
             return with_marks(host, {slot: new_mark(provider, State.ACTIVE) for slot in slots})
 
-        return edit_hosts(self.backend, [name], lambda hosts: {n: adopted(hosts[n]) for n in hosts}).get(name)
+        edit_hosts(self.backend, [name], lambda hosts: {n: adopted(hosts[n]) for n in hosts})
 
 
 class _Survey:
@@ -96,12 +101,13 @@ class _Survey:
     orphan, and a row that is active in both should have been seen.
     """
 
-    def __init__(self, aligner: Aligner, name: str, adopt: bool, refused: Mapping[str, str]) -> None:
+    def __init__(self, aligner: Aligner, name: str, refused: Mapping[str, str]) -> None:
+        self._aligner = aligner
         self._remote = remote = aligner.remote
         self._name = name
         self._uuid = uuid = remote.flat_uuid(name)
         self._refused = refused
-        before = aligner.adopt(name) if adopt else aligner.read(name)
+        before = aligner.read(name)
         self._seen = remote.read(uuid)
         host = aligner.read(name)
         self._wanted = None if host is None else flat_provider(host, aligner.defaults)
@@ -145,9 +151,9 @@ class _Survey:
             if wanted is not None and seen.traits != self._remote.traits_for(wanted):
                 yield Drift("traits", name, "its provider has other traits")
         for consumer in self._orphans:
-            problem = f"a consumer holds {_in_words(self._held[consumer].resources)} for no claim"
+            problem = f"a consumer holds {amounts_in_words(self._held[consumer].resources)} for no claim"
             yield Drift("orphan", name, problem, consumer=consumer)
-        yield from (self._missing(each, None) for each in self._unadopted if counts_of(each))
+        yield from (self._missing(each) for each in self._unadopted if counts_of(each))
         yield from map(self._drift_of, self._wrong)
         yield from (foreign_consumer(name, each, self._held[each].resources) for each in self._foreign)
 
@@ -157,13 +163,15 @@ class _Survey:
             problem = f"Placement has no room for {instance}: {self._refused[consumer]}"
             return Drift(REFUSED, self._name, problem, instance, consumer)
         if consumer not in self._held:
-            return self._missing(row.allocation, consumer)
-        problem = f"{instance} holds {_in_words(counts_of(row.allocation))}, and its consumer other amounts"
+            return self._missing(row.allocation)
+        problem = (
+            f"{instance} holds {amounts_in_words(counts_of(row.allocation))}, and its consumer other amounts"
+        )
         return Drift("amounts", self._name, problem, instance, consumer)
 
-    def _missing(self, allocation: Allocation, consumer: str | None) -> Drift:
+    def _missing(self, allocation: Allocation) -> Drift:
         problem = f"{allocation.instance} has no consumer"
-        return Drift("missing-consumer", self._name, problem, allocation.instance, consumer)
+        return Drift("missing-consumer", self._name, problem, allocation.instance)
 
     def _inventories(self, seen: Seen) -> dict[str, ProviderInventory]:
         return keeping_used(self._wanted.inventories if self._wanted else {}, seen, self._staying)
@@ -172,11 +180,13 @@ class _Survey:
         """Returns Placement's reasons for the consumers that it would not take."""
         for consumer in self._orphans:
             self._remote.release(consumer)
+        if self._unadopted:
+            self._aligner.adopt(self._name)
         if self._wanted is not None:
             return self._provide(self._wanted)
-        if self._seen is not None and self._foreign:
+        if self._seen is not None:  # emptied first, since someone else's consumer or child may keep it
             self._remote.put_inventories(self._seen, self._inventories(self._seen))
-        else:
+        if not self._foreign:
             self._remote.remove(self._uuid)
         return {}
 
@@ -200,7 +210,3 @@ class _Survey:
             if not any(consumer.holds.values()):
                 remote.release(consumer.uuid)
         return remote.write_each(consumers)
-
-
-def _in_words(resources: Mapping[str, int]) -> str:
-    return ", ".join(f"{amount} {name}" for name, amount in sorted(resources.items()))

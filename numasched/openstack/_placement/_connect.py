@@ -50,6 +50,8 @@ def _configured_adapter(conf: Config) -> Adapter:
     common = loading.get_auth_common_conf_options()
     rest = [*loading.get_session_conf_options(), *loading.get_adapter_conf_options(include_deprecated=False)]
     options = _options(conf, _GROUP, [*common, *rest])
+    if options["timeout"] is not None and options["timeout"] < 0:
+        raise InvalidConfig("must not be negative", key=f"[{_GROUP}] timeout", value=options["timeout"])
     group = options["auth_section"] or _GROUP
     session = loading.session.Session().load_from_options(
         auth=_auth_plugin(conf, group, _options(conf, group, common)["auth_type"]),

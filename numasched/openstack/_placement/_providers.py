@@ -56,13 +56,13 @@ def totals_of(inventory: Inventory) -> Mapping[str, ProviderInventory]:
     found = {}
     for name, total in inventory.totals.items():
         reserved, ratio = terms.get(name, (0, 1.0))
-        found[_names.resource_class(name)] = counted(total, reserved, ratio)
+        found[_names.resource_class(name)] = stock(total, reserved, ratio)
     if not inventory.tracks_disk:  # such a host takes any disk
-        found[DISK_GB] = counted(MAX_AMOUNT)
+        found[DISK_GB] = stock(MAX_AMOUNT)
     return FrozenDict(found)
 
 
-def counted(total: int, reserved: int = 0, ratio: float = 1.0) -> ProviderInventory:
+def stock(total: int, reserved: int = 0, ratio: float = 1.0) -> ProviderInventory:
     total = min(total, MAX_AMOUNT)
     return ProviderInventory(total, min(reserved, total), float(ratio), max_unit=total)
 

@@ -25,9 +25,9 @@ from numasched.openstack._placement import _names
 from numasched.openstack._placement._providers import (
     Provider,
     ProviderInventory,
-    counted,
     counts_of,
     root_traits,
+    stock,
     totals_of,
 )
 from numasched.stores import Store
@@ -58,8 +58,8 @@ class _Draft:
         self.children: list[_Draft] = []
 
     def add(self, name: str, amount: int, reserved: int = 0) -> None:
-        had = self.inventories.get(name) or counted(0)
-        self.inventories[name] = counted(had.total + amount, had.reserved + reserved)
+        had = self.inventories.get(name) or stock(0)
+        self.inventories[name] = stock(had.total + amount, had.reserved + reserved)
 
     def finished(self) -> Provider:
         held = {instance: +amounts for instance, amounts in self.held.items() if +amounts}
@@ -76,7 +76,7 @@ class _Draft:
     def _big_enough(self, name: str) -> ProviderInventory:
         """Placement takes no allocation past the capacity, so an overfull provider gets a higher ratio."""
         amounts = [each[name] for each in self.held.values()]
-        inventory = self.inventories.get(name) or counted(0)
+        inventory = self.inventories.get(name) or stock(0)
         needed = sum(amounts) + self.rooms.get(name, 0)
         if int((inventory.total - inventory.reserved) * inventory.allocation_ratio) < needed:
             total = max(inventory.total, inventory.reserved + 1)
@@ -105,9 +105,9 @@ def _cell(label: str, host: Host, usage: Usage, counts: CellCounts) -> _Draft:
     pins = _names.LEGACY_PCPU if host.legacy else PCPU
     cell = _Draft(f"{label}:cell{layout.id}", frozenset({_names.CELL}))
     cell.inventories = {
-        pins: counted(layout.dedicated.bit_count()),
-        VCPU: counted(layout.shared_cpus, ratio=overcommit.cpu_allocation_ratio),
-        MEMORY_MB: counted(layout.memory_mb, ratio=overcommit.ram_allocation_ratio),
+        pins: stock(layout.dedicated.bit_count()),
+        VCPU: stock(layout.shared_cpus, ratio=overcommit.cpu_allocation_ratio),
+        MEMORY_MB: stock(layout.memory_mb, ratio=overcommit.ram_allocation_ratio),
         _names.GUEST_CELL: _ONE_CELL_A_GUEST,
     }
     cell.rooms[pins] = counts.free_cpus
