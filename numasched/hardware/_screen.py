@@ -7,7 +7,9 @@ cells for each host. Popcounts of those masks then decide by Hall's condition.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
 from itertools import combinations
+from operator import and_
 from typing import NamedTuple
 
 import numpy as np
@@ -149,7 +151,9 @@ class _Joint:
         reached = devices = None
         # The cells that would each meet a whole want, whatever its policy.
         enough = [np.where(declared, declared, ~declared) for declared in networks]
-        for cells_of_network in enough:
+        # A guest with one cell must find everything on that one.
+        alone = len(needs.guest.cells) == 1
+        for cells_of_network in [reduce(and_, enough)] if alone and enough else enough:
             reached = both(reached, (cells_of_network & seating.usable) != 0)
         if any(demand.request.guest_cell is not None for demand in needs.bound_demands):
             seating = self._tied_seating()
@@ -167,7 +171,11 @@ class _Joint:
         if not seating.exact:
             doubtful = cells
         elif len(enough) > 1:
-            doubtful = _either(doubtful, np.bitwise_and.reduce([seating.usable, *enough]) == 0)
+            together = reduce(and_, enough, seating.usable) != 0
+            if not alone or doubtful is not None:
+                doubtful = _either(doubtful, ~together)
+            elif devices is not None:
+                devices &= together
         return Verdicts(cells, reached, devices, doubtful)
 
     def _tied_seating(self) -> _Seating:

@@ -189,3 +189,20 @@ def test_a_request_made_by_hand_is_read_like_a_document():
     for wrong in (Request(), Request(flavor, num_instances=0), Request(flavor, instances=("x", "x"))):
         with pytest.raises(InvalidRequest):
             scheduler.schedule(wrong)
+
+
+@pytest.mark.parametrize("vnic_type", ["direct", "normal"])
+def test_a_guest_with_one_cell_needs_all_its_networks_and_devices_on_that_one(vnic_type):
+    def host(name, second_cell):
+        document = dump(make_host(name, devices=[make_nic("x"), make_nic("y", cell=second_cell)]))
+        if vnic_type == "normal":
+            document["cells"][0]["physnets"] = ["x"]
+            document["cells"][second_cell].setdefault("physnets", []).append("y")
+        return document
+
+    scheduler = Scheduler(make_fleet([host("apart", 1), host("together", 0)]))
+    ports = [{"vnic_type": vnic_type, "physnet": physnet} for physnet in "xy"]
+    assert names(scheduler.rank(make_request(cells=1, ports=ports))) == ["together"]
+    assert len(scheduler.rank(make_request(cells=2, ports=ports))) == 2
+    (reason,) = scheduler.explain(make_request(cells=1, ports=ports)).hosts["apart"].reasons
+    assert reason.code == ("device-not-local" if vnic_type == "direct" else "network-not-local")
