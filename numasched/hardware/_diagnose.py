@@ -24,6 +24,7 @@ from numasched.hardware._usage import CellCounts, Usage
 from numasched.model import Code, DeviceType, Guest, Reason
 from numasched.model._cpuset import positions
 from numasched.model._guest import DeviceSource, Locality, PciePolicy
+from numasched.model._limits import MAX_GUEST_DEVICES
 
 
 def why_not(usage: Usage, needs: Needs, limit: int) -> Reason:
@@ -47,7 +48,7 @@ def _reasons(usage: Usage, needs: Needs, limit: int) -> Iterator[Reason | None]:
         own = needs if part is guest else Needs(part)
         asked = problem_of(usage, own, cell_edges(usage, own, locality.l3))
         try:
-            return any_placement(usage, own, asked, locality, limit) is None
+            return any_placement(usage, own, asked, locality, limit, changes=MAX_GUEST_DEVICES) is None
         except BudgetSpent:  # this part is not known to be at fault, and the whole is
             return False
 

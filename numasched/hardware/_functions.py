@@ -94,7 +94,7 @@ class FunctionSearch:
         self._costs = [self._rank_givers(request) for request in self._requests]
 
     def run(self, problem: Problem, changes: int | None = None) -> Problem | None:
-        """Given the fewest ``changes`` that there can be, it looks only for a way with no more."""
+        """Given ``changes``, it settles for the first way that needs no more."""
         if changes is not None:
             self._floor, self._fewest = changes, changes + 1
         problem = self._search.drop_hopeless_seats(problem)

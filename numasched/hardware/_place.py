@@ -38,13 +38,16 @@ def usable_cells(edges: Sequence[int]) -> int:
 
 
 def any_placement(
-    usage: Usage, needs: Needs, problem: Problem, locality: Locality, limit: int
+    usage: Usage, needs: Needs, problem: Problem, locality: Locality, limit: int, changes: int | None = None
 ) -> Placement | None:
-    """A valid placement with the fewest changes to devices. Raises `BudgetSpent` if it cannot tell."""
+    """A valid placement with the fewest changes to devices, or the first within ``changes``.
+
+    Raises `BudgetSpent` if it cannot tell.
+    """
     order = positions(usable_cells(problem.edges))
     search = Search(usage, needs, order, Budget(limit), locality.distinct_pfs)
     search.choosy = False
-    solution = Solution.find(search, problem, locality)
+    solution = Solution.find(search, problem, locality, changes)
     return None if solution is None else solution.placement
 
 

@@ -70,8 +70,10 @@ class Solution:
         self._narrowed, self.placement = solved
 
     @classmethod
-    def find(cls, search: Search, problem: Problem, locality: Locality) -> Solution | None:
-        """One with the fewest changes to devices, which no wish adds to."""
+    def find(
+        cls, search: Search, problem: Problem, locality: Locality, changes: int | None = None
+    ) -> Solution | None:
+        """One with the fewest changes to devices, or the first within ``changes``. No wish adds to them."""
         units = search.needs.units
         terms = _Terms(
             problem,
@@ -79,7 +81,7 @@ class Solution:
             (one_switch,) if locality.pcie is PciePolicy.REQUIRED else (),
             pair_choices(units) if locality.pcie is PciePolicy.PAIRED else (),
         )
-        solved = _solve(search, terms)
+        solved = _solve(search, terms, changes)
         return None if solved is None else cls(search, terms, solved)
 
     def improve(self, locality: Locality) -> None:
