@@ -45,12 +45,14 @@ def slips(layers: Sequence[Layer], built_in: Collection[Key]) -> Iterator[str]:
 
 def unread(layers: Sequence[Layer], built_in: Collection[Key], declared: Collection[Key]) -> Iterator[str]:
     """Messages for the undeclared options that `slips` did not tell."""
+    of_plugins = {group for group, _ in declared} - {group for group, _ in built_in}
     for layer in layers:
-        for key in _unknown(layer, declared, _STRICT_GROUPS):
+        for key in _unknown(layer, declared, {*_STRICT_GROUPS, *of_plugins}):
             if _slip(key, layer, built_in):
                 continue
             hint = did_you_mean(key[1], [name for group, name in declared if group == key[0]])
-            if layer.from_mapping or key[0] == "numasched" or (hint and key[1].endswith(_MULTIPLIER)):
+            likely_a_slip = hint and (key[0] in of_plugins or key[1].endswith(_MULTIPLIER))
+            if layer.from_mapping or key[0] == "numasched" or likely_a_slip:
                 yield _message(layer, key, hint or "no plugin declares it")
 
 

@@ -10,7 +10,7 @@ from numasched.fleet import Columns, HostState
 from numasched.fleet._host_state import usage_in
 from numasched.hardware import _codes
 from numasched.hardware._cell_arrays import Array, Mask
-from numasched.hardware._totals import lacking_resource
+from numasched.hardware._totals import LARGER_THAN_HOST, lacking_resource, overcommitted_total
 from numasched.hardware._usage import DISK_GB, PCPU, VCPU
 from numasched.model import Reason
 from numasched.model._limits import MAX_AMOUNT
@@ -31,9 +31,9 @@ class Capacity(ArrayFilter):
                 yield Check(_codes.LEGACY_HOST, ~legacy, amount, subject=PCPU)
             elif resource == PCPU and guest.legacy_resources is not None:
                 vcpus, shared = guest.legacy_resources[VCPU], _rooms(fleet, VCPU)
-                yield Check(_codes.INSUFFICIENT_RESOURCE, ~legacy | (shared >= vcpus), vcpus, shared, VCPU)
+                yield from _enough(fleet, ~legacy | (shared >= vcpus), vcpus, shared, VCPU)
                 passes |= legacy
-            yield Check(_codes.INSUFFICIENT_RESOURCE, passes, amount, room, resource)
+            yield from _enough(fleet, passes, amount, room, resource)
 
     def narrow(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Mask:
         guest = request.guest
@@ -48,6 +48,17 @@ class Capacity(ArrayFilter):
 
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
         return verdict(lacking_resource(usage_in(host), request.guest))
+
+
+def _enough(fleet: Columns, passes: Mask, amount: int, room: Array, resource: str) -> Iterator[Check]:
+    if not passes.all():
+        capped = room == fleet.column(_cap, resource, dtype=np.int64, fixed=True)
+        yield Check(LARGER_THAN_HOST, passes | ~capped, amount, room, resource)
+        yield Check(_codes.INSUFFICIENT_RESOURCE, passes, amount, room, resource)
+
+
+def _cap(host: HostState, resource: str) -> int:
+    return overcommitted_total(usage_in(host).inventory, resource) or -1
 
 
 def _rooms(fleet: Columns, resource: str) -> Array:

@@ -71,14 +71,20 @@ class Columns:
         dtype: type[Any] = np.float64,
         fixed: bool = False,
     ) -> Array:
-        """``fact(host, *arguments)`` for every host.
+        """``fact(host, *arguments)`` for every host, as floats unless ``dtype`` says otherwise.
 
         The array is kept under the function and its arguments, so pass a function or a method, not a new
         lambda each time. ``fixed`` promises that the fact reads no allocations, which makes claims cheaper.
         """
         kept = (self._fixed if fixed else self._live).get((fact, arguments, dtype))
         if kept is None:
-            values = np.array([fact(host, *arguments) for host in self._hosts], dtype)
+            facts = [fact(host, *arguments) for host in self._hosts]
+            # An array of text has a fixed width, and would cut a longer value short in silence.
+            values = (
+                np.fromiter(facts, object, len(facts))
+                if np.dtype(dtype).kind in "OSU"
+                else np.array(facts, dtype)
+            )
             view = values.view()
             view.flags.writeable = False
             kept = self._keep((fact, arguments, dtype), _Kept(view, fact, arguments, values), fixed)

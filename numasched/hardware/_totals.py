@@ -6,8 +6,14 @@ from collections.abc import Mapping
 
 from numasched.hardware import _codes
 from numasched.hardware._usage import DISK_GB, HYPERTHREADING, PCPU, Inventory, Usage
-from numasched.model import Guest, Reason, ThreadPolicy
+from numasched.model import Code, Guest, Reason, ThreadPolicy
 from numasched.model._frozen import FrozenDict
+
+LARGER_THAN_HOST = Code(
+    "larger-than-host",
+    "less than {needed} {subject} in all, which no ratio raises for one guest",
+    "{found} {subject} in all, {needed} needed; no ratio lets one guest have more",
+)
 
 
 def claim_on(inventory: Inventory, guest: Guest) -> Mapping[str, int]:
@@ -20,12 +26,20 @@ def claim_on(inventory: Inventory, guest: Guest) -> Mapping[str, int]:
     return resources
 
 
+def overcommitted_total(inventory: Inventory, resource: str) -> int | None:
+    """The most for one guest, where all guests together may have more."""
+    total = inventory.totals.get(resource, 0)
+    return total if inventory.capacity.get(resource, 0) > total else None
+
+
 def lacking_resource(usage: Usage, guest: Guest) -> Reason | None:
     for resource, amount in claim_on(usage.inventory, guest).items():
         if usage.room(resource) < amount:
             if resource == PCPU and usage.inventory.legacy:
                 return Reason(_codes.LEGACY_HOST, amount, 0, PCPU)
-            return Reason(_codes.INSUFFICIENT_RESOURCE, amount, max(usage.room(resource), 0), resource)
+            capped = usage.room(resource) == overcommitted_total(usage.inventory, resource)
+            code = LARGER_THAN_HOST if capped else _codes.INSUFFICIENT_RESOURCE
+            return Reason(code, amount, max(usage.room(resource), 0), resource)
     return None
 
 

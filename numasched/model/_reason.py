@@ -27,10 +27,22 @@ class Code(str):
         code = super().__new__(cls, name)
         code.summary = summary
         code.detail = detail or summary
+        _check_template(summary)
+        _check_template(code.detail)
         return code
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Code, (str(self), self.summary, self.detail)
+
+
+def _check_template(template: str) -> None:
+    """A slip would otherwise show only when somebody reads a refusal."""
+    try:
+        template.format(needed="", found="", subject="", cell=0, despite="")
+    except (LookupError, ValueError, AttributeError):
+        raise ValueError(
+            f"{template!r} may use only {{needed}}, {{found}}, {{subject}} and {{cell}}"
+        ) from None
 
 
 @attrs.frozen(weakref_slot=False)

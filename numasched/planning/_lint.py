@@ -46,6 +46,7 @@ def lint(
 
 def _faults_of(index: int, flavor: Flavor, scheduler: Scheduler, fleet: EmptyFleet) -> Iterator[Finding]:
     yield from keys.misspellings(flavor)
+    yield from keys.wrong_values(flavor)
     yield from keys.unhonoured_keys(flavor, plugins_of(scheduler))
     flavor = keys.without_misspellings(flavor)
     faults = list(keys.unknown_names(flavor, scheduler.conf, fleet.device_profiles))

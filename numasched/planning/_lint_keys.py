@@ -21,12 +21,21 @@ from numasched.specs import _accelerators, _pci, unknown_keys
 from numasched.specs._check import idle_keys
 from numasched.specs._features import feature_needs
 from numasched.specs._parse import read_request
+from numasched.specs._values import choice
 from numasched.specs._vocabulary import OWN_NAMESPACES, is_known
 
 Severity = Literal["error", "warning"]
 
 _AGGREGATE_SCOPE, _CAPABILITY_SCOPE = "aggregate_instance_extra_specs:", "capabilities:"
 _READ_BY_NOVA_UNSCOPED = ("group_policy", "hide_hypervisor_id")
+_CHOICES = {
+    "hw:redirected_usb_ports": [str(ports) for ports in range(16)],
+    "hw:usb_model": ["nec-xhci", "none", "qemu-xhci"],
+    "hw:viommu_model": ["auto", "intel", "smmuv3", "virtio"],
+    "hw:watchdog_action": ["disabled", "none", "pause", "poweroff", "reset"],
+}
+_SWITCHES = ("hw:boot_menu", "hw:cpu_realtime", "hw:hide_hypervisor_id", "hide_hypervisor_id")
+_BOOLEANS = ("true", "false", "yes", "no", "on", "off", "1", "0", "t", "f", "y", "n")
 _OPERATOR_WITHOUT_SPACE = re.compile(r"(s?[<>=!]=|s[<>]|<(?:in|all-in|or)>|=(?!=))[^\s=]")
 
 
@@ -67,6 +76,18 @@ def misspellings(flavor: Flavor) -> Iterator[Finding]:
         is_ours = key.startswith(("hw:", "pci_passthrough:", *OWN_NAMESPACES))
         message = "no extra spec has this name" + (f"; did you mean {likely}?" if likely else "")
         yield (error if is_ours else warning)("unknown-key", key, message)
+
+
+def wrong_values(flavor: Flavor) -> Iterator[Finding]:
+    """Of keys that no placement depends on, so that only the hypervisor would object."""
+    for key, text in flavor.extra_specs.items():
+        try:
+            if key in _CHOICES:
+                choice(key, text, _CHOICES[key])
+            elif key in _SWITCHES:
+                choice(key, text.strip().lower(), _BOOLEANS)
+        except InvalidRequest as fault:
+            yield refusal("invalid-flavor", fault)
 
 
 def without_misspellings(flavor: Flavor) -> Flavor:

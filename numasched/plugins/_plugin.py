@@ -20,6 +20,7 @@ class Plugin:
     option_group: ClassVar[str] = "numasched"
 
     _conf: Config | None = None
+    _in_use = False  # by a scheduler
 
     @property
     def name(self) -> str:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import attrs
 
-from numasched.model import Flavor, GroupPolicy, Guest, NumaPolicy, Port, Request
+from numasched.model import CpuSet, Flavor, GroupPolicy, Guest, NumaPolicy, Port, Request
 from numasched.model._frozen import FrozenDict
 from numasched.model._guest import DeviceSource
 from numasched.specs._pci import ALIAS, alias_counts
+from numasched.specs._values import cpu_set
 
 _PCI_POLICY = "hw:pci_numa_affinity_policy"
 _PAGE_SIZE = "hw:mem_page_size"
@@ -58,7 +59,26 @@ def _with(request: Request, **fields: object) -> Request:
 
 def _with_size(field: str, size: int, request: Request) -> Request:
     assert request.flavor is not None
-    return _with(request, flavor=attrs.evolve(request.flavor, **{field: size}))  # type: ignore[arg-type]
+    flavor, specs = request.flavor, dict(request.flavor.extra_specs)
+    if field == "vcpus":
+        specs |= _for_fewer_vcpus(specs, flavor.vcpus, size)
+    elif field == "memory_mb" and "resources:MEMORY_MB" in specs:
+        specs["resources:MEMORY_MB"] = str(size)
+    return _with(request, flavor=attrs.evolve(flavor, extra_specs=specs, **{field: size}))  # type: ignore[arg-type]
+
+
+def _for_fewer_vcpus(specs: Mapping[str, str], vcpus: int, fewer: int) -> dict[str, str]:
+    """The keys that count vCPUs or name them, without the last ones."""
+    changed = {
+        key: str(max(int(specs[key]) - (vcpus - fewer), 0))
+        for key in ("resources:PCPU", "resources:VCPU")
+        if key in specs and int(specs[key]) >= vcpus
+    }
+    for key in ("hw:cpu_dedicated_mask", "hw:cpu_realtime_mask"):
+        mask = specs.get(key, "^")
+        if not mask.lstrip().startswith("^") and (kept := cpu_set(key, mask) & CpuSet(range(fewer))):
+            changed[key] = str(kept)
+    return changed
 
 
 def _with_specs(changes: Mapping[str, str | None], request: Request) -> Request:
@@ -154,7 +174,8 @@ def _size_concessions(flavor: Flavor, guest: Guest) -> Iterator[Concession]:
 
 
 def _setting(key: str, text: str, size: float, also: Mapping[str, None] | None = None) -> Change:
-    return Change(f"set {key}={text}", size, partial(_with_specs, {**(also or {}), key: text}))
+    instead = " in place of hw:numa_cpus.N and hw:numa_mem.N" if also else ""
+    return Change(f"set {key}={text}{instead}", size, partial(_with_specs, {**(also or {}), key: text}))
 
 
 def _spec_concessions(request: Request, flavor: Flavor, guest: Guest) -> Iterator[Concession]:

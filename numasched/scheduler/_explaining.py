@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from random import Random
 
-from numasched.errors import InvalidRequest
+from numasched.errors import InvalidRequest, PluginError
 from numasched.model import Request
 from numasched.model._request import instances_of
 from numasched.scheduler._engine import Engine
@@ -51,11 +51,11 @@ def _suggestions(evidence: Evidence, lineup: Lineup, request: Request) -> tuple[
     assert evidence.fleet is not None and evidence.contest is not None
     engine = Engine(lineup, MemoryBackend(evidence.fleet(), clock=False), Random(0))
 
-    def hosts_for(changed: Request) -> int:
+    def hosts_for(changed: Request) -> int | None:
         try:
             hosts = len(engine.contest(engine.preparer.job(changed, changed.instance)))
             return hosts if hosts and _refusal_of_batch(engine, changed, instances_of(changed)) is None else 0
-        except InvalidRequest:
-            return 0
+        except (InvalidRequest, PluginError):  # a request that nobody made is no reason to raise
+            return None
 
     return suggest(request, evidence.contest.job.request.guest, hosts_for)

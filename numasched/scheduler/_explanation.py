@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from itertools import islice
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from numasched.errors import printable
+from numasched.errors import PluginError, printable
 from numasched.filters._eligible import RequestedHosts
 from numasched.formats._dump import dump, register
 from numasched.model._frozen import FrozenDict
@@ -218,8 +219,10 @@ class _Verdicts(Mapping[str, HostVerdict]):
             filters = contest.job.stages.in_order
             names = [one.name for one in filters]
             later = filters[names.index(fall.stage) + 1 :] if fall.stage in names else ()
-            for reason in reasons_on(host, contest.job.request, later):
-                reasons += [] if reason in reasons else [reason]
+            # A plugin need not cope with a host that an earlier stage refused.
+            with contextlib.suppress(PluginError):
+                for reason in reasons_on(host, contest.job.request, later):
+                    reasons += [] if reason in reasons else [reason]
         return HostVerdict(False, fall.stage, tuple(reasons))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import pkgutil
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, NoReturn, TypeVar
@@ -109,7 +110,7 @@ class Loader(Generic[P]):
     def _instance(self, target: Any) -> P:
         name = getattr(target, "__name__", type(target).__name__)
         try:
-            made = target() if isinstance(target, type) else target
+            made = target() if isinstance(target, type) else _unshared(target)
             plugin: P = made if isinstance(made, Plugin) else self._adapted(made)  # type: ignore[assignment]
         except Exception as error:
             raise InvalidConfig(f"the {self._kind} {name} cannot be made: {_in_words(error)}") from error
@@ -127,6 +128,15 @@ class Loader(Generic[P]):
     ) -> NoReturn:
         file = ", ".join(self._conf.files) if key.startswith("[") else None
         raise InvalidConfig(problem, key=key, value=name, hint=hint, file=file or None) from cause
+
+
+def _unshared(plugin: object) -> object:
+    """Configuring an object that another scheduler uses would change that scheduler's answers."""
+    if not isinstance(plugin, Plugin):
+        return plugin
+    own = copy.copy(plugin) if plugin._in_use else plugin
+    object.__setattr__(own, "_in_use", True)
+    return own
 
 
 def _in_words(error: BaseException) -> str:

@@ -192,9 +192,8 @@ class Scheduler:
             for selection in selections:
                 _log(selection.instance, f"{request.operation} {outcome} on {selection.host}")
             if refusal:
-                _log(
-                    refusal.instance or instances[0], "; ".join(map(str.strip, refusal.summary().split("\n")))
-                )
+                head, *tally = [" ".join(line.split()) for line in refusal.summary().split("\n")]
+                _log(refusal.instance or instances[0], f"{head} {'; '.join(tally)}")
         if watch is not None:
             hosts = tuple([selection.host for selection in selections])
             self._tell(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from itertools import combinations, islice
+from itertools import combinations, islice, takewhile
 
 from numasched.model import Guest, Request
 from numasched.scheduler._concessions import Change, Concession, concessions
@@ -15,8 +15,10 @@ _MOST_CHANGES = 3
 _MOST_COMBINATIONS = 400  # of each size
 
 
-def suggest(request: Request, guest: Guest, hosts_for: Callable[[Request], int]) -> tuple[Suggestion, ...]:
-    """``hosts_for`` tries a request, and counts the hosts that could take it."""
+def suggest(
+    request: Request, guest: Guest, hosts_for: Callable[[Request], int | None]
+) -> tuple[Suggestion, ...]:
+    """``hosts_for`` tries a request, and counts the hosts that could take it, or gives None if it is invalid."""
 
     def changed(changes: Sequence[Change]) -> Request:
         result = request
@@ -25,9 +27,14 @@ def suggest(request: Request, guest: Guest, hosts_for: Callable[[Request], int])
         return result
 
     def fits(changes: Sequence[Change]) -> bool:
-        return hosts_for(changed(changes)) > 0
+        return bool(hosts_for(changed(changes)))
 
-    ways = concessions(request, guest)
+    def valid_part(way: Concession) -> Concession:
+        """A size can shrink to where it contradicts the rest of the flavor."""
+        invalid = takewhile(lambda change: hosts_for(changed([change])) is None, reversed(way))
+        return way[: len(way) - len(list(invalid))]
+
+    ways = list(filter(None, map(valid_part, concessions(request, guest))))
     for count in range(1, _MOST_CHANGES + 1):
         tried = islice(combinations(ways, count), _MOST_COMBINATIONS)
         found = [_mildest(together, fits) for together in tried if fits([way[-1] for way in together])]
@@ -35,7 +42,9 @@ def suggest(request: Request, guest: Guest, hosts_for: Callable[[Request], int])
             found.sort(key=lambda changes: sum(change.size for change in changes))
             return tuple(
                 Suggestion(
-                    " and ".join(one.text for one in changes), changed(changes), hosts_for(changed(changes))
+                    " and ".join(one.text for one in changes),
+                    changed(changes),
+                    hosts_for(changed(changes)) or 0,
                 )
                 for changes in found[:_MOST_SUGGESTED]
             )

@@ -181,7 +181,7 @@ def is_cool(fleet, request):
 FAULTY_FILTERS = {
     "forgot to return": (judge(lambda host, _: host.up or None), "gave None"),
     "text as a refusal": (judge(lambda host, _: host.up or "down"), "gave 'down'"),
-    "bad wording": (judge(lambda *_: Reason(Code("no", "{watts}"))), "its text raised KeyError"),
+    "bad wording": (judge(lambda *_: Reason(Code("no", "{watts}"))), "may use only"),
     "absent metric": (judge(lambda host, _: host.metrics["inlet"] < 9 or NO), "must not raise KeyError"),
     "absent beside a hint": (
         judge(lambda host, asked: "rack" not in asked.scheduler_hints or bool(host.metadata["rack"]) or NO),

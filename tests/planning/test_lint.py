@@ -163,3 +163,16 @@ def test_the_command_reads_openstacks_list_and_fails_on_errors_alone(tmp_path, p
     assert (outcome.status, outcome.out.splitlines()[-1], outcome.err) == (status, summary, "")
     (finding,) = run("lint", tmp_path / "flavors.json", "--format", "json").json
     assert finding.keys() == {"severity", "code", "flavor", "key", "message"}
+
+
+@pytest.mark.parametrize(
+    ("key", "right", "wrong"),
+    [
+        ("hw:watchdog_action", "reset", "explode"),
+        ("hw:boot_menu", "True", "maybe"),
+        ("hw:usb_model", "none", "x"),
+    ],
+)
+def test_a_value_that_only_the_hypervisor_would_refuse_is_an_error(key, right, wrong):
+    assert found(Scheduler(Fleet()), flavor({key: right})) == []
+    assert found(Scheduler(Fleet()), flavor({key: wrong})) == [("error", "invalid-flavor", key)]

@@ -10,6 +10,8 @@ from numasched.testing import CONFIG, make_fleet, make_gpus, make_host, make_nic
 from tests.scheduler.support import names, small_fleet, small_host
 
 GB = 1048576
+MIXED = {"hw:cpu_policy": "mixed", "hw:cpu_dedicated_mask": "2-14"}
+UNEVEN = {"hw:numa_cpus.0": "0-12", "hw:numa_cpus.1": "13-15", "hw:numa_mem.0": 1024, "hw:numa_mem.1": 1024}
 
 
 def refusal_of(scheduler, request):
@@ -104,6 +106,12 @@ def test_the_shares_of_the_weighers_add_up_to_the_weight():
             "set hw:mem_page_size=large",
         ),
         (make_request(extra_specs={"trait:CUSTOM_X": "required"}), "drop trait:CUSTOM_X"),
+        (make_request(14, extra_specs={"resources:PCPU": 14}), "ask for 12 instead of 14 vCPUs"),
+        (make_request(15, extra_specs=MIXED), "ask for 14 instead of 15 vCPUs"),
+        (
+            make_request(16, cells=2, pinned=True, extra_specs=UNEVEN),
+            "set hw:numa_nodes=2 in place of hw:numa_cpus.N and hw:numa_mem.N",
+        ),
         (make_request(availability_zone="moon"), "allow any availability zone"),
         (
             make_request(extra_specs={"pci_passthrough:alias": "gpu:3"}),
@@ -126,6 +134,26 @@ def test_the_smallest_change_that_fits_is_suggested_first(request_, text):
     first = scheduler.explain(request_).suggestions[0]
     assert (first.text, first.hosts) == (text, 1)
     assert scheduler.schedule(first.request)[0].host == "a"
+
+
+def test_a_guest_larger_than_an_overcommitted_host_is_not_told_that_it_is_full():
+    scheduler = Scheduler(small_fleet("a"))
+    assert scheduler.explain(make_request(3)).hosts["a"].reasons == (
+        Reason("larger-than-host", 3, 2, "VCPU"),
+    )
+    scheduler.schedule(make_request(1, 512, num_instances=7))
+    assert scheduler.explain(make_request(2)).hosts["a"].reasons == (
+        Reason("insufficient-resource", 2, 1, "VCPU"),
+    )
+
+
+def test_a_plugin_that_only_a_suggestion_would_reach_cannot_spoil_the_refusal():
+    class Careless(Filter):
+        def host_passes(self, host, request):
+            return host.metrics["absent"]
+
+    error = refusal_of(Scheduler(small_fleet(), filters=[Careless()]), make_request(5, pinned=True))
+    assert error.explanation.suggestions == ()
 
 
 def test_a_refusal_survives_the_way_to_another_process():

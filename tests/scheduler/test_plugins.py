@@ -6,7 +6,8 @@ import pytest
 from oslo_config import cfg
 
 from numasched import InvalidConfig, InvalidRequest, NumaschedWarning, PluginError, Reason, Scheduler
-from numasched.filters import ArrayFilter, Filter, KeyedFilter
+from numasched.filters import ArrayFilter, Check, Filter, KeyedFilter
+from numasched.model import Code
 from numasched.prefilters import Prefilter
 from numasched.testing import make_fleet, make_request
 from numasched.weighers import ArrayWeigher, FactWeigher, Weigher
@@ -46,6 +47,35 @@ def test_a_filter_is_an_object_a_class_or_a_path(config, handed):
 def test_a_plugin_reads_its_own_option():
     scheduler = Scheduler(small_fleet(), {"numasched": {"shunned": "b"}}, filters=[NotOnA()])
     assert names(scheduler.rank(make_request())) == ["a"]
+
+
+def test_a_second_scheduler_does_not_reconfigure_the_firsts_plugin():
+    shared = NotOnA()
+    first = Scheduler(small_fleet(), {"numasched": {"shunned": "b"}}, filters=[shared])
+    second = Scheduler(small_fleet(), filters=[shared])
+    assert [names(one.rank(make_request())) for one in (first, second)] == [["a"], ["b"]]
+
+
+def test_a_misspelt_option_in_a_plugins_own_group_is_told(tmp_path):
+    (tmp_path / "nova.conf").write_text("[own]\nshuned = b\nunrelated = 1\n")
+    with pytest.warns(NumaschedWarning, match="did you mean shunned") as told:
+        Scheduler(
+            small_fleet(), tmp_path / "nova.conf", filters=[type("Own", (NotOnA,), {"option_group": "own"})]
+        )
+    assert len(told) == 1
+
+
+def test_a_column_of_text_takes_longer_values_later():
+    def last_owner(host):
+        return host.allocations[-1].project_id if host.allocations else "-"
+
+    class NoNeighbours(ArrayFilter):
+        def checks(self, fleet, request, candidates):
+            yield Check("neighbour", fleet.column(last_owner, dtype=str) != request.project_id)
+
+    scheduler = Scheduler(small_fleet(), filters=[NoNeighbours()])
+    scheduler.schedule(make_request(project_id="acme"))
+    assert names(scheduler.rank(make_request(project_id="acme"))) == ["b"]
 
 
 def test_a_frozen_dataclass_can_be_a_plugin():
@@ -111,6 +141,7 @@ FAULTY = {
     "filters": [
         plugin(Filter, host_passes=explode),
         plugin(Filter, applies=explode),
+        plugin(Filter, host_passes=lambda *_: Reason(Code("slip", "over {limit}"))),
         plugin(Filter, configure=explode),
         plugin(KeyedFilter, key=explode),
         plugin(KeyedFilter, key=lambda *_: []),
