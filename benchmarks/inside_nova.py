@@ -6,13 +6,16 @@ import copy
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from benchmarks.shared import parser_for, peer_module, publish, table
+from numasched.formats import load_request, read_allocation, read_host
+from numasched.testing import assert_valid_allocation
 
 KINDS = ("pinned", "hugepages-2cell", "asymmetric", "sriov", "gpu-4cell")
 FILLS = {"30% full": 0.3, "85% full": 0.85}
-_ENOUGH_SECONDS = 1.0
+_ENOUGH_SECONDS = 0.5
 
 
 def offered(peer: Any, spec: Any) -> list[Any]:
@@ -37,13 +40,28 @@ def timed(filters: Sequence[Any], states: list[Any], spec: Any, rounds: int) -> 
     return min(times), {state.host for state in left}
 
 
+def novas_claim_is_valid(peer: Any, name: str, request: dict[str, Any]) -> bool:
+    claim, conf = peer.fit(request, name), peer_module("workloads").CONFIG
+    if claim is None:
+        return False
+    host, allocation = read_host(peer.hosts[name].doc), read_allocation(claim)
+    try:
+        assert_valid_allocation(host, load_request(request), allocation, conf)
+    except AssertionError as broken:
+        print(f"Nova's placement on {name} is invalid: {' '.join(str(broken).split())}")
+        return False
+    return True
+
+
 def cases(quick: bool) -> Iterator[tuple[str, str, Any, dict[str, Any]]]:
     workloads, nova = peer_module("workloads"), peer_module("nova_peer")
     for label, fill in FILLS.items():
-        peer = nova.NovaPeer(workloads.fleet(12 if quick else 300, 1, fill), workloads.CONFIG)
+        # On one host of 16 cells the stock filters can take minutes over a guest with devices.
+        usual = (host for host in workloads.iter_hosts(1000, 1, fill) if len(host["cells"]) <= 8)
+        peer = nova.NovaPeer({"hosts": list(islice(usual, 10 if quick else 100))}, workloads.CONFIG)
         for kind in KINDS:
             yield label, kind, peer, workloads.requests()[kind]
-    for cells in (6,) if quick else (8, 12):
+    for cells in (6,) if quick else (8, 10):
         for fits in (False, True):
             fleet, request = workloads.worst_case(fits, cells)
             guest = f"{cells // 2} cells, {'only just fits' if fits else 'does not fit'}"
@@ -71,6 +89,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         ours, passed = timed([NumaschedFilter()], states, spec, rounds)
         if not passed <= theirs:
             raise SystemExit(f"{fleet}, {guest}: we pass {sorted(passed - theirs)}, which Nova refuses")
+        for name in theirs - passed:
+            if novas_claim_is_valid(peer, name, request):
+                raise SystemExit(f"{fleet}, {guest}: we refuse {name}, where Nova's placement is valid")
+        print(f"{fleet}, {guest}: {stock:.3f} s and {ours:.3f} s", flush=True)
         counts = len(states), len(theirs), len(passed)
         rows.append(
             (fleet, guest, *counts, f"{stock * 1e3:,.1f}", f"{ours * 1e3:,.1f}", f"{stock / ours:,.1f}")
