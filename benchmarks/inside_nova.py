@@ -56,7 +56,7 @@ def novas_claim_is_valid(peer: Any, name: str, request: dict[str, Any]) -> bool:
 def cases(quick: bool) -> Iterator[tuple[str, str, Any, dict[str, Any]]]:
     workloads, nova = peer_module("workloads"), peer_module("nova_peer")
     for label, fill in FILLS.items():
-        # On one host of 16 cells the stock filters can take minutes over a guest with devices.
+        # With hosts of 16 cells, the stock filters would make a run far too long.
         usual = (host for host in workloads.iter_hosts(1000, 1, fill) if len(host["cells"]) <= 8)
         peer = nova.NovaPeer({"hosts": list(islice(usual, 10 if quick else 100))}, workloads.CONFIG)
         for kind in KINDS:
