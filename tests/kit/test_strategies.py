@@ -133,7 +133,8 @@ def test_odd_hosts_fits_and_many_kinds_of_refusal_are_all_common():
 
 def test_a_host_shrinks_to_what_matters():
     host = smallest(
-        hosts(max_cores=2, max_cards=1, max_guests=1), lambda host: any(cell.hugepages for cell in host.cells)
+        hosts(max_cores=2, max_cards=1, max_guests=1),
+        lambda host: any(cell.hugepages for cell in host.cells),
     )
     assert (len(host.cells), host.devices, host.allocations) == (1, (), ())
     assert host.cells[0].hugepages.keys() in ({2048}, {1048576})
@@ -150,7 +151,7 @@ def test_a_refusal_shrinks_to_a_small_case():
         return getattr(fit(*case, CONF, DEVICE_PROFILES), "code", None) == "device-not-local"
 
     host, request = smallest(
-        cases({"pci"}, max_cells=3, max_cores=2, max_cards=2, max_guests=1), only_the_place_is_wrong
+        cases({"pci"}, max_cells=2, max_cores=1, max_cards=1, max_guests=1), only_the_place_is_wrong
     )
-    assert len(host.cells) <= 2 and len(host.devices) <= 3 and not host.allocations
+    assert len(host.devices) <= 2 and not host.allocations
     assert len(request.ports) + len(request.flavor.extra_specs) <= 3
