@@ -13,9 +13,9 @@ from numasched.cli._output import DONE, REFUSED, emit, progress
 from numasched.cli._plans import moves_table
 from numasched.errors import InvalidInput
 from numasched.formats import dump, to_json
+from numasched.formats._words import counted
 from numasched.planning import Applied, Move, apply_plan, load_plan
 from numasched.planning._apply import Migrate
-from numasched.planning._words import counted
 from numasched.scheduler import Scheduler, Selection
 
 _STANDARD_ERROR = 2

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import re
 from collections.abc import Iterator
 from datetime import timedelta
 
@@ -15,7 +14,6 @@ from numasched.operations import AuditReport, audit
 from numasched.operations._audit import GRACE
 from numasched.stores._stranding import some_of
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _DONE = {"release": "released", "confirm": "confirmed", "revert": "reverted"}
 
 
@@ -34,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--grace",
         metavar="TIME",
-        type=_duration,
+        type=options.duration,
         default=GRACE,
         help="spare claims that are younger than this, such as 90s, 30m or 2d; "
         f"default: {GRACE / timedelta(hours=1):g}h",
@@ -47,13 +45,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_config(parser)
     options.add_format(parser)
-
-
-def _duration(text: str) -> timedelta:
-    match = re.fullmatch(r"([0-9]{1,8})([smhd])", "0s" if text == "0" else text)
-    if not match:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number with s, m, h or d, such as 30m")
-    return timedelta(seconds=int(match[1]) * _SECONDS[match[2]])
 
 
 def run(args: argparse.Namespace) -> int:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, emit, progress
 from numasched.formats import load_flavors
+from numasched.formats._words import counted
 from numasched.model import Fleet
 from numasched.planning import Finding, lint
-from numasched.planning._words import counted
 from numasched.scheduler import Scheduler
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
+import re
 from collections.abc import Iterator
+from datetime import timedelta
 
 import attrs
 
@@ -16,11 +18,19 @@ from numasched.formats._request import read_request_shape
 from numasched.model import Fleet, Request
 from numasched.stores import Store, open_store
 
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _STORE_HELP = "a store: sqlite:///FILE or postgresql://..."
 
 
 def input_file(argument: str) -> str:
     return "/dev/stdin" if argument == "-" else argument
+
+
+def duration(text: str) -> timedelta:
+    match = re.fullmatch(r"([0-9]{1,8})([smhd])", "0s" if text == "0" else text)
+    if not match:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number with s, m, h or d, such as 30m")
+    return timedelta(seconds=int(match[1]) * _SECONDS[match[2]])
 
 
 def add_fleet_or_store(parser: argparse.ArgumentParser, required: bool = True) -> None:

@@ -8,7 +8,6 @@ from datetime import timedelta
 from typing import cast
 
 from numasched.cli import _options as options
-from numasched.cli._audit import _duration
 from numasched.cli._output import DONE, REFUSED, emit, progress
 from numasched.errors import printable
 from numasched.formats._words import counted
@@ -35,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     audit.add_argument(
         "--lease",
         metavar="TIME",
-        type=_duration,
+        type=options.duration,
         default=LEASE,
         help="give up claims that have waited this long for Placement, such as 90s or 1h; "
         f"default: {LEASE / timedelta(minutes=1):g}m",

@@ -6,6 +6,7 @@ import argparse
 
 from numasched.cli import _options
 from numasched.cli._output import DONE, REFUSED, emit, progress
+from numasched.formats._words import counted
 from numasched.operations import RequestMigration, UpgradeStatus, migrate_requests, upgrade_status
 from numasched.stores._stranding import some_of
 
@@ -58,4 +59,4 @@ def _status_text(status: UpgradeStatus) -> str:
 def _migration_text(migration: RequestMigration) -> str:
     verb, count = "Would migrate" if migration.dry_run else "Migrated", len(migration.migrated)
     names = f" ({some_of(list(migration.migrated))})" if count else ""
-    return f"{verb} {count} stored request{'s' * (count != 1)}{names}; {migration.left} left."
+    return f"{verb} {counted(count, 'stored request')}{names}; {migration.left} left."

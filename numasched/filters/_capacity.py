@@ -10,7 +10,7 @@ from numasched.fleet import Columns, HostState
 from numasched.fleet._host_state import usage_in
 from numasched.hardware import _codes
 from numasched.hardware._cell_arrays import Array, Mask
-from numasched.hardware._totals import LARGER_THAN_HOST, lacking_resource, overcommitted_total
+from numasched.hardware._totals import lacking_resource, overcommitted_total
 from numasched.hardware._usage import DISK_GB, PCPU, VCPU
 from numasched.model import Reason
 from numasched.model._limits import MAX_AMOUNT
@@ -53,7 +53,7 @@ class Capacity(ArrayFilter):
 def _enough(fleet: Columns, passes: Mask, amount: int, room: Array, resource: str) -> Iterator[Check]:
     if not passes.all():
         capped = room == fleet.column(_cap, resource, dtype=np.int64, fixed=True)
-        yield Check(LARGER_THAN_HOST, passes | ~capped, amount, room, resource)
+        yield Check(_codes.LARGER_THAN_HOST, passes | ~capped, amount, room, resource)
         yield Check(_codes.INSUFFICIENT_RESOURCE, passes, amount, room, resource)
 
 

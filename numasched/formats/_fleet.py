@@ -86,25 +86,22 @@ def load_fleet(source: Source | Fleet, *, conf: ConfigSource = None) -> Fleet:
             fleet = _read_fleet(data_of(source, MAX_FLEET_BYTES))
         except InvalidInput as error:
             raise as_error(InvalidFleet, error, file_of(source)) from None
-        faults = _faults_in(fleet, load_config(conf))
-    if faults:
-        warn(_overfull(faults, file_of(source)))
+        warn_of_faults(fleet, load_config(conf), file_of(source) or "the fleet")
     return fleet
 
 
-def _faults_in(fleet: Fleet, conf: Config) -> list[str]:
+def warn_of_faults(fleet: Fleet, conf: Config, source: str) -> None:
     faults = [str(fault) for host in fleet.hosts if host.allocations for fault in faults_of(host, conf)]
-    return faults + [on_two_hosts(*repeat) for repeat in repeated_instances(fleet.hosts)]
+    faults += [on_two_hosts(*repeat) for repeat in repeated_instances(fleet.hosts)]
+    if faults:
+        rest = f"; and {len(faults) - _FAULTS_SHOWN} more" if len(faults) > _FAULTS_SHOWN else ""
+        warn(
+            f"{source} is overfull or has something given out twice: {'; '.join(faults[:_FAULTS_SHOWN])}{rest}"
+        )
 
 
 def on_two_hosts(instance: str, first: str, second: str) -> str:
     return f"instance {instance} is on {first} and on {second}, but not as the ends of a move"
-
-
-def _overfull(faults: list[str], file: str | None) -> str:
-    shown = "; ".join(faults[:_FAULTS_SHOWN])
-    rest = f"; and {len(faults) - _FAULTS_SHOWN} more" if len(faults) > _FAULTS_SHOWN else ""
-    return f"{file or 'the fleet'} is overfull or has something given out twice: {shown}{rest}"
 
 
 def _read_fleet(data: Any) -> Fleet:

@@ -17,7 +17,7 @@ def cell_edges(usage: Usage, needs: Needs, l3: bool) -> tuple[int, ...]:
     for thresholds, pins, members in needs.kinds:
         edge = 0
         for index, counts in enumerate(usage.cells):
-            for measure, amount, _, _ in thresholds:
+            for measure, amount, _, _, _ in thresholds:
                 if measure(counts) < amount:
                     break
             else:

@@ -19,6 +19,7 @@ class Threshold(NamedTuple):
     amount: int
     code: Code
     unit: str
+    page_size: int | PageChoice | None = None
 
 
 _FREE_CPUS = attrgetter("free_cpus")
@@ -64,7 +65,7 @@ def _memory_thresholds(guest: Guest, cell: GuestCell) -> list[Threshold]:
     else:
         size = cell.page_size or PageChoice.SMALL
         room = methodcaller("page_room", size, memory_mb)
-        found = [Threshold(room, memory_mb, _codes.CELL_PAGES, f"MB free in {pages_in_words(size)}")]
+        found = [Threshold(room, memory_mb, _codes.CELL_PAGES, f"MB free in {pages_in_words(size)}", size)]
     if guest.cpu_policy is not CpuPolicy.DEDICATED:
         found.append(Threshold(_MEMORY_ROOM, memory_mb, _codes.CELL_MEMORY, "MB of memory to spare"))
     return found

@@ -5,6 +5,11 @@ from numasched.model import Code
 INSUFFICIENT_RESOURCE = Code(
     "insufficient-resource", "less than {needed} {subject} free", "{found} {subject} free, {needed} needed"
 )
+LARGER_THAN_HOST = Code(
+    "larger-than-host",
+    "less than {needed} {subject} in all, which no ratio raises for one guest",
+    "{found} {subject} in all, {needed} needed; no ratio lets one guest have more",
+)
 LEGACY_HOST = Code(
     "legacy-host",
     "no PCPU, since cpu_dedicated_set is not set",
@@ -25,6 +30,11 @@ CELL_SIBLING_THREADS = Code("cell-sibling-threads", _NO_CELL, CELL_HAS)
 CELL_WHOLE_CORES = Code("cell-whole-cores", _NO_CELL, CELL_HAS)
 CELL_SHARED_CPUS = Code("cell-shared-cpus", _NO_CELL, CELL_HAS)
 CELL_PAGES = Code("cell-pages", _NO_CELL, CELL_HAS)
+PARTIAL_PAGE = Code(
+    "partial-page",
+    "{needed} MB is not a whole number of {subject}",
+    "{needed} MB is not a whole number of the {subject} of cell {cell}",
+)
 CELL_MEMORY = Code("cell-memory", _NO_CELL, CELL_HAS)
 CELL_CONFLICT = Code(
     "cell-conflict",

@@ -10,7 +10,7 @@ import attrs
 from numasched.hardware import _codes
 from numasched.hardware._assign import Assigner
 from numasched.hardware._cell_order import cell_edges
-from numasched.hardware._cell_rule import Threshold
+from numasched.hardware._cell_rule import Threshold, pages_in_words
 from numasched.hardware._diagnose_locality import no_common_switch, not_linked, not_paired, shared_pf
 from numasched.hardware._functions import givers
 from numasched.hardware._grammar import agreeing
@@ -20,7 +20,7 @@ from numasched.hardware._pins import keeps_l3, l3_span
 from numasched.hardware._place import any_placement, problem_of, usable_cells
 from numasched.hardware._problem import Budget, BudgetSpent
 from numasched.hardware._search import Search
-from numasched.hardware._usage import CellCounts, Usage
+from numasched.hardware._usage import NO_POOL, CellCounts, Usage
 from numasched.model import Code, DeviceType, Guest, Reason
 from numasched.model._cpuset import positions
 from numasched.model._guest import DeviceSource, Locality, PciePolicy
@@ -118,6 +118,10 @@ def _worded(kind: CellKind, position: int, passing: int) -> Code:
 
 
 def _shortage(code: Code, threshold: Threshold, counts: CellCounts, despite: str | None = None) -> Reason:
+    size = threshold.page_size
+    # No memory at all is a whole number of any pages.
+    if size is not None and threshold.measure(counts) == NO_POOL != counts.page_room(size, 0):
+        return Reason(_codes.PARTIAL_PAGE, threshold.amount, 0, pages_in_words(size), counts.layout.id)
     found = max(threshold.measure(counts), 0)
     return agreeing(Reason(code, threshold.amount, found, threshold.unit, counts.layout.id, despite))
 

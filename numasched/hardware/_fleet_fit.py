@@ -131,7 +131,7 @@ class FleetFit:
         yield Hurdle(_codes.TOO_FEW_CELLS, cells.cell_count >= wanted, reason, wanted, cells.cell_count)
         for kind in self.needs.kinds:
             suitable = np.ones(len(cells), np.bool_)
-            for measure, amount, code, _ in kind.thresholds:
+            for measure, amount, code, _, _ in kind.thresholds:
                 values = measure(cells)
                 passing = values >= amount
                 nearest = cells.fold(np.maximum, values * (suitable & ~passing))

@@ -6,14 +6,8 @@ from collections.abc import Mapping
 
 from numasched.hardware import _codes
 from numasched.hardware._usage import DISK_GB, HYPERTHREADING, PCPU, Inventory, Usage
-from numasched.model import Code, Guest, Reason, ThreadPolicy
+from numasched.model import Guest, Reason, ThreadPolicy
 from numasched.model._frozen import FrozenDict
-
-LARGER_THAN_HOST = Code(
-    "larger-than-host",
-    "less than {needed} {subject} in all, which no ratio raises for one guest",
-    "{found} {subject} in all, {needed} needed; no ratio lets one guest have more",
-)
 
 
 def claim_on(inventory: Inventory, guest: Guest) -> Mapping[str, int]:
@@ -38,7 +32,7 @@ def lacking_resource(usage: Usage, guest: Guest) -> Reason | None:
             if resource == PCPU and usage.inventory.legacy:
                 return Reason(_codes.LEGACY_HOST, amount, 0, PCPU)
             capped = usage.room(resource) == overcommitted_total(usage.inventory, resource)
-            code = LARGER_THAN_HOST if capped else _codes.INSUFFICIENT_RESOURCE
+            code = _codes.LARGER_THAN_HOST if capped else _codes.INSUFFICIENT_RESOURCE
             return Reason(code, amount, max(usage.room(resource), 0), resource)
     return None
 

@@ -75,7 +75,7 @@ def record_failure(backend: Backend, name: str, instance: str) -> tuple[str, ...
             warn(f"{instance} had nothing to program on {name}, so its claim stays")
             return ()
         source = next((each for each in here if each is not failed), None)
-        after, heirs = _without_functions(keeping_only(stored.host, instance, source), failed)
+        after, heirs = without_functions(keeping_only(stored.host, instance, source), failed)
         changes = [change_of(stored, after)]
         for other, allocation in backend.holdings(instance):
             if other != name and (origin := backend.read_host(other)):
@@ -87,7 +87,7 @@ def record_failure(backend: Backend, name: str, instance: str) -> tuple[str, ...
                 return heirs
 
 
-def _without_functions(host: Host, failed: Allocation) -> tuple[Host, tuple[str, ...]]:
+def without_functions(host: Host, failed: Allocation) -> tuple[Host, tuple[str, ...]]:
     """The host whose devices lack what failed, and the guests that must now program it for themselves.
 
     They keep their claims: one may be half built on its pins, and its own attempt may succeed.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from numasched.filters._num_instances import TOO_MANY
 from numasched.filters._server_group import APART_FROM_GROUP, GROUP_FULL
-from numasched.hardware._codes import INSUFFICIENT_RESOURCE
+from numasched.hardware._codes import INSUFFICIENT_RESOURCE, LARGER_THAN_HOST
 from numasched.hardware._policy import policy_of
 from numasched.hardware._usage import MEMORY_MB, PCPU, VCPU, usage_of
 from numasched.model import Code, Host, Reason
@@ -21,7 +21,7 @@ NO_ARRANGEMENT = Code("no-arrangement", "it fits alone, but in no arrangement to
 NONE_FOUND = Code("none-found", "it fits alone, and no arrangement with the other guests was found")
 
 # These refusals count guests or amounts, so no other order of arrival would get past them.
-_IN_ANY_ORDER = frozenset({APART_FROM_GROUP, GROUP_FULL, INSUFFICIENT_RESOURCE, TOO_MANY})
+_IN_ANY_ORDER = frozenset({APART_FROM_GROUP, GROUP_FULL, INSUFFICIENT_RESOURCE, LARGER_THAN_HOST, TOO_MANY})
 
 _STEPS_FOR_AN_ORDER = 200
 

@@ -5,15 +5,14 @@ from __future__ import annotations
 from numasched.filters import ArrayFilter
 from numasched.plugins import Plugin
 from numasched.scheduler import Scheduler
-from numasched.scheduler._trial import filters_of
+from numasched.scheduler._trial import filters_of, prefilters_of
 
 _OUR_PACKAGES = ("numasched.filters.", "numasched.prefilters.")
 
 
 def plugins_of(scheduler: Scheduler) -> list[Plugin]:
     """Its pre-filters and filters."""
-    lineup = scheduler._engine.lineup
-    return [*lineup.prefilters, *lineup.cacheable_prefilters, *filters_of(scheduler)]
+    return [*prefilters_of(scheduler), *filters_of(scheduler)]
 
 
 def is_built_in(plugin: Plugin) -> bool:

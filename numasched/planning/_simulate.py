@@ -13,7 +13,7 @@ from numasched.errors import InvalidInput, NoValidHost, warn
 from numasched.model import Flavor, Request
 from numasched.planning._plan import Progress, unwatched
 from numasched.planning._rehearsal import request_for
-from numasched.planning._room import Room
+from numasched.planning._room import Room, RoomOutcome
 from numasched.planning._room._search import check_limits
 from numasched.planning._room._search import make_room as plan_room
 from numasched.planning._simulate_guests import Shape, Size, Workload, describe, total
@@ -25,8 +25,9 @@ from numasched.scheduler._trial import copy_of
 _SAMPLES = 100
 _SHAPES_PROBED = 16
 _ARRIVALS_BETWEEN_REPORTS = 100
-#: A replay makes room many times, so each search is short, and none depends on an optional solver.
-ROOM_EFFORT = 0.1
+#: A replay makes room many times, so it searches briefly, and longer only if that finds nothing. It uses no
+#: solver, so that its results do not depend on what is installed.
+ROOM_EFFORTS = (0.1, 0.5)
 
 
 def simulate(
@@ -186,7 +187,11 @@ class Replay:
         return len(plan.moves)
 
     def room_for(self, request: Request) -> Room:
-        return plan_room(self.scheduler, request, max_moves=self._max_moves, effort=ROOM_EFFORT, solver=False)
+        for effort in ROOM_EFFORTS:
+            room = plan_room(self.scheduler, request, max_moves=self._max_moves, effort=effort, solver=False)
+            if room.outcome is not RoomOutcome.NOT_FOUND:
+                break
+        return room
 
     def _sample(self, done: int) -> Sample:
         measured = {host.name: self._workload.measure(host) for host in self.scheduler.fleet.hosts}

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from numasched.formats._words import counted
 from numasched.scheduler import Tally
 
 _REASONS_SHOWN = 3
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def tally_in_words(tally: Iterable[Tally]) -> str:

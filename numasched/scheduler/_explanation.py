@@ -13,6 +13,7 @@ import numpy as np
 from numasched.errors import PluginError, printable
 from numasched.filters._eligible import RequestedHosts
 from numasched.formats._dump import dump, register
+from numasched.formats._words import counted
 from numasched.model._frozen import FrozenDict
 from numasched.model._host import unknown_host
 from numasched.scheduler._evidence import Evidence, Fall
@@ -127,7 +128,7 @@ class Explanation:
             sections = {
                 "Nearest misses:": list(self.nearest),
                 "It would fit if you:": [
-                    f"{one.text} ({one.hosts} host{'s' * (one.hosts != 1)})" for one in self.suggestions
+                    f"{one.text} ({counted(one.hosts, 'host')})" for one in self.suggestions
                 ],
             }
         lines = [self.summary()]

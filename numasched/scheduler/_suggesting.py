@@ -18,7 +18,7 @@ _MOST_COMBINATIONS = 400  # of each size
 def suggest(
     request: Request, guest: Guest, hosts_for: Callable[[Request], int | None]
 ) -> tuple[Suggestion, ...]:
-    """``hosts_for`` tries a request, and counts the hosts that could take it, or gives None if it is invalid."""
+    """``hosts_for`` counts the hosts that could take a request, or gives None if it is invalid."""
 
     def changed(changes: Sequence[Change]) -> Request:
         result = request

@@ -11,6 +11,7 @@ from numasched.hardware._usage import usage_of
 from numasched.model import Fleet, Host, Reason, Request
 from numasched.model._frozen import FrozenDict
 from numasched.plugins import RequestContext
+from numasched.prefilters import Prefilter
 from numasched.scheduler._job import Job
 from numasched.scheduler._scheduler import Scheduler
 from numasched.scheduler._sifting import refusal_on
@@ -26,6 +27,11 @@ def copy_of(scheduler: Scheduler, fleet: Fleet | None = None) -> Scheduler:
 def filters_of(scheduler: Scheduler) -> tuple[Filter, ...]:
     stages = scheduler._engine.lineup.usual
     return stages.in_order + stages.per_host
+
+
+def prefilters_of(scheduler: Scheduler) -> tuple[Prefilter, ...]:
+    lineup = scheduler._engine.lineup
+    return lineup.prefilters + lineup.cacheable_prefilters
 
 
 class Trial:

@@ -48,6 +48,13 @@ def after(host, *requests):
 FPGA = with_devices(make_fpga({"A": 1, "B": 1, "C": 1}, regions=2, cell=1))
 CASES = [
     (HOST, pinned(25), "insufficient-resource", "24 PCPU free, 25 needed"),
+    (HOST, make_request(9), "larger-than-host", "8 VCPU in all, 9 needed; no ratio lets one guest have more"),
+    (
+        make_host(hugepages={1048576: 4}),
+        make_request(2, 1536, page_size="1GB"),
+        "partial-page",
+        "1536 MB is not a whole number of the 1 GB pages of cell 0",
+    ),
     (
         make_host(legacy=True),
         floating({"resources:PCPU": 2}),

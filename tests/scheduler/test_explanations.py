@@ -147,6 +147,14 @@ def test_a_guest_larger_than_an_overcommitted_host_is_not_told_that_it_is_full()
     )
 
 
+@pytest.mark.parametrize(("size", "pages"), [("1GB", "1 GB pages"), ("large", "large pages")])
+def test_memory_that_is_no_whole_number_of_pages_is_not_blamed_on_a_lack_of_them(size, pages):
+    explanation = Scheduler(small_fleet("a", hugepages={GB: 8})).explain(
+        make_request(2, 1536, page_size=size)
+    )
+    assert explanation.tally[0].text == f"1536 MB is not a whole number of {pages}"
+
+
 def test_a_plugin_that_only_a_suggestion_would_reach_cannot_spoil_the_refusal():
     class Careless(Filter):
         def host_passes(self, host, request):

@@ -14,7 +14,7 @@ from numasched.conf._load import ConfigSource
 from numasched.errors import InvalidConfig, InvalidFleet, warn
 from numasched.formats import read_aggregate
 from numasched.formats._consistency import check_across_hosts
-from numasched.formats._fleet import _faults_in, _overfull, collector_paused
+from numasched.formats._fleet import collector_paused, warn_of_faults
 from numasched.formats._hosts import _compute_conf
 from numasched.formats._hosts._device_spec import DeviceSpecSource, parse_device_specs
 from numasched.model import Aggregate, Fleet
@@ -74,10 +74,8 @@ def import_nova(
             raise InvalidFleet("the cell databases have no compute node", hint=hint)
         builder = HostBuilder(_cloud(api, holdings, notes), _providers(placement), specs, notes)
         fleet = _fleet(nodes, holdings, builder)
-        faults = _faults_in(fleet, conf)
-    notes.warn()
-    if faults:
-        warn(_overfull(faults, "the cloud"))
+        notes.warn()
+        warn_of_faults(fleet, conf, "the cloud")
     return fleet
 
 

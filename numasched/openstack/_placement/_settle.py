@@ -17,7 +17,7 @@ from numasched.openstack._placement._align import FOREIGN_PROVIDER, Aligner
 from numasched.openstack._placement._client import Refusal
 from numasched.openstack._placement._providers import counts_of
 from numasched.openstack._placement._rows import Mark, Row, State, edit_hosts, now_of, rows_of, with_marks
-from numasched.operations._agent_devices import _without_functions
+from numasched.operations._agent_devices import without_functions
 from numasched.stores._contract import Vetoed, nothing_known, slot_of
 from numasched.stores._edits import keeping_only
 
@@ -182,7 +182,7 @@ def _withdrawn(mark: Mark) -> Mark:
 
 def _never_programmed(host: Host, claim: Allocation) -> Host:
     """The host whose devices still hold what a withdrawn claim was to replace."""
-    host, heirs = _without_functions(host, claim)
+    host, heirs = without_functions(host, claim)
     if heirs:  # they do the programming in its place
         return host
     replaced = {change.address: change.replaces for change in claim.reconfigurations}
