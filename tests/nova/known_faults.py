@@ -39,15 +39,16 @@ def devices_taken_in_order(host, guest, request):
     )
 
 
-def unwanted_pf_counts_as_local(host, guest, request):
-    def is_lookalike(want, pf):
-        return not want.accepts(kind := DeviceKind.of(pf)) and any(
-            want.accepts(kind._replace(type=other)) for other in DeviceType
-        )
+def unwanted_device_counts_as_local(host, guest, request):
+    """It drops PFs, vDPA and remote-managed devices that were not asked for only after judging locality."""
 
-    pfs = [device for device in host.devices if device.type is DeviceType.PF]
+    def is_lookalike(want, kind):
+        as_plain = kind._replace(type=DeviceType.VF, remote_managed=False)
+        return not want.accepts(kind) and want.accepts(as_plain)
+
+    kinds = [DeviceKind.of(device) for device in host.devices if device.type is not DeviceType.PCI]
     loose = [want for want in guest.devices if want.policy is not NumaPolicy.REQUIRED]
-    return bool(guest.cells) and any(is_lookalike(want, pf) for want in loose for pf in pfs)
+    return bool(guest.cells) and any(is_lookalike(want, kind) for want in loose for kind in kinds)
 
 
 def cell_without_a_socket(host, guest, request):
@@ -88,7 +89,7 @@ def vcpu_query_admits_a_new_host(host, guest, request):
 REFUSES_WRONGLY = [
     page_size_kept_from_another_cell,
     devices_taken_in_order,
-    unwanted_pf_counts_as_local,
+    unwanted_device_counts_as_local,
     cell_without_a_socket,
     require_on_wide_cores,
     overridden_require_of_the_image,
