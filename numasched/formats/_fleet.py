@@ -94,10 +94,9 @@ def warn_of_faults(fleet: Fleet, conf: Config, source: str) -> None:
     faults = [str(fault) for host in fleet.hosts if host.allocations for fault in faults_of(host, conf)]
     faults += [on_two_hosts(*repeat) for repeat in repeated_instances(fleet.hosts)]
     if faults:
+        shown = "; ".join(faults[:_FAULTS_SHOWN])
         rest = f"; and {len(faults) - _FAULTS_SHOWN} more" if len(faults) > _FAULTS_SHOWN else ""
-        warn(
-            f"{source} is overfull or has something given out twice: {'; '.join(faults[:_FAULTS_SHOWN])}{rest}"
-        )
+        warn(f"{source} is overfull or has something given out twice: {shown}{rest}")
 
 
 def on_two_hosts(instance: str, first: str, second: str) -> str:
