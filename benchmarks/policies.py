@@ -27,7 +27,7 @@ from numasched.planning import (
     uniform_fleet,
 )
 from numasched.planning._room._solver import is_installed
-from numasched.planning._simulate import ROOM_EFFORT, Replay
+from numasched.planning._simulate import ROOM_EFFORTS, Replay
 
 TRACE = SHARED / "traces" / "huawei-east-1-part1.csv.gz"
 PRESETS = ("spread", "pack")
@@ -142,7 +142,8 @@ def compare_searches(scale: Scale, args: argparse.Namespace) -> None:
     refusals.run(lambda done, total: None)
     large = [case for case in refusals.cases if case[1].flavor.vcpus >= LARGE_VCPUS]
     others = [case for case in refusals.cases if case[1].flavor.vcpus < LARGE_VCPUS]
-    ways = [(f"effort {ROOM_EFFORT}", ROOM_EFFORT, False), ("no solver", 1.0, False), ("solver", 1.0, True)]
+    brief = ROOM_EFFORTS[0]
+    ways = [(f"effort {brief}", brief, False), ("no solver", 1.0, False), ("solver", 1.0, True)]
     ways = ways if is_installed() else ways[:-1]
     rows = []
     for guests, cases, copies, tried in (
