@@ -61,7 +61,7 @@ class Reconfiguration:
 class Allocation:
     """Everything that an instance holds on a host, with the request that made it.
 
-    ``reconfigurations`` are what its devices had to be programmed with when it was made.
+    ``reconfigurations`` are what its devices must be programmed with, until the agent reports that they are.
     """
 
     instance: str

@@ -56,6 +56,7 @@ class Agent:
     def report_configured(self, address: str, functions: Iterable[str]) -> Reconfiguration | None:
         """Record the functions that a reconfigurable device really holds, oldest first.
 
+        That takes them off the ``reconfigurations`` of its guests, so call it after programming too.
         If guests have shares of others, the answer says what to program for them. What that replaces is
         not recorded, so that no new guest counts on it. Raises `InvalidFleet` for a device or a function
         that the host does not have.
@@ -65,7 +66,8 @@ class Agent:
     def report_failed(self, instance: str) -> tuple[str, ...]:
         """Record that the instance's ``reconfigurations`` failed, and give up its claim here.
 
-        A move is reverted. The store forgets both what was to be programmed and what that was to replace.
+        A move is reverted, and a claim that has nothing to program stays.
+        The store forgets both what was to be programmed and what that was to replace.
         Returns the instances that have meanwhile taken a share of those functions: their allocations now
         have the reconfiguration, so fetch them again.
         """

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
 import attrs
 
@@ -11,6 +11,7 @@ from numasched.formats import _values as values
 from numasched.formats._consistency import check_device
 from numasched.formats._refusals import as_error, at, under
 from numasched.formats._shapes import names
+from numasched.hardware._programming import inheriting, programmed, shares_on
 from numasched.model import Allocation, Device, Host, Reconfiguration, Role
 from numasched.model._host import with_allocations
 from numasched.stores._contract import Backend, Write
@@ -27,6 +28,7 @@ def record_configured(
 
     def edit(host: Host) -> Host:
         owed = _owed(host, _reported(host, address, held))
+        host = with_allocations(host, tuple([programmed(each, address, held) for each in host.allocations]))
         return _configured(host, address, [each for each in held if not owed or each not in owed.replaces])
 
     after = edit_host(backend, name, edit)
@@ -46,7 +48,7 @@ def _reported(host: Host, address: str, functions: tuple[str, ...]) -> Device:
 
 def _owed(host: Host, device: Device) -> Reconfiguration | None:
     """What the device lacks for its guests, and what must make way."""
-    in_use = [function for each in host.allocations for function in _shares(each, device.address)]
+    in_use = [function for each in host.allocations for function in shares_on(each, device.address)]
     lacking = tuple(dict.fromkeys(function for function in in_use if function not in device.configured))
     if not lacking:
         return None
@@ -102,33 +104,12 @@ def without_functions(host: Host, failed: Allocation) -> tuple[Host, tuple[str, 
     for change in failed.reconfigurations:
         left = [each for each in _functions_on(host, change.address) if each not in change.program]
         host = _configured(host, change.address, left)
-        needed = {*left, *(function for each in allocations for function in _shares(each, change.address))}
+        needed = {*left, *(function for each in allocations for function in shares_on(each, change.address))}
         for index, allocation in enumerate(allocations):
-            if heir := _inheriting(allocation, change, needed):
+            if heir := inheriting(allocation, change, needed):
                 allocations[index] = heir
                 heirs[heir.instance] = None
     return with_allocations(host, tuple(allocations)), tuple(heirs)
-
-
-def _inheriting(allocation: Allocation, failed: Reconfiguration, needed: Container[str]) -> Allocation | None:
-    """The allocation that programs its part of what failed, if it has a part in that."""
-    program = [function for function in _shares(allocation, failed.address) if function in failed.program]
-    if not program:
-        return None
-    replaces = [function for function in failed.replaces if function not in needed]
-    others = []
-    for own in allocation.reconfigurations:
-        if own.address == failed.address:
-            program += own.program
-            replaces += own.replaces
-        else:
-            others.append(own)
-    change = Reconfiguration(failed.address, tuple(dict.fromkeys(program)), tuple(dict.fromkeys(replaces)))
-    return attrs.evolve(allocation, reconfigurations=(*others, change))
-
-
-def _shares(allocation: Allocation, address: str) -> list[str]:
-    return [held.function for held in allocation.devices if held.address == address and held.function]
 
 
 def _functions_on(host: Host, address: str) -> tuple[str, ...]:

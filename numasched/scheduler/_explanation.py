@@ -120,7 +120,10 @@ class Explanation:
         if verdict.weight is None:
             return printable(f"{host} is refused by {verdict.stage}: {'; '.join(map(str, verdict.reasons))}")
         shares = ", ".join(f"{name} {share:+.3f}" for name, share in verdict.shares.items() if share)
-        return printable(f"{host} fits, with weight {verdict.weight:.3f}" + (f": {shares}" if shares else ""))
+        once = f" once it programs {counted(verdict.changes, 'function')}" if verdict.changes else ""
+        return printable(
+            f"{host} fits{once}, with weight {verdict.weight:.3f}" + (f": {shares}" if shares else "")
+        )
 
     def __str__(self) -> str:
         sections: dict[str, list[Any]] = {"Ranking:": [self.describe(host) for host in self.best]}
@@ -211,7 +214,8 @@ class _Verdicts(Mapping[str, HostVerdict]):
         for weigher, scores in self._scores:
             share = 0.0 if scores is None else round(scores.item(position)) / UNIT
             shares[weigher] = shares.get(weigher, 0.0) + share
-        return HostVerdict(True, weight=contest.weight(position), shares=FrozenDict(shares))
+        changes = 0 if contest.changes is None else contest.changes.item(position)
+        return HostVerdict(True, weight=contest.weight(position), shares=FrozenDict(shares), changes=changes)
 
     def _refused(self, fall: Fall, row: int) -> HostVerdict:
         host, contest = self._evidence.hosts[row], self._evidence.contest

@@ -39,7 +39,8 @@ class HostVerdict:
     """What became of one host.
 
     One that is refused has the first ``stage`` that did so, and ``reasons``: that stage's, and then those
-    of any later ones. One that fits has its ``weight``, and each weigher's share of it.
+    of any later ones. One that fits has its ``weight``, and each weigher's share of it. Its ``changes``,
+    the functions that it must program first, count before the weight.
     """
 
     fits: bool
@@ -47,6 +48,7 @@ class HostVerdict:
     reasons: tuple[Reason, ...] = ()
     weight: float | None = None
     shares: Mapping[str, float] = EMPTY
+    changes: int = 0
 
 
 @attrs.frozen

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import attrs
 
 from numasched.conf import Config
-from numasched.errors import InvalidRequest
+from numasched.errors import InvalidRequest, warn
 from numasched.fleet._live import LiveFleet
 from numasched.model import Allocation, Guest, Host, Operation, Request
-from numasched.model._request import as_stored, description_of
+from numasched.model._request import NO_IMAGE, as_stored, description_of
 from numasched.scheduler._inference import Carried, held_cells, held_devices, infer_request
 from numasched.specs import guest_of, name_pcpu
 
@@ -69,7 +69,7 @@ def resolve(request: Request, live: LiveFleet, conf: Config) -> Move:
     operation = request.operation
     name, held = holdings_of(live, request.instance, f"the operation {operation}")[0]
     before = request_of(held, live.hosts[name])
-    whole = _overlay(request, before)
+    whole = _after_upgrade(_overlay(request, before), before, request)
     if whole.server_group is not None and whole.server_group.policy is None:
         whole = attrs.evolve(whole, server_group=live.server_group(whole.server_group.name))
     was_stored = held.request is not None and held.request.flavor is not None
@@ -92,6 +92,22 @@ def resolve(request: Request, live: LiveFleet, conf: Config) -> Move:
         whole, ignore_hosts=ignored, force_hosts=forced, operation=operation, instance=request.instance
     )
     return Move(whole, name, held, stored, carried)
+
+
+def _after_upgrade(whole: Request, before: Request, given: Request) -> Request:
+    """The data migration turns an image's CPU policy into ``resources:PCPU`` in the stored flavor."""
+    if before.flavor is None or whole.flavor is None or "resources:PCPU" not in before.flavor.extra_specs:
+        return whole
+    properties = dict(whole.image.properties)
+    if given.flavor is None and properties.pop("hw_cpu_policy", None) == "dedicated":
+        return attrs.evolve(whole, image=attrs.evolve(whole.image, properties=properties))
+    if given.image == NO_IMAGE and whole.flavor.extra_specs.keys().isdisjoint(
+        ("hw:cpu_policy", "resources:PCPU")
+    ):
+        warn(
+            f"{given.instance} is pinned, and this flavor is not; if its image pins it, give the image again"
+        )
+    return whole
 
 
 def _check_size_kept(before: Request, after: Request, operation: Operation) -> None:

@@ -135,7 +135,14 @@ class Draft:
     ) -> None:
         name = after.name
         if earlier := self._changes.get(name):
-            added, removed = earlier.added + added, earlier.removed + removed
+            # What an earlier step added and this one takes back never reaches the store.
+            still_added = (
+                tuple([one for one in earlier.added if one not in removed]) if removed else earlier.added
+            )
+            added, removed = (
+                still_added + added,
+                earlier.removed + tuple([one for one in removed if one not in earlier.added]),
+            )
             reconfigured |= earlier.inventory_changed
         self._changes[name] = HostChange(
             name, self._replica.generations[name], after, added, removed, reconfigured

@@ -5,6 +5,7 @@ import pytest
 from numasched.errors import InvalidConfig, InvalidFleet, NumaschedWarning
 from numasched.formats import import_hosts
 from tests.importers.helpers import EXAMPLES, edited, example, one_host, written
+from tests.shared import ROOT
 
 CAPABILITIES, GPU, LSCPU, NUMACTL, NODEDEV, CONF = (
     EXAMPLES / name
@@ -195,3 +196,13 @@ def test_a_network_on_a_missing_cell_is_refused():
 def test_a_bad_argument_is_named(options, message):
     with pytest.raises(InvalidFleet, match=message):
         import_hosts(CAPABILITIES, **options)
+
+
+def test_a_gpu_and_its_audio_function_stay_together_though_hwloc_knows_no_iommu_groups(tmp_path):
+    text = (ROOT / "examples/hosts/gpu-1.xml").read_text()
+    gpu = text.rindex("<object", 0, text.index('pci_busid="0000:13:00.0"'))
+    audio = '<object type="PCIDev" pci_busid="0000:13:00.1" pci_type="0403 [10de:10f8] [10de:0000] a1"/>'
+    (tmp_path / "gpu.xml").write_text(text[:gpu] + audio + text[gpu:])
+    (host,) = import_hosts(tmp_path / "gpu.xml", device_specs=[{"vendor_id": "10de"}]).hosts
+    groups = {device.address: device.iommu_group for device in host.devices if device.iommu_group is not None}
+    assert groups == {"0000:13:00.0": 1_000_000, "0000:13:00.1": 1_000_000}

@@ -2,7 +2,8 @@ import attrs
 import pytest
 from hypothesis import given
 
-from numasched import InvalidRequest, NoValidHost, Scheduler, dump, hardware, load_fleet
+from numasched import InvalidRequest, NoValidHost, NumaschedWarning, Scheduler, dump, hardware, load_fleet
+from numasched.operations import migrate_requests
 from numasched.testing import (
     CONFIG,
     DEVICE_PROFILES,
@@ -18,6 +19,7 @@ from numasched.testing import (
 from tests.scheduler.support import conf, held, names, small_fleet, small_host
 
 GB = 1048576
+PINNING_IMAGE = {"id": "nfv", "properties": {"hw_cpu_policy": "dedicated"}}
 BOOT = make_request(2, pinned=True, instance="vm", project_id="p", force_hosts=["a"])
 
 
@@ -235,3 +237,21 @@ def test_whatever_fitted_a_host_can_move_to_its_twin_without_a_stored_request(ho
     twin = attrs.evolve(host, name="twin", allocations=others, enabled=True, up=True)
     (moved,) = Scheduler(make_fleet([source, twin])).schedule(move("live-migrate"))
     assert essence(moved.allocation)[1:] == essence(allocation)[1:]
+
+
+def migrated_guest_that_its_image_pinned():
+    scheduler = booted(small_fleet(), make_request(instance="vm", image=PINNING_IMAGE))
+    assert migrate_requests(scheduler.store).migrated == ("vm",)
+    return scheduler
+
+
+@pytest.mark.parametrize("operation", ["rebuild", "evacuate"])
+@pytest.mark.parametrize("keys", [{}, {"flavor": flavor()}], ids=["image", "flavor and image"])
+def test_after_the_data_migration_a_move_may_still_name_the_image_that_pins(operation, keys):
+    (moved,) = migrated_guest_that_its_image_pinned().schedule(move(operation, image=PINNING_IMAGE, **keys))
+    assert moved.allocation.resources["PCPU"] == 2
+
+
+def test_after_the_data_migration_a_resize_that_unpins_warns():
+    with pytest.warns(NumaschedWarning, match="vm is pinned, and this flavor is not"):
+        migrated_guest_that_its_image_pinned().schedule(move("resize", flavor=flavor(1)))

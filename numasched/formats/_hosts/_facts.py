@@ -48,6 +48,7 @@ class Facts:
     offered: list[Device] = attrs.Factory(list)
     knows_sriov: bool = True
     vdpa: set[str] = attrs.Factory(set)
+    gpus: set[str] = attrs.Factory(set)
     netdevs: dict[str, str] = attrs.Factory(dict)
     links: set[frozenset[str]] = attrs.Factory(set)
     cpu_info: dict[str, Any] = attrs.Factory(dict)

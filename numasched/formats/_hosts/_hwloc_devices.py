@@ -15,6 +15,7 @@ from numasched.formats._hosts._values import nearest_switch, number, pci_address
 from numasched.model import Device, DeviceType
 
 _IDS = re.compile(r"\s*[0-9a-f]+ \[([0-9a-f]{4}):([0-9a-f]{4})\]")
+_DISPLAY_CLASS = "03"
 _NAMED_VF = re.compile(r"Virtual Function|\bVF\b")
 _LINK_MATRICES = ("NVLinkBandwidth", "XGMIBandwidth", "XeLinkBandwidth")
 
@@ -26,6 +27,8 @@ def read_devices(root: Element, facts: Facts) -> None:
     by_index: dict[str, str] = {}
     for element, device in _devices(root, None, (), facts):
         facts.add_device(device)
+        if element.get("pci_type", "").startswith(_DISPLAY_CLASS):
+            facts.gpus.add(device.address)
         for part in element.iter("object"):
             by_name[part.get("name", "")] = by_index[part.get("gp_index", "")] = device.address
     facts.netdevs = by_name

@@ -19,6 +19,7 @@ Statement = tuple[str, object, object]
 
 # The memory that Linux reports for a cell shifts a little from one boot to the next.
 _MEMORY_TOLERANCE = 0.02
+_FIRST_MADE_UP_GROUP = 1_000_000  # far above the kernel's
 
 
 def merged(sources: Sequence[Source]) -> Facts:
@@ -111,7 +112,21 @@ def _devices(ranked: Sequence[Facts]) -> dict[str, Device]:
         if parent := devices.get(device.parent or ""):
             devices[address] = _beside_parent(device, parent)
             devices[parent.address] = attrs.evolve(parent, type=DeviceType.PF)
-    return devices
+    return devices | _gpus_with_their_functions(devices, {gpu for facts in ranked for gpu in facts.gpus})
+
+
+def _gpus_with_their_functions(devices: dict[str, Device], gpus: set[str]) -> dict[str, Device]:
+    """Where no source tells of IOMMU groups, a GPU and its audio or USB function get one that is made up."""
+    slots: dict[str, list[Device]] = {}
+    for address, device in devices.items():
+        if device.iommu_group is None and device.type is DeviceType.PCI:
+            slots.setdefault(address.rpartition(".")[0], []).append(device)
+    cards = [slot for slot in slots.values() if len(slot) > 1 and any(one.address in gpus for one in slot)]
+    return {
+        device.address: attrs.evolve(device, iommu_group=group)
+        for group, card in enumerate(cards, _FIRST_MADE_UP_GROUP)
+        for device in card
+    }
 
 
 def _on_device(address: str, one: Facts, other: Facts) -> Iterator[Statement]:
