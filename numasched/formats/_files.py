@@ -14,6 +14,7 @@ from numasched.errors import InvalidInput
 
 FilePath = str | os.PathLike[str]
 
+_SQLITE = b"SQLite format 3\0"
 _CHUNK_BYTES = 1 << 20
 _MOST_LINKS = 40
 _BLANK = bytes(512)
@@ -149,6 +150,12 @@ def _descriptor_behind(path: str) -> int | None:
     return None
 
 
+def _is_database(path: str) -> bool:
+    with contextlib.suppress(OSError), open(path, "rb") as stream:
+        return stream.read(len(_SQLITE)) == _SQLITE
+    return False
+
+
 def _replace(target: str, data: bytes) -> None:
     try:
         old = os.stat(target)
@@ -156,6 +163,8 @@ def _replace(target: str, data: bytes) -> None:
         old = None
     if old and not os.access(target, os.W_OK):
         raise PermissionError("permission denied")
+    if old and _is_database(target):
+        raise PermissionError("it is a SQLite database, perhaps a store; remove it first if that is meant")
     draft = os.path.join(os.path.dirname(target), f".numasched-{secrets.token_hex(8)}.tmp")
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
     try:

@@ -11,7 +11,7 @@ import attrs
 
 from numasched.model._cpuset import NO_CPUS, CpuSet
 from numasched.model._frozen import EMPTY
-from numasched.model._request import Request
+from numasched.model._request import Request, as_stored
 
 
 class Role(StrEnum):
@@ -76,3 +76,9 @@ class Allocation:
     claimed_at: datetime | None = None
     metadata: Mapping[str, Any] = EMPTY
     reconfigurations: tuple[Reconfiguration, ...] = ()
+
+
+def at_rest(allocation: Allocation) -> Allocation:
+    """The allocation once it is no longer an end of a move."""
+    request = allocation.request and as_stored(allocation.request)
+    return attrs.evolve(allocation, role=None, request=request)

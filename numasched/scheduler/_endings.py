@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import attrs
-
 from numasched.hardware._programming import heirs_of
 from numasched.model import Allocation
+from numasched.model._allocation import at_rest
 from numasched.scheduler._replica import Draft, Replica
 
 
@@ -28,7 +27,7 @@ def end_move(replica: Replica, instance: str, keep_destination: bool) -> bool:
 def _keep_only(replica: Replica, holdings: list[tuple[str, Allocation]], kept: Allocation | None) -> None:
     draft = Draft(replica)
     for name, held in holdings:
-        draft.replace(name, held, attrs.evolve(held, role=None) if held is kept else None)
+        draft.replace(name, held, at_rest(held) if held is kept else None)
     for name, held in holdings:
         if held is not kept and held.reconfigurations:
             for old, new in heirs_of(held, draft.host(name).allocations):

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from numasched.hardware._usage import DISK_GB, MEMORY_MB, PCPU, VCPU
+import attrs
+
+from numasched.hardware._matching import Matching
 from numasched.model import (
     AllocatedDevice,
     Allocation,
     CpuSet,
     Device,
     DeviceType,
-    Flavor,
+    Guest,
     GuestCell,
     Host,
     NumaPolicy,
@@ -19,6 +21,7 @@ from numasched.model import (
     Request,
     ServerGroup,
 )
+from numasched.model._cpuset import bits_of
 from numasched.model._guest import DeviceKind, DeviceRequest, DeviceSelector, DeviceSource, FunctionRequest
 
 _VNIC_TYPES = {DeviceType.VF: "direct", DeviceType.PF: "direct-physical", DeviceType.VDPA: "vdpa"}
@@ -32,8 +35,36 @@ class Carried(NamedTuple):
     functions: tuple[FunctionRequest, ...] = ()
 
 
-def infer_request(allocation: Allocation, host: Host) -> Request:
-    """It leaves out the devices that are not ports: no alias or profile is known to name them."""
+def membership(allocation: Allocation) -> Request:
+    group = None if allocation.server_group is None else ServerGroup(allocation.server_group)
+    return Request(project_id=allocation.project_id, server_group=group)
+
+
+def unasked(allocation: Allocation, guest: Guest, host: Host) -> Allocation:
+    """The allocation with only those devices that nothing of the guest's asks for."""
+    held = [pair for pair in _held(allocation, host) if pair[0].function is None]
+    units = [request for request in guest.devices for _ in range(request.count)]
+    # A device that names what asked for it serves that, whatever an alias has come to mean since.
+    names = {unit.requester for unit in units}
+    options = [
+        bits_of(
+            number
+            for number, unit in enumerate(units)
+            if (
+                unit.requester == entry.requester
+                if entry.requester in names
+                else unit.accepts(DeviceKind.of(device))
+            )
+        )
+        for entry, device in held
+    ]
+    matching = Matching(options)
+    spare = [entry for number, (entry, _) in enumerate(held) if not matching.add(number)]
+    shares = [] if guest.functions else [entry for entry in allocation.devices if entry.function is not None]
+    return attrs.evolve(allocation, devices=(*spare, *shares))
+
+
+def held_ports(allocation: Allocation, host: Host) -> tuple[Port, ...]:
     ports: dict[str, Port] = {}
     for entry, device in _held(allocation, host):
         if _is_port(entry, device):
@@ -41,12 +72,7 @@ def infer_request(allocation: Allocation, host: Host) -> Request:
             kind = DeviceKind.of(device)
             vnic_type = "remote-managed" if kind.remote_managed else _VNIC_TYPES[kind.type]
             ports[name] = Port(name, vnic_type, kind.physnet, False, _policy(allocation, device))
-    return Request(
-        _flavor(allocation, host),
-        ports=tuple(ports.values()),
-        project_id=allocation.project_id,
-        server_group=None if allocation.server_group is None else ServerGroup(allocation.server_group),
-    )
+    return tuple(ports.values())
 
 
 def held_cells(allocation: Allocation) -> tuple[GuestCell, ...]:
@@ -60,7 +86,7 @@ def held_cells(allocation: Allocation) -> tuple[GuestCell, ...]:
 
 
 def held_devices(allocation: Allocation, host: Host) -> Carried:
-    """Requests for devices like those that `infer_request` leaves out."""
+    """Requests for devices like those that are not ports: no alias or profile is known to name them."""
     devices = []
     shares: dict[tuple[str, int | None], list[str]] = {}
     for entry, device in _held(allocation, host):
@@ -99,50 +125,3 @@ def _policy(allocation: Allocation, device: Device) -> NumaPolicy:
     """A guest whose device is far away did not insist on a near one."""
     near = device.cell is None or any(cell.host_cell == device.cell for cell in allocation.cells)
     return NumaPolicy.LEGACY if near else NumaPolicy.PREFERRED
-
-
-def _flavor(allocation: Allocation, host: Host) -> Flavor:
-    resources, cells = allocation.resources, held_cells(allocation)
-    usual = (VCPU, PCPU, MEMORY_MB, DISK_GB)
-    specs = {f"resources:{name}": str(amount) for name, amount in resources.items() if name not in usual}
-    vcpus = sum(len(cell.vcpus) for cell in cells) or resources.get(VCPU, 0) + resources.get(PCPU, 0)
-    memory_mb = sum(cell.memory_mb for cell in cells) or resources.get(MEMORY_MB, 0)
-    if cells:
-        specs |= _cell_specs(cells) | _cpu_specs(allocation, host, cells)
-    elif resources.get(PCPU) and not resources.get(VCPU):
-        specs["hw:cpu_policy"] = "dedicated"
-    return Flavor(max(vcpus, 1), max(memory_mb, 1), allocation.flavor, resources.get(DISK_GB, 0), 0, 0, specs)
-
-
-def _cell_specs(cells: tuple[GuestCell, ...]) -> dict[str, str]:
-    specs = {"hw:numa_nodes": str(len(cells))}
-    if len(cells) > 1 and all(cell.vcpus and cell.memory_mb for cell in cells):
-        for cell in cells:
-            specs[f"hw:numa_cpus.{cell.id}"] = str(cell.vcpus)
-            specs[f"hw:numa_mem.{cell.id}"] = str(cell.memory_mb)
-    sizes = {cell.page_size for cell in cells}
-    if sizes != {None}:
-        specs["hw:mem_page_size"] = str(sizes.pop()) if len(sizes) == 1 else "any"
-    return specs
-
-
-def _cpu_specs(allocation: Allocation, host: Host, cells: tuple[GuestCell, ...]) -> dict[str, str]:
-    pinned = CpuSet(vcpu for cell in cells for vcpu in cell.pinned)
-    if not pinned:
-        return {}
-    specs = {"hw:cpu_policy": "dedicated"}
-    if len(pinned) < sum(len(cell.vcpus) for cell in cells):
-        specs = {"hw:cpu_policy": "mixed", "hw:cpu_dedicated_mask": str(pinned)}
-    pins = {cpu for cell in allocation.cells for cpu in cell.pins.values()}
-    reserved = {cpu for cell in allocation.cells for cpu in cell.reserved_cpus}
-    cores = [set(core) for cell in host.cells for core in cell.cores if not pins.isdisjoint(core)]
-    usable = host.vcpu_pin_set if host.legacy else host.cpu_dedicated_set
-    siblings = {cpu for core in cores for cpu in core if usable is None or cpu in usable} - pins
-    # A reshaped host counts an emulator's CPU as PCPU, but not the idle siblings from its legacy days.
-    uncounted = host.legacy or allocation.resources.get(PCPU, 0) < len(pins) + len(reserved)
-    if uncounted and siblings and siblings <= reserved and len(cores) == len(pins):
-        specs["hw:cpu_thread_policy"] = "isolate"
-        reserved -= siblings
-    if reserved:
-        specs["hw:emulator_threads_policy"] = "isolate"
-    return specs

@@ -43,7 +43,7 @@ class Job(NamedTuple):
     request: RequestContext
     shape: Shape
     stages: Stages
-    stored: Request | None
+    stored: Request
     move: Move | None
     policy: Policy
     vetoes: Mapping[str, Reason] = EMPTY
@@ -57,10 +57,14 @@ class Job(NamedTuple):
         if isinstance(placement, Reason):
             return placement
         instance, role = request.instance or "", None if move is None else Role.DESTINATION
-        allocation = allocate(usage, needs, placement, instance, self.stored or request, role, now)
+        allocation = allocate(usage, needs, placement, instance, self.stored, role, now)
         if move is None:
             return allocation
-        return attrs.evolve(allocation, request=self.stored, metadata=move.held.metadata)
+        # The operation tells a repeated call from another move.
+        stored = attrs.evolve(self.stored, operation=request.operation)
+        return attrs.evolve(
+            allocation, flavor=request.flavor.name, request=stored, metadata=move.held.metadata
+        )
 
     def selections(self, hosts: Iterable[tuple[Host, float]], call: Request) -> list[Selection]:
         """On each of these hosts, which come with their weights."""

@@ -1,7 +1,8 @@
-"""Completing the request for a move from what its instance holds."""
+"""Completing the request for a move from what its instance holds. Only a resize may change that."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import attrs
@@ -9,32 +10,42 @@ import attrs
 from numasched.conf import Config
 from numasched.errors import InvalidRequest, warn
 from numasched.fleet._live import LiveFleet
-from numasched.model import Allocation, Guest, Host, Operation, Request
+from numasched.model import Allocation, Guest, Host, Operation, Port, Request
 from numasched.model._request import NO_IMAGE, as_stored, description_of
-from numasched.scheduler._inference import Carried, held_cells, held_devices, infer_request
+from numasched.scheduler import _unchanged
+from numasched.scheduler._inference import Carried, held_cells, held_devices, held_ports, membership, unasked
+from numasched.scheduler._inferred_flavor import completed_flavor
 from numasched.specs import guest_of, name_pcpu
 
-_UNSAID = description_of(Request())
+_NOTHING = Request()
+_UNSAID = description_of(_NOTHING)
 
 
 class Move(NamedTuple):
     request: Request  # whole
     host: str
     held: Allocation
-    stored: Request | None  # for the new allocation; None where the next move must infer again
+    stored: Request  # for the new allocation; an inferred flavor is left out, to be inferred again
     carried: Carried
 
 
 def request_of(allocation: Allocation, host: Host) -> Request:
     """The request that made the allocation: the stored one, or else one that would make its like."""
-    stored = allocation.request
-    if stored is not None and stored.flavor is not None:
-        return stored
-    return (
-        infer_request(allocation, host)
-        if stored is None
-        else _overlay(stored, infer_request(allocation, host))
+    stored = allocation.request or _NOTHING
+    if stored.flavor is not None:
+        return as_stored(stored)
+    known = named_ports(stored)
+    ports = [port for port in held_ports(allocation, host) if port.id not in known]
+    flavor = completed_flavor(stored, allocation, host)
+    return attrs.evolve(
+        _overlay(stored, membership(allocation)), flavor=flavor, ports=(*stored.ports, *ports)
     )
+
+
+def named_ports(request: Request) -> dict[str, Port]:
+    """A port without an id is known by its place, which would shift when another goes."""
+    named = [attrs.evolve(port, id=port.id or f"port-{number}") for number, port in enumerate(request.ports)]
+    return {port.id or "": port for port in named}
 
 
 def _overlay(upper: Request, lower: Request) -> Request:
@@ -42,21 +53,17 @@ def _overlay(upper: Request, lower: Request) -> Request:
     return Request(*[below if above == unsaid else above for above, below, unsaid in layers])
 
 
-def same_guest(one: Request | None, other: Request | None) -> bool:
+def same_guest(one: Request, other: Request) -> bool:
     """Whether two requests describe one guest, though a data migration may have rewritten either."""
-    if one is None or other is None:
-        return one is other
-    return description_of(one) == description_of(other) or name_pcpu(as_stored(one)) == name_pcpu(
-        as_stored(other)
-    )
+    one, other = as_stored(one), as_stored(other)
+    return one == other or name_pcpu(one) == name_pcpu(other)
 
 
 def holdings_of(live: LiveFleet, instance: str | None, action: str) -> list[tuple[str, Allocation]]:
     holdings = live.holdings(instance or "")
     if not holdings:
-        raise InvalidRequest(
-            f"holds no allocation, so {action} is not possible", key="instance", value=instance
-        )
+        problem = f"holds no allocation, so {action} is not possible"
+        raise InvalidRequest(problem, key="instance", value=instance)
     return holdings
 
 
@@ -65,98 +72,98 @@ def still_moving(instance: str | None, destination: str) -> InvalidRequest:
     return InvalidRequest(problem, key="instance", value=instance, hint="confirm or revert that first")
 
 
+def repeats(move: Move, host: str, destination: Allocation) -> bool:
+    """Whether this is the move that made the destination. Imported data does not say which operation did."""
+    request, made_by = move.request, destination.request or _NOTHING
+    if request.operation is Operation.REBUILD or made_by.operation not in (request.operation, Operation.BOOT):
+        return False
+    if host in request.ignore_hosts or host not in (request.force_hosts or [host]):
+        return False
+    return (
+        request.operation is not Operation.RESIZE
+        or made_by.flavor is None
+        or same_guest(made_by, move.stored)
+    )
+
+
 def resolve(request: Request, live: LiveFleet, conf: Config) -> Move:
     operation = request.operation
     name, held = holdings_of(live, request.instance, f"the operation {operation}")[0]
-    before = request_of(held, live.hosts[name])
-    whole = _after_upgrade(_overlay(request, before), before, request)
-    if whole.server_group is not None and whole.server_group.policy is None:
-        whole = attrs.evolve(whole, server_group=live.server_group(whole.server_group.name))
-    was_stored = held.request is not None and held.request.flavor is not None
-    if was_stored and operation is not Operation.RESIZE:
-        _check_size_kept(before, whole, operation)
-    is_known = was_stored or request.flavor is not None
-    carried = Carried() if is_known else held_devices(held, live.hosts[name])
-    ignored, forced = request.ignore_hosts, request.force_hosts
-    if operation is Operation.REBUILD:
-        _check_fit_kept(
-            attrs.evolve(before, flavor=before.flavor if was_stored else whole.flavor), whole, live, conf
-        )
-        forced = (name,)
-    elif operation is not Operation.RESIZE or not conf.DEFAULT.allow_resize_to_same_host:
-        ignored = (*ignored, name)
+    host, before = live.hosts[name], held.request or _NOTHING
+    read = partial(guest_of, conf=conf, device_profiles=live.device_profiles)
+    resizes = operation is Operation.RESIZE and request.flavor is not None
+    whole = said = _as_said(request, held, live)
+    if before.flavor is None and not resizes:
+        _unchanged.check_size(request, held)
+        whole = attrs.evolve(whole, flavor=completed_flavor(whole, held, host))
+        _unchanged.check_running_guest(operation, read(whole), held, host)
+    elif not resizes and (said.flavor, said.image, said.ports) != (before.flavor, before.image, before.ports):
+        _unchanged.check_same_guest(operation, before, whole, read)
+    carried = Carried()
+    # A new flavor decides on the devices. Only an imported guest's ports are not known without them.
+    if held.devices and not (resizes and before.flavor):
+        spare = unasked(held, read(whole), host)
+        whole = attrs.evolve(whole, ports=whole.ports + held_ports(spare, host))
+        carried = carried if resizes else held_devices(spare, host)
     if operation is Operation.LIVE_MIGRATE:
         carried = carried._replace(cells=held_cells(held))
-    stored = whole if is_known else None
-    whole = attrs.evolve(
-        whole, ignore_hosts=ignored, force_hosts=forced, operation=operation, instance=request.instance
-    )
-    return Move(whole, name, held, stored, carried)
+    stored = said if said.flavor is None else whole
+    return Move(_addressed(whole, request, name, conf), name, held, stored, carried)
 
 
-def _after_upgrade(whole: Request, before: Request, given: Request) -> Request:
+def _as_said(request: Request, held: Allocation, live: LiveFleet) -> Request:
+    """What callers have said of the guest, the latest word winning."""
+    before = held.request or _NOTHING
+    said = _after_upgrade(_overlay(request, _overlay(before, membership(held))), before, request)
+    if request.ports:
+        given = named_ports(request)
+        attached = [port for port in before.ports if port.id and port.id not in given]
+        said = attrs.evolve(said, ports=(*request.ports, *attached))
+    if said.server_group is not None and said.server_group.policy is None:
+        said = attrs.evolve(said, server_group=live.server_group(said.server_group.name))
+    return said
+
+
+def _after_upgrade(said: Request, before: Request, given: Request) -> Request:
     """The data migration turns an image's CPU policy into ``resources:PCPU`` in the stored flavor."""
-    if before.flavor is None or whole.flavor is None or "resources:PCPU" not in before.flavor.extra_specs:
-        return whole
-    properties = dict(whole.image.properties)
+    if before.flavor is None or said.flavor is None or "resources:PCPU" not in before.flavor.extra_specs:
+        return said
+    properties = dict(said.image.properties)
     if given.flavor is None and properties.pop("hw_cpu_policy", None) == "dedicated":
-        return attrs.evolve(whole, image=attrs.evolve(whole.image, properties=properties))
-    if given.image == NO_IMAGE and whole.flavor.extra_specs.keys().isdisjoint(
-        ("hw:cpu_policy", "resources:PCPU")
-    ):
+        return attrs.evolve(said, image=attrs.evolve(said.image, properties=properties))
+    specs = said.flavor.extra_specs
+    if given.image != NO_IMAGE or "hw:cpu_policy" in specs or "resources:PCPU" in specs:
+        return said
+    if given.operation is Operation.RESIZE:
         warn(
             f"{given.instance} is pinned, and this flavor is not; if its image pins it, give the image again"
         )
-    return whole
+        return said
+    pinning = {"resources:PCPU": before.flavor.extra_specs["resources:PCPU"]}
+    return attrs.evolve(said, flavor=attrs.evolve(said.flavor, extra_specs={**specs, **pinning}))
 
 
-def _check_size_kept(before: Request, after: Request, operation: Operation) -> None:
-    for size in ("vcpus", "memory_mb"):
-        old, new = getattr(before.flavor, size), getattr(after.flavor, size)
-        if old != new:
-            problem = f"the instance has {old}, which the operation {operation} cannot change"
-            raise InvalidRequest(problem, key=f"flavor.{size}", value=new, hint="use resize")
-
-
-def _check_fit_kept(before: Request, after: Request, live: LiveFleet, conf: Config) -> None:
-    old, new = (guest_of(request, conf, live.device_profiles) for request in (before, after))
-    for field in ("cells", "cpu_policy", "thread_policy", "devices", "functions", "resources"):
-        if getattr(old, field) != getattr(new, field):
-            problem = (
-                f"would change the guest's {field.replace('_', ' ')}, and a rebuild keeps its allocation"
-            )
-            key = (
-                "image"
-                if before.image != after.image
-                else "flavor"
-                if before.flavor != after.flavor
-                else "ports"
-            )
-            raise InvalidRequest(problem, key=key, hint="use resize")
+def _addressed(whole: Request, given: Request, source: str, conf: Config) -> Request:
+    """With the hosts that the operation allows."""
+    operation, ignored, forced = given.operation, given.ignore_hosts, given.force_hosts
+    if operation is Operation.REBUILD:
+        if forced and source not in forced:
+            problem = f"a rebuild stays on {source}"
+            raise InvalidRequest(problem, key="force_hosts", value=list(forced), hint="use evacuate")
+        forced = (source,)
+    elif operation is not Operation.RESIZE or not conf.DEFAULT.allow_resize_to_same_host:
+        ignored = (*ignored, source)
+    return attrs.evolve(
+        whole, ignore_hosts=ignored, force_hosts=forced, operation=operation, instance=given.instance
+    )
 
 
 def carry(guest: Guest, carried: Carried) -> Guest:
     """The guest with what it keeps from its allocation."""
-    cells = guest.cells
-    if carried.cells and all(cell.vcpus and cell.memory_mb for cell in carried.cells):
-        cells = carried.cells
-        held = (
-            sum(len(c.vcpus) for c in cells),
-            sum(len(c.pinned) for c in cells),
-            sum(c.memory_mb for c in cells),
-        )
-        if held != (guest.vcpus, sum(len(cell.pinned) for cell in guest.cells), guest.memory_mb):
-            problem = (
-                "differs from the running guest, which has {} vCPUs, {} of them pinned, and {} MB".format(
-                    *held
-                )
-            )
-            raise InvalidRequest(
-                problem, key="flavor", hint="a live migration cannot change that; use resize"
-            )
+    known = carried.cells and all(cell.vcpus and cell.memory_mb for cell in carried.cells)
     return attrs.evolve(
         guest,
-        cells=cells,
+        cells=carried.cells if known else guest.cells,
         devices=guest.devices + carried.devices,
         functions=guest.functions + carried.functions,
     )

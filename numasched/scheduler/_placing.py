@@ -18,7 +18,7 @@ from numasched.scheduler._contest import Contest
 from numasched.scheduler._engine import Engine
 from numasched.scheduler._evidence import Refused, gather
 from numasched.scheduler._job import Job, Unfit
-from numasched.scheduler._moves import same_guest, still_moving
+from numasched.scheduler._moves import repeats, same_guest, still_moving
 from numasched.scheduler._replica import Draft, LostRace
 from numasched.scheduler._results import Alternates, Selection
 from numasched.scheduler._sifting import refusal_on
@@ -95,10 +95,7 @@ class Placing:
             name, held = holdings[-1]
             if held.role is not Role.DESTINATION:
                 return None
-            wanted = name not in request.ignore_hosts and name in (request.force_hosts or [name])
-            if request.operation is Operation.REBUILD or not (
-                wanted and same_guest(held.request, job.stored)
-            ):
+            if not repeats(job.move._replace(request=request), name, held):
                 raise still_moving(instance, name)
         return Selection(instance, name, 0.0, held, (), self._request)
 
@@ -194,6 +191,6 @@ class Placing:
 
 
 def _is_like(held: Allocation, host: Host, job: Job) -> bool:
-    if held.request is not None:
+    if held.request is not None and held.request.flavor is not None:
         return same_guest(held.request, job.stored)
     return held.resources == claim_on(usage_of(host, job.policy.defaults).inventory, job.request.guest)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from numasched.errors import InvalidRequest, NoValidHost
+from numasched.errors import InvalidRequest, NoValidHost, warn
 from numasched.hardware._extension import far_network, one_more_device
 from numasched.hardware._usage import usage_of
 from numasched.model import AllocatedDevice, Allocation, Host, Port, Reason, Request, Role
@@ -13,7 +13,7 @@ from numasched.model._host import with_allocations
 from numasched.scheduler._engine import Engine
 from numasched.scheduler._evidence import of_one_host
 from numasched.scheduler._explanation import explanation_of
-from numasched.scheduler._moves import holdings_of, request_of, still_moving
+from numasched.scheduler._moves import holdings_of, named_ports, request_of, still_moving
 from numasched.scheduler._replica import Draft
 from numasched.scheduler._results import Selection
 from numasched.specs._parse import read_request
@@ -24,7 +24,7 @@ def attach_port(engine: Engine, instance: str, port: Port) -> Selection:
         raise InvalidRequest("is required, to detach the port by", key="port.id")
     host, held = _settled(engine, instance, "attaching a port")
     before = request_of(held, host)
-    ports = _named_ports(before)
+    ports = named_ports(before)
     if port.id in ports:
         # An inferred port has only a guess at its policy.
         if (ports[port.id].vnic_type, ports[port.id].physnet) != (port.vnic_type, port.physnet):
@@ -42,8 +42,9 @@ def attach_port(engine: Engine, instance: str, port: Port) -> Selection:
 
 def detach_port(engine: Engine, instance: str, port_id: str) -> Selection:
     host, held = _settled(engine, instance, "detaching a port")
-    ports = _named_ports(request_of(held, host))
+    ports = named_ports(request_of(held, host))
     if ports.pop(port_id, None) is None:
+        warn(f"{instance} has no port {port_id}; its ports are: {', '.join(ports) or 'none'}")
         return Selection(instance, host.name, 0.0, held)
     own = [entry for entry in held.devices if port_id in (entry.requester, entry.address)][:1]
     return _keep(
@@ -60,12 +61,6 @@ def _settled(engine: Engine, instance: str, action: str) -> tuple[Host, Allocati
     if held.role is Role.DESTINATION:
         raise still_moving(instance, name)
     return engine.live.hosts[name], held
-
-
-def _named_ports(request: Request) -> dict[str, Port]:
-    """A port without an id is known by its place, which would shift when another goes."""
-    named = [attrs.evolve(port, id=port.id or f"port-{number}") for number, port in enumerate(request.ports)]
-    return {port.id or "": port for port in named}
 
 
 def _devices_for(
@@ -93,7 +88,7 @@ def _keep(
     devices: tuple[AllocatedDevice, ...],
     ports: tuple[Port, ...],
 ) -> Selection:
-    request = None if held.request is None else attrs.evolve(held.request, ports=ports)
+    request = attrs.evolve(held.request or Request(), ports=ports)
     allocation = attrs.evolve(held, devices=devices, request=request)
     draft = Draft(engine.replica)
     draft.replace(host.name, held, allocation)

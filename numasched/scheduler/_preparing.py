@@ -47,7 +47,6 @@ class Preparer:
         if aggregates is not live.aggregates or profiles is not live.device_profiles:
             self._environment = Environment(lineup.conf, live.aggregates, live.device_profiles)
             self._shapes.clear()
-        stored: Request | None
         if request.operation in BOOTS:
             if self._default_zone and request.availability_zone is None:
                 request = attrs.evolve(request, availability_zone=self._default_zone)

@@ -156,7 +156,7 @@ class Scheduler:
         return self._transact(_ports.attach_port, self._engine, instance, read_port(port))
 
     def detach_port(self, instance: str, port_id: str) -> Selection:
-        """Take a port and its device from a running guest. A port that it does not have is no error."""
+        """Take a port and its device from a running guest. A port that it does not have is only a warning."""
         return self._transact(_ports.detach_port, self._engine, instance, port_id)
 
     def _transact(self, work: Callable[..., T], *arguments: object) -> T:

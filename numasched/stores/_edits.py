@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import attrs
-
 from numasched.model import Allocation, Host
+from numasched.model._allocation import at_rest
 from numasched.model._host import inventory_of, unknown_host, with_allocations
 from numasched.stores._contract import Backend, HostChange, StoredHost, Write, slot_of
 
@@ -32,7 +31,7 @@ def keeping_only(host: Host, instance: str, kept: Allocation | None) -> Host:
     return with_allocations(
         host,
         tuple(
-            attrs.evolve(each, role=None) if each.instance == instance else each
+            at_rest(each) if each.instance == instance else each
             for each in host.allocations
             if each.instance != instance or each == kept
         ),

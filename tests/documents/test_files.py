@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from numasched import open_store
 from numasched.errors import InvalidConfig, InvalidInput
 from numasched.formats._files import read_text, write_whole
 
@@ -124,3 +125,10 @@ def test_a_path_that_cannot_be_written_is_named(tmp_path, name):
     with pytest.raises(InvalidInput, match=f"{tmp_path.name}.*cannot be written"):
         write_whole(f"{tmp_path}/{name}", "text")
     assert os.listdir(tmp_path) == []
+
+
+def test_a_store_is_never_replaced_by_output(tmp_path):
+    open_store(tmp_path / "fleet.db").close()
+    with pytest.raises(InvalidInput, match="SQLite database"):
+        write_whole(tmp_path / "fleet.db", "hosts: []")
+    open_store(tmp_path / "fleet.db", create=False).close()

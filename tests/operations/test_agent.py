@@ -5,6 +5,7 @@ import pytest
 
 from numasched import InvalidFleet, InvalidInput, InvalidRequest, Scheduler, StoreError, open_store
 from numasched.model import Role
+from numasched.model._allocation import at_rest
 from numasched.operations import Agent
 from numasched.stores._store import backend_of
 from numasched.testing import make_fleet, make_host, make_request
@@ -149,7 +150,7 @@ def test_a_resize_on_one_host_gives_the_destination_unless_asked():
     assert (destination.resources["PCPU"], agent.fetch("vm", Role.SOURCE).resources["PCPU"]) == (8, 4)
     assert agent.fetch("vm") == agent.claim(resize) == destination
     Scheduler(store).confirm("vm")
-    assert agent.claim(resize) == attrs.evolve(destination, role=None)
+    assert agent.claim(resize) == at_rest(destination)
 
 
 @pytest.mark.parametrize(

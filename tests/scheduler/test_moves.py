@@ -119,7 +119,9 @@ def test_a_move_keeps_the_zone_and_the_group_even_when_forced():
     [
         ({"instance": "other", "operation": "migrate"}, "'other': holds no allocation"),
         (move("migrate", flavor=flavor(4, pinned=True)), "flavor.vcpus = 4: the instance has 2.*use resize"),
-        (move("live-migrate", flavor=flavor(2)), "2 of them pinned"),
+        (move("live-migrate", flavor=flavor(2)), "flavor: would change the guest's CPU policy"),
+        (move("migrate", flavor=flavor(2, pinned=True, root_gb=1)), "would change the guest's resources"),
+        (move("rebuild", force_hosts=["b"]), "a rebuild stays on a"),
         (
             move("rebuild", image={"properties": {"hw_numa_nodes": "2"}}),
             "image: would change the guest's cells",
@@ -132,7 +134,14 @@ def test_a_move_that_makes_no_sense_is_invalid(request_, words):
 
 
 @pytest.mark.parametrize(
-    "second", [move("resize", flavor=flavor(1)), move("migrate", force_hosts=["c"]), move("rebuild")]
+    "second",
+    [
+        move("resize", flavor=flavor(1)),
+        move("migrate", force_hosts=["c"]),
+        move("rebuild"),
+        move("evacuate"),
+        move("live-migrate"),
+    ],
 )
 def test_another_move_must_wait_for_the_first_to_end(second):
     scheduler = booted(small_fleet("abc"))
@@ -208,7 +217,11 @@ def test_a_guest_without_a_stored_request_moves_as_it_is(specs, legacy):
     scheduler = Scheduler(without_requests(booted(fleet, request, CONFIG).fleet))
     (source,) = scheduler.fleet.host("a").allocations
     (moved,) = scheduler.schedule(move("evacuate"))
-    assert (moved.host, essence(moved.allocation), moved.allocation.request) == ("b", essence(source), None)
+    assert (moved.host, essence(moved.allocation), moved.allocation.request.flavor) == (
+        "b",
+        essence(source),
+        None,
+    )
 
 
 @pytest.mark.parametrize("emulator", ["share", "isolate"])
@@ -255,3 +268,74 @@ def test_after_the_data_migration_a_move_may_still_name_the_image_that_pins(oper
 def test_after_the_data_migration_a_resize_that_unpins_warns():
     with pytest.warns(NumaschedWarning, match="vm is pinned, and this flavor is not"):
         migrated_guest_that_its_image_pinned().schedule(move("resize", flavor=flavor(1)))
+
+
+PINNED_BY_IMAGE = {"properties": {"hw_cpu_policy": "dedicated", "hw_mem_page_size": "1GB"}}
+
+
+def imported_gpu_guest():
+    """Pinned by an image that the store does not know, with a GPU, a VF by alias and a VF for a port."""
+    keys = {"hugepages": {GB: 4}, "devices": [make_gpus(), make_nic()]}
+    fleet = make_fleet([make_host("a", **keys), make_host("b", **keys), make_host("bare", memory_mb=262144)])
+    specs = {"pci_passthrough:alias": "gpu:1,vf:1", "hw:mem_page_size": "any"}
+    request = make_request(2, 2048, specs, sriov="physnet0", image=PINNED_BY_IMAGE, instance="vm")
+    document = dump(without_requests(booted(fleet, request, CONFIG).fleet))
+    for entry in document["hosts"][0]["allocations"][0]["devices"]:
+        del entry["requester"]
+    return Scheduler(document, CONFIG)
+
+
+@pytest.mark.parametrize("operation", ["migrate", "live-migrate", "evacuate", "rebuild"])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {},
+        {"flavor": flavor()},
+        {"flavor": flavor(2, 2048, {"pci_passthrough:alias": "vf:1,gpu:1"})},
+        {"flavor": flavor(page_size="any"), "image": PINNED_BY_IMAGE},
+        {"image": {"properties": {"hw_numa_nodes": "1", "hw_mem_page_size": "1048576"}}},
+        {"ports": [{"id": "p", "vnic_type": "direct", "physnet": "physnet0"}]},
+    ],
+)
+def test_an_imported_guest_keeps_just_what_it_holds_however_much_the_move_repeats(operation, keys):
+    scheduler = imported_gpu_guest()
+    (source,) = scheduler.fleet.host("a").allocations
+    (moved,) = scheduler.schedule(move(operation, **keys))
+    assert essence(moved.allocation) == essence(source)
+    assert scheduler.schedule(move(operation))[0].host == moved.host
+    scheduler.confirm("vm")
+    assert essence(scheduler.schedule(move("migrate"))[0].allocation) == essence(source)
+
+
+@pytest.mark.parametrize(
+    ("operation", "keys", "words"),
+    [
+        ("migrate", {"flavor": flavor(1)}, "flavor.vcpus = 1: the instance has 2"),
+        ("rebuild", {"flavor": flavor(2, 512)}, "flavor.memory_mb = 512"),
+        ("live-migrate", {"flavor": flavor(2, 2048, {"hw:cpu_policy": "shared"})}, "CPU policy"),
+        ("rebuild", {"image": {"properties": {"hw_numa_nodes": "2"}}}, "cells"),
+        ("rebuild", {"image": {"properties": {"hw_mem_page_size": "2MB"}}}, "cells"),
+        ("rebuild", {"flavor": flavor(2, 2048, {"pci_passthrough:alias": "gpu:2"})}, "devices"),
+    ],
+)
+def test_only_a_resize_changes_an_imported_guest(operation, keys, words):
+    with pytest.raises(InvalidRequest, match=f"{words}.*use resize"):
+        imported_gpu_guest().schedule(move(operation, **keys))
+
+
+@pytest.mark.parametrize("stored", [True, False])
+def test_a_move_keeps_a_port_that_was_attached_since_the_boot(stored):
+    ports = [{"id": name, "vnic_type": "direct", "physnet": "physnet0"} for name in ("first", "later")]
+    fleet = booted(
+        small_fleet(devices=[make_nic()]), make_request(cells=1, instance="vm", ports=ports[:1])
+    ).fleet
+    scheduler = Scheduler(fleet if stored else without_requests(fleet))
+    scheduler.attach_port("vm", {**ports[1], "numa_affinity_policy": "required"})
+    (moved,) = scheduler.schedule(move("migrate", ports=ports[:1]))
+    assert [entry.requester for entry in moved.allocation.devices] == ["first", "later"]
+    assert moved.allocation.request.ports[1].numa_affinity_policy == "required"
+
+
+def test_after_the_data_migration_a_migration_with_the_old_flavor_stays_pinned():
+    (moved,) = migrated_guest_that_its_image_pinned().schedule(move("migrate", flavor=flavor()))
+    assert moved.allocation.resources["PCPU"] == 2

@@ -63,7 +63,7 @@ hosts:
   link_groups: [["0000:11:00.0", "0000:11:00.1"]]
   allocations:
   - instance: zipper
-    claimed_at: "2026-12-25T09:08:16.878366Z"
+    claimed_at: "2026-12-25T09:33:51.254847Z"
     resources: {VCPU: 2, MEMORY_MB: 2048}
     cells:
     - guest_cell: 0
@@ -84,7 +84,7 @@ hosts:
         extra_specs: {"hw:numa_nodes": "1", "accel:functions.0": zip}
   - instance: "größer"
     server_group: pair
-    claimed_at: "2026-12-25T09:08:16.895360Z"
+    claimed_at: "2026-12-25T09:33:51.258869Z"
     resources: {VCPU: 2, MEMORY_MB: 2048}
     devices:
     - {address: "0000:11:00.0", requester: one-gpu}
@@ -97,7 +97,7 @@ hosts:
   - instance: mover
     project_id: p
     role: source
-    claimed_at: "2026-12-25T09:08:16.923047Z"
+    claimed_at: "2026-12-25T09:33:51.265442Z"
     resources: {PCPU: 2, MEMORY_MB: 2048}
     cells:
     - guest_cell: 0
@@ -174,7 +174,7 @@ hosts:
   - instance: mover
     project_id: p
     role: destination
-    claimed_at: "2026-12-25T09:08:16.923047Z"
+    claimed_at: "2026-12-25T09:33:51.265442Z"
     resources: {PCPU: 2, MEMORY_MB: 2048}
     cells:
     - guest_cell: 0
@@ -187,6 +187,7 @@ hosts:
     devices:
     - {address: "0000:10:00.1", requester: port-0}
     request:
+      operation: migrate
       flavor:
         vcpus: 2
         memory_mb: 2048

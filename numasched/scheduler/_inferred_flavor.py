@@ -1,0 +1,82 @@
+"""The flavor of an imported guest, as far as its allocation tells."""
+
+from __future__ import annotations
+
+import attrs
+
+from numasched.hardware._usage import DISK_GB, MEMORY_MB, PCPU, VCPU
+from numasched.model import Allocation, CpuSet, Flavor, GuestCell, Host, Request
+from numasched.scheduler._inference import held_cells
+
+_PAGE_SIZE = "hw:mem_page_size"
+# For the start of each key that is inferred, the starts of those that settle the same matter.
+_SETTLED_BY = {
+    "hw:numa_": ("hw:numa_",),
+    "hw:cpu_policy": ("hw:cpu_policy", "resources:PCPU", "resources:VCPU"),
+    "hw:cpu_dedicated_mask": ("hw:cpu_policy", "hw:cpu_dedicated_mask", "resources:PCPU", "resources:VCPU"),
+    "hw:cpu_thread_policy": ("hw:cpu_thread_policy", "trait:HW_CPU_HYPERTHREADING"),
+    "hw:emulator_threads_policy": ("hw:emulator_threads_policy", "resources:PCPU"),
+}
+
+
+def completed_flavor(said: Request, allocation: Allocation, host: Host) -> Flavor:
+    """The request's flavor, if any, and whatever the guest holds that neither it nor the image mentions."""
+    inferred = _flavor(allocation, host)
+    flavor = said.flavor or attrs.evolve(inferred, extra_specs={})
+    stated = [*flavor.extra_specs, *[key.replace("hw_", "hw:", 1) for key in said.image.properties]]
+    specs = dict(flavor.extra_specs)
+    for key, text in inferred.extra_specs.items():
+        rivals = next((starts for start, starts in _SETTLED_BY.items() if key.startswith(start)), None)
+        if not (key in stated if rivals is None else any(other.startswith(rivals) for other in stated)):
+            specs[key] = text
+    # An image may name a page size only where its flavor leaves the choice open.
+    if said.flavor is None and _PAGE_SIZE in stated:
+        specs[_PAGE_SIZE] = "any"
+    return attrs.evolve(flavor, extra_specs=specs)
+
+
+def _flavor(allocation: Allocation, host: Host) -> Flavor:
+    resources, cells = allocation.resources, held_cells(allocation)
+    usual = (VCPU, PCPU, MEMORY_MB, DISK_GB)
+    specs = {f"resources:{name}": str(amount) for name, amount in resources.items() if name not in usual}
+    vcpus = sum(len(cell.vcpus) for cell in cells) or resources.get(VCPU, 0) + resources.get(PCPU, 0)
+    memory_mb = sum(cell.memory_mb for cell in cells) or resources.get(MEMORY_MB, 0)
+    if cells:
+        specs |= _cell_specs(cells) | _cpu_specs(allocation, host, cells)
+    elif resources.get(PCPU) and not resources.get(VCPU):
+        specs["hw:cpu_policy"] = "dedicated"
+    return Flavor(max(vcpus, 1), max(memory_mb, 1), allocation.flavor, resources.get(DISK_GB, 0), 0, 0, specs)
+
+
+def _cell_specs(cells: tuple[GuestCell, ...]) -> dict[str, str]:
+    specs = {"hw:numa_nodes": str(len(cells))}
+    if len(cells) > 1 and all(cell.vcpus and cell.memory_mb for cell in cells):
+        for cell in cells:
+            specs[f"hw:numa_cpus.{cell.id}"] = str(cell.vcpus)
+            specs[f"hw:numa_mem.{cell.id}"] = str(cell.memory_mb)
+    sizes = {cell.page_size for cell in cells}
+    if sizes != {None}:
+        specs["hw:mem_page_size"] = str(sizes.pop()) if len(sizes) == 1 else "any"
+    return specs
+
+
+def _cpu_specs(allocation: Allocation, host: Host, cells: tuple[GuestCell, ...]) -> dict[str, str]:
+    pinned = CpuSet(vcpu for cell in cells for vcpu in cell.pinned)
+    if not pinned:
+        return {}
+    specs = {"hw:cpu_policy": "dedicated"}
+    if len(pinned) < sum(len(cell.vcpus) for cell in cells):
+        specs = {"hw:cpu_policy": "mixed", "hw:cpu_dedicated_mask": str(pinned)}
+    pins = {cpu for cell in allocation.cells for cpu in cell.pins.values()}
+    reserved = {cpu for cell in allocation.cells for cpu in cell.reserved_cpus}
+    cores = [set(core) for cell in host.cells for core in cell.cores if not pins.isdisjoint(core)]
+    usable = host.vcpu_pin_set if host.legacy else host.cpu_dedicated_set
+    siblings = {cpu for core in cores for cpu in core if usable is None or cpu in usable} - pins
+    # A reshaped host counts an emulator's CPU as PCPU, but not the idle siblings from its legacy days.
+    uncounted = host.legacy or allocation.resources.get(PCPU, 0) < len(pins) + len(reserved)
+    if uncounted and siblings and siblings <= reserved and len(cores) == len(pins):
+        specs["hw:cpu_thread_policy"] = "isolate"
+        reserved -= siblings
+    if reserved:
+        specs["hw:emulator_threads_policy"] = "isolate"
+    return specs
