@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING
 
+from numasched._lazy import on_first_use
 from numasched.errors import (
     InvalidConfig,
     InvalidFleet,
@@ -54,7 +54,11 @@ __all__ = [
     "load_request",
     "model",
     "open_store",
+    "openstack",
+    "operations",
+    "planning",
     "prefilters",
+    "testing",
     "weighers",
 ]
 
@@ -88,11 +92,17 @@ _PACKAGES = {
 }
 
 if TYPE_CHECKING:
-    from numasched import filters, hardware, model, prefilters, weighers
-    from numasched import openstack as openstack
-    from numasched import operations as operations
-    from numasched import planning as planning
-    from numasched import testing as testing
+    from numasched import (
+        filters,
+        hardware,
+        model,
+        openstack,
+        operations,
+        planning,
+        prefilters,
+        testing,
+        weighers,
+    )
     from numasched.conf import Config, load_config
     from numasched.formats import (
         domain_xml,
@@ -108,13 +118,4 @@ if TYPE_CHECKING:
     from numasched.scheduler import Explanation, Scheduler, Selection
     from numasched.stores import Store, open_store
 else:
-
-    def __getattr__(name):
-        for package, names in _PACKAGES.items():
-            if name == package or name in names:
-                module = importlib.import_module(f"{__name__}.{package}")
-                return globals().setdefault(name, module if name == package else getattr(module, name))
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-    def __dir__():
-        return sorted({*globals(), *__all__, *_PACKAGES})
+    __getattr__, __dir__ = on_first_use(__name__, _PACKAGES)

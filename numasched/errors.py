@@ -5,7 +5,8 @@ from __future__ import annotations
 import difflib
 import logging
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from itertools import islice
 from typing import Any, Self
 
 __all__ = [
@@ -145,6 +146,12 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def some_of(names: Collection[str], most: int = 20, separator: str = ", ") -> str:
+    """The names for a message, cut short if they are many."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return separator.join(islice(names, most)) + rest
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:

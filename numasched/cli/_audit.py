@@ -8,11 +8,10 @@ from datetime import timedelta
 
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, emit
-from numasched.errors import printable
+from numasched.errors import printable, some_of
 from numasched.formats._words import counted
 from numasched.operations import AuditReport, audit
 from numasched.operations._audit import GRACE
-from numasched.stores._stranding import some_of
 
 _DONE = {"release": "released", "confirm": "confirmed", "revert": "reverted"}
 
@@ -65,7 +64,7 @@ def _lines(report: AuditReport) -> Iterator[str]:
         remedy = finding.remedy and (_DONE[finding.remedy] if finding.done else f"to {finding.remedy}")
         yield f"{finding.kind:<15} {finding}" + (f"; {remedy}" if remedy else "")
     if report.spared:
-        yield f"{'spared':<15} {some_of(list(report.spared))}: claimed too recently to be judged"
+        yield f"{'spared':<15} {printable(some_of(report.spared))}: claimed too recently to be judged"
     done = sum(finding.done for finding in report.findings)
     remedies = sum(finding.remedy is not None for finding in report.findings)
     counts = {

@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, emit, progress, table
 from numasched.cli._plans import add_immovable, moves_table
-from numasched.errors import InvalidRequest
+from numasched.errors import InvalidRequest, some_of
 from numasched.formats._words import counted
 from numasched.model import Operation
 from numasched.planning import Drain, Failure, drain, unabsorbed_failures
 from numasched.planning._plan import RELOCATIONS
 from numasched.scheduler import Scheduler
-from numasched.stores._stranding import some_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

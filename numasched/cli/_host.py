@@ -6,6 +6,7 @@ import argparse
 
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, emit
+from numasched.errors import printable
 from numasched.stores import Store
 
 _ACTIONS = {"disable": Store.disable_host, "enable": Store.enable_host, "remove": Store.remove_host}
@@ -26,5 +27,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     _ACTIONS[args.action](options.store_of(args), args.host)
     state = f"{args.action}d"
-    emit(args, {"host": args.host, "state": state}, lambda: f"Host {args.host} is {state}.")
+    emit(args, {"host": args.host, "state": state}, lambda: f"Host {printable(args.host)} is {state}.")
     return DONE

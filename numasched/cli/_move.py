@@ -8,7 +8,7 @@ from numasched.cli import _options as options
 from numasched.cli._output import DONE, emit
 from numasched.cli._release import release
 from numasched.cli._selections import selections_text
-from numasched.errors import InvalidRequest
+from numasched.errors import InvalidRequest, printable
 from numasched.formats import load_flavor, load_image
 from numasched.model import NumaPolicy, Operation
 from numasched.scheduler import Scheduler, Selection
@@ -56,7 +56,8 @@ def run(args: argparse.Namespace) -> int:
     if args.confirm or args.revert:
         changed = scheduler.confirm(args.instance) if args.confirm else scheduler.revert(args.instance)
         ending = "confirmed" if args.confirm else "reverted"
-        text = f"The move of {args.instance} is {ending}." if changed else f"{args.instance} is not moving."
+        name = printable(args.instance)
+        text = f"The move of {name} is {ending}." if changed else f"{name} is not moving."
         emit(args, {"instance": args.instance, ending: changed}, lambda: text)
     else:
         selections = [_place(args, scheduler)]

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
-from numasched.errors import printable
+from numasched.errors import InvalidInput, printable
 from numasched.formats import dump, to_json
 from numasched.formats._files import write_whole
 
 DONE, REFUSED, BAD_INPUT, STORE_FAILURE = 0, 1, 2, 3
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
+_INPUTS = ("config_file", "files", "fleet")
 # A URL in the wrong place comes back in a message about an unknown argument or a missing file.
 _SECRET = re.compile(r"(://[^\s:/@]*:)\S*(?=@)|(password=)[^\s&]+", re.IGNORECASE)
 
@@ -37,6 +39,7 @@ def say(text: str) -> None:
 def deliver(args: argparse.Namespace, document: str) -> None:
     """Write a document to ``--output`` or print it, in UTF-8 whatever the locale."""
     if args.output not in (None, "-"):
+        _refuse_an_input(args)
         write_whole(args.output, document)
     elif hasattr(sys.stdout, "buffer"):
         sys.stdout.flush()
@@ -45,6 +48,14 @@ def deliver(args: argparse.Namespace, document: str) -> None:
             rest = rest[sys.stdout.buffer.write(rest) :]
     else:
         sys.stdout.write(document)
+
+
+def _refuse_an_input(args: argparse.Namespace) -> None:
+    given = [value for name, value in vars(args).items() if name in _INPUTS and value]
+    for path in [path for value in given for path in (value if isinstance(value, list) else [value])]:
+        with contextlib.suppress(OSError, ValueError):
+            if os.path.isfile(path) and os.path.samefile(path, args.output):
+                raise InvalidInput("is also read by this command", key="--output", value=args.output)
 
 
 def complain(message: str) -> None:

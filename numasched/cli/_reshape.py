@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from numasched.cli import _options
 from numasched.cli._output import DONE, deliver, emit, table
-from numasched.errors import InvalidFleet, InvalidInput
+from numasched.errors import InvalidFleet, InvalidInput, printable
 from numasched.formats import dump, to_json, to_yaml
 from numasched.operations import Reshape, reshape
 from numasched.stores import open_store
@@ -54,8 +54,9 @@ def run(args: argparse.Namespace) -> int:
 
 def _text(result: Reshape) -> str:
     verb = "has already" if not result.changed else "would get" if result.dry_run else "now has"
+    name = printable(result.host)
     sets = {"cpu_dedicated_set": result.cpu_dedicated_set, "cpu_shared_set": result.cpu_shared_set}
-    lines = [f"Host {result.host} {verb} these CPU sets. For its nova.conf, in place of vcpu_pin_set:"]
+    lines = [f"Host {name} {verb} these CPU sets. For its nova.conf, in place of vcpu_pin_set:"]
     lines += ["  [compute]", *[f"  {option} = {cpus}" for option, cpus in sets.items() if cpus]]
     rows = [
         (

@@ -11,10 +11,9 @@ from rich.console import Console
 
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, emit
-from numasched.errors import InvalidFleet
+from numasched.errors import InvalidFleet, some_of
 from numasched.formats import host_picture, host_text
 from numasched.model import Host
-from numasched.stores._stranding import some_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

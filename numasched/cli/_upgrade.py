@@ -6,9 +6,9 @@ import argparse
 
 from numasched.cli import _options
 from numasched.cli._output import DONE, REFUSED, emit, progress
+from numasched.errors import some_of
 from numasched.formats._words import counted
 from numasched.operations import RequestMigration, UpgradeStatus, migrate_requests, upgrade_status
-from numasched.stores._stranding import some_of
 
 _ACTIONS = {
     "status": "show which hosts and stored requests are left, and the next step",

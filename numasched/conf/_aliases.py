@@ -8,10 +8,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from numasched.conf._convert import ReadOnlyMapping
+from numasched.conf._truth import NO, YES
 from numasched.errors import InvalidConfig, did_you_mean
 
-_YES = ("1", "t", "true", "on", "y", "yes")
-_NO = ("0", "f", "false", "off", "n", "no")
 _CHOICES = {
     "capability_type": ("pci",),
     "device_type": ("type-PCI", "type-PF", "type-VF"),
@@ -70,7 +69,7 @@ def parse_entry(text: str) -> AliasEntry:
         fields.get("product_id", "").lower() or None,
         fields.get("device_type"),
         fields.get("numa_policy", "legacy"),
-        None if migratable is None else migratable.strip().lower() in _YES,
+        None if migratable is None else migratable.strip().lower() in YES,
         fields.get("resource_class") or None,
         tuple(filter(None, map(str.strip, fields.get("traits", "").split(",")))),
     )
@@ -86,7 +85,7 @@ def _check_field(field: str, value: object) -> None:
         raise ValueError(f"{field} must be one of {', '.join(_CHOICES[field])}")
     if field.endswith("_id") and not re.fullmatch(r"[0-9a-fA-F]{4}", value):
         raise ValueError(f"{field} must be four hexadecimal digits")
-    if field == "live_migratable" and value.strip().lower() not in _YES + _NO:
+    if field == "live_migratable" and value.strip().lower() not in YES + NO:
         raise ValueError("live_migratable must be yes or no")
 
 

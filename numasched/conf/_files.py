@@ -43,7 +43,7 @@ def _read(file: str) -> Layer:
     if len(data) > MAX_FILE_BYTES:
         raise InvalidConfig(f"is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB", file=file)
     # A copy from a web page has no-break spaces, which no option means.
-    text = _decode(data, file).replace("\xa0", " ")
+    text = _decode(data, file).replace("\xa0", " ").removesuffix("\x1a")
     # Files that were joined end to end have a byte order mark at each seam.
     lines = [line.lstrip("\ufeff") for line in re.split(r"\r\n|\r|\n", text)]
     parser = _Parser(file)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from oslo_config import cfg, types
 
-# The model's limits, which this layer lies below.
+# The model shares these limits, and lies above this layer.
 MAX_AMOUNT = 2**31 - 1
 MAX_RATIO = 10_000.0
 MAX_CPU_ID = 65_535

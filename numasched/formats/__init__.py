@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING
 
+from numasched._lazy import on_first_use
 from numasched.formats._consistency import check_host as check_host
 from numasched.formats._dump import dump
 from numasched.formats._fleet import Reader as Reader
@@ -33,11 +33,9 @@ __all__ = [
 
 # A scheduler needs none of these, nor the libraries behind them.
 _LOADED_ON_USE = {
-    "domain_xml": "_domain",
-    "import_hosts": "_hosts",
-    "fleet_html": "_pictures",
-    "host_picture": "_pictures",
-    "host_text": "_pictures",
+    "_domain": ["domain_xml"],
+    "_hosts": ["import_hosts"],
+    "_pictures": ["fleet_html", "host_picture", "host_text"],
 }
 
 if TYPE_CHECKING:
@@ -45,8 +43,4 @@ if TYPE_CHECKING:
     from numasched.formats._hosts import import_hosts
     from numasched.formats._pictures import fleet_html, host_picture, host_text
 else:
-
-    def __getattr__(name):
-        if name not in _LOADED_ON_USE:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_LOADED_ON_USE[name]}"), name)
+    __getattr__, __dir__ = on_first_use(__name__, _LOADED_ON_USE)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from numasched.conf import Config, load_config
 from numasched.conf._load import ConfigSource
-from numasched.errors import InvalidFleet, InvalidInput, warn
+from numasched.errors import InvalidFleet, InvalidInput, some_of, warn
 from numasched.formats import _records as records
 from numasched.formats._consistency import check_across_hosts, repeated_instances
 from numasched.formats._limits import MAX_FLEET_BYTES
@@ -94,9 +94,8 @@ def warn_of_faults(fleet: Fleet, conf: Config, source: str) -> None:
     faults = [str(fault) for host in fleet.hosts if host.allocations for fault in faults_of(host, conf)]
     faults += [on_two_hosts(*repeat) for repeat in repeated_instances(fleet.hosts)]
     if faults:
-        shown = "; ".join(faults[:_FAULTS_SHOWN])
-        rest = f"; and {len(faults) - _FAULTS_SHOWN} more" if len(faults) > _FAULTS_SHOWN else ""
-        warn(f"{source} is overfull or has something given out twice: {shown}{rest}")
+        shown = some_of(faults, _FAULTS_SHOWN, "; ")
+        warn(f"{source} is overfull or has something given out twice: {shown}")
 
 
 def on_two_hosts(instance: str, first: str, second: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 import attrs
 
 from numasched.conf import Config, load_config
-from numasched.errors import printable
+from numasched.errors import printable, some_of
 from numasched.hardware._cell_rule import pages_in_words
 from numasched.hardware._policy import policy_of
 from numasched.hardware._usage import DISK_GB, CellCounts, Usage, usage_of
@@ -28,9 +28,7 @@ class Fault:
     instances: tuple[str, ...]
 
     def __str__(self) -> str:
-        more = len(self.instances) - _MOST_NAMED
-        names = ", ".join(self.instances[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
-        return printable(f"host {self.host}: {self.problem} ({names})")
+        return printable(f"host {self.host}: {self.problem} ({some_of(self.instances, _MOST_NAMED)})")
 
 
 def faults_of(host: Host, conf: Config | None = None) -> list[Fault]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from numasched.hardware import _codes
-from numasched.hardware._usage import DISK_GB, HYPERTHREADING, PCPU, Inventory, Usage
+from numasched.hardware._usage import DISK_GB, PCPU, Inventory, Usage
 from numasched.model import Guest, Reason, ThreadPolicy
 from numasched.model._frozen import FrozenDict
+from numasched.model._host import HYPERTHREADING
 
 
 def claim_on(inventory: Inventory, guest: Guest) -> Mapping[str, int]:

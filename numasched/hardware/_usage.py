@@ -11,9 +11,9 @@ from numasched.hardware._policy import Overcommit
 from numasched.hardware._topology import CellLayout, Pool, Topology, topology_of
 from numasched.model import Allocation, Host, PageChoice
 from numasched.model._frozen import EMPTY
+from numasched.model._host import HYPERTHREADING
 
 VCPU, PCPU, MEMORY_MB, DISK_GB = "VCPU", "PCPU", "MEMORY_MB", "DISK_GB"
-HYPERTHREADING = "HW_CPU_HYPERTHREADING"
 
 #: The room in a pool that a cell does not have.
 NO_POOL = -1

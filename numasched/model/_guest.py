@@ -8,16 +8,15 @@ from typing import NamedTuple
 
 import attrs
 
+from numasched.conf._truth import YES
 from numasched.model._cpuset import NO_CPUS, CpuSet
 from numasched.model._host import Device, DeviceType
 from numasched.model._request import NumaPolicy
 
-_TRUE = frozenset({"1", "t", "true", "on", "y", "yes"})
-
 
 def is_true(text: str | None) -> bool:
     """Whether OpenStack reads this text as true."""
-    return text is not None and text.strip().lower() in _TRUE
+    return text is not None and text.strip().lower() in YES
 
 
 class CpuPolicy(StrEnum):

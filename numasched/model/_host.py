@@ -14,6 +14,9 @@ from numasched.model._allocation import Allocation
 from numasched.model._cpuset import CpuSet
 from numasched.model._frozen import EMPTY
 
+#: Two traits that other facts of a host imply: SMT, and not being enabled.
+HYPERTHREADING, STATUS_DISABLED = "HW_CPU_HYPERTHREADING", "COMPUTE_STATUS_DISABLED"
+
 
 class DeviceType(StrEnum):
     """Nova's kinds of PCI device."""

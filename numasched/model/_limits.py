@@ -1,6 +1,9 @@
 """The largest input that is accepted. Each limit is far above real use."""
 
-MAX_CPU_ID = 65_535
+from numasched.conf._options import MAX_AMOUNT as MAX_AMOUNT  # any count, and any size in its own unit
+from numasched.conf._options import MAX_CPU_ID as MAX_CPU_ID
+from numasched.conf._options import MAX_RATIO as MAX_RATIO
+
 MAX_CELL_ID = 65_535
 MAX_CELLS = 1_024  # on one host
 MAX_GUEST_CELLS = 128
@@ -8,6 +11,4 @@ MAX_GUEST_VCPUS = 16_384
 MAX_DEVICES = 16_384  # on one host
 MAX_GUEST_DEVICES = 256  # ports, devices and function shares of one guest
 MAX_INSTANCES = 10_000  # in one request
-MAX_AMOUNT = 2**31 - 1  # any count, and any size in its own unit
-MAX_RATIO = 10_000.0
 MAX_NAME_LENGTH = 255  # hosts, instances, groups, aggregates, profiles

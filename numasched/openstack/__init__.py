@@ -5,8 +5,9 @@ The filter that runs inside Nova's scheduler is in `numasched.openstack.nova`.
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING
+
+from numasched._lazy import on_first_use
 
 __all__ = [
     "CandidateQuery",
@@ -23,17 +24,18 @@ __all__ = [
 ]
 
 _LOADED_ON_USE = {
-    "CandidateQuery": "_placement",
-    "Drift": "_placement",
-    "MirroredStore": "_placement",
-    "Placement": "_placement",
-    "Provider": "_placement",
-    "ProviderInventory": "_placement",
-    "candidate_queries": "_placement",
-    "provider_trees": "_placement",
-    "import_nova": "_nova_import",
-    "NovaFilter": "_nova_plugins",
-    "NovaWeigher": "_nova_plugins",
+    "_nova_import": ["import_nova"],
+    "_nova_plugins": ["NovaFilter", "NovaWeigher"],
+    "_placement": [
+        "CandidateQuery",
+        "Drift",
+        "MirroredStore",
+        "Placement",
+        "Provider",
+        "ProviderInventory",
+        "candidate_queries",
+        "provider_trees",
+    ],
 }
 
 if TYPE_CHECKING:
@@ -50,8 +52,4 @@ if TYPE_CHECKING:
         provider_trees,
     )
 else:
-
-    def __getattr__(name):
-        if name not in _LOADED_ON_USE:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_LOADED_ON_USE[name]}"), name)
+    __getattr__, __dir__ = on_first_use(__name__, _LOADED_ON_USE)

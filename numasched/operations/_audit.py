@@ -9,7 +9,7 @@ import attrs
 
 from numasched.conf import Config, load_config
 from numasched.conf._load import ConfigSource
-from numasched.errors import LOG, InvalidInput, printable
+from numasched.errors import LOG, InvalidInput, printable, some_of
 from numasched.formats import load_fleet
 from numasched.formats._consistency import repeated_instances
 from numasched.formats._sources import Source
@@ -21,7 +21,6 @@ from numasched.stores import Store
 from numasched.stores._contract import Backend, Write
 from numasched.stores._edits import change_of, keeping_only
 from numasched.stores._store import backend_of
-from numasched.stores._stranding import some_of
 
 GRACE = timedelta(hours=1)
 _MOST_MISSING = 100

@@ -8,7 +8,7 @@ import attrs
 
 from numasched.conf import load_config
 from numasched.conf._load import ConfigSource
-from numasched.errors import InvalidFleet, InvalidInput, warn
+from numasched.errors import InvalidFleet, InvalidInput, some_of, warn
 from numasched.formats import check_host
 from numasched.formats._refusals import as_error, under
 from numasched.formats._shapes import cpu_set
@@ -21,7 +21,7 @@ from numasched.operations._reshape_sets import guest_cpus, proposed_sets
 from numasched.stores import Store
 from numasched.stores._edits import edit_host
 from numasched.stores._store import backend_of
-from numasched.stores._stranding import refusal, some_of, stranded
+from numasched.stores._stranding import refusal, stranded
 
 
 @attrs.frozen

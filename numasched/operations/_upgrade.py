@@ -10,7 +10,7 @@ import attrs
 
 from numasched.conf import load_config
 from numasched.conf._load import ConfigSource
-from numasched.errors import InvalidFleet, InvalidInput, InvalidRequest, warn
+from numasched.errors import InvalidFleet, InvalidInput, InvalidRequest, some_of, warn
 from numasched.model import Allocation, Fleet, Host, Request
 from numasched.model._host import with_allocations
 from numasched.operations._reshape_guests import floating_vcpus, pin_count
@@ -19,7 +19,6 @@ from numasched.stores import Store
 from numasched.stores._contract import Backend
 from numasched.stores._edits import edit_host
 from numasched.stores._store import backend_of
-from numasched.stores._stranding import some_of
 
 
 @attrs.frozen

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
+from numasched.errors import some_of
 from numasched.model import CpuPolicy, Flavor, Guest, Host, Image, Request
 from numasched.model._frozen import FrozenDict
 from numasched.planning._lint_keys import Finding, error, warning
 from numasched.planning._words import tally_in_words
 from numasched.scheduler import Scheduler
 from numasched.scheduler._trial import copy_of
-from numasched.stores._stranding import some_of
 
 _TRAP = "floating guests run on the CPUs that others have pinned"
 _WAY_OUT = "keep the two kinds in different aggregates, or set cpu_dedicated_set"

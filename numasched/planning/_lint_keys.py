@@ -10,6 +10,7 @@ import attrs
 
 from numasched.conf import Config
 from numasched.conf._config import aliases_of
+from numasched.conf._truth import NO, YES
 from numasched.errors import InvalidRequest, printable
 from numasched.filters._aggregate_extra_specs import AggregateInstanceExtraSpecsFilter
 from numasched.filters._capabilities import ComputeCapabilitiesFilter
@@ -35,7 +36,7 @@ _CHOICES = {
     "hw:watchdog_action": ["disabled", "none", "pause", "poweroff", "reset"],
 }
 _SWITCHES = ("hw:boot_menu", "hw:cpu_realtime", "hw:hide_hypervisor_id", "hide_hypervisor_id")
-_BOOLEANS = ("true", "false", "yes", "no", "on", "off", "1", "0", "t", "f", "y", "n")
+_BOOLEANS = YES + NO
 _OPERATOR_WITHOUT_SPACE = re.compile(r"(s?[<>=!]=|s[<>]|<(?:in|all-in|or)>|=(?!=))[^\s=]")
 
 

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
-from numasched.hardware._usage import HYPERTHREADING
 from numasched.model import Aggregate, NumaPolicy, ThreadPolicy
+from numasched.model._host import HYPERTHREADING
 from numasched.plugins import RequestContext
 from numasched.prefilters._base import Prefilter
 from numasched.prefilters._image_metadata import TRAIT_STEMS

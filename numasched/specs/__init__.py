@@ -1,4 +1,4 @@
-"""What a request's flavor, image and ports mean. Their strings are parsed here and nowhere else."""
+"""What a request's flavor, image and ports mean. The rest of the pipeline reads only the result."""
 
 from numasched.specs._check import check_request as check_request
 from numasched.specs._features import with_feature_needs as with_feature_needs

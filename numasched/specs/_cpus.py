@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from numasched.errors import InvalidRequest
 from numasched.model._guest import CpuPolicy, EmulatorPolicy, ThreadPolicy, is_true
-from numasched.specs._placement import HYPERTHREADING, Asked
+from numasched.model._host import HYPERTHREADING
+from numasched.specs._placement import Asked
 from numasched.specs._values import (
     Keys,
     as_given,

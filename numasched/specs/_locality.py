@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from numasched.conf._truth import NO, YES
 from numasched.model._guest import Locality, PciePolicy, is_true
 from numasched.specs._values import Keys, choice
 
-_BOOLEANS = ("true", "false", "yes", "no", "on", "off", "1", "0", "t", "f", "y", "n")
+_BOOLEANS = YES + NO
 
 #: The values of each key. ``preferred`` spells out what leaving the key out means.
 LOCALITY_KEYS = {

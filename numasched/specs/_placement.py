@@ -9,7 +9,6 @@ from numasched.errors import InvalidRequest
 from numasched.model._limits import MAX_AMOUNT
 from numasched.specs._values import Keys, choice, contradiction, number
 
-HYPERTHREADING = "HW_CPU_HYPERTHREADING"
 PLACEMENT_KEY = re.compile(r"(resources|trait)([a-zA-Z0-9_-]{0,64}):(.*)", re.DOTALL)
 
 

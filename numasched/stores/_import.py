@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from numasched.errors import InvalidFleet, warn
+from numasched.errors import InvalidFleet, some_of, warn
 from numasched.formats._consistency import repeated_instances
 from numasched.model import Fleet, Host
 from numasched.stores._contract import Backend, HostChange, StoredHost, Write, nothing_known
 from numasched.stores._edits import change_of, changes_anything
 from numasched.stores._merge import merged, merged_aggregate, overdrafts
-from numasched.stores._stranding import some_of
 
 
 def import_fleet(backend: Backend, fleet: Fleet) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 import attrs
 
-from numasched.errors import InvalidFleet, InvalidInput, did_you_mean
+from numasched.errors import InvalidFleet, InvalidInput, did_you_mean, some_of
 from numasched.formats import Reader, dump, load_fleet, read_aggregate, read_device_profile, read_host
 from numasched.formats._consistency import check_across_hosts
 from numasched.formats._fleet import collector_paused
@@ -18,7 +18,6 @@ from numasched.stores._contract import Backend, HostChange, StoredHost, Write, n
 from numasched.stores._edits import edit_host, existing_host
 from numasched.stores._import import Plan, import_fleet
 from numasched.stores._memory import MemoryBackend
-from numasched.stores._stranding import some_of
 
 T = TypeVar("T")
 

@@ -6,11 +6,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
-from numasched.errors import InvalidFleet
+from numasched.errors import InvalidFleet, some_of
 from numasched.model import AllocatedCell, AllocatedDevice, Allocation, Cell, CpuSet, Device, Host
 from numasched.model._cpuset import NO_CPUS
-
-_MOST_NAMED = 20
 
 
 class Shortage(NamedTuple):
@@ -51,12 +49,6 @@ def refusal(host: str, problem: str, causes: Mapping[str, str], hint: str) -> In
         by_cause[why].append(instance)
     details = "; ".join(f"{some_of(instances)} ({why})" for why, instances in by_cause.items())
     return InvalidFleet(f"{problem} {details}", key="host", value=host, hint=hint)
-
-
-def some_of(names: list[str]) -> str:
-    """The names for a message, cut short if they are many."""
-    rest = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def _lacks(host: Host) -> Iterator[Shortage]:

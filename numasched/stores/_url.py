@@ -12,7 +12,9 @@ from numasched.errors import StoreError, printable
 
 _SCHEME = re.compile(r"[A-Za-z][\w+]*://")
 # A mistyped URL or a libpq string. As a file name it would put the password on the disk and in messages.
-_HOLDS_A_SECRET = re.compile(r"://|^[\w+.-]{2,}:.*@|^[\w+]+/+[^/]*:.*@|password\s*=", re.DOTALL)
+_HOLDS_A_SECRET = re.compile(
+    r"://|^[\w+.-]{2,}:.*@|^\w:[^\\/].*@|^[\w+]+/+[^/]*:.*@|password\s*=", re.DOTALL | re.IGNORECASE
+)
 # With a bare @ in it, part of the password would be taken for the host and shown as such.
 _AMBIGUOUS = re.compile(r"://[^:/]*:[^@]*@.*@|[?&]\w*password=[^&]*@", re.DOTALL)
 _MISPLACED_SECRET = re.compile(r"password\s*=", re.IGNORECASE)
@@ -28,21 +30,28 @@ _EXAMPLES = "write sqlite:///fleet.db, postgresql://user:password@host/database 
 
 
 def parse_url(location: str | os.PathLike[str]) -> URL:
-    """The URL, with its driver spelt out. No error repeats the text, which may hold a password."""
-    text = os.fsdecode(location)
-    if not _SCHEME.match(text):
-        if not text or "\0" in text or _HOLDS_A_SECRET.search(text):
-            raise StoreError(f"the store's location is neither a URL nor a file name; {_EXAMPLES}")
-        return URL.create(_DRIVERS["sqlite"], database=text)
-    scheme = text.partition("://")[0].lower()
+    """A store's URL, with its driver spelt out."""
+    url = read_location(os.fsdecode(location))
+    if isinstance(url, str):
+        raise StoreError(f"the store's location {url}; {_EXAMPLES}")
+    scheme = url.drivername.lower()
     if scheme not in _DRIVERS:
         raise StoreError(f"a store cannot be kept in {scheme[:40]}://; {_EXAMPLES}")
+    return url.set(drivername=_DRIVERS[scheme])
+
+
+def read_location(text: str) -> URL | str:
+    """Its URL, or what is wrong. That never repeats the text: it may be secret."""
+    if not _SCHEME.match(text):
+        if not text or "\0" in text or _HOLDS_A_SECRET.search(text):
+            return "is neither a URL nor a file name"
+        return URL.create("sqlite", database=text)
     if _AMBIGUOUS.search(text):
-        raise StoreError("the store's URL has an @ that does not end its password; write that one as %40")
+        return "has an @ that does not end its password (write that one as %40)"
     url = _parsed(text)
     if url is None or _MISPLACED_SECRET.search(f"{url.username}/{url.host}/{url.database}"):
-        raise StoreError(f"the store's URL is malformed; {_EXAMPLES}")
-    return url.set(drivername=_DRIVERS[scheme])
+        return "is a malformed URL"
+    return url
 
 
 def _parsed(text: str) -> URL | None:

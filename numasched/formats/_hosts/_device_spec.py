@@ -10,7 +10,8 @@ from typing import Any
 
 import attrs
 
-from numasched.conf._aliases import _NO, _YES, load_json
+from numasched.conf._aliases import load_json
+from numasched.conf._truth import NO, YES
 from numasched.errors import InvalidConfig, did_you_mean, warn
 from numasched.formats._hosts._values import PCI_ADDRESS
 from numasched.model import Device
@@ -23,7 +24,7 @@ _FIELDS = {"domain": (4, 0xFFFFFFFF), "bus": (2, 0xFF), "slot": (2, 0x1F), "func
 _NOT_TAGS = ("vendor_id", "product_id", "address", "devname", "resource_class", "traits")
 _FLAGS = ("managed", "live_migratable", "one_time_use", "remote_managed")
 _KNOWN_KEYS = (*_NOT_TAGS, *_FLAGS, "physical_network", "trusted")
-_TRUTH = dict.fromkeys(_YES, "true") | dict.fromkeys(_NO, "false")
+_TRUTH = dict.fromkeys(YES, "true") | dict.fromkeys(NO, "false")
 _LONGEST_PATTERN = 200
 
 

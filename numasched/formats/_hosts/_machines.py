@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from numasched.errors import InvalidFleet, warn
+from numasched.errors import InvalidFleet, some_of, warn
 from numasched.formats._hosts._sources import Kind, Source
 
 Machine = list[Source]
@@ -38,8 +38,7 @@ def machines_of(sources: Sequence[Source], *, named: bool) -> list[Machine]:
 
 def files_of(sources: Sequence[Source]) -> str:
     """For a message: the first few."""
-    files = list(dict.fromkeys(source.file for source in sources))
-    return ", ".join(files[:3]) + (f" and {len(files) - 3} more" if len(files) > 3 else "")
+    return some_of(dict.fromkeys(source.file for source in sources), 3)
 
 
 def _complement_each_other(topologies: Sequence[Source], most_complete: int = 1) -> bool:

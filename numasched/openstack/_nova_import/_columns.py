@@ -6,7 +6,7 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
-from numasched.errors import InvalidInput, warn
+from numasched.errors import InvalidInput, some_of, warn
 
 Document = dict[str, Any]
 
@@ -56,5 +56,4 @@ class Notes:
 
     def warn(self) -> None:
         for trouble, subjects in self._subjects.items():
-            rest = f" and {len(subjects) - _MOST_NAMED} more" if len(subjects) > _MOST_NAMED else ""
-            warn(f"{trouble}: {', '.join(list(subjects)[:_MOST_NAMED])}{rest}")
+            warn(f"{trouble}: {some_of(subjects, _MOST_NAMED)}")

@@ -13,15 +13,7 @@ import sqlalchemy as sa
 from sqlalchemy.exc import SQLAlchemyError
 
 from numasched.errors import InvalidConfig, InvalidFleet, MissingExtra, StoreUnavailable
-from numasched.stores._url import (
-    _AMBIGUOUS,
-    _HOLDS_A_SECRET,
-    _MISPLACED_SECRET,
-    _SCHEME,
-    _parsed,
-    label_of,
-    without_secrets,
-)
+from numasched.stores._url import label_of, read_location, without_secrets
 
 Location = str | os.PathLike[str]
 Row = Any  # SQLAlchemy's, with an attribute for each column
@@ -50,19 +42,12 @@ _EXAMPLES = "write mysql://user:password@host/nova, postgresql://user:password@h
 
 def url_of(location: Location, what: str) -> sa.URL:
     """The URL with our driver, whichever Nova uses. No error repeats the text, which may hold a password."""
-    text = os.fsdecode(location).strip()
-    if not _SCHEME.match(text):
-        if not text or "\0" in text or _HOLDS_A_SECRET.search(text):
-            raise InvalidConfig("is neither a URL nor a file name", key=what, hint=_EXAMPLES)
-        return sa.URL.create("sqlite+pysqlite", database=text)
-    scheme = text.partition("://")[0].partition("+")[0].lower()
+    url = read_location(os.fsdecode(location).strip())
+    if isinstance(url, str):
+        raise InvalidConfig(url, key=what, hint=_EXAMPLES)
+    scheme = url.get_backend_name().lower()
     if scheme not in _BACKENDS:
         raise InvalidConfig(f"{scheme[:40]}:// cannot be read", key=what, hint=_EXAMPLES)
-    if _AMBIGUOUS.search(text):
-        raise InvalidConfig("has an @ that does not end its password", key=what, hint="write that one as %40")
-    url = _parsed(text)
-    if url is None or _MISPLACED_SECRET.search(f"{url.username}/{url.host}/{url.database}"):
-        raise InvalidConfig("the URL is malformed", key=what, hint=_EXAMPLES)
     backend = _BACKENDS[scheme]
     # A plugin, such as DevStack's query counter, is code of the cloud's own, and may write.
     return url.set(drivername=f"{backend}+{_DRIVERS[backend]}").difference_update_query(["plugin"])

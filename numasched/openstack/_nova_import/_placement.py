@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import attrs
 
+from numasched.model._host import STATUS_DISABLED
 from numasched.openstack._nova_import._database import Database, Row
 
 _PCI_DEVICE = "COMPUTE_MANAGED_PCI_DEVICE"
-_DISABLED = "COMPUTE_STATUS_DISABLED"  # the host's own `enabled` says that
+_DISABLED = STATUS_DISABLED  # the host's own `enabled` says that
 
 
 class DeviceProvider(NamedTuple):

@@ -9,11 +9,12 @@ import uuid
 from collections.abc import Iterable
 
 from numasched.model import DeviceType
+from numasched.model._host import STATUS_DISABLED
 from numasched.specs._pci import custom_name
 
 #: The traits that tell our two kinds of root provider from each other, and from anyone else's.
 FLAT, TREE = "CUSTOM_NUMASCHED_FLAT", "CUSTOM_NUMASCHED_TREE"
-CELL, DISABLED = "HW_NUMA_ROOT", "COMPUTE_STATUS_DISABLED"
+CELL, DISABLED = "HW_NUMA_ROOT", STATUS_DISABLED
 
 DEVICE = "PCI_DEVICE"
 GUEST_CELL = "CUSTOM_GUEST_CELL"
