@@ -42,7 +42,7 @@ def saved(tmp_path):
     "content",
     [
         CLEAN,
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace(",", "\t"),
         "sep=;\n" + CLEAN.replace(",", ";").replace("60.5", "60,5").replace("4096", "4.096"),
@@ -105,7 +105,7 @@ def test_a_guest_of_odd_size_is_split_as_evenly_as_it_can_be(saved):
         (HEADER + "0,2026-01-31,1,4096\n", "must be written as the arrival is"),
         (HEADER + "0,,1,1\n2026-01-31,,1,1\n", "must be written as the earlier arrivals are"),
         (HEADER + '0,1,1,"4096\n', "is not valid CSV"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged gzip"),
         ("sn,cpu_milli,memory_mib,gpu,model\na,1000,1,0,\n", "lists hosts, not guests"),
     ],
 )
@@ -123,7 +123,7 @@ def test_a_misspelt_column_is_pointed_out(saved):
 def test_input_past_a_limit_is_refused(saved, monkeypatch):
     monkeypatch.setattr(_trace_table, "MAX_TABLE_BYTES", 1024)
     with pytest.raises(InvalidInput, match="unpacks to more than the limit of 1 KiB"):
-        load_trace(saved(gzip.compress(CLEAN.encode() * 100)))
+        load_trace(saved(gzip.compress(CLEAN.encode() * 100, mtime=0)))
     monkeypatch.setattr(_trace_table, "MAX_ROWS", 1)
     with pytest.raises(InvalidInput, match="limit of 1 rows"):
         load_trace(saved(CLEAN))
@@ -162,7 +162,7 @@ VALUES = st.one_of(st.integers(1, 4000).map(str), st.just("2000"), st.sampled_fr
 )
 def test_only_our_own_errors_escape(saved, header, rows, tail, packed):
     data = "\n".join([header, *rows]).encode()
-    path = saved((gzip.compress(data) if packed else data) + tail)
+    path = saved((gzip.compress(data, mtime=0) if packed else data) + tail)
     for load in (load_trace, load_nodes):
         with contextlib.suppress(NumaschedError), warnings.catch_warnings(action="ignore"):
             assert load(path)
