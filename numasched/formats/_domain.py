@@ -6,17 +6,21 @@ import re
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, indent, tostring
 
+import attrs
+
 from numasched.errors import InvalidRequest
 from numasched.formats._domain_devices import add_devices
 from numasched.formats._domain_elements import child
 from numasched.formats._domain_layout import Layout, layout_of
 from numasched.model import Allocation, CpuSet, Host, Request
+from numasched.model._request import NO_IMAGE
 
 _MACHINES = {
     r"(pc-)?q35(-[\w.]+)?": "x86_64",
     r"pc|i440fx|pc-i440fx-[\w.]+": "x86_64",
     r"virt(-[\w.]+)?": "aarch64",
 }
+_USUAL_MACHINE = {"x86_64": "q35", "aarch64": "virt"}
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 
@@ -28,11 +32,12 @@ def domain_xml(
     It has CPUs, memory and PCI devices; disks, networks and a console are for the caller to add. Raises
     `InvalidFleet` if the allocation names something that ``host`` lacks.
 
-    :param request: supplies the realtime CPUs and the emulator's policy. The default is the allocation's
-        own; without either, no CPU is realtime and an isolated emulator is told from the reserved CPUs.
+    :param request: supplies the realtime CPUs and the emulator's policy. The allocation's own supplies
+        what it leaves out. Without a flavor, no CPU is realtime and an isolated emulator is told from the
+        reserved CPUs.
     :param machine: ``q35``, ``i440fx`` (or ``pc``), ``virt`` for ARM, or a version such as ``pc-q35-8.2``.
     """
-    request = request or allocation.request
+    request = _completed(request, allocation.request)
     arch = _architecture(machine, host)
     layout = layout_of(allocation, host, request)
     domain = Element("domain", type="kvm")
@@ -56,13 +61,23 @@ def domain_xml(
     return tostring(domain, encoding="unicode") + "\n"
 
 
+def _completed(given: Request | None, stored: Request | None) -> Request | None:
+    """The request of a move has no flavor if that stays as it was, and likewise no image or ports."""
+    if given is None or stored is None or given.flavor is not None:
+        return given or stored
+    image = stored.image if given.image == NO_IMAGE else given.image
+    return attrs.evolve(given, flavor=stored.flavor, image=image, ports=given.ports or stored.ports)
+
+
 def _architecture(machine: str, host: Host) -> str:
     arch = next((arch for pattern, arch in _MACHINES.items() if re.fullmatch(pattern, machine)), None)
     if arch is None:
         raise InvalidRequest("must be q35, i440fx or virt, or a version of one", key="machine", value=machine)
     if host.cpu_info.get("arch", arch) != arch:
         problem = f"is for {arch}, but host {host.name} is {host.cpu_info['arch']}"
-        raise InvalidRequest(problem, key="machine", value=machine)
+        usual = _USUAL_MACHINE.get(host.cpu_info["arch"])
+        hint = f"use --machine {usual}" if usual else f"only {' and '.join(_USUAL_MACHINE)} are supported"
+        raise InvalidRequest(problem, key="machine", value=machine, hint=hint)
     return arch
 
 
@@ -85,15 +100,16 @@ def _huge_page_sizes(layout: Layout, host: Host) -> dict[int, int]:
 
 def _add_memory_backing(domain: Element, layout: Layout, host: Host) -> None:
     sizes = _huge_page_sizes(layout, host)
-    if not sizes and not layout.realtime:
+    if not sizes and not layout.locked:
         return
     backing = child(domain, "memoryBacking")
     if sizes:
         pages = child(backing, "hugepages")
         for guest_cell, size_kb in sizes.items():
             child(pages, "page", size=size_kb, unit="KiB", nodeset=guest_cell)
-    if layout.realtime:  # a page fault would break the guest's deadlines
+    if layout.realtime:
         child(backing, "nosharepages")
+    if layout.locked:
         child(backing, "locked")
 
 

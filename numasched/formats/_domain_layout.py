@@ -12,6 +12,7 @@ from numasched.errors import InvalidFleet
 from numasched.model import AllocatedCell, Allocation, Cell, CpuSet, EmulatorPolicy, Guest, Host, Request
 from numasched.model._cpuset import NO_CPUS
 from numasched.model._frozen import FrozenDict
+from numasched.model._guest import is_true
 from numasched.specs import guest_of
 
 
@@ -27,6 +28,7 @@ class Layout:
     floats_on: CpuSet | None = None
     emulator: CpuSet = NO_CPUS
     realtime: CpuSet = NO_CPUS
+    locked: bool = False
 
 
 def layout_of(allocation: Allocation, host: Host, request: Request | None) -> Layout:
@@ -35,16 +37,24 @@ def layout_of(allocation: Allocation, host: Host, request: Request | None) -> La
         return _without_cells(allocation, host, guest)
     cells = _checked_cells(allocation, host)
     placement = _placement(allocation.instance, cells, host)
+    realtime = (guest.realtime_vcpus if guest else NO_CPUS) & placement.keys()
     return Layout(
         vcpus=len(placement),
         memory_mb=sum(cell.memory_mb for cell in cells),
         topology=_topology(cells, host),
         cells=cells,
         placement=placement,
-        emulator=_emulator(cells, host, guest)
-        or CpuSet(cpu for cpus in set(placement.values()) for cpu in cpus),
-        realtime=(guest.realtime_vcpus if guest else NO_CPUS) & placement.keys(),
+        emulator=_emulator(cells, host, guest) or _beside_vcpus(allocation.instance, placement, realtime),
+        realtime=realtime,
+        locked=bool(realtime) or _asks_for_locked_memory(request),  # a page fault would break a deadline
     )
+
+
+def _asks_for_locked_memory(request: Request | None) -> bool:
+    if request is None:
+        return False
+    specs = request.flavor.extra_specs if request.flavor else {}
+    return is_true(specs.get("hw:locked_memory", request.image.properties.get("hw_locked_memory")))
 
 
 def _guest(request: Request | None) -> Guest | None:
@@ -125,6 +135,15 @@ def _emulator(cells: tuple[AllocatedCell, ...], host: Host, guest: Guest | None)
     if not apart and not guest and _isolates_threads(cells, host):
         return None
     return CpuSet((apart or list(first.reserved_cpus))[:1]) or None
+
+
+def _beside_vcpus(instance: str, placement: Mapping[int, CpuSet], realtime: CpuSet) -> CpuSet:
+    """A realtime vCPU would starve the emulator, so only the others share their CPUs with it."""
+    ordinary = {cpus for vcpu, cpus in placement.items() if vcpu not in realtime}
+    if not ordinary:
+        problem = "every vCPU is realtime, so the emulator needs a reserved CPU or the host's cpu_shared_set"
+        raise _fault(instance, problem)
+    return CpuSet(cpu for cpus in ordinary for cpu in cpus)
 
 
 def _isolates_threads(cells: tuple[AllocatedCell, ...], host: Host) -> bool:

@@ -6,7 +6,7 @@ import pytest
 from numasched.errors import InvalidFleet, InvalidRequest
 from numasched.formats import domain_xml, read_allocation
 from numasched.formats._domain_devices import NAMESPACE
-from numasched.model import AllocatedDevice, CpuSet
+from numasched.model import AllocatedDevice, CpuSet, Port, Request
 from numasched.testing import make_host, make_request
 from tests.domain.checks import (
     assert_consistent,
@@ -245,3 +245,71 @@ def test_the_machine_must_be_known_and_of_the_hosts_architecture():
         domain_xml(crossed(), HOST, machine="isapc")
     with pytest.raises(InvalidRequest, match="is for x86_64, but host host is aarch64"):
         domain_xml(crossed(), make_host(cores=4, cpu_info={"arch": "aarch64"}))
+
+
+@pytest.mark.parametrize(
+    ("arch", "machine", "hint"),
+    [
+        ("aarch64", "q35", "--machine virt"),
+        ("x86_64", "virt", "--machine q35"),
+        ("s390x", "q35", "only x86_64"),
+    ],
+)
+def test_a_machine_of_another_architecture_is_told_the_right_one(arch, machine, hint):
+    with pytest.raises(InvalidRequest, match=hint):
+        domain_xml(crossed(), make_host(cores=4, cpu_info={"arch": arch}), machine=machine)
+
+
+REALTIME = {"hw:cpu_policy": "dedicated", "hw:cpu_realtime": "yes", "hw:cpu_realtime_mask": "^0"}
+SHARE = {"hw:emulator_threads_policy": "share"}
+
+
+@pytest.mark.parametrize(
+    ("host", "specs", "held", "expected"),
+    [
+        (HOST, {}, cell({0: 1, 1: 2, 2: 3}), {1}),
+        (HOST, {"hw:cpu_realtime_mask": "1"}, cell({0: 1, 1: 2, 2: 3}), {1, 3}),
+        (HOST, {"hw:cpu_policy": "mixed"}, cell({1: 2, 2: 3}, vcpus=[0, 1, 2]), {0, 8}),
+        (LEGACY, SHARE, cell({0: 1, 1: 2, 2: 3}), {1}),
+        (HOST, SHARE | {"hw:cpu_realtime_mask": "0-2"}, cell({0: 1, 1: 2, 2: 3}), {0, 4, 8, 12}),
+    ],
+    ids=["dedicated", "one realtime vCPU", "mixed", "no shared set", "all realtime"],
+)
+def test_the_emulator_keeps_off_the_realtime_cpus(host, specs, held, expected):
+    request = make_request(3, 1024, REALTIME | specs)
+    assert emulator(domain(allocation(held), host, request=request)) == expected
+
+
+def test_a_guest_that_leaves_the_emulator_only_realtime_cpus_is_refused():
+    request = make_request(2, 1024, REALTIME | SHARE | {"hw:cpu_realtime_mask": "0-1"})
+    with pytest.raises(InvalidFleet, match="every vCPU is realtime"):
+        domain_xml(allocation(cell({0: 1, 1: 2})), LEGACY, request=request)
+
+
+@pytest.mark.parametrize(
+    ("specs", "properties", "expected"),
+    [
+        ({"hw:locked_memory": "true"}, {}, ["locked"]),
+        ({}, {"hw_locked_memory": "yes"}, ["locked"]),
+        ({"hw:locked_memory": "false"}, {}, []),
+    ],
+)
+def test_memory_is_locked_if_the_flavor_or_the_image_asks(specs, properties, expected):
+    request = make_request(1, 1024, specs | {"hw:mem_page_size": "small"}, image={"properties": properties})
+    root = domain(allocation(cell({0: 1}, page_size_kb=4)), request=request)
+    assert [part.tag for part in root.findall("memoryBacking/*")] == expected
+
+
+@pytest.mark.parametrize("cells", [[], [cell({0: 1, 1: 9})]], ids=["no cells", "pinned"])
+def test_a_stored_request_without_a_flavor_still_gives_its_ports(cells):
+    held = allocation(
+        *cells, resources={"VCPU": 2, "MEMORY_MB": 1024}, devices=[{"address": B, "requester": "p"}]
+    )
+    root = domain(attrs.evolve(held, request=Request(ports=(Port("p", "macvtap", "a"),))))
+    assert (root.findtext("vcpu"), root.findtext("memory"), guest_cells_of_devices(root)) == ("2", "1024", {})
+    assert root.find("metadata/n:devices/n:device", {"n": NAMESPACE}).get("kind") == "macvtap"
+
+
+def test_the_request_of_a_move_leaves_the_stored_flavor_in_force():
+    held = attrs.evolve(allocation(cell({0: 1, 1: 2})), request=make_request(2, 1024, REALTIME))
+    assert emulator(domain(held, request=Request(instance="vm-1"))) == {1}
