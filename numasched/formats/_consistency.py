@@ -83,9 +83,11 @@ def _check_pages(cell: Cell) -> None:
         problem = f"take {-(-huge_kb // 1024)} MB, but the cell's memory_mb is {cell.memory_mb}"
         raise refuse(cell.hugepages, problem, "memory_mb includes the huge pages", "hugepages")
     for size_kb, reserved in cell.reserved_hugepages.items():
-        pages = cell.hugepages.get(size_kb, 0)
+        small = size_kb == cell.small_page_kb
+        pages = (cell.memory_mb * 1024 - huge_kb) // size_kb if small else cell.hugepages.get(size_kb, 0)
         if reserved > pages:
-            problem = f"is more than the {pages} huge pages of this size that the cell has"
+            kind = "small pages" if small else "huge pages of this size"
+            problem = f"is more than the {pages} {kind} that the cell has"
             raise refuse(reserved, problem, key=f"reserved_hugepages.{size_kb}")
 
 

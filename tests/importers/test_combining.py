@@ -4,6 +4,9 @@ import pytest
 
 from numasched.errors import InvalidConfig, InvalidFleet, NumaschedWarning
 from numasched.formats import import_hosts
+from numasched.hardware import fit
+from numasched.model import Allocation
+from numasched.testing import make_request
 from tests.importers.helpers import EXAMPLES, edited, example, one_host, written
 from tests.shared import ROOT
 
@@ -167,6 +170,34 @@ def test_arguments_win_over_the_configuration():
 def test_reserved_pages_are_sized_as_nova_does(size):
     conf = {"DEFAULT": {"reserved_huge_pages": [f"node:1,size:{size},count:8"]}}
     assert one_host(CAPABILITIES, conf=conf).cells[1].reserved_hugepages == {1048576: 8}
+
+
+def with_small_reserve(spare_mb):
+    """The host, with all but so much of each cell's small pages reserved."""
+    reserves = []
+    for cell in one_host(CAPABILITIES).cells:
+        small_kb = cell.memory_mb * 1024 - sum(size * count for size, count in cell.hugepages.items())
+        reserves.append(f"node:{cell.id},size:4,count:{(small_kb - spare_mb * 1024) // 4}")
+    return one_host(CAPABILITIES, conf={"DEFAULT": {"reserved_huge_pages": reserves}})
+
+
+@pytest.mark.parametrize(("memory_mb", "fits"), [(1024, True), (1025, False)])
+def test_a_reserve_of_small_pages_is_kept_from_guests(memory_mb, fits):
+    request = make_request(1, memory_mb, {"hw:mem_page_size": "small"})
+    assert isinstance(fit(with_small_reserve(1024), request), Allocation) == fits
+
+
+def test_a_reserve_of_more_small_pages_than_there_are_is_refused():
+    with pytest.raises(InvalidFleet, match=r"reserved_hugepages.4 = \d+: is more than the \d+ small pages"):
+        with_small_reserve(-1)
+
+
+def test_node_devices_without_a_device_spec_get_a_warning(recwarn):
+    one_host(GPU)  # it lists devices whether or not they are wanted
+    one_host([CAPABILITIES, NODEDEV, CONF])
+    assert not recwarn
+    with pytest.warns(NumaschedWarning, match="compute-1: no device was selected.*--device-spec"):
+        assert not one_host([CAPABILITIES, NODEDEV]).devices
 
 
 def test_a_reserve_of_pages_that_are_not_there_gets_a_warning():

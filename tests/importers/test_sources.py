@@ -190,12 +190,9 @@ def test_stated_memory_wins_over_the_option():
 
 
 def test_a_numa_topology_column_gives_cpu_sets_reserves_and_networks(tmp_path):
-    def nova(**data):
-        return {"nova_object.data": data}
-
-    pages = [nova(size_kb=4, total=9), nova(size_kb=2048, total=8, reserved=2)]
-    networks = nova(physnets=["a"], tunneled=True)
-    cell = nova(
+    pages = [nova_object(size_kb=4, total=9), nova_object(size_kb=2048, total=8, reserved=2)]
+    networks = nova_object(physnets=["a"], tunneled=True)
+    cell = nova_object(
         id=1,
         socket=4,
         cpuset=[0],
@@ -206,12 +203,40 @@ def test_a_numa_topology_column_gives_cpu_sets_reserves_and_networks(tmp_path):
         mempages=pages,
         network_metadata=networks,
     )
-    file = written(tmp_path, "a.json", json.dumps({"nova_object.name": "NUMATopology", **nova(cells=[cell])}))
+    file = written(
+        tmp_path, "a.json", json.dumps({"nova_object.name": "NUMATopology", **nova_object(cells=[cell])})
+    )
     with pytest.warns(NumaschedWarning, match="imported empty"):
         host = one_host(file)
     (cell,) = host.cells
     assert (host.cpu_shared_set, host.cpu_dedicated_set, cell.cores) == ({0}, {1, 2}, ((0,), (1, 2)))
     assert (cell.socket, cell.reserved_hugepages, cell.physnets, cell.tunneled) == (4, {2048: 2}, {"a"}, True)
+
+
+def nova_object(**data):
+    return {"nova_object.data": data}
+
+
+@pytest.mark.parametrize(("reserved", "kept"), [(100, 100), (99999, 12288)])
+def test_a_numa_topology_column_gives_the_reserve_of_small_pages(tmp_path, reserved, kept):
+    pages = [
+        nova_object(size_kb=4, total=12300, reserved=reserved),
+        nova_object(size_kb=2048, total=8, reserved=0),
+    ]
+    column = nova_object(cells=[nova_object(id=0, cpuset=[0], memory=64, mempages=pages)])
+    file = written(tmp_path, "a.json", json.dumps({"nova_object.name": "NUMATopology", **column}))
+    assert one_host(file).cells[0].reserved_hugepages == {4: kept}
+
+
+def test_a_pci_stats_column_gives_only_the_operators_tags(tmp_path):
+    tags = {"dev_type": "type-VF", "parent_ifname": "ens1", "remote_managed": "false", "trusted": "true"}
+    column = nova_object(
+        objects=[nova_object(count=1, vendor_id="8086", product_id="154c", numa_node=0, tags=tags)]
+    )
+    file = written(tmp_path, "a.json", json.dumps({"nova_object.name": "PciDevicePoolList", **column}))
+    assert [device.tags for device in one_host([EXAMPLES / "compute-1.xml", file]).devices] == [
+        {"trusted": "true"}
+    ]
 
 
 SAVED = {

@@ -73,7 +73,7 @@ def _reserved_pages(conf: Config, cells: Mapping[int, Cell], host: str) -> dict[
         amount, unit = re.findall(r"([0-9]+)(.?)", entry["size"])[0]
         size_kb = kibibytes(int(amount), unit or "K", "size")  # for Nova, MB is MiB
         cell = cells.get(cell_id)
-        if cell and size_kb in cell.hugepages:
+        if cell and (size_kb in cell.hugepages or size_kb == cell.small_page_kb):
             reserved.setdefault(cell_id, {})[size_kb] = count
         elif count:
             warn(f"reserved_huge_pages: {host} has no huge pages of {size_kb} KiB in cell {cell_id}")

@@ -94,6 +94,12 @@ def import_hosts(
     names = names_of(machines, stated) if name is None else [name]
     specs = [[*options.device_specs, *_compute_conf.device_specs(own)] for own in confs]
     hosts = tuple(_host(*parts, options) for parts in zip(names, machines, facts, confs, specs, strict=True))
+    for host, machine, own in zip(hosts, machines, specs, strict=True):
+        if not own and any(source.kind is Kind.NODEDEV for source in machine):
+            warn(
+                f"{host.name}: no device was selected from the output of virsh nodedev-dumpxml; "
+                "add --device-spec, or a nova.conf with [pci] device_spec"
+            )
     _warn_of_the_unused(facts, specs, options)
     return Fleet(hosts)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from numasched.errors import InvalidFleet, warn
@@ -14,7 +15,7 @@ from numasched.model._limits import MAX_DEVICES
 T = TypeVar("T")
 
 _KINDS = {dict: "an object", list: "a list", str: "text", bool: "true or false"}
-_NOT_TAGS = ("dev_type", "address", "rp_uuid")
+_NOT_TAGS = ("dev_type", "address", "parent_addr", "parent_ifname", "rp_uuid")
 
 
 def read_numa_topology(document: dict[str, Any], facts: Facts) -> None:
@@ -40,18 +41,43 @@ def read_numa_topology(document: dict[str, Any], facts: Facts) -> None:
 
 def _cell(cell: dict[str, Any], cpus: CpuSet) -> CellFacts:
     found = CellFacts(cpus, _number(cell, "memory"))
-    if pools := {_number(pool, "size_kb"): pool for pool in map(_data, _field(cell, "mempages", list))}:
+    if pools := _page_pools(cell):
         found.small_page_kb = min(pools)
         del pools[found.small_page_kb]
         found.hugepages = {size: _number(pool, "total") for size, pool in pools.items()}
-        found.reserved_hugepages = {
-            size: count for size, pool in pools.items() if (count := _known(pool, "reserved"))
-        }
+        found.reserved_hugepages = reserved_pages(cell)
     if cell.get("network_metadata"):
         networks = _data(cell["network_metadata"])
         found.physnets = [str(name) for name in _field(networks, "physnets", list)]
         found.tunneled = _field(networks, "tunneled", bool) or None
     return found
+
+
+def _page_pools(cell: dict[str, Any]) -> dict[int, dict[str, Any]]:
+    return {_number(pool, "size_kb"): pool for pool in map(_data, _field(cell, "mempages", list))}
+
+
+def reserved_pages(cell: dict[str, Any]) -> dict[int, int]:
+    """The reserve of each size, the small one included. Nova lets a reserve exceed its pool; we do not."""
+    pools = _page_pools(cell)
+    asked = {size: count for size, pool in pools.items() if size and (count := _known(pool, "reserved"))}
+    if not asked:
+        return {}
+    small, *huge = sorted(pools)
+    totals = {size: _number(pools[size], "total") for size in huge}
+    small_kb = _number(cell, "memory") * 1024 - sum(size * total for size, total in totals.items())
+    kept = {
+        size: min(count, small_kb // size if size == small else totals[size]) for size, count in asked.items()
+    }
+    return {size: count for size, count in kept.items() if count > 0}
+
+
+def pool_tags(tags: Mapping[str, Any]) -> Mapping[str, str]:
+    """The operator's tags of a PCI pool, without what Nova keeps among them."""
+    kept = {key: str(value) for key, value in tags.items() if key not in _NOT_TAGS and value is not None}
+    if kept.get("remote_managed", "").lower() == "false":  # Nova adds this to every SR-IOV pool
+        del kept["remote_managed"]
+    return FrozenDict(kept)
 
 
 def read_pci_stats(document: dict[str, Any], facts: Facts) -> None:
@@ -63,7 +89,7 @@ def read_pci_stats(document: dict[str, Any], facts: Facts) -> None:
         kind = _field(tags, "dev_type", str) or DeviceType.PCI
         if kind not in list(DeviceType):
             raise InvalidFleet(f"must be one of {', '.join(DeviceType)}", key="dev_type", value=kind)
-        kept = {key: str(value) for key, value in tags.items() if key not in _NOT_TAGS and value is not None}
+        kept = pool_tags(tags)
         facts.offered += [
             Device(
                 f"pool{index}-{unit}",
@@ -72,7 +98,7 @@ def read_pci_stats(document: dict[str, Any], facts: Facts) -> None:
                 type=DeviceType(kind),
                 cell=_known(pool, "numa_node"),
                 parent=(_field(tags, "address", str) or None) if kind == DeviceType.VF else None,
-                tags=FrozenDict(kept),
+                tags=kept,
             )
             for unit in range(count)
         ]

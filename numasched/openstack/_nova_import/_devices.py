@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from numasched.formats._hosts._device_spec import DeviceSpec, spec_for
+from numasched.formats._hosts._nova_columns import pool_tags
 from numasched.model import Device, DeviceType
 from numasched.model._frozen import FrozenDict
 from numasched.openstack._nova_import._columns import Document, Notes, data_of, parsed
@@ -17,7 +18,6 @@ from numasched.openstack._nova_import._placement import Provider
 HELD = ("claimed", "allocated")
 
 _GONE = ("removed", "deleted")
-_NOT_TAGS = ("dev_type", "address", "parent_addr", "parent_ifname", "rp_uuid")
 _PHYSNET = "physical_network"
 _UNTAGGED = "no pool of free devices gives the tags of some SR-IOV devices, so add their device_spec"
 
@@ -42,12 +42,12 @@ def devices_of(
         device = spec.applied_to(device) if spec else device
         pool = _pool_of(row, device, pools)
         if pool is not None:
-            device = attrs.evolve(device, tags=_tags(pool["tags"]))
+            device = attrs.evolve(device, tags=pool_tags(pool["tags"]))
         elif spec is None:
             asked = (pci_requests.get(row.request_id, {}).get("spec") or [{}])[0]
             known = {_PHYSNET: asked.get(_PHYSNET), "remote_managed": asked.get("remote_managed")}
             device = attrs.evolve(
-                device, tags=_tags(known | {"live_migratable": extra.get("live_migratable")})
+                device, tags=pool_tags(known | {"live_migratable": extra.get("live_migratable")})
             )
             if device.type is not DeviceType.PCI and _PHYSNET not in device.tags:
                 untagged.add(device.address)
@@ -63,13 +63,6 @@ def _untagged(row: Row) -> Device:
     return Device(row.address, *ids, DeviceType(row.dev_type), cell, row.parent_addr or None)
 
 
-def _tags(tags: Document) -> Mapping[str, str]:
-    kept = {key: str(value) for key, value in tags.items() if key not in _NOT_TAGS and value is not None}
-    if kept.get("remote_managed", "").lower() == "false":  # Nova adds this to every SR-IOV pool
-        del kept["remote_managed"]
-    return FrozenDict(kept)
-
-
 def _pool_of(row: Row, device: Device, pools: list[Document]) -> Document | None:
     """The pool that counts the device, or else one that counts its like. It is counted off there."""
     place = row.parent_addr or row.address
@@ -83,7 +76,7 @@ def _pool_of(row: Row, device: Device, pools: list[Document]) -> Document | None
     ]
     if len(like) > 1:
         # The pools differ in their tags alone. Only a device spec tells which is which.
-        like = [pool for pool in like if device.tags and _tags(pool["tags"]) == device.tags] or like
+        like = [pool for pool in like if device.tags and pool_tags(pool["tags"]) == device.tags] or like
         if row.status != "available" and len(like) > 1:
             return None
     pool = next((pool for pool in like if pool["count"] > 0), like[0] if like else None)
