@@ -9,9 +9,9 @@ import shutil
 import subprocess
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, REFUSED, emit, progress
+from numasched.cli._output import DONE, REFUSED, emit, progress, table
 from numasched.cli._plans import moves_table
-from numasched.errors import InvalidInput
+from numasched.errors import InvalidInput, printable
 from numasched.formats import dump, to_json
 from numasched.formats._words import counted
 from numasched.planning import Applied, Move, apply_plan, load_plan
@@ -80,13 +80,20 @@ def _running(command: str) -> Migrate:
 def _text(result: Applied, dry_run: bool) -> str:
     lines = [f"{'Would make' if dry_run else 'Made'} {counted(len(result.made), 'move')}"]
     lines[0] += f", after {len(result.earlier)} made earlier" if result.earlier else ""
-    lines[0] += f"; {len(result.remaining)} to go." if result.remaining else "; that is the whole plan."
+    left = [(instance, host) for host, instances in result.left_behind.items() for instance in instances]
+    if left:
+        lines[0] += f", which leaves {counted(len(left), 'guest')} where the plan was to leave none."
+    else:
+        lines[0] += f"; {len(result.remaining)} to go." if result.remaining else "; that is the whole plan."
     if move := result.stopped_at:
         lines.append(
             f"Stopped for {move.instance}, from {move.source} to {move.destination}: {result.reason}."
         )
         changed = result.outcome == "changed"
         lines.append("Make a new plan." if changed else "Its claim was reverted. Run this again to retry.")
+    lines = list(map(printable, lines))
+    if left:
+        lines += ["", table(("left behind", "on"), left)]
     if result.made:
         lines += ["", moves_table(result.made, first=len(result.earlier) + 1)]
     return "\n".join(lines)

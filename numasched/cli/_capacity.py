@@ -9,7 +9,7 @@ import attrs
 
 from numasched.cli import _options as options
 from numasched.cli._output import BAD_INPUT, DONE, complain, emit, progress, table
-from numasched.errors import InvalidRequest
+from numasched.errors import InvalidRequest, printable
 from numasched.formats import load_flavors, load_image, load_request
 from numasched.model import Request
 from numasched.planning import Capacity, capacity
@@ -67,10 +67,12 @@ def _run_for_many(args: argparse.Namespace) -> int:
 
 
 def _text(result: Capacity, by_host: bool) -> str:
-    what = f"of {result.flavor}" if result.flavor else "such guests"
+    what = f"of {printable(result.flavor)}" if result.flavor else "such guests"
     headline = f"Room for {result.total} more {what}."
     if result.stranded:
-        amounts = ", ".join(f"{amount} {name}" for name, amount in result.stranded_resources.items())
+        amounts = ", ".join(
+            f"{amount} {printable(name)}" for name, amount in result.stranded_resources.items()
+        )
         headline += f"\nStranded on the wrong cells: room for {result.stranded} more ({amounts})."
     limits = [(limit.hosts, limit.guests, limit.text) for limit in result.limits]
     if rest := limits[_LIMITS_SHOWN:]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, emit, progress, table
 from numasched.cli._plans import add_immovable, moves_table
-from numasched.errors import InvalidRequest, some_of
+from numasched.errors import InvalidRequest, printable, some_of
 from numasched.formats._words import counted
 from numasched.model import Operation
 from numasched.planning import Drain, Failure, drain, unabsorbed_failures
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _drain_text(result: Drain) -> str:
-    hosts, moves = some_of(list(result.hosts)), result.plan.moves
+    hosts, moves = printable(some_of(list(result.hosts))), result.plan.moves
     if not result.stuck:
         headline = f"{hosts} can be emptied in {counted(len(moves), 'move')}."
         return f"{headline}\n\n{moves_table(moves)}" if moves else headline

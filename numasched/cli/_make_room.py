@@ -7,6 +7,7 @@ import argparse
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, emit, progress
 from numasched.cli._plans import add_immovable, moves_table
+from numasched.errors import printable
 from numasched.formats._words import counted
 from numasched.planning import Room, RoomOutcome, make_room
 from numasched.scheduler import Scheduler
@@ -51,6 +52,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _text(room: Room) -> str:
+    headline = printable(_headline(room))
+    return f"{headline}\n\n{moves_table(room.plan.moves)}" if room.plan and room.plan.moves else headline
+
+
+def _headline(room: Room) -> str:
     if room.outcome is RoomOutcome.IMPOSSIBLE:
         return f"No live migrations can make room: {room.reason}."
     assert room.lower_bound is not None
@@ -64,5 +70,4 @@ def _text(room: Room) -> str:
     proof = "No plan is smaller."
     if not room.proven_smallest:
         proof = f"It is not proven smallest: a plan takes at least {counted(room.lower_bound, 'move')}."
-    headline = f"After {counted(len(room.plan.moves), 'move')} the request fits on {hosts}. {proof}"
-    return f"{headline}\n\n{moves_table(room.plan.moves)}"
+    return f"After {counted(len(room.plan.moves), 'move')} the request fits on {hosts}. {proof}"

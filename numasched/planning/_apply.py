@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal
 
 import attrs
@@ -10,9 +11,10 @@ import attrs
 from numasched.errors import LOG, InvalidFleet, InvalidRequest, NoValidHost
 from numasched.formats._sources import Source
 from numasched.model import Allocation, Code, Reason, Role
+from numasched.model._frozen import EMPTY, FrozenDict
 from numasched.model._host import with_allocations
 from numasched.planning._movable import can_move
-from numasched.planning._plan import Move, Plan, Progress, fingerprint_of, load_plan, unwatched
+from numasched.planning._plan import Move, Plan, Progress, ends_in, load_plan, starts_from, unwatched
 from numasched.planning._rehearsal import request_for
 from numasched.scheduler import Scheduler, Selection
 from numasched.scheduler._trial import copy_of
@@ -23,6 +25,11 @@ GONE = Code("instance-gone", "it holds nothing any more")
 HOSTS_CHANGED = Code("hosts-changed", "the guests on {needed} or {subject} are not as the plan expects")
 REFUSED = Code("move-refused", "the move is refused", "the move is refused: {found}")
 MIGRATION_FAILED = Code("migration-failed", "the migration failed", "the migration failed: {found}")
+OVERTAKEN = Code(
+    "move-overtaken",
+    "someone else ended its move",
+    "someone else ended its move, and it now has a claim on {found}",
+)
 
 Migrate = Callable[[Move, Selection], object]
 
@@ -33,6 +40,7 @@ class Applied:
 
     The ``outcome`` is ``done``; ``paused`` after the steps asked for; ``changed`` if the fleet no longer
     suits the plan; or ``failed`` if a migration did. The last two have a ``reason``, about ``stopped_at``.
+    Once it is ``done``, ``left_behind`` has the guests that are on hosts which the plan ``empties``, by host.
     """
 
     outcome: Literal["done", "paused", "changed", "failed"]
@@ -41,6 +49,7 @@ class Applied:
     remaining: tuple[Move, ...]
     stopped_at: Move | None = None
     reason: Reason | None = None
+    left_behind: Mapping[str, tuple[str, ...]] = EMPTY
 
 
 def apply_plan(
@@ -60,7 +69,8 @@ def apply_plan(
     """
     if steps is not None and steps < 0:
         raise InvalidRequest("must be 0 or more", key="steps", value=steps)
-    moves = load_plan(plan).moves
+    plan = load_plan(plan)
+    moves = plan.moves
     copy = copy_of(scheduler)
     start = _moves_made(copy, moves)
     end = len(moves) if steps is None else min(start + steps, len(moves))
@@ -75,7 +85,19 @@ def apply_plan(
             )
             return attrs.evolve(stopped, outcome="failed") if reason.code == MIGRATION_FAILED else stopped
     (progress or unwatched)(end, len(moves))
-    return Applied("done" if end == len(moves) else "paused", moves[:start], moves[start:end], moves[end:])
+    if end < len(moves):
+        return Applied("paused", moves[:start], moves[start:end], moves[end:])
+    left = _guests_on(copy if dry_run else scheduler, plan.empties)
+    return Applied("done", moves[:start], moves[start:], (), left_behind=left)
+
+
+def _guests_on(scheduler: Scheduler, names: Iterable[str]) -> Mapping[str, tuple[str, ...]]:
+    found = {}
+    for name in names:
+        with contextlib.suppress(InvalidFleet):  # an emptied host may have been removed since
+            if guests := {held.instance for held in scheduler.store.host(name).allocations}:
+                found[name] = tuple(sorted(guests))
+    return FrozenDict(found)
 
 
 def _holdings(scheduler: Scheduler, instance: str) -> list[tuple[str, Allocation]]:
@@ -84,24 +106,49 @@ def _holdings(scheduler: Scheduler, instance: str) -> list[tuple[str, Allocation
 
 def _moves_made(scheduler: Scheduler, moves: Sequence[Move]) -> int:
     """How many moves are behind us, by where their guests are. The store keeps no record of plans."""
-    where = {}
-    for instance in {move.instance for move in moves}:
-        held = _holdings(scheduler, instance)
-        where[instance] = held[0][0] if held else None
+    held = {instance: _holdings(scheduler, instance) for instance in {move.instance for move in moves}}
+    counts = _counts_that_suit(moves, {instance: ends[0][0] for instance, ends in held.items() if ends})
+    if len(counts) == 1:
+        return counts[0]
+    # A guest that leaves and comes back is at home both before and after, but on other CPUs.
+    for count in counts:
+        if count < len(moves) and _is_next(scheduler, moves[count]):
+            return count
+    for count in reversed(counts):
+        last_moves = {move.instance: move for move in moves[counts[0] : count] if held[move.instance]}
+        if last_moves and all(ends_in(move, held[move.instance][0][1]) for move in last_moves.values()):
+            return count
+    return counts[0]  # nothing shows that the round trip was made
+
+
+def _counts_that_suit(moves: Sequence[Move], where: Mapping[str, str]) -> list[int]:
+    """The most moves that would leave their guests where they are, after any fewer that would do the same."""
     astray: set[str] = set()
-    possible = [0]
+    possible = {0}
     for count, move in enumerate(moves, 1):
         # A guest that has been deleted since does not undo the moves after its own.
-        if where[move.instance] is not None:
+        if move.instance in where:
             (astray.discard if where[move.instance] == move.destination else astray.add)(move.instance)
             if not astray:
-                possible.append(count)
-    # A guest that leaves and comes back is at home both before and after, but on other CPUs.
-    for count in possible[:-1]:
+                possible.add(count)
+    counts = [max(possible)]
+    astray.clear()
+    for count in reversed(range(counts[0])):
         move = moves[count]
-        if move.fingerprint and where[move.instance] == move.source and _is_as_planned(scheduler, move):
-            return count
-    return possible[-1]
+        if move.instance in where:
+            (astray.discard if where[move.instance] == move.source else astray.add)(move.instance)
+        if not astray and count in possible:
+            counts.append(count)
+    return counts[::-1]
+
+
+def _is_next(scheduler: Scheduler, move: Move) -> bool:
+    return _is_as_planned(scheduler, move) if move.fingerprint else _is_under_way(scheduler, move)
+
+
+def _is_under_way(scheduler: Scheduler, move: Move) -> bool:
+    ends = [(name, allocation.role) for name, allocation in _holdings(scheduler, move.instance)]
+    return ends == [(move.source, Role.SOURCE), (move.destination, Role.DESTINATION)]
 
 
 def _is_as_planned(scheduler: Scheduler, move: Move) -> bool:
@@ -111,15 +158,13 @@ def _is_as_planned(scheduler: Scheduler, move: Move) -> bool:
     except InvalidFleet:
         return False
     others = tuple([held for held in destination.allocations if held.instance != move.instance])
-    return move.fingerprint in (None, fingerprint_of(source, with_allocations(destination, others)))
+    return move.fingerprint is None or starts_from(move, source, with_allocations(destination, others))
 
 
 def _make(scheduler: Scheduler, move: Move, migrate: Migrate | None) -> Reason | None:
-    held = _holdings(scheduler, move.instance)
-    ends = [(name, allocation.role) for name, allocation in held]
-    resumed = ends == [(move.source, Role.SOURCE), (move.destination, Role.DESTINATION)]
+    resumed = _is_under_way(scheduler, move)
     try:
-        if not resumed and (reason := _obstacle(scheduler, move, held)) is not None:
+        if not resumed and (reason := _obstacle(scheduler, move)) is not None:
             return reason
         (selection,) = scheduler.schedule(request_for(move))
     except (InvalidFleet, InvalidRequest, NoValidHost) as error:
@@ -128,18 +173,32 @@ def _make(scheduler: Scheduler, move: Move, migrate: Migrate | None) -> Reason |
     if not resumed and not _is_as_planned(scheduler, move):
         scheduler.revert(move.instance)
         return Reason(HOSTS_CHANGED, move.source, subject=move.destination)
+    failure = None
     try:
         if migrate is not None:
             migrate(move, selection)
     except Exception as error:
         LOG.exception("the migration of %r to %r failed", move.instance, move.destination)
-        scheduler.revert(move.instance)
-        return Reason(MIGRATION_FAILED, found=str(error) or type(error).__name__)
-    scheduler.confirm(move.instance)
-    return None
+        failure = str(error) or type(error).__name__
+    return _end(scheduler, move, failure)
 
 
-def _obstacle(scheduler: Scheduler, move: Move, held: list[tuple[str, Allocation]]) -> Reason | None:
+def _end(scheduler: Scheduler, move: Move, failure: str | None) -> Reason | None:
+    """While the migration ran, others may have ended the move, deleted the guest, or begun another move."""
+    if _is_under_way(scheduler, move):
+        (scheduler.confirm if failure is None else scheduler.revert)(move.instance)
+    hosts = [name for name, _ in _holdings(scheduler, move.instance)]
+    if not hosts:
+        return Reason(GONE)
+    if hosts == [move.source]:
+        return Reason(MIGRATION_FAILED, found=failure or "its claim was reverted while it ran")
+    if hosts[0] == move.destination and failure is None:
+        return None
+    return Reason(OVERTAKEN, found=" and ".join(hosts))
+
+
+def _obstacle(scheduler: Scheduler, move: Move) -> Reason | None:
+    held = _holdings(scheduler, move.instance)
     if not held:
         return Reason(GONE)
     name, allocation = held[0]

@@ -81,7 +81,7 @@ def drain(
         for allocation in _each_guest_once(host):
             job.add(allocation, host, can_move(allocation, host, staying, Operation(operation)))
     moves = job.plan(_STEPS_FOR_A_DRAIN, progress or unwatched)
-    return Drain(names, job.outcome, Plan(tuple(moves)), job.stuck)
+    return Drain(names, job.outcome, Plan(tuple(moves), names), job.stuck)
 
 
 def unabsorbed_failures(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -13,7 +13,7 @@ from numasched.formats import _values as values
 from numasched.formats._dump import dump, register
 from numasched.formats._limits import MAX_REQUEST_BYTES
 from numasched.formats._refusals import refuse, under
-from numasched.formats._shapes import document, list_of, record
+from numasched.formats._shapes import document, list_of, names, record
 from numasched.formats._sources import Source, data_of, file_of
 from numasched.model import Allocation, Host, Operation
 
@@ -34,7 +34,8 @@ class Move:
     """One step of a plan: take ``instance`` from the host ``source`` to the host ``destination``.
 
     ``fingerprint`` stands for what the guests of both hosts hold just before the step, so that
-    `apply_plan` notices any change there. A move without one is made if it still fits.
+    `apply_plan` notices any change there, and for what the guest holds after it. A move without one is
+    made if it still fits.
     """
 
     instance: str
@@ -46,26 +47,39 @@ class Move:
 
 @attrs.frozen
 class Plan:
-    """Moves in an order in which each is valid once those before it have ended."""
+    """Moves in an order in which each is valid once those before it have ended.
+
+    ``empties`` names the hosts that are meant to have no guests afterwards.
+    """
 
     moves: tuple[Move, ...] = ()
+    empties: tuple[str, ...] = ()
 
 
 @register(Plan)
 def _dump_plan(plan: Plan) -> dict[str, Any]:
-    return {"version": values.VERSION, "moves": dump(plan.moves)}
+    empties = {"empties": list(plan.empties)} if plan.empties else {}
+    return {"version": values.VERSION, "moves": dump(plan.moves), **empties}
 
 
-def move_between(
-    instance: str, source: Host, destination: Host, operation: Operation = Operation.LIVE_MIGRATE
-) -> Move:
-    """A move, given both hosts as they are just before it."""
-    return Move(instance, source.name, destination.name, operation, fingerprint_of(source, destination))
+def fingerprint_of(source: Host, destination: Host, arrived: Allocation) -> str:
+    """Of both hosts just before a move, and of what the guest holds after it."""
+    return f"{_digest(source.allocations, destination.allocations)}-{_digest([arrived])}"
 
 
-def fingerprint_of(source: Host, destination: Host) -> str:
+def starts_from(move: Move, source: Host, destination: Host) -> bool:
+    """Whether the move has a fingerprint, and that is of these hosts."""
+    return (move.fingerprint or "").partition("-")[0] == _digest(source.allocations, destination.allocations)
+
+
+def ends_in(move: Move, held: Allocation) -> bool:
+    """Whether the move has a fingerprint, and by that leaves its guest holding this."""
+    return (move.fingerprint or "").partition("-")[2] == _digest([held])
+
+
+def _digest(*hosts: Iterable[Allocation]) -> str:
     """Only what guests hold counts: metrics change all the time, and a host is disabled to be drained."""
-    held = [sorted(map(_holding, host.allocations)) for host in (source, destination)]
+    held = [sorted(map(_holding, allocations)) for allocations in hosts]
     return hashlib.sha256(repr(held).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
@@ -105,7 +119,7 @@ _read_move = record(
     },
     *("instance", "source", "destination"),
 )
-_read_plan = document(Plan, {"moves": list_of(_read_move, named_by="instance")}, "moves")
+_read_plan = document(Plan, {"moves": list_of(_read_move, named_by="instance"), "empties": names}, "moves")
 
 
 def load_plan(source: Source | Plan) -> Plan:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import attrs
+
 from numasched.model import Operation, Request
-from numasched.planning._plan import Move, move_between
+from numasched.planning._plan import Move, fingerprint_of
 from numasched.scheduler import Scheduler
 
 
@@ -22,7 +24,8 @@ def rehearse(
 
     Naming the destination skips the configured filters, so ask a trial first. Raises `NoValidHost`.
     """
-    move = move_between(instance, copy.store.host(source), copy.store.host(destination), operation)
-    copy.schedule(request_for(move))
+    move = Move(instance, source, destination, operation)
+    before = copy.store.host(source), copy.store.host(destination)
+    (selection,) = copy.schedule(request_for(move))
     copy.confirm(instance)
-    return move
+    return attrs.evolve(move, fingerprint=fingerprint_of(*before, selection.allocation))

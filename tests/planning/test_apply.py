@@ -145,15 +145,43 @@ def test_a_plan_written_by_hand_is_applied_if_it_fits(scheduler):
     assert apply_plan(scheduler, {"moves": moves[:1]}).outcome == "done"
 
 
-def test_a_guest_that_leaves_and_returns_is_moved_twice_and_no_more():
+@pytest.fixture
+def round_trip():
     scheduler = scheduler_of(pinning_host("a", 4), pinning_host("b", 4))
     for instance in ("gone", "vm"):
         boot(scheduler, instance, "a", pinned=True)
     scheduler.release("gone")
     copy = Scheduler(scheduler.fleet)
-    plan = Plan((rehearse(copy, "vm", "a", "b"), rehearse(copy, "vm", "b", "a")))
-    made = [apply_plan(scheduler, plan, steps=1).made for _ in range(3)]
-    assert made == [plan.moves[:1], plan.moves[1:], ()]
+    return scheduler, Plan((rehearse(copy, "vm", "a", "b"), rehearse(copy, "vm", "b", "a")))
+
+
+def test_a_round_trip_is_not_taken_as_made_because_the_fleet_changed(round_trip):
+    scheduler, plan = round_trip
+    boot(scheduler, "new", "b", 1, pinned=True)
+    result = apply_plan(scheduler, plan)
+    assert (result.outcome, result.earlier, result.remaining) == ("changed", (), plan.moves)
+
+
+def test_a_round_trip_stays_made_when_the_fleet_changes(round_trip):
+    scheduler, plan = round_trip
+    apply_plan(scheduler, plan)
+    boot(scheduler, "new", "a", 1, pinned=True)
+    result = apply_plan(scheduler, plan)
+    assert (result.outcome, result.earlier, result.made) == ("done", plan.moves, ())
+
+
+def test_a_round_trip_without_fingerprints_is_made(round_trip):
+    scheduler, _ = round_trip
+    plan = Plan((Move("vm", "a", "b"), Move("vm", "b", "a")))
+    assert apply_plan(scheduler, plan).made == plan.moves
+    assert [apply_plan(scheduler, plan, steps=1).made for _ in range(2)] == [plan.moves[:1], plan.moves[1:]]
+
+
+def test_a_guest_that_leaves_and_returns_is_moved_twice_and_no_more(round_trip):
+    scheduler, plan = round_trip
+    results = [apply_plan(scheduler, plan, steps=1) for _ in range(3)]
+    assert [each.made for each in results] == [plan.moves[:1], plan.moves[1:], ()]
+    assert (results[2].outcome, results[2].earlier) == ("done", plan.moves)
 
 
 def test_a_plan_loads_as_it_was_dumped(plan):
@@ -212,3 +240,53 @@ def test_the_command_reports_a_program_that_fails_or_is_missing(scheduler, url, 
     missing = run("apply", plan_file, "--store", url, "--migrate-with", "no-such-program --password hunter2")
     assert (missing.status, "hunter2" in missing.err) == (2, False)
     assert guests_by_host(scheduler) == before
+
+
+def send_to_b(scheduler):
+    scheduler.revert("vm0")
+    scheduler.schedule({"instance": "vm0", "operation": "migrate", "force_hosts": ["b"]})
+
+
+@pytest.mark.parametrize("raises", [False, True])
+@pytest.mark.parametrize(
+    ("meddle", "outcome", "code", "hosts"),
+    [
+        (lambda s: s.revert("vm0"), "failed", "migration-failed", {"source"}),
+        (lambda s: s.release("vm0"), "changed", "instance-gone", set()),
+        (send_to_b, "changed", "move-overtaken", {"source", "b"}),
+    ],
+)
+def test_a_move_that_another_ended_is_not_reported_as_made(
+    scheduler, plan, meddle, outcome, code, hosts, raises
+):
+    def migrate(move, selection):
+        meddle(scheduler)
+        if raises:
+            raise TimeoutError
+
+    result = apply_plan(scheduler, plan, migrate=migrate)
+    assert (result.outcome, result.reason.code, result.made) == (outcome, code, ())
+    assert {host for host, guests in guests_by_host(scheduler).items() if "vm0" in guests} == hosts
+
+
+def test_the_hook_may_confirm_the_move_itself(scheduler, plan):
+    result = apply_plan(scheduler, plan, migrate=lambda move, _: scheduler.confirm(move.instance))
+    assert (result.outcome, result.made, result.left_behind) == ("done", plan.moves, {})
+
+
+def test_a_newcomer_on_a_drained_host_is_named(scheduler, plan):
+    apply_plan(scheduler, plan, steps=2)
+    result = apply_plan(scheduler, plan, migrate=lambda *_: boot(scheduler, "new", "source", 1, pinned=True))
+    assert (result.outcome, result.left_behind) == ("done", {"source": ("new",)})
+    scheduler.release("new")
+    scheduler.store.remove_host("source")
+    assert apply_plan(scheduler, plan).left_behind == {}
+
+
+@pytest.mark.parametrize("options", [(), ("--dry-run",)])
+def test_the_command_names_the_guests_that_were_stuck(scheduler, url, tmp_path, options):
+    drained = run("drain", "source", "--immovable", "vm1", "--store", url, "--format", "json")
+    (tmp_path / "plan.json").write_text(drained.out)
+    out = run("apply", tmp_path / "plan.json", "--store", url, *options).out
+    assert "2 moves, which leaves 1 guest where" in out and "whole plan" not in out
+    assert "left behind  on\nvm1          source\n\n" in out
