@@ -3,10 +3,11 @@
 import attrs
 import pytest
 
+from numasched import Scheduler
 from numasched.formats import domain_xml
 from numasched.hardware import fit
 from numasched.model import CpuSet
-from numasched.testing import make_host, make_nic, make_request
+from numasched.testing import make_fleet, make_host, make_nic, make_request
 from tests.domain.checks import assert_consistent, defined, emulator, guest_cells_of_devices, vcpu_pins
 
 PARTS = {"hugepages": {2048: 4096}, "devices": [make_nic(cell=1)]}
@@ -50,3 +51,17 @@ def test_the_domain_is_valid_and_holds_exactly_the_allocation(host, specs, machi
         assert emulator(root) <= allocation.cells[0].reserved_cpus - CpuSet(pins.values())
     near = next((cell.guest_cell for cell in allocation.cells if cell.host_cell == 1), None)
     assert guest_cells_of_devices(root) == {allocation.devices[0].address: near}
+
+
+@pytest.mark.parametrize(("vnic_type", "passed_through"), [("direct", 1), ("macvtap", 0)])
+def test_an_imported_guest_that_gained_a_port_has_a_domain(vnic_type, passed_through):
+    cell = {"guest_cell": 0, "host_cell": 1, "vcpus": [0], "memory_mb": 1024}
+    old = {"instance": "vm", "resources": {"VCPU": 1, "MEMORY_MB": 1024}, "cells": [cell]}
+    scheduler = Scheduler(make_fleet(make_host("a", allocations=[old], **PARTS)))
+    scheduler.attach_port("vm", {"id": "uplink", "vnic_type": vnic_type, "physnet": "physnet0"})
+    [host] = scheduler.fleet.hosts
+    [held] = host.allocations
+    assert held.request.flavor is None
+    root = defined(domain_xml(held, host))
+    assert (root.findtext("vcpu"), len(guest_cells_of_devices(root))) == ("1", passed_through)
+    assert len(root.findall("metadata/*/*")) == 1 - passed_through
