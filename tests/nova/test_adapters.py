@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import uuid
 from datetime import timedelta
 
 import pytest
@@ -107,7 +108,7 @@ def test_plugins_that_take_the_whole_list_get_the_hosts_with_room_in_one_call():
         def filter_all(self, states, spec):
             calls.append([state.host for state in states])
             assert isinstance(states[0], host_manager.HostState)
-            assert spec.obj_attr_is_set("flavor") and not spec.image.obj_attr_is_set("id")
+            assert spec.obj_attr_is_set("flavor") and spec.image.id == str(uuid.UUID(int=0))
             return states[-2:]
 
     class ByPosition(weights.BaseHostWeigher):

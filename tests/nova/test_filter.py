@@ -192,3 +192,10 @@ def test_a_host_state_that_we_cannot_read_is_left_to_nova(bench):
         pool["dev_type"] = "a-type-of-the-future"
     assert bench.passed(bench.ours, spec) == bench.passed(bench.stock, spec) != {}
     assert "Cannot judge host host" in bench.caplog.text
+
+
+def test_nova_loads_the_filter_by_its_promised_path():
+    from nova.scheduler.filters import BaseHostFilter, HostFilterHandler
+
+    [found] = HostFilterHandler().get_matching_classes(["numasched.openstack.nova.NumaschedFilter"])
+    assert found.__name__ == "NumaschedFilter" and issubclass(found, BaseHostFilter)

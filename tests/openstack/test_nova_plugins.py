@@ -47,6 +47,41 @@ def test_a_scheduler_knows_them_by_their_bases():
     assert "refused by RackFilter" in scheduler.explain(request).describe("c")
 
 
+def seen_by_a_plugin():
+    """The state of a host that has one guest, and the spec of another like it."""
+    seen = []
+
+    class Watcher(BaseHostFilter):
+        def host_passes(self, host_state, spec_obj):
+            seen.append((host_state, spec_obj))
+            return True
+
+    host = make_host("a", devices=[make_nic(vfs=2)], metrics={"cpu.percent": 40, "watts": 300})
+    zone = {"name": "r1", "hosts": ["a"], "metadata": {"availability_zone": "east"}}
+    scheduler = numasched.Scheduler(make_fleet(host, aggregates=[zone]), filters=[Watcher()])
+    keys = {"pinned": True, "sriov": "physnet0", "server_group": {"name": "db", "policy": "affinity"}}
+    [first] = scheduler.schedule(make_request(instance="vm-1", image={"id": "debian"}, **keys))
+    scheduler.rank(make_request(image={"id": "alpine"}, **keys))
+    return *seen[-1], first.allocation
+
+
+def test_a_plugin_reads_ordinary_fields():
+    state, spec, held = seen_by_a_plugin()
+    assert (spec.image.id, spec.image.name, spec.image.min_ram) == ("alpine", "alpine", 0)
+    assert (spec.flavor.rxtx_factor, spec.root_required, len(spec.requested_networks)) == (1.0, set(), 1)
+    numbers = [spec.flavor.id, state.aggregates[0].id, state.service["id"], state.service["version"]]
+    assert all(type(number) is int and 0 < number < 2**31 for number in numbers)
+    metrics = {metric["name"]: metric["value"] for metric in state.metrics.to_list()}
+    assert metrics == {"cpu.percent": 0.4, "watts": 300}
+
+    instance = state.instances.copy().pop("vm-1")
+    assert instance is state.instances["vm-1"]
+    assert (instance.instance_type_id, instance.availability_zone) == (spec.flavor.id, "east")
+    pins = instance.numa_topology.cells[0].cpu_pinning_raw
+    assert {int(vcpu): cpu for vcpu, cpu in pins.items()} == held.cells[0].pins
+    assert [device.address for device in instance.pci_devices] == [held.devices[0].address]
+
+
 def test_they_keep_the_contract():
     check_filter(NovaFilter(RackFilter))
     check_weigher(NovaWeigher(RoomWeigher()))

@@ -4,18 +4,29 @@ from __future__ import annotations
 
 import functools
 import json
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
 from numasched.fleet import HostState
 from numasched.fleet._host_state import usage_in
-from numasched.hardware._usage import DISK_GB, MEMORY_MB, PCPU, VCPU, CellCounts
-from numasched.model import Aggregate, Allocation, Cell, DeviceType, Flavor
+from numasched.hardware._usage import CellCounts
+from numasched.model import Aggregate, Cell, DeviceType
 from numasched.model._cpuset import positions
 from numasched.model._frozen import thaw
-from numasched.openstack._nova_objects._make import Plain, flavor_of, make, nova_objects, uuid_of
+from numasched.openstack._nova_objects._blanks import BLANKS
+from numasched.openstack._nova_objects._instances import Instances, node_name_of, zone_of
+from numasched.openstack._nova_objects._make import (
+    Plain,
+    PlainList,
+    id_of,
+    make,
+    make_list,
+    nova_objects,
+    uuid_of,
+)
 
 _SAME_NAMES = frozenset(
     """
@@ -24,6 +35,8 @@ _SAME_NAMES = frozenset(
     """.split()  # noqa: SIM905
 )
 _RATIOS = ("cpu_allocation_ratio", "ram_allocation_ratio", "disk_allocation_ratio")
+_PERCENTAGE = re.compile(r"cpu\.((user|kernel|idle|iowait)\.)?percent")
+_SERVICE_VERSION_OF_NOVA_34 = 74
 
 
 class _View:
@@ -66,16 +79,23 @@ def _uuid(host: HostState) -> str:
     return str(host.metadata.get("uuid") or uuid_of("host", host.name))
 
 
-def _nodename(host: HostState) -> str:
-    return str(host.metadata.get("hypervisor_hostname") or host.name)
+def _service_version() -> int:
+    if nova_objects() is None:
+        return _SERVICE_VERSION_OF_NOVA_34
+    from nova.objects.service import SERVICE_VERSION
+
+    return int(SERVICE_VERSION)
 
 
 def _service(host: HostState) -> dict[str, Any]:
     now = datetime.now(UTC)
     return {
+        **BLANKS["Service"],
+        "id": id_of("service", host.name),
+        "uuid": uuid_of("service", host.name),
+        "version": _service_version(),
         "host": host.name,
-        "binary": "nova-compute",
-        "topic": "compute",
+        "availability_zone": zone_of(host),
         "disabled": not host.enabled,
         "disabled_reason": host.metadata.get("disabled_reason"),
         "forced_down": not host.up,
@@ -94,6 +114,7 @@ def _aggregate(aggregate: Aggregate) -> Any:
     name, metadata = aggregate.name, dict(aggregate.metadata)
     made = make(
         "Aggregate",
+        id=id_of("aggregate", name),
         uuid=uuid_of("aggregate", name),
         name=name,
         hosts=list(aggregate.hosts),
@@ -104,48 +125,24 @@ def _aggregate(aggregate: Aggregate) -> Any:
     return made
 
 
-class _Instances(Mapping[str, Any]):
-    """Most plugins read only the ids."""
-
-    def __init__(self, host: HostState) -> None:
-        self._name = host.name
-        self._held = {held.instance: held for held in host.allocations}
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._held)
-
-    def __len__(self) -> int:
-        return len(self._held)
-
-    def __getitem__(self, instance: str) -> Any:
-        held = self._held[instance]
-        flavor, image = _flavor(held), held.request and held.request.image
-        return make(
-            "Instance",
-            {"uuid": instance},
-            host=self._name,
-            node=self._name,
-            project_id=held.project_id,
-            flavor=flavor_of(flavor),
-            vcpus=flavor.vcpus,
-            memory_mb=flavor.memory_mb,
-            root_gb=flavor.root_gb,
-            ephemeral_gb=flavor.ephemeral_gb,
-            vm_state=held.metadata.get("vm_state") or "active",
-            image_ref=image.id if image else None,
-            system_metadata={f"image_{key}": value for key, value in image.properties.items()}
-            if image
-            else {},
-        )
+class _PlainMetrics(PlainList):
+    def to_list(self) -> list[dict[str, Any]]:
+        """Here, as in Nova, percentages are fractions."""
+        return [
+            {
+                "name": metric.name,
+                "value": metric.value / 100 if _PERCENTAGE.fullmatch(metric.name) else metric.value,
+                "timestamp": metric.timestamp.strftime("%Y-%m-%dT%H:%M:%S.%f"),
+                "source": metric.source,
+            }
+            for metric in self
+        ]
 
 
-def _flavor(held: Allocation) -> Flavor:
-    if held.request and held.request.flavor:
-        return held.request.flavor
-    vcpu, pcpu, memory_mb, disk_gb = (
-        held.resources.get(name, 0) for name in (VCPU, PCPU, MEMORY_MB, DISK_GB)
-    )
-    return Flavor(sum(len(cell.vcpus) for cell in held.cells) or vcpu + pcpu, memory_mb, held.flavor, disk_gb)
+def _metrics(host: HostState) -> Any:
+    now = datetime.now(UTC)
+    metrics = [make("MonitorMetric", {"name": k, "value": v}, timestamp=now) for k, v in host.metrics.items()]
+    return make_list("MonitorMetricList", metrics) if nova_objects() else _PlainMetrics(metrics)
 
 
 def _numa_topology(host: HostState) -> Any:
@@ -216,20 +213,20 @@ def _pci_stats(host: HostState) -> Any:
 
 _DERIVED: dict[str, Callable[[HostState], Any]] = {
     "uuid": _uuid,
-    "nodename": _nodename,
-    "hypervisor_hostname": _nodename,
+    "nodename": node_name_of,
+    "hypervisor_hostname": node_name_of,
     "cell_uuid": lambda host: uuid_of("cell", "fleet"),
-    "updated": lambda host: None,
+    "updated": lambda host: datetime.now(UTC),
     "limits": lambda host: {},
     "allocation_candidates": lambda host: [{"allocations": {}, "mappings": {"": [_uuid(host)]}}],
     "disk_mb_used": lambda host: host.total_usable_disk_gb * 1024 - host.free_disk_mb,
     "cpu_info": lambda host: json.dumps(thaw(host.cpu_info)),
     "supported_instances": lambda host: thaw(host.supported_instances),
-    "metrics": lambda host: [make("MonitorMetric", {"name": k, "value": v}) for k, v in host.metrics.items()],
+    "metrics": _metrics,
     "aggregates": lambda host: list(map(_aggregate, host.aggregates)),
     "service": _service,
     "stats": _stats,
-    "instances": _Instances,
+    "instances": Instances,
     "numa_topology": _numa_topology,
     "pci_stats": _pci_stats,
 }

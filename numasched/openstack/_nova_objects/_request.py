@@ -14,23 +14,30 @@ from numasched.openstack._nova_objects._make import (
     PAGE_NUMBERS,
     Plain,
     flavor_of,
+    id_of,
     make,
+    make_list,
     nova_objects,
     uuid_of,
 )
 from numasched.plugins import RequestContext
+from numasched.plugins._context import constraints_of
 from numasched.specs._image import image_properties
 
 
 def request_spec_of(request: RequestContext) -> Any:
     guest, flavor = request.guest, flavor_of(request.flavor)
+    instance, added = request.instance or new_instance_id(), constraints_of(request)
+    owner = {"instance_uuid": instance}
+    ports = [make("NetworkRequest", {"port_id": port.id}) for port in request.ports]
     spec = make(
         "RequestSpec",
-        {"instance_uuid": request.instance or new_instance_id()},
+        owner,
+        id=id_of("request", instance),
         flavor=flavor,
         image=_image(request.image),
-        numa_topology=_topology(guest) if guest.cells else None,
-        pci_requests=make("InstancePCIRequests", requests=_pci_requests(guest)),
+        numa_topology=_topology(guest, owner) if guest.cells else None,
+        pci_requests=make("InstancePCIRequests", owner, requests=_pci_requests(guest)),
         network_metadata=make("NetworkMetadata", physnets=set(guest.physnets), tunneled=guest.tunneled),
         instance_group=_group(request),
         scheduler_hints=_hints(request),
@@ -43,6 +50,14 @@ def request_spec_of(request: RequestContext) -> Any:
         force_nodes=None,
         requested_destination=None,
         requested_resources=[],
+        requested_networks=make_list("NetworkRequestList", ports),
+        request_level_params=make(
+            "RequestLevelParams",
+            root_required=set(added.required_traits),
+            root_forbidden=set(added.forbidden_traits),
+            same_subtree=[],
+        ),
+        security_groups=make_list("SecurityGroupList"),
         retry=None,
         limits=None,
         is_bfv=False,
@@ -52,6 +67,7 @@ def request_spec_of(request: RequestContext) -> Any:
         vars(spec).update(
             {key: flavor[key] for key in ("vcpus", "memory_mb", "root_gb", "ephemeral_gb", "swap")}
         )
+        vars(spec).update(vars(spec.request_level_params))
         spec.get_scheduler_hint = lambda name, default=None: _unwrapped(hints.get(name, [default]))
     return spec
 
@@ -87,11 +103,13 @@ def _image(image: Image) -> Any:
         if objects
         else Plain(**image_properties(image))
     )
-    known = {"id": image.id, "disk_format": image.disk_format}
-    return make("ImageMeta", {key: value for key, value in known.items() if value}, properties=properties)
+    known = {"id": image.id, "name": image.id, "disk_format": image.disk_format}
+    return make(
+        "ImageMeta", {key: value for key, value in known.items() if value}, properties=properties, tags=[]
+    )
 
 
-def _topology(guest: Guest) -> Any:
+def _topology(guest: Guest, owner: dict[str, Any]) -> Any:
     cells = [
         make(
             "InstanceNUMACell",
@@ -110,7 +128,7 @@ def _topology(guest: Guest) -> Any:
         for cell in guest.cells
     ]
     emulator = guest.emulator_policy and guest.emulator_policy.value
-    return make("InstanceNUMATopology", cells=cells, emulator_threads_policy=emulator)
+    return make("InstanceNUMATopology", owner, cells=cells, emulator_threads_policy=emulator)
 
 
 def _pci_requests(guest: Guest) -> list[Any]:
@@ -153,6 +171,8 @@ def _group(request: RequestContext) -> Any:
     rules = {"max_server_per_host": group.max_server_per_host} if group.max_server_per_host > 1 else {}
     return make(
         "InstanceGroup",
+        id=id_of("group", group.name),
+        project_id=request.project_id,
         uuid=uuid_of("group", group.name),
         name=group.name,
         policy=policy,
