@@ -11,6 +11,7 @@ from numasched.errors import InvalidRequest
 from numasched.model import Allocation, Code, Host, Operation, Reason
 from numasched.planning._drain_guests import Leaver, are_tangled
 from numasched.planning._drain_search import NONE_FOUND, Arrangement, Search
+from numasched.planning._loose_groups import LooseGroups
 from numasched.planning._movable import can_move, immovable_among
 from numasched.planning._plan import RELOCATIONS, Move, Plan, Progress, unwatched
 from numasched.planning._plugins import looks_across_hosts
@@ -74,13 +75,15 @@ def drain(
     if operation not in RELOCATIONS:
         raise InvalidRequest(f"must be one of {', '.join(RELOCATIONS)}", key="operation", value=operation)
     copy = copy_of(scheduler)
-    names, search = _each_once(hosts), Search(copy)
+    names, groups = _each_once(hosts), LooseGroups(copy.fleet)
+    search = Search(copy, groups)
     job = _Job(copy, search, names, Operation(operation))
     staying = immovable_among(copy.fleet, immovable)
     for host in map(search.host, names):
         for allocation in _each_guest_once(host):
             job.add(allocation, host, can_move(allocation, host, staying, Operation(operation)))
-    moves = job.plan(_STEPS_FOR_A_DRAIN, progress or unwatched)
+    moves = job.plan(_STEPS_FOR_A_DRAIN, progress or unwatched, groups)
+    groups.warn_of(moves)
     return Drain(names, job.outcome, Plan(tuple(moves), names), job.stuck)
 
 
@@ -151,9 +154,14 @@ class _Job:
         self._stuck.append(Stuck(allocation.instance, host.name, movable))
         self._proven = True
 
-    def plan(self, steps: int, progress: Progress) -> list[Move]:
+    def plan(self, steps: int, progress: Progress, groups: LooseGroups | None = None) -> list[Move]:
         """The scheduler's own choices if they serve, and else those of a search."""
-        moves, left = self._follow_the_scheduler(progress)
+        moves, left = self._follow_the_scheduler(progress, groups)
+        if left and groups and any(move.instance in groups for move in moves):
+            # Keeping to a policy that is only a guess must not cost a guest its place.
+            moves, left = min(
+                (moves, left), self._follow_the_scheduler(progress), key=lambda way: len(way[1])
+            )
         progress(len(self._leavers), len(self._leavers))
         if not left:
             return moves
@@ -179,16 +187,19 @@ class _Job:
         in_groups = any(leaver.group for leaver in self._leavers)
         return are_tangled(self._leavers) or looks_across_hosts(self._scheduler, in_groups)
 
-    def _follow_the_scheduler(self, progress: Progress) -> tuple[list[Move], list[Leaver]]:
+    def _follow_the_scheduler(
+        self, progress: Progress, groups: LooseGroups | None = None
+    ) -> tuple[list[Move], list[Leaver]]:
         copy, waiting = copy_of(self._scheduler), self._hardest_first()
         moves: list[Move] = []
         while True:
             left = []
             for leaver in waiting:
                 if ranked := copy.rank(leaver.request):
-                    moves.append(
-                        rehearse(copy, leaver.instance, leaver.source, ranked[0].host, self._operation)
-                    )
+                    host = ranked[0].host
+                    if groups and leaver.instance in groups:
+                        host = groups.best_host(leaver.instance, (each.host for each in ranked), moves)
+                    moves.append(rehearse(copy, leaver.instance, leaver.source, host, self._operation))
                     progress(len(moves), len(self._leavers))
                 else:
                     left.append(leaver)

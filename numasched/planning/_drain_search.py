@@ -15,6 +15,7 @@ from numasched.model import Code, Host, Reason
 from numasched.model._host import unknown_host
 from numasched.planning._drain_bounds import could_hold, left_of, shortfall
 from numasched.planning._drain_guests import Leaver
+from numasched.planning._loose_groups import LooseGroups
 from numasched.scheduler import Scheduler
 
 NO_ARRANGEMENT = Code("no-arrangement", "it fits alone, but in no arrangement together with the other guests")
@@ -37,7 +38,8 @@ class _Arrivals(NamedTuple):
 class Search:
     """It serves any number of searches on one fleet, which it never changes."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, groups: LooseGroups | None = None) -> None:
+        self._groups = groups
         self._hosts = {host.name: host for host in scheduler.fleet.hosts}
         self._defaults = policy_of(scheduler.conf).defaults
         self._steps_left = 0
@@ -86,6 +88,9 @@ class Search:
         }
         order = sorted(leavers, key=lambda leaver: len(candidates[leaver]))
         tightest_first = [sorted(candidates[leaver], key=room.__getitem__) for leaver in order]
+        for leaver, hosts in zip(order, tightest_first, strict=True):
+            if self._groups and leaver.instance in self._groups:
+                hosts.sort(key=self._groups.company(leaver.instance, ())[0].__contains__)
         if self._descend(order, tightest_first):
             return [(leaver, name) for name, arrivals in self._arrivals.items() for leaver in arrivals.guests]
         return Reason(NONE_FOUND if self._in_doubt else NO_ARRANGEMENT)

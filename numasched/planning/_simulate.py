@@ -9,13 +9,15 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from statistics import fmean
 
+import attrs
+
 from numasched.errors import InvalidInput, NoValidHost, warn
 from numasched.model import Flavor, Request
+from numasched.model._host import with_allocations
 from numasched.planning._plan import Progress, unwatched
 from numasched.planning._rehearsal import request_for
 from numasched.planning._room import Room, RoomOutcome
-from numasched.planning._room._search import check_limits
-from numasched.planning._room._search import make_room as plan_room
+from numasched.planning._room._search import check_limits, find_room
 from numasched.planning._simulate_guests import Shape, Size, Workload, describe, total
 from numasched.planning._simulation import Sample, Simulation
 from numasched.planning._trace import Arrival
@@ -91,6 +93,10 @@ class Replay:
             self._prefix += "-"
         by_cpus = sorted(self._workload.shapes.values(), key=lambda shape: -shape.arrivals * shape.size.cpus)
         self._probes = by_cpus[:_SHAPES_PROBED]
+        # As in `capacity`, a host that could not take a guest even when empty strands nothing.
+        emptied = attrs.evolve(fleet, hosts=tuple([with_allocations(host, ()) for host in fleet.hosts]))
+        vacant = copy_of(scheduler, emptied)
+        self._suitable = [{each.host for each in vacant.rank(Request(p.flavor))} for p in self._probes]
         self._offered_cpus = self._refused_cpus = self._refused = 0
         self._plans: list[int] = []
         # Refused since the fleet last changed. Guests come in bursts, and the answer would be the same.
@@ -116,6 +122,11 @@ class Replay:
             if done % _ARRIVALS_BETWEEN_REPORTS == 0:
                 progress(done, len(arrivals))
         progress(len(arrivals), len(arrivals))
+        if samples[-1].arrivals <= self._warm_up:
+            warn(
+                f"nothing was measured: the fleet was full at arrival {samples[-1].arrivals}, "
+                f"within the warm-up of {self._warm_up}"
+            )
         return self._outcome(first_refusal, samples)
 
     def _stride(self) -> int:
@@ -188,7 +199,7 @@ class Replay:
 
     def room_for(self, request: Request) -> Room:
         for effort in ROOM_EFFORTS:
-            room = plan_room(self.scheduler, request, max_moves=self._max_moves, effort=effort, solver=False)
+            room = find_room(self.scheduler, request, max_moves=self._max_moves, effort=effort, solver=False)
             if room.outcome is not RoomOutcome.NOT_FOUND:
                 break
         return room
@@ -197,18 +208,17 @@ class Replay:
         measured = {host.name: self._workload.measure(host) for host in self.scheduler.fleet.hosts}
         used = total([used for _, used in measured.values()])
         free = {name: max(capacity.cpus - used.cpus, 0) for name, (capacity, used) in measured.items()}
-        usable = [
-            sum(free[each.host] for each in self.scheduler.rank(Request(p.flavor))) for p in self._probes
-        ]
+        stranded = []
+        for probe, suitable in zip(self._probes, self._suitable, strict=True):
+            refusing = suitable - {each.host for each in self.scheduler.rank(Request(probe.flavor))}
+            stranded.append(sum(free[name] for name in refusing))
         weights = [probe.arrivals * probe.size.cpus for probe in self._probes]
         return Sample(
             arrivals=done,
             time=self._arrivals[done - 1].time - self._arrivals[0].time,
             cpu_use=_share(used.cpus, self._capacity.cpus),
             memory_use=_share(used.memory_mb, self._capacity.memory_mb),
-            stranded=_share(
-                fmean([sum(free.values()) - cpus for cpus in usable], weights), self._capacity.cpus
-            ),
+            stranded=_share(fmean(stranded, weights), self._capacity.cpus),
             offered_cpus=self._offered_cpus,
             refused_cpus=self._refused_cpus,
             moves=sum(self._plans),

@@ -30,8 +30,8 @@ class Simulation:
 
     ``refused_share`` is ``refused_cpus`` over ``offered_cpus``. ``rescued`` guests got in by making room,
     which took ``moves`` live migrations in all and ``longest_plan`` for one guest. ``cpu_use``,
-    ``memory_use`` and ``stranded`` are the means of the ``samples``. ``first_refusal`` may lie in the
-    warm-up. ``load`` is the load that was held, if any was.
+    ``memory_use`` and ``stranded`` are the means of the ``samples``, so per arrival and not per second.
+    ``first_refusal`` may lie in the warm-up. ``load`` is the load that was held, if any was.
     """
 
     load: float | None

@@ -9,9 +9,9 @@ from numasched.filters import Filter
 from numasched.model import Operation
 from numasched.planning import RoomOutcome, apply_plan, make_room
 from numasched.planning._room import _solver
-from numasched.testing import CONFIG, make_fleet, make_gpus, make_nic
+from numasched.testing import CONFIG, make_fleet, make_gpus, make_host, make_nic, make_request
 from tests.command import run
-from tests.planning.fleets import guests_by_host, replay, with_filters
+from tests.planning.fleets import boot, guests_by_host, replay, scheduler_of, with_filters
 from tests.planning.fleets import pinning_host as two_cells
 from tests.planning.rooms import fits, occupied, pinned
 from tests.shared import require
@@ -234,3 +234,17 @@ def test_the_command_says_how_the_search_ended(tmp_path, vcpus, arguments, statu
     outcome = command(tmp_path, vcpus, *arguments)
     assert outcome.status == status
     assert outcome.out.startswith(text)
+
+
+@pytest.mark.parametrize("pins", [False, True])
+@pytest.mark.parametrize(
+    ("others", "words"),
+    [([], "VCPU, and the whole fleet has 9"), ([host("d", 2)], "PCPU or VCPU, and the whole fleet has 11")],
+)
+def test_free_totals_rule_out_a_batch_on_legacy_hosts(others, words, pins):
+    shape = {"sockets": 1, "cores": 4, "threads": 1, "legacy": True, "cpu_allocation_ratio": 1.0}
+    scheduler = scheduler_of(*[make_host(name, **shape) for name in "abc"], *others)
+    for name in "abc":
+        boot(scheduler, f"{name}1", name, 1)
+    request = make_request(4, 512, pinned=pins, num_instances=3)
+    assert why_impossible(scheduler, request) == f"it needs 12 {words} free"

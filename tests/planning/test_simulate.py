@@ -185,3 +185,15 @@ def test_plotting_names_the_extra_that_it_needs(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(MissingExtra, match=r"numasched\[plots\]"):
         plot_simulations({}, tmp_path / "plot.png")
+
+
+def test_a_host_that_could_never_take_a_guest_strands_nothing():
+    fleet = make_fleet([pinning_host("large", 6, cells=1), pinning_host("small", 3, cells=1)])
+    outcome = simulate(Scheduler(fleet), [guest(0, None, 4)])
+    assert outcome.stranded == pytest.approx(2 / 9)
+
+
+def test_a_fill_that_ends_within_the_warm_up_is_warned_of():
+    with pytest.warns(NumaschedWarning, match="nothing was measured: the fleet was full at arrival 2"):
+        outcome = simulate(hosts(1, 4), [guest(time, None, 4) for time in range(4)], fill=True, warm_up=2)
+    assert outcome.offered == 0

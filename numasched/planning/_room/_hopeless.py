@@ -6,6 +6,7 @@ import contextlib
 from collections import Counter
 
 from numasched.hardware._problem import BudgetSpent
+from numasched.hardware._totals import claim_on
 from numasched.hardware._usage import DISK_GB, MEMORY_MB, PCPU, VCPU
 from numasched.planning._room._amounts import RESOURCE
 from numasched.planning._room._board import Board
@@ -47,15 +48,23 @@ def _too_little_in_all(board: Board, instances: int) -> str | None:
     """Moves change where resources are free, but not how much, provided that all hosts count them alike."""
     sites = list(board.sites(board.start))
     inventories = [site.blank.inventory for site in sites]
-    conserved = [MEMORY_MB]
-    if not any(inventory.legacy for inventory in inventories):
-        conserved += [PCPU, VCPU]
+    conserved: list[tuple[str, ...]] = [(MEMORY_MB,), (PCPU,), (VCPU,)]
+    if len({inventory.legacy for inventory in inventories}) > 1:
+        conserved[1:] = [(PCPU, VCPU)]  # a pinned guest holds VCPU on a legacy host, and PCPU on the others
     if all(inventory.tracks_disk for inventory in inventories):
-        conserved.append(DISK_GB)
+        conserved.append((DISK_GB,))
     assert board.wanted.needs is not None
-    for resource in conserved:
-        needed = board.wanted.needs.guest.resources.get(resource, 0) * instances
-        free = sum(max(site.room((RESOURCE, resource)), 0) for site in sites)
-        if needed > free:
-            return f"it needs {needed} {resource}, and the whole fleet has {free} free"
+    kinds = {(inventory.legacy, inventory.tracks_disk): inventory for inventory in inventories}
+    claims = [claim_on(inventory, board.wanted.needs.guest) for inventory in kinds.values()]
+    for resources in conserved:
+        needed = min(sum(claim.get(name, 0) for name in resources) for claim in claims) * instances
+        free = sum(max(site.room((RESOURCE, name)), 0) for site in sites for name in resources)
+        if needed > free + (_emulator_cpus(board) if len(resources) > 1 else 0):
+            return f"it needs {needed} {' or '.join(resources)}, and the whole fleet has {free} free"
     return None
+
+
+def _emulator_cpus(board: Board) -> int:
+    """At least as many as guests would cease to claim by moving to a legacy host, which counts only vCPUs."""
+    held = (each for site in board.sites(board.start) for each in site.host.allocations)
+    return sum(any(cell.reserved_cpus for cell in each.cells) for each in held)

@@ -12,11 +12,13 @@ from numasched.formats._fleet import collector_paused
 from numasched.formats._sources import Source
 from numasched.hardware._problem import Budget, BudgetSpent
 from numasched.model import Request
+from numasched.planning._loose_groups import LooseGroups
 from numasched.planning._movable import immovable_among
 from numasched.planning._plan import Plan, Progress, unwatched
 from numasched.planning._rehearsal import rehearse
 from numasched.planning._room import _solver
 from numasched.planning._room._answer import Room, RoomOutcome
+from numasched.planning._room._apart import kept_apart
 from numasched.planning._room._board import Board, State
 from numasched.planning._room._exhaustive import Exhaustive
 from numasched.planning._room._greedy import Scope, greedy_plan, without_detours, without_needless_moves
@@ -32,7 +34,6 @@ _SOLVER_SECONDS = 0.5
 _MOST_MOVES = 10_000
 
 
-@collector_paused()
 def make_room(
     scheduler: Scheduler,
     request: Source | Request,
@@ -52,6 +53,24 @@ def make_room(
         to use it if it is installed; true raises `MissingExtra` if it is not.
     """
     request = load_request(request)
+    groups = LooseGroups(scheduler.fleet, request)
+    room = find_room(scheduler, request, immovable, max_moves, effort, solver, progress, groups)
+    groups.warn_of(room.plan.moves if room.plan else ())
+    return room
+
+
+@collector_paused()
+def find_room(
+    scheduler: Scheduler,
+    request: Request,
+    immovable: Collection[str] = (),
+    max_moves: int | None = None,
+    effort: float = 1.0,
+    solver: bool | None = None,
+    progress: Progress | None = None,
+    groups: LooseGroups | None = None,
+) -> Room:
+    """`make_room`, without its warnings."""
     check_limits(max_moves, effort)
     if solver and not _solver.is_installed():
         raise MissingExtra("planning", "making room with the solver")
@@ -63,7 +82,7 @@ def make_room(
 
     board = Board(copy, request, immovable)
     instances = len(request.instances) or request.num_instances
-    search = _Search(board, _MOST_MOVES if max_moves is None else min(max_moves, _MOST_MOVES), effort)
+    search = _Search(board, _MOST_MOVES if max_moves is None else min(max_moves, _MOST_MOVES), effort, groups)
     if (reason := why_hopeless(board, instances)) is not None:
         search.lower_bound = NEVER
     elif instances > 1:
@@ -81,8 +100,9 @@ def check_limits(max_moves: int | None, effort: float = 1.0) -> None:
 
 
 class _Search:
-    def __init__(self, board: Board, max_moves: int, effort: float) -> None:
+    def __init__(self, board: Board, max_moves: int, effort: float, groups: LooseGroups | None) -> None:
         self._board = board
+        self._groups = groups
         self._max_moves = max_moves
         self._effort = effort
         self._best: State | None = None
@@ -176,11 +196,12 @@ class _Search:
     def answer(self, copy: Scheduler, request: Request, hopeless: str | None) -> Room:
         bound = 1 if self._board.undecided else self.lower_bound
         if self._best is not None:
-            with contextlib.suppress(NoValidHost):
-                steps = self._best.steps
-                plan = Plan(tuple(rehearse(copy, s.instance, s.source, s.destination) for s in steps))
-                hosts = tuple(selection.host for selection in copy.select(request))
-                return Room(RoomOutcome.FOUND, plan, hosts, bound >= len(steps), min(bound, len(steps)))
+            self._allow(_GREEDY_STEPS)
+            apart = kept_apart(self._board, self._best, self._groups) if self._groups else self._best
+            if apart is not self._best and (room := _rehearsed(copy_of(copy), request, apart, bound)):
+                return room
+            if room := _rehearsed(copy, request, self._best, bound):
+                return room
         elif bound >= NEVER:
             reason = hopeless or "no arrangement that live migrations can reach has room for it"
             return Room(RoomOutcome.IMPOSSIBLE, reason=reason)
@@ -188,3 +209,12 @@ class _Search:
         if bound > self._max_moves:
             reason = f"any plan needs more moves than the limit of {self._max_moves}"
         return Room(RoomOutcome.NOT_FOUND, lower_bound=bound, reason=reason)
+
+
+def _rehearsed(copy: Scheduler, request: Request, state: State, bound: int) -> Room | None:
+    try:
+        plan = Plan(tuple(rehearse(copy, s.instance, s.source, s.destination) for s in state.steps))
+        hosts = tuple(selection.host for selection in copy.select(request))
+    except NoValidHost:
+        return None
+    return Room(RoomOutcome.FOUND, plan, hosts, bound >= state.length, min(bound, state.length))
