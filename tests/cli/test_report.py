@@ -136,3 +136,31 @@ def test_a_thousand_hosts_are_listed_in_natural_order_and_drawn_on_demand(visit)
     page.fill("input", "host999")
     page.click("[data-host=host999] button")
     assert page.locator(".cores span").count() == 4
+
+
+def test_a_word_in_quotes_matches_whole(visit):
+    racks = [{"name": f"rack-{number}", "hosts": [f"h{number}"]} for number in (1, 10)]
+    page = visit(make_fleet(make_host("h1"), make_host("h10"), aggregates=racks))
+    both = ["h1", "h10"]
+    for words, hosts in [
+        ("rack-1", both),
+        ('"rack-1', both),
+        ('""', both),
+        ('"Rack-1" h', ["h1"]),
+        ('"ack-1"', []),
+    ]:
+        page.fill("input", words)
+        assert listed(page) == hosts
+
+
+def test_a_host_in_no_zone_shows_the_default_zone():
+    page = fleet_html(make_fleet(make_host()), {"DEFAULT": {"default_availability_zone": "home"}})
+    assert "<td>home</td>" in page
+
+
+def test_a_long_host_name_is_shown_whole_on_one_line(visit):
+    page = visit(make_fleet(make_host("a"), make_host("compute-node-0017.rack-12.dc-west.example.org")))
+    sizes = page.locator("th[scope=row] button").evaluate_all(
+        "(names) => names.map((name) => [name.clientHeight, name.scrollWidth - name.clientWidth])"
+    )
+    assert sizes == [[sizes[0][0], 0]] * 2

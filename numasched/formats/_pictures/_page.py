@@ -23,6 +23,7 @@ from numasched.model import Aggregate, Fleet, Host
 _MEASURES = ("PCPU", "VCPU", "Memory, GB", "Huge pages, GB", "Disk, GB", "Devices")
 _COUNTED_IN_MB = ("Memory, GB", "Huge pages, GB")
 _NOTHING = Amount(0, 0)
+_WIDEST_NAME = 64  # characters
 
 
 @attrs.frozen
@@ -53,10 +54,11 @@ def fleet_html(
     for aggregate in fleet.aggregates:
         for name in aggregate.hosts:
             aggregates.setdefault(name, []).append(aggregate)
+    zone = config.DEFAULT.default_availability_zone
     entries: dict[str, _Entry] = {}
     with collector_paused():
         for host in sorted(fleet.hosts, key=lambda host: host.name):
-            entries[host.name] = _entry(host, host_picture(host, config), aggregates[host.name])
+            entries[host.name] = _entry(host, host_picture(host, config), aggregates[host.name], zone)
             if progress:
                 progress(len(entries), len(fleet.hosts))
     faults = [(name, fault) for name, entry in entries.items() for fault in entry.faults]
@@ -66,7 +68,7 @@ def fleet_html(
         tag("p.note", _summary(fleet, len(faults))),
         _totals(list(entries.values())),
         _faults(faults),
-        _host_list([entry.row for entry in entries.values()]),
+        _host_list([entry.row for entry in entries.values()], max(map(len, entries), default=0)),
     )
     return _document(title, body)
 
@@ -132,22 +134,23 @@ def _faults(faults: Sequence[tuple[str, str]]) -> Content:
     return (tag("h2", "Faults"), tag("ul.faults", items)) if items else None
 
 
-def _host_list(rows: Sequence[Markup]) -> Content:
+def _host_list(rows: Sequence[Markup], longest_name: int) -> Content:
     words = [tag("th", tag("button", title)) for title in ("State", "Zone")]
     numbers = [tag("th.number", tag("button", title)) for title in ("Guests", *_MEASURES)]
     header = tag("tr", tag("th", tag("button", "Host")), words, numbers)
-    prompt = "Search hosts, guests, flavors, aggregates, traits, devices"
+    prompt = 'Search hosts, guests, flavors, aggregates, traits, devices; "exact word"'
     return (
         tag("h2", "Hosts"),
         tag("p", tag("input", type="search", placeholder=prompt, aria_label=prompt), " ", tag("output.note")),
         tag("noscript", tag("p", "Searching, sorting and the pictures of hosts need JavaScript.")),
-        tag("table.hosts", tag("thead", header), rows),
+        tag("table.hosts", tag("thead", header), rows, style=f"--name:{min(longest_name, _WIDEST_NAME)}"),
     )
 
 
-def _entry(host: Host, picture: HostPicture, aggregates: Sequence[Aggregate]) -> _Entry:
+def _entry(host: Host, picture: HostPicture, aggregates: Sequence[Aggregate], default_zone: str) -> _Entry:
     amounts = _amounts(host, picture)
     zone = ", ".join(sorted({each.metadata.get("availability_zone", "") for each in aggregates} - {""}))
+    zone = zone or default_zone
     labels = {"aggregates": [each.name for each in aggregates], "traits": sorted(host.traits)}
     state = captions.state_of(picture) + (", faults" if picture.faults else "")
     words = [host.name, state, zone, *labels["aggregates"], *labels["traits"], *_other_words(host, picture)]

@@ -5,11 +5,19 @@ const headers = [...table.tHead.rows[0].cells];
 const search = document.querySelector("input[type=search]");
 const shown = document.querySelector("output");
 const hosts = [...table.tBodies];
-const words = hosts.map((host) => host.dataset.words.toLowerCase());
+const spaced = (text) => text.toLowerCase().replace(/[\s,]+/g, " ").trim();
+const words = hosts.map((host) => ` ${spaced(host.dataset.words)} `);
 const naturally = new Intl.Collator(undefined, { numeric: true }).compare;
 
+// Words in quotes match whole. Until the quote is closed, the last may be unfinished.
+function termsOf(query) {
+  return [...query.matchAll(/"([^"]*)("?)|[^\s"]+/g)].map(([word, quoted, closed]) =>
+    quoted === undefined ? spaced(word) : ` ${spaced(quoted)}${closed && " "}`,
+  );
+}
+
 function showMatches() {
-  const wanted = search.value.toLowerCase().split(/\s+/);
+  const wanted = termsOf(search.value).filter((term) => term.trim());
   let count = 0;
   hosts.forEach((host, index) => {
     host.hidden = !wanted.every((word) => words[index].includes(word));
