@@ -255,3 +255,12 @@ def test_memory_beyond_the_cells_is_pointed_out(cloud):
 
 def test_an_older_schema_is_read(cloud):
     assert cloud.read(without=("hidden", "rules")) == cloud.read()
+
+
+def test_a_reserve_of_small_pages_is_carried_over(cloud):
+    node = cloud.one("compute_nodes", host="compute-1")
+    topology = json.loads(node["numa_topology"])
+    pools = topology["nova_object.data"]["cells"][0]["nova_object.data"]["mempages"]
+    min((pool["nova_object.data"] for pool in pools), key=lambda pool: pool["size_kb"])["reserved"] = 256
+    node["numa_topology"] = json.dumps(topology)
+    assert cloud.read().host("compute-1").cells[0].reserved_hugepages[4] == 256

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from numasched.formats import dump
 from numasched.formats._hosts._cells import cells_of
 from numasched.formats._hosts._facts import Facts
-from numasched.formats._hosts._nova_columns import read_numa_topology
+from numasched.formats._hosts._nova_columns import read_numa_topology, reserved_pages
 from numasched.formats._hosts._processor import cpu_traits
-from numasched.hardware._usage import DISK_GB, HYPERTHREADING, MEMORY_MB, PCPU, VCPU
+from numasched.hardware._usage import DISK_GB, MEMORY_MB, PCPU, VCPU
+from numasched.model._host import HYPERTHREADING
 from numasched.openstack._nova_import._columns import Document, data_of, parsed
 from numasched.openstack._nova_import._database import Row
 from numasched.openstack._nova_import._instances import Holding
@@ -104,11 +105,7 @@ def _memory_and_networks(cell: Document) -> Document:
         "memory_mb": cell["memory"],
         "small_page_kb": small.get("size_kb"),
         "hugepages": {pool["size_kb"]: pool["total"] for pool in huge if pool["total"]},
-        "reserved_hugepages": {
-            pool["size_kb"]: min(pool["reserved"], pool["total"])
-            for pool in huge
-            if pool["total"] and pool.get("reserved")
-        },
+        "reserved_hugepages": reserved_pages(cell),
         "physnets": networks.get("physnets"),
         "tunneled": networks.get("tunneled"),
     }
