@@ -46,6 +46,7 @@ def unasked(allocation: Allocation, guest: Guest, host: Host) -> Allocation:
     units = [request for request in guest.devices for _ in range(request.count)]
     # A device that names what asked for it serves that, whatever an alias has come to mean since.
     names = {unit.requester for unit in units}
+    held.sort(key=lambda pair: pair[0].requester not in names)
     options = [
         bits_of(
             number

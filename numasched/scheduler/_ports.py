@@ -37,23 +37,23 @@ def attach_port(engine: Engine, instance: str, port: Port) -> Selection:
     if isinstance(added, Reason):
         evidence = of_one_host(engine.live.state(host.name), "AttachPort", added)
         raise NoValidHost(explanation_of(evidence, instance, f"port {port.id} of {instance}"))
-    return _keep(engine, host, held, held.devices + added, after.ports)
+    return _keep(engine, host, held, held.devices + added, (*_stored(held).ports, port))
 
 
 def detach_port(engine: Engine, instance: str, port_id: str) -> Selection:
     host, held = _settled(engine, instance, "detaching a port")
     ports = named_ports(request_of(held, host))
-    if ports.pop(port_id, None) is None:
+    if port_id not in ports:
         warn(f"{instance} has no port {port_id}; its ports are: {', '.join(ports) or 'none'}")
         return Selection(instance, host.name, 0.0, held)
     own = [entry for entry in held.devices if port_id in (entry.requester, entry.address)][:1]
-    return _keep(
-        engine,
-        host,
-        held,
-        tuple([entry for entry in held.devices if entry not in own]),
-        tuple(ports.values()),
-    )
+    others = [port for port in named_ports(_stored(held)).values() if port.id != port_id]
+    return _keep(engine, host, held, tuple([entry for entry in held.devices if entry not in own]), (*others,))
+
+
+def _stored(held: Allocation) -> Request:
+    """Ports that are inferred are never stored, so an imported guest's request may be empty."""
+    return held.request or Request()
 
 
 def _settled(engine: Engine, instance: str, action: str) -> tuple[Host, Allocation]:
@@ -88,8 +88,8 @@ def _keep(
     devices: tuple[AllocatedDevice, ...],
     ports: tuple[Port, ...],
 ) -> Selection:
-    request = attrs.evolve(held.request or Request(), ports=ports)
-    allocation = attrs.evolve(held, devices=devices, request=request)
+    request = attrs.evolve(_stored(held), ports=ports)
+    allocation = attrs.evolve(held, devices=devices, request=None if request == Request() else request)
     draft = Draft(engine.replica)
     draft.replace(host.name, held, allocation)
     draft.commit()

@@ -282,8 +282,8 @@ def test_the_command_prints_the_new_document_and_leaves_the_file(document, optio
     assert document.read_text() == text
     assert after.host("a").allocations[0].resources["PCPU"] == 3
     assert (after.hosts[1:], after.aggregates) == (before.hosts[1:], before.aggregates)
-    assert run("reshape", "a", "--fleet", document, "-o", document, *options) == (0, "", "")
-    assert numasched.load_fleet(document) == after
+    assert run("reshape", "a", "--fleet", document, "-o", tmp_path / "out", *options) == (0, "", "")
+    assert numasched.load_fleet(tmp_path / "out") == after
 
 
 def test_the_command_on_a_store(document, tmp_path):

@@ -1,7 +1,7 @@
 import attrs
 import pytest
 
-from numasched import InvalidRequest, NoValidHost, Scheduler, dump
+from numasched import InvalidRequest, NoValidHost, NumaschedWarning, Scheduler, dump
 from numasched.testing import (
     CONFIG,
     assert_valid_allocation,
@@ -40,7 +40,8 @@ def test_a_guest_gains_and_drops_a_port_and_keeps_its_pins(store):
     )
     assert_valid_allocation(store.host("a"), after.request, after, CONFIG)
     assert scheduler.attach_port("vm", port()).allocation == after
-    for _ in range(2):
+    assert scheduler.detach_port("vm", "extra").allocation == before
+    with pytest.warns(NumaschedWarning, match="vm has no port extra"):
         assert scheduler.detach_port("vm", "extra").allocation == before
     assert store.host("a").allocations == (before,)
 
@@ -106,6 +107,19 @@ def test_an_imported_guest_drops_a_port_by_its_address():
     imported = Scheduler(make_fleet([host]))
     assert imported.detach_port("vm", entries[0].address).allocation.devices == entries[1:]
     assert len(imported.attach_port("vm", port()).allocation.devices) == 2
+
+
+def test_an_imported_guest_moves_with_the_port_that_it_had_and_the_one_that_it_gained():
+    held = {
+        "instance": "vm",
+        "resources": {"VCPU": 1, "MEMORY_MB": 512},
+        "devices": [{"address": "0000:10:00.1"}],
+    }
+    hosts = [make_host("a", devices=[make_nic()], allocations=[held]), make_host("b", devices=[make_nic()])]
+    scheduler = Scheduler(make_fleet(hosts))
+    scheduler.attach_port("vm", port())
+    (moved,) = scheduler.schedule({"instance": "vm", "operation": "migrate"})
+    assert sorted(entry.requester for entry in moved.allocation.devices) == ["0000:10:00.1", "extra"]
 
 
 @pytest.mark.parametrize(
