@@ -155,8 +155,10 @@ def test_the_options_have_novas_types_and_defaults():
 
 def test_novas_own_config_opts_is_read(tmp_path):
     novas_options = cfg.ConfigOpts()
-    nova.conf.compute.register_opts(novas_options)
-    nova.conf.scheduler.register_opts(novas_options)
+    # By name, since Nova's group objects carry the overrides that other tests made on its global options.
+    for module in (nova.conf.compute, nova.conf.scheduler):
+        for group, opts in module.list_opts().items():
+            novas_options.register_opts(opts, None if group == "DEFAULT" else getattr(group, "name", group))
     path = tmp_path / "nova.conf"
     path.write_text("[DEFAULT]\nreserved_huge_pages = node:0,size:1GB,count:2\n[numasched]\npreset = pack")
     novas_options(["--config-file", str(path)])
