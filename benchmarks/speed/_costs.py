@@ -8,13 +8,14 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
 import attrs
 
 from benchmarks.speed._common import SEED, WORST_CASES, fleet_of, requests, seconds, typical, workloads
-from numasched import NoValidHost, Request, Scheduler, load_request, open_store
+from numasched import NoValidHost, Request, Scheduler, Selection, load_request, open_store
 from numasched.filters import Filter
 from numasched.fleet import HostState
 from numasched.plugins import RequestContext
@@ -74,25 +75,32 @@ def _refusal(scheduler: Scheduler, request: Request) -> Pair:
     too_large = attrs.evolve(request, flavor=attrs.evolve(request.flavor, vcpus=50))
     if scheduler.rank(too_large):
         raise AssertionError("the request that should be refused fits")
-    return _decision(scheduler, too_large), _decision(scheduler, request)
+    return _in_turns(lambda: _decision(scheduler, too_large, 9), lambda: _decision(scheduler, request, 9))
 
 
 def _batch(scheduler: Scheduler, request: Request) -> Pair:
-    def one_by_one(claimed: list[str]) -> None:
-        claimed += [scheduler.schedule(request)[0].instance for _ in range(100)]
+    def one_by_one() -> float:
+        claimed: list[Selection] = []
+        took = seconds(lambda: claimed.extend(scheduler.schedule(request)[0] for _ in range(100)))
+        for selection in claimed:
+            scheduler.release(selection.instance)
+        return took
 
-    samples = []
-    for _ in range(7):
-        samples.append(seconds(one_by_one, claimed := []))
-        for instance in claimed:
-            scheduler.release(instance)
-    return _decision(scheduler, attrs.evolve(request, num_instances=100), 7), median(samples)
+    return _in_turns(lambda: _decision(scheduler, attrs.evolve(request, num_instances=100), 1), one_by_one)
 
 
 def _own_filter(plain: Scheduler, filtered: Scheduler, request: Request) -> Pair:
     hosts, passes = plain.fleet.hosts, _NotOnOneHost().host_passes
-    bare = typical(_REPEATS, lambda: [passes(host, request) for host in hosts])
-    return _decision(filtered, request) - _decision(plain, request), bare
+    return _in_turns(
+        lambda: _decision(filtered, request, 5) - _decision(plain, request, 5),
+        lambda: typical(5, lambda: [passes(host, request) for host in hosts]),
+    )
+
+
+def _in_turns(ours: Callable[[], float], yardstick: Callable[[], float]) -> Pair:
+    """A machine's speed drifts, so both are measured again and again."""
+    own, other = zip(*[(ours(), yardstick()) for _ in range(15)], strict=True)
+    return median(own), median(other)
 
 
 def on_disk(size: int) -> dict[str, Pair]:

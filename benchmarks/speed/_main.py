@@ -20,7 +20,7 @@ def main(argv: Sequence[str]) -> None:
     args = parser_for("Time a decision beside Nova's, and at three sizes of fleet.").parse_args(argv)
     sizes = (30, 300, 600) if args.quick else (1_000, 10_000, 100_000)
     rounds, patience = (24, 0.5) if args.quick else (600, 10.0)
-    streams = {size: _apart(_stream.stream, size, rounds) for size in sizes}
+    streams = _apart(_stream.streams, sizes, rounds)
     nova = _apart(_nova.answers, sizes[0])
     ranks = _apart(_stream.ranks, sizes[0], {kind: answer.hosts for kind, answer in nova.items()})
     publish("speed-nova", _beside_nova(streams[sizes[0]], nova, ranks), args)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import gc
 import os
 from collections import deque
-from collections.abc import Mapping
-from itertools import count
+from collections.abc import Mapping, Sequence
+from itertools import count, product
 from pathlib import Path
 from statistics import median, quantiles
 from time import process_time
@@ -18,6 +18,7 @@ from benchmarks.speed._common import SEED, fleet_of, requests, typical, workload
 from numasched import NoValidHost, Request, Scheduler, load_fleet
 from tests import brute_force
 
+_ROUNDS_A_TURN = 12
 _FRESH_SHARE = 4  # of so many rounds, one has shapes that were never seen
 
 
@@ -37,34 +38,47 @@ class Stream(NamedTuple):
     bytes_per_host: float
 
 
-def stream(size: int, rounds: int) -> Stream:
-    Scheduler(fleet_of(1), workloads.CONFIG)  # what is imported on first use is no part of a host
-    before = _resident_bytes()
-    scheduler = Scheduler(fleet_of(size), workloads.CONFIG)
-    kinds = requests()
-    seen: dict[str, list[float]] = {kind: [] for kind in kinds}
-    fresh: list[float] = []
-    # The oldest guests leave, untimed, so that the scarce GPUs last.
-    running: deque[str] = deque()
-    numbers = count(1)
-    for round_ in range(rounds):
-        for kind, request in kinds.items():
+class _Run:
+    """One scheduler, and the times of its decisions so far."""
+
+    def __init__(self, size: int) -> None:
+        before = _resident_bytes()
+        self._scheduler = Scheduler(fleet_of(size), workloads.CONFIG)
+        self._size, self._kinds, self._numbers = size, requests(), count(1)
+        self._seen: dict[str, list[float]] = {kind: [] for kind in self._kinds}
+        self._fresh: list[float] = []
+        self._running: deque[str] = deque()
+        for request in self._kinds.values():  # each column is made on first use
+            self._scheduler.rank(request)
+        self._bytes_per_host = (_resident_bytes() - before) / size
+
+    def go_on(self, rounds: int) -> None:
+        for round_, (kind, request) in product(range(rounds), self._kinds.items()):
             is_fresh = round_ % _FRESH_SHARE == 0
-            request = _unseen(request, next(numbers)) if is_fresh and round_ else request
+            request = _unseen(request, next(self._numbers)) if is_fresh else request
             start = process_time()
             try:
-                running.append(scheduler.schedule(request)[0].instance)
+                self._running.append(self._scheduler.schedule(request)[0].instance)
             except NoValidHost:
                 continue
-            (fresh if is_fresh else seen[kind]).append(process_time() - start)
-            if len(running) > size // 5:
-                scheduler.release(running.popleft())
-    return Stream(
-        {kind: Times.of(samples) for kind, samples in seen.items()},
-        Times.of([sample for samples in seen.values() for sample in samples]),
-        Times.of(fresh),
-        (_resident_bytes() - before) / size,
-    )
+            (self._fresh if is_fresh else self._seen[kind]).append(process_time() - start)
+            # The oldest guests leave, untimed, so that the scarce GPUs last.
+            if len(self._running) > self._size // 5:
+                self._scheduler.release(self._running.popleft())
+
+    def result(self) -> Stream:
+        by_kind = {kind: Times.of(samples) for kind, samples in self._seen.items()}
+        seen = Times.of([sample for samples in self._seen.values() for sample in samples])
+        return Stream(by_kind, seen, Times.of(self._fresh), self._bytes_per_host)
+
+
+def streams(sizes: Sequence[int], rounds: int) -> dict[int, Stream]:
+    """The sizes take turns, since a machine's speed drifts."""
+    Scheduler(fleet_of(1), workloads.CONFIG)  # what is imported on first use is no part of a host
+    runs = {size: _Run(size) for size in sizes}
+    for _, run in product(range(rounds // _ROUNDS_A_TURN), runs.values()):
+        run.go_on(_ROUNDS_A_TURN)
+    return {size: run.result() for size, run in runs.items()}
 
 
 def _unseen(request: Request, number: int) -> Request:

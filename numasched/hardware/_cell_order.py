@@ -12,6 +12,9 @@ from numasched.hardware._usage import Usage
 
 def cell_edges(usage: Usage, needs: Needs, l3: bool) -> tuple[int, ...]:
     """For each guest cell, the host cells that could take it. ``l3`` adds the demand of locality:l3."""
+    cells, for_l3, known = needs.last_edges
+    if cells is usage.cells and for_l3 is l3:
+        return known
     guest = needs.guest
     edges = [0] * len(guest.cells)
     for thresholds, pins, members in needs.kinds:
@@ -25,7 +28,8 @@ def cell_edges(usage: Usage, needs: Needs, l3: bool) -> tuple[int, ...]:
                     edge |= 1 << index
         for member in members:
             edges[member] = edge
-    return tuple(edges)
+    needs.last_edges = usage.cells, l3, (found := tuple(edges))
+    return found
 
 
 def ranked_cells(usage: Usage, needs: Needs, usable: int, pack: bool) -> list[int]:

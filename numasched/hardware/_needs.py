@@ -32,6 +32,7 @@ class Needs:
         "functions",
         "guest",
         "kinds",
+        "last_edges",
         "most_pins",
         "networks",
         "policies",
@@ -40,6 +41,8 @@ class Needs:
 
     def __init__(self, guest: Guest) -> None:
         self.guest = guest
+        #: The last answer of `cell_edges`, since a host is often judged and then fitted at once.
+        self.last_edges: tuple[object, bool, tuple[int, ...]] = (None, False, ())
         kinds: dict[tuple[object, ...], CellKind] = {}
         for cell in guest.cells:
             pins = len(cell.pinned)

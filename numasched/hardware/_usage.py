@@ -17,6 +17,7 @@ VCPU, PCPU, MEMORY_MB, DISK_GB = "VCPU", "PCPU", "MEMORY_MB", "DISK_GB"
 
 #: The room in a pool that a cell does not have.
 NO_POOL = -1
+_SMALL, _ANY = PageChoice.SMALL, PageChoice.ANY  # an enum's members are slow to look up
 
 
 def pool_serves(pool: Pool, page_size: int | PageChoice, memory_mb: int) -> bool:
@@ -24,7 +25,7 @@ def pool_serves(pool: Pool, page_size: int | PageChoice, memory_mb: int) -> bool
     if isinstance(page_size, int):
         wanted = pool.size_kb == page_size
     else:
-        wanted = page_size is PageChoice.ANY or pool.small == (page_size is PageChoice.SMALL)
+        wanted = page_size is _ANY or pool.small == (page_size is _SMALL)
     return wanted and memory_mb * 1024 % pool.size_kb == 0
 
 
@@ -44,8 +45,15 @@ class CellCounts(NamedTuple):
 
     def page_room(self, page_size: int | PageChoice, memory_mb: int) -> int:
         """The most MB free in any one pool that could serve."""
-        most = NO_POOL
-        for pool, room in zip(self.layout.pools, self.pool_room, strict=True):
+        layout, most = self.layout, NO_POOL
+        if (
+            page_size is _SMALL or type(page_size) is int
+        ):  # just one pool can serve, and this is the usual case
+            index = layout.pool_index.get(None if page_size is _SMALL else page_size)  # type: ignore[arg-type]
+            if index is None or memory_mb * 1024 % layout.pools[index].size_kb:
+                return most
+            return max(self.pool_room[index], most)
+        for pool, room in zip(layout.pools, self.pool_room, strict=True):
             if room > most and pool_serves(pool, page_size, memory_mb):
                 most = room
         return most

@@ -29,6 +29,9 @@ from numasched.stores._rows import Codec, Reading, key_of, name_of
 from numasched.stores._schema import AGGREGATE, GROUP, HOST, PROFILE
 from numasched.stores._url import parse_url
 
+# The fit or the clock made these keys of an allocation, or an import has checked them.
+_OUR_OWN = frozenset({"cells", "devices", "claimed_at"})
+
 
 def open_sql(location: str | os.PathLike[str], *, create: bool) -> SqlBackend:
     url = parse_url(location)
@@ -125,7 +128,7 @@ class SqlBackend(Backend):
     def _new_row(self, change: HostChange, allocation: Allocation) -> Parameters:
         return {
             **_slot(change, allocation),
-            "document": self._codec.encode(Allocation, allocation),
+            "document": self._codec.encode(Allocation, allocation, _OUR_OWN),
             "server_group": allocation.server_group and key_of(allocation.server_group),
         }
 
