@@ -95,14 +95,20 @@ def _distance(a: Cell, b: Cell) -> int:
     return _SAME_SOCKET if a.socket is not None and a.socket == b.socket else _FAR
 
 
+def pools_of(sizes: list[int], small_kb: int) -> tuple[tuple[Pool, ...], Mapping[int | None, int]]:
+    """A layout's ``pools`` and its ``pool_index``, which must agree."""
+    index: dict[int | None, int] = {size: position for position, size in enumerate(sizes)}
+    index[None] = index[small_kb]
+    return tuple([Pool(size, size == small_kb) for size in sizes]), index
+
+
 def _lay_out(cell: Cell, dedicated: int, shared: int) -> CellLayout:
     dedicated &= cell.cpus.bits
     cores = _dedicated_cores(cell.cores, dedicated)
     small_kb = cell.memory_mb * 1024 - sum(size * count for size, count in cell.hugepages.items())
     pages = {**cell.hugepages, cell.small_page_kb: max(small_kb, 0) // cell.small_page_kb}
     sizes = sorted(pages, reverse=True)
-    pool_index: dict[int | None, int] = {size: index for index, size in enumerate(sizes)}
-    pool_index[None] = pool_index[cell.small_page_kb]
+    pools, pool_index = pools_of(sizes, cell.small_page_kb)
     return CellLayout(
         id=cell.id,
         dedicated=dedicated,
@@ -112,7 +118,7 @@ def _lay_out(cell: Cell, dedicated: int, shared: int) -> CellLayout:
         l3_groups=_l3_groups(cell, dedicated),
         memory_mb=cell.memory_mb,
         small_total=pages[cell.small_page_kb] * cell.small_page_kb // 1024,
-        pools=tuple([Pool(size, size == cell.small_page_kb) for size in sizes]),
+        pools=pools,
         pool_mb=tuple([max(pages[s] - cell.reserved_hugepages.get(s, 0), 0) * s // 1024 for s in sizes]),
         pool_index=pool_index,
     )

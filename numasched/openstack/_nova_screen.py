@@ -18,7 +18,7 @@ from numasched.hardware._fit import changes_to_fit
 from numasched.hardware._needs import Needs
 from numasched.hardware._policy import policy_of
 from numasched.hardware._problem import BudgetSpent
-from numasched.hardware._topology import Pool
+from numasched.hardware._topology import pools_of
 from numasched.hardware._usage import CellCounts, Usage, empty_usage
 from numasched.model import (
     Cell,
@@ -132,8 +132,9 @@ class Screen:
         shared, memory_mb, used_mb = len(cell.cpuset), cell.memory, cell.memory_usage
         pages = [(pool.size_kb, pool.total_kb // 1024, pool.free_kb // 1024) for pool in cell.mempages]
         pages = sorted(pages, reverse=True) or [(4, memory_mb, memory_mb - used_mb)]
+        pools, pool_index = pools_of([kb for kb, _, _ in pages], small_kb=pages[-1][0])
         return blank._replace(
-            layout=blank.layout._replace(pools=tuple([Pool(kb, kb == pages[-1][0]) for kb, _, _ in pages])),
+            layout=blank.layout._replace(pools=pools, pool_index=pool_index),
             free_cpus=len(free),
             paired_cpus=paired,
             whole_cores=whole,
