@@ -8,17 +8,19 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 
 import attrs
 
 from benchmarks.speed._common import SEED, WORST_CASES, fleet_of, requests, seconds, typical, workloads
-from numasched import NoValidHost, Request, Scheduler, Selection, load_request, open_store
+from benchmarks.speed._stream import unseen
+from numasched import NoValidHost, Request, Scheduler, Selection, Store, load_request, open_store
 from numasched.filters import Filter
 from numasched.fleet import HostState
 from numasched.plugins import RequestContext
+from numasched.scheduler import Decision
 
 Pair = tuple[float, float]
 
@@ -54,20 +56,39 @@ def worst_cases() -> list[float]:
         scheduler = Scheduler(fleet, workloads.CONFIG)
         if bool(scheduler.rank(request)) != fits:
             raise AssertionError(f"the worst case on {cells} cells has the wrong answer")
-        found.append(_decision(scheduler, load_request(request)))
+        fresh = [unseen(load_request(request), number) for number in range(_REPEATS)]
+        found.append(median(_decision(scheduler, each, 1) for each in fresh))
     return found
 
 
 def in_memory(size: int) -> dict[str, Pair]:
     fleet = fleet_of(size)
     scheduler, kinds = Scheduler(fleet, workloads.CONFIG), requests()
+    filtered = Scheduler(fleet, workloads.CONFIG, filters=[_NotOnOneHost()])
+    first, usual = _decision(scheduler, kinds["sriov"], 1), _decision(scheduler, kinds["sriov"])
+    roomy = [kind for kind in kinds.values() if len(scheduler.rank(kind)) >= 100]
+    batches = sorted((_batch(scheduler, kind) for kind in roomy), key=lambda pair: pair[0] / pair[1])
     return {
         "refusal": _refusal(scheduler, kinds["sriov"]),
-        "batch": _batch(scheduler, kinds["pinned"]),
-        "filter": _own_filter(
-            scheduler, Scheduler(fleet, workloads.CONFIG, filters=[_NotOnOneHost()]), kinds["shared"]
-        ),
+        "best batch": batches[0],
+        "worst batch": batches[-1],
+        "filter": _own_filter(scheduler, filtered, kinds["shared"]),
+        "first": (first, usual),
+        "unsettled": (_unsettled(scheduler, kinds["sriov"]), usual),
+        "new host": (_after_a_new_host(scheduler, kinds["sriov"]), usual),
     }
+
+
+def _unsettled(scheduler: Scheduler, request: Request) -> float:
+    """A refusal that is solved and explained host by host: no host has three NICs."""
+    specs = {**request.flavor.extra_specs, "locality:distinct_pfs": "true"}
+    flavor = attrs.evolve(request.flavor, extra_specs=specs)
+    return _decision(scheduler, attrs.evolve(request, flavor=flavor, ports=request.ports[:1] * 3), 1)
+
+
+def _after_a_new_host(scheduler: Scheduler, request: Request) -> float:
+    scheduler.store.add_host({"name": "new", "vcpus": 1, "memory_mb": 1024})
+    return _decision(scheduler, request, 1)
 
 
 def _refusal(scheduler: Scheduler, request: Request) -> Pair:
@@ -99,32 +120,50 @@ def _own_filter(plain: Scheduler, filtered: Scheduler, request: Request) -> Pair
 
 def _in_turns(ours: Callable[[], float], yardstick: Callable[[], float]) -> Pair:
     """A machine's speed drifts, so both are measured again and again."""
-    own, other = zip(*[(ours(), yardstick()) for _ in range(15)], strict=True)
+    own, other = zip(*[(ours(), yardstick()) for _ in range(9)], strict=True)
     return median(own), median(other)
 
 
-def on_disk(size: int) -> dict[str, Pair]:
+def on_disk(sizes: Sequence[int]) -> tuple[dict[int, dict[str, Pair]], Pair]:
+    """What loading costs at each size, and catching up at the last beside the first."""
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stores:
-        path, url = Path(folder, "fleet.json"), f"sqlite:///{folder}/fleet.db"
-        path.write_text(json.dumps(workloads.fleet(size, SEED)))
-        store, rivals_store = (stores.enter_context(open_store(url)) for _ in range(2))
-        store.import_fleet(path)
-        parsing, from_json, from_store = (
-            min(_time_in_new_process(code) for _ in range(2))
-            for code in (
-                f"kept = json.load(open({str(path)!r}))",
-                f"kept = numasched.Scheduler({str(path)!r})",
-                f"kept = numasched.Scheduler(numasched.open_store({url!r}))",
-            )
+        loading, turns = {}, []
+        for size in sizes:
+            path, url = Path(folder, f"{size}.json"), f"sqlite:///{folder}/{size}.db"
+            path.write_text(json.dumps(workloads.fleet(size, SEED)))
+            store, rivals_store = (stores.enter_context(open_store(url)) for _ in range(2))
+            store.import_fleet(path)
+            loading[size] = _loading(path, url)
+            turns.append(_catching_up(store, rivals_store))
+        return loading, _in_turns(turns[-1], turns[0])
+
+
+def _loading(path: Path, url: str) -> dict[str, Pair]:
+    # Our loader pauses the garbage collector, so the yardstick may too.
+    setup = "import gc, json, numasched; numasched.Scheduler(numasched.open_store('sqlite://')); gc.disable()"
+    parsing, from_json, from_store = (
+        min(_time_in_new_process(code, setup) for _ in range(3))
+        for code in (
+            f"kept = json.load(open({str(path)!r}))",
+            f"kept = numasched.Scheduler({str(path)!r})",
+            f"kept = numasched.Scheduler(numasched.open_store({url!r}))",
         )
-        decisions, request = [], requests()["pinned"]
-        rival = Scheduler(rivals_store, workloads.CONFIG)
-        follower = Scheduler(store, workloads.CONFIG, on_decision=decisions.append)
-        for _ in range(2 * _REPEATS):
+    )
+    return {"json": (from_json, parsing), "store": (from_store, parsing)}
+
+
+def _catching_up(store: Store, rivals_store: Store) -> Callable[[], float]:
+    decisions: list[Decision] = []
+    rival, request = Scheduler(rivals_store, workloads.CONFIG), requests()["pinned"]
+    follower = Scheduler(store, workloads.CONFIG, on_decision=decisions.append)
+
+    def turn() -> float:
+        for _ in range(9):
             rival.schedule(request)
             follower.select(request)
-    catching_up = median(decision.seconds["sync"] for decision in decisions)
-    return {"json": (from_json, parsing), "store": (from_store, parsing), "sync": (catching_up, 0.0)}
+        return median(decision.seconds["sync"] for decision in decisions[-9:])
+
+    return turn
 
 
 def importing() -> dict[str, Pair]:
@@ -136,7 +175,7 @@ def importing() -> dict[str, Pair]:
     return {code: (least[code], least[libraries]) for code in imports[1:]}
 
 
-def _time_in_new_process(code: str, setup: str = "import json, numasched, sqlalchemy") -> float:
+def _time_in_new_process(code: str, setup: str) -> float:
     # Only this thread counts: numpy starts others as it loads.
     program = f"import time; {setup}; start = time.thread_time()\n{code}\nprint(time.thread_time() - start)"
     # With bytecode, as after an install; the first of several runs may have to write it.

@@ -27,9 +27,9 @@ def main(argv: Sequence[str]) -> None:
     publish("speed-sizes", _by_size(streams), args)
     worst = _apart(_costs.worst_cases), _apart(_nova.worst_cases, patience)
     publish("speed-worst", _worst(*worst, patience, streams[sizes[0]].seen.median), args)
-    sizes_of_costs = (max(sizes[0], 150), sizes[1])
-    costs = {size: _apart(_costs.in_memory, size) | _apart(_costs.on_disk, size) for size in sizes_of_costs}
-    publish("speed-costs", _other_costs(costs, _costs.importing()), args)
+    loading, catching_up = _apart(_costs.on_disk, (max(sizes[0], 150), sizes[1]))
+    costs = {size: _apart(_costs.in_memory, size) | loading[size] for size in loading}
+    publish("speed-costs", _other_costs(costs, catching_up, _costs.importing()), args)
     picture = _plot(streams, nova)
     if args.write:
         write_whole(FIGURES / "speed.svg", picture)
@@ -120,21 +120,28 @@ def _worst(ours: Sequence[float], nova: Sequence[float | None], patience: float,
 
 _COSTS = {
     "refusal": ("a refusal with its tally", "a decision"),
-    "batch": ("100 instances in one request", "100 requests"),
+    "best batch": ("100 instances at once, best kind", "100 requests"),
+    "worst batch": ("100 instances at once, worst kind", "100 requests"),
     "filter": ("what a per-host filter adds", "a bare loop over it"),
     "json": ("a scheduler from JSON", "``json.load``"),
     "store": ("a scheduler from SQLite", "``json.load``"),
+    "first": ("a scheduler's first decision", "a decision"),
+    "new host": ("the decision after adding a host", "a decision"),
+    "unsettled": ("a first refusal by ``locality:``", "a decision"),
 }
 
 
-def _other_costs(costs: Mapping[int, Mapping[str, _costs.Pair]], imports: Mapping[str, _costs.Pair]) -> str:
+def _other_costs(
+    costs: Mapping[int, Mapping[str, _costs.Pair]],
+    catching_up: _costs.Pair,
+    imports: Mapping[str, _costs.Pair],
+) -> str:
     small, large = costs
     rows = [
         (what, f"{size:,}", beside, costs[size][key])
         for key, (what, beside) in _COSTS.items()
         for size in costs
     ]
-    catching_up = costs[large]["sync"][0], costs[small]["sync"][0]
     rows.append(("catching up with another's claim", f"{large:,}", f"the same at {small:,}", catching_up))
     rows += [(f"``{code}``", "", "its four libraries", pair) for code, pair in imports.items()]
     return table(

@@ -55,7 +55,7 @@ class _Run:
     def go_on(self, rounds: int) -> None:
         for round_, (kind, request) in product(range(rounds), self._kinds.items()):
             is_fresh = round_ % _FRESH_SHARE == 0
-            request = _unseen(request, next(self._numbers)) if is_fresh else request
+            request = unseen(request, next(self._numbers)) if is_fresh else request
             start = process_time()
             try:
                 self._running.append(self._scheduler.schedule(request)[0].instance)
@@ -81,8 +81,8 @@ def streams(sizes: Sequence[int], rounds: int) -> dict[int, Stream]:
     return {size: run.result() for size, run in runs.items()}
 
 
-def _unseen(request: Request, number: int) -> Request:
-    """Another name and another claim, so that nothing remembered of the request can serve."""
+def unseen(request: Request, number: int) -> Request:
+    """Another name and disk, so that the request is parsed, pre-filtered and filtered afresh."""
     flavor = request.flavor
     return attrs.evolve(
         request, flavor=attrs.evolve(flavor, name=f"{flavor.name}-{number}", root_gb=21 + number % 300)

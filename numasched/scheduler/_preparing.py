@@ -127,14 +127,14 @@ class Preparer:
         request = _rewritten(request, self._lineup.cacheable_prefilters)
         guest = carry(request.guest, carried) if carried and any(carried) else request.guest
         needs = Needs(guest)
-        if not guest.devices:
+        if not (guest.devices or guest.functions or guest.locality.l3):
             return Shape(request, needs, FleetFit(needs, self._lineup.policy.search_limit))
-        # Every request has new port ids, and what was solved for other ids still holds.
+        # Hosts that were solved one by one stay solved for other port ids and other totals.
         devices = [
             attrs.evolve(one, requester="") if one.source is DeviceSource.PORT else one
             for one in guest.devices
         ]
-        like = attrs.evolve(guest, devices=tuple(devices))
+        like = attrs.evolve(guest, devices=tuple(devices), resources=EMPTY, legacy_resources=None)
         fit = self._fits.get(like) or _remember(
             self._fits, like, FleetFit(needs, self._lineup.policy.search_limit)
         )
