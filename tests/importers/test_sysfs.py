@@ -124,7 +124,7 @@ def test_a_size_past_a_limit_is_refused_by_its_header(tmp_path, name, kind, size
     member = tarfile.TarInfo(name)
     member.type, member.size = kind, size
     with pytest.raises(InvalidFleet, match=message):
-        import_hosts(written(tmp_path, "a.tgz", gzip.compress(member.tobuf())))
+        import_hosts(written(tmp_path, "a.tgz", gzip.compress(member.tobuf() + bytes(9 << 20))))
 
 
 def test_members_are_counted(tmp_path, monkeypatch):

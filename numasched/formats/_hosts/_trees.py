@@ -130,7 +130,9 @@ class Archive(Tree):
                 for count, member in enumerate(archive):
                     if count == MAX_MEMBERS:
                         raise InvalidFleet(f"has more than the limit of {MAX_MEMBERS} members")
+                    stream.given = 0
                     self._add(archive, member, wanted)
+                    stream.given = 0
             # tarfile takes a missing or garbled header for the end of the archive.
             if stream.last_read != bytes(tarfile.BLOCKSIZE):
                 raise EOFError("it is cut short")
@@ -185,6 +187,8 @@ class _Bounded:
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
         self.last_read = b""
+        #: Of the current header or content. Newer Pythons read a long header in small pieces.
+        self.given = 0
 
     def tell(self) -> int:
         return self._stream.tell()
@@ -194,9 +198,10 @@ class _Bounded:
         return self._stream.seek(position)
 
     def read(self, size: int) -> bytes:
-        _check_size("a member's header", size if size >= 0 else MAX_UNPACKED_BYTES)
+        _check_size("a member's header", self.given + size if size >= 0 else MAX_UNPACKED_BYTES)
         _check_position(self.tell() + size)
         self.last_read = self._stream.read(size)
+        self.given += len(self.last_read)
         return self.last_read
 
 
