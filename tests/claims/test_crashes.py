@@ -18,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning
 
 ONE = make_request(1, 64, pinned=True)
 SIZES = (1, 3)
+OUTAGE = "outage"
 
 
 def batch(worker, step):
@@ -44,7 +45,7 @@ def rest_of(receiver):
         while receiver.poll(60):
             try:
                 messages.append(receiver.recv())
-            except EOFError:
+            except (EOFError, OSError):  # the second is for a sender that was killed in mid-message
                 break
     return messages
 
@@ -87,6 +88,8 @@ def test_schedulers_go_on_through_a_restart_of_the_database(postgres, crash):
                     acknowledge(placed(scheduler, ONE, instances=batch(worker, step)))
                     break
                 except StoreUnavailable:
+                    if not outages:
+                        acknowledge(OUTAGE)
                     outages += 1
                     time.sleep(0.05)
             since += bool(outages)
@@ -103,7 +106,7 @@ def test_schedulers_go_on_through_a_restart_of_the_database(postgres, crash):
         try:
             with pytest.raises(StoreUnavailable):
                 agent.fetch("nobody")
-            time.sleep(0.3)
+            answers += [answer for _, receiver in workers for answer in iter(receiver.recv, OUTAGE)]
         finally:
             postgres.start()
         answers += [answer for _, receiver in workers for answer in rest_of(receiver)]

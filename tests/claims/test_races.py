@@ -117,13 +117,16 @@ def members(worker, groups, **rule):
         yield make_request(1, 256, instance=f"{group}-{worker}", server_group={"name": f"g{group}", **rule})
 
 
+@pytest.mark.parametrize("winner", [None, 5], ids=["an open race", "one wins every start"])
 @pytest.mark.parametrize("agents", [(), (1, 3, 5)], ids=["schedulers", "agents too"])
-def test_an_affinity_group_starts_on_one_host(store, agents):
+def test_an_affinity_group_starts_on_one_host(store, agents, winner):
     def requests(worker):
         for request in members(worker, 8, policy="affinity"):  # each would rather start somewhere else
             yield attrs.evolve(request, ignore_hosts=tuple(f"h{n}" for n in range(worker * (worker % 2))))
 
-    store.import_fleet(small_hosts(6))
+    store.import_fleet(small_hosts(6, cpu_allocation_ratio=12.0))  # all 48 fit on one, whoever wins
+    for request in requests(winner) if winner else ():
+        assert placed(Scheduler(store), request)
     claims = merged(racing(store, requests, agents))
     assert claims_in(store) == claims
     places = {(held.server_group, host) for host, held in claims.values()}

@@ -103,13 +103,12 @@ def test_ctrl_c_is_one_line(tmp_path):
     os.mkfifo(tmp_path / "fleet")
     arguments = [*COMMAND, "show", "--fleet", tmp_path / "fleet"]
     # A job in the background inherits an ignored SIGINT.
-    with (
-        subprocess.Popen(
-            arguments, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-        ) as command,
-        open(tmp_path / "fleet", "w"),  # returns once the command reads
-    ):
-        command.send_signal(signal.SIGINT)
+    with subprocess.Popen(
+        arguments, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as command:
+        # Opening waits for the command to do so. Closing ends a read that began just after the signal.
+        with open(tmp_path / "fleet", "w"):
+            command.send_signal(signal.SIGINT)
         assert (command.wait(60), command.stderr.read()) == (130, b"numasched: interrupted\n")
 
 
