@@ -10,7 +10,8 @@ from itertools import islice
 from typing import Any
 
 from benchmarks.shared import parser_for, peer_module, publish, table
-from numasched.formats import load_request, read_allocation, read_host
+from numasched.formats import load_request
+from numasched.formats._fleet import read_allocation, read_host
 from numasched.testing import assert_valid_allocation
 
 KINDS = ("pinned", "hugepages-2cell", "asymmetric", "sriov", "gpu-4cell")

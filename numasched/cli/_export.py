@@ -6,7 +6,8 @@ import argparse
 
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, deliver
-from numasched.formats import dump, to_json, to_yaml
+from numasched.formats import dump
+from numasched.formats._layout import to_json, to_yaml
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

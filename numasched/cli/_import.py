@@ -9,7 +9,8 @@ import re
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, deliver
 from numasched.errors import InvalidFleet
-from numasched.formats import dump, import_hosts, to_json, to_yaml
+from numasched.formats import dump, import_hosts
+from numasched.formats._layout import to_json, to_yaml
 from numasched.model import Fleet
 
 _URL = re.compile(r"[A-Za-z][\w+]*://")

@@ -10,8 +10,9 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from numasched.errors import InvalidInput, printable
-from numasched.formats import dump, to_json
+from numasched.formats import dump
 from numasched.formats._files import write_whole
+from numasched.formats._layout import to_json
 
 DONE, REFUSED, BAD_INPUT, STORE_FAILURE = 0, 1, 2, 3
 INTERRUPTED, PIPE_CLOSED = 130, 141

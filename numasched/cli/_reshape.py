@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from numasched.cli import _options
 from numasched.cli._output import DONE, deliver, emit, table
 from numasched.errors import InvalidFleet, InvalidInput, printable
-from numasched.formats import dump, to_json, to_yaml
+from numasched.formats import dump
+from numasched.formats._layout import to_json, to_yaml
 from numasched.operations import Reshape, reshape
 from numasched.stores import open_store
 

@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from typing import Any
 
 from oslo_config import iniparser
 
+from numasched._encoding import encoding_of
 from numasched.conf._layer import Key, Layer, group_key
 from numasched.errors import InvalidConfig
 
 MAX_FILE_BYTES = 4 * 2**20
-
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_layers(path: str | os.PathLike[str]) -> list[Layer]:
@@ -66,9 +58,7 @@ def _fault_of(line: str) -> str:
 
 
 def _decode(data: bytes, file: str) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and data[:2].count(0) == 1:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    encoding = encoding_of(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError:

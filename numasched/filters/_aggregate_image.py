@@ -6,8 +6,7 @@ from numasched.filters._base import KeyedFilter
 from numasched.fleet import HostState
 from numasched.model import Code, Reason
 from numasched.plugins import RequestContext
-from numasched.specs import image_properties
-from numasched.specs._image import _FLAGS, _NUMBERS, KNOWN_PROPERTIES
+from numasched.specs._image import _FLAGS, _NUMBERS, KNOWN_PROPERTIES, image_properties
 
 OTHER_IMAGES = Code(
     "reserved-for-other-images",

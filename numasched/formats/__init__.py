@@ -5,16 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from numasched._lazy import on_first_use
-from numasched.formats._consistency import check_host as check_host
 from numasched.formats._dump import dump
-from numasched.formats._fleet import Reader as Reader
 from numasched.formats._fleet import load_fleet
-from numasched.formats._fleet import read_aggregate as read_aggregate
-from numasched.formats._fleet import read_allocation as read_allocation
-from numasched.formats._fleet import read_device_profile as read_device_profile
-from numasched.formats._fleet import read_host as read_host
-from numasched.formats._layout import to_json as to_json
-from numasched.formats._layout import to_yaml as to_yaml
 from numasched.formats._request import load_flavor, load_flavors, load_image, load_request
 
 __all__ = [

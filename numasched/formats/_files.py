@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import os
 import secrets
@@ -10,6 +9,7 @@ import stat
 import sys
 from typing import BinaryIO
 
+from numasched._encoding import encoding_of
 from numasched.errors import InvalidInput
 
 FilePath = str | os.PathLike[str]
@@ -18,20 +18,6 @@ _SQLITE = b"SQLite format 3\0"
 _CHUNK_BYTES = 1 << 20
 _MOST_LINKS = 40
 _BLANK = bytes(512)
-# UTF-32 comes first because its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-# Without a mark, the zero bytes of the first ASCII characters give a wide encoding away.
-_BY_ZERO_BYTES: dict[tuple[bool, ...], str] = {
-    (False, True, True, True): "utf-32-le",
-    (True, True, True, False): "utf-32-be",
-    (False, True, False, True): "utf-16-le",
-    (True, False, True, False): "utf-16-be",
-}
 _PACKED = {b"\x1f\x8b": "gzip", b"PK\x03\x04": "zip", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
@@ -63,7 +49,7 @@ def decode(data: bytes, *, error: type[InvalidInput], file: str | None = None) -
     for magic, packing in _PACKED.items():
         if data.startswith(magic):
             raise error(f"is not text, but {packing} data", hint="unpack it first", file=file)
-    encoding = _encoding_of(data)
+    encoding = encoding_of(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as failure:
@@ -125,13 +111,6 @@ def _read_at_most(stream: BinaryIO, limit_bytes: int) -> bytes | None:
         if size > limit_bytes:
             return None
     return b"".join(chunks)
-
-
-def _encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    return _BY_ZERO_BYTES.get(tuple(byte == 0 for byte in data[:4]), "utf-8")
 
 
 def _descriptor_behind(path: str) -> int | None:

@@ -19,7 +19,7 @@ from numasched.model import Flavor, GroupPolicy, Image, NumaPolicy, Operation, P
 from numasched.model._frozen import FrozenDict
 from numasched.model._limits import MAX_GUEST_DEVICES, MAX_INSTANCES, MAX_NAME_LENGTH
 from numasched.model._request import BOOTS
-from numasched.specs import check_request
+from numasched.specs._check import check_request
 
 _port = record(
     Port,

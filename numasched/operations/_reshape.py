@@ -9,7 +9,7 @@ import attrs
 from numasched.conf import load_config
 from numasched.conf._load import ConfigSource
 from numasched.errors import InvalidFleet, InvalidInput, some_of, warn
-from numasched.formats import check_host
+from numasched.formats._consistency import check_host
 from numasched.formats._refusals import as_error, under
 from numasched.formats._shapes import cpu_set
 from numasched.hardware._policy import Overcommit, policy_of

@@ -14,7 +14,7 @@ from numasched.errors import InvalidFleet, InvalidInput, InvalidRequest, some_of
 from numasched.model import Allocation, Fleet, Host, Request
 from numasched.model._host import with_allocations
 from numasched.operations._reshape_guests import floating_vcpus, pin_count
-from numasched.specs import name_pcpu
+from numasched.specs._pinning import name_pcpu
 from numasched.stores import Store
 from numasched.stores._contract import Backend
 from numasched.stores._edits import edit_host

@@ -18,12 +18,12 @@ from numasched.hardware._cell_rule import pages_in_words
 from numasched.model import CpuPolicy, DeviceProfile, Flavor, Guest, NumaPolicy, Request
 from numasched.planning._plugins import is_built_in
 from numasched.plugins import Plugin
-from numasched.specs import _accelerators, _pci, unknown_keys
+from numasched.specs import _accelerators, _pci
 from numasched.specs._check import idle_keys
 from numasched.specs._features import feature_needs
 from numasched.specs._parse import read_request
 from numasched.specs._values import choice
-from numasched.specs._vocabulary import OWN_NAMESPACES, is_known
+from numasched.specs._vocabulary import OWN_NAMESPACES, is_known, unknown_keys
 
 Severity = Literal["error", "warning"]
 

@@ -3,7 +3,7 @@ from __future__ import annotations
 from numasched.plugins import RequestContext
 from numasched.plugins._context import with_guest
 from numasched.prefilters._base import Prefilter
-from numasched.specs import translate_pinning
+from numasched.specs._pinning import translate_pinning
 
 
 class CpuPolicyToPcpu(Prefilter):

@@ -3,7 +3,7 @@ from __future__ import annotations
 from numasched.plugins import RequestContext
 from numasched.plugins._context import with_guest
 from numasched.prefilters._base import Prefilter
-from numasched.specs import with_feature_needs
+from numasched.specs._features import with_feature_needs
 
 
 class FeatureTraits(Prefilter):

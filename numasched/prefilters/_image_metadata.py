@@ -3,7 +3,7 @@ from __future__ import annotations
 from numasched.plugins import RequestContext
 from numasched.prefilters._base import Prefilter
 from numasched.prefilters._standard_traits import is_standard
-from numasched.specs import image_properties
+from numasched.specs._image import image_properties
 
 TRAIT_STEMS = {
     "hw_architecture": "HW_ARCH",

@@ -5,7 +5,7 @@ from numasched.model._host import HYPERTHREADING
 from numasched.plugins import RequestContext
 from numasched.prefilters._base import Prefilter
 from numasched.prefilters._image_metadata import TRAIT_STEMS
-from numasched.specs import image_properties
+from numasched.specs._image import image_properties
 from numasched.specs._pci import pci_policy
 from numasched.specs._placement import read_placement_keys
 

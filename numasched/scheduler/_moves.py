@@ -15,7 +15,8 @@ from numasched.model._request import NO_IMAGE, as_stored, description_of
 from numasched.scheduler import _unchanged
 from numasched.scheduler._inference import Carried, held_cells, held_devices, held_ports, membership, unasked
 from numasched.scheduler._inferred_flavor import completed_flavor
-from numasched.specs import guest_of, name_pcpu
+from numasched.specs import guest_of
+from numasched.specs._pinning import name_pcpu
 
 _NOTHING = Request()
 _UNSAID = description_of(_NOTHING)

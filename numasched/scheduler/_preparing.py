@@ -22,7 +22,7 @@ from numasched.scheduler._inference import Carried
 from numasched.scheduler._job import Job, Shape
 from numasched.scheduler._lineup import Lineup, Stages, blame
 from numasched.scheduler._moves import Move, carry, request_of, resolve
-from numasched.specs import parse_guest
+from numasched.specs._parse import parse_guest
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")

@@ -11,7 +11,7 @@ from collections.abc import Container, Iterator
 import attrs
 
 from numasched.conf import load_config
-from numasched.formats import check_host
+from numasched.formats._consistency import check_host
 from numasched.hardware._faults import faults_of
 from numasched.hardware._policy import policy_of
 from numasched.hardware._usage import DISK_GB, empty_usage, usage_of

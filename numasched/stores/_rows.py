@@ -9,8 +9,8 @@ from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 from numasched.errors import InvalidInput, StoreError
-from numasched.formats import Reader, dump
-from numasched.formats._fleet import collector_paused
+from numasched.formats import dump
+from numasched.formats._fleet import Reader, collector_paused
 from numasched.model import Aggregate, Allocation, DeviceProfile, Host
 from numasched.model._host import with_allocations
 from numasched.stores._contract import Known, StoredHost, slot_of

@@ -9,9 +9,9 @@ from typing import Any, Self, TypeVar
 import attrs
 
 from numasched.errors import InvalidFleet, InvalidInput, did_you_mean, some_of
-from numasched.formats import Reader, dump, load_fleet, read_aggregate, read_device_profile, read_host
+from numasched.formats import dump, load_fleet
 from numasched.formats._consistency import check_across_hosts
-from numasched.formats._fleet import collector_paused
+from numasched.formats._fleet import Reader, collector_paused, read_aggregate, read_device_profile, read_host
 from numasched.formats._refusals import as_error
 from numasched.model import Aggregate, DeviceProfile, Fleet, Host
 from numasched.stores._contract import Backend, HostChange, StoredHost, Write, nothing_known

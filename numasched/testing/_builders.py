@@ -11,7 +11,8 @@ from numasched.conf import load_config
 from numasched.conf._load import ConfigSource
 from numasched.errors import InvalidFleet
 from numasched.fleet import HostState
-from numasched.formats import dump, load_fleet, load_request, read_aggregate, read_host
+from numasched.formats import dump, load_fleet, load_request
+from numasched.formats._fleet import read_aggregate, read_host
 from numasched.model import Aggregate, Device, DeviceProfile, Flavor, Fleet, Host
 from numasched.model._host import inventory_of
 from numasched.plugins import RequestContext

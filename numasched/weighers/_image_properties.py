@@ -13,7 +13,7 @@ from numasched.model import Allocation, Image
 from numasched.model._frozen import EMPTY
 from numasched.plugins import RequestContext
 from numasched.plugins._settings import factors
-from numasched.specs import image_properties
+from numasched.specs._image import image_properties
 from numasched.specs._placement import read_placement_keys
 from numasched.weighers._base import ArrayWeigher
 from numasched.weighers._multiplied import Multiplied

@@ -29,7 +29,7 @@ def alias(name):
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "cp1252"]
 )
 def test_a_file_reads_the_same_however_it_was_saved(write, encoding, newline):
     conf = load_config(write(CLEAN.replace("\n", newline).encode(encoding)))

@@ -4,8 +4,9 @@ import attrs
 import pytest
 
 from numasched.errors import InvalidFleet, InvalidRequest
-from numasched.formats import domain_xml, read_allocation
+from numasched.formats import domain_xml
 from numasched.formats._domain_devices import NAMESPACE
+from numasched.formats._fleet import read_allocation
 from numasched.model import AllocatedDevice, CpuSet, Port, Request
 from numasched.testing import make_host, make_request
 from tests.domain.checks import (

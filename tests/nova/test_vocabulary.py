@@ -24,8 +24,9 @@ from oslo_config import cfg
 from numasched.conf import list_opts, load_config
 from numasched.errors import InvalidRequest
 from numasched.model import Image
-from numasched.specs import guest_of, image_properties, matches, unknown_keys
-from numasched.specs._image import _FORMER_NAMES, _SYNONYMS, CHOICES, KNOWN_PROPERTIES
+from numasched.specs import guest_of, matches
+from numasched.specs._image import _FORMER_NAMES, _SYNONYMS, CHOICES, KNOWN_PROPERTIES, image_properties
+from numasched.specs._vocabulary import unknown_keys
 from tests.specs.requests import keys, request
 from tests.specs.strategies import requests
 

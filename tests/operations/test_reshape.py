@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import numasched
 from numasched import InvalidFleet, NumaschedWarning, dump, hardware, open_store
+from numasched.formats._layout import to_json
 from numasched.model import Aggregate, CpuSet, Role
 from numasched.operations import reshape
 from numasched.stores._store import backend_of
@@ -270,7 +271,7 @@ def document(tmp_path):
     fleet = make_fleet(
         [legacy(pinned(2, EMULATOR)), make_host("b")], aggregates=[{"name": "g", "hosts": ["a"]}]
     )
-    path.write_text(numasched.formats.to_json(dump(fleet)))
+    path.write_text(to_json(dump(fleet)))
     return path
 
 

@@ -2,7 +2,7 @@ import inspect
 
 import pytest
 
-from doc._reference import public_objects
+from doc._reference import public_modules, public_objects
 from tests.released.surface import keeps, promises, surface
 
 
@@ -13,6 +13,17 @@ def test_everything_that_was_released_is_still_there():
 
 def test_nothing_becomes_public_by_accident():
     assert sorted(surface() - promises()) == [], "if it is meant, run: python -m tests.released.surface"
+
+
+def test_no_package_lends_a_public_name_to_one_of_its_private_parts():
+    lent = [
+        f"{package.__name__}.{name}"
+        for package in public_modules()
+        for name, value in vars(package).items()
+        if getattr(value, "__module__", "").startswith(f"{package.__name__}._") and name != "on_first_use"
+        if not name.startswith("_") and name not in package.__all__
+    ]
+    assert lent == []
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,9 @@ from hypothesis import given
 
 from numasched.conf import load_config
 from numasched.errors import InvalidRequest
-from numasched.specs import guest_of, name_pcpu, parse_guest, translate_pinning
+from numasched.specs import guest_of
+from numasched.specs._parse import parse_guest
+from numasched.specs._pinning import name_pcpu, translate_pinning
 from tests.specs.requests import request
 from tests.specs.strategies import requests
 

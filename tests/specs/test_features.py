@@ -3,7 +3,9 @@ import pytest
 
 from numasched.conf import load_config
 from numasched.model import Image
-from numasched.specs import guest_of, image_properties, matches, with_feature_needs
+from numasched.specs import guest_of, matches
+from numasched.specs._features import with_feature_needs
+from numasched.specs._image import image_properties
 from tests.specs.requests import keys, request
 
 UEFI = "hw_firmware_type=uefi"

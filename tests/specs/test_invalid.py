@@ -11,9 +11,10 @@ from numasched.conf import load_config
 from numasched.errors import InvalidRequest, NumaschedWarning
 from numasched.formats import load_request
 from numasched.model import Image, Operation, Request
-from numasched.specs import check_request, guest_of, unknown_keys
+from numasched.specs import guest_of
+from numasched.specs._check import check_request
 from numasched.specs._image import KNOWN_PROPERTIES
-from numasched.specs._vocabulary import _KEYS
+from numasched.specs._vocabulary import _KEYS, unknown_keys
 from tests.shared import ROOT, SHARED, needs_shared
 from tests.specs.requests import keys, request
 from tests.specs.strategies import requests

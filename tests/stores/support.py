@@ -2,7 +2,7 @@
 
 import multiprocessing
 
-from numasched.formats import read_allocation
+from numasched.formats._fleet import read_allocation
 from numasched.model._host import with_allocations
 from numasched.stores._contract import Write
 from numasched.stores._edits import change_of

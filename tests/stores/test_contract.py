@@ -9,7 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from numasched.errors import StoreError
-from numasched.formats import load_fleet, read_host
+from numasched.formats import load_fleet
+from numasched.formats._fleet import read_host
 from numasched.model import Aggregate, DeviceProfile, Role
 from numasched.stores import open_store
 from numasched.stores._contract import HostChange, StoredHost, Write, nothing_known

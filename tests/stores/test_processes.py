@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from numasched.formats import read_allocation
+from numasched.formats._fleet import read_allocation
 from numasched.model._host import with_allocations
 from numasched.stores import open_store
 from numasched.stores._contract import Write

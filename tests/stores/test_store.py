@@ -7,7 +7,8 @@ import attrs
 import pytest
 
 from numasched.errors import InvalidFleet, NumaschedWarning
-from numasched.formats import dump, load_fleet, read_host
+from numasched.formats import dump, load_fleet
+from numasched.formats._fleet import read_host
 from numasched.model import Aggregate, Allocation, DeviceProfile, Fleet, Host
 from numasched.stores import open_store
 from numasched.stores._contract import Write

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 
 from numasched.errors import InvalidFleet
-from numasched.formats import Reader, dump
+from numasched.formats import dump
 from numasched.formats._consistency import _check_allocation
+from numasched.formats._fleet import Reader
 from numasched.formats._hosts._device_spec import DeviceSpec
 from numasched.model import Allocation, Host
 from numasched.model._host import with_allocations
