@@ -20,8 +20,8 @@ from numasched.hardware._pins import keeps_l3, l3_span
 from numasched.hardware._place import any_placement, problem_of, usable_cells
 from numasched.hardware._problem import Budget, BudgetSpent
 from numasched.hardware._search import Search
-from numasched.hardware._usage import NO_POOL, CellCounts, Usage
-from numasched.model import Code, DeviceType, Guest, Reason
+from numasched.hardware._usage import CellCounts, Usage, pool_serves
+from numasched.model import Code, DeviceType, Guest, PageChoice, Reason
 from numasched.model._cpuset import positions
 from numasched.model._guest import DeviceSource, Locality, PciePolicy
 from numasched.model._limits import MAX_GUEST_DEVICES
@@ -119,11 +119,17 @@ def _worded(kind: CellKind, position: int, passing: int) -> Code:
 
 def _shortage(code: Code, threshold: Threshold, counts: CellCounts, despite: str | None = None) -> Reason:
     size = threshold.page_size
-    # No memory at all is a whole number of any pages.
-    if size is not None and threshold.measure(counts) == NO_POOL != counts.page_room(size, 0):
+    if size is not None and _leaves_partial_page(counts, size, threshold.amount):
         return Reason(_codes.PARTIAL_PAGE, threshold.amount, 0, pages_in_words(size), counts.layout.id)
     found = max(threshold.measure(counts), 0)
     return agreeing(Reason(code, threshold.amount, found, threshold.unit, counts.layout.id, despite))
+
+
+def _leaves_partial_page(counts: CellCounts, size: int | PageChoice, memory_mb: int) -> bool:
+    """Whether the cell has such pages, free or not, and the memory is a whole number of none of them."""
+    # No memory at all is a whole number of any pages.
+    pools = [pool for pool in counts.layout.pools if pool_serves(pool, size, 0)]
+    return bool(pools) and not any(pool_serves(pool, size, memory_mb) for pool in pools)
 
 
 def _nearest_miss(

@@ -265,6 +265,15 @@ def test_one_of_a_thing_is_in_the_singular(host, guest, summary, detail):
     assert detail in str(reason)
 
 
+def test_overcommitted_small_pages_are_reported_as_full_and_not_as_the_wrong_size():
+    conf = CONF.with_overrides({"DEFAULT": {"ram_allocation_ratio": 2.0}})
+    host = make_host(sockets=1, memory_mb=8192, hugepages={1048576: 4})
+    for _ in range(2):
+        host = claim(host, fit(host, make_request(1, 3072, cells=1), conf))
+    reason = fit(host, pinned(memory_mb=512, page_size="any"), conf)
+    assert (reason.code, reason.needed, reason.found) == ("cell-pages", 512, 0)
+
+
 def test_every_code_has_a_case():
     codes = {code for code in vars(_codes).values() if isinstance(code, Code)}
     assert codes - {case[2] for case in CASES} == {_codes.SEARCH_LIMIT, _codes.NOT_NEAR_GUEST}
