@@ -10,8 +10,7 @@ import attrs
 from numasched.cli import _options as options
 from numasched.cli._output import BAD_INPUT, DONE, complain, emit, progress, table
 from numasched.errors import InvalidRequest, printable
-from numasched.formats import load_flavors, load_image, load_request
-from numasched.model import Request
+from numasched.formats import dump, load_flavors
 from numasched.planning import Capacity, capacity
 from numasched.scheduler import Scheduler
 
@@ -47,16 +46,14 @@ def _run_for_many(args: argparse.Namespace) -> int:
     if args.flavor is not None:
         raise InvalidRequest("cannot be given together with --flavors", key="--flavor")
     flavors = load_flavors(args.flavors)
-    template = Request() if args.request is None else load_request(args.request)
-    if args.image is not None:
-        template = attrs.evolve(template, image=load_image(args.image))
+    template = options.unchecked_request_of(args)
     scheduler = Scheduler(options.fleet_of(args), options.config_of(args))
     results, faults = [], []
     with progress("Counting flavors") as report:
         for number, flavor in enumerate(flavors, 1):
             named = attrs.evolve(flavor, name=flavor.name or f"flavor {number}")
             try:
-                results.append(capacity(scheduler, attrs.evolve(template, flavor=named)))
+                results.append(capacity(scheduler, dump(attrs.evolve(template, flavor=named))))
             except InvalidRequest as error:  # it should not hide the other flavors
                 faults.append(f"{args.flavors}: {named.name}: {error}")
             report(number, len(flavors))

@@ -32,8 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     move.add_argument(
         "--to", metavar="HOST", help="the destination; like force_hosts, it skips the configured filters"
     )
-    move.add_argument("--flavor", metavar="FILE", help="the new flavor, for resize and unshelve")
-    move.add_argument("--image", metavar="FILE", help="the new image, for rebuild and unshelve")
+    move.add_argument(
+        "--flavor", metavar="FILE", type=options.input_file, help="the new flavor, for resize and unshelve"
+    )
+    move.add_argument(
+        "--image", metavar="FILE", type=options.input_file, help="the new image, for rebuild and unshelve"
+    )
     move.add_argument("--availability-zone", metavar="ZONE", help="the zone to go to")
     port = parser.add_argument_group("with --attach-port")
     port.add_argument("--vnic-type", metavar="TYPE", help="Neutron's type of port; default: direct")

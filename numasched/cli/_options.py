@@ -83,11 +83,16 @@ def add_output(parser: argparse.ArgumentParser) -> None:
 def config_of(args: argparse.Namespace) -> Config:
     """The configuration. It is read once, since it may come from a pipe."""
     if "loaded_config" not in args:
-        args.loaded_config = load_config(getattr(args, "config_file", None))
-        for file in args.loaded_config.files:
-            if os.path.isfile(file) and not os.path.getsize(file):  # what a failed copy leaves
-                warn(f"{file} is empty, so it sets no option")
+        args.loaded_config = read_config(getattr(args, "config_file", None))
     return load_config(args.loaded_config)
+
+
+def read_config(files: list[str] | None) -> Config:
+    conf = load_config(files)
+    for file in conf.files:
+        if os.path.isfile(file) and not os.path.getsize(file):  # what a failed copy leaves
+            warn(f"{file} is empty, so it sets no option")
+    return conf
 
 
 def store_of(args: argparse.Namespace, create: bool = False, mirrored: bool = False) -> Store:
@@ -117,11 +122,17 @@ def request_of(args: argparse.Namespace) -> Request:
         raise InvalidRequest("is required, unless --flavor is given", key="--request")
     if args.flavor is None and args.image is None:
         return load_request(args.request)
+    request = unchecked_request_of(args)
+    with naming_request_files(args):
+        return load_request(dump(request))
+
+
+def unchecked_request_of(args: argparse.Namespace) -> Request:
+    """What ``--request``, ``--flavor`` and ``--image`` say together. It may lack a flavor."""
     request = Request() if args.request is None else read_request_shape(args.request)
     flavor = request.flavor if args.flavor is None else load_flavor(args.flavor)
     image = request.image if args.image is None else load_image(args.image)
-    with naming_request_files(args):
-        return load_request(dump(attrs.evolve(request, flavor=flavor, image=image)))
+    return attrs.evolve(request, flavor=flavor, image=image)
 
 
 @contextlib.contextmanager

@@ -22,13 +22,20 @@ from numasched.planning import (
 )
 from numasched.planning._plot import plot_format
 from numasched.scheduler import Scheduler
+from numasched.stores import open_store
 
 _HOST_OPTIONS = ("hosts", "cells", "cpus", "memory_mb", "gpus")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     trace = parser.add_argument_group("the guests")
-    trace.add_argument("--trace", metavar="FILE", required=True, help="a CSV file, which may be gzipped")
+    trace.add_argument(
+        "--trace",
+        metavar="FILE",
+        type=options.input_file,
+        required=True,
+        help="a CSV file, which may be gzipped",
+    )
     trace.add_argument("--skip", metavar="N", type=int, default=0, help="leave out the first N arrivals")
     trace.add_argument("--arrivals", metavar="N", type=int, help="replay only N arrivals")
     trace.add_argument("--floating", action="store_true", help="do not pin guests whose row names no policy")
@@ -38,7 +45,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     options.add_fleet_or_store(parser, required=False)
     hosts = parser.add_argument_group("the hosts, without --fleet or --store")
-    hosts.add_argument("--nodes", metavar="FILE", help="a list of hosts with the columns of Alibaba's trace")
+    hosts.add_argument(
+        "--nodes",
+        metavar="FILE",
+        type=options.input_file,
+        help="a list of hosts with the columns of Alibaba's trace",
+    )
     hosts.add_argument("--hosts", metavar="N", type=int, help="this many like hosts; default: 50")
     hosts.add_argument("--cells", metavar="N", type=int, help="of each host; default: 2")
     hosts.add_argument("--cpus", metavar="N", type=int, help="of each host; default: 80")
@@ -108,7 +120,7 @@ def _configs(args: argparse.Namespace) -> dict[str, Config]:
     presets = args.preset or ([] if args.config_file else sorted(PRESETS))
     configs = {name: load_config({"numasched": {"preset": name}}) for name in presets}
     return configs | {
-        f"./{file}" if file in configs else file: load_config(file) for file in args.config_file
+        f"./{file}" if file in configs else file: options.read_config([file]) for file in args.config_file
     }
 
 
@@ -123,7 +135,11 @@ def _fleet(args: argparse.Namespace, conf: Config) -> Fleet:
             raise InvalidInput(f"cannot be combined with --{source}", key=f"--{name.replace('_', '-')}")
     if source == "nodes":
         return load_nodes(args.nodes, **sizes, pinned=not args.floating)
-    return load_fleet(args.fleet, conf=conf) if source == "fleet" else options.store_of(args).export_fleet()
+    if source == "fleet":
+        return load_fleet(args.fleet, conf=conf)
+    # Not by `store_of`, which would read the configurations of all the runs as one.
+    with open_store(args.store, create=False) as store:
+        return store.export_fleet()
 
 
 def _trace(args: argparse.Namespace) -> tuple[Arrival, ...]:
