@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from numasched.fleet._columns import Columns, replace_host, row_of
+from numasched.fleet._holders import Holders, holdings_on
 from numasched.fleet._host_state import HostState, state_of
 from numasched.hardware._policy import Overcommit
-from numasched.model import Aggregate, Allocation, Fleet, Host, Role, ServerGroup
+from numasched.model import Aggregate, Allocation, Fleet, Host, ServerGroup
 from numasched.model._host import inventory_of
 
 
@@ -18,8 +19,7 @@ class LiveFleet:
         #: Rises whenever anything but allocations changes.
         self.epoch = 0
         self.device_profiles = fleet.device_profiles
-        # Each instance's host, in one mapping for destinations (at True) and one for the rest.
-        self._holders: tuple[dict[str, str], dict[str, str]] = ({}, {})
+        self._holders = Holders()
         self._members: dict[str, dict[str, set[str]]] = {}  # by server group and host
         self.rebuild({host.name: host for host in fleet.hosts}, fleet.aggregates)
 
@@ -45,7 +45,7 @@ class LiveFleet:
         self._index(host.name, host)
         self._show(host, inventory_changed, 0)
 
-    def add(self, after: Host, allocations: Iterable[Allocation], building: int = 0) -> None:
+    def add(self, after: Host, allocations: Sequence[Allocation], building: int = 0) -> None:
         """`update`, quicker for knowing that the host has only gained these allocations."""
         reconfigured = after.devices is not self.hosts[after.name].devices
         self.hosts[after.name] = after
@@ -57,12 +57,9 @@ class LiveFleet:
         self.epoch += inventory_changed
 
     def _index(self, name: str, host: Host | None) -> None:
-        before = self.hosts.get(name)
-        for allocation in before.allocations if before else ():
-            holders = self._holders[allocation.role is Role.DESTINATION]
-            # Of the two hosts of a move, the new one may have been taken in first.
-            if holders.get(allocation.instance) == name:
-                del holders[allocation.instance]
+        before = self.hosts[name].allocations if name in self.hosts else ()
+        self._holders.leave(name, before)
+        for allocation in before:
             group = allocation.server_group
             if group in self._members:
                 self._members[group].pop(name, None)
@@ -74,10 +71,9 @@ class LiveFleet:
             self.hosts[name] = host
             self._enter(name, host.allocations)
 
-    def _enter(self, name: str, allocations: Iterable[Allocation]) -> None:
-        destination = Role.DESTINATION
+    def _enter(self, name: str, allocations: Sequence[Allocation]) -> None:
+        self._holders.enter(name, allocations)
         for allocation in allocations:
-            self._holders[allocation.role is destination][allocation.instance] = name
             if allocation.server_group is not None:
                 self._members.setdefault(allocation.server_group, {}).setdefault(name, set()).add(
                     allocation.instance
@@ -100,21 +96,10 @@ class LiveFleet:
         return (*names, *[name for name in self.hosts if name.lower() in inexact])
 
     def hosts_of(self, instance: str) -> list[str]:
-        """Where the instance holds anything. A move's destination comes last."""
-        placed, arriving = self._holders
-        if instance not in arriving:
-            return [placed[instance]] if instance in placed else []
-        return list(dict.fromkeys([placed.get(instance, arriving[instance]), arriving[instance]]))
+        return self._holders.hosts_of(instance)
 
     def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
-        """The instance's allocations, each with its host's name. A move's destination comes last."""
-        found = [
-            (name, allocation)
-            for name in self.hosts_of(instance)
-            for allocation in self.hosts[name].allocations
-            if allocation.instance == instance
-        ]
-        return sorted(found, key=lambda pair: pair[1].role is Role.DESTINATION)
+        return holdings_on([self.hosts[name] for name in self.hosts_of(instance)], instance)
 
     def group_hosts(self, group: str, but: str | None) -> dict[str, int]:
         """How many members of a server group each host has. One that is moving counts at both ends."""

@@ -17,6 +17,7 @@ from numasched.scheduler._inference import Carried, held_cells, held_devices, he
 from numasched.scheduler._inferred_flavor import completed_flavor
 from numasched.specs import guest_of
 from numasched.specs._pinning import name_pcpu
+from numasched.stores._contract import slot_of
 
 _NOTHING = Request()
 _UNSAID = description_of(_NOTHING)
@@ -65,6 +66,10 @@ def holdings_of(live: LiveFleet, instance: str | None, action: str) -> list[tupl
     if not holdings:
         problem = f"holds no allocation, so {action} is not possible"
         raise InvalidRequest(problem, key="instance", value=instance)
+    if len({slot_of(held) for _, held in holdings}) < len(holdings):
+        hosts = " and on ".join(name for name, _ in holdings)
+        problem = f"is on {hosts}, but not as the ends of a move, so {action} is not possible"
+        raise InvalidRequest(problem, key="instance", value=instance, hint="release it, or mend the fleet")
     return holdings
 
 

@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from numasched.model import Aggregate, Allocation, DeviceProfile, Fleet, Role
+from numasched.fleet._holders import Holders, holdings_on
+from numasched.model import Aggregate, Allocation, DeviceProfile, Fleet
 from numasched.stores._contract import (
     Backend,
     Changes,
@@ -60,12 +61,9 @@ class MemoryBackend(Backend):
         self._aggregates = {aggregate.name: aggregate for aggregate in fleet.aggregates}
         self._profiles = {profile.name: profile for profile in fleet.device_profiles}
         self._released: set[str] = set()
-        # Each instance's host, in one mapping for destinations (at True) and one for the rest.
-        self._holders: tuple[dict[str, str], dict[str, str]] = ({}, {})
-        destination = Role.DESTINATION
+        self._holders = Holders()
         for host in fleet.hosts:
-            for allocation in host.allocations:
-                self._holders[allocation.role is destination][allocation.instance] = host.name
+            self._holders.enter(host.name, host.allocations)
         self._commits = self._aggregates_changed = self._profiles_changed = 0
         self._host_log, self._group_log = _Log(), _Log()
 
@@ -96,7 +94,7 @@ class MemoryBackend(Backend):
     def commit(self, write: Write) -> bool:
         with self._lock:
             self._check_open()
-            if not (self._is_current(write) and self._move_holders(write.hosts)):
+            if not self._is_current(write) or self._fills_a_slot_twice(write.hosts):
                 return False
             self._commits += 1
             for change in write.hosts:
@@ -121,29 +119,23 @@ class MemoryBackend(Backend):
                 return False
         return not write.groups or all(self._groups.get(name, 0) == at for name, at in write.groups.items())
 
-    def _move_holders(self, changes: tuple[HostChange, ...]) -> bool:
-        """Record who holds what after the changes, unless a slot would be filled twice."""
-        moves: dict[tuple[str, bool], str | None] = {}
+    def _fills_a_slot_twice(self, changes: tuple[HostChange, ...]) -> bool:
+        gains: dict[tuple[str, bool], int] = {}
         for change in changes:
-            gone = change.removed
-            if change.after is None and change.name in self._hosts:
-                gone = self._hosts[change.name].host.allocations
-            for allocation in gone:
-                moves[slot_of(allocation)] = None
-        for change in changes:
-            for allocation in change.added:
-                instance, destination = slot = slot_of(allocation)
-                if moves.get(slot, self._holders[destination].get(instance)) is not None:
-                    return False
-                moves[slot] = change.name
-        for (instance, destination), name in moves.items():
-            if name is None:
-                self._holders[destination].pop(instance, None)
-            else:
-                self._holders[destination][instance] = name
-        return True
+            for slot in map(slot_of, change.added):
+                gains[slot] = gains.get(slot, 0) + 1
+            for slot in map(slot_of, self._given_up_by(change)):
+                gains[slot] = gains.get(slot, 0) - 1
+        return any(gain > 0 and (gain > 1 or self._holders.in_slot(*slot)) for slot, gain in gains.items())
+
+    def _given_up_by(self, change: HostChange) -> tuple[Allocation, ...]:
+        if change.after is None and change.name in self._hosts:
+            return self._hosts[change.name].host.allocations
+        return change.removed
 
     def _put_host(self, change: HostChange) -> None:
+        self._holders.leave(change.name, self._given_up_by(change))
+        self._holders.enter(change.name, change.added)
         generation = (change.generation or self._removed.pop(change.name, 0)) + 1
         if change.after is None:
             self._hosts.pop(change.name, None)
@@ -165,13 +157,8 @@ class MemoryBackend(Backend):
     def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
         with self._lock:
             self._check_open()
-            return [
-                (name, allocation)
-                for destination, holders in enumerate(self._holders)
-                if (name := holders.get(instance)) is not None
-                for allocation in self._hosts[name].host.allocations
-                if slot_of(allocation) == (instance, destination)
-            ]
+            hosts = [self._hosts[name].host for name in self._holders.hosts_of(instance)]
+            return holdings_on(hosts, instance)
 
     def members(self, group: str) -> Members:
         with self._lock:

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from numasched import InvalidRequest, NoValidHost, Scheduler, StoreError, dump
+from numasched import InvalidRequest, NoValidHost, NumaschedWarning, Scheduler, StoreError, dump, load_fleet
 from numasched.testing import assert_valid_allocation, make_fleet, make_request
 from tests.scheduler.support import Meanwhile, conf, held, names, small_fleet, small_host
 
@@ -26,6 +26,21 @@ def test_a_claim_is_kept_until_it_is_released(store):
     assert other.fleet.host(placed.host).allocations == (placed.allocation,)
     assert placed.allocation.claimed_at is not None
     assert (other.release("vm"), other.release("vm"), held(other)) == (True, False, {})
+
+
+@pytest.mark.parametrize("places", ["ab", "abc"])
+def test_an_instance_that_a_document_has_twice_cannot_move_and_is_released_everywhere(places):
+    guest = {"instance": "vm", "resources": {"VCPU": 1}}
+    document = dump(small_fleet("abcd"))
+    for host in document["hosts"]:
+        host["allocations"] = [guest] * places.count(host["name"])
+    with pytest.warns(NumaschedWarning, match="not as the ends of a move"):
+        scheduler = Scheduler(load_fleet(document))
+    with pytest.raises(InvalidRequest, match=f"is on {' and on '.join(places)}, but not as the ends"):
+        scheduler.schedule(make_request(1, instance="vm", operation="migrate"))
+    assert (scheduler.release("vm"), held(scheduler), scheduler.release("vm")) == (True, {}, False)
+    (placed,) = scheduler.schedule(pinned("vm"))
+    assert held(scheduler) == {placed.host: ["vm"]}
 
 
 def test_repeating_a_boot_returns_its_claim_even_from_another_scheduler(store):
