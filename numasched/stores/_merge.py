@@ -12,7 +12,7 @@ import attrs
 
 from numasched.conf import load_config
 from numasched.formats._consistency import check_host
-from numasched.hardware._faults import faults_of
+from numasched.hardware._faults import Fault, faults_of
 from numasched.hardware._policy import policy_of
 from numasched.hardware._usage import DISK_GB, empty_usage, usage_of
 from numasched.model import Aggregate, Allocation, Device, Host
@@ -27,9 +27,9 @@ def merged(stored: Host | None, described: Host, known_instances: Container[str]
         return with_allocations(described, adopted)
     updated = attrs.evolve(described, devices=_devices(stored, described), allocations=stored.allocations)
     if inventory_of(updated) != inventory_of(stored):
-        if causes := stranded(stored, updated):
-            raise refusal(stored.name, "the update would strand", causes, "move or release them first")
+        _refuse_to_strand(stored.name, stranded(stored, updated))
         check_host(updated)
+        _refuse_to_strand(stored.name, _new_clashes(stored, updated))
     if not adopted:
         return updated
     after = with_allocations(updated, updated.allocations + adopted)
@@ -37,6 +37,22 @@ def merged(stored: Host | None, described: Host, known_instances: Container[str]
         hint = "release one side, or leave the new allocations out"
         raise refusal(stored.name, "new allocations conflict with the store's claims:", causes, hint)
     return after
+
+
+def _refuse_to_strand(host: str, causes: dict[str, str]) -> None:
+    if causes:
+        raise refusal(host, "the update would strand", causes, "move or release them first")
+
+
+def _new_clashes(before: Host, after: Host) -> dict[str, str]:
+    """Guests whose devices turn out to be of one IOMMU group, or a PF and its VF."""
+    old = {frozenset(fault.instances) for fault in _given_twice(before)}
+    new = [fault for fault in _given_twice(after) if frozenset(fault.instances) not in old]
+    return {instance: fault.problem for fault in new for instance in fault.instances}
+
+
+def _given_twice(host: Host) -> list[Fault]:
+    return [fault for fault in faults_of(host) if fault.kind == "given-twice"] if host.allocations else []
 
 
 def _devices(stored: Host, described: Host) -> tuple[Device, ...]:
@@ -61,7 +77,7 @@ def _conflicts(host: Host, adopted: tuple[Allocation, ...]) -> dict[str, str]:
     """Clashes between the newcomers and the rest. Those within a document are for the audit to report."""
     newcomers = {allocation.instance for allocation in adopted}
     causes: dict[str, str] = {}
-    clashes = [(fault.instances, fault.problem) for fault in faults_of(host) if fault.kind == "given-twice"]
+    clashes = [(fault.instances, fault.problem) for fault in _given_twice(host)]
     for instances, why in clashes + [(shortage.instances, shortage.why) for shortage in shortages(host)]:
         if not newcomers.isdisjoint(instances) and not newcomers.issuperset(instances):
             causes = dict.fromkeys(instances, why) | causes

@@ -147,6 +147,29 @@ def test_an_update_that_would_strand_a_guest_is_refused_whole(store, backend):
     assert store.export_fleet() == before
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "cause"),
+    [
+        ({"iommu_group": 7}, {"iommu_group": 7}, "one IOMMU group"),
+        ({"type": "type-PF"}, {"type": "type-VF", "parent": NIC}, "and its VF"),
+    ],
+)
+def test_an_update_may_not_tie_the_devices_of_two_guests_together(store, backend, first, second, cause):
+    other = "0000:81:00.1"
+    tied = [{"address": NIC, **first}, {"address": other, **second}]
+    guests = [floating("one", devices=[{"address": NIC}]), floating("two", devices=[{"address": other}])]
+    store.update_host(host("a", devices=[{"address": NIC}, {"address": other}]))
+    claim(backend, "a", *guests)
+    with pytest.raises(InvalidFleet, match=rf"would strand one, two \(.*{cause}"):
+        store.update_host(host("a", devices=tied))
+
+    claim(backend, "a", drop=["two"])
+    store.update_host(host("a", devices=tied))
+    claim(backend, "a", guests[1])  # a clash that was there before does not stop the next update
+    store.update_host(host("a", devices=tied[::-1], up=False))
+    assert not store.host("a").up
+
+
 def test_a_total_may_be_lowered_below_its_use_with_a_warning(store, backend):
     claim(backend, "a", floating("vm", resources={"CUSTOM_LICENSE": 3, "DISK_GB": 9}))
     store.update_host(host("a", resources={"CUSTOM_LICENSE": 3}, disk_gb=9))
