@@ -13,7 +13,14 @@ from typing import NoReturn
 
 from numasched.cli._commands import COMMANDS, command_named
 from numasched.cli._output import BAD_INPUT, INTERRUPTED, PIPE_CLOSED, REFUSED, STORE_FAILURE, complain, emit
-from numasched.errors import NoValidHost, NumaschedError, NumaschedWarning, StoreError, did_you_mean
+from numasched.errors import (
+    InvalidInput,
+    NoValidHost,
+    NumaschedError,
+    NumaschedWarning,
+    StoreError,
+    did_you_mean,
+)
 
 _EXIT_STATUS = "exit status: 0 done, 1 no valid host or another negative answer, 2 bad input, 3 store failure"
 
@@ -85,7 +92,8 @@ def _status_of(arguments: Sequence[str]) -> int:
         return stop.code if isinstance(stop.code, int) else BAD_INPUT
     except NumaschedError as error:
         complain(str(error))
-        return STORE_FAILURE if isinstance(error, StoreError) else BAD_INPUT
+        store_failed = isinstance(error, StoreError) and not isinstance(error, InvalidInput)
+        return STORE_FAILURE if store_failed else BAD_INPUT
     except KeyboardInterrupt:
         complain("interrupted")
         return INTERRUPTED

@@ -16,6 +16,7 @@ from numasched.errors import MissingExtra, StoreError
 from numasched.stores._database import LOCK_TIMEOUT_S, Database, Parameters
 from numasched.stores._schema import generations
 from numasched.stores._statements import Idioms
+from numasched.stores._url import MalformedLocation
 
 _OLDEST_SERVER = 13
 _MIGRATION_LOCK = int.from_bytes(b"numasche")
@@ -172,4 +173,4 @@ def _dialect_for(url: URL) -> Dialect:
         pass  # its text quotes the URL
     else:
         return dialect
-    raise StoreError("the hosts and ports in the store's URL do not pair up")
+    raise MalformedLocation("the hosts and ports in the store's URL do not pair up")

@@ -16,10 +16,11 @@ from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
 from sqlalchemy.engine import URL
 
-from numasched.errors import StoreError, did_you_mean, printable
+from numasched.errors import StoreError, did_you_mean
 from numasched.stores._database import LOCK_TIMEOUT_S, Database, Parameters
 from numasched.stores._schema import generations
 from numasched.stores._statements import Idioms
+from numasched.stores._url import MalformedLocation
 
 _LAST_STAMP = f"(SELECT coalesce(max(stamp), 0) FROM {generations.name})"
 _SMALLEST_PAGE, _OUR_PAGE = 512, 4096
@@ -137,14 +138,16 @@ def _size_of(path: Path | str) -> int | None:
 
 def _timeout_in(url: URL) -> float:
     if url.host or url.username or url.password:
-        raise StoreError("a SQLite URL has three slashes before a relative path, and four before an absolute")
+        raise MalformedLocation(
+            "a SQLite URL has three slashes before a relative path, and four before an absolute"
+        )
     for option in url.query.keys() - {"timeout"}:
         hint = did_you_mean(option, ["timeout"]) or "the only one is timeout"
-        raise StoreError(printable(f"a SQLite store has no option {option}; {hint}"))
+        raise MalformedLocation(f"a SQLite store has no option {option}", hint=hint)
     try:
         timeout_s = float(str(url.query.get("timeout", LOCK_TIMEOUT_S)))
     except ValueError:
         timeout_s = math.nan
     if not 0 <= timeout_s <= 86_400:
-        raise StoreError("the timeout of a SQLite store must be a number of seconds from 0 to 86400")
+        raise MalformedLocation("the timeout of a SQLite store must be a number of seconds from 0 to 86400")
     return timeout_s

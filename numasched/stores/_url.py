@@ -8,7 +8,7 @@ import re
 from sqlalchemy.engine import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
-from numasched.errors import StoreError, printable
+from numasched.errors import InvalidInput, StoreError, printable
 
 _SCHEME = re.compile(r"[A-Za-z][\w+]*://")
 # A mistyped URL or a libpq string. As a file name it would put the password on the disk and in messages.
@@ -29,14 +29,18 @@ _DRIVERS = {
 _EXAMPLES = "write sqlite:///fleet.db, postgresql://user:password@host/database or memory://"
 
 
+class MalformedLocation(StoreError, InvalidInput):
+    """A store's URL is wrong as written, whatever is at the other end."""
+
+
 def parse_url(location: str | os.PathLike[str]) -> URL:
     """A store's URL, with its driver spelt out."""
     url = read_location(os.fsdecode(location))
     if isinstance(url, str):
-        raise StoreError(f"the store's location {url}; {_EXAMPLES}")
+        raise MalformedLocation(f"the store's location {url}; {_EXAMPLES}")
     scheme = url.drivername.lower()
     if scheme not in _DRIVERS:
-        raise StoreError(f"a store cannot be kept in {scheme[:40]}://; {_EXAMPLES}")
+        raise MalformedLocation(f"a store cannot be kept in {scheme[:40]}://; {_EXAMPLES}")
     return url.set(drivername=_DRIVERS[scheme])
 
 

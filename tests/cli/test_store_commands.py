@@ -180,3 +180,20 @@ def test_an_empty_list_wipes_nothing_unless_that_is_allowed(write):
     assert (outcome.status, holdings("db-1")) == (2, [("nfv-2", None)])
     assert "list.json: the list lacks 4 of the store's 4 instances" in outcome.err
     assert (run(*audit, "--max-missing", "4").status, holdings("db-1")) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("url", "status"),
+    [
+        ("mysql://fleet", 2),
+        ("postgresql:/user:secret@host/fleet", 2),
+        ("sqlite://fleet.db", 2),
+        ("sqlite:///fleet.db?timeut=1", 2),
+        ("sqlite:///fleet.db?timeout=soon", 2),
+        ("sqlite:///absent.db", 3),
+    ],
+)
+def test_a_malformed_url_is_bad_input_and_no_failure_of_the_store(url, status):
+    outcome = run("export", "--store", url)
+    assert (outcome.status, outcome.out) == (status, "")
+    assert "secret" not in outcome.err
