@@ -62,11 +62,14 @@ def domain_xml(
 
 
 def _completed(given: Request | None, stored: Request | None) -> Request | None:
-    """The request of a move has no flavor if that stays as it was, and likewise no image or ports."""
-    if given is None or stored is None or given.flavor is not None:
+    """The request of a move leaves out the flavor, the image and the ports that stay as they were."""
+    if given is None or stored is None:
         return given or stored
     image = stored.image if given.image == NO_IMAGE else given.image
-    return attrs.evolve(given, flavor=stored.flavor, image=image, ports=given.ports or stored.ports)
+    restated = {port.id for port in given.ports}
+    attached = [port for port in stored.ports if port.id and port.id not in restated]
+    ports = (*given.ports, *attached) if given.ports else stored.ports
+    return attrs.evolve(given, flavor=given.flavor or stored.flavor, image=image, ports=ports)
 
 
 def _architecture(machine: str, host: Host) -> str:

@@ -7,7 +7,7 @@ from numasched.errors import InvalidFleet, InvalidRequest
 from numasched.formats import domain_xml
 from numasched.formats._domain_devices import NAMESPACE
 from numasched.formats._fleet import read_allocation
-from numasched.model import AllocatedDevice, CpuSet, Port, Request
+from numasched.model import AllocatedDevice, CpuSet, Operation, Port, Request
 from numasched.testing import make_host, make_request
 from tests.domain.checks import (
     assert_consistent,
@@ -314,3 +314,20 @@ def test_a_stored_request_without_a_flavor_still_gives_its_ports(cells):
 def test_the_request_of_a_move_leaves_the_stored_flavor_in_force():
     held = attrs.evolve(allocation(cell({0: 1, 1: 2})), request=make_request(2, 1024, REALTIME))
     assert emulator(domain(held, request=Request(instance="vm-1"))) == {1}
+
+
+def test_the_request_of_a_resize_leaves_the_stored_image_in_force():
+    stored = make_request(2, 1024, REALTIME, image={"properties": {"hw_cpu_realtime_mask": "0"}})
+    held = attrs.evolve(allocation(cell({0: 1, 1: 2})), request=stored)
+    resize = Request(stored.flavor, instance="vm-1", operation=Operation.RESIZE)
+    assert emulator(domain(held, request=resize)) == {2}
+
+
+@pytest.mark.parametrize("ports", [(), (Port("q"),)], ids=["no ports", "another port"])
+def test_the_request_of_a_resize_leaves_the_stored_ports_attached(ports):
+    stored = make_request(2, 1024, ports=[Port("p", "macvtap", "a")])
+    held = allocation(cell({0: 1, 1: 2}), devices=[{"address": B, "requester": "p"}])
+    resize = Request(stored.flavor, ports=ports, instance="vm-1", operation=Operation.RESIZE)
+    root = domain(attrs.evolve(held, request=stored), request=resize)
+    assert guest_cells_of_devices(root) == {}
+    assert root.find("metadata/n:devices/n:device", {"n": NAMESPACE}).get("kind") == "macvtap"
