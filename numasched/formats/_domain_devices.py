@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 
 from numasched.errors import InvalidFleet
 from numasched.formats._domain_elements import child
+from numasched.formats._domain_layout import allocation_fault
 from numasched.formats._hosts._values import PCI_ADDRESS
 from numasched.model import AllocatedDevice, Allocation, Device, DeviceType, Host, Request
 from numasched.model._guest import is_true
@@ -41,7 +42,7 @@ def add_devices(
     placed, lowest_bus = _add_expanders(devices, by_cell, express)
     if lowest_bus <= _SPARE_BUSES + (len(anywhere) if express else 0):
         problem = f"has more devices than the {_BUS_NUMBERS} buses of a guest can hold"
-        raise InvalidFleet(problem, key="allocation", value=allocation.instance)
+        raise allocation_fault(allocation.instance, problem)
     for device, bus, slot in placed:
         _add_address(_add_hostdev(devices, device), bus, slot)
     for device in anywhere:
@@ -54,18 +55,12 @@ def _held(allocation: Allocation, host: Host) -> Iterator[tuple[AllocatedDevice,
     on_host_cell: dict[int | None, int] = {cell.host_cell: cell.guest_cell for cell in allocation.cells}
     for entry in allocation.devices:
         if entry.address not in devices:
-            problem = f"host {host.name} has no device {entry.address}"
-        elif entry.guest_cell not in (None, *on_host_cell.values()):
+            raise allocation_fault(allocation.instance, f"host {host.name} has no device {entry.address}")
+        if entry.guest_cell not in (None, *on_host_cell.values()):
             problem = f"device {entry.address} is for guest cell {entry.guest_cell}, which it lacks"
-        else:
-            device = devices[entry.address]
-            yield (
-                entry,
-                device,
-                on_host_cell.get(device.cell) if entry.guest_cell is None else entry.guest_cell,
-            )
-            continue
-        raise InvalidFleet(problem, key="allocation", value=allocation.instance)
+            raise allocation_fault(allocation.instance, problem)
+        device = devices[entry.address]
+        yield entry, device, on_host_cell.get(device.cell) if entry.guest_cell is None else entry.guest_cell
 
 
 def _add_metadata(domain: Element, others: list[tuple[AllocatedDevice, str, int | None]]) -> None:

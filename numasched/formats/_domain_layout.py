@@ -67,7 +67,7 @@ def _guest(request: Request | None) -> Guest | None:
     return guest_of(attrs.evolve(request, flavor=flavor, ports=()))
 
 
-def _fault(instance: str, problem: str) -> InvalidFleet:
+def allocation_fault(instance: str, problem: str) -> InvalidFleet:
     return InvalidFleet(problem, key="allocation", value=instance)
 
 
@@ -76,7 +76,9 @@ def _without_cells(allocation: Allocation, host: Host, guest: Guest | None) -> L
     vcpus = guest.vcpus if guest else amounts.get("VCPU", 0) + amounts.get("PCPU", 0)
     memory_mb = guest.memory_mb if guest else amounts.get("MEMORY_MB", 0)
     if not vcpus or not memory_mb:
-        raise _fault(allocation.instance, "has no CPUs or no memory, and no request to tell its size")
+        raise allocation_fault(
+            allocation.instance, "has no CPUs or no memory, and no request to tell its size"
+        )
     shared = host.vcpu_pin_set if host.legacy else host.cpu_shared_set
     return Layout(vcpus, memory_mb, (1, vcpus, 1), floats_on=shared or None)
 
@@ -86,21 +88,21 @@ def _checked_cells(allocation: Allocation, host: Host) -> tuple[AllocatedCell, .
     cells = tuple(attrs.evolve(cell, vcpus=cell.vcpus | cell.pins.keys()) for cell in ordered)
     vcpus = sorted(vcpu for cell in cells for vcpu in cell.vcpus)
     if [cell.guest_cell for cell in cells] != list(range(len(cells))):
-        raise _fault(allocation.instance, "its guest cells must be numbered from 0, each once")
+        raise allocation_fault(allocation.instance, "its guest cells must be numbered from 0, each once")
     if not vcpus or vcpus != list(range(len(vcpus))):
-        raise _fault(allocation.instance, "its vCPUs must be numbered from 0, each in one cell")
+        raise allocation_fault(allocation.instance, "its vCPUs must be numbered from 0, each in one cell")
     host_cpus = {cell.id: cell.cpus for cell in host.cells}
     for cell in cells:
         if cell.host_cell not in host_cpus:
-            raise _fault(allocation.instance, f"host {host.name} has no cell {cell.host_cell}")
+            raise allocation_fault(allocation.instance, f"host {host.name} has no cell {cell.host_cell}")
         if stray := (CpuSet(cell.pins.values()) | cell.reserved_cpus) - host_cpus[cell.host_cell]:
-            raise _fault(
+            raise allocation_fault(
                 allocation.instance, f"cell {cell.host_cell} of host {host.name} has no CPUs {stray}"
             )
         if twice := [cpu for cpu, count in Counter(cell.pins.values()).items() if count > 1]:
-            raise _fault(allocation.instance, f"CPU {twice[0]} is pinned twice")
+            raise allocation_fault(allocation.instance, f"CPU {twice[0]} is pinned twice")
         if not cell.memory_mb:
-            raise _fault(allocation.instance, f"guest cell {cell.guest_cell} has no memory")
+            raise allocation_fault(allocation.instance, f"guest cell {cell.guest_cell} has no memory")
     return cells
 
 
@@ -117,7 +119,9 @@ def _placement(instance: str, cells: tuple[AllocatedCell, ...], host: Host) -> d
         for vcpu in cell.vcpus:
             placement[vcpu] = CpuSet([cell.pins[vcpu]]) if vcpu in cell.pins else floating[cell.host_cell]
             if not placement[vcpu]:
-                raise _fault(instance, f"vCPU {vcpu} floats, but cell {cell.host_cell} has no shared CPUs")
+                raise allocation_fault(
+                    instance, f"vCPU {vcpu} floats, but cell {cell.host_cell} has no shared CPUs"
+                )
     return placement
 
 
@@ -142,7 +146,7 @@ def _beside_vcpus(instance: str, placement: Mapping[int, CpuSet], realtime: CpuS
     ordinary = {cpus for vcpu, cpus in placement.items() if vcpu not in realtime}
     if not ordinary:
         problem = "every vCPU is realtime, so the emulator needs a reserved CPU or the host's cpu_shared_set"
-        raise _fault(instance, problem)
+        raise allocation_fault(instance, problem)
     return CpuSet(cpu for cpus in ordinary for cpu in cpus)
 
 
