@@ -10,7 +10,8 @@ from oslo_config import cfg
 
 from numasched.conf import _spelling
 from numasched.conf._aliases import AliasEntry, group_aliases
-from numasched.conf._layer import Key, group_key, label, layer_of_mapping, names_of
+from numasched.conf._files import read_layers
+from numasched.conf._layer import Key, Layer, group_key, label, layer_of_mapping, names_of
 from numasched.conf._options import PRESETS, list_opts
 from numasched.conf._source import Reader, Setting, Source
 from numasched.errors import InvalidConfig, warn
@@ -80,8 +81,7 @@ class Config(_ReadOnly):
     def with_overrides(self, overrides: Mapping[str, Mapping[str, Any]]) -> Config:
         """A copy in which these values, given as ``{"group": {"option": value}}``, replace the source's."""
         layer = layer_of_mapping(overrides)
-        for message in _spelling.slips([layer], _built_in_names()):
-            warn(message)
+        _warn_of_slips([layer])
         changed = [
             (setting.group, setting.opt)
             for setting in self._settings.values()
@@ -102,9 +102,20 @@ class Config(_ReadOnly):
 
 
 def config_of(source: Source) -> Config:
-    for message in _spelling.slips(source.layers, _built_in_names()):
-        warn(message)
-    return _assemble(source, {}, _built_in(), {group for group, _ in _built_in()})
+    _warn_of_slips(source.layers)
+    return _with_built_in(source)
+
+
+def with_files(conf: Config, paths: Iterable[str]) -> Config:
+    """The built-in options, with these files above those of ``conf`` and below its overrides.
+
+    Its own files are not read again: one may have been a pipe.
+    """
+    layers = [layer for path in paths for layer in read_layers(path)]
+    _warn_of_slips(layers)
+    files = [layer.file for layer in layers if layer.file]
+    old = conf._source
+    return _with_built_in(Source((*old.layers, *layers), (*old.files, *files), overrides=old.overrides))
 
 
 def aliases_of(conf: Config) -> Mapping[str, tuple[AliasEntry, ...]]:
@@ -120,6 +131,15 @@ def _built_in() -> tuple[tuple[str, cfg.Opt], ...]:
 @functools.cache
 def _built_in_names() -> frozenset[Key]:
     return frozenset(name for group, opt in _built_in() for name in names_of(group, opt))
+
+
+def _warn_of_slips(layers: Sequence[Layer]) -> None:
+    for message in _spelling.slips(layers, _built_in_names()):
+        warn(message)
+
+
+def _with_built_in(source: Source) -> Config:
+    return _assemble(source, {}, _built_in(), {group for group, _ in _built_in()})
 
 
 def _groups_of(conf: Config) -> set[str]:

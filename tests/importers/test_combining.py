@@ -2,6 +2,7 @@
 
 import pytest
 
+from numasched.conf import load_config
 from numasched.errors import InvalidConfig, InvalidFleet, NumaschedWarning
 from numasched.formats import import_hosts
 from numasched.hardware import fit
@@ -153,6 +154,22 @@ def test_a_configuration_may_name_the_host_and_state_ratios():
         1.5,
         None,
     )
+
+
+def test_a_hosts_own_configuration_adds_to_a_shared_one_that_cannot_be_read_again(tmp_path):
+    file = written(tmp_path, "all.conf", "[DEFAULT]\nreserved_host_cpus = 1\nram_allocation_ratio = 2\n")
+    shared = load_config(file)
+    file.write_text("")  # what a pipe gives the second time
+    own = written(tmp_path, "own.conf", "[DEFAULT]\nram_allocation_ratio = 3\n")
+    host = one_host([CAPABILITIES, own], conf=shared)
+    assert (host.reserved_host_cpus, host.ram_allocation_ratio) == (1, 3)
+
+
+def test_a_hosts_own_configuration_keeps_the_overrides_of_a_shared_one(tmp_path):
+    shared = load_config(written(tmp_path, "all.conf", "[DEFAULT]\nreserved_host_cpus = 1\n"))
+    own = written(tmp_path, "own.conf", "[DEFAULT]\nram_allocation_ratio = 3\n")
+    host = one_host([CAPABILITIES, own], conf=shared.with_overrides({"DEFAULT": {"reserved_host_cpus": 2}}))
+    assert (host.reserved_host_cpus, host.ram_allocation_ratio) == (2, 3)
 
 
 def test_arguments_win_over_the_configuration():

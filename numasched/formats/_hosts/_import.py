@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import attrs
 
 from numasched.conf import Config, load_config
+from numasched.conf._config import with_files
 from numasched.conf._load import ConfigSource
 from numasched.errors import InvalidConfig, InvalidFleet, warn
 from numasched.formats._dump import dump
@@ -131,7 +132,7 @@ def _conf_of(machine: Machine, shared: Config, *, given: bool) -> Config:
     files = [source.file for source in machine if source.kind is Kind.CONF]
     if files and given and not shared.files:
         raise InvalidConfig("a configuration is given both as an object and as a file", file=files[0])
-    return load_config([*shared.files, *files]) if files else shared
+    return with_files(shared, files) if files else shared
 
 
 def _host(
