@@ -14,6 +14,7 @@ from numasched.model._guest import DeviceRequest, DeviceSelector, DeviceSource
 from numasched.model._host import DeviceType
 from numasched.model._limits import MAX_GUEST_DEVICES
 from numasched.model._request import NumaPolicy, Port
+from numasched.specs._names import class_name, trait_name
 from numasched.specs._values import Keys, agreed, choice, member
 
 ALIAS = "pci_passthrough:alias"
@@ -98,18 +99,11 @@ def _alias_selectors(entries: tuple[AliasEntry, ...], in_placement: bool) -> tup
 
 def _spellings(entry: AliasEntry) -> list[tuple[str | None, frozenset[str]]]:
     """The class and traits as written, and as Nova reports them: ``gpu`` is ``CUSTOM_GPU`` there."""
-    import os_resource_classes
-    import os_traits
-
     written = entry.resource_class and entry.resource_class.upper()
-    classes = [written, written and _reported(written, written in os_resource_classes.STANDARDS)]
+    classes = [written, written and class_name(written)]
     traits = frozenset(trait.upper() for trait in entry.traits)
-    reported = frozenset(_reported(trait, hasattr(os_traits, trait)) for trait in traits)
+    reported = frozenset(map(trait_name, traits))
     return [(resource_class, names) for resource_class in classes for names in (traits, reported)]
-
-
-def _reported(name: str, is_standard: bool) -> str:
-    return name if is_standard or name.startswith("CUSTOM_") else custom_name(name)
 
 
 def custom_name(name: str) -> str:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import difflib
 import functools
 import re
+from collections.abc import Iterable
 
 from numasched.model._request import Flavor
 from numasched.specs._features import FEATURE_KEYS
 from numasched.specs._locality import LOCALITY_KEYS
+from numasched.specs._names import standard_classes, standard_traits
 from numasched.specs._placement import PLACEMENT_KEY
 
 #: Our own namespaces. Nothing else gives their keys a meaning, so an unknown one is an error.
@@ -67,8 +69,10 @@ def _unknown(key: str) -> tuple[str, str | None] | None:
         return None
     if colon and (near := _nearest(namespace.lower(), _OPEN_NAMESPACES, _VERY_NEAR)):
         return key, f"{near}:{rest}"
+    if key == "hide_hypervisor_id":  # Nova still reads this older spelling
+        return None
     likely = likely_key(key, _VERY_NEAR)
-    return (key, likely) if likely and key != "hide_hypervisor_id" else None
+    return (key, likely) if likely else None
 
 
 def likely_key(key: str, cutoff: float = _NEAR) -> str | None:
@@ -82,22 +86,12 @@ def _unknown_name(key: str, kind: str, name: str) -> tuple[str, str | None] | No
     """A resource class or trait that is neither standard nor custom."""
     if name.startswith("CUSTOM_"):
         return None
-    standard = _standard_names(kind)
+    standard = standard_classes() if kind == "resources" else standard_traits()
     if name in standard:
         return None
     near = _nearest(name.upper(), standard, _VERY_NEAR) or f"CUSTOM_{name.upper().removeprefix('CUSTOM_')}"
     return key, key.removesuffix(name) + near
 
 
-def _standard_names(kind: str) -> tuple[str, ...]:
-    if kind == "resources":
-        import os_resource_classes
-
-        return tuple(os_resource_classes.STANDARDS)
-    import os_traits
-
-    return tuple(os_traits.get_traits())
-
-
-def _nearest(word: str, known: tuple[str, ...], cutoff: float) -> str | None:
+def _nearest(word: str, known: Iterable[str], cutoff: float) -> str | None:
     return next(iter(difflib.get_close_matches(word[:_LONGEST_KEY], known, n=1, cutoff=cutoff)), None)

@@ -1,8 +1,12 @@
 import pytest
 
+from numasched.conf import load_config
 from numasched.errors import InvalidConfig, NumaschedWarning
 from numasched.formats._hosts._device_spec import parse_device_specs, spec_for
 from numasched.model import Device, DeviceType
+from numasched.model._guest import DeviceKind
+from numasched.specs import guest_of
+from numasched.testing import make_request
 from tests.importers.helpers import EXAMPLES, one_host
 
 DEVICES = {
@@ -52,6 +56,17 @@ def test_the_first_matching_spec_gives_tags_class_and_traits():
         {"CUSTOM_GOLD", "HW_NIC_SRIOV", "CUSTOM_X"},
     )
     assert (pf.tags, pf.resource_class) == ({}, "PGPU")
+
+
+@pytest.mark.parametrize("key", ["resource_class", "traits"])
+@pytest.mark.parametrize("name", ["a100-40g", "CUSTOM_A100-40G", "custom-a100", "pci-device", "hw-nic-sriov"])
+def test_an_alias_finds_the_device_whose_spec_has_the_same_name(key, name):
+    ids = {"vendor_id": "10de", "product_id": "0710"}
+    (spec,) = parse_device_specs(ids | {key: name})
+    alias = {"name": "gpu", key: name, **ids}
+    conf = load_config({"pci": {"alias": alias}, "filter_scheduler": {"pci_in_placement": True}})
+    (wanted,) = guest_of(make_request(1, 512, {"pci_passthrough:alias": "gpu:1"}), conf).devices
+    assert wanted.accepts(DeviceKind.of(spec.applied_to(DEVICES["gpu"])))
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from numasched.errors import InvalidConfig, did_you_mean, warn
 from numasched.formats._hosts._values import PCI_ADDRESS
 from numasched.model import Device
 from numasched.model._frozen import EMPTY, FrozenDict
+from numasched.specs._names import class_name, trait_name
 
 DeviceSpecSource = str | Mapping[str, Any]
 
@@ -95,6 +96,7 @@ def _spec(entry: Mapping[str, Any]) -> DeviceSpec:
         raise ValueError("has both address and devname; keep one")
     fields = _regular_expressions(address) if isinstance(address, Mapping) else _glob(_text(entry, "address"))
     single = "{}:{}:{}.{}".format(*fields).lower()
+    resource_class, traits = _text(entry, "resource_class"), _text(entry, "traits")
     return DeviceSpec(
         vendor_id=_hex_field("vendor_id", _text(entry, "vendor_id"), 4, 0xFFFF),
         product_id=_hex_field("product_id", _text(entry, "product_id"), 4, 0xFFFF),
@@ -102,8 +104,8 @@ def _spec(entry: Mapping[str, Any]) -> DeviceSpec:
         single=single if PCI_ADDRESS.fullmatch(single) else None,
         devname=devname or None,
         tags=FrozenDict(_tags(entry)),
-        resource_class=_resource_class(_text(entry, "resource_class")),
-        traits=_traits(_text(entry, "traits")),
+        resource_class=class_name(resource_class) if resource_class else None,
+        traits=frozenset(trait_name(name) for name in map(str.strip, traits.split(",")) if name),
         text=json.dumps(entry, default=dict),
     )
 
@@ -171,25 +173,3 @@ def _tags(entry: Mapping[str, Any]) -> dict[str, str]:
             warn(f"device_spec: {key} is taken as a tag; {hint}")
         tags[key] = _TRUTH[text.strip().lower()] if key in _FLAGS else text
     return tags
-
-
-def _resource_class(name: str) -> str | None:
-    if not name:
-        return None
-    import os_resource_classes
-
-    return _placement_name(name, os_resource_classes.STANDARDS)
-
-
-def _traits(names: str) -> frozenset[str]:
-    if not names:
-        return frozenset()
-    import os_traits
-
-    standard = os_traits.get_traits()
-    return frozenset(_placement_name(name.strip(), standard) for name in names.split(",") if name.strip())
-
-
-def _placement_name(name: str, standard: Sequence[str]) -> str:
-    name = re.sub(r"[^0-9A-Z]+", "_", name.upper())
-    return name if name in standard or name.startswith("CUSTOM_") else f"CUSTOM_{name}"

@@ -1,0 +1,38 @@
+"""Resource classes and traits in Placement's spelling.
+
+An alias finds the devices of a device spec only if both spell a name alike, so both ask here.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Collection
+
+
+@functools.cache
+def standard_classes() -> frozenset[str]:
+    import os_resource_classes
+
+    return frozenset(os_resource_classes.STANDARDS)
+
+
+@functools.cache
+def standard_traits() -> frozenset[str]:
+    import os_traits
+
+    return frozenset(os_traits.get_traits())
+
+
+def class_name(name: str) -> str:
+    """``pgpu`` is ``PGPU``, and ``a100-gpu`` is ``CUSTOM_A100_GPU``."""
+    return _placement_name(name, standard_classes())
+
+
+def trait_name(name: str) -> str:
+    return _placement_name(name, standard_traits())
+
+
+def _placement_name(name: str, standard: Collection[str]) -> str:
+    name = re.sub(r"[^0-9A-Z]+", "_", name.upper())
+    return name if name in standard or name.startswith("CUSTOM_") else f"CUSTOM_{name}"
