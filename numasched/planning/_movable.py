@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Literal
 
-from numasched.errors import InvalidFleet, did_you_mean
+from numasched.errors import InvalidFleet, InvalidRequest, did_you_mean
 from numasched.model import (
     AllocatedDevice,
     Allocation,
@@ -14,6 +14,7 @@ from numasched.model import (
     Host,
     Operation,
     Reason,
+    Request,
 )
 from numasched.model._guest import is_true
 from numasched.scheduler._inference import held_ports
@@ -61,7 +62,7 @@ def can_move(
             return Reason(code, subject=held.address)
     if allocation.resources.get("MEM_ENCRYPTION_CONTEXT"):
         return Reason(FEATURE, subject="encrypted memory")
-    if allocation.request and not _FIXED_TPMS.isdisjoint(feature_needs(allocation.request)[0]):
+    if allocation.request and _has_a_fixed_tpm(allocation.request):
         return Reason(FEATURE, subject="a vTPM without hw:tpm_secret_security = host")
     return True
 
@@ -75,6 +76,14 @@ def immovable_among(fleet: Fleet, names: Collection[str]) -> frozenset[str]:
             "no guest has this name", key="immovable", value=name, hint=did_you_mean(name, known)
         )
     return wanted
+
+
+def _has_a_fixed_tpm(request: Request) -> bool:
+    try:
+        traits, _ = feature_needs(request)
+    except InvalidRequest:  # a stored request may be invalid; the scheduler says so when asked for its move
+        return False
+    return not _FIXED_TPMS.isdisjoint(traits)
 
 
 def _tie(held: AllocatedDevice, host: Host, allocation: Allocation) -> Code | None:

@@ -1,6 +1,6 @@
 """Small fleets for planning tests, and a replay that checks a plan by the public calls alone."""
 
-from numasched import Scheduler
+from numasched import Scheduler, dump, load_fleet
 from numasched.testing import CONFIG, make_fleet, make_host, make_request
 
 
@@ -22,6 +22,16 @@ def scheduler_of(*hosts, conf=CONFIG, aggregates=(), device_profiles=(), **plugi
 def boot(scheduler, instance, host, vcpus=2, memory_mb=512, extra_specs=None, **keys):
     request = make_request(vcpus, memory_mb, extra_specs, instance=instance, force_hosts=[host], **keys)
     return scheduler.schedule(request)[0]
+
+
+def with_stored_specs(scheduler, instance, extra_specs):
+    """A scheduler on which this guest's stored flavor has these extra specs, however wrong they are."""
+    document = dump(scheduler.fleet)
+    for host in document["hosts"]:
+        for held in host.get("allocations", ()):
+            if held["instance"] == instance:
+                held["request"]["flavor"]["extra_specs"] = extra_specs
+    return Scheduler(load_fleet(document), scheduler.conf)
 
 
 def with_filters(*names, **options):

@@ -14,6 +14,7 @@ from tests.planning.fleets import (
     replay,
     scheduler_of,
     with_filters,
+    with_stored_specs,
 )
 from tests.shared import ROOT
 
@@ -224,6 +225,15 @@ def test_a_guest_whose_alias_is_gone_is_named():
     scheduler = scheduler_of(*[make_host(name, devices=[make_gpus()]) for name in "ab"])
     boot(scheduler, "vm", "a", **GPU)
     assert codes(drain(Scheduler(scheduler.fleet), "a", operation="migrate")) == {"vm": "invalid-move"}
+
+
+@pytest.mark.parametrize(
+    "specs", [{"hw:cpu_policy": "x"}, {"hw:tpm_version": "3"}, {"hw:locked_memory": "1"}]
+)
+def test_a_guest_whose_stored_request_is_invalid_holds_back_no_other(specs):
+    answer = drain(with_stored_specs(with_guests([2, 2], flat_host("a", 8)), "vm0", specs), "source")
+    assert codes(answer) == {"vm0": "invalid-move"}
+    assert [move.instance for move in answer.plan.moves] == ["vm1"]
 
 
 def test_imported_guests_keep_their_pins_pages_and_port():

@@ -11,7 +11,7 @@ from numasched.planning import RoomOutcome, apply_plan, make_room
 from numasched.planning._room import _solver
 from numasched.testing import CONFIG, make_fleet, make_gpus, make_host, make_nic, make_request
 from tests.command import run
-from tests.planning.fleets import boot, guests_by_host, replay, scheduler_of, with_filters
+from tests.planning.fleets import boot, guests_by_host, replay, scheduler_of, with_filters, with_stored_specs
 from tests.planning.fleets import pinning_host as two_cells
 from tests.planning.rooms import fits, occupied, pinned
 from tests.shared import require
@@ -93,6 +93,12 @@ def test_named_guests_stay():
     scheduler = occupied((host("a", 6), [2, 1, 1]), (host("b", 2), []))
     assert moves(scheduler, pinned(4)) == [("a1", "b")]
     assert sorted(moves(scheduler, pinned(4), immovable=["a1"])) == [("a2", "b"), ("a3", "b")]
+
+
+def test_a_guest_whose_stored_request_is_invalid_stays():
+    scheduler = occupied((host("a", 6), [2, 1, 1]), (host("b", 2), []))
+    scheduler = with_stored_specs(scheduler, "a1", {"hw:cpu_policy": "dedicated", "hw:tpm_version": "3"})
+    assert sorted(moves(scheduler, pinned(4))) == [("a2", "b"), ("a3", "b")]
 
 
 def test_a_member_of_an_anti_affinity_group_does_not_join_another():
