@@ -70,12 +70,11 @@ def _own_entry(row: Row) -> _Entry:
 
 
 def _huawei_entry(row: Row) -> _Entry:
-    time, memory_mb = row.number("at"), math.ceil(row.number("mem") * 1024)
+    time, memory_mb = row.number("at"), row.number("mem") * 1024
     if not 0 < memory_mb <= MAX_AMOUNT:
         raise refuse(row.text("mem"), f"must be above 0, and at most {MAX_AMOUNT // 1024}", key="mem")
-    return _Entry(
-        time, time + row.number("lt") if row.has("lt") else None, row.whole("cpu", _vcpus), memory_mb
-    )
+    departure = time + row.number("lt") if row.has("lt") else None
+    return _Entry(time, departure, row.whole("cpu", _vcpus), math.ceil(memory_mb))
 
 
 def _openb_entry(row: Row) -> _Entry:

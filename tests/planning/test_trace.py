@@ -168,6 +168,13 @@ def test_only_our_own_errors_escape(saved, header, rows, tail, packed):
             assert load(path)
 
 
+@pytest.mark.parametrize("gigabytes", ["0", "1e300", "1e308"])
+def test_huaweis_memory_must_be_a_size_that_a_guest_can_have(tmp_path, gigabytes):
+    (tmp_path / "trace.csv").write_text(f"cpu,mem,at,lt\n1,{gigabytes},0,1\n")
+    with pytest.raises(InvalidInput, match=r"line 2, mem = .*: must be above 0, and at most"):
+        load_trace(tmp_path / "trace.csv")
+
+
 @needs_shared
 def test_huaweis_trace_splits_guests_above_10_gb():
     trace = load_trace(SHARED / "traces" / "huawei-east-1-part1.csv.gz")
