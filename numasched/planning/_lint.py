@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from numasched.errors import InvalidRequest
-from numasched.formats import load_flavors
 from numasched.formats._sources import Source, file_of
 from numasched.model import Flavor
 from numasched.planning import _lint_keys as keys
 from numasched.planning._lint_fleet import EmptyFleet
+from numasched.planning._lint_input import Malformed, flavors_to_lint
 from numasched.planning._lint_keys import Finding
 from numasched.planning._plan import Progress
 from numasched.planning._plugins import plugins_of
@@ -29,8 +29,16 @@ def lint(
 
     With a scheduler that has no hosts, the checks that need a fleet are left out. The findings come flavor
     by flavor, errors first. A flavor without a name is called by its place in the list, as ``flavor 1``.
+    A malformed entry of a list is a finding too. Raises `InvalidRequest` if no flavor can be read.
     """
-    listed = load_flavors(flavors if isinstance(flavors, Mapping) or file_of(flavors) else list(flavors))  # type: ignore[arg-type]
+    listed = flavors_to_lint(flavors if isinstance(flavors, Mapping) or file_of(flavors) else list(flavors))  # type: ignore[arg-type]
+    return findings_of(scheduler, listed, progress)
+
+
+def findings_of(
+    scheduler: Scheduler, listed: Sequence[Flavor | Malformed], progress: Progress | None
+) -> tuple[Finding, ...]:
+    """`lint`, for what `flavors_to_lint` has read."""
     fleet = EmptyFleet(scheduler)
     found: list[tuple[int, Finding]] = []
     names = [flavor.name or f"flavor {number}" for number, flavor in enumerate(listed, 1)]
@@ -44,7 +52,12 @@ def lint(
     return (*named, *fleet.mixed_legacy_hosts())
 
 
-def _faults_of(index: int, flavor: Flavor, scheduler: Scheduler, fleet: EmptyFleet) -> Iterator[Finding]:
+def _faults_of(
+    index: int, flavor: Flavor | Malformed, scheduler: Scheduler, fleet: EmptyFleet
+) -> Iterator[Finding]:
+    if isinstance(flavor, Malformed):
+        yield keys.refusal("invalid-flavor", flavor.fault)
+        return
     yield from keys.misspellings(flavor)
     yield from keys.wrong_values(flavor)
     yield from keys.unhonoured_keys(flavor, plugins_of(scheduler))

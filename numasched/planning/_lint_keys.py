@@ -11,7 +11,7 @@ import attrs
 from numasched.conf import Config
 from numasched.conf._config import aliases_of
 from numasched.conf._truth import NO, YES
-from numasched.errors import InvalidRequest, printable
+from numasched.errors import InvalidInput, InvalidRequest, printable
 from numasched.filters._aggregate_extra_specs import AggregateInstanceExtraSpecsFilter
 from numasched.filters._capabilities import ComputeCapabilitiesFilter
 from numasched.hardware._cell_rule import pages_in_words
@@ -44,7 +44,7 @@ _OPERATOR_WITHOUT_SPACE = re.compile(r"(s?[<>=!]=|s[<>]|<(?:in|all-in|or)>|=(?!=
 class Finding:
     """One fault. An ``error`` means that the flavor is refused, or does not get what it seems to ask for.
 
-    ``flavor`` is None for a fault of the fleet alone. ``key`` is the extra spec, if it is about one.
+    ``flavor`` is None for a fault of the fleet alone. ``key`` is the extra spec or the field at fault.
     """
 
     severity: Severity
@@ -66,8 +66,8 @@ def warning(code: str, key: str | None, message: str) -> Finding:
     return Finding("warning", code, None, key, message)
 
 
-def refusal(code: str, fault: InvalidRequest) -> Finding:
-    words = InvalidRequest(fault.problem, value=fault.value, hint=fault.hint)
+def refusal(code: str, fault: InvalidInput) -> Finding:
+    words = InvalidInput(fault.problem, value=fault.value, hint=fault.hint)
     return error(code, fault.key, str(words))
 
 

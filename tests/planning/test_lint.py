@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from numasched import Scheduler
+from numasched import InvalidRequest, Scheduler
 from numasched.filters import Filter
 from numasched.model import Fleet
 from numasched.planning import lint
@@ -74,6 +74,45 @@ def test_one_fault_hides_neither_the_flavors_others_nor_other_flavors():
         ("f", "invalid-flavor"),
         ("flavor 2", "no-page-size"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("entry", "name", "key"),
+    [
+        (flavor(vcpus=0, name="bad"), "bad", "vcpus"),
+        ({"name": "bad", "vcpus": 1}, "bad", "memory_mb"),
+        ({"Name": "bad", "VCPUs": 1, "RAM": "lots"}, "bad", "RAM"),
+        (flavor({"hw:numa_nodes": [1]}, name=None), "flavor 2", "extra_specs.hw:numa_nodes"),
+        (flavor(name=["bad"]), "flavor 2", "name"),
+        ("m1.small", "flavor 2", None),
+    ],
+)
+@pytest.mark.parametrize("under_a_key", [False, True])
+def test_a_malformed_flavor_is_one_finding_among_the_others(tmp_path, entry, name, key, under_a_key):
+    flavors = [flavor({"hw:cpu_polcy": "dedicated"}), entry, flavor({"hw:numa_nodes": "1"}, name=None)]
+    (tmp_path / "flavors.json").write_text(json.dumps({"flavors": flavors} if under_a_key else flavors))
+    findings = lint(Scheduler(Fleet()), tmp_path / "flavors.json")
+    assert [(each.flavor, each.severity, each.code, each.key) for each in findings] == [
+        ("f", "error", "unknown-key", "hw:cpu_polcy"),
+        (name, "error", "invalid-flavor", key),
+        ("flavor 3", "warning", "no-page-size", "hw:mem_page_size"),
+    ]
+    assert lint(Scheduler(Fleet()), flavors) == findings
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ([{"Name": name, "RAM": 512, "VCPUs": 1, "Is Public": True} for name in "ab"], "with --long"),
+        ({"flavors": [flavor()], "flavours": []}, "unknown key"),
+        (flavor(vcpus=0), "must be at least 1"),
+        ("m1.small", "must be a list"),
+    ],
+)
+def test_a_file_that_is_wrong_as_a_whole_is_refused(tmp_path, content, words):
+    (tmp_path / "flavors.json").write_text(json.dumps(content))
+    with pytest.raises(InvalidRequest, match=rf"flavors\.json: .*{words}"):
+        lint(Scheduler(Fleet()), tmp_path / "flavors.json")
 
 
 class Anything(Filter):
