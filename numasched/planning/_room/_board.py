@@ -14,6 +14,7 @@ from numasched.hardware._usage import empty_usage, usage_of
 from numasched.model import Allocation, Host, Reason, Request
 from numasched.model._cpuset import bits_of
 from numasched.planning._movable import can_move
+from numasched.planning._plugins import is_built_in
 from numasched.planning._room._amounts import Holding
 from numasched.planning._room._company import Company
 from numasched.planning._room._kinds import Kind, likeness, migration_trial
@@ -56,9 +57,7 @@ class Board:
         self._rankings: dict[Kind, Ranking] = {}
         self._hopes: dict[tuple[Kind, str], bool] = {}
         # Someone else's filter may treat like guests differently, by their names.
-        self._all_unlike = any(
-            not type(each).__module__.startswith("numasched.filters.") for each in filters_of(scheduler)
-        )
+        self._all_unlike = not all(map(is_built_in, filters_of(scheduler)))
         self.wanted = Kind(functools.partial(trial_of, scheduler, request))
         self.start = State({}, ())
         self.budget = Budget(NEVER)

@@ -120,11 +120,11 @@ class _Model:
                 self._model.add(sum(each.number for each in here) <= movers + returns)
             yield returns
 
-    def solve(self, effort: float) -> tuple[Any, int]:
+    def solve(self, seconds: float) -> tuple[Any, int]:
         """The solver if it found an answer, and a lower bound."""
         solver = self._cp.CpSolver()
         solver.parameters.num_workers = 1  # with more, the answer would depend on timing
-        solver.parameters.max_deterministic_time = effort
+        solver.parameters.max_deterministic_time = seconds
         solver.parameters.catch_sigint_signal = False  # signals belong to the caller
         solver.parameters.linearization_level = 2
         status = solver.solve(self._model)
@@ -152,8 +152,8 @@ def _neighbourhood(board: Board, targets: Sequence[Opening]) -> list[Site]:
     start = board.start
     first = {opening.host: board.site(start, opening.host) for opening in targets}
     sites = list(first.values())
-    kinds = {board.kind_of(tenant, site) for site in sites for tenant in site.tenants}
     evicted = list(dict.fromkeys(board.kind_of(tenant, site) for site in sites for tenant in site.tenants))
+    kinds = set(evicted)
     for site in sorted(board.sites(start), key=lambda site: -site.room((RESOURCE, MEMORY_MB))):
         if len(sites) * len(kinds) > _MOST_PAIRS:
             break
@@ -163,7 +163,7 @@ def _neighbourhood(board: Board, targets: Sequence[Opening]) -> list[Site]:
     return sites
 
 
-def solver_plan(board: Board, most: int, effort: float) -> State | None:
+def solver_plan(board: Board, most: int, seconds: float) -> State | None:
     """A plan of at most ``most`` moves."""
     with contextlib.suppress(BudgetSpent):
         openings = itertools.islice(board.openings(board.start, board.wanted), _OPENINGS_TRIED)
@@ -171,7 +171,7 @@ def solver_plan(board: Board, most: int, effort: float) -> State | None:
         if not targets:
             return None
         model = _Model(board, _neighbourhood(board, targets), targets, most, in_order=True)
-        solver, _ = model.solve(effort)
+        solver, _ = model.solve(seconds)
         if solver is not None:
             target = next(opening for opening, chosen in model.targets if solver.value(chosen))
             return clear(board, _played(board, model, solver), board.wanted, target, Scope(most))
@@ -214,7 +214,7 @@ def _ready(
             yield all(arrived.frees(m) >= n for m, n in seat.amounts.items()), after, index, mover
 
 
-def solver_bound(board: Board, most: int, effort: float) -> int:
+def solver_bound(board: Board, most: int, seconds: float) -> int:
     """A lower bound on any plan's moves: above ``most`` if no plan is that short, and 0 for a large fleet."""
     sites = list(board.sites(board.start))
     kinds: set[Kind] = set()
@@ -224,5 +224,5 @@ def solver_bound(board: Board, most: int, effort: float) -> int:
             return 0
     with contextlib.suppress(BudgetSpent):
         targets = [each for each in board.openings(board.start, board.wanted) if each.fewest <= most]
-        return _Model(board, sites, targets, most, in_order=False).solve(effort)[1]
+        return _Model(board, sites, targets, most, in_order=False).solve(seconds)[1]
     return 0
