@@ -85,8 +85,9 @@ def _dotted(version: int) -> str:
 
 
 def _holds(test: str, version: str) -> bool:
-    wanted = test.lstrip().lstrip("<>=!")
-    comparison = _COMPARISONS[test.removesuffix(wanted).strip()]
+    test = "".join(test.split())
+    wanted = test.lstrip("<>=!")
+    comparison = _COMPARISONS[test.removesuffix(wanted)]
     return bool(comparison(_release(version), _release(wanted)))
 
 

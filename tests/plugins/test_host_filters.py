@@ -63,6 +63,7 @@ def test_a_capability_follows_claims_and_releases():
         ({"hw_architecture": "aarch64", "img_hv_type": "kvm"}, ""),
         ({"hw_vm_mode": "hvm", "img_hv_requested_version": ">=8.2, <10"}, "ac"),
         ({"hw_vm_mode": "hvm", "img_hv_requested_version": "!=8.2"}, "bc"),
+        ({"hw_vm_mode": "hvm", "img_hv_requested_version": "\t>=\x1f8.2\x1f,<10\n"}, "ac"),
         ({"hw_vm_mode": "hvm", "img_hv_requested_version": ">9.1"}, "bc"),
         ({"hw_vm_mode": "hvm", "hw_maxphysaddr_bits": 46}, "abc"),
         ({"hw_vm_mode": "hvm", "hw_maxphysaddr_bits": 47}, "bc"),
