@@ -7,7 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from numasched.hardware._cell_order import spread
-from numasched.hardware._functions import FunctionSearch, count_changes
+from numasched.hardware._function_search import FunctionSearch
+from numasched.hardware._functions import count_changes
 from numasched.hardware._locality import (
     Choice,
     least_breakage,
