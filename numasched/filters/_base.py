@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import attrs
+import numpy as np
 
 from numasched.fleet import Columns, HostState
 from numasched.hardware._cell_arrays import Array, Mask
@@ -89,7 +90,7 @@ class ArrayFilter(_WholeFleetFilter):
         """The checks, on a fleet of one."""
         fleet = Columns([host])
         if self.applies(request):
-            for check in self.checks(fleet, request, fleet.by_name({host.name: 1}) > 0):
+            for check in self.checks(fleet, request, np.ones(1, np.bool_)):
                 if not check.passes[0]:
                     return reason_for(check, 0, host)
         return True

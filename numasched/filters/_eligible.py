@@ -10,7 +10,6 @@ from numasched.hardware._cell_arrays import Mask
 from numasched.model import Code, Reason
 from numasched.model._host import STATUS_DISABLED
 from numasched.plugins import RequestContext
-from numasched.plugins._context import constraints_of
 
 IGNORED = Code("ignored-host", "in ignore_hosts, or the source of the move")
 NOT_FORCED = Code("not-forced-host", "not in force_hosts")
@@ -88,16 +87,15 @@ class AggregateMembership(KeyedFilter):
     cacheable = True
 
     def applies(self, request: RequestContext) -> bool:
-        constraints = constraints_of(request)
-        return bool(constraints.member_of or constraints.not_member_of)
+        return bool(request.member_of or request.not_member_of)
 
     def key(self, host: HostState) -> Hashable:
         return host.aggregates
 
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
-        constraints, own = constraints_of(request), {aggregate.name for aggregate in host.aggregates}
-        for names in constraints.member_of:
+        own = {aggregate.name for aggregate in host.aggregates}
+        for names in request.member_of:
             if own.isdisjoint(names):
                 return Reason(NOT_IN_AGGREGATE, sorted(names), sorted(own))
-        closed = own & constraints.not_member_of
+        closed = own & request.not_member_of
         return not closed or Reason(IN_AGGREGATE, found=min(closed))
