@@ -20,7 +20,7 @@ from numasched.model._guest import DeviceRequest, DeviceSource, PciePolicy
 
 
 def far_network(usage: Usage, held: Allocation, network: str | None) -> Reason | None:
-    """Whether the guest's cells reach a physnet, or for None the tunnels."""
+    """A refusal, unless the guest's cells reach this physnet, or for None the tunnels."""
     topology = usage.inventory.topology
     cells = bits_of(topology.index[cell.host_cell] for cell in held.cells)
     if cells and not topology.networks.get(network, cells) & cells:

@@ -52,7 +52,7 @@ def any_placement(
 
 
 def best_placement(usage: Usage, needs: Needs, policy: Policy) -> Placement | None:
-    """The same, with every preference that can be met."""
+    """Like `any_placement`, with every preference that can be met."""
     locality, topology = needs.guest.locality, usage.inventory.topology
     edges = cell_edges(usage, needs, locality.l3)
     ranked = ranked_cells(usage, needs, usable_cells(edges), policy.pack_cells) if edges else []

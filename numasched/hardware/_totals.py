@@ -55,7 +55,7 @@ def wrong_threads(inventory: Inventory, policy: ThreadPolicy) -> Reason | None:
 
 
 def host_refusal(usage: Usage, guest: Guest) -> Reason | None:
-    """The first of the above. Reasons are falsy, so ``or`` cannot chain them."""
+    """Why the host as a whole cannot take the guest. Reasons are falsy, so ``or`` cannot chain them."""
     reason = lacking_resource(usage, guest)
     if reason is None:
         reason = wrong_trait(usage.inventory, guest)

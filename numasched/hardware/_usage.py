@@ -15,7 +15,7 @@ from numasched.model._host import HYPERTHREADING
 
 VCPU, PCPU, MEMORY_MB, DISK_GB = "VCPU", "PCPU", "MEMORY_MB", "DISK_GB"
 
-#: The room in a pool that a cell does not have.
+#: The room in a pool that a cell does not have. An overfull pool can show the same.
 NO_POOL = -1
 _SMALL, _ANY = PageChoice.SMALL, PageChoice.ANY  # an enum's members are slow to look up
 
@@ -46,9 +46,8 @@ class CellCounts(NamedTuple):
     def page_room(self, page_size: int | PageChoice, memory_mb: int) -> int:
         """The most MB free in any one pool that could serve."""
         layout, most = self.layout, NO_POOL
-        if (
-            page_size is _SMALL or type(page_size) is int
-        ):  # just one pool can serve, and this is the usual case
+        # The usual case, and a quick one: just one pool can serve.
+        if page_size is _SMALL or type(page_size) is int:
             index = layout.pool_index.get(None if page_size is _SMALL else page_size)  # type: ignore[arg-type]
             if index is None or memory_mb * 1024 % layout.pools[index].size_kb:
                 return most
