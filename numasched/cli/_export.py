@@ -5,9 +5,7 @@ from __future__ import annotations
 import argparse
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, deliver
-from numasched.formats import dump
-from numasched.formats._layout import to_json, to_yaml
+from numasched.cli._output import DONE, deliver_fleet
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +15,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    document = dump(options.store_of(args).export_fleet())
-    deliver(args, to_json(document) if args.format == "json" else to_yaml(document))
+    deliver_fleet(args, options.store_of(args).export_fleet())
     return DONE

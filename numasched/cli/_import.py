@@ -7,10 +7,9 @@ import os
 import re
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, deliver
+from numasched.cli._output import DONE, deliver_fleet
 from numasched.errors import InvalidFleet
-from numasched.formats import dump, import_hosts
-from numasched.formats._layout import to_json, to_yaml
+from numasched.formats import import_hosts
 from numasched.model import Fleet
 
 _URL = re.compile(r"[A-Za-z][\w+]*://")
@@ -80,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
         fleet = _from_nova(args, databases)
     else:
         fleet = _from_descriptions(args)
-    deliver(args, (to_json if args.format == "json" else to_yaml)(dump(fleet)))
+    deliver_fleet(args, fleet)
     return DONE
 
 

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from numasched.errors import InvalidInput, printable
 from numasched.formats import dump
 from numasched.formats._files import write_whole
-from numasched.formats._layout import to_json
+from numasched.formats._layout import to_json, to_yaml
+from numasched.model import Fleet
 
 DONE, REFUSED, BAD_INPUT, STORE_FAILURE = 0, 1, 2, 3
 INTERRUPTED, PIPE_CLOSED = 130, 141
@@ -49,6 +50,12 @@ def deliver(args: argparse.Namespace, document: str) -> None:
             rest = rest[sys.stdout.buffer.write(rest) :]
     else:
         sys.stdout.write(document)
+
+
+def deliver_fleet(args: argparse.Namespace, fleet: Fleet) -> None:
+    """`deliver` its document, in JSON under ``--format json`` and else in YAML."""
+    document = dump(fleet)
+    deliver(args, to_json(document) if args.format == "json" else to_yaml(document))
 
 
 def _refuse_an_input(args: argparse.Namespace) -> None:

@@ -5,18 +5,16 @@ from __future__ import annotations
 import argparse
 from collections.abc import Mapping
 
-from numasched.cli import _options
-from numasched.cli._output import DONE, deliver, emit, table
+from numasched.cli import _options as options
+from numasched.cli._output import DONE, deliver_fleet, emit, table
 from numasched.errors import InvalidFleet, InvalidInput, printable
-from numasched.formats import dump
-from numasched.formats._layout import to_json, to_yaml
 from numasched.operations import Reshape, reshape
 from numasched.stores import open_store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("host", metavar="HOST", help="the name of the host")
-    _options.add_fleet_or_store(parser)
+    options.add_fleet_or_store(parser)
     for kind, guests in (("dedicated", "pinned"), ("shared", "floating")):
         parser.add_argument(
             f"--cpu-{kind}-set",
@@ -29,25 +27,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="only say what would change; without it, --fleet prints the new document",
     )
-    _options.add_config(parser)
-    _options.add_format(parser)
-    _options.add_output(parser)
+    options.add_config(parser)
+    options.add_format(parser)
+    options.add_output(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     gives_document = args.store is None and not args.dry_run
     if args.output is not None and not gives_document:
         raise InvalidInput("needs --fleet, without --dry-run", key="--output", value=args.output)
-    conf = _options.config_of(args)
-    store = open_store("memory://") if args.store is None else _options.store_of(args)
+    conf = options.config_of(args)
+    store = open_store("memory://") if args.store is None else options.store_of(args)
     try:
         if args.store is None:
-            store.import_fleet(_options.fleet_of(args))
+            store.import_fleet(options.fleet_of(args))
         result = reshape(store, args.host, args.cpu_dedicated_set, args.cpu_shared_set, args.dry_run, conf)
     except InvalidFleet as error:
         raise error.in_file(args.fleet) from None
     if gives_document:
-        deliver(args, (to_json if args.format == "json" else to_yaml)(dump(store.export_fleet())))
+        deliver_fleet(args, store.export_fleet())
     else:
         emit(args, result, lambda: _text(result))
     return DONE

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from numasched.cli import _options
+from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, emit, progress
 from numasched.errors import some_of
 from numasched.formats._words import counted
@@ -22,23 +22,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         actions.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         for name, purpose in _ACTIONS.items()
     ]
-    _options.add_fleet_or_store(status)
-    _options.add_config(status)
-    _options.add_format(status)
-    _options.add_store(migrate)
+    options.add_fleet_or_store(status)
+    options.add_config(status)
+    options.add_format(status)
+    options.add_store(migrate)
     migrate.add_argument("--max-count", metavar="N", type=int, help="stop after this many requests")
     migrate.add_argument("--dry-run", action="store_true", help="only say what would change")
-    _options.add_config(migrate)
-    _options.add_format(migrate)
+    options.add_config(migrate)
+    options.add_format(migrate)
 
 
 def run(args: argparse.Namespace) -> int:
     if args.action == "status":
-        status = upgrade_status(_options.fleet_of(args), _options.config_of(args))
+        status = upgrade_status(options.fleet_of(args), options.config_of(args))
         emit(args, status, lambda: _status_text(status))
         return DONE
     with progress("migrating") as report:
-        migration = migrate_requests(_options.store_of(args), args.max_count, args.dry_run, report)
+        migration = migrate_requests(options.store_of(args), args.max_count, args.dry_run, report)
     emit(args, migration, lambda: _migration_text(migration))
     return REFUSED if migration.left else DONE
 
