@@ -12,6 +12,7 @@ from numasched.cli._output import DONE, REFUSED, emit, progress
 from numasched.errors import printable
 from numasched.formats._words import counted
 from numasched.openstack import Drift, MirroredStore, Placement, Provider, candidate_queries, provider_trees
+from numasched.openstack._placement._providers import capacity_of
 from numasched.openstack._placement._store import LEASE
 
 _ACTIONS = {
@@ -88,8 +89,7 @@ def _drawn(provider: Provider, indent: str) -> Iterator[str]:
     yield f"{indent}{provider.name}  {' '.join(sorted(provider.traits))}".rstrip()
     for name, inventory in provider.inventories.items():
         used = sum(held.get(name, 0) for held in provider.allocations.values())
-        capacity = int((inventory.total - inventory.reserved) * inventory.allocation_ratio)
-        yield f"{indent}  {name}: {used} of {capacity}"
+        yield f"{indent}  {name}: {used} of {capacity_of(inventory)}"
     for child in provider.children:
         yield from _drawn(child, f"{indent}    ")
 

@@ -13,7 +13,7 @@ from numasched.model._frozen import FrozenDict
 from numasched.openstack._nova_import._columns import Document, Notes, data_of, parsed
 from numasched.openstack._nova_import._database import Row
 from numasched.openstack._nova_import._nodes import Node
-from numasched.openstack._nova_import._placement import Provider
+from numasched.openstack._nova_import._placement import ProviderTree
 
 HELD = ("claimed", "allocated")
 
@@ -26,7 +26,7 @@ def devices_of(
     node: Node,
     specs: Sequence[DeviceSpec],
     pci_requests: Mapping[str, Document],
-    provider: Provider | None,
+    provider: ProviderTree | None,
     notes: Notes,
 ) -> list[Device]:
     """``pci_requests`` are those of the node's guests, by id."""

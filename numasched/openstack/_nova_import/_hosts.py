@@ -26,19 +26,20 @@ from numasched.openstack._nova_import._devices import devices_of
 from numasched.openstack._nova_import._instances import Holding
 from numasched.openstack._nova_import._inventory import inventory_of
 from numasched.openstack._nova_import._nodes import Node
-from numasched.openstack._nova_import._placement import Provider
+from numasched.openstack._nova_import._placement import ProviderTree
 
 _MISFIT = "an instance that contradicts its host, or is damaged, is imported with its totals only"
 _UNACCOUNTED = "CPUs, pages or devices are in use that no instance holds; see the allocation unaccounted-HOST"
 _FILE_BACKED = "Nova counts more memory than the cells have, as with file-backed memory; only theirs is taken"
-_ROUNDING = 1.05
 _STRAY = "Placement has claims that no instance on the host holds; see the allocations placement-UUID"
+#: Nova's total always differs a little from the sum of the cells' memory.
+_MEMORY_TOLERANCE = 1.05
 
 
 @attrs.frozen
 class HostBuilder:
     cloud: Cloud
-    providers: Mapping[str, Provider] | None
+    providers: Mapping[str, ProviderTree] | None
     specs: Sequence[DeviceSpec]
     notes: Notes
     _reader: Reader = attrs.Factory(Reader)
@@ -67,7 +68,7 @@ class HostBuilder:
                     **inventory_of(node.row, cells, holdings, provider),
                 }
             )
-            if node.row.memory_mb > empty.memory_mb * _ROUNDING:
+            if node.row.memory_mb > empty.memory_mb * _MEMORY_TOLERANCE:
                 self.notes.add(_FILE_BACKED, name)
             host = with_allocations(empty, tuple(self._allocations(empty, node, holdings, provider)))
             rest = unaccounted(host, cells, node.devices)
@@ -88,7 +89,7 @@ class HostBuilder:
             return bare
 
     def _allocations(
-        self, host: Host, node: Node, holdings: Sequence[Holding], provider: Provider | None
+        self, host: Host, node: Node, holdings: Sequence[Holding], provider: ProviderTree | None
     ) -> Iterator[Allocation]:
         claims = dict(provider.consumers) if provider else {}
         ends = Counter(holding.row.uuid for holding in holdings)

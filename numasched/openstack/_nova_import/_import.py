@@ -23,7 +23,7 @@ from numasched.openstack._nova_import._database import Location, snapshot, url_o
 from numasched.openstack._nova_import._hosts import HostBuilder
 from numasched.openstack._nova_import._instances import Holding, read_holdings
 from numasched.openstack._nova_import._nodes import Node, NodeKey, read_nodes
-from numasched.openstack._nova_import._placement import Provider, read_providers
+from numasched.openstack._nova_import._placement import ProviderTree, read_providers
 from numasched.stores._url import label_of
 
 _CELL, _API, _PLACEMENT = "a cell database of Nova", "Nova's API database", "Placement's database"
@@ -117,7 +117,7 @@ def _cloud(api: sa.URL | None, holdings: Sequence[Holding], notes: Notes) -> Clo
         return read_cloud(tables, {holding.row.uuid for holding in holdings}, notes)
 
 
-def _providers(placement: sa.URL | None) -> dict[str, Provider] | None:
+def _providers(placement: sa.URL | None) -> dict[str, ProviderTree] | None:
     if placement is None:
         warn("without Placement's database the hosts have only their CPUs' traits, and no custom resources")
         return None

@@ -22,6 +22,7 @@ _MIGRATION_COLUMNS = """
     id uuid? instance_uuid source_compute source_node dest_compute dest_node migration_type created_at
 """
 _FINISHED = ("confirmed", "reverted", "failed", "completed", "cancelled", "done", "error")
+_OF_IMAGE = "image_"
 _IMAGE_BOOKKEEPING = ("base_image_ref", "container_format", "min_disk", "min_ram")
 _DAMAGED = "a damaged instance is imported with its totals only"
 
@@ -151,10 +152,11 @@ def _by_id(requests: list[Document]) -> dict[str, Document]:
 
 def _image_properties(cell: Database) -> dict[str, dict[str, str]]:
     found: dict[str, dict[str, str]] = defaultdict(dict)
-    of_images = sa.column("key").startswith("image_", autoescape=True)
+    of_images = sa.column("key").startswith(_OF_IMAGE, autoescape=True)
     for instance, key, value in cell.rows("instance_system_metadata", "instance_uuid key value", of_images):
-        if value is not None and key[6:] not in _IMAGE_BOOKKEEPING:
-            found[instance][key[6:]] = value
+        name = key[len(_OF_IMAGE) :]  # the database may have matched the prefix in another case
+        if value is not None and name not in _IMAGE_BOOKKEEPING:
+            found[instance][name] = value
     return found
 
 

@@ -17,7 +17,7 @@ from numasched.model._host import HYPERTHREADING
 from numasched.openstack._nova_import._columns import Document, data_of, parsed
 from numasched.openstack._nova_import._database import Row
 from numasched.openstack._nova_import._instances import Holding
-from numasched.openstack._nova_import._placement import Provider, capacity_of
+from numasched.openstack._nova_import._placement import ProviderTree, capacity_of
 
 _CELL_INVENTORY = ("id", "socket", "cpuset", "pcpuset", "siblings", "memory")
 _RATIOS = {VCPU: "cpu_allocation_ratio", MEMORY_MB: "ram_allocation_ratio", DISK_GB: "disk_allocation_ratio"}
@@ -29,7 +29,7 @@ _RESERVES = {
 
 
 def inventory_of(
-    row: Row, cells: list[Document], holdings: Sequence[Holding], provider: Provider | None
+    row: Row, cells: list[Document], holdings: Sequence[Holding], provider: ProviderTree | None
 ) -> Document:
     """``cells`` have the fields of Nova's objects."""
     host = _description(row) | {ratio: getattr(row, ratio) or None for ratio in _RATIOS.values()}
@@ -125,7 +125,7 @@ def _reserves(row: Row, holdings: Sequence[Holding]) -> Document:
     return {key: left[name] * unit if left[name] >= 0 else None for name, (key, unit) in _RESERVES.items()}
 
 
-def _as_placement_has_it(provider: Provider) -> Document:
+def _as_placement_has_it(provider: ProviderTree) -> Document:
     inventories = provider.inventories
     resources = provider.below + Counter({name: capacity_of(row) for name, row in inventories.items()})
     host: Document = {

@@ -11,7 +11,6 @@ from numasched.model._host import STATUS_DISABLED
 from numasched.openstack._nova_import._database import Database, Row
 
 _PCI_DEVICE = "COMPUTE_MANAGED_PCI_DEVICE"
-_DISABLED = STATUS_DISABLED  # the host's own `enabled` says that
 
 
 class DeviceProvider(NamedTuple):
@@ -21,7 +20,7 @@ class DeviceProvider(NamedTuple):
 
 
 @attrs.define
-class Provider:
+class ProviderTree:
     """A compute node's whole tree. ``devices`` are by the address of a device or of its parent."""
 
     inventories: dict[str, Row] = attrs.Factory(dict)  # the root's own
@@ -35,10 +34,10 @@ def capacity_of(inventory: Row) -> int:
     return max(int((inventory.total - inventory.reserved) * inventory.allocation_ratio), 0)
 
 
-def read_providers(placement: Database) -> dict[str, Provider]:
+def read_providers(placement: Database) -> dict[str, ProviderTree]:
     """By the root's UUID, which is the compute node's."""
     rows = {row.id: row for row in placement.rows("resource_providers", "id uuid name root_provider_id")}
-    roots = {key: Provider() for key, row in rows.items() if row.root_provider_id in (None, key)}
+    roots = {key: ProviderTree() for key, row in rows.items() if row.root_provider_id in (None, key)}
     tree_of = {
         key: roots[root] for key, row in rows.items() if (root := row.root_provider_id or key) in roots
     }
@@ -46,7 +45,7 @@ def read_providers(placement: Database) -> dict[str, Provider]:
     traits = _traits(placement)
     for key, tree in tree_of.items():
         if _PCI_DEVICE not in traits[key]:
-            tree.traits |= traits[key] - {_DISABLED}
+            tree.traits |= traits[key] - {STATUS_DISABLED}  # the host's own `enabled` says that
 
     columns = "resource_provider_id resource_class_id total reserved allocation_ratio"
     for row in placement.rows("inventories", columns):

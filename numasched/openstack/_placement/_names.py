@@ -13,7 +13,7 @@ from numasched.model._host import STATUS_DISABLED
 from numasched.specs._pci import custom_name
 
 #: The traits that tell our two kinds of root provider from each other, and from anyone else's.
-FLAT, TREE = "CUSTOM_NUMASCHED_FLAT", "CUSTOM_NUMASCHED_TREE"
+FLAT_TRAIT, TREE_TRAIT = "CUSTOM_NUMASCHED_FLAT", "CUSTOM_NUMASCHED_TREE"
 CELL, DISABLED = "HW_NUMA_ROOT", STATUS_DISABLED
 
 DEVICE = "PCI_DEVICE"
@@ -38,7 +38,7 @@ def host_label(host: str) -> str:
 
 
 def trait(name: str) -> str:
-    return name if name in _standard()[0] else _custom(name)
+    return name if name in _standard_traits() else _custom(name)
 
 
 def traits(names: Iterable[str]) -> frozenset[str]:
@@ -46,7 +46,7 @@ def traits(names: Iterable[str]) -> frozenset[str]:
 
 
 def resource_class(name: str) -> str:
-    return name if name in _standard()[1] else _custom(name)
+    return name if name in _standard_classes() else _custom(name)
 
 
 def page_class(size_kb: int) -> str:
@@ -75,8 +75,14 @@ def _digest(text: str) -> str:
 
 
 @functools.cache
-def _standard() -> tuple[frozenset[str], frozenset[str]]:
-    import os_resource_classes
+def _standard_traits() -> frozenset[str]:
     import os_traits
 
-    return frozenset(os_traits.get_traits()), frozenset(os_resource_classes.STANDARDS)
+    return frozenset(os_traits.get_traits())
+
+
+@functools.cache
+def _standard_classes() -> frozenset[str]:
+    import os_resource_classes
+
+    return frozenset(os_resource_classes.STANDARDS)

@@ -42,7 +42,7 @@ def flat_provider(host: Host, defaults: Overcommit) -> Provider:
     """The provider that has just the room that the fit gives the host as a whole."""
     inventory = empty_usage(host, defaults).inventory
     return Provider(
-        _names.host_label(host.name), totals_of(inventory), root_traits(host, inventory, _names.FLAT)
+        _names.host_label(host.name), totals_of(inventory), root_traits(host, inventory, _names.FLAT_TRAIT)
     )
 
 
@@ -65,6 +65,10 @@ def totals_of(inventory: Inventory) -> Mapping[str, ProviderInventory]:
 def stock(total: int, reserved: int = 0, ratio: float = 1.0) -> ProviderInventory:
     total = min(total, MAX_AMOUNT)
     return ProviderInventory(total, min(reserved, total), float(ratio), max_unit=total)
+
+
+def capacity_of(inventory: ProviderInventory) -> int:
+    return int((inventory.total - inventory.reserved) * inventory.allocation_ratio)
 
 
 def root_traits(host: Host, inventory: Inventory, kind: str) -> frozenset[str]:

@@ -58,16 +58,19 @@ def candidate_queries(
     for its device profiles and aggregates, or to move one of its instances.
     """
     scheduler = Scheduler(Fleet() if fleet_or_store is None else fleet_or_store, conf)
-    return queries_for(trial_of(scheduler, load_request(request)).request.guest)
+    return _queries_for(trial_of(scheduler, load_request(request)).request.guest)
 
 
-def queries_for(guest: Guest) -> tuple[CandidateQuery, ...]:
+def _queries_for(guest: Guest) -> tuple[CandidateQuery, ...]:
     if guest.cells:
         eras = (False, True) if guest.legacy_resources is not None else (False,)
         return tuple([CandidateQuery(tuple(_of_trees(guest, legacy)), legacy=legacy) for legacy in eras])
     if not spelt(guest.resources):
         raise InvalidRequest("asks for no resources, and Placement answers no such query", key="flavor")
-    parameters = (("resources", _amounts(spelt(guest.resources))), _root_traits(guest, _names.FLAT, False))
+    parameters = (
+        ("resources", _amounts(spelt(guest.resources))),
+        _root_traits(guest, _names.FLAT_TRAIT, False),
+    )
     return (CandidateQuery(parameters, flat=True),)
 
 
@@ -81,7 +84,7 @@ def _of_trees(guest: Guest, legacy: bool) -> Iterator[Parameter]:
     on_root = spelt({n: amount for n, amount in guest.resources.items() if n not in (VCPU, PCPU, MEMORY_MB)})
     if on_root:
         yield "resources", _amounts(on_root)
-    yield _root_traits(guest, _names.TREE, legacy)
+    yield _root_traits(guest, _names.TREE_TRAIT, legacy)
     devices = list(islice(_device_groups(guest), MOST_DEVICE_GROUPS))
     # The policy holds for all groups, and two devices may well come from one provider.
     isolate = len(devices) < 2

@@ -55,7 +55,7 @@ class Remote:
     def __init__(self, client: Client, owner: str) -> None:
         self.client = client
         self.owner = owner
-        self._standard_traits: frozenset[str] | None = None
+        self._known_traits: frozenset[str] | None = None
 
     def uuid_of(self, kind: str, name: str) -> str:
         return _names.identifier(self.owner, kind, name)
@@ -102,9 +102,9 @@ class Remote:
 
     def traits_for(self, provider: Provider) -> frozenset[str]:
         """Its traits, less the standard ones that are newer than the service."""
-        if self._standard_traits is None:
-            self._standard_traits = self.traits()
-        known = self._standard_traits
+        if self._known_traits is None:
+            self._known_traits = self.traits()
+        known = self._known_traits
         return frozenset(name for name in provider.traits if name in known or name.startswith("CUSTOM_"))
 
     def traits(self) -> frozenset[str]:

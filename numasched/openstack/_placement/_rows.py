@@ -21,6 +21,9 @@ from numasched.stores._edits import change_of, changes_anything
 
 KEY = "numasched:placement"
 
+#: What `slot_of` gives.
+Slot = tuple[str, bool]
+
 
 class State(StrEnum):
     """An allocation holds its pins in every state."""
@@ -80,7 +83,7 @@ def mark_of(allocation: Allocation, provider: str) -> Mark | None:
         return None
 
 
-def rows_of(host: Host, provider: str) -> dict[tuple[str, bool], Row]:
+def rows_of(host: Host, provider: str) -> dict[Slot, Row]:
     """The host's allocations that have a consumer of their own, by slot."""
     rows: dict[str, Row] = {}
     for allocation in host.allocations:
@@ -89,7 +92,7 @@ def rows_of(host: Host, provider: str) -> dict[tuple[str, bool], Row]:
     return {slot_of(row.allocation): row for row in rows.values()}
 
 
-def with_marks(host: Host, marks: Mapping[tuple[str, bool], Mark]) -> Host:
+def with_marks(host: Host, marks: Mapping[Slot, Mark]) -> Host:
     """The host in which the allocations of these slots have these marks."""
     allocations = [
         marked(each, marks[slot_of(each)]) if slot_of(each) in marks else each for each in host.allocations

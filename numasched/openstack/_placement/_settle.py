@@ -16,7 +16,16 @@ from numasched.model._request import new_instance_id
 from numasched.openstack._placement._align import FOREIGN_PROVIDER, Aligner
 from numasched.openstack._placement._client import Refusal
 from numasched.openstack._placement._providers import counts_of
-from numasched.openstack._placement._rows import Mark, Row, State, edit_hosts, now_of, rows_of, with_marks
+from numasched.openstack._placement._rows import (
+    Mark,
+    Row,
+    Slot,
+    State,
+    edit_hosts,
+    now_of,
+    rows_of,
+    with_marks,
+)
 from numasched.operations._agent_devices import without_functions
 from numasched.stores._contract import Vetoed, nothing_known, slot_of
 from numasched.stores._edits import keeping_only
@@ -146,7 +155,7 @@ class Settler:
                 row._replace(mark=change(row.mark)) if row.mark.state is State.PENDING else row
                 for row in self._among(hosts.values(), rows)
             ]
-            marks: dict[str, dict[tuple[str, bool], Mark]] = {name: {} for name in hosts}
+            marks: dict[str, dict[Slot, Mark]] = {name: {} for name in hosts}
             for row in found:
                 marks[row.host][slot_of(row.allocation)] = row.mark
             return {name: with_marks(host, marks[name]) for name, host in hosts.items()}

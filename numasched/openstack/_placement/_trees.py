@@ -25,6 +25,7 @@ from numasched.openstack._placement import _names
 from numasched.openstack._placement._providers import (
     Provider,
     ProviderInventory,
+    capacity_of,
     counts_of,
     root_traits,
     stock,
@@ -78,7 +79,7 @@ class _Draft:
         amounts = [each[name] for each in self.held.values()]
         inventory = self.inventories.get(name) or stock(0)
         needed = sum(amounts) + self.rooms.get(name, 0)
-        if int((inventory.total - inventory.reserved) * inventory.allocation_ratio) < needed:
+        if capacity_of(inventory) < needed:
             total = max(inventory.total, inventory.reserved + 1)
             ratio = math.nextafter(needed / (total - inventory.reserved), math.inf)
             inventory = attrs.evolve(inventory, total=total, allocation_ratio=ratio)
@@ -87,7 +88,7 @@ class _Draft:
 
 def _tree_of(host: Host, defaults: Overcommit) -> Provider:
     usage, label = usage_of(host, defaults), _names.host_label(host.name)
-    root = _Draft(label + ROOT_SUFFIX, root_traits(host, usage.inventory, _names.TREE))
+    root = _Draft(label + ROOT_SUFFIX, root_traits(host, usage.inventory, _names.TREE_TRAIT))
     elsewhere = _ON_CELLS if host.cells else ()
     root.inventories = {n: each for n, each in totals_of(usage.inventory).items() if n not in elsewhere}
     for allocation in host.allocations:

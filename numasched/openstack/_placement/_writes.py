@@ -12,11 +12,9 @@ import attrs
 from numasched.model import Allocation
 from numasched.model._host import with_allocations
 from numasched.model._request import new_instance_id
-from numasched.openstack._placement._rows import Row, State, marked, new_mark, rows_of
+from numasched.openstack._placement._rows import Row, Slot, State, marked, new_mark, rows_of
 from numasched.stores._contract import HostChange, StoredHost, Write, slot_of
 from numasched.stores._edits import change_of
-
-Slot = tuple[str, bool]
 
 
 class Rewritten(NamedTuple):
