@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, emit, progress
-from numasched.formats import load_flavors
 from numasched.formats._words import counted
 from numasched.model import Fleet
-from numasched.planning import Finding, lint
+from numasched.planning import Finding
+from numasched.planning._lint import findings_of
+from numasched.planning._lint_input import flavors_to_lint
 from numasched.scheduler import Scheduler
 
 
@@ -28,10 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    flavors = [flavor for file in args.flavors for flavor in load_flavors(file)]
+    flavors = [flavor for file in args.flavors for flavor in flavors_to_lint(file)]
     fleet = Fleet() if args.fleet is None and args.store is None else options.fleet_of(args)
     with progress("Checking flavors") as report:
-        findings = lint(Scheduler(fleet, options.config_of(args)), flavors, progress=report)
+        findings = findings_of(Scheduler(fleet, options.config_of(args)), flavors, report)
     emit(args, findings, lambda: _text(findings, len(flavors)))
     return REFUSED if any(finding.severity == "error" for finding in findings) else DONE
 

@@ -7,11 +7,14 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from numasched.errors import some_of
+from numasched.filters._capacity import Capacity
+from numasched.filters._numa import NUMATopologyFilter
+from numasched.filters._pci import PciPassthroughFilter
 from numasched.model import CpuPolicy, Flavor, Guest, Host, Image, Request
 from numasched.model._frozen import FrozenDict
 from numasched.planning._lint_keys import Finding, error, warning
 from numasched.planning._words import tally_in_words
-from numasched.scheduler import Scheduler
+from numasched.scheduler import Explanation, Scheduler
 from numasched.scheduler._trial import copy_of
 
 _TRAP = "floating guests run on the CPUs that others have pinned"
@@ -57,7 +60,8 @@ class EmptyFleet:
                 hosts = self._legacy and self._legacy.intersection(each.host for each in ranked)
                 self._taking[guest.cpu_policy is not CpuPolicy.SHARED][index] = hosts
                 return
-        reasons = tally_in_words(self._scheduler.explain(Request(flavor)).tally)
+        refusals = (self._scheduler.explain(attrs.evolve(user, flavor=flavor)) for user in self._users)
+        reasons = tally_in_words(max(refusals, key=_hosts_too_small).tally)
         yield error("never-fits", None, f"no host could take it, even when empty ({reasons})")
 
     def legacy_traps(self, names: Sequence[str]) -> Iterator[tuple[int, Finding]]:
@@ -80,6 +84,14 @@ class EmptyFleet:
         if both := self._running[0] & self._running[1]:
             message = f"legacy hosts run both kinds of guest ({some_of(sorted(both))}), so {_TRAP}"
             yield warning("pinned-and-floating", None, f"{message}; {_WAY_OUT}")
+
+
+def _hosts_too_small(refusal: Explanation) -> int:
+    """That a host is kept for others says nothing of the flavor; that it is too small does."""
+    return sum(
+        refusal.stages.get(stage.__name__, 0)
+        for stage in (Capacity, PciPassthroughFilter, NUMATopologyFilter)
+    )
 
 
 def _emptied(host: Host) -> Host:

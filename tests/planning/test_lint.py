@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from numasched import InvalidRequest, Scheduler
+from numasched import InvalidRequest, Scheduler, dump
 from numasched.filters import Filter
 from numasched.model import Fleet
 from numasched.planning import lint
@@ -98,6 +98,8 @@ def test_a_malformed_flavor_is_one_finding_among_the_others(tmp_path, entry, nam
         ("flavor 3", "warning", "no-page-size", "hw:mem_page_size"),
     ]
     assert lint(Scheduler(Fleet()), flavors) == findings
+    outcome = run("lint", tmp_path / "flavors.json", "--format", "json")
+    assert (outcome.status, outcome.json) == (1, [dump(finding) for finding in findings])
 
 
 @pytest.mark.parametrize(
@@ -111,6 +113,7 @@ def test_a_malformed_flavor_is_one_finding_among_the_others(tmp_path, entry, nam
 )
 def test_a_file_that_is_wrong_as_a_whole_is_refused(tmp_path, content, words):
     (tmp_path / "flavors.json").write_text(json.dumps(content))
+    assert run("lint", tmp_path / "flavors.json").status == 2
     with pytest.raises(InvalidRequest, match=rf"flavors\.json: .*{words}"):
         lint(Scheduler(Fleet()), tmp_path / "flavors.json")
 
@@ -162,6 +165,14 @@ def test_hosts_reserved_for_a_project_or_an_image_count():
         "AggregateMultiTenancyIsolation", "IsolatedHostsFilter", isolated_hosts=["a"], isolated_images=["x"]
     )
     assert found(scheduler_of(make_host("a"), conf=conf, aggregates=aggregates), flavor()) == []
+
+
+def test_a_flavor_too_large_for_a_reserved_host_is_told_its_shortage():
+    aggregates = [{"name": "theirs", "hosts": ["a"], "metadata": {"filter_tenant_id": "p1"}}]
+    conf = with_filters("AggregateMultiTenancyIsolation")
+    (finding,) = lint(scheduler_of(make_host("a"), conf=conf, aggregates=aggregates), [flavor(vcpus=500)])
+    assert finding.code == "never-fits"
+    assert "VCPU" in finding.message
 
 
 def test_pinned_and_floating_flavors_may_not_meet_on_a_legacy_host():
