@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Iterable, Iterator, Set
+from numbers import Integral
 from typing import Any
 
 from numasched.model._limits import MAX_CPU_ID
@@ -35,7 +37,7 @@ class CpuSet(Set[int]):
     __slots__ = ("_bits",)
 
     def __init__(self, cpus: Iterable[int] = ()) -> None:
-        self._bits = bits_of(cpus)
+        self._bits = bits_of(map(operator.index, cpus))  # numpy's integers would overflow at CPU 63
 
     @classmethod
     def from_bits(cls, bits: int) -> CpuSet:
@@ -68,7 +70,9 @@ class CpuSet(Set[int]):
         return self._bits
 
     def __contains__(self, cpu: object) -> bool:
-        return isinstance(cpu, int) and cpu >= 0 and bool(self._bits >> cpu & 1)
+        if isinstance(cpu, int):
+            return cpu >= 0 and bool(self._bits >> cpu & 1)
+        return isinstance(cpu, Integral) and int(cpu) in self
 
     def __iter__(self) -> Iterator[int]:
         return iter(positions(self._bits))
@@ -104,7 +108,7 @@ NO_CPUS = CpuSet()
 
 
 def _bits_in(cpus: Set[int]) -> int:
-    return cpus._bits if isinstance(cpus, CpuSet) else bits_of(cpus)
+    return cpus._bits if isinstance(cpus, CpuSet) else CpuSet(cpus)._bits
 
 
 def _cpu_id(digits: str) -> int:

@@ -3,6 +3,7 @@
 import json
 import warnings
 
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -73,3 +74,11 @@ def test_an_old_clients_properties_are_refused_or_print_as_they_came(text):
         assert "properties" in error.key
     else:
         assert ", ".join(f"{key}='{value}'" for key, value in specs.items()) == text
+
+
+def test_a_cpu_set_takes_numpys_integers_at_any_height():
+    ids = np.array([0, 63, 64, 200])
+    cpus = CpuSet(ids)
+    assert str(cpus) == "0,63-64,200"
+    assert [cpu in cpus for cpu in (*ids, np.int64(65), np.int64(-1))] == [True] * 4 + [False] * 2
+    assert CpuSet.parse("60-70") & set(ids) == CpuSet([63, 64])
