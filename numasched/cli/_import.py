@@ -10,10 +10,10 @@ from numasched.cli import _options as options
 from numasched.cli._output import DONE, deliver_fleet
 from numasched.errors import InvalidFleet
 from numasched.formats import import_hosts
+from numasched.formats._files import is_sqlite_database
 from numasched.model import Fleet
 
 _URL = re.compile(r"[A-Za-z][\w+]*://")
-_SQLITE = b"SQLite format 3\0"
 _ONLY_FOR_DESCRIPTIONS = (
     "local",
     "name",
@@ -86,11 +86,7 @@ def run(args: argparse.Namespace) -> int:
 def _is_database(file: str) -> bool:
     if not os.path.isfile(file):  # a look into a pipe would use up its start
         return bool(_URL.match(file))
-    try:
-        with open(file, "rb") as stream:
-            return stream.read(len(_SQLITE)) == _SQLITE
-    except OSError:  # the importer says why
-        return False
+    return is_sqlite_database(file)
 
 
 def _from_descriptions(args: argparse.Namespace) -> Fleet:

@@ -6,7 +6,7 @@ from numasched.filters._base import KeyedFilter
 from numasched.fleet import HostState
 from numasched.model import Code, Reason
 from numasched.plugins import RequestContext
-from numasched.specs._image import _FLAGS, _NUMBERS, KNOWN_PROPERTIES, image_properties
+from numasched.specs._image import FLAG_PROPERTIES, KNOWN_PROPERTIES, NUMBER_PROPERTIES, image_properties
 
 OTHER_IMAGES = Code(
     "reserved-for-other-images",
@@ -42,6 +42,6 @@ class AggregateImagePropertiesIsolation(KeyedFilter):
         namespace = options.aggregate_image_properties_isolation_namespace
         prefix = f"{namespace}{options.aggregate_image_properties_isolation_separator}" if namespace else ""
         for name, value in image_properties(request.image).items():
-            unset = "False" if name in _FLAGS else "0" if name in _NUMBERS else ""
+            unset = "False" if name in FLAG_PROPERTIES else "0" if name in NUMBER_PROPERTIES else ""
             if value != unset and name in KNOWN_PROPERTIES and name.startswith(prefix):
                 yield name, value

@@ -11,9 +11,9 @@ from numasched.fleet._host_state import usage_in
 from numasched.hardware import _codes
 from numasched.hardware._cell_arrays import Array, Mask
 from numasched.hardware._totals import lacking_resource, overcommitted_total
-from numasched.hardware._usage import DISK_GB, PCPU, VCPU
 from numasched.model import Reason
 from numasched.model._limits import MAX_AMOUNT
+from numasched.model._resources import DISK_GB, PCPU, VCPU
 from numasched.plugins import RequestContext
 
 

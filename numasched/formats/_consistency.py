@@ -122,7 +122,7 @@ def check_across_parts(host: Host) -> None:
     for allocation in host.allocations:
         if allocation.cells or allocation.devices:
             try:
-                _check_allocation(allocation, cells, devices)
+                check_allocation(allocation, cells, devices)
             except InvalidInput as error:
                 raise under("allocations", at(allocation.instance, error)) from None
     for instance, _, _ in repeated_instances([host]):
@@ -161,7 +161,7 @@ def _check_device_places(host: Host, cells: Mapping[int, Cell], devices: Mapping
                 raise _unknown(address, devices, "the host has no such device", key)
 
 
-def _check_allocation(
+def check_allocation(
     allocation: Allocation, cells: Mapping[int, Cell], devices: Mapping[str, Device]
 ) -> None:
     if len(allocation.cells) > 1:

@@ -12,6 +12,7 @@ from numasched.formats._domain_layout import allocation_fault
 from numasched.formats._hosts._values import PCI_ADDRESS
 from numasched.model import AllocatedDevice, Allocation, Device, DeviceType, Host, Request
 from numasched.model._guest import is_true
+from numasched.model._request import port_name
 
 NAMESPACE = "urn:numasched:domain:1"
 
@@ -28,7 +29,7 @@ def add_devices(
     by_cell: dict[int | None, list[Device]] = {}
     others = []
     ports = enumerate(request.ports if request else ())
-    forwarded = {port.id or f"port-{n}": port.vnic_type for n, port in ports if port.vnic_type in _FORWARDED}
+    forwarded = {port_name(port, n): port.vnic_type for n, port in ports if port.vnic_type in _FORWARDED}
     for entry, device, guest_cell in _held(allocation, host):
         kind = "vdpa" if device.type is DeviceType.VDPA else forwarded.get(entry.requester or "")
         if entry.function or kind:

@@ -1,12 +1,10 @@
-"""Read a text file however it was saved, and replace a file whole or not at all."""
+"""Read a text file however it was saved."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import secrets
 import stat
-import sys
 from typing import BinaryIO
 
 from numasched._encoding import encoding_of
@@ -16,7 +14,6 @@ FilePath = str | os.PathLike[str]
 
 _SQLITE = b"SQLite format 3\0"
 _CHUNK_BYTES = 1 << 20
-_MOST_LINKS = 40
 _BLANK = bytes(512)
 _PACKED = {b"\x1f\x8b": "gzip", b"PK\x03\x04": "zip", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 
@@ -38,7 +35,7 @@ def read_bytes(path: FilePath, *, limit_bytes: int, error: type[InvalidInput]) -
                 raise error("is not text, but binary data", file=file)
             data = _read_at_most(stream, limit_bytes)
     except (OSError, ValueError) as failure:
-        raise error(f"cannot be read: {_cause(failure)}", file=file) from None
+        raise error(f"cannot be read: {cause_of(failure)}", file=file) from None
     if data is None:
         raise error(f"is larger than the limit of {size_in_words(limit_bytes)}", file=file)
     return data
@@ -67,31 +64,6 @@ def decode(data: bytes, *, error: type[InvalidInput], file: str | None = None) -
     return text.lstrip("\ufeff").removesuffix("\x1a")
 
 
-def write_whole(path: FilePath, content: str | bytes) -> None:
-    """Replace the file at ``path``, so that a reader or a crash finds the old content or the new.
-
-    The file keeps its mode, and a symbolic link its target. A pipe, a device or an open descriptor such
-    as ``/dev/stdout`` is simply written to. A failure is an `InvalidInput` that names the file.
-    """
-    file = os.fsdecode(path)
-    if not file:
-        raise InvalidInput("the output file's name is empty")
-    try:
-        data = content.encode() if isinstance(content, str) else content
-        descriptor = _descriptor_behind(file)
-        if descriptor is not None:
-            sys.stdout.flush()  # what was printed before must come out before
-            with open(descriptor, "wb", closefd=False) as stream:
-                stream.write(data)
-        elif file.endswith(os.sep) or (os.path.exists(file) and not os.path.isfile(file)):
-            with open(file, "wb") as stream:
-                stream.write(data)
-        else:
-            _replace(os.path.realpath(file), data)
-    except (OSError, ValueError) as failure:
-        raise InvalidInput(f"cannot be written: {_cause(failure)}", file=file) from None
-
-
 def size_in_words(size_bytes: int) -> str:
     for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if size_bytes and size_bytes % (1 << shift) == 0:
@@ -113,54 +85,12 @@ def _read_at_most(stream: BinaryIO, limit_bytes: int) -> bytes | None:
     return b"".join(chunks)
 
 
-def _descriptor_behind(path: str) -> int | None:
-    """The open descriptor that a path such as /dev/stdout stands for.
-
-    A shell may have opened it on a file, perhaps to append; replacing that file would lose its content.
-    """
-    for _ in range(_MOST_LINKS):
-        folder, name = os.path.split(os.path.abspath(path))
-        folder = os.path.realpath(folder)
-        if name.isdecimal() and folder in ("/dev/fd", f"/proc/{os.getpid()}/fd"):
-            return int(name)
-        if not os.path.islink(path):
-            break
-        path = os.path.join(folder, os.readlink(path))
-    return None
-
-
-def _is_database(path: str) -> bool:
+def is_sqlite_database(path: str) -> bool:
     with contextlib.suppress(OSError), open(path, "rb") as stream:
         return stream.read(len(_SQLITE)) == _SQLITE
     return False
 
 
-def _replace(target: str, data: bytes) -> None:
-    try:
-        old = os.stat(target)
-    except FileNotFoundError:
-        old = None
-    if old and not os.access(target, os.W_OK):
-        raise PermissionError("permission denied")
-    if old and _is_database(target):
-        raise PermissionError("it is a SQLite database, perhaps a store; remove it first if that is meant")
-    draft = os.path.join(os.path.dirname(target), f".numasched-{secrets.token_hex(8)}.tmp")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
-    try:
-        with open(descriptor, "wb") as stream:
-            if old:
-                with contextlib.suppress(PermissionError):  # only root may give a file away
-                    os.fchown(descriptor, old.st_uid, old.st_gid)
-                os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
-            stream.write(data)
-            stream.flush()
-            os.fsync(descriptor)
-        os.replace(draft, target)
-    except BaseException:
-        os.unlink(draft)
-        raise
-
-
-def _cause(failure: Exception) -> str:
+def cause_of(failure: Exception) -> str:
     words = getattr(failure, "strerror", None) or str(failure)
     return words[:1].lower() + words[1:]

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from numasched._collector import collector_paused
 from numasched.conf import Config, load_config
 from numasched.conf._load import ConfigSource
 from numasched.errors import InvalidFleet, InvalidInput, some_of, warn
@@ -41,12 +40,6 @@ class Reader:
 
     def read_allocation(self, mapping: Mapping[str, Any]) -> Allocation:
         return _read_entry(self._allocation, mapping, "allocations", "instance")
-
-    def read_aggregate(self, mapping: Mapping[str, Any]) -> Aggregate:
-        return read_aggregate(mapping)
-
-    def read_device_profile(self, mapping: Mapping[str, Any]) -> DeviceProfile:
-        return read_device_profile(mapping)
 
 
 def read_host(mapping: Mapping[str, Any]) -> Host:
@@ -111,15 +104,3 @@ def _read_fleet(data: Any) -> Fleet:
     fleet = document(Fleet, readers)(data)
     check_across_hosts(fleet)
     return fleet
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Loading makes millions of objects and no cycles; looking for cycles would double its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -19,7 +19,7 @@ from numasched.model._cpuset import bits_of
 from numasched.model._guest import DeviceRequest, DeviceSource, PciePolicy
 
 
-def far_network(usage: Usage, held: Allocation, network: str | None) -> Reason | None:
+def why_network_is_far(usage: Usage, held: Allocation, network: str | None) -> Reason | None:
     """A refusal, unless the guest's cells reach this physnet, or for None the tunnels."""
     topology = usage.inventory.topology
     cells = bits_of(topology.index[cell.host_cell] for cell in held.cells)

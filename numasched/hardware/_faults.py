@@ -10,9 +10,10 @@ from numasched.conf import Config, load_config
 from numasched.errors import printable, some_of
 from numasched.hardware._cell_rule import pages_in_words
 from numasched.hardware._policy import policy_of
-from numasched.hardware._usage import DISK_GB, CellCounts, Usage, usage_of
+from numasched.hardware._usage import CellCounts, Usage, usage_of
 from numasched.model import AllocatedCell, Allocation, CpuSet, Host
 from numasched.model._cpuset import positions
+from numasched.model._resources import DISK_GB
 
 _MOST_NAMED = 5
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from numasched.hardware import _codes
-from numasched.hardware._usage import DISK_GB, PCPU, Inventory, Usage
+from numasched.hardware._usage import Inventory, Usage
 from numasched.model import Guest, Reason, ThreadPolicy
 from numasched.model._frozen import FrozenDict
 from numasched.model._host import HYPERTHREADING
+from numasched.model._resources import DISK_GB, PCPU
 
 
 def claim_on(inventory: Inventory, guest: Guest) -> Mapping[str, int]:

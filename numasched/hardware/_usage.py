@@ -12,8 +12,7 @@ from numasched.hardware._topology import CellLayout, Pool, Topology, topology_of
 from numasched.model import Allocation, Host, PageChoice
 from numasched.model._frozen import EMPTY
 from numasched.model._host import HYPERTHREADING
-
-VCPU, PCPU, MEMORY_MB, DISK_GB = "VCPU", "PCPU", "MEMORY_MB", "DISK_GB"
+from numasched.model._resources import DISK_GB, MEMORY_MB, PCPU, VCPU
 
 #: The room in a pool that a cell does not have. An overfull pool can show the same.
 NO_POOL = -1

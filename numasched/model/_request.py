@@ -28,6 +28,8 @@ class Operation(StrEnum):
 
 #: The operations that place an instance which holds nothing yet.
 BOOTS = frozenset({Operation.BOOT, Operation.UNSHELVE})
+#: The scheduler hints that name other instances.
+HOST_HINTS = SAME_HOST, DIFFERENT_HOST = "same_host", "different_host"
 
 
 class GroupPolicy(StrEnum):
@@ -124,6 +126,11 @@ class Request:
 description_of = attrgetter(
     "flavor", "image", "ports", "project_id", "availability_zone", "server_group", "scheduler_hints"
 )
+
+
+def port_name(port: Port, index: int) -> str:
+    """A port without an id is known by its place among the request's."""
+    return port.id or f"port-{index}"
 
 
 def as_stored(request: Request) -> Request:

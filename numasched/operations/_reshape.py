@@ -13,9 +13,10 @@ from numasched.formats._consistency import check_host
 from numasched.formats._refusals import as_error, under
 from numasched.formats._shapes import cpu_set
 from numasched.hardware._policy import Overcommit, policy_of
-from numasched.hardware._usage import PCPU, VCPU, usage_of
+from numasched.hardware._usage import usage_of
 from numasched.model import Allocation, CpuSet, Host, Role
 from numasched.model._frozen import FrozenDict
+from numasched.model._resources import PCPU, VCPU
 from numasched.operations._reshape_guests import floating_vcpus, isolates_cores, pcpus_owed, pin_count
 from numasched.operations._reshape_sets import guest_cpus, proposed_sets
 from numasched.stores import Store

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from numasched.filters._eligible import IGNORED
 from numasched.hardware._needs import Needs
 from numasched.model import Allocation, Code, GroupPolicy, Operation, Reason, Request
-from numasched.model._request import description_of
+from numasched.model._request import HOST_HINTS, description_of
 from numasched.planning._words import tally_in_words
 from numasched.scheduler import RankedHost, Scheduler
 from numasched.scheduler._trial import trial_of
@@ -76,7 +76,7 @@ def are_tangled(leavers: Collection[Leaver]) -> bool:
     groups: dict[str, object] = {}
     for leaver in leavers:
         request = leaver.trial.request
-        for hint in ("same_host", "different_host"):
+        for hint in HOST_HINTS:
             if not instances.isdisjoint(request.scheduler_hints.get(hint, ())):
                 return True
         if leaver.group and groups.setdefault(leaver.group, request.server_group) != request.server_group:

@@ -10,9 +10,10 @@ from numasched.filters._num_instances import TOO_MANY
 from numasched.filters._server_group import APART_FROM_GROUP, GROUP_FULL
 from numasched.hardware._codes import INSUFFICIENT_RESOURCE, LARGER_THAN_HOST
 from numasched.hardware._policy import policy_of
-from numasched.hardware._usage import MEMORY_MB, PCPU, VCPU, usage_of
+from numasched.hardware._usage import usage_of
 from numasched.model import Code, Host, Reason
 from numasched.model._host import unknown_host
+from numasched.model._resources import MEMORY_MB, PCPU, VCPU
 from numasched.planning._drain_bounds import could_hold, left_of, shortfall
 from numasched.planning._drain_guests import Leaver
 from numasched.planning._loose_groups import LooseGroups

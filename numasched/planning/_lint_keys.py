@@ -21,7 +21,7 @@ from numasched.plugins import Plugin
 from numasched.specs import _accelerators, _pci
 from numasched.specs._check import idle_keys
 from numasched.specs._features import feature_needs
-from numasched.specs._parse import read_request
+from numasched.specs._parse import parse_guest
 from numasched.specs._values import choice
 from numasched.specs._vocabulary import OWN_NAMESPACES, is_known, unknown_keys
 
@@ -99,7 +99,7 @@ def without_misspellings(flavor: Flavor) -> Flavor:
 
 def guest_alone(flavor: Flavor) -> Guest:
     """The guest, without the devices that names stand for. Raises `InvalidRequest`."""
-    guest = read_request(Request(flavor), conf=None, profiles=None)
+    guest = parse_guest(Request(flavor), conf=None, profiles=None)
     feature_needs(Request(flavor))
     return guest
 

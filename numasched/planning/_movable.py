@@ -17,6 +17,7 @@ from numasched.model import (
     Request,
 )
 from numasched.model._guest import is_true
+from numasched.model._request import port_name
 from numasched.scheduler._inference import held_ports
 from numasched.scheduler._moves import request_of
 from numasched.specs._features import feature_needs
@@ -100,7 +101,7 @@ def _tie(held: AllocatedDevice, host: Host, allocation: Allocation) -> Code | No
 
 def _serves_a_port(held: AllocatedDevice, host: Host, allocation: Allocation) -> bool:
     ports = request_of(allocation, host).ports if held.requester else held_ports(allocation, host)
-    names = {port.id or f"port-{index}" for index, port in enumerate(ports)}
+    names = {port_name(port, index) for index, port in enumerate(ports)}
     return held.requester in names or held.address in names
 
 

@@ -10,7 +10,8 @@ from operator import attrgetter
 from typing import Any
 
 from numasched.errors import InvalidInput, MissingExtra, printable
-from numasched.formats._files import FilePath, write_whole
+from numasched.formats._files import FilePath
+from numasched.formats._writing import write_whole
 from numasched.planning._simulation import Sample, Simulation
 
 # No date, so that the same runs give the same file.

@@ -11,9 +11,10 @@ import attrs
 from numasched.conf import Config
 from numasched.errors import InvalidRequest
 from numasched.hardware._policy import policy_of
-from numasched.hardware._usage import MEMORY_MB, PCPU, VCPU, usage_of
+from numasched.hardware._usage import usage_of
 from numasched.model import DeviceProfile, Flavor, Fleet, Host, Request
 from numasched.model._frozen import FrozenDict
+from numasched.model._resources import MEMORY_MB, PCPU, VCPU
 from numasched.planning._trace import Arrival
 from numasched.planning._trace_fleets import GPU_CLASS, GPU_TRAIT_PREFIX, gpu_trait
 from numasched.specs import guest_of

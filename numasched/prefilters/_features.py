@@ -12,4 +12,4 @@ class FeatureTraits(Prefilter):
     cacheable = True
 
     def rewrite(self, request: RequestContext) -> RequestContext:
-        return with_guest(request, with_feature_needs(request.guest, request, self.conf))
+        return with_guest(request, with_feature_needs(request.guest, request))

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from numasched.plugins import RequestContext
 from numasched.prefilters._base import Prefilter
-from numasched.prefilters._standard_traits import is_standard
 from numasched.specs._image import image_properties
+from numasched.specs._names import standard_traits
 
 TRAIT_STEMS = {
     "hw_architecture": "HW_ARCH",
@@ -34,4 +34,5 @@ class ImageMetadataTraits(Prefilter):
             for name, value in image_properties(request.image).items()
             if name in TRAIT_STEMS
         ]
-        return request.with_traits(traits) if traits and all(map(is_standard, traits)) else request
+        # No host can report a trait that os-traits lacks, so Nova does not ask for one.
+        return request.with_traits(traits) if traits and standard_traits().issuperset(traits) else request

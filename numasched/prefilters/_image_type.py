@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from numasched.plugins import RequestContext
 from numasched.prefilters._base import Prefilter
-from numasched.prefilters._standard_traits import is_standard
+from numasched.specs._names import standard_traits
 
 
 class ImageTypeSupport(Prefilter):
@@ -18,4 +18,4 @@ class ImageTypeSupport(Prefilter):
 
     def rewrite(self, request: RequestContext) -> RequestContext:
         trait = f"COMPUTE_IMAGE_TYPE_{(request.image.disk_format or '').upper()}"
-        return request.with_traits([trait]) if is_standard(trait) else request
+        return request.with_traits([trait]) if trait in standard_traits() else request

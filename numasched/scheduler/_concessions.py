@@ -11,6 +11,7 @@ import attrs
 from numasched.model import CpuSet, Flavor, GroupPolicy, Guest, NumaPolicy, Port, Request
 from numasched.model._frozen import FrozenDict
 from numasched.model._guest import DeviceSource
+from numasched.model._request import port_name
 from numasched.specs._pci import ALIAS, alias_counts
 from numasched.specs._values import cpu_set
 
@@ -128,9 +129,7 @@ def _port_concessions(request: Request, guest: Guest) -> Iterator[Concession]:
         yield [Change(text, _LOOSEN, _loosen_ports)]
     for number, port in enumerate(request.ports):
         yield [
-            Change(
-                f"drop the port {port.id or f'port-{number}'}", _DROP_FEATURE, partial(_without_port, port)
-            )
+            Change(f"drop the port {port_name(port, number)}", _DROP_FEATURE, partial(_without_port, port))
         ]
 
 

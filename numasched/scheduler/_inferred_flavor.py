@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import attrs
 
-from numasched.hardware._usage import DISK_GB, MEMORY_MB, PCPU, VCPU
 from numasched.model import Allocation, CpuSet, Flavor, GuestCell, Host, Request
+from numasched.model._resources import DISK_GB, MEMORY_MB, PCPU, VCPU
 from numasched.scheduler._inference import held_cells
 
 _PAGE_SIZE = "hw:mem_page_size"

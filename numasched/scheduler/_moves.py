@@ -11,7 +11,7 @@ from numasched.conf import Config
 from numasched.errors import InvalidRequest, warn
 from numasched.fleet._live import LiveFleet
 from numasched.model import Allocation, Guest, Host, Operation, Port, Request
-from numasched.model._request import NO_IMAGE, as_stored, description_of
+from numasched.model._request import NO_IMAGE, as_stored, description_of, port_name
 from numasched.scheduler import _unchanged
 from numasched.scheduler._inference import Carried, held_cells, held_devices, held_ports, membership, unasked
 from numasched.scheduler._inferred_flavor import completed_flavor
@@ -46,7 +46,7 @@ def request_of(allocation: Allocation, host: Host) -> Request:
 
 def named_ports(request: Request) -> dict[str, Port]:
     """A port without an id is known by its place, which would shift when another goes."""
-    named = [attrs.evolve(port, id=port.id or f"port-{number}") for number, port in enumerate(request.ports)]
+    named = [attrs.evolve(port, id=port_name(port, number)) for number, port in enumerate(request.ports)]
     return {port.id or "": port for port in named}
 
 

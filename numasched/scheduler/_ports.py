@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 
 from numasched.errors import InvalidRequest, NoValidHost, warn
-from numasched.hardware._extension import far_network, one_more_device
+from numasched.hardware._extension import one_more_device, why_network_is_far
 from numasched.hardware._usage import usage_of
 from numasched.model import AllocatedDevice, Allocation, Host, Port, Reason, Request, Role
 from numasched.model._guest import DeviceSource
@@ -16,7 +16,7 @@ from numasched.scheduler._explanation import explanation_of
 from numasched.scheduler._moves import holdings_of, named_ports, request_of, still_moving
 from numasched.scheduler._replica import Draft
 from numasched.scheduler._results import Selection
-from numasched.specs._parse import read_request
+from numasched.specs._parse import parse_guest
 
 
 def attach_port(engine: Engine, instance: str, port: Port) -> Selection:
@@ -68,11 +68,11 @@ def _devices_for(
 ) -> tuple[AllocatedDevice, ...] | Reason:
     """What the last of the request's ports needs."""
     port, policy = request.ports[-1], engine.lineup.policy
-    guest = read_request(request, conf=None, profiles=None)
+    guest = parse_guest(request, conf=None, profiles=None)
     others = with_allocations(host, tuple([one for one in host.allocations if one is not held]))
     usage = usage_of(others, policy.defaults)
     for network in [*filter(None, [port.physnet]), *[None] * port.tunneled]:
-        if (reason := far_network(usage, held, network)) is not None:
+        if (reason := why_network_is_far(usage, held, network)) is not None:
             return reason
     ports = {one.requester: one for one in guest.devices if one.source is DeviceSource.PORT}
     if port.id not in ports:

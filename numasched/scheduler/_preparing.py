@@ -14,7 +14,7 @@ from numasched.hardware._needs import Needs
 from numasched.model import Guest, Operation, Request
 from numasched.model._frozen import EMPTY, FrozenDict
 from numasched.model._guest import DeviceSource
-from numasched.model._request import BOOTS, as_stored
+from numasched.model._request import BOOTS, HOST_HINTS, as_stored
 from numasched.plugins import RequestContext
 from numasched.plugins._context import Constraints, Environment, constrained, constraints_of, settle
 from numasched.prefilters import Prefilter
@@ -29,7 +29,6 @@ V = TypeVar("V")
 
 _MOST_SHAPES = 256
 _UNCONSTRAINED = Constraints()
-_HOST_HINTS = ("same_host", "different_host")
 
 
 class Preparer:
@@ -116,7 +115,7 @@ class Preparer:
         return FrozenDict(
             {
                 hint: frozenset(host for instance in hints[hint] for host in self._live.hosts_of(instance))
-                for hint in _HOST_HINTS
+                for hint in HOST_HINTS
                 if hints.get(hint)
             }
         )

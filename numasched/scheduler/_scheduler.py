@@ -8,12 +8,12 @@ from functools import partial
 from random import Random, SystemRandom
 from typing import Any, TypeVar
 
+from numasched._collector import collector_paused
 from numasched.conf import Config, load_config
 from numasched.conf._load import ConfigSource
 from numasched.errors import LOG, InvalidRequest, NoValidHost, printable
 from numasched.filters import Filter
 from numasched.formats import load_fleet
-from numasched.formats._fleet import collector_paused
 from numasched.formats._request import read_port, tidy_request
 from numasched.formats._sources import Source
 from numasched.model import Fleet, Port, Reason, Request

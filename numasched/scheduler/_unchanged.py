@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from numasched.errors import InvalidRequest
-from numasched.hardware._usage import MEMORY_MB, PCPU, VCPU
 from numasched.model import Allocation, Guest, GuestCell, Host, Operation, Request
+from numasched.model._resources import MEMORY_MB, PCPU, VCPU
 from numasched.scheduler._inference import held_cells, unasked
 
 

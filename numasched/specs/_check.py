@@ -14,7 +14,7 @@ from numasched.specs._accelerators import ACCEL_KEY
 from numasched.specs._cpus import named_policy
 from numasched.specs._features import feature_needs
 from numasched.specs._image import image_properties
-from numasched.specs._parse import read_own_keys, read_request
+from numasched.specs._parse import parse_guest, read_own_keys
 from numasched.specs._placement import read_placement_keys
 from numasched.specs._values import Keys
 from numasched.specs._vocabulary import is_known, unknown_keys
@@ -30,7 +30,7 @@ def check_request(request: Request) -> None:
         _check_parts(request, specs)
         doubts = []
     else:
-        guest = read_request(request, conf=None, profiles=None)
+        guest = parse_guest(request, conf=None, profiles=None)
         feature_needs(request)
         doubts = list(idle_keys(specs, guest))
     for key, likely in islice(unknown_keys(flavor), _MOST_WARNINGS) if flavor else ():

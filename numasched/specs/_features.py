@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 import attrs
 
-from numasched.conf import Config
 from numasched.errors import InvalidRequest
 from numasched.model._frozen import FrozenDict
 from numasched.model._guest import Guest, is_true
@@ -53,7 +52,7 @@ FEATURE_KEYS = frozenset(
 )
 
 
-def with_feature_needs(guest: Guest, request: Request, conf: Config) -> Guest:
+def with_feature_needs(guest: Guest, request: Request) -> Guest:
     """The guest with what its vTPM, secure boot, memory encryption and the like need of a host."""
     traits, resources = feature_needs(request)
     if not traits and not resources:

@@ -104,14 +104,14 @@ _SYNONYMS: dict[str, dict[str, str]] = {
     "os_type": {},
 }
 
-_FLAGS = _words(
+FLAG_PROPERTIES = _words(
     "hw_boot_menu hw_ephemeral_encryption hw_firmware_stateless hw_ipxe_boot hw_locked_memory "
     "hw_mem_encryption hw_pmu hw_qemu_guest_agent hw_time_hpet hw_vif_multiqueue_enabled "
     "hw_virtio_packed_ring img_bdm_v2 img_bittorrent img_cache_in_nova img_hide_hypervisor_id "
     "img_linked_clone img_use_agent os_require_quiesce os_skip_agent_inject_files_at_boot "
     "os_skip_agent_inject_ssh"
 )
-_NUMBERS = _words(
+NUMBER_PROPERTIES = _words(
     "hw_cpu_cores hw_cpu_max_cores hw_cpu_max_sockets hw_cpu_max_threads hw_cpu_sockets hw_cpu_threads "
     "hw_device_id hw_maxphysaddr_bits hw_numa_nodes hw_redirected_usb_ports hw_serial_port_count "
     "hw_video_ram img_compression_level img_version"
@@ -122,7 +122,7 @@ _TEXTS = _words(
     "img_signature img_signature_certificate_uuid img_signature_hash_method img_signature_key_type "
     "os_admin_user os_command_line os_distro"
 )
-KNOWN_PROPERTIES = frozenset({*CHOICES, *_FLAGS, *_NUMBERS, *_TEXTS})
+KNOWN_PROPERTIES = frozenset({*CHOICES, *FLAG_PROPERTIES, *NUMBER_PROPERTIES, *_TEXTS})
 PER_CELL_PROPERTIES = ("hw_numa_cpus.", "hw_numa_mem.")
 
 
@@ -155,9 +155,9 @@ def _canonical(key: str, name: str, text: str) -> str:
         return choice(key, spelling if spelling in CHOICES[name] else text, CHOICES[name])
     if name in CHOICES:
         return choice(key, text, CHOICES[name])
-    if name in _FLAGS:
+    if name in FLAG_PROPERTIES:
         return str(is_true(text))
-    if name in _NUMBERS:
+    if name in NUMBER_PROPERTIES:
         return str(number(key, text, least=-MAX_AMOUNT))
     if name == "img_hv_requested_version":
         _check_version_tests(key, text)

@@ -48,16 +48,14 @@ def guest_of(
     """
     conf = load_config(conf)
     guest = translate_pinning(parse_guest(request, conf, device_profiles), conf)
-    return with_feature_needs(guest, request, conf)
+    return with_feature_needs(guest, request)
 
 
-def parse_guest(request: Request, conf: Config, device_profiles: Iterable[DeviceProfile] = ()) -> Guest:
-    """The guest as its request spells it: a named CPU policy still asks for VCPU."""
-    return read_request(request, conf, device_profiles)
+def parse_guest(request: Request, conf: Config | None, profiles: Iterable[DeviceProfile] | None) -> Guest:
+    """The guest as its request spells it: a named CPU policy still asks for VCPU.
 
-
-def read_request(request: Request, conf: Config | None, profiles: Iterable[DeviceProfile] | None) -> Guest:
-    """Where ``conf`` or ``profiles`` is None, the devices that it would name are left out."""
+    Where ``conf`` or ``profiles`` is None, the devices that it would name are left out.
+    """
     flavor = _checked_flavor(request)
     specs, image, ports = flavor.extra_specs, image_properties(request.image), request.ports
     asked = read_placement_keys(specs, request.image.properties)

@@ -13,7 +13,7 @@ from numasched.errors import InvalidRequest, did_you_mean
 from numasched.model._guest import DeviceRequest, DeviceSelector, DeviceSource
 from numasched.model._host import DeviceType
 from numasched.model._limits import MAX_GUEST_DEVICES
-from numasched.model._request import NumaPolicy, Port
+from numasched.model._request import NumaPolicy, Port, port_name
 from numasched.specs._names import class_name, trait_name
 from numasched.specs._values import Keys, agreed, choice, member
 
@@ -116,7 +116,7 @@ def port_requests(ports: Sequence[Port], policy: NumaPolicy | None) -> list[Devi
     requests = []
     names = set()
     for index, port in enumerate(ports):
-        name = port.id or f"port-{index}"
+        name = port_name(port, index)
         if name in names:
             raise InvalidRequest("another port has this id", key=f"ports[{index}].id", value=name)
         names.add(name)

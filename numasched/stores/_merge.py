@@ -14,9 +14,10 @@ from numasched.conf import load_config
 from numasched.formats._consistency import check_host
 from numasched.hardware._faults import Fault, faults_of
 from numasched.hardware._policy import policy_of
-from numasched.hardware._usage import DISK_GB, empty_usage, usage_of
+from numasched.hardware._usage import empty_usage, usage_of
 from numasched.model import Aggregate, Allocation, Device, Host
 from numasched.model._host import inventory_of, with_allocations
+from numasched.model._resources import DISK_GB
 from numasched.stores._stranding import refusal, shortages, stranded
 
 

@@ -8,9 +8,10 @@ from collections.abc import Callable, Container, Iterable
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
+from numasched._collector import collector_paused
 from numasched.errors import InvalidInput, StoreError
 from numasched.formats import dump
-from numasched.formats._fleet import Reader, collector_paused
+from numasched.formats._fleet import Reader, read_aggregate, read_device_profile
 from numasched.model import Aggregate, Allocation, DeviceProfile, Host
 from numasched.model._host import with_allocations
 from numasched.stores._contract import Known, StoredHost, slot_of
@@ -100,8 +101,8 @@ class Codec:
         self._reads: dict[type, Callable[[Any], Any]] = {
             Host: reader.read_host,
             Allocation: reader.read_allocation,
-            Aggregate: reader.read_aggregate,
-            DeviceProfile: reader.read_device_profile,
+            Aggregate: read_aggregate,
+            DeviceProfile: read_device_profile,
         }
 
     def encode(self, kind: type[T], value: T, trusted: Container[str] = ()) -> str:

@@ -8,10 +8,11 @@ from typing import Any, Self, TypeVar
 
 import attrs
 
+from numasched._collector import collector_paused
 from numasched.errors import InvalidFleet, InvalidInput, did_you_mean, some_of
 from numasched.formats import dump, load_fleet
 from numasched.formats._consistency import check_across_hosts
-from numasched.formats._fleet import Reader, collector_paused, read_aggregate, read_device_profile, read_host
+from numasched.formats._fleet import Reader, read_aggregate, read_device_profile, read_host
 from numasched.formats._refusals import as_error
 from numasched.model import Aggregate, DeviceProfile, Fleet, Host
 from numasched.stores._contract import Backend, HostChange, StoredHost, Write, nothing_known

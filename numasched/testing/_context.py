@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
 
 from numasched.conf import Config
 from numasched.model import Fleet, Request
-from numasched.model._frozen import FrozenDict
+from numasched.model._frozen import EMPTY, FrozenDict
+from numasched.model._request import HOST_HINTS
 from numasched.plugins import RequestContext
 from numasched.plugins._context import Environment, request_fields
 
 
-def context_of(
-    request: Request, fleet: Fleet, conf: Config | None, batch: Collection[str] = ()
-) -> RequestContext:
-    """``batch`` names the instances in the fleet that count as earlier ones of the request's own batch."""
+def context_of(request: Request, fleet: Fleet, conf: Config | None) -> RequestContext:
     held = {(host.name, one.instance, one.server_group) for host in fleet.hosts for one in host.allocations}
     group = request.server_group
     members = [
@@ -23,14 +20,9 @@ def context_of(
     ]
     hinted = {
         hint: frozenset(host for host, instance, _ in held if instance in request.scheduler_hints[hint])
-        for hint in ("same_host", "different_host")
+        for hint in HOST_HINTS
         if hint in request.scheduler_hints
     }
-    picks = [host for host, instance, _ in held if instance in batch]
-    known = (_counts(members), _counts(picks), FrozenDict(hinted))
+    known = (FrozenDict(Counter(sorted(members))), EMPTY, FrozenDict(hinted))
     environment = Environment(conf, fleet.aggregates, fleet.device_profiles)
     return RequestContext(*request_fields(request), *known, environment)  # type: ignore[call-arg]
-
-
-def _counts(hosts: list[str]) -> FrozenDict[str, int]:
-    return FrozenDict(Counter(sorted(hosts)))

@@ -9,7 +9,8 @@ import pytest
 
 from numasched import open_store
 from numasched.errors import InvalidConfig, InvalidInput
-from numasched.formats._files import read_text, write_whole
+from numasched.formats._files import read_text
+from numasched.formats._writing import write_whole
 
 TEXT = "name: Zürich\nup: true\n"
 SAVED_AS = {
@@ -32,7 +33,8 @@ def read(path, limit_bytes=1024):
 
 
 def python(code, **options):
-    prelude = "from numasched.formats._files import *; from numasched.errors import *; "
+    modules = ("formats._files", "formats._writing", "errors")
+    prelude = "".join(f"from numasched.{module} import *; " for module in modules)
     return subprocess.run([sys.executable, "-c", prelude + code], text=True, **options)
 
 

@@ -57,7 +57,7 @@ def test_the_policy_decides_the_claim(specs, image, policy, resources, legacy):
 @pytest.mark.parametrize("specs", [DEDICATED, MIXED])
 def test_a_named_policy_asks_for_vcpu_until_it_is_translated(specs):
     conf = load_config()
-    guest = parse_guest(request(specs), conf)
+    guest = parse_guest(request(specs), conf, ())
     assert guest.resources == {"VCPU": 4, "MEMORY_MB": 4096}
     assert translate_pinning(translate_pinning(guest, conf), conf) == guest_of(request(specs))
 

@@ -1,7 +1,6 @@
 import os_traits
 import pytest
 
-from numasched.conf import load_config
 from numasched.model import Image
 from numasched.specs import guest_of, matches
 from numasched.specs._features import with_feature_needs
@@ -55,7 +54,7 @@ def test_a_features_resources_are_claimed_once_on_either_kind_of_host():
     needs = {"CUSTOM_PMEM_NAMESPACE_4GB": 2, "CUSTOM_PMEM_NAMESPACE_SMALL": 1, "MEM_ENCRYPTION_CONTEXT": 1}
     assert guest.resources == {"PCPU": 4, "MEMORY_MB": 4096, **needs}
     assert guest.legacy_resources == {"VCPU": 4, "MEMORY_MB": 4096, **needs}
-    assert with_feature_needs(guest, asked, load_config()) == guest
+    assert with_feature_needs(guest, asked) == guest
 
 
 @pytest.mark.parametrize(

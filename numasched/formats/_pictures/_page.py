@@ -9,10 +9,11 @@ from importlib import resources
 
 import attrs
 
+from numasched._collector import collector_paused
 from numasched.conf import load_config
 from numasched.conf._load import ConfigSource
 from numasched.formats._consistency import repeated_instances
-from numasched.formats._fleet import collector_paused, on_two_hosts
+from numasched.formats._fleet import on_two_hosts
 from numasched.formats._pictures import _captions as captions
 from numasched.formats._pictures._host_html import bar, host_html, in_words
 from numasched.formats._pictures._markup import Content, Markup, tag

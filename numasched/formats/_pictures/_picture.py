@@ -12,8 +12,9 @@ from numasched.conf._load import ConfigSource
 from numasched.formats._words import device_in_words, in_usual_order
 from numasched.hardware._faults import faults_of
 from numasched.hardware._policy import policy_of
-from numasched.hardware._usage import DISK_GB, CellCounts, Usage, usage_of
+from numasched.hardware._usage import CellCounts, Usage, usage_of
 from numasched.model import Allocation, Cell, Device, Host
+from numasched.model._resources import DISK_GB
 
 
 class Use(StrEnum):

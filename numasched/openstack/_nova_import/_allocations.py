@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from numasched.hardware._usage import DISK_GB, MEMORY_MB, PCPU, VCPU
 from numasched.model import AllocatedCell, AllocatedDevice, Allocation, CpuSet, Host, Role
+from numasched.model._resources import DISK_GB, MEMORY_MB, PCPU, VCPU
 from numasched.openstack._nova_import._columns import Document, data_of
 from numasched.openstack._nova_import._database import Row
 from numasched.openstack._nova_import._devices import HELD

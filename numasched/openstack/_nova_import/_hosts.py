@@ -9,7 +9,7 @@ import attrs
 
 from numasched.errors import InvalidFleet
 from numasched.formats import dump
-from numasched.formats._consistency import _check_allocation
+from numasched.formats._consistency import check_allocation
 from numasched.formats._fleet import Reader
 from numasched.formats._hosts._device_spec import DeviceSpec
 from numasched.model import Allocation, Host
@@ -100,7 +100,7 @@ class HostBuilder:
             try:
                 document = allocation_of(holding, host, held, self.cloud.requests.get(instance, {}), claimed)
                 allocation = self._read(document)
-                _check_allocation(allocation, cells, devices)
+                check_allocation(allocation, cells, devices)
             except DAMAGE as error:
                 self.notes.add(_MISFIT, instance, error)
                 allocation = self._reader.read_allocation(totals_of(holding, claimed))

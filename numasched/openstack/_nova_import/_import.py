@@ -9,11 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 import sqlalchemy as sa
 from oslo_config import cfg
 
+from numasched._collector import collector_paused
 from numasched.conf import Config, load_config
 from numasched.conf._load import ConfigSource
 from numasched.errors import InvalidConfig, InvalidFleet, warn
 from numasched.formats._consistency import check_across_hosts
-from numasched.formats._fleet import collector_paused, read_aggregate, warn_of_faults
+from numasched.formats._fleet import read_aggregate, warn_of_faults
 from numasched.formats._hosts import _compute_conf
 from numasched.formats._hosts._device_spec import DeviceSpecSource, parse_device_specs
 from numasched.model import Aggregate, Fleet

@@ -12,8 +12,8 @@ from numasched.formats._hosts._cells import cells_of
 from numasched.formats._hosts._facts import Facts
 from numasched.formats._hosts._nova_columns import read_numa_topology, reserved_pages
 from numasched.formats._hosts._processor import cpu_traits
-from numasched.hardware._usage import DISK_GB, MEMORY_MB, PCPU, VCPU
 from numasched.model._host import HYPERTHREADING
+from numasched.model._resources import DISK_GB, MEMORY_MB, PCPU, VCPU
 from numasched.openstack._nova_import._columns import Document, data_of, parsed
 from numasched.openstack._nova_import._database import Row
 from numasched.openstack._nova_import._instances import Holding

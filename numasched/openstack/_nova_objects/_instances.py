@@ -6,9 +6,9 @@ from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 from numasched.fleet import HostState
-from numasched.hardware._usage import DISK_GB, MEMORY_MB, PCPU, VCPU
 from numasched.model import Allocation, Device, Flavor
 from numasched.model._request import NO_IMAGE
+from numasched.model._resources import DISK_GB, MEMORY_MB, PCPU, VCPU
 from numasched.openstack._nova_objects._blanks import LONG_AGO
 from numasched.openstack._nova_objects._make import flavor_of, id_of, make, make_list, uuid_of
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import re
 import uuid
@@ -10,6 +9,7 @@ from collections.abc import Iterable
 
 from numasched.model import DeviceType
 from numasched.model._host import STATUS_DISABLED
+from numasched.specs._names import standard_classes, standard_traits
 from numasched.specs._pci import custom_name
 
 #: The traits that tell our two kinds of root provider from each other, and from anyone else's.
@@ -38,7 +38,7 @@ def host_label(host: str) -> str:
 
 
 def trait(name: str) -> str:
-    return name if name in _standard_traits() else _custom(name)
+    return name if name in standard_traits() else _custom(name)
 
 
 def traits(names: Iterable[str]) -> frozenset[str]:
@@ -46,7 +46,7 @@ def traits(names: Iterable[str]) -> frozenset[str]:
 
 
 def resource_class(name: str) -> str:
-    return name if name in _standard_classes() else _custom(name)
+    return name if name in standard_classes() else _custom(name)
 
 
 def page_class(size_kb: int) -> str:
@@ -72,17 +72,3 @@ def _custom(name: str) -> str:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(ascii(text).encode()).hexdigest()[:8]
-
-
-@functools.cache
-def _standard_traits() -> frozenset[str]:
-    import os_traits
-
-    return frozenset(os_traits.get_traits())
-
-
-@functools.cache
-def _standard_classes() -> frozenset[str]:
-    import os_resource_classes
-
-    return frozenset(os_resource_classes.STANDARDS)

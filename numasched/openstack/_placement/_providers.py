@@ -7,10 +7,11 @@ from collections.abc import Mapping
 import attrs
 
 from numasched.hardware._policy import Overcommit
-from numasched.hardware._usage import DISK_GB, MEMORY_MB, VCPU, Inventory, empty_usage
+from numasched.hardware._usage import Inventory, empty_usage
 from numasched.model import Allocation, Host
 from numasched.model._frozen import EMPTY, FrozenDict
 from numasched.model._limits import MAX_AMOUNT
+from numasched.model._resources import DISK_GB, MEMORY_MB, VCPU
 from numasched.openstack._placement import _names
 
 

@@ -18,10 +18,10 @@ from numasched.errors import InvalidRequest
 from numasched.formats import load_request
 from numasched.formats._sources import Source
 from numasched.hardware._cell_rule import emulator_cpus
-from numasched.hardware._usage import MEMORY_MB, PCPU, VCPU
 from numasched.model import CpuPolicy, Fleet, Guest, GuestCell, NumaPolicy, PageChoice, Request, ThreadPolicy
 from numasched.model._guest import DeviceRequest, DeviceSelector
 from numasched.model._host import HYPERTHREADING
+from numasched.model._resources import MEMORY_MB, PCPU, VCPU
 from numasched.openstack._placement import _names
 from numasched.openstack._placement._providers import spelt
 from numasched.scheduler import Scheduler

@@ -61,7 +61,10 @@ class Placement:
         return tuple(left)
 
     def candidate_hosts(self, queries: Iterable[CandidateQuery]) -> list[str]:
-        """The sorted names of the owner's hosts that are candidates in any of the `candidate_queries`."""
+        """The sorted names of the owner's hosts that are candidates in any of the `candidate_queries`.
+
+        A name of over 160 characters comes back shortened, as its provider has it.
+        """
         hosts = set()
         for query in queries:
             roots = self._candidate_roots(query)

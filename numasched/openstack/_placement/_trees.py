@@ -16,11 +16,12 @@ from numasched.conf._load import ConfigSource
 from numasched.formats import load_fleet
 from numasched.formats._sources import Source
 from numasched.hardware._policy import Overcommit, policy_of
-from numasched.hardware._usage import MEMORY_MB, PCPU, VCPU, CellCounts, Usage, usage_of
+from numasched.hardware._usage import CellCounts, Usage, usage_of
 from numasched.model import Device, Fleet, Host
 from numasched.model._frozen import FrozenDict
 from numasched.model._guest import DeviceKind
 from numasched.model._limits import MAX_AMOUNT
+from numasched.model._resources import MEMORY_MB, PCPU, VCPU
 from numasched.openstack._placement import _names
 from numasched.openstack._placement._providers import (
     Provider,

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from numasched.model import Allocation, GroupPolicy, Host, Request
 from numasched.model._frozen import EMPTY, FrozenDict
-from numasched.planning._room._kinds import DIFFERENT_HOST, SAME_HOST, Kind, Whereabouts, hinted
+from numasched.model._request import DIFFERENT_HOST, SAME_HOST
+from numasched.planning._room._kinds import Kind, Whereabouts, hinted
 
 _ALONE = Whereabouts()
 _Held = tuple[Allocation, Host]

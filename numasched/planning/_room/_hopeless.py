@@ -7,7 +7,7 @@ from collections import Counter
 
 from numasched.hardware._problem import BudgetSpent
 from numasched.hardware._totals import claim_on
-from numasched.hardware._usage import DISK_GB, MEMORY_MB, PCPU, VCPU
+from numasched.model._resources import DISK_GB, MEMORY_MB, PCPU, VCPU
 from numasched.planning._room._amounts import RESOURCE
 from numasched.planning._room._board import Board
 

@@ -14,13 +14,12 @@ from numasched.hardware._needs import Needs
 from numasched.hardware._usage import Usage
 from numasched.model import Allocation, Host, Operation, Request, ServerGroup
 from numasched.model._frozen import EMPTY
+from numasched.model._request import DIFFERENT_HOST, SAME_HOST
 from numasched.planning._room._amounts import MEMBERS, Amounts, Measure, seatings
 from numasched.scheduler import Scheduler
 from numasched.scheduler._inference import held_devices
 from numasched.scheduler._moves import request_of
 from numasched.scheduler._trial import Trial, trial_of
-
-SAME_HOST, DIFFERENT_HOST = "same_host", "different_host"
 
 
 class Whereabouts(NamedTuple):

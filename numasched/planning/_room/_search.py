@@ -6,9 +6,9 @@ import contextlib
 import math
 from collections.abc import Collection
 
+from numasched._collector import collector_paused
 from numasched.errors import InvalidInput, MissingExtra, NoValidHost
 from numasched.formats import load_request
-from numasched.formats._fleet import collector_paused
 from numasched.formats._sources import Source
 from numasched.hardware._problem import Budget, BudgetSpent
 from numasched.model import Request

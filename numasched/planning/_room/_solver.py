@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from numasched.hardware._problem import BudgetSpent
-from numasched.hardware._usage import MEMORY_MB
+from numasched.model._resources import MEMORY_MB
 from numasched.planning._room._amounts import RESOURCE, Amounts, Measure
 from numasched.planning._room._board import Board, State
 from numasched.planning._room._greedy import Scope, clear
