@@ -14,7 +14,9 @@ from numasched.formats import load_fleet
 from numasched.formats._consistency import repeated_instances
 from numasched.formats._sources import Source
 from numasched.hardware._faults import faults_of
+from numasched.hardware._programming import heirs_of
 from numasched.model import Allocation, Fleet, Host
+from numasched.model._host import with_allocations
 from numasched.operations._audit_listing import Life, Listing, ListingSource, load_listing
 from numasched.operations._audit_rules import Holding, HostNames, Verdict, judge
 from numasched.stores import Store
@@ -174,11 +176,21 @@ def _apply(
             stored = backend.read_host(name)
             if stored is None or _held(stored.host, instance) != [each for on, each in judged if on == name]:
                 return None
-            after[name] = keeping_only(stored.host, instance, verdict.kept)
+            after[name] = _remedied(stored.host, instance, verdict.kept)
             changes.append(change_of(stored, after[name]))
         if backend.commit(Write(tuple(changes))):
             LOG.info("%s", printable(f"audit: {verdict.remedy} {instance}, which {verdict.problem}"))
             return after
+
+
+def _remedied(host: Host, instance: str, kept: Allocation | None) -> Host:
+    """What the instance was to program, and never reported, passes to the guests that share it."""
+    staying = keeping_only(host, instance, kept).allocations
+    for leaving in _held(host, instance):
+        if leaving != kept:
+            heirs = {id(old): new for old, new in heirs_of(leaving, staying)}
+            staying = tuple([heirs.get(id(each), each) for each in staying])
+    return with_allocations(host, staying)
 
 
 def _held(host: Host, instance: str) -> list[Allocation]:

@@ -1,10 +1,12 @@
 """What becomes of an order to program a device."""
 
+from datetime import timedelta
+
 import pytest
 
 from numasched import Scheduler
 from numasched.model import Reconfiguration
-from numasched.operations import Agent
+from numasched.operations import Agent, audit
 from numasched.testing import make_fleet, make_fpga, make_host, make_request
 
 FPGA = "0000:10:00.0"
@@ -20,13 +22,18 @@ def wanting_a(instance, **keys):
 
 
 @pytest.mark.parametrize("ending", ["release", "revert"])
-def test_a_sharer_takes_over_the_order_of_a_guest_that_leaves(store, ending):
+@pytest.mark.parametrize("by_audit", [False, True])
+def test_a_sharer_takes_over_the_order_of_a_guest_that_leaves(store, ending, by_audit):
     store.import_fleet(make_fleet([host("a", "B"), host("origin", "A")]))
     scheduler, agent = Scheduler(store), Agent(store, "a")
     scheduler.schedule(wanting_a("first"))
     assert scheduler.schedule({"instance": "first", "operation": "migrate"})[0].reconfigurations == ORDER
     assert scheduler.schedule(wanting_a("second", force_hosts=["a"]))[0].reconfigurations == ()
-    getattr(scheduler, ending)("first")
+    if by_audit:
+        first = "deleted" if ending == "release" else {"state": "active", "host": "origin"}
+        audit(store, {"first": first, "second": "building"}, release=True, grace=timedelta(0))
+    else:
+        getattr(scheduler, ending)("first")
     assert agent.fetch("second").reconfigurations == ORDER
 
 
