@@ -27,6 +27,7 @@ from numasched.model._request import BOOTS
 from numasched.scheduler import Scheduler
 from numasched.scheduler._placing import VETOED
 from numasched.scheduler._trial import copy_of
+from numasched.specs._pinning import name_pcpu
 from numasched.stores._contract import Backend, StoredHost, Vetoed, Write
 from numasched.stores._edits import change_of, changes_anything, existing_host
 
@@ -87,8 +88,13 @@ def _standing_answer(holdings: Holdings, host: str, request: Request) -> Allocat
     if last.role is Role.DESTINATION:
         return last if last_host == host else elsewhere
     # The move may be over, and confirmed.
-    same_size = request.flavor is None or request.flavor == (last.request and last.request.flavor)
-    return last if here and (same_size or request.operation is not Operation.RESIZE) else None
+    return last if here and (request.operation is not Operation.RESIZE or _has_size(last, request)) else None
+
+
+def _has_size(held: Allocation, request: Request) -> bool:
+    """The data migration may have rewritten the stored flavor since the resize."""
+    stored = held.request and held.request.flavor
+    return request.flavor in (None, stored) or name_pcpu(request).flavor == stored
 
 
 def _attempt(

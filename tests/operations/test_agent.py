@@ -3,10 +3,10 @@
 import attrs
 import pytest
 
-from numasched import InvalidFleet, InvalidInput, InvalidRequest, Scheduler, StoreError, open_store
+from numasched import InvalidFleet, InvalidInput, InvalidRequest, Scheduler, StoreError, dump, open_store
 from numasched.model import Role
 from numasched.model._allocation import at_rest
-from numasched.operations import Agent
+from numasched.operations import Agent, migrate_requests
 from numasched.stores._store import backend_of
 from numasched.testing import make_fleet, make_host, make_request
 from tests.postgres import postgres, store_url  # noqa: F401
@@ -205,3 +205,13 @@ def test_mistakes_are_named():
         agent.claim(vm(num_instances=2))
     with pytest.raises(InvalidRequest, match="holds no allocation"):
         agent.claim(move())
+
+
+def test_a_resize_that_is_over_is_not_claimed_again_after_the_data_migration():
+    store = two_hosts()
+    Agent(store, "a").claim(vm(2))
+    agent, resize = Agent(store, "b"), {"instance": "vm", "operation": "resize", "flavor": dump(vm().flavor)}
+    agent.claim(resize)
+    Scheduler(store).confirm("vm")
+    migrate_requests(store)
+    assert (agent.claim(resize),) == store.host("b").allocations
