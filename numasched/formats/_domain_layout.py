@@ -9,7 +9,17 @@ from collections.abc import Mapping
 import attrs
 
 from numasched.errors import InvalidFleet
-from numasched.model import AllocatedCell, Allocation, Cell, CpuSet, EmulatorPolicy, Guest, Host, Request
+from numasched.model import (
+    AllocatedCell,
+    Allocation,
+    Cell,
+    CpuSet,
+    EmulatorPolicy,
+    Guest,
+    Host,
+    Image,
+    Request,
+)
 from numasched.model._cpuset import NO_CPUS
 from numasched.model._frozen import FrozenDict
 from numasched.model._guest import is_true
@@ -38,13 +48,14 @@ def layout_of(allocation: Allocation, host: Host, request: Request | None) -> La
     cells = _checked_cells(allocation, host)
     placement = _placement(allocation.instance, cells, host)
     realtime = (guest.realtime_vcpus if guest else NO_CPUS) & placement.keys()
+    emulator = _emulator(cells, allocation.resources.get("PCPU", 0), host, guest)
     return Layout(
         vcpus=len(placement),
         memory_mb=sum(cell.memory_mb for cell in cells),
         topology=_topology(cells, host),
         cells=cells,
         placement=placement,
-        emulator=_emulator(cells, host, guest) or _beside_vcpus(allocation.instance, placement, realtime),
+        emulator=emulator or _beside_vcpus(allocation.instance, placement, realtime),
         realtime=realtime,
         locked=bool(realtime) or _asks_for_locked_memory(request),  # a page fault would break a deadline
     )
@@ -58,13 +69,17 @@ def _asks_for_locked_memory(request: Request | None) -> bool:
 
 
 def _guest(request: Request | None) -> Guest | None:
-    """What the request means, but for its devices: aliases and profiles are not at hand, nor needed."""
+    """The guest's size, realtime vCPUs and emulator policy. The allocation tells the rest.
+
+    What pins it may be in neither the flavor nor the image of a move, or after a data migration in both.
+    """
     if request is None or request.flavor is None:
         return None
-    specs = request.flavor.extra_specs
-    kept = FrozenDict({key: specs[key] for key in specs if key.startswith(("hw:", "resources", "trait"))})
-    flavor = attrs.evolve(request.flavor, extra_specs=kept)
-    return guest_of(attrs.evolve(request, flavor=flavor, ports=()))
+    specs, properties = request.flavor.extra_specs, request.image.properties
+    kept = {key: specs[key] for key in specs if key.startswith(("hw:cpu_realtime", "hw:emulator_threads_"))}
+    flavor = attrs.evolve(request.flavor, extra_specs={**kept, "hw:cpu_policy": "dedicated"})
+    mask = {key: properties[key] for key in properties if key == "hw_cpu_realtime_mask"}
+    return guest_of(Request(flavor, Image(properties=mask)))
 
 
 def allocation_fault(instance: str, problem: str) -> InvalidFleet:
@@ -129,14 +144,14 @@ def _cores(host: Host) -> dict[int, tuple[int, ...]]:
     return {cpu: core for cell in host.cells for core in cell.cores for cpu in core}
 
 
-def _emulator(cells: tuple[AllocatedCell, ...], host: Host, guest: Guest | None) -> CpuSet | None:
+def _emulator(cells: tuple[AllocatedCell, ...], pcpus: int, host: Host, guest: Guest | None) -> CpuSet | None:
     """The emulator's own CPUs, or None if it runs beside the vCPUs."""
     if guest and not guest.isolates_emulator:
         return host.cpu_shared_set if guest.emulator_policy is EmulatorPolicy.SHARE else None
     first, core_of = cells[0], _cores(host)
     pinned = set(first.pins.values())
     apart = [cpu for cpu in first.reserved_cpus if pinned.isdisjoint(core_of[cpu])]
-    if not apart and not guest and _isolates_threads(cells, host):
+    if not apart and not guest and _isolates_threads(cells, pcpus, host):
         return None
     return CpuSet((apart or list(first.reserved_cpus))[:1]) or None
 
@@ -150,11 +165,13 @@ def _beside_vcpus(instance: str, placement: Mapping[int, CpuSet], realtime: CpuS
     return CpuSet(cpu for cpus in ordinary for cpu in cpus)
 
 
-def _isolates_threads(cells: tuple[AllocatedCell, ...], host: Host) -> bool:
+def _isolates_threads(cells: tuple[AllocatedCell, ...], pcpus: int, host: Host) -> bool:
     """Whether each pin has a core to itself, so that the CPUs reserved beside the pins are idle siblings."""
     core_of = _cores(host)
-    usable = host.vcpu_pin_set or CpuSet(core_of)
-    return host.legacy and all(
+    usable = host.cpu_dedicated_set or host.vcpu_pin_set or CpuSet(core_of)
+    # A reshaped host counts an emulator's CPU as PCPU, but not the idle siblings from its legacy days.
+    uncounted = host.legacy or pcpus == sum(len(cell.pins) for cell in cells)
+    return uncounted and all(
         sibling == cpu or sibling in cell.reserved_cpus or sibling not in usable
         for cell in cells
         for cpu in cell.pins.values()

@@ -311,6 +311,22 @@ def test_a_stored_request_without_a_flavor_still_gives_its_ports(cells):
     assert root.find("metadata/n:devices/n:device", {"n": NAMESPACE}).get("kind") == "macvtap"
 
 
+@pytest.mark.parametrize(("pcpus", "expected"), [(1, {1}), (2, {9})], ids=["idle sibling", "emulator"])
+def test_on_a_reshaped_host_the_count_of_pcpus_tells_what_a_reserved_sibling_is_for(pcpus, expected):
+    assert (
+        emulator(domain(allocation(cell({0: 1}, reserved_cpus=[9]), resources={"PCPU": pcpus}))) == expected
+    )
+
+
+@pytest.mark.parametrize("part", ["flavor", "image"])
+def test_after_the_data_migration_the_request_of_a_move_may_have_the_old_flavor_or_image(part):
+    specs = {"hw:emulator_threads_policy": "isolate"}
+    old = make_request(1, 1024, specs, image_properties={"hw_cpu_policy": "dedicated"})
+    stored = make_request(1, 1024, {**specs, "resources:PCPU": "2"})
+    held = attrs.evolve(allocation(cell({0: 1}, reserved_cpus=[2])), request=stored)
+    assert emulator(domain(held, request=Request(**{part: getattr(old, part)}))) == {2}
+
+
 def test_the_request_of_a_move_leaves_the_stored_flavor_in_force():
     held = attrs.evolve(allocation(cell({0: 1, 1: 2})), request=make_request(2, 1024, REALTIME))
     assert emulator(domain(held, request=Request(instance="vm-1"))) == {1}
