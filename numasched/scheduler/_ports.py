@@ -8,7 +8,7 @@ from numasched.errors import InvalidRequest, NoValidHost, warn
 from numasched.hardware._extension import one_more_device, why_network_is_far
 from numasched.hardware._usage import usage_of
 from numasched.model import AllocatedDevice, Allocation, Host, Port, Reason, Request, Role
-from numasched.model._guest import DeviceSource
+from numasched.model._guest import DeviceKind, DeviceSource
 from numasched.model._host import with_allocations
 from numasched.scheduler._engine import Engine
 from numasched.scheduler._evidence import of_one_host
@@ -17,6 +17,7 @@ from numasched.scheduler._moves import holdings_of, named_ports, request_of, sti
 from numasched.scheduler._replica import Draft
 from numasched.scheduler._results import Selection
 from numasched.specs._parse import parse_guest
+from numasched.specs._pci import port_requests
 
 
 def attach_port(engine: Engine, instance: str, port: Port) -> Selection:
@@ -46,9 +47,19 @@ def detach_port(engine: Engine, instance: str, port_id: str) -> Selection:
     if port_id not in ports:
         warn(f"{instance} has no port {port_id}; its ports are: {', '.join(ports) or 'none'}")
         return Selection(instance, host.name, 0.0, held)
-    own = [entry for entry in held.devices if port_id in (entry.requester, entry.address)][:1]
+    own = _device_of(ports[port_id], held, host)
     others = [port for port in named_ports(_stored(held)).values() if port.id != port_id]
-    return _keep(engine, host, held, tuple([entry for entry in held.devices if entry not in own]), (*others,))
+    return _keep(engine, host, held, tuple([entry for entry in held.devices if entry is not own]), (*others,))
+
+
+def _device_of(port: Port, held: Allocation, host: Host) -> AllocatedDevice | None:
+    """An alias or a profile may have the port's id for its name, and keeps its devices."""
+    if not (wanted := port_requests([port], None)):
+        return None
+    kinds = {device.address: DeviceKind.of(device) for device in host.devices}
+    named = [entry for entry in held.devices if port.id in (entry.requester, entry.address)]
+    # The host's description of the device may have changed since, so one of another kind is the last resort.
+    return min(named, key=lambda entry: not wanted[0].accepts(kinds[entry.address]), default=None)
 
 
 def _stored(held: Allocation) -> Request:

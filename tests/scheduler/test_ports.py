@@ -134,3 +134,10 @@ def test_an_imported_guest_moves_with_the_port_that_it_had_and_the_one_that_it_g
 def test_a_wrong_port_is_invalid(instance, wanted, words):
     with pytest.raises(InvalidRequest, match=words):
         running([make_nic()], ports=[port("own")])[0].attach_port(instance, wanted)
+
+
+@pytest.mark.parametrize("vnic_type", ["direct", "normal"])
+def test_a_port_that_is_named_like_an_alias_leaves_the_aliases_device_when_it_goes(vnic_type):
+    scheduler, before = running([make_nic()])
+    scheduler.attach_port("vm", port("gpu", vnic_type=vnic_type))
+    assert scheduler.detach_port("vm", "gpu").allocation == before
