@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import attrs
 
+from numasched.formats._hosts._values import PCI_ADDRESS
 from numasched.hardware._matching import Matching
 from numasched.model import (
     AllocatedDevice,
@@ -40,6 +41,11 @@ def membership(allocation: Allocation) -> Request:
     return Request(project_id=allocation.project_id, server_group=group)
 
 
+def is_nameless(requester: str | None) -> bool:
+    """A port whose id is not known goes by the address that its device had when it was imported."""
+    return requester is None or PCI_ADDRESS.fullmatch(requester) is not None
+
+
 def unasked(allocation: Allocation, guest: Guest, host: Host) -> Allocation:
     """The allocation with only those devices that nothing of the guest's asks for."""
     held = [pair for pair in _held(allocation, host) if pair[0].function is None]
@@ -54,7 +60,7 @@ def unasked(allocation: Allocation, guest: Guest, host: Host) -> Allocation:
             if (
                 unit.requester == entry.requester
                 if entry.requester in names
-                else unit.accepts(DeviceKind.of(device))
+                else _may_serve(entry, device, unit)
             )
         )
         for entry, device in held
@@ -63,6 +69,13 @@ def unasked(allocation: Allocation, guest: Guest, host: Host) -> Allocation:
     spare = [entry for number, (entry, _) in enumerate(held) if not matching.add(number)]
     shares = [] if guest.functions else [entry for entry in allocation.devices if entry.function is not None]
     return attrs.evolve(allocation, devices=(*spare, *shares))
+
+
+def _may_serve(entry: AllocatedDevice, device: Device, unit: DeviceRequest) -> bool:
+    """The device of a known port is not for a new flavor's alias or profile: the port would be lost."""
+    if unit.source is not DeviceSource.PORT and _is_port(entry, device) and not is_nameless(entry.requester):
+        return False
+    return unit.accepts(DeviceKind.of(device))
 
 
 def held_ports(allocation: Allocation, host: Host) -> tuple[Port, ...]:

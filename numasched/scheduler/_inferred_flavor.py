@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import attrs
 
-from numasched.model import Allocation, CpuSet, Flavor, GuestCell, Host, Request
+from numasched.model import Allocation, CpuPolicy, CpuSet, Flavor, GuestCell, Host, Request
 from numasched.model._resources import DISK_GB, MEMORY_MB, PCPU, VCPU
 from numasched.scheduler._inference import held_cells
+from numasched.specs._cpus import named_policy
 
 _PAGE_SIZE = "hw:mem_page_size"
+_MASK = "hw:cpu_dedicated_mask"
 # For the start of each key that is inferred, the starts of those that settle the same matter.
 _SETTLED_BY = {
     "hw:numa_": ("hw:numa_",),
     "hw:cpu_policy": ("hw:cpu_policy", "resources:PCPU", "resources:VCPU"),
-    "hw:cpu_dedicated_mask": ("hw:cpu_policy", "hw:cpu_dedicated_mask", "resources:PCPU", "resources:VCPU"),
+    _MASK: (_MASK, "hw:cpu_realtime", "resources:PCPU", "resources:VCPU"),
     "hw:cpu_thread_policy": ("hw:cpu_thread_policy", "trait:HW_CPU_HYPERTHREADING"),
     "hw:emulator_threads_policy": ("hw:emulator_threads_policy", "resources:PCPU"),
 }
@@ -25,6 +27,9 @@ def completed_flavor(said: Request, allocation: Allocation, host: Host) -> Flavo
     flavor = said.flavor or attrs.evolve(inferred, extra_specs={})
     stated = [*flavor.extra_specs, *[key.replace("hw_", "hw:", 1) for key in said.image.properties]]
     specs = dict(flavor.extra_specs)
+    # An image can call a guest mixed, but only a flavor says which vCPUs are pinned.
+    if named_policy(specs, said.image.properties) not in (None, CpuPolicy.MIXED):
+        stated.append(_MASK)
     for key, text in inferred.extra_specs.items():
         rivals = next((starts for start, starts in _SETTLED_BY.items() if key.startswith(start)), None)
         if not (key in stated if rivals is None else any(other.startswith(rivals) for other in stated)):
@@ -66,7 +71,7 @@ def _cpu_specs(allocation: Allocation, host: Host, cells: tuple[GuestCell, ...])
         return {}
     specs = {"hw:cpu_policy": "dedicated"}
     if len(pinned) < sum(len(cell.vcpus) for cell in cells):
-        specs = {"hw:cpu_policy": "mixed", "hw:cpu_dedicated_mask": str(pinned)}
+        specs = {"hw:cpu_policy": "mixed", _MASK: str(pinned)}
     pins = {cpu for cell in allocation.cells for cpu in cell.pins.values()}
     reserved = {cpu for cell in allocation.cells for cpu in cell.reserved_cpus}
     cores = [set(core) for cell in host.cells for core in cell.cores if not pins.isdisjoint(core)]

@@ -8,14 +8,25 @@ from typing import NamedTuple
 import attrs
 
 from numasched.conf import Config
+from numasched.conf._config import aliases_of
 from numasched.errors import InvalidRequest, warn
 from numasched.fleet._live import LiveFleet
 from numasched.model import Allocation, Guest, Host, Operation, Port, Request
+from numasched.model._guest import DeviceSelector
 from numasched.model._request import NO_IMAGE, as_stored, description_of, port_name
 from numasched.scheduler import _unchanged
-from numasched.scheduler._inference import Carried, held_cells, held_devices, held_ports, membership, unasked
+from numasched.scheduler._inference import (
+    Carried,
+    held_cells,
+    held_devices,
+    held_ports,
+    is_nameless,
+    membership,
+    unasked,
+)
 from numasched.scheduler._inferred_flavor import completed_flavor
 from numasched.specs import guest_of
+from numasched.specs._pci import port_requests
 from numasched.specs._pinning import name_pcpu
 from numasched.stores._contract import slot_of
 
@@ -98,7 +109,11 @@ def resolve(request: Request, live: LiveFleet, conf: Config) -> Move:
     host, before = live.hosts[name], held.request or _NOTHING
     read = partial(guest_of, conf=conf, device_profiles=live.device_profiles)
     resizes = operation is Operation.RESIZE and request.flavor is not None
-    whole = said = _as_said(request, held, live)
+    if not resizes and _completes_to(request, before, held, host):
+        request = attrs.evolve(request, flavor=None)
+    if request.ports and request.ports != before.ports:
+        before = _with_ports_restated(before, request)
+    whole = said = _as_said(request, before, held, live)
     if before.flavor is None and not resizes:
         _unchanged.check_size(request, held)
         whole = attrs.evolve(whole, flavor=completed_flavor(whole, held, host))
@@ -109,17 +124,55 @@ def resolve(request: Request, live: LiveFleet, conf: Config) -> Move:
     # A new flavor decides on the devices. Only an imported guest's ports are not known without them.
     if held.devices and not (resizes and before.flavor):
         spare = unasked(held, read(whole), host)
-        whole = attrs.evolve(whole, ports=whole.ports + held_ports(spare, host))
+        ports = [port for port in held_ports(spare, host) if not (resizes and port.id in aliases_of(conf))]
+        whole = attrs.evolve(whole, ports=(*whole.ports, *ports))
         carried = carried if resizes else held_devices(spare, host)
     if operation is Operation.LIVE_MIGRATE:
         carried = carried._replace(cells=held_cells(held))
     stored = said if said.flavor is None else whole
+    if operation is Operation.REBUILD and request.ports and not _names_its_devices(request, held):
+        # The allocation stays, and nothing tells which of its devices each of these ports has.
+        stored = resolve(attrs.evolve(request, ports=()), live, conf).stored
     return Move(_addressed(whole, request, name, conf), name, held, stored, carried)
 
 
-def _as_said(request: Request, held: Allocation, live: LiveFleet) -> Request:
+def _completes_to(given: Request, before: Request, held: Allocation, host: Host) -> bool:
+    """Whether the stored flavor is the given one, as an earlier move of an imported guest completed it."""
+    if given.flavor is None or before.flavor is None or given.flavor == before.flavor:
+        return False
+    said = _overlay(given, before)
+    completed = attrs.evolve(said, flavor=completed_flavor(said, held, host))
+    try:
+        return before.flavor in (completed.flavor, name_pcpu(completed).flavor)
+    except InvalidRequest:  # it may blame an inferred key, which the caller never gave
+        return False
+
+
+def _with_ports_restated(before: Request, given: Request) -> Request:
+    """A stored port may have been inferred, and then its id, type and policy are only guesses."""
+    stored, told = named_ports(before), named_ports(given)
+    new = [port for name, port in told.items() if name not in stored]
+    ports = []
+    for port in before.ports:
+        rivals = [told[port.id]] if port.id in told else new if port.id and is_nameless(port.id) else []
+        better = next((one for one in rivals if _selectors(one) == _selectors(port) != []), port)
+        if better in new:
+            new.remove(better)
+        ports.append(better)
+    return attrs.evolve(before, ports=tuple(ports))
+
+
+def _selectors(port: Port) -> list[tuple[DeviceSelector, ...]]:
+    return [wanted.selectors for wanted in port_requests([port], None)]
+
+
+def _names_its_devices(request: Request, held: Allocation) -> bool:
+    names = {entry.requester or entry.address for entry in held.devices}
+    return all(wanted.requester in names for wanted in port_requests(request.ports, None))
+
+
+def _as_said(request: Request, before: Request, held: Allocation, live: LiveFleet) -> Request:
     """What callers have said of the guest, the latest word winning."""
-    before = held.request or _NOTHING
     said = _after_upgrade(_overlay(request, _overlay(before, membership(held))), before, request)
     if request.ports:
         given = named_ports(request)
