@@ -13,6 +13,11 @@ def request_for(move: Move) -> Request:
     return Request(instance=move.instance, operation=move.operation, force_hosts=(move.destination,))
 
 
+def is_allowed(copy: Scheduler, request: Request, destination: str) -> bool:
+    """Whether every filter, with the whole fleet in view, lets this move go there."""
+    return any(ranked.host == destination for ranked in copy.rank(request))
+
+
 def rehearse(
     copy: Scheduler,
     instance: str,
@@ -22,7 +27,7 @@ def rehearse(
 ) -> Move:
     """Make and confirm one move on a scheduler from ``copy_of``, and return it as a step of a plan.
 
-    Naming the destination skips the configured filters, so ask a trial first. Raises `NoValidHost`.
+    Naming the destination skips the configured filters, so ask them first. Raises `NoValidHost`.
     """
     move = Move(instance, source, destination, operation)
     before = copy.store.host(source), copy.store.host(destination)

@@ -5,10 +5,11 @@ import attrs
 import pytest
 
 from numasched import InvalidInput, MissingExtra, Scheduler, dump
-from numasched.filters import Filter
+from numasched.filters import ArrayFilter, Check, Filter
 from numasched.model import Operation
 from numasched.planning import RoomOutcome, apply_plan, make_room
 from numasched.planning._room import _solver
+from numasched.prefilters import Prefilter
 from numasched.testing import CONFIG, make_fleet, make_gpus, make_host, make_nic, make_request
 from tests.command import run
 from tests.planning.fleets import boot, guests_by_host, replay, scheduler_of, with_filters, with_stored_specs
@@ -134,6 +135,56 @@ def test_a_filter_that_knows_guests_by_name_is_asked_about_each():
     assert moves(scheduler, pinned(3)) == [("a2", "b")]
 
 
+def test_a_prefilter_that_knows_guests_by_name_is_asked_about_each():
+    class KeepA1(Prefilter):
+        def rewrite(self, request):
+            return request.with_traits(["CUSTOM_HOME"]) if request.instance == "a1" else request
+
+    home = host("a", 5, traits=["CUSTOM_HOME"])
+    scheduler = occupied((home, [2, 2]), (host("b", 2), []), prefilters=[KeepA1()])
+    assert moves(scheduler, pinned(3)) == [("a2", "b")]
+
+
+def racks(**plugins):
+    """Only a1 is large enough for four CPUs, and a member of the group is in its rack."""
+    member = pinned(2, "member", server_group=APART)
+    return occupied(
+        (host("a1", 4, traits=["CUSTOM_RACK_A"]), []),
+        (host("a2", 2, traits=["CUSTOM_RACK_A"]), [member]),
+        (host("b1", 2, traits=["CUSTOM_RACK_B"]), []),
+        **plugins,
+    )
+
+
+def test_a_member_leaves_another_host_for_a_filter_that_looks_at_the_whole_group():
+    class OnePerRack(Filter):
+        def host_passes(self, host, request):
+            return all(name[0] != host.name[0] for name in request.group_hosts)
+
+    assert moves(racks(filters=[OnePerRack()]), pinned(4, server_group=APART)) == [("member", "b1")]
+
+
+def test_a_prefilter_that_looks_at_the_group_rules_out_a_proof():
+    class OnePerRack(Prefilter):
+        def rewrite(self, request):
+            taken = [f"CUSTOM_RACK_{name[0].upper()}" for name in request.group_hosts]
+            return request.with_traits(forbidden=taken)
+
+    room = make_room(racks(prefilters=[OnePerRack()]), pinned(4, server_group=APART), solver=False)
+    assert (room.outcome, room.lower_bound) == (RoomOutcome.NOT_FOUND, 1)
+    assert "looks across hosts" in room.reason
+
+
+def test_no_plan_has_a_move_that_a_filter_refuses_in_view_of_the_whole_fleet():
+    class SpareTheLastEmptyHost(ArrayFilter):
+        def checks(self, fleet, request, candidates):
+            used = fleet.by_name({each.name: len(each.allocations) for each in fleet.hosts}) > 0
+            yield Check("last-empty-host", used | (len(used) == 1) | ((~used).sum() > 1))
+
+    scheduler = occupied((host("a", 5), [2, 1]), (host("b", 2), []), filters=[SpareTheLastEmptyHost()])
+    assert make_room(scheduler, pinned(4), solver=False).outcome is RoomOutcome.NOT_FOUND
+
+
 def test_a_refusal_that_no_amount_explains_is_mended_too():
     conf = with_filters("NumInstancesFilter", max_instances_per_host=2)
     scheduler = occupied((host("a", 8), [1, 1]), (host("b", 2), []), conf=conf)
@@ -152,6 +203,19 @@ def test_room_is_made_for_every_instance_of_a_batch():
     assert (len(room.plan.moves), sorted(room.hosts)) == (2, ["a", "b"])
     assert fits(replay(scheduler, room.plan), request)
     assert "the whole fleet has 8 free" in why_impossible(scheduler, pinned(4, num_instances=3))
+
+
+@pytest.mark.parametrize("names", [{"instances": ["n-1", "n-2"]}, {"instance": "n", "num_instances": 2}])
+def test_instances_of_a_batch_that_are_placed_already_need_no_room(names):
+    scheduler = occupied((host("a", 4), [2]), (host("b", 4), [2]), (host("c", 4), [pinned(4, "n-1")]))
+    assert len(moves(scheduler, make_request(4, 1024, pinned=True, **names))) == 1
+
+
+def test_a_pinned_guest_that_was_never_reshaped_frees_shared_cpus_by_leaving():
+    legacy = make_host("a", sockets=1, cores=4, threads=1, legacy=True, cpu_allocation_ratio=1.0)
+    document = dump(occupied((legacy, [2]), (host("b", 2), [])).fleet)
+    document["hosts"][0].update(cpu_dedicated_set="0-1", cpu_shared_set="2-3")
+    assert moves(Scheduler(document), make_request(2, 512)) == [("a1", "b")]
 
 
 def test_a_limit_that_is_reached_is_not_a_proof():

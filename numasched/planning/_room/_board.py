@@ -14,13 +14,14 @@ from numasched.hardware._usage import empty_usage, usage_of
 from numasched.model import Allocation, Host, Reason, Request
 from numasched.model._cpuset import bits_of
 from numasched.planning._movable import can_move
-from numasched.planning._plugins import is_built_in
+from numasched.planning._plugins import looks_across_hosts, unpredictable_plugins
 from numasched.planning._room._amounts import Holding
 from numasched.planning._room._company import Company
 from numasched.planning._room._kinds import Kind, likeness, migration_trial
 from numasched.planning._room._sites import NEVER, Opening, Ranking, Site, Tenant
+from numasched.prefilters import Prefilter
 from numasched.scheduler import Scheduler
-from numasched.scheduler._trial import filters_of, trial_of
+from numasched.scheduler._trial import trial_of
 
 _HOSTS_RANKED_IN_A_STEP = 20
 
@@ -50,19 +51,25 @@ class Board:
         self._defaults = policy_of(scheduler.conf).defaults
         self._immovable = {*immovable, request.instance or ""}
         hosts = sorted(scheduler.fleet.hosts, key=lambda host: host.name)
-        self._company = Company(hosts, request, self._may_leave)
+        plugins = unpredictable_plugins(scheduler)
+        self._company = Company(hosts, request, self._may_leave, any_rule=bool(plugins))
         self._base = {host.name: self._site_of(host) for host in hosts}
         self._kinds: dict[Hashable, Kind] = {}
         self._kind_of: dict[str, Kind] = {}
         self._rankings: dict[Kind, Ranking] = {}
         self._hopes: dict[tuple[Kind, str], bool] = {}
-        # Someone else's filter may treat like guests differently, by their names.
-        self._all_unlike = not all(map(is_built_in, filters_of(scheduler)))
+        # Someone else's plugin may treat like guests differently, by their names.
+        self._all_unlike = bool(plugins)
+        # A trial shows a filter one host, and runs the pre-filters once, with every group where it began.
+        self._misjudges_all = looks_across_hosts(scheduler, in_a_group=False)
+        self._misjudges_groups = any(isinstance(each, Prefilter) for each in plugins)
         self.wanted = Kind(functools.partial(trial_of, scheduler, request))
         self.start = State({}, ())
         self.budget = Budget(NEVER)
         #: Whether a fit ran out of its own steps, so that one of its refusals proves nothing.
         self.undecided = False
+        #: Whether a refusal proves nothing because a plugin may have judged by what a trial does not show.
+        self.misjudged = False
 
     def _site_of(self, host: Host) -> Site:
         def tenants() -> list[Tenant]:
@@ -153,10 +160,13 @@ class Board:
     def last_refusal(self, kind: Kind, name: str) -> Reason | None:
         """Why the host would refuse even once every tenant had left."""
         host = self._base[name].stripped.host
-        return self._noted(kind.trial(self._company.at_best(kind, host)).refusal(host))
+        return self._noted(kind, kind.trial(self._company.at_best(kind, host)).refusal(host))
 
-    def _noted(self, reason: Reason | None) -> Reason | None:
-        self.undecided |= reason is not None and reason.code == _codes.SEARCH_LIMIT
+    def _noted(self, kind: Kind, reason: Reason | None) -> Reason | None:
+        if reason is not None:
+            self.undecided |= reason.code == _codes.SEARCH_LIMIT
+            in_a_group = kind.request.server_group is not None
+            self.misjudged |= self._misjudges_all or (self._misjudges_groups and in_a_group)
         return reason
 
     def admits(self, state: State, kind: Kind, site: Site, instance: str | None = None) -> bool:
@@ -168,7 +178,7 @@ class Board:
         )
         if (kind, company) not in site.answers:
             self.budget.spend(1)
-            site.answers[kind, company] = self._noted(kind.trial(company).refusal(site.host)) is None
+            site.answers[kind, company] = self._noted(kind, kind.trial(company).refusal(site.host)) is None
         return site.answers[kind, company]
 
     def _place(self, state: State, kind: Kind, site: Site, instance: str) -> Host | None:
@@ -176,7 +186,7 @@ class Board:
         company = self._company.around(kind, instance, [each.host for each in state.changed.values()])
         after = kind.trial(company).place(site.host, instance)
         if isinstance(after, Reason):
-            self._noted(after)
+            self._noted(kind, after)
             return None
         return after
 

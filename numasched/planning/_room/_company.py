@@ -19,9 +19,16 @@ def _policy(request: Request | None) -> GroupPolicy | None:
 
 
 class Company:
+    """``any_rule`` says that a plugin may hold a group to a rule of its own, such as one member a rack."""
+
     def __init__(
-        self, hosts: Sequence[Host], request: Request, may_leave: Callable[[Allocation, Host], bool]
+        self,
+        hosts: Sequence[Host],
+        request: Request,
+        may_leave: Callable[[Allocation, Host], bool],
+        any_rule: bool,
     ) -> None:
+        self._any_rule = any_rule
         self._hosts = hosts
         self._request = request
         self._may_leave = may_leave
@@ -95,12 +102,12 @@ class Company:
 
     def _group_can_come(self, kind: Kind) -> bool:
         group = kind.request.server_group
-        if group is None or group.policy is not GroupPolicy.AFFINITY:
+        if group is None or not (self._any_rule or group.policy is GroupPolicy.AFFINITY):
             return False
         return self._can_come(self._members.get(group.name, ()))
 
     def may_be_joined(self, kind: Kind) -> bool:
-        """Whether a guest's arriving on a host, and not only its leaving, could open it to this kind."""
+        """Whether a move that takes no guest off a host could still open it to this kind."""
         return self._group_can_come(kind) or self._can_come(self._holdings(kind.hints.get(SAME_HOST, ())))
 
     def at_best(self, kind: Kind, stripped: Host) -> Whereabouts:

@@ -11,11 +11,13 @@ from numasched.errors import InvalidInput, MissingExtra, NoValidHost
 from numasched.formats import load_request
 from numasched.formats._sources import Source
 from numasched.hardware._problem import Budget, BudgetSpent
-from numasched.model import Request
+from numasched.model import Operation, Request
+from numasched.model._request import BOOTS, instances_of
 from numasched.planning._loose_groups import LooseGroups
 from numasched.planning._movable import immovable_among
 from numasched.planning._plan import Plan, Progress, unwatched
-from numasched.planning._rehearsal import rehearse
+from numasched.planning._plugins import looks_across_hosts
+from numasched.planning._rehearsal import is_allowed, rehearse
 from numasched.planning._room import _solver
 from numasched.planning._room._answer import Room, RoomOutcome
 from numasched.planning._room._apart import kept_apart
@@ -26,6 +28,7 @@ from numasched.planning._room._hopeless import why_hopeless
 from numasched.planning._room._sites import NEVER
 from numasched.scheduler import Scheduler
 from numasched.scheduler._trial import copy_of
+from numasched.stores._store import backend_of
 
 # At an effort of 1. A step is about one fit; the solver counts its own deterministic seconds.
 _GREEDY_STEPS = 30_000
@@ -81,7 +84,7 @@ def find_room(
         return Room(RoomOutcome.FITS, Plan(), hosts, proven_smallest=True, lower_bound=0)
 
     board = Board(copy, request, immovable)
-    instances = len(request.instances) or request.num_instances
+    instances = _still_to_place(copy, request)
     search = _Search(board, _MOST_MOVES if max_moves is None else min(max_moves, _MOST_MOVES), effort, groups)
     if (reason := why_hopeless(board, instances)) is not None:
         search.lower_bound = NEVER
@@ -90,6 +93,13 @@ def find_room(
     else:
         search.run(_solver.is_installed() if solver is None else solver, progress or unwatched)
     return search.answer(copy, request, reason)
+
+
+def _still_to_place(scheduler: Scheduler, request: Request) -> int:
+    """A batch that is repeated keeps the claims that its instances have."""
+    if request.operation not in BOOTS:
+        return 1
+    return sum(not backend_of(scheduler.store).holdings(instance) for instance in instances_of(request))
 
 
 def check_limits(max_moves: int | None, effort: float = 1.0) -> None:
@@ -194,7 +204,7 @@ class _Search:
         return None
 
     def answer(self, copy: Scheduler, request: Request, hopeless: str | None) -> Room:
-        bound = 1 if self._board.undecided else self.lower_bound
+        bound = 1 if self._board.undecided or self._board.misjudged else self.lower_bound
         if self._best is not None:
             self._allow(_GREEDY_STEPS)
             apart = kept_apart(self._board, self._best, self._groups) if self._groups else self._best
@@ -206,15 +216,22 @@ class _Search:
             reason = hopeless or "no arrangement that live migrations can reach has room for it"
             return Room(RoomOutcome.IMPOSSIBLE, reason=reason)
         reason = "the search reached the limit of its effort"
+        if self._board.misjudged or (self._best is not None and looks_across_hosts(copy, in_a_group=False)):
+            reason = "the search cannot allow for a plugin that looks across hosts"
         if bound > self._max_moves:
             reason = f"any plan needs more moves than the limit of {self._max_moves}"
         return Room(RoomOutcome.NOT_FOUND, lower_bound=bound, reason=reason)
 
 
 def _rehearsed(copy: Scheduler, request: Request, state: State, bound: int) -> Room | None:
+    moves = []
     try:
-        plan = Plan(tuple(rehearse(copy, s.instance, s.source, s.destination) for s in state.steps))
+        for step in state.steps:
+            move = Request(instance=step.instance, operation=Operation.LIVE_MIGRATE)
+            if not is_allowed(copy, move, step.destination):
+                return None
+            moves.append(rehearse(copy, step.instance, step.source, step.destination))
         hosts = tuple(selection.host for selection in copy.select(request))
     except NoValidHost:
         return None
-    return Room(RoomOutcome.FOUND, plan, hosts, bound >= state.length, min(bound, state.length))
+    return Room(RoomOutcome.FOUND, Plan(tuple(moves)), hosts, bound >= state.length, min(bound, state.length))
