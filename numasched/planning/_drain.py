@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
@@ -15,7 +16,7 @@ from numasched.planning._loose_groups import LooseGroups
 from numasched.planning._movable import can_move, immovable_among
 from numasched.planning._plan import RELOCATIONS, Move, Plan, Progress, unwatched
 from numasched.planning._plugins import looks_across_hosts
-from numasched.planning._rehearsal import rehearse
+from numasched.planning._rehearsal import is_allowed, rehearse
 from numasched.scheduler import Scheduler
 from numasched.scheduler._trial import copy_of
 
@@ -93,22 +94,34 @@ def unabsorbed_failures(
     """Fail each of these hosts alone, or each of the fleet, and return those that could not be evacuated.
 
     An evacuated guest is rebuilt, so devices do not hold it back. A guest in the middle of a move is left
-    out, since it has room on another host. Nothing is changed.
+    out, since it has room on another host; one that is being resized in place counts at its new size.
+    Nothing is changed.
     """
     copy = copy_of(scheduler)
     search = Search(copy)
     names = _each_once(sorted(host.name for host in copy.fleet.hosts) if hosts is None else hosts)
     failures = []
     for done, name in enumerate(names, 1):
-        host, job = search.host(name), _Job(copy, search, (name,), Operation.EVACUATE)
-        for allocation in host.allocations:
-            if allocation.role is None:
-                job.add(allocation, host)
+        job = _evacuation(copy, search, name)
         job.decide(_STEPS_FOR_A_FAILURE)
         if job.stuck:
             failures.append(Failure(name, job.outcome, job.stuck))
         (progress or unwatched)(done, len(names))
     return tuple(failures)
+
+
+def _evacuation(scheduler: Scheduler, search: Search, name: str) -> _Job:
+    ends = Counter(held.instance for held in search.host(name).allocations if held.role is not None)
+    if resized_in_place := [instance for instance, count in ends.items() if count > 1]:
+        scheduler = copy_of(scheduler)
+        for instance in resized_in_place:
+            scheduler.confirm(instance)
+        search = Search(scheduler)
+    host, job = search.host(name), _Job(scheduler, search, (name,), Operation.EVACUATE)
+    for allocation in host.allocations:
+        if allocation.role is None:
+            job.add(allocation, host)
+    return job
 
 
 def _each_once(hosts: str | Iterable[str]) -> tuple[str, ...]:
@@ -232,7 +245,7 @@ class _Job:
         """The moves, or None if a hint or a plugin that the search did not see refuses one."""
         copy, moves = copy_of(self._scheduler), []
         for leaver, destination in arrangement:
-            if all(ranked.host != destination for ranked in copy.rank(leaver.request)):
+            if not is_allowed(copy, leaver.request, destination):
                 return None
             moves.append(rehearse(copy, leaver.instance, leaver.source, destination, self._operation))
         # One that only followed its companion in the greedy pass has no place in the arrangement.

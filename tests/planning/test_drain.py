@@ -265,6 +265,15 @@ def test_each_failure_is_tried_alone():
     assert calls == [(1, 3), (2, 3), (3, 3)]
 
 
+@pytest.mark.parametrize(("spare", "stuck"), [(3, []), (2, ["vm"])])
+def test_a_guest_that_is_being_resized_in_place_is_lost_with_its_host(spare, stuck):
+    conf = {"DEFAULT": {"allow_resize_to_same_host": True}}
+    scheduler = scheduler_of(flat_host("a", 8), flat_host("b", spare), conf=conf)
+    boot(scheduler, "vm", "a", 2)
+    boot(scheduler, "vm", "a", 3, operation="resize")
+    assert [each.instance for failure in unabsorbed_failures(scheduler) for each in failure.stuck] == stuck
+
+
 def test_the_command_exits_by_the_answer():
     assert run("drain", "nfv-1", "--fleet", FLEET, "--format", "json").json["outcome"] == "possible"
     stuck = run("drain", "nfv-1", "nfv-2", "--fleet", FLEET)
