@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import attrs
 
+from numasched.conf import Config
 from numasched.errors import some_of
 from numasched.filters._capacity import Capacity
 from numasched.filters._numa import NUMATopologyFilter
 from numasched.filters._pci import PciPassthroughFilter
-from numasched.model import CpuPolicy, Flavor, Guest, Host, Image, Request
+from numasched.model import Aggregate, CpuPolicy, Flavor, Guest, Host, Image, Request
 from numasched.model._frozen import FrozenDict
+from numasched.model._host import STATUS_DISABLED
 from numasched.planning._lint_keys import Finding, error, warning
 from numasched.planning._words import tally_in_words
-from numasched.scheduler import Explanation, Scheduler
+from numasched.scheduler import Explanation, RankedHost, Scheduler
 from numasched.scheduler._trial import copy_of
 
 _TRAP = "floating guests run on the CPUs that others have pinned"
@@ -30,20 +33,11 @@ class EmptyFleet:
         #: None if there is no fleet to tell.
         self.device_profiles = fleet.device_profiles if fleet.hosts or fleet.device_profiles else None
         self._scheduler = copy_of(scheduler, attrs.evolve(fleet, hosts=tuple(map(_emptied, fleet.hosts))))
-        # A host may be reserved for some projects or images, and a flavor says nothing of either.
-        projects = {
-            project.strip(): None
-            for aggregate in fleet.aggregates
-            for key, text in aggregate.metadata.items()
-            if key.startswith("filter_tenant_id")
-            for project in text.split(",")
-        }
-        images = [Image(), *map(Image, scheduler.conf.filter_scheduler.isolated_images[:1])]
-        self._users = [
-            Request(project_id=each, image=image) for each in (None, *projects) for image in images
-        ]
+        self._users = _users_of(fleet.aggregates, scheduler.conf)
         legacy = [host for host in fleet.hosts if host.legacy]
         self._legacy = {host.name for host in legacy}
+        with_legacy = [each for each in fleet.aggregates if not self._legacy.isdisjoint(each.hosts)]
+        self._legacy_users = _users_of(with_legacy, scheduler.conf) if legacy else []
         #: The legacy hosts that run pinned guests, at True, and floating ones.
         self._running: tuple[set[str], set[str]] = (set(), set())
         for host in legacy:
@@ -55,14 +49,16 @@ class EmptyFleet:
     def try_flavor(self, index: int, flavor: Flavor, guest: Guest) -> Iterator[Finding]:
         if not self._has_hosts:
             return
-        for user in self._users:
-            if ranked := self._scheduler.rank(attrs.evolve(user, flavor=flavor)):
-                hosts = self._legacy and self._legacy.intersection(each.host for each in ranked)
-                self._taking[guest.cpu_policy is not CpuPolicy.SHARED][index] = hosts
-                return
+        if any(self._rank(user, flavor) for user in self._users):
+            hosts = {each.host for user in self._legacy_users for each in self._rank(user, flavor)}
+            self._taking[guest.cpu_policy is not CpuPolicy.SHARED][index] = hosts & self._legacy
+            return
         refusals = (self._scheduler.explain(attrs.evolve(user, flavor=flavor)) for user in self._users)
         reasons = tally_in_words(max(refusals, key=_hosts_too_small).tally)
         yield error("never-fits", None, f"no host could take it, even when empty ({reasons})")
+
+    def _rank(self, user: Request, flavor: Flavor) -> Sequence[RankedHost]:
+        return self._scheduler.rank(attrs.evolve(user, flavor=flavor))
 
     def legacy_traps(self, names: Sequence[str]) -> Iterator[tuple[int, Finding]]:
         """Flavors that could mix pinned and floating guests. A pair is told under the pinned one."""
@@ -86,6 +82,24 @@ class EmptyFleet:
             yield warning("pinned-and-floating", None, f"{message}; {_WAY_OUT}")
 
 
+def _users_of(aggregates: Sequence[Aggregate], conf: Config) -> list[Request]:
+    """A host may be open only to some projects, images or zone, and a flavor says nothing of those."""
+    projects = [None, *_listed_under(aggregates, "filter_tenant_id")]
+    images = [Image(), *map(Image, conf.filter_scheduler.isolated_images[:1])]
+    zones: list[str | None] = [None]
+    if conf.DEFAULT.default_schedule_zone:
+        zones += [conf.DEFAULT.default_availability_zone, *_listed_under(aggregates, "availability_zone")]
+    return [
+        Request(project_id=project, image=image, availability_zone=zone)
+        for project, image, zone in itertools.product(projects, images, zones)
+    ]
+
+
+def _listed_under(aggregates: Sequence[Aggregate], prefix: str) -> list[str]:
+    texts = [text for each in aggregates for key, text in each.metadata.items() if key.startswith(prefix)]
+    return list(dict.fromkeys(item.strip() for text in texts for item in text.split(",")))
+
+
 def _hosts_too_small(refusal: Explanation) -> int:
     """That a host is kept for others says nothing of the flavor; that it is too small does."""
     return sum(
@@ -96,4 +110,5 @@ def _hosts_too_small(refusal: Explanation) -> int:
 
 def _emptied(host: Host) -> Host:
     stats = FrozenDict({**host.stats, "io_workload": 0}) if "io_workload" in host.stats else host.stats
-    return attrs.evolve(host, allocations=(), enabled=True, up=True, stats=stats)
+    traits = host.traits - {STATUS_DISABLED}
+    return attrs.evolve(host, allocations=(), enabled=True, up=True, stats=stats, traits=traits)

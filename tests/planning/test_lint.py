@@ -167,6 +167,31 @@ def test_hosts_reserved_for_a_project_or_an_image_count():
     assert found(scheduler_of(make_host("a"), conf=conf, aggregates=aggregates), flavor()) == []
 
 
+def test_a_host_that_is_disabled_by_its_trait_counts():
+    assert found(scheduler_of(make_host("a", traits=["COMPUTE_STATUS_DISABLED"])), flavor()) == []
+
+
+@pytest.mark.parametrize(("zoned", "default"), [("large", "nova"), ("small", "z")])
+def test_hosts_outside_the_default_schedule_zone_count(zoned, default):
+    scheduler = scheduler_of(
+        make_host("small", memory_mb=2048),
+        make_host("large"),
+        conf={"DEFAULT": {"default_schedule_zone": default}},
+        aggregates=[{"name": "z", "hosts": [zoned], "metadata": {"availability_zone": "z"}}],
+    )
+    assert found(scheduler, flavor(memory_mb=4096)) == []
+
+
+def test_the_two_kinds_can_meet_on_a_reserved_legacy_host_though_both_fit_elsewhere():
+    scheduler = scheduler_of(
+        make_host("open"),
+        make_host("old", legacy=True),
+        conf=with_filters("AggregateMultiTenancyIsolation"),
+        aggregates=[{"name": "theirs", "hosts": ["old"], "metadata": {"filter_tenant_id": "p1"}}],
+    )
+    assert found(scheduler, flavor(), flavor(PINNED)) == [("warning", "pinned-and-floating", None)]
+
+
 def test_a_flavor_too_large_for_a_reserved_host_is_told_its_shortage():
     aggregates = [{"name": "theirs", "hosts": ["a"], "metadata": {"filter_tenant_id": "p1"}}]
     conf = with_filters("AggregateMultiTenancyIsolation")
