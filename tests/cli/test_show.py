@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from numasched import dump
-from numasched.formats import host_picture, host_text
+from numasched.formats import fleet_html, host_picture, host_text
 from numasched.testing import make_fleet, make_host, strategies
 from tests.cli.samples import FLEET, UNRULY, UNRULY_AS_SHOWN, pinned, saved
 from tests.command import run
@@ -59,6 +59,12 @@ def test_a_legacy_host_says_so_and_keeps_what_is_outside_its_pin_set():
     text = host_text(make_host(sockets=1, cores=4, threads=1, vcpu_pin_set="1-3", enabled=False))
     assert text.startswith("host (disabled; legacy")
     assert "".join(marks(text).values()) == "-..."
+
+
+def test_a_host_that_is_disabled_by_its_trait_is_drawn_as_disabled():
+    host = make_host(traits=["COMPUTE_STATUS_DISABLED"])
+    assert host_text(host).startswith("host (disabled)")
+    assert "1 host (1 disabled or down)" in fleet_html(make_fleet(host))
 
 
 def test_a_bar_parts_the_l3_caches():

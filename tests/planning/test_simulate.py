@@ -107,6 +107,11 @@ def test_only_hosts_in_service_count():
     assert simulate(Scheduler(fleet), [guest(0, None, 1)]).cpu_use == 0.25
 
 
+def test_a_host_that_is_disabled_by_its_trait_adds_nothing_to_the_fleets_size():
+    fleet = make_fleet(pinning_host("a", 2), pinning_host("b", 2, traits=["COMPUTE_STATUS_DISABLED"]))
+    assert simulate(Scheduler(fleet), [guest(0, None, 1)]).cpu_use == 0.25
+
+
 def test_the_warm_up_is_left_out():
     outcome = simulate(hosts(1, 4), [guest(0, 2, 4), guest(1, 2, 4), guest(2, 3, 1)], warm_up=2)
     assert (outcome.offered, outcome.offered_cpus, outcome.refused, outcome.cpu_use) == (1, 1, 0, 0.25)

@@ -17,7 +17,7 @@ from numasched.formats._fleet import on_two_hosts
 from numasched.formats._pictures import _captions as captions
 from numasched.formats._pictures._host_html import bar, host_html, in_words
 from numasched.formats._pictures._markup import Content, Markup, tag
-from numasched.formats._pictures._picture import Amount, HostPicture, host_picture
+from numasched.formats._pictures._picture import Amount, HostPicture, host_picture, is_enabled
 from numasched.formats._words import counted
 from numasched.model import Aggregate, Fleet, Host
 
@@ -95,7 +95,7 @@ def _document(title: str, body: Content) -> str:
 
 def _summary(fleet: Fleet, faults: int) -> str:
     guests = {allocation.instance for host in fleet.hosts for allocation in host.allocations}
-    idle = sum(not (host.enabled and host.up) for host in fleet.hosts)
+    idle = sum(not (is_enabled(host) and host.up) for host in fleet.hosts)
     hosts = counted(len(fleet.hosts), "host") + (f" ({idle} disabled or down)" if idle else "")
     return f"{hosts}, {counted(len(guests), 'guest')}, {counted(faults, 'fault')}."
 

@@ -14,6 +14,7 @@ from numasched.hardware._faults import faults_of
 from numasched.hardware._policy import policy_of
 from numasched.hardware._usage import CellCounts, Usage, usage_of
 from numasched.model import Allocation, Cell, Device, Host
+from numasched.model._host import STATUS_DISABLED
 from numasched.model._resources import DISK_GB
 
 
@@ -109,7 +110,7 @@ def host_picture(host: Host, conf: ConfigSource = None) -> HostPicture:
     shared = 0 if host.legacy or host.cpu_shared_set is None else host.cpu_shared_set.bits
     return HostPicture(
         host.name,
-        host.enabled,
+        is_enabled(host),
         host.up,
         host.legacy,
         _resources(usage),
@@ -118,6 +119,10 @@ def host_picture(host: Host, conf: ConfigSource = None) -> HostPicture:
         host.allocations,
         tuple(map(str, faults_of(host, config))),
     )
+
+
+def is_enabled(host: Host) -> bool:
+    return host.enabled and STATUS_DISABLED not in host.traits
 
 
 def _resources(usage: Usage) -> dict[str, Amount]:
