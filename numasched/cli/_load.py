@@ -6,10 +6,12 @@ import argparse
 
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, emit
-from numasched.errors import InvalidFleet
+from numasched.errors import InvalidFleet, InvalidInput
 from numasched.formats import load_fleet
 from numasched.formats._words import counted
 from numasched.stores._store import backend_of
+
+_IN_MEMORY = ("memory://", "sqlite:///:memory:")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +27,12 @@ def run(args: argparse.Namespace) -> int:
     # The document comes first, so that a bad one leaves no empty store behind.
     fleet = load_fleet(args.fleet, conf=options.config_of(args))
     store = options.store_of(args, create=True)
+    label = backend_of(store).label
+    if label in _IN_MEMORY:  # also what sqlite:///$FILE means if the variable is not set
+        problem = "is in memory, and would be lost when this command ends"
+        raise InvalidInput(
+            problem, key="--store", value=args.store, hint="name a file, as sqlite:///fleet.db"
+        )
     try:
         store.import_fleet(fleet)
     except InvalidFleet as error:
@@ -39,5 +47,5 @@ def run(args: argparse.Namespace) -> int:
         for kind, count in counts.items()
         if count or kind == "hosts"
     )
-    emit(args, counts, lambda: f"Loaded {parts} into {backend_of(store).label}.")
+    emit(args, counts, lambda: f"Loaded {parts} into {label}.")
     return DONE

@@ -9,10 +9,19 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from numasched.cli._commands import COMMANDS, command_named
-from numasched.cli._output import BAD_INPUT, INTERRUPTED, PIPE_CLOSED, REFUSED, STORE_FAILURE, complain, emit
+from numasched.cli._output import (
+    BAD_INPUT,
+    INTERRUPTED,
+    PIPE_CLOSED,
+    REFUSED,
+    STANDARD_INPUT,
+    STORE_FAILURE,
+    complain,
+    emit,
+)
 from numasched.errors import (
     InvalidInput,
     NoValidHost,
@@ -25,7 +34,22 @@ from numasched.errors import (
 _EXIT_STATUS = "exit status: 0 done, 1 no valid host or another negative answer, 2 bad input, 3 store failure"
 
 
+class _Once(argparse.Action):
+    """argparse would keep the last of ``--fleet a --fleet b``, and drop the other in silence."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, value: Any, flag: str | None = None
+    ) -> None:
+        if flag and not self.choices and getattr(args, self.dest) not in (self.default, value):
+            parser.error(f"{flag} is given twice, but takes one value")
+        setattr(args, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, *arguments: Any, **keys: Any) -> None:
+        super().__init__(*arguments, **keys)
+        self.register("action", None, _Once)
+
     def error(self, message: str) -> NoReturn:
         complain(f"{message}; see {self.prog} --help")
         self.exit(BAD_INPUT)
@@ -57,10 +81,12 @@ def _command_in(arguments: Sequence[str]) -> str:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    parser.add_argument("command", metavar="COMMAND", help=argparse.SUPPRESS)
+    parser.add_argument("command", metavar="COMMAND", nargs="?", help=argparse.SUPPRESS)
     if not arguments:
         parser.exit(BAD_INPUT, parser.format_help())
-    name: str = parser.parse_args(arguments[:1]).command
+    name: str | None = parser.parse_known_args(arguments[:1])[0].command
+    if name is None:
+        parser.error(f"the command must come before {arguments[0]}")
     if name not in COMMANDS:
         parser.error("; ".join(filter(None, [f"there is no command {name}", did_you_mean(name, COMMANDS)])))
     return name
@@ -125,9 +151,16 @@ def _parsed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argpar
     return parser.parse_args(arguments)
 
 
+def _refuse_a_second_standard_input(args: argparse.Namespace) -> None:
+    values = [each for value in vars(args).values() for each in (value if type(value) is list else [value])]
+    if values.count(STANDARD_INPUT) > 1:
+        raise InvalidInput("standard input is given twice, but can be read only once", hint="name a file")
+
+
 def _run(arguments: Sequence[str]) -> int:
     name = _command_in(arguments)
     args = _parsed(parser_for(name), arguments[1:])
+    _refuse_a_second_standard_input(args)
     with contextlib.ExitStack() as args.opened:
         try:
             return command_named(name).run(args)

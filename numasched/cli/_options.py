@@ -11,6 +11,7 @@ from datetime import timedelta
 
 import attrs
 
+from numasched.cli._output import STANDARD_INPUT
 from numasched.conf import Config, load_config
 from numasched.errors import InvalidRequest, warn
 from numasched.formats import dump, load_flavor, load_fleet, load_image, load_request
@@ -23,7 +24,7 @@ _STORE_HELP = "a store: sqlite:///FILE or postgresql://..."
 
 
 def input_file(argument: str) -> str:
-    return "/dev/stdin" if argument == "-" else argument
+    return STANDARD_INPUT if argument == "-" else argument
 
 
 def duration(text: str) -> timedelta:
@@ -49,6 +50,7 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config-file",
         metavar="FILE",
+        type=input_file,
         action="append",
         help="a nova.conf, or a directory of them; repeat it to add more, of which the later win",
     )
@@ -92,6 +94,10 @@ def read_config(files: list[str] | None) -> Config:
     for file in conf.files:
         if os.path.isfile(file) and not os.path.getsize(file):  # what a failed copy leaves
             warn(f"{file} is empty, so it sets no option")
+    read_from = {os.path.dirname(os.path.abspath(file)) for file in conf.files}
+    for folder in filter(os.path.isdir, files or ()):
+        if os.path.abspath(folder) not in read_from:
+            warn(f"{folder} has no *.conf file, so it sets no option")
     return conf
 
 

@@ -17,8 +17,8 @@ from numasched.model import Fleet
 
 DONE, REFUSED, BAD_INPUT, STORE_FAILURE = 0, 1, 2, 3
 INTERRUPTED, PIPE_CLOSED = 130, 141
+STANDARD_INPUT = "/dev/stdin"
 
-_INPUTS = ("config_file", "files", "fleet")
 # A URL in the wrong place comes back in a message about an unknown argument or a missing file.
 _SECRET = re.compile(r"(://[^\s:/@]*:)\S*(?=@)|(password=)[^\s&]+", re.IGNORECASE)
 
@@ -59,8 +59,8 @@ def deliver_fleet(args: argparse.Namespace, fleet: Fleet) -> None:
 
 
 def _refuse_an_input(args: argparse.Namespace) -> None:
-    given = [value for name, value in vars(args).items() if name in _INPUTS and value]
-    for path in [path for value in given for path in (value if isinstance(value, list) else [value])]:
+    configuration = args.loaded_config.files if "loaded_config" in args else ()
+    for path in filter(None, [getattr(args, "fleet", None), *getattr(args, "files", ()), *configuration]):
         with contextlib.suppress(OSError, ValueError):
             if os.path.isfile(path) and os.path.samefile(path, args.output):
                 raise InvalidInput("is also read by this command", key="--output", value=args.output)

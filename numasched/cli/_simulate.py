@@ -62,6 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     runs.add_argument(
         "--config-file",
         metavar="FILE",
+        type=options.input_file,
         action="append",
         default=[],
         help="add a run with this nova.conf, or directory of them",

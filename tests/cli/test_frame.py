@@ -47,7 +47,14 @@ def test_no_arguments_list_the_commands():
     ("arguments", "message"),
     [
         (["shedule"], "did you mean schedule?"),
+        (["--fleet", FLEET, "show"], "the command must come before --fleet"),
         (["schedule", "--fleet", FLEET], "--request: is required"),
+        ([*SCHEDULE, "--request", FLEET], "--request is given twice"),
+        (["upgrade", "status", "--fleet", FLEET, "--fleet", REQUEST], "--fleet is given twice"),
+        (["schedule", "--fleet", "-", "--request", "-"], "standard input is given twice"),
+        (["import", "-", "--config-file", "-"], "standard input is given twice"),
+        (["load", "--fleet", FLEET, "--store", "sqlite:///"], "would be lost when this command ends"),
+        (["load", "--fleet", FLEET, "--store", "memory://"], "would be lost when this command ends"),
         (["schedule", "--request", REQUEST], "--fleet --store is required"),
         (["schedule", "--fleet", REQUEST, "--request", REQUEST], "request.yaml: instance: unknown key"),
         (["show", "--fleet", FLEET, "--", "-x"], "host = '-x': no host has this name"),
@@ -64,7 +71,8 @@ def test_bad_input_is_one_line_and_status_2(arguments, message):
 )
 @pytest.mark.parametrize("flag", ["--fleet", "--stor", "--format", "--config-file"])
 def test_a_password_in_the_wrong_place_is_not_repeated(flag, url):
-    status, _, err = run(*SCHEDULE, flag, url)
+    flags = {"--fleet": FLEET, "--request": REQUEST, flag: url}
+    status, _, err = run("schedule", *[word for pair in flags.items() for word in pair])
     assert status == 2 and "***" in err and "hunter2" not in err
 
 

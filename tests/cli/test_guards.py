@@ -22,6 +22,12 @@ def test_output_never_replaces_an_input(tmp_path, example, command):
     assert path.read_bytes() == (ROOT / "examples" / example).read_bytes()
 
 
+def test_output_never_replaces_a_file_of_a_configuration_directory(tmp_path):
+    (conf := tmp_path / "nova.conf").write_text("[DEFAULT]")
+    outcome = run("report", "--fleet", ROOT / "examples/fleet.yaml", "--config-file", tmp_path, "-o", conf)
+    assert (outcome.status, conf.read_text()) == (2, "[DEFAULT]")
+
+
 @pytest.mark.parametrize(
     "command",
     [["host", "disable", "a\nFORGED"], ["move", "vm\nFORGED", "--confirm"], ["reshape", "a\nFORGED"]],

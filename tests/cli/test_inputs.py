@@ -12,7 +12,7 @@ from tests.command import run
 
 FLAVOR = {"name": "small", "vcpus": 1, "memory_mb": 512}
 SIMULATE = ["simulate", "--trace", EXAMPLES / "trace.csv", "--arrivals", 5, "--format", "json"]
-_NOT_DOCUMENTS = {"config_file", "output", "plot"}
+_NOT_DOCUMENTS = {"output", "plot"}
 
 
 def written(path, value):
@@ -59,3 +59,11 @@ def test_the_configurations_of_a_simulation_need_not_agree(tmp_path):
 def test_a_simulation_warns_of_an_empty_configuration(tmp_path):
     (tmp_path / "nova.conf").touch()
     assert "nova.conf is empty" in run(*SIMULATE, "--config-file", tmp_path / "nova.conf").err
+
+
+def test_a_directory_without_a_configuration_is_a_warning(tmp_path):
+    show = ["show", "web-1", "--fleet", FLEET, "--config-file", f"{tmp_path}/"]
+    (tmp_path / "nova.ini").write_text("[DEFAULT]")
+    assert "has no *.conf file" in run(*show).err
+    (tmp_path / "nova.ini").rename(tmp_path / "nova.conf")
+    assert run(*show).err == ""
