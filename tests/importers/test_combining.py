@@ -40,6 +40,22 @@ def test_one_file_may_hold_several_commands(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("parts", "unread"),
+    [
+        (["lscpu.txt", "numactl.txt", "nova.conf"], "a nova.conf"),
+        (["compute-1.xml", "nova.conf"], "a nova.conf"),
+        (["lscpu.txt", "compute-1.xml"], "the output of lscpu"),
+        (["compute-1.xml", "numactl.txt"], "the output of numactl"),
+        (["lscpu.txt", "numactl.txt", "long", "nodedev.xml"], "XML"),
+    ],
+)
+def test_a_part_of_a_file_that_is_not_read_gets_a_warning(tmp_path, parts, unread):
+    text = "".join("Flags: " + "fpu " * 600 + "\n" if part == "long" else example(part) for part in parts)
+    with pytest.warns(NumaschedWarning, match=f"also holds {unread}, which is not read"):
+        one_host(written(tmp_path, "all.txt", text))
+
+
+@pytest.mark.parametrize(
     ("name", "old", "new", "subject", "values"),
     [
         ("numactl.txt", " 14 15", " 14", "the CPUs", ("0-15", "0-14")),
@@ -96,6 +112,12 @@ def test_each_host_may_have_a_folder_or_a_stem(tmp_path, pattern):
     fleet = import_hosts([own, *files, devices, common], device_specs=[{}])
     found = [(host.name, len(host.devices), str(host.cpu_shared_set)) for host in fleet.hosts]
     assert found == [("a", 0, "0-7"), ("b", 3, "0-1")]
+
+
+def test_a_nova_conf_may_keep_its_name_behind_a_stem(tmp_path):
+    files = copies(tmp_path, **{"a.xml": "compute-1.xml", "b.xml": "compute-1.xml"})
+    own = written(tmp_path, "a.nova.conf", "[compute]\ncpu_shared_set = 0-1")
+    assert [host.legacy for host in import_hosts([*files, own]).hosts] == [False, True]
 
 
 def test_devices_must_belong_to_one_host():

@@ -269,6 +269,14 @@ def test_a_description_may_come_from_a_pipe():
         assert one_host(f"/dev/fd/{reader}", name="compute-1") == one_host(CAPABILITIES)
 
 
+def test_a_host_that_is_named_after_a_pipe_gets_a_warning():
+    reader, writer = os.pipe()
+    os.write(writer, example("compute-1.xml").encode())
+    os.close(writer)
+    with open(reader), pytest.warns(NumaschedWarning, match=f"called {reader}; add --name"):
+        one_host(f"/dev/fd/{reader}")
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -26,6 +26,10 @@ _SUMMARY = re.compile(r"^[ \t]*CPU\(s\):[ \t]*[0-9]", re.MULTILINE)
 _NODE_FIELD = re.compile(r"NUMA node([0-9]+) CPU\(s\)")
 
 
+def is_lscpu(text: str) -> bool:
+    return bool(_HEADER.search(text) or _SUMMARY.search(text))
+
+
 def table_rows(text: str) -> list[Row] | None:
     """The rows of ``-p`` or ``-e`` by column name, or None if the text is no such table."""
     header = _HEADER.search(text)

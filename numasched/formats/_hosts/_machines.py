@@ -15,9 +15,11 @@ Machine = list[Source]
 _COMPLETE = (Kind.SYSFS, Kind.CAPABILITIES, Kind.HWLOC, Kind.NUMA_TOPOLOGY)
 _ADDITIONS = (Kind.NODEDEV, Kind.PCI_STATS, Kind.CONF)
 _EXTENSIONS = re.compile(
-    r"(?<=.)(\.(xml|txt|out|json|tar|tgz|gz|bz2|xz|conf|lscpu|numactl|nodedev|numa_topology|pci_stats))+$",
+    r"(?<=.)(\.(xml|txt|out|json|tar|tgz|gz|bz2|xz|conf|nova\.conf"
+    r"|lscpu|numactl|nodedev|numa_topology|pci_stats))+$",
     re.I,
 )
+_STREAM = re.compile(r"/dev/stdin|/(dev|proc/self)/fd/[0-9]+")
 
 
 def machines_of(sources: Sequence[Source], *, named: bool) -> list[Machine]:
@@ -100,4 +102,7 @@ def names_of(machines: Sequence[Machine], stated: Sequence[str | None]) -> list[
     if count > 1:
         sharers = [first for first, other in zip(firsts, names, strict=True) if other == name]
         raise InvalidFleet("their hosts would have one name", hint="rename the files", file=files_of(sharers))
+    for name, given, first in zip(names, stated, firsts, strict=True):
+        if name != given and _STREAM.fullmatch(first.file):
+            warn(f"{first.file} does not name its host, which is therefore called {name}; add --name")
     return names

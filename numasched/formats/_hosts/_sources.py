@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element
 import attrs
 
 from numasched.conf._aliases import load_json
-from numasched.errors import InvalidFleet
+from numasched.errors import InvalidFleet, warn
 from numasched.formats._files import FilePath, decode, read_bytes, size_in_words
 from numasched.formats._hosts import _lscpu
 from numasched.formats._hosts._capabilities import read_capabilities
@@ -31,6 +31,7 @@ MAX_ARCHIVE_BYTES = 256 << 20
 MAX_TEXT_BYTES = 16 << 20
 
 _INI_GROUP = re.compile(r"^[ \t]*\[[\w. -]+\][ \t]*$", re.MULTILINE)
+_XML_ROOT = re.compile(r"^[ \t]*<(capabilities|topology|device)[\s>]", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _FENCE = re.compile(r"^(```|~~~)\w*[ \t]*$", re.MULTILINE)
 _KNOWN = (
@@ -99,8 +100,16 @@ def _read(file: str) -> list[Source]:
     if text.lstrip().startswith("{"):
         return [_read_json(text, file)]
     if looks_like_xml(text):
-        return [_read_xml(parse_xml(text), file)]
-    return list(_read_commands(text, file)) or [_conf(text, file)]
+        sources = [_read_xml(parse_xml(text), file)]
+        unread = {"the output of lscpu": _lscpu.is_lscpu(text), "the output of numactl": is_numactl(text)}
+    elif sources := list(_read_commands(text, file)):
+        unread = {"XML": _XML_ROOT.search(text) is not None}
+    else:
+        return [_conf(text, file)]
+    unread["a nova.conf"] = _INI_GROUP.search(text) is not None
+    for part in filter(unread.get, unread):
+        warn(f"{file} also holds {part}, which is not read; give that a file of its own")
+    return sources
 
 
 def _text(data: bytes) -> str:
