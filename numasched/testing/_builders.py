@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
@@ -9,7 +10,7 @@ import attrs
 
 from numasched.conf import load_config
 from numasched.conf._load import ConfigSource
-from numasched.errors import InvalidFleet
+from numasched.errors import InvalidFleet, InvalidRequest
 from numasched.fleet import HostState
 from numasched.formats import dump, load_fleet, load_request
 from numasched.formats._fleet import read_aggregate, read_host
@@ -127,7 +128,7 @@ def _cpu_sets(host: Host, shared_cores: int | None) -> Document:
 
 def _plug_in(document: Document, devices: Iterable[Card | Device | Mapping[str, Any]]) -> None:
     document["devices"] = []
-    for bus, item in enumerate(devices, _FIRST_BUS):
+    for bus, item in enumerate(listed(devices), _FIRST_BUS):
         if not isinstance(item, Card):
             document["devices"].append(_plain(item))
             continue
@@ -161,7 +162,7 @@ def make_request(
     ``hw:numa_nodes``. ``sriov`` adds a ``direct`` port for each physical network that it names.
 
     Any other key passes through: ``name``, ``root_gb``, ``ephemeral_gb`` and ``swap`` to the flavor, and
-    the rest to the request's document.
+    the rest to the request's document. A whole ``flavor`` rules out the arguments that make one.
     """
     shorthands = {
         "hw:cpu_policy": "dedicated" if pinned else None,
@@ -171,13 +172,27 @@ def make_request(
     specs = {key: str(value) for key, value in shorthands.items() if value is not None}
     document: Document = _plain(keys)
     flavor = {key: document.pop(key) for key in attrs.fields_dict(Flavor) if key in document}
-    flavor |= {"vcpus": vcpus, "memory_mb": memory_mb, "extra_specs": {**specs, **(extra_specs or {})}}
+    flavor |= {"vcpus": vcpus, "memory_mb": memory_mb}
+    if "flavor" in document:
+        _refuse_beside_a_flavor(
+            **flavor, extra_specs=extra_specs or None, pinned=pinned, page_size=page_size, cells=cells
+        )
+    flavor["extra_specs"] = {**specs, **(extra_specs or {})}
     for physnet in [sriov] if isinstance(sriov, str) else sriov:
-        document.setdefault("ports", []).append({"vnic_type": "direct", "physnet": physnet})
+        document["ports"] = [*(document.get("ports") or ()), {"vnic_type": "direct", "physnet": physnet}]
     if image_properties:
-        document.setdefault("image", {}).setdefault("properties", {}).update(image_properties)
+        image = document.get("image") or {}
+        document["image"] = {**image, "properties": {**(image.get("properties") or {}), **image_properties}}
     request = load_request({"flavor": flavor, **document})
     return context_of(request, fleet or Fleet(), None if conf is None else load_config(conf))
+
+
+def _refuse_beside_a_flavor(**arguments: Any) -> None:
+    """A test would not get the facts that it names."""
+    defaults = {name: each.default for name, each in inspect.signature(make_request).parameters.items()}
+    for key, value in arguments.items():
+        if value != defaults.get(key):
+            raise InvalidRequest("has no effect together with flavor", key=key, value=value)
 
 
 def make_fleet(

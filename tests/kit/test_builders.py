@@ -143,6 +143,25 @@ def test_an_impossible_request_is_refused_by_name():
         make_request(vcpus=0)
 
 
+@pytest.mark.parametrize(
+    "keys", [{"pinned": True}, {"vcpus": 4}, {"root_gb": 20}, {"extra_specs": {"a": "b"}}], ids=str
+)
+def test_a_whole_flavor_rules_out_the_arguments_that_it_would_undo(keys):
+    flavor = Flavor(8, 512)
+    assert make_request(flavor=flavor, sriov="red").flavor == flavor
+    with pytest.raises(InvalidRequest, match=f"{next(iter(keys))}.*no effect together with flavor"):
+        make_request(flavor=flavor, **keys)
+
+
+def test_none_is_a_key_left_out_even_beside_its_shorthand():
+    short = {"sriov": "red", "image_properties": {"a": "1"}}
+    assert make_request(ports=None, image=None, **short) == make_request(**short)
+
+
+def test_one_card_stands_for_a_list_of_one():
+    assert make_host(devices=make_nic()) == make_host(devices=[make_nic()])
+
+
 def test_a_fleet_is_made_of_a_count_or_of_hosts():
     assert [host.name for host in make_fleet(3).hosts] == ["host0", "host1", "host2"]
     host = make_host("a", devices=[make_nic()])
