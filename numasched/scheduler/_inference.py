@@ -34,6 +34,10 @@ class Carried(NamedTuple):
     cells: tuple[GuestCell, ...] = ()
     devices: tuple[DeviceRequest, ...] = ()
     functions: tuple[FunctionRequest, ...] = ()
+    #: Profiles that have come to ask for more than the guest holds. Its own devices stand for them.
+    grown_profiles: frozenset[str] = frozenset()
+    #: It stays on its CPUs, with whatever siblings it keeps idle.
+    reserved_cpus: bool = False
 
 
 def membership(allocation: Allocation) -> Request:
@@ -69,6 +73,25 @@ def unasked(allocation: Allocation, guest: Guest, host: Host) -> Allocation:
     spare = [entry for number, (entry, _) in enumerate(held) if not matching.add(number)]
     shares = [] if guest.functions else [entry for entry in allocation.devices if entry.function is not None]
     return attrs.evolve(allocation, devices=(*spare, *shares))
+
+
+def grown_profiles(allocation: Allocation, guest: Guest) -> frozenset[str]:
+    asked = [
+        one.requester for one in guest.devices if one.source is DeviceSource.PROFILE for _ in range(one.count)
+    ]
+    if not asked:
+        return frozenset()
+    held = [entry.requester for entry in allocation.devices]
+    return frozenset([name for name in asked if 0 < held.count(name) < asked.count(name)])
+
+
+def without_profiles(guest: Guest, names: frozenset[str]) -> Guest:
+    if not names:
+        return guest
+    kept = [
+        one for one in guest.devices if one.source is not DeviceSource.PROFILE or one.requester not in names
+    ]
+    return attrs.evolve(guest, devices=tuple(kept))
 
 
 def _may_serve(entry: AllocatedDevice, device: Device, unit: DeviceRequest) -> bool:

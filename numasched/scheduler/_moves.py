@@ -11,18 +11,20 @@ from numasched.conf import Config
 from numasched.conf._config import aliases_of
 from numasched.errors import InvalidRequest, warn
 from numasched.fleet._live import LiveFleet
-from numasched.model import Allocation, Guest, Host, Operation, Port, Request
+from numasched.model import Allocation, Guest, Host, Operation, Port, Request, ThreadPolicy
 from numasched.model._guest import DeviceSelector
 from numasched.model._request import NO_IMAGE, as_stored, description_of, port_name
 from numasched.scheduler import _unchanged
 from numasched.scheduler._inference import (
     Carried,
+    grown_profiles,
     held_cells,
     held_devices,
     held_ports,
     is_nameless,
     membership,
     unasked,
+    without_profiles,
 )
 from numasched.scheduler._inferred_flavor import completed_flavor
 from numasched.specs import guest_of
@@ -123,12 +125,17 @@ def resolve(request: Request, live: LiveFleet, conf: Config) -> Move:
     carried = Carried()
     # A new flavor decides on the devices. Only an imported guest's ports are not known without them.
     if held.devices and not (resizes and before.flavor):
-        spare = unasked(held, read(whole), host)
-        ports = [port for port in held_ports(spare, host) if not (resizes and port.id in aliases_of(conf))]
+        guest = read(whole)
+        grown = frozenset() if resizes else grown_profiles(held, guest)
+        spare = unasked(held, without_profiles(guest, grown), host)
+        of_flavors = {*aliases_of(conf), *[one.name for one in live.device_profiles]} if resizes else ()
+        ports = [port for port in held_ports(spare, host) if port.id not in of_flavors]
         whole = attrs.evolve(whole, ports=(*whole.ports, *ports))
-        carried = carried if resizes else held_devices(spare, host)
+        carried = carried if resizes else held_devices(spare, host)._replace(grown_profiles=grown)
     if operation is Operation.LIVE_MIGRATE:
         carried = carried._replace(cells=held_cells(held))
+    elif operation is Operation.REBUILD:
+        carried = carried._replace(reserved_cpus=any(cell.reserved_cpus for cell in held.cells))
     stored = said if said.flavor is None else whole
     if operation is Operation.REBUILD and request.ports and not _names_its_devices(request, held):
         # The allocation stays, and nothing tells which of its devices each of these ports has.
@@ -188,7 +195,7 @@ def _after_upgrade(said: Request, before: Request, given: Request) -> Request:
     if before.flavor is None or said.flavor is None or "resources:PCPU" not in before.flavor.extra_specs:
         return said
     properties = dict(said.image.properties)
-    if given.flavor is None and properties.pop("hw_cpu_policy", None) == "dedicated":
+    if given.flavor is None and properties.pop("hw_cpu_policy", None) is not None:
         return attrs.evolve(said, image=attrs.evolve(said.image, properties=properties))
     specs = said.flavor.extra_specs
     if given.image != NO_IMAGE or "hw:cpu_policy" in specs or "resources:PCPU" in specs:
@@ -220,9 +227,12 @@ def _addressed(whole: Request, given: Request, source: str, conf: Config) -> Req
 def carry(guest: Guest, carried: Carried) -> Guest:
     """The guest with what it keeps from its allocation."""
     known = carried.cells and all(cell.vcpus and cell.memory_mb for cell in carried.cells)
+    # After a reshape, a host with SMT gives whole cores to no new guest.
+    isolated = carried.reserved_cpus and guest.thread_policy is ThreadPolicy.ISOLATE
     return attrs.evolve(
         guest,
+        thread_policy=ThreadPolicy.PREFER if isolated else guest.thread_policy,
         cells=carried.cells if known else guest.cells,
-        devices=guest.devices + carried.devices,
+        devices=without_profiles(guest, carried.grown_profiles).devices + carried.devices,
         functions=guest.functions + carried.functions,
     )

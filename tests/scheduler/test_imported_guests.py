@@ -4,7 +4,7 @@ import pytest
 
 from numasched import InvalidRequest, NumaschedWarning, Scheduler, dump
 from numasched.operations import migrate_requests
-from numasched.testing import CONFIG, make_nic, make_request
+from numasched.testing import CONFIG, make_fleet, make_nic, make_request
 from tests.scheduler.support import small_fleet
 from tests.scheduler.test_moves import booted, essence, flavor, move, without_requests
 
@@ -86,6 +86,16 @@ def test_after_a_rebuild_a_port_is_never_detached_without_its_device(keys):
 def test_a_resize_does_not_give_the_vf_of_a_port_to_the_new_flavors_alias():
     after = moved(imported(ports=[PORT]), "resize", flavor=flavor(2, 2048, VF_ALIAS))
     assert requesters(after) == ["data", "vf"]
+
+
+def test_a_resize_does_not_turn_the_nic_of_the_old_flavors_profile_into_a_port():
+    profile = {"name": "nic", "groups": [{"resources:CUSTOM_NIC": "1"}]}
+    hosts = small_fleet(devices=[make_nic(resource_class="CUSTOM_NIC")]).hosts
+    request = make_request(2, 2048, {"accel:device_profile": "nic"}, instance="vm")
+    scheduler = Scheduler(
+        without_requests(booted(make_fleet(hosts, device_profiles=[profile]), request).fleet)
+    )
+    assert moved(scheduler, "resize", flavor=flavor()).devices == ()
 
 
 def test_a_resize_does_not_turn_the_vf_of_the_old_flavors_alias_into_a_port():

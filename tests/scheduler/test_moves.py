@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 
 from numasched import InvalidRequest, NoValidHost, NumaschedWarning, Scheduler, dump, hardware, load_fleet
-from numasched.operations import migrate_requests
+from numasched.operations import migrate_requests, reshape
 from numasched.testing import (
     CONFIG,
     DEVICE_PROFILES,
@@ -339,3 +339,33 @@ def test_a_move_keeps_a_port_that_was_attached_since_the_boot(stored):
 def test_after_the_data_migration_a_migration_with_the_old_flavor_stays_pinned():
     (moved,) = migrated_guest_that_its_image_pinned().schedule(move("migrate", flavor=flavor()))
     assert moved.allocation.resources["PCPU"] == 2
+
+
+@pytest.mark.parametrize("policy", ["shared", "mixed"])
+def test_after_the_data_migration_a_move_may_still_name_an_image_that_the_flavor_overruled(policy):
+    image = {"id": "any", "properties": {"hw_cpu_policy": policy}}
+    scheduler = booted(small_fleet(), make_request(pinned=True, instance="vm", image=image))
+    migrate_requests(scheduler.store)
+    assert scheduler.schedule(move("evacuate", image=image))[0].allocation.resources["PCPU"] == 2
+
+
+def test_a_guest_with_whole_cores_can_be_rebuilt_after_its_host_is_reshaped():
+    request = make_request(2, 2048, {"hw:cpu_thread_policy": "isolate"}, pinned=True, instance="vm")
+    scheduler = booted(small_fleet(legacy=True), request)
+    with pytest.warns(NumaschedWarning, match="keep their whole cores"):
+        reshape(scheduler.store, "a")
+    assert scheduler.schedule(move("rebuild", image={"id": "new"}))[0].host == "a"
+
+
+@pytest.mark.parametrize("key", ["accel:device_profile", "accel:device_profile.0"])
+@pytest.mark.parametrize("count", [1, 3], ids=["shrunk", "grown"])
+def test_only_a_resize_follows_a_profile_that_has_changed_its_count(key, count):
+    fleet = make_fleet(small_fleet(devices=[make_gpus(4)]).hosts, device_profiles=DEVICE_PROFILES)
+    request = make_request(2, 2048, {key: "two-gpus"}, cells=1, instance="vm")
+    scheduler = booted(fleet, request)
+    (source,) = scheduler.fleet.host("a").allocations
+    scheduler.store.set_device_profile({"name": "two-gpus", "groups": [{"resources:PGPU": str(count)}]})
+    for operation in ("live-migrate", "evacuate"):
+        assert essence(scheduler.schedule(move(operation))[0].allocation) == essence(source)
+        scheduler.confirm("vm")
+    assert len(scheduler.schedule(move("resize", flavor=dump(request.flavor)))[0].allocation.devices) == count
