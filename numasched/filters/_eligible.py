@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
+from numasched.conf import Config
 from numasched.filters._base import ArrayFilter, Check, KeyedFilter
 from numasched.fleet import Columns, HostState
 from numasched.hardware._cell_arrays import Mask
@@ -62,6 +63,12 @@ class Enabled(KeyedFilter):
         return bool(self.key(host)) or Reason(DISABLED)
 
 
+def zones_of(host: HostState, conf: Config) -> frozenset[str]:
+    return host.aggregate_metadata.get("availability_zone") or frozenset(
+        {conf.DEFAULT.default_availability_zone}
+    )
+
+
 class AvailabilityZone(KeyedFilter):
     """Keep the hosts of the request's zone."""
 
@@ -74,10 +81,7 @@ class AvailabilityZone(KeyedFilter):
         return host.aggregate_metadata.get("availability_zone")
 
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
-        zones = host.aggregate_metadata.get("availability_zone") or {
-            self.conf.DEFAULT.default_availability_zone
-        }
-        wanted = request.availability_zone
+        zones, wanted = zones_of(host, self.conf), request.availability_zone
         return wanted is None or wanted in zones or Reason(WRONG_ZONE, wanted, sorted(zones))
 
 

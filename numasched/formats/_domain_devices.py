@@ -9,9 +9,9 @@ from xml.etree.ElementTree import Element
 from numasched.errors import InvalidFleet
 from numasched.formats._domain_elements import child
 from numasched.formats._domain_layout import allocation_fault
-from numasched.formats._hosts._values import PCI_ADDRESS
 from numasched.model import AllocatedDevice, Allocation, Device, DeviceType, Host, Request
 from numasched.model._guest import is_true
+from numasched.model._pci_address import PCI_ADDRESS
 from numasched.model._request import port_name
 
 NAMESPACE = "urn:numasched:domain:1"

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import attrs
 
-from numasched.formats._hosts._values import PCI_ADDRESS
 from numasched.hardware._matching import Matching
 from numasched.model import (
     AllocatedDevice,
@@ -24,6 +23,7 @@ from numasched.model import (
 )
 from numasched.model._cpuset import bits_of
 from numasched.model._guest import DeviceKind, DeviceRequest, DeviceSelector, DeviceSource, FunctionRequest
+from numasched.model._pci_address import PCI_ADDRESS
 
 _VNIC_TYPES = {DeviceType.VF: "direct", DeviceType.PF: "direct-physical", DeviceType.VDPA: "vdpa"}
 

@@ -13,9 +13,10 @@ from numasched.model._host import with_allocations
 from numasched.scheduler._engine import Engine
 from numasched.scheduler._evidence import of_one_host
 from numasched.scheduler._explanation import explanation_of
-from numasched.scheduler._moves import holdings_of, named_ports, request_of, still_moving
+from numasched.scheduler._moves import holdings_of, request_of, still_moving
 from numasched.scheduler._replica import Draft
 from numasched.scheduler._results import Selection
+from numasched.scheduler._said import named_ports
 from numasched.specs._parse import parse_guest
 from numasched.specs._pci import port_requests
 

@@ -159,6 +159,29 @@ def test_a_rebuild_keeps_its_pins_on_a_full_host_and_stores_the_image(store):
     assert (rebuilt.allocation.cells, rebuilt.allocation.request.image.id) == (before.cells, "new")
 
 
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"availability_zone": "far"}, "the zone far is ignored"),
+        ({"server_group": {"name": "g", "policy": "affinity"}}, "cannot put vm in the server group g"),
+    ],
+)
+def test_a_rebuild_stores_no_zone_or_group_that_its_guest_is_not_in(keys, words):
+    scheduler = booted(small_fleet())
+    with pytest.warns(NumaschedWarning, match=words):
+        (rebuilt,) = scheduler.schedule(move("rebuild", **keys))
+    assert (rebuilt.allocation.request.availability_zone, rebuilt.allocation.request.server_group) == (
+        None,
+        None,
+    )
+    assert scheduler.schedule(move("live-migrate"))[0].host == "b"
+
+
+def test_a_rebuild_stores_the_zone_that_its_guest_is_in():
+    (rebuilt,) = booted(small_fleet()).schedule(move("rebuild", availability_zone="nova"))
+    assert rebuilt.allocation.request.availability_zone == "nova"
+
+
 def test_a_rebuild_is_refused_if_the_host_does_not_suit_the_new_image():
     fleet = make_fleet([small_host("a"), small_host("b", traits=["CUSTOM_X"])])
     image = {"id": "new", "properties": {"trait:CUSTOM_X": "required"}}

@@ -13,9 +13,9 @@ import attrs
 from numasched.conf._aliases import load_json
 from numasched.conf._truth import NO, YES
 from numasched.errors import InvalidConfig, did_you_mean, warn
-from numasched.formats._hosts._values import PCI_ADDRESS
 from numasched.model import Device
 from numasched.model._frozen import EMPTY, FrozenDict
+from numasched.model._pci_address import PCI_ADDRESS
 from numasched.specs._names import class_name, trait_name
 
 DeviceSpecSource = str | Mapping[str, Any]

@@ -13,7 +13,6 @@ from numasched.formats._hosts._facts import CellFacts, Facts, grouped
 from numasched.formats._hosts._processor import cpu_info
 from numasched.formats._hosts._trees import Directory, Tree
 from numasched.formats._hosts._values import (
-    PCI_ADDRESS,
     cpu_id,
     cpu_list,
     cpu_mask,
@@ -24,6 +23,7 @@ from numasched.formats._hosts._values import (
     switch_on_path,
 )
 from numasched.model import CpuSet, Device, DeviceType
+from numasched.model._pci_address import PCI_ADDRESS
 
 #: The name of every file that is read.
 FILES = frozenset(

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from numasched.errors import InvalidFleet
 from numasched.model import CpuSet
 from numasched.model._limits import MAX_CPU_ID
+from numasched.model._pci_address import PCI_ADDRESS
 
-PCI_ADDRESS = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}):([01][0-9a-f])\.([0-7])")
 _DECIMAL = re.compile(r"[0-9]{1,20}")
 _HEXADECIMAL = re.compile(r"(?:0x)?[0-9a-f]{1,8}", re.IGNORECASE)
 _KIB_IN = {"k": 1, "m": 1 << 10, "g": 1 << 20, "t": 1 << 30}
