@@ -32,7 +32,22 @@ class Groups:
 
     def map(self, judge: Callable[[HostState], Any], dtype: type[Any] = np.bool_) -> Array:
         """An array over all hosts, from calling ``judge`` on just one host of each group."""
-        return np.array([judge(example) for example in self._examples], dtype).take(self._group_of)
+        try:
+            return np.array([judge(example) for example in self._examples], dtype).take(self._group_of)
+        except Exception:
+            # The value that it failed on may be one that no host has any more.
+            if not self._drop_empty():
+                raise
+        return self.map(judge, dtype)
+
+    def _drop_empty(self) -> bool:
+        """Say whether there were any groups without hosts."""
+        occupied, self._group_of[:] = np.unique(self._group_of, return_inverse=True)
+        before, groups = len(self._examples), list(zip(self._numbers, self._examples, strict=True))
+        kept = [groups[number] for number in occupied.tolist()]
+        self._numbers = {value: number for number, (value, _) in enumerate(kept)}
+        self._examples = [example for _, example in kept]
+        return len(kept) < before
 
 
 class _Kept(NamedTuple):

@@ -220,3 +220,21 @@ def test_a_prefilter_rewrites_each_request_but_the_stored_one_is_the_callers():
     assert gold.request.flavor.extra_specs == {}
     with pytest.raises(InvalidRequest, match="may not boot"):
         scheduler.rank(make_request(project_id="banned"))
+
+
+@pytest.mark.parametrize("cacheable", [True, False])
+def test_a_keyed_filter_recovers_once_no_host_has_the_value_that_it_fails_on(cacheable):
+    tiers = plugin(
+        KeyedFilter,
+        cacheable=cacheable,
+        key=lambda self, host: host.metadata["tier"],
+        host_passes=lambda self, host, request: int(self.key(host)) > 1,
+    )
+    hosts = [small_host(name, metadata={"tier": tier}) for name, tier in zip("abc", "x12", strict=True)]
+    scheduler = Scheduler(make_fleet(hosts), filters=[tiers])
+    with pytest.raises(PluginError):
+        scheduler.rank(make_request())
+    scheduler.store.update_host(small_host("a", metadata={"tier": "3"}))
+    assert names(scheduler.rank(make_request())) == ["a", "c"]
+    scheduler.store.update_host(small_host("c", metadata={"tier": "1"}))
+    assert scheduler.explain(make_request()).stages["Faulty"] == 2
