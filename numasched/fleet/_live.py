@@ -109,8 +109,8 @@ class LiveFleet:
         return {name: count for name, count in counts.items() if count}
 
     def server_group(self, name: str) -> ServerGroup:
-        """The group with the policy that any of its members was placed under."""
-        for host in self._members.get(name, ()):
+        """The group with the policy that a member was placed under; of several, the first by host name."""
+        for host in sorted(self._members.get(name, ())):
             for allocation in self.hosts[host].allocations:
                 group = allocation.request.server_group if allocation.request else None
                 if group is not None and group.name == name and group.policy is not None:

@@ -256,6 +256,17 @@ def test_isolated_threads_are_told_from_an_isolated_emulator(emulator):
     assert_valid_allocation(fleet.host("b"), request, moved.allocation)
 
 
+def test_of_several_stored_policies_every_scheduler_takes_the_same():
+    member = {"instance": "vm", "server_group": "g", "resources": {"VCPU": 1, "MEMORY_MB": 512}}
+    scheduler = Scheduler(
+        make_fleet([small_host("a"), small_host("b"), small_host("c", allocations=[member])])
+    )
+    for host, policy in (("b", "soft-anti-affinity"), ("a", "anti-affinity")):
+        scheduler.schedule(make_request(force_hosts=[host], server_group={"name": "g", "policy": policy}))
+    restarted = Scheduler(scheduler.store)
+    assert scheduler.rank(move("migrate")) == restarted.rank(move("migrate")) == []
+
+
 def test_an_imported_member_takes_its_groups_policy_from_the_others():
     member = {"instance": "vm", "server_group": "g", "resources": {"VCPU": 1, "MEMORY_MB": 512}}
     fleet = make_fleet([small_host("a", allocations=[member]), small_host("b"), small_host("c")])
