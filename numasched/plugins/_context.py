@@ -146,14 +146,29 @@ def with_guest(request: RequestContext, guest: Guest) -> RequestContext:
 
 
 def in_batch(
-    request: RequestContext, instance: str | None, picks: Mapping[str, int], group_hosts: Mapping[str, int]
+    request: RequestContext,
+    host: str,
+    instance: str | None,
+    picks: Mapping[str, int],
+    group_hosts: Mapping[str, int],
 ) -> RequestContext:
-    """The context of another instance of the batch. It is quicker than `attrs.evolve`."""
+    """The context of the batch's next instance, once this one has its host. Quicker than `attrs.evolve`."""
     copy = RequestContext(*_context_fields(request))
     for name, value in (("instance", instance), ("picks", picks), ("group_hosts", group_hosts)):
         object.__setattr__(copy, name, value)
+    if request.hinted_hosts is not EMPTY:
+        object.__setattr__(copy, "hinted_hosts", _hinted_once_on(host, request))
     settle(copy, request.guest, request._fit)
     return copy
+
+
+def _hinted_once_on(host: str, request: RequestContext) -> Mapping[str, frozenset[str]]:
+    """A hint may name instances of its own batch."""
+    hinted = request.hinted_hosts
+    for hint, hosts in hinted.items():
+        if request.instance in request.scheduler_hints[hint]:
+            hinted = FrozenDict({**hinted, hint: hosts | {host}})
+    return hinted
 
 
 def settle(request: RequestContext, guest: Guest, fit: FleetFit | None) -> None:

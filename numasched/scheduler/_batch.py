@@ -28,7 +28,7 @@ def draft_batch(
     """Add them all to the draft, or raise `Refused`."""
     live, group = engine.live, job.request.server_group
     contest = engine.contest(job)
-    first = _host_for_all(engine, contest, len(instances))
+    first = _host_for_all(engine, contest, instances)
     picks: dict[str, int] = {}
     members = dict(job.request.group_hosts)
     placed: list[tuple[str, float, Allocation]] = []
@@ -47,7 +47,7 @@ def draft_batch(
         picks[name] = picks.get(name, 0) + 1
         if group is not None:
             members[name] = members.get(name, 0) + 1
-        job = job.following(following, FrozenDict(picks), FrozenDict(members) if members else EMPTY)
+        job = job.following(name, following, FrozenDict(picks), FrozenDict(members) if members else EMPTY)
         engine.lap("fit")
         if can_follow(contest, job, engine.scorer):
             follower = follower or Follower(contest)
@@ -75,25 +75,25 @@ def _alternates(
     return job.changed(instance=instance).selections(others, call)
 
 
-def _host_for_all(engine: Engine, contest: Contest, count: int) -> int | None:
+def _host_for_all(engine: Engine, contest: Contest, instances: Sequence[str]) -> int | None:
     """The first member of an affinity group decides for all, so it must not pick too small a host."""
     job, live = contest.job, engine.live
     group = job.request.server_group
     if group is None or group.policy is not GroupPolicy.AFFINITY or job.request.group_hosts or not contest:
         return None
     line = [*engine.choose(contest), *contest.order().tolist()]
-    return next((at for at in line if _takes_all(live.hosts[contest.name(at)], job, count, live)), None)
+    return next((at for at in line if _takes_all(live.hosts[contest.name(at)], job, instances, live)), None)
 
 
-def _takes_all(host: Host, job: Job, count: int, live: LiveFleet) -> bool:
+def _takes_all(host: Host, job: Job, instances: Sequence[str], live: LiveFleet) -> bool:
     usage = usage_of(host, job.policy.defaults)
     for resource, amount in claim_on(usage.inventory, job.request.guest).items():
-        if usage.used.get(resource, 0) + count * amount > usage.inventory.capacity[resource]:
+        if usage.used.get(resource, 0) + len(instances) * amount > usage.inventory.capacity[resource]:
             return False
-    for placed in range(count):
+    for placed, instance in enumerate(instances):
         if placed:
             here = FrozenDict({host.name: placed})
-            job = job.following(job.request.instance, here, here)
+            job = job.following(host.name, instance, here, here)
             if refusal_on(live.state_if(host, placed), job) is not None:
                 return False
         allocation = job.allocate(host, None)

@@ -62,7 +62,7 @@ class Follower:
 
     def _reweigh(self, position: int, host: HostState) -> None:
         contest = self._contest
-        score, scales_hold = 0.0, position not in self._witnesses
+        score, scales_hold = 0.0, position not in self._witnesses and len(contest) > 1
         for (weigher, fact, values, multiplier), (low, high) in zip(contest.terms, self._ends, strict=True):
             try:
                 values[position] = value = float(fact(host))  # type: ignore[misc]

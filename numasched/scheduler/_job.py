@@ -72,10 +72,10 @@ class Job(NamedTuple):
         return [Selection(fit.instance, name, weight, fit, (), call) for name, weight, fit in fits if fit]
 
     def following(
-        self, instance: str | None, picks: Mapping[str, int], group_hosts: Mapping[str, int]
+        self, host: str, instance: str | None, picks: Mapping[str, int], group_hosts: Mapping[str, int]
     ) -> Job:
-        """The job of a later instance of the batch."""
-        return Job(in_batch(self.request, instance, picks, group_hosts), *self[1:])
+        """The job of the batch's next instance, once this one is on the host."""
+        return Job(in_batch(self.request, host, instance, picks, group_hosts), *self[1:])
 
     def changed(self, **fields: object) -> Job:
         """The job with other values in its request, none of which alters the guest."""

@@ -16,6 +16,7 @@ from numasched.testing import (
     make_request,
     strategies,
 )
+from numasched.weighers import FactWeigher
 from tests.scheduler.support import Meanwhile, conf, held, names, small_fleet, small_host
 
 
@@ -87,6 +88,26 @@ def test_alternates_have_room_beside_the_whole_batch():
     placed = Scheduler(small_fleet("abcd")).schedule(batch(2, 4))
     assert [(one.host, names(one.alternates)) for one in placed] == [("a", ["c", "d"]), ("b", ["c", "d"])]
     assert [one.alternates[0].allocation.instance for one in placed] == [one.instance for one in placed]
+
+
+@pytest.mark.parametrize("filters", [[], [Meanwhile()]], ids=["followed", "filtered again"])
+def test_a_hint_may_name_instances_of_its_own_batch(filters):
+    config = conf(enabled_filters=["DifferentHostFilter"], weight_classes=[])
+    scheduler = Scheduler(make_fleet(3), config, filters=filters)
+    request = make_request(instances=["w", "x", "y", "z"], scheduler_hints={"different_host": ["x", "y"]})
+    assert names(scheduler.schedule(request)) == ["host0", "host0", "host1", "host2"]
+
+
+def test_the_last_host_of_a_batch_has_no_rival_and_so_no_weight():
+    class OnAFixedScale(FactWeigher):
+        minval, maxval = 0, 65536
+
+        def fact(self, host):
+            return host.free_ram_mb
+
+    fleet = make_fleet(small_host("a", memory_mb=32768), small_host("b", cores=8))
+    placed = Scheduler(fleet, conf(weight_classes=[]), weighers=[OnAFixedScale]).schedule(batch(3, 4))
+    assert [(one.host, one.weight) for one in placed[1:]] == [("b", 0.0), ("b", 0.0)]
 
 
 def test_a_filter_sees_the_earlier_picks():
