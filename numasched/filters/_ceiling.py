@@ -30,7 +30,18 @@ class CeilingFilter(ArrayFilter):
         """What is limited."""
 
     def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
-        yield Check(self.code, fleet.column(self._has_room, dtype=bool), explain=self._refusal)
+        """One for each limit, since a tally states the limit of the hosts that it counts."""
+        full = candidates & ~fleet.column(self._has_room, dtype=bool)
+        while full.any():
+            limits = fleet.column(self._limit, fixed=True)
+            limit = limits.item(full.argmax())
+            passes = ~full | (limits != limit)
+            yield Check(self.code, passes, limit, fleet.column(self.count), explain=self._refusal)
+            full &= passes
+
+    def narrow(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Mask:
+        passes: Mask = fleet.column(self._has_room, dtype=bool)
+        return candidates & passes
 
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
         return self._has_room(host) or self._refusal(host)

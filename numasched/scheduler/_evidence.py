@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from numasched.filters import ArrayFilter, KeyedFilter
+from numasched.filters import ArrayFilter, Check, KeyedFilter
 from numasched.filters._base import reason_for
 from numasched.fleet import Columns, HostState
 from numasched.fleet._columns import members_of, row_of
@@ -23,21 +24,20 @@ from numasched.scheduler._lineup import blame
 from numasched.scheduler._sifting import groups_of, is_yes, reason_in
 
 _CLAIM = "Claim"
+_NUMBER = (int, float, np.integer, np.floating)
 
 
 class Fall(NamedTuple):
-    """The hosts that one stage refused in one way. ``found`` says how near each came to ``needed``."""
+    """The hosts that one stage refused in one way. ``gaps`` says by how much rows missed, if it can."""
 
     stage: str
     rows: Array
     reason: Callable[[int, HostState], Reason]
-    needed: object = None
-    found: Array | None = None
+    gaps: Callable[[Array], Array | None]
 
     def nearest(self, count: int) -> list[int]:
         rows = self.rows
-        if self.found is not None and self.found.dtype.kind in "iuf" and isinstance(self.needed, int | float):
-            gaps = np.abs(self.found.take(rows) - np.float64(self.needed))
+        if (gaps := self.gaps(rows)) is not None:
             rows = rows.take([gaps.argmin()] if count == 1 else np.argsort(gaps, kind="stable")[:count])
         return rows[:count].tolist()  # type: ignore[no-any-return]
 
@@ -106,9 +106,17 @@ def _array_falls(
             remaining &= check.passes
             if check.found is not None:  # the next claim would change it
                 check = attrs.evolve(check, found=np.array(check.found))
-            yield Fall(one.name, rows, partial(reason_for, check), check.needed, check.found)
+            yield Fall(one.name, rows, partial(reason_for, check), partial(_check_gaps, check))
             if not remaining.any():
                 return
+
+
+def _check_gaps(check: Check, rows: Array) -> Array | None:
+    if check.found is None or check.found.dtype.kind not in "iuf" or not isinstance(check.needed, _NUMBER):
+        return None
+    gaps: Array = np.abs(check.found.take(rows) - np.float64(check.needed))
+    # A column has NaN for a fact of None, and `argmin` would take that for the least.
+    return np.fmin(gaps, np.inf) if check.found.dtype.kind == "f" else gaps
 
 
 def _keyed_falls(
@@ -124,16 +132,41 @@ def _keyed_falls(
         falling &= remaining
         if len(rows := falling.nonzero()[0]):
             remaining ^= falling
-            yield Fall(one.name, rows, partial(_of_group, reasons, group_of.copy()))
+            groups = group_of.copy()
+            yield Fall(
+                one.name, rows, partial(_of_group, reasons, groups), partial(_group_gaps, reasons, groups)
+            )
 
 
 def _of_group(reasons: Mapping[int, Reason], group_of: Array, row: int, host: HostState) -> Reason:
     return reasons[group_of.item(row)]
 
 
+def _group_gaps(reasons: Mapping[int, Reason], group_of: Array, rows: Array) -> Array | None:
+    if not isinstance(reasons[group_of.item(rows[0])].needed, _NUMBER):
+        return None
+    gaps = np.zeros(max(reasons) + 1)
+    gaps[list(reasons)] = list(map(_gap, reasons.values()))
+    return gaps.take(group_of.take(rows))
+
+
 def _answered_falls(stage: str, reasons: Mapping[int, Reason]) -> Iterator[Fall]:
     for rows in _alike(reasons):
-        yield Fall(stage, np.array(rows), lambda row, host: reasons[row])
+        yield Fall(stage, np.array(rows), lambda row, host: reasons[row], partial(_answer_gaps, reasons))
+
+
+def _answer_gaps(reasons: Mapping[int, Reason], rows: Array) -> Array | None:
+    if not isinstance(reasons[rows.item(0)].needed, _NUMBER):
+        return None
+    return np.array([_gap(reasons[row]) for row in rows.tolist()])
+
+
+def _gap(reason: Reason) -> float:
+    try:
+        gap = abs(float(reason.found - reason.needed))
+    except (TypeError, ValueError, OverflowError):  # a plugin may put anything in its reason
+        return math.inf
+    return math.inf if math.isnan(gap) else gap
 
 
 def _alike(reasons: Mapping[int, Reason]) -> Iterable[list[int]]:

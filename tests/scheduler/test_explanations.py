@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 
 from numasched import InvalidFleet, NoValidHost, Reason, Scheduler, dump
-from numasched.filters import Filter
+from numasched.filters import ArrayFilter, Check, Filter, KeyedFilter
 from numasched.testing import CONFIG, make_fleet, make_gpus, make_host, make_nic, make_request, strategies
-from tests.scheduler.support import names, small_fleet, small_host
+from tests.scheduler.support import conf, names, small_fleet, small_host
 
 GB = 1048576
 MIXED = {"hw:cpu_policy": "mixed", "hw:cpu_dedicated_mask": "2-14"}
@@ -41,6 +41,46 @@ def test_a_refusal_leads_with_the_tally_and_its_nearest_miss():
     }
     assert [miss.host for miss in error.explanation.nearest] == ["c", "a", "b"]
     assert not any(name in error.tenant_message for name in ("az1", "cell", "vm-2"))
+
+
+def inlet_of(host):
+    return host.metrics.get("inlet")
+
+
+class Hot(Filter):
+    def host_passes(self, host, request):
+        return Reason("hot", needed=35, found=inlet_of(host))
+
+
+class HotByKey(Hot, KeyedFilter):
+    def key(self, host):
+        return inlet_of(host)
+
+
+class HotAtOnce(ArrayFilter):
+    def checks(self, fleet, request, candidates):
+        yield Check("hot", fleet.column(inlet_of) <= 35, needed=35, found=fleet.column(inlet_of))
+
+
+@pytest.mark.parametrize("kind", [Hot, HotByKey, HotAtOnce])
+def test_the_nearest_miss_is_the_same_for_every_kind_of_filter(kind):
+    hosts = [small_host("a"), small_host("b", metrics={"inlet": 50}), small_host("c", metrics={"inlet": 36})]
+    explanation = Scheduler(make_fleet(hosts), filters=[kind]).explain(make_request())
+    assert explanation.summary().endswith("3  hot (nearest: c, with 36)")
+    assert names(explanation.nearest) == ["c", "b", "a"]
+
+
+def test_hosts_are_counted_under_their_own_limit():
+    busy = {"a": 9, "b": 20, "c": 8}
+    fleet = make_fleet(
+        [small_host(name, stats={"io_workload": count}) for name, count in busy.items()],
+        aggregates=[{"name": "slow", "hosts": ["a"], "metadata": {"max_io_ops_per_host": "2"}}],
+    )
+    tally = Scheduler(fleet, conf(enabled_filters=["AggregateIoOpsFilter"])).explain(make_request()).tally
+    assert [(one.count, one.text, one.nearest.host) for one in tally] == [
+        (2, "at the limit of 8 I/O operations", "c"),
+        (1, "at the limit of 2 I/O operations", "a"),
+    ]
 
 
 def test_a_reason_says_what_the_cell_with_the_device_lacks():
