@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
 from typing import NamedTuple
 
 import attrs
@@ -96,11 +96,11 @@ def repeats(move: Move, host: str, destination: Allocation) -> bool:
     )
 
 
-def resolve(request: Request, live: LiveFleet, conf: Config) -> Move:
+def resolve(request: Request, live: LiveFleet, conf: Config, read: Callable[[Request], Guest]) -> Move:
+    """``read`` gives the guest that a description would be placed as, pre-filters and all."""
     operation = request.operation
     name, held = holdings_of(live, request.instance, f"the operation {operation}")[0]
     host, before = live.hosts[name], held.request or NOTHING_SAID
-    read = partial(guest_of, conf=conf, device_profiles=live.device_profiles)
     resizes = operation is Operation.RESIZE and request.flavor is not None
     if operation is Operation.REBUILD:
         request = for_rebuild(request, held, live.state(name), conf)
@@ -112,7 +112,7 @@ def resolve(request: Request, live: LiveFleet, conf: Config) -> Move:
     if before.flavor is None and not resizes:
         _unchanged.check_size(request, held)
         whole = attrs.evolve(whole, flavor=completed_flavor(whole, held, host))
-        _unchanged.check_running_guest(operation, read(whole), held, host)
+        _unchanged.check_running_guest(operation, guest_of(whole, conf, live.device_profiles), held, host)
     elif not resizes and (said.flavor, said.image, said.ports) != (before.flavor, before.image, before.ports):
         _unchanged.check_same_guest(operation, before, whole, read)
     carried = Carried()
@@ -132,7 +132,7 @@ def resolve(request: Request, live: LiveFleet, conf: Config) -> Move:
     stored = said if said.flavor is None else whole
     if operation is Operation.REBUILD and request.ports and not names_its_devices(request, held):
         # The allocation stays, and nothing tells which of its devices each of these ports has.
-        stored = resolve(attrs.evolve(request, ports=()), live, conf).stored
+        stored = resolve(attrs.evolve(request, ports=()), live, conf, read).stored
     return Move(_addressed(whole, request, name, conf), name, held, stored, carried)
 
 

@@ -80,7 +80,8 @@ def _devices_for(
 ) -> tuple[AllocatedDevice, ...] | Reason:
     """What the last of the request's ports needs."""
     port, policy = request.ports[-1], engine.lineup.policy
-    guest = parse_guest(request, conf=None, profiles=None)
+    rewritten = engine.preparer.rewritten(request, request.operation, held.instance)
+    guest = parse_guest(rewritten, conf=None, profiles=None)
     others = with_allocations(host, tuple([one for one in host.allocations if one is not held]))
     usage = usage_of(others, policy.defaults)
     for network in [*filter(None, [port.physnet]), *[None] * port.tunneled]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
+from functools import partial
 from typing import TypeVar
 
 import attrs
 
-from numasched.errors import PluginError
+from numasched.errors import InvalidRequest, PluginError
 from numasched.fleet._live import LiveFleet
 from numasched.hardware._fleet_fit import FleetFit
 from numasched.hardware._needs import Needs
@@ -22,7 +23,8 @@ from numasched.scheduler._inference import Carried
 from numasched.scheduler._job import Job, Shape
 from numasched.scheduler._lineup import Lineup, Stages, blame
 from numasched.scheduler._moves import Move, carry, request_of, resolve
-from numasched.specs._parse import parse_guest
+from numasched.scheduler._unchanged import check_same_pins
+from numasched.specs._parse import guest_of, parse_guest
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -42,17 +44,14 @@ class Preparer:
 
     def job(self, request: Request, instance: str | None) -> Job:
         live, lineup = self._live, self._lineup
-        _, aggregates, profiles = self._environment
-        if aggregates is not live.aggregates or profiles is not live.device_profiles:
-            self._environment = Environment(lineup.conf, live.aggregates, live.device_profiles)
-            self._shapes.clear()
+        self._read_catalogue()
         if request.operation in BOOTS:
             if self._default_zone and request.availability_zone is None:
                 request = attrs.evolve(request, availability_zone=self._default_zone)
             move, stored = None, as_stored(request)
             stages = lineup.forced_boot if request.force_hosts else lineup.usual
         else:
-            move = resolve(request, live, lineup.conf)
+            move = resolve(request, live, lineup.conf, partial(self._guest_in, request))
             request, stored, stages = move.request, move.stored, self._stages_of(move)
         constraints = _UNCONSTRAINED
         if lineup.prefilters:
@@ -75,9 +74,34 @@ class Preparer:
                 key,
                 self._shape(self._context(request, request, instance, constraints), carried),
             )
+        if move is not None and request.operation is Operation.LIVE_MIGRATE:
+            check_same_pins(shape.request.guest, move.held, live.hosts[move.host])
         context = self._context(request, shape.request, instance, constraints_of(shape.request))
         settle(context, shape.needs.guest, shape.fit)
         return Job(context, shape, stages, stored, move, lineup.policy)
+
+    def rewritten(self, description: Request, operation: Operation, instance: str | None) -> Request:
+        """A placed guest's description as the pre-filters rewrite it. Its allocation stores the caller's."""
+        if not self._lineup.prefilters:
+            return description
+        self._read_catalogue()
+        request = attrs.evolve(description, operation=operation)
+        try:
+            context = self._context(request, request, instance, _UNCONSTRAINED)
+            return _rewritten(context, self._lineup.prefilters)
+        except InvalidRequest:  # what they would refuse today may be running all the same
+            return description
+
+    def _guest_in(self, move: Request, description: Request) -> Guest:
+        request = self.rewritten(description, move.operation, move.instance)
+        return guest_of(request, self._lineup.conf, self._live.device_profiles)
+
+    def _read_catalogue(self) -> None:
+        live = self._live
+        _, aggregates, profiles = self._environment
+        if aggregates is not live.aggregates or profiles is not live.device_profiles:
+            self._environment = Environment(self._lineup.conf, live.aggregates, live.device_profiles)
+            self._shapes.clear()
 
     def _stages_of(self, move: Move) -> Stages:
         lineup = self._lineup

@@ -67,6 +67,12 @@ def check_running_guest(operation: Operation, guest: Guest, held: Allocation, ho
             raise _refusal(operation, "devices")
 
 
+def check_same_pins(guest: Guest, held: Allocation, host: Host) -> None:
+    """For a live migration. The pre-filters may have changed since the stored request was placed."""
+    if all(cell.vcpus for cell in held.cells):
+        check_running_guest(Operation.LIVE_MIGRATE, guest, held, host)
+
+
 def _pins(cells: Sequence[GuestCell]) -> int:
     return sum(len(cell.pinned) for cell in cells)
 
