@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 import numasched
+from numasched.formats import domain_xml
 from numasched.model import Role
 from numasched.openstack import import_nova
 from numasched.testing._builders import as_state
@@ -94,6 +95,67 @@ def test_a_migration_that_is_only_a_leftover_holds_nothing(cloud):
     cloud.instance("growing")["vm_state"] = "active"
     fleet = cloud.read("no instance holds", placement=False)
     assert [end.role for end in named(fleet, "growing")] == [None]
+
+
+def migrating(cloud, name, task, source, destination):
+    """Give the instance this task, and an unfinished live migration."""
+    row = cloud.instance(name)
+    row["task_state"] = task
+    ends = {"source_compute": source, "source_node": source, "dest_compute": destination}
+    ends |= {"dest_node": destination, "instance_uuid": row["uuid"], "migration_type": "live-migration"}
+    cloud["migrations"].append({**cloud["migrations"][0], **ends, "id": 9, "uuid": "m", "status": "running"})
+
+
+@pytest.mark.parametrize(
+    ("task", "source", "hosts"),
+    [
+        ("migrating", "compute-3", ["compute-2", "compute-3"]),
+        ("image_uploading", "compute-3", ["compute-3"]),
+        ("migrating", "compute-1", ["compute-3"]),
+    ],
+)
+def test_another_task_does_not_bring_a_leftover_migration_to_life(cloud, task, source, hosts):
+    migrating(cloud, "db-2", task, source, "compute-2")
+    fleet = cloud.read(placement=False)
+    [held, *_] = named(fleet, "db-2")
+    assert [
+        host.name for host in fleet.hosts for one in host.allocations if one.instance == held.instance
+    ] == hosts
+
+
+def test_a_live_migration_that_has_yet_to_name_its_source_node_keeps_its_source(cloud):
+    migrating(cloud, "db-2", "migrating", "compute-3", "compute-2")
+    cloud["migrations"][-1]["source_node"] = None
+    assert [end.role for end in named(cloud.read(placement=False), "db-2")] == [Role.DESTINATION, Role.SOURCE]
+
+
+def test_a_resize_that_two_cells_record_is_imported_once(cloud):
+    whole = cloud.read()
+    other = Cloud(cloud.folder)
+    other["instances"] = [other.instance("growing")]
+    other["compute_nodes"] = [other.one("compute_nodes", host="compute-3")]
+    cloud["compute_nodes"].remove(cloud.one("compute_nodes", host="compute-3"))
+    parts = [(cloud, "cell1"), (other, "cell1"), (cloud, "api"), (cloud, "placement")]
+    urls = [rows.write(name, f"sqlite:///{cloud.folder}/{n}.db") for n, (rows, name) in enumerate(parts)]
+    assert import_nova(urls) == whole
+
+
+def test_only_a_resize_gives_its_destination_the_new_flavor(cloud):
+    migrating(cloud, "db-2", "migrating", "compute-3", "compute-2")
+    extra = cloud.instance("db-2", "instance_extra")
+    left_behind = json.loads(cloud.instance("growing", "instance_extra")["flavor"])["cur"]
+    extra["flavor"] = json.dumps(json.loads(extra["flavor"]) | {"new": left_behind})
+    assert [end.resources["VCPU"] for end in named(cloud.read(placement=False), "db-2")] == [2, 2]
+
+
+@pytest.mark.parametrize("task", ["migrating", None], ids=["under way", "stuck"])
+def test_a_guest_whose_move_has_no_destination_yet_is_counted_once(cloud, task):
+    before = cloud.read()
+    migrating(cloud, "router", task, "compute-1", None)
+    for row in cloud["allocations"]:
+        if row["consumer_id"] == cloud.instance("router")["uuid"]:
+            row["consumer_id"] = "m"
+    assert cloud.read() == before
 
 
 @pytest.mark.parametrize(
@@ -205,6 +267,32 @@ def test_a_claim_in_placement_without_an_instance_takes_room(cloud):
         for held in fleet.host("compute-1").allocations
         if held.instance == "placement-lost"
     ] == [1]
+
+
+def test_a_claim_that_was_left_on_several_hosts_goes_into_a_store(cloud):
+    for number, row in {row["resource_provider_id"]: row for row in cloud["allocations"]}.items():
+        cloud["allocations"].append({**row, "id": 900 + number, "consumer_id": "lost", "used": 1})
+    with numasched.open_store("memory://") as store:
+        store.import_fleet(cloud.read("Placement has claims that no instance on the host holds"))
+        names = [held.instance for host in store.export_fleet().hosts for held in host.allocations]
+    assert sum(name.startswith("placement-lost") for name in names) == 3
+
+
+def test_a_damaged_instance_still_keeps_its_group_apart(cloud):
+    cloud.instance("db-1", "instance_extra")["flavor"] = None
+    extra = cloud.instance("db-2", "instance_extra")
+    extra["numa_topology"] = cloud.instance("router", "instance_extra")["numa_topology"]
+    scheduler = numasched.Scheduler(cloud.read("a damaged instance", "contradicts", "no instance holds"))
+    group = {"name": cloud.one("instance_groups")["uuid"], "policy": "anti-affinity"}
+    ranked = scheduler.rank({"flavor": {"vcpus": 1, "memory_mb": 512}, "server_group": group})
+    assert [one.host for one in ranked] == ["compute-2"]
+
+
+def test_a_device_without_a_free_pool_stays_unmanaged_in_its_domain(cloud):
+    cloud.one("compute_nodes", host="compute-1")["pci_stats"] = None
+    cloud.one("pci_devices", status="allocated")["extra_info"] = '{"managed": "false"}'
+    fleet = cloud.read()
+    assert 'managed="no"' in domain_xml(*named(fleet, "router"), fleet.host("compute-1"))
 
 
 def test_the_inventory_of_a_child_provider_is_its_hosts(cloud):

@@ -12,7 +12,7 @@ from numasched.openstack._nova_import._devices import HELD
 from numasched.openstack._nova_import._instances import Holding
 
 
-def totals_of(holding: Holding, claimed: Mapping[str, int] | None) -> Document:
+def totals_of(holding: Holding, asked: Document, claimed: Mapping[str, int] | None) -> Document:
     """The part of an allocation that needs no topology. ``claimed`` is what Placement has for it."""
     flavor, row = holding.flavor, holding.row
     disk_gb = flavor["root_gb"] + flavor["ephemeral_gb"] + (flavor.get("swap", 0) + 1023) // 1024
@@ -20,6 +20,7 @@ def totals_of(holding: Holding, claimed: Mapping[str, int] | None) -> Document:
     return {
         "instance": row.uuid,
         "project_id": row.project_id or None,
+        "server_group": asked.get("server_group", {}).get("name"),
         "role": holding.role and holding.role.value,
         "claimed_at": holding.since and holding.since.isoformat(),
         "resources": dict(claimed) if claimed else {name: n for name, n in resources.items() if n},
@@ -30,7 +31,7 @@ def allocation_of(
     holding: Holding, host: Host, devices: Sequence[Row], asked: Document, claimed: Mapping[str, int] | None
 ) -> Document:
     """``devices`` are the rows that name the instance, and ``asked`` what the API knows of its request."""
-    allocation = totals_of(holding, claimed)
+    allocation = totals_of(holding, asked, claimed)
     guest_cells = [data_of(cell) for cell in holding.topology.get("cells", ())]
     cells = [_cell(cell, host) for cell in guest_cells]
     if not claimed and not host.legacy and (pins := sum(len(cell["pins"]) for cell in cells)):
@@ -39,7 +40,6 @@ def allocation_of(
         allocation["resources"] = {name: amount for name, amount in resources.items() if amount}
     return allocation | {
         "flavor": holding.flavor.get("name"),
-        "server_group": asked.get("server_group", {}).get("name"),
         "cells": cells,
         "devices": [
             {"address": row.address, "requester": _requester(holding.pci_requests.get(row.request_id, {}))}

@@ -19,6 +19,7 @@ HELD = ("claimed", "allocated")
 
 _GONE = ("removed", "deleted")
 _PHYSNET = "physical_network"
+_TAGS_IN_ROWS = ("live_migratable", "managed")
 _UNTAGGED = "no pool of free devices gives the tags of some SR-IOV devices, so add their device_spec"
 
 
@@ -46,9 +47,8 @@ def devices_of(
         elif spec is None:
             asked = (pci_requests.get(row.request_id, {}).get("spec") or [{}])[0]
             known = {_PHYSNET: asked.get(_PHYSNET), "remote_managed": asked.get("remote_managed")}
-            device = attrs.evolve(
-                device, tags=pool_tags(known | {"live_migratable": extra.get("live_migratable")})
-            )
+            known |= {tag: extra.get(tag) for tag in _TAGS_IN_ROWS}
+            device = attrs.evolve(device, tags=pool_tags(known))
             if device.type is not DeviceType.PCI and _PHYSNET not in device.tags:
                 untagged.add(device.address)
         if reported:

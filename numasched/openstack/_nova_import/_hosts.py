@@ -43,6 +43,7 @@ class HostBuilder:
     specs: Sequence[DeviceSpec]
     notes: Notes
     _reader: Reader = attrs.Factory(Reader)
+    _strays: set[str] = attrs.Factory(set)
 
     def build(self, name: str, node: Node, holdings: Sequence[Holding]) -> Host | None:
         provider = None if self.providers is None else self.providers.get(node.row.uuid)
@@ -95,18 +96,20 @@ class HostBuilder:
         ends = Counter(holding.row.uuid for holding in holdings)
         cells, devices = {cell.id: cell for cell in host.cells}, {each.address: each for each in host.devices}
         for holding in holdings:
-            instance, claimed = holding.row.uuid, claims.pop(holding.consumer, None)
+            instance, asked = holding.row.uuid, self.cloud.requests.get(holding.row.uuid, {})
+            claimed = next((claims.pop(each) for each in holding.consumers if each in claims), None)
             held = devices_held_by(holding, node.devices, ends[instance] > 1)
             try:
-                document = allocation_of(holding, host, held, self.cloud.requests.get(instance, {}), claimed)
+                document = allocation_of(holding, host, held, asked, claimed)
                 allocation = self._read(document)
                 check_allocation(allocation, cells, devices)
             except DAMAGE as error:
                 self.notes.add(_MISFIT, instance, error)
-                allocation = self._reader.read_allocation(totals_of(holding, claimed))
+                allocation = self._reader.read_allocation(totals_of(holding, asked, claimed))
             yield allocation
         for consumer, claimed in claims.items():
             self.notes.add(_STRAY, host.name)
-            yield self._reader.read_allocation(
-                {"instance": f"placement-{consumer}", "resources": dict(claimed)}
-            )
+            # Each evacuation leaves one behind, and a store takes no instance on several hosts.
+            name = f"placement-{consumer}" + (f"-{host.name}" if consumer in self._strays else "")
+            self._strays.add(consumer)
+            yield self._reader.read_allocation({"instance": name[:255], "resources": dict(claimed)})

@@ -22,7 +22,7 @@ from numasched.openstack._nova_import._api import Cloud, cell_urls, read_cloud
 from numasched.openstack._nova_import._columns import DAMAGE, Notes
 from numasched.openstack._nova_import._database import Location, snapshot, url_of
 from numasched.openstack._nova_import._hosts import HostBuilder
-from numasched.openstack._nova_import._instances import Holding, read_holdings
+from numasched.openstack._nova_import._instances import Holding, across_cells, read_holdings
 from numasched.openstack._nova_import._nodes import Node, NodeKey, read_nodes
 from numasched.openstack._nova_import._placement import ProviderTree, read_providers
 from numasched.stores._url import label_of
@@ -68,7 +68,7 @@ def import_nova(
         for url in listed[_CELL] or _mapped_cells(api, conf):
             with snapshot(url, _CELL) as cell:
                 nodes += read_nodes(cell, conf, notes)
-                holdings += read_holdings(cell, notes)
+                holdings = across_cells(holdings, read_holdings(cell, notes))
         if not nodes:
             hint = "cell0 never has any; name the other cells' databases, or the API database"
             raise InvalidFleet("the cell databases have no compute node", hint=hint)

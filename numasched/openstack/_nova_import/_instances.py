@@ -22,6 +22,8 @@ _MIGRATION_COLUMNS = """
     id uuid? instance_uuid source_compute source_node dest_compute dest_node migration_type created_at
 """
 _FINISHED = ("confirmed", "reverted", "failed", "completed", "cancelled", "done", "error")
+# How the task states begin that an instance has during each type of migration; the rest are resizes.
+_TASKS = {"live-migration": "migrating", "evacuation": "rebuild"}
 _OF_IMAGE = "image_"
 _IMAGE_BOOKKEEPING = ("base_image_ref", "container_format", "min_disk", "min_ram")
 _DAMAGED = "a damaged instance is imported with its totals only"
@@ -34,7 +36,7 @@ class Holding:
     row: Row
     node: NodeKey
     flavor: Document
-    consumer: str  # in Placement
+    consumers: tuple[str, ...]  # under which Placement may have it, the likeliest first
     since: datetime | None
     topology: Document = attrs.Factory(dict)
     image: Document = attrs.Factory(dict)
@@ -82,6 +84,14 @@ def read_holdings(cell: Database, notes: Notes) -> list[Holding]:
     return holdings
 
 
+def across_cells(earlier: list[Holding], later: list[Holding]) -> list[Holding]:
+    """A resize between cells is recorded in both, and for a moment neither record is hidden."""
+    moving = {holding.row.uuid for holding in later if holding.role}
+    kept = [holding for holding in earlier if holding.row.uuid not in moving]
+    moving = {holding.row.uuid for holding in kept if holding.role}
+    return kept + [holding for holding in later if holding.row.uuid not in moving]
+
+
 def _holds_something(row: Row) -> bool:
     # The hidden one is the spare record of a resize between cells.
     offloaded = row.vm_state == "shelved_offloaded" and row.task_state != "spawning"
@@ -91,7 +101,7 @@ def _holds_something(row: Row) -> bool:
 def _bare(row: Row) -> Holding:
     sizes = {key: getattr(row, key) for key in ("vcpus", "memory_mb", "root_gb", "ephemeral_gb")}
     flavor = {key: size if isinstance(size, int) and size > 0 else 0 for key, size in sizes.items()}
-    return Holding(row, (row.host, row.node), flavor, row.uuid, moment(row.created_at), sound=False)
+    return Holding(row, (row.host, row.node), flavor, (row.uuid,), moment(row.created_at), sound=False)
 
 
 def _flavors(text: str) -> dict[str, Document]:
@@ -109,11 +119,16 @@ def _flavors(text: str) -> dict[str, Document]:
 
 
 def _ends(row: Row, extra: Row, flavors: dict[str, Document], move: Row | None) -> list[Holding]:
-    here = Holding(row, (row.host, row.node), flavors["cur"], row.uuid, moment(row.created_at))
+    here = Holding(row, (row.host, row.node), flavors["cur"], (row.uuid,), moment(row.created_at))
     here.topology = data_of(parsed(extra.numa_topology, "numa_topology"))
     here.pci_requests = _by_id(parsed(extra.pci_requests, "pci_requests") or [])
-    # A migration that an instance at rest still has is a leftover, and Nova counts nothing for it.
-    if move is None or not move.dest_compute or not (row.task_state or row.vm_state == "resized"):
+    if move is None:
+        return [here]
+    # The source's claim passes to the migration before a destination is even chosen.
+    if not _is_under_way(move, row):
+        return [attrs.evolve(here, consumers=(row.uuid, move.uuid))]
+    here.consumers = (move.uuid, row.uuid)
+    if not move.dest_compute:
         return [here]
     context = data_of(parsed(extra.migration_context, "migration_context"))
     if context.get("migration_id") != move.id:
@@ -123,13 +138,19 @@ def _ends(row: Row, extra: Row, flavors: dict[str, Document], move: Row | None) 
     here.since = moment(move.created_at)
     new_devices = data_of(context.get("new_pci_devices")).get("objects", ())
     here.new_devices = frozenset(data_of(device)["address"] for device in new_devices)
-    source = _end(here, Role.SOURCE, (move.source_compute, move.source_node), "old", flavors, context)
-    if move.migration_type != "evacuation":
-        source.consumer = move.uuid
-    return [
-        source,
-        _end(here, Role.DESTINATION, (move.dest_compute, move.dest_node), "new", flavors, context),
-    ]
+    if move.migration_type not in ("resize", None):
+        flavors = {}  # a resize that failed leaves its new flavor behind
+    origin = move.source_compute, move.source_node or row.node  # a live migration names it after the claim
+    source = _end(here, Role.SOURCE, origin, "old", flavors, context)
+    destination = _end(here, Role.DESTINATION, (move.dest_compute, move.dest_node), "new", flavors, context)
+    return [source, attrs.evolve(destination, consumers=(row.uuid,))]
+
+
+def _is_under_way(move: Row, instance: Row) -> bool:
+    """Any other unfinished migration is a leftover, and Nova counts nothing for it."""
+    task = "resized" if instance.vm_state == "resized" else instance.task_state or ""
+    busy = task.startswith(_TASKS.get(move.migration_type, "resize"))
+    return busy and instance.host in (move.source_compute, move.dest_compute)
 
 
 def _end(
