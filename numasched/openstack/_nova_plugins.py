@@ -15,7 +15,7 @@ from numasched.filters._capacity import Capacity
 from numasched.filters._numa import NUMATopologyFilter
 from numasched.fleet import Columns, HostState
 from numasched.hardware._cell_arrays import Array, Mask
-from numasched.model import Reason, Request
+from numasched.model import Operation, Reason, Request
 from numasched.openstack._nova_objects import host_state_of, join_group, request_spec_of, weighed_host_of
 from numasched.plugins import Plugin, RequestContext
 from numasched.scheduler._sifting import REFUSED
@@ -80,7 +80,9 @@ class _Wrapper(Plugin):
 
 
 def _with_room(fleet: Columns, request: RequestContext, candidates: Mask) -> list[int]:
-    """In Nova a plugin never sees the hosts that are full."""
+    """In Nova a plugin never sees the hosts that are full, except that a rebuild needs no room."""
+    if request.operation is Operation.REBUILD:
+        return candidates.nonzero()[0].tolist()
     for fit in (Capacity(), NUMATopologyFilter()):
         if fit.applies(request):
             candidates = fit.narrow(fleet, request, candidates)

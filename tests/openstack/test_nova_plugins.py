@@ -82,6 +82,20 @@ def test_a_plugin_reads_ordinary_fields():
     assert [device.address for device in instance.pci_devices] == [held.devices[0].address]
 
 
+def test_a_filter_of_the_whole_list_judges_a_rebuild_on_a_full_host():
+    class TrustedImages(BaseHostFilter):
+        RUN_ON_REBUILD = True
+
+        def filter_all(self, host_states, spec_obj):
+            return [] if spec_obj.image.id == "unsigned" else host_states
+
+    scheduler = numasched.Scheduler(make_fleet(make_host(memory_mb=8192)), filters=[TrustedImages()])
+    scheduler.schedule(make_request(memory_mb=6144, instance="vm-1"))
+    rebuild = {"instance": "vm-1", "operation": "rebuild"}
+    assert scheduler.rank(rebuild | {"image": {"id": "signed"}})
+    assert not scheduler.rank(rebuild | {"image": {"id": "unsigned"}})
+
+
 def test_they_keep_the_contract():
     check_filter(NovaFilter(RackFilter))
     check_weigher(NovaWeigher(RoomWeigher()))

@@ -140,6 +140,13 @@ def test_a_guest_that_asks_for_nothing_has_no_query():
         candidate_queries(make_request(extra_specs={"resources:VCPU": 0, "resources:MEMORY_MB": 0}))
 
 
+def test_a_rebuild_has_no_query_since_its_host_may_be_full():
+    scheduler = numasched.Scheduler(make_fleet(1))
+    scheduler.schedule(make_request(instance="vm-1"))
+    with pytest.raises(InvalidRequest, match="needs no room"):
+        candidate_queries({"instance": "vm-1", "operation": "rebuild"}, scheduler.fleet)
+
+
 def test_users_names_stay_apart_and_cannot_add_to_a_query():
     names = ["a-b", "a_b", "A_B", "a&limit=1,x"]
     query = only_query(make_request(cells=1, extra_specs={"accel:functions": ",".join(names)}))

@@ -18,7 +18,17 @@ from numasched.errors import InvalidRequest
 from numasched.formats import load_request
 from numasched.formats._sources import Source
 from numasched.hardware._cell_rule import emulator_cpus
-from numasched.model import CpuPolicy, Fleet, Guest, GuestCell, NumaPolicy, PageChoice, Request, ThreadPolicy
+from numasched.model import (
+    CpuPolicy,
+    Fleet,
+    Guest,
+    GuestCell,
+    NumaPolicy,
+    Operation,
+    PageChoice,
+    Request,
+    ThreadPolicy,
+)
 from numasched.model._guest import DeviceRequest, DeviceSelector
 from numasched.model._host import HYPERTHREADING
 from numasched.model._resources import MEMORY_MB, PCPU, VCPU
@@ -58,7 +68,11 @@ def candidate_queries(
     for its device profiles and aggregates, or to move one of its instances.
     """
     scheduler = Scheduler(Fleet() if fleet_or_store is None else fleet_or_store, conf)
-    return _queries_for(trial_of(scheduler, load_request(request)).request.guest)
+    whole = trial_of(scheduler, load_request(request)).request
+    if whole.operation is Operation.REBUILD:
+        problem = "needs no room, and Placement answers no such query"
+        raise InvalidRequest(problem, key="operation", value=whole.operation.value, hint="use explain")
+    return _queries_for(whole.guest)
 
 
 def _queries_for(guest: Guest) -> tuple[CandidateQuery, ...]:
