@@ -9,10 +9,11 @@ from xml.etree.ElementTree import Element
 from numasched.errors import InvalidFleet
 from numasched.formats._domain_elements import child
 from numasched.formats._domain_layout import allocation_fault
-from numasched.model import AllocatedDevice, Allocation, Device, DeviceType, Host, Request
-from numasched.model._guest import is_true
+from numasched.model import AllocatedDevice, Allocation, Device, DeviceType, Host, Port, Request
+from numasched.model._guest import DeviceKind, is_true
 from numasched.model._pci_address import PCI_ADDRESS
 from numasched.model._request import port_name
+from numasched.specs._pci import port_requests
 
 NAMESPACE = "urn:numasched:domain:1"
 
@@ -28,10 +29,10 @@ def add_devices(
 ) -> None:
     by_cell: dict[int | None, list[Device]] = {}
     others = []
-    ports = enumerate(request.ports if request else ())
-    forwarded = {port_name(port, n): port.vnic_type for n, port in ports if port.vnic_type in _FORWARDED}
-    for entry, device, guest_cell in _held(allocation, host):
-        kind = "vdpa" if device.type is DeviceType.VDPA else forwarded.get(entry.requester or "")
+    held = list(_held(allocation, host))
+    forwarded = _forwarded([(entry, device) for entry, device, _ in held], request.ports if request else ())
+    for entry, device, guest_cell in held:
+        kind = "vdpa" if device.type is DeviceType.VDPA else forwarded.get(entry.address)
         if entry.function or kind:
             others.append((entry, kind or "function", guest_cell))
         else:
@@ -62,6 +63,18 @@ def _held(allocation: Allocation, host: Host) -> Iterator[tuple[AllocatedDevice,
             raise allocation_fault(allocation.instance, problem)
         device = devices[entry.address]
         yield entry, device, on_host_cell.get(device.cell) if entry.guest_cell is None else entry.guest_cell
+
+
+def _forwarded(held: list[tuple[AllocatedDevice, Device]], ports: tuple[Port, ...]) -> dict[str, str]:
+    """The ``vnic_type`` by address. An alias or a profile may have the port's id for its name."""
+    found = {}
+    for number, port in enumerate(ports):
+        named = [device for entry, device in held if entry.requester == port_name(port, number)]
+        if named and port.vnic_type in _FORWARDED:
+            (wanted,) = port_requests([port], None)
+            own = next((device for device in named if wanted.accepts(DeviceKind.of(device))), named[0])
+            found[own.address] = port.vnic_type
+    return found
 
 
 def _add_metadata(domain: Element, others: list[tuple[AllocatedDevice, str, int | None]]) -> None:

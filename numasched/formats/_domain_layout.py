@@ -49,6 +49,8 @@ def layout_of(allocation: Allocation, host: Host, request: Request | None) -> La
     placement = _placement(allocation.instance, cells, host)
     realtime = (guest.realtime_vcpus if guest else NO_CPUS) & placement.keys()
     emulator = _emulator(cells, allocation.resources.get("PCPU", 0), host, guest)
+    if emulator:  # on a legacy host the shared set may have CPUs that take pins
+        emulator -= CpuSet(cpu for vcpu in realtime for cpu in placement[vcpu])
     return Layout(
         vcpus=len(placement),
         memory_mb=sum(cell.memory_mb for cell in cells),

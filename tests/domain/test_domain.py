@@ -205,6 +205,13 @@ def test_what_is_not_passed_through_is_listed_in_the_metadata():
     ]
 
 
+def test_an_alias_with_the_name_of_a_forwarded_port_is_still_passed_through():
+    held = crossed(devices=[{"address": A, "requester": "net"}, {"address": B, "requester": "net"}])
+    root = domain(held, request=make_request(4, 2048, ports=[{"id": "net", "vnic_type": "macvtap"}]))
+    assert list(guest_cells_of_devices(root)) == [A]
+    assert [d.get("address") for d in root.findall("metadata/n:devices/n:device", {"n": NAMESPACE})] == [B]
+
+
 @pytest.mark.parametrize(
     ("instance", "name"),
     [("a<b>&'\"é", "a<b>&'\"é"), ("</name>\n\0%", "<%2Fname>%0A%00%25"), ("\ud800", "%ED%A0%80")],
@@ -263,6 +270,7 @@ def test_a_machine_of_another_architecture_is_told_the_right_one(arch, machine, 
 
 REALTIME = {"hw:cpu_policy": "dedicated", "hw:cpu_realtime": "yes", "hw:cpu_realtime_mask": "^0"}
 SHARE = {"hw:emulator_threads_policy": "share"}
+OVERLAPPING = make_host(cores=4, vcpu_pin_set="0-15", cpu_shared_set="0-2")
 
 
 @pytest.mark.parametrize(
@@ -273,8 +281,18 @@ SHARE = {"hw:emulator_threads_policy": "share"}
         (HOST, {"hw:cpu_policy": "mixed"}, cell({1: 2, 2: 3}, vcpus=[0, 1, 2]), {0, 8}),
         (LEGACY, SHARE, cell({0: 1, 1: 2, 2: 3}), {1}),
         (HOST, SHARE | {"hw:cpu_realtime_mask": "0-2"}, cell({0: 1, 1: 2, 2: 3}), {0, 4, 8, 12}),
+        (OVERLAPPING, SHARE, cell({0: 1, 1: 2, 2: 3}), {0, 1}),
+        (OVERLAPPING, SHARE, cell({0: 3, 1: 0, 2: 1}), {2}),
     ],
-    ids=["dedicated", "one realtime vCPU", "mixed", "no shared set", "all realtime"],
+    ids=[
+        "dedicated",
+        "one realtime vCPU",
+        "mixed",
+        "no shared set",
+        "all realtime",
+        "overlap",
+        "one is left",
+    ],
 )
 def test_the_emulator_keeps_off_the_realtime_cpus(host, specs, held, expected):
     request = make_request(3, 1024, REALTIME | specs)
