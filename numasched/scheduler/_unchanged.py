@@ -69,7 +69,8 @@ def check_running_guest(operation: Operation, guest: Guest, held: Allocation, ho
 
 def check_same_pins(guest: Guest, held: Allocation, host: Host) -> None:
     """For a live migration. The pre-filters may have changed since the stored request was placed."""
-    if all(cell.vcpus for cell in held.cells):
+    differ = _pins(guest.cells) != sum(len(cell.pins) for cell in held.cells)
+    if differ and all(cell.vcpus for cell in held.cells):
         check_running_guest(Operation.LIVE_MIGRATE, guest, held, host)
 
 
