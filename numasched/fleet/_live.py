@@ -9,7 +9,7 @@ from numasched.fleet._holders import Holders, holdings_on
 from numasched.fleet._host_state import HostState, state_of
 from numasched.hardware._policy import Overcommit
 from numasched.model import Aggregate, Allocation, Fleet, Host, ServerGroup
-from numasched.model._host import inventory_of
+from numasched.model._host import same_inventory
 
 
 class LiveFleet:
@@ -41,7 +41,7 @@ class LiveFleet:
 
     def update(self, host: Host) -> None:
         """Take a newer state of a known host."""
-        inventory_changed = inventory_of(host) != inventory_of(self.hosts[host.name])
+        inventory_changed = not same_inventory(host, self.hosts[host.name])
         self._index(host.name, host)
         self._show(host, inventory_changed, 0)
 

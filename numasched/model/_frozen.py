@@ -45,3 +45,14 @@ def thaw(data: Any) -> Any:
     if isinstance(data, list | tuple):
         return [thaw(item) for item in data]
     return data
+
+
+def same_types(one: Any, other: Any) -> bool:
+    """Whether equal frozen data is also written alike: to Python, 1 equals 1.0 and True."""
+    if one is other:
+        return True
+    if isinstance(one, dict):
+        return all(same_types(value, other[key]) for key, value in one.items())
+    if isinstance(one, tuple):
+        return all(map(same_types, one, other))
+    return type(one) is type(other)

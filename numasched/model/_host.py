@@ -12,7 +12,7 @@ import attrs
 from numasched.errors import InvalidFleet, did_you_mean
 from numasched.model._allocation import Allocation
 from numasched.model._cpuset import CpuSet
-from numasched.model._frozen import EMPTY
+from numasched.model._frozen import EMPTY, same_types
 
 #: Two traits that other facts of a host imply: SMT, and not being enabled.
 HYPERTHREADING, STATUS_DISABLED = "HW_CPU_HYPERTHREADING", "COMPUTE_STATUS_DISABLED"
@@ -125,6 +125,17 @@ class Host:
 
 #: Every field of a host but its allocations, in the constructor's order.
 inventory_of = attrgetter(*[field.name for field in attrs.fields(Host) if field.init][:-1])
+_free_form = attrgetter("cpu_info", "stats", "metadata")
+
+
+def same_inventory(one: Host, other: Host) -> bool:
+    """Free-form values are matched and exported as they are written, so ``1`` is not ``true``."""
+    if inventory_of(one) != inventory_of(other) or not same_types(_free_form(one), _free_form(other)):
+        return False
+    return one.devices is other.devices or all(
+        same_types(mine.metadata, theirs.metadata)
+        for mine, theirs in zip(one.devices, other.devices, strict=True)
+    )
 
 
 def with_allocations(host: Host, allocations: tuple[Allocation, ...]) -> Host:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from numasched.model import Allocation, Host
 from numasched.model._allocation import at_rest
-from numasched.model._host import inventory_of, unknown_host, with_allocations
+from numasched.model._host import same_inventory, unknown_host, with_allocations
 from numasched.stores._contract import Backend, HostChange, StoredHost, Write, slot_of
 
 
@@ -22,7 +22,7 @@ def change_of(stored: StoredHost | None, after: Host) -> HostChange:
         after,
         added=tuple(allocation for slot, allocation in new.items() if old.get(slot) != allocation),
         removed=tuple(allocation for slot, allocation in old.items() if new.get(slot) != allocation),
-        inventory_changed=inventory_of(stored.host) != inventory_of(after),
+        inventory_changed=not same_inventory(stored.host, after),
     )
 
 

@@ -16,7 +16,7 @@ from numasched.hardware._faults import Fault, faults_of
 from numasched.hardware._policy import policy_of
 from numasched.hardware._usage import empty_usage, usage_of
 from numasched.model import Aggregate, Allocation, Device, Host
-from numasched.model._host import inventory_of, with_allocations
+from numasched.model._host import same_inventory, with_allocations
 from numasched.model._resources import DISK_GB
 from numasched.stores._stranding import refusal, shortages, stranded
 
@@ -27,7 +27,7 @@ def merged(stored: Host | None, described: Host, known_instances: Container[str]
     if stored is None:
         return with_allocations(described, adopted)
     updated = attrs.evolve(described, devices=_devices(stored, described), allocations=stored.allocations)
-    if inventory_of(updated) != inventory_of(stored):
+    if not same_inventory(updated, stored):
         _refuse_to_strand(stored.name, stranded(stored, updated))
         check_host(updated)
         _refuse_to_strand(stored.name, _new_clashes(stored, updated))

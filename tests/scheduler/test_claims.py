@@ -205,3 +205,11 @@ def test_the_log_names_the_instance_on_one_line(caplog):
     assert [record.instance_id for record in caplog.records] == ["vm", "late", "vm"]
     assert caplog.messages[0] == "instance vm: boot placed on a"
     assert "less than 2 PCPU free" in caplog.messages[1] and "\n" not in caplog.messages[1]
+
+
+def test_a_scheduler_sees_a_statistic_turn_from_one_to_true(store):
+    store.import_fleet(small_fleet("a", stats={"ssd": 1}))
+    scheduler, request = Scheduler(store), make_request(extra_specs={"capabilities:ssd": "true"})
+    assert names(scheduler.rank(request)) == []
+    store.update_host(small_host("a", stats={"ssd": True}))
+    assert names(scheduler.rank(request)) == ["a"]

@@ -170,6 +170,23 @@ def test_an_update_may_not_tie_the_devices_of_two_guests_together(store, backend
     assert not store.host("a").up
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        lambda value: {"stats": {"ssd": value}},
+        lambda value: {"cpu_info": {"topology": {"smt": value}}},
+        lambda value: {"metadata": {"racks": [value]}},
+        lambda value: {"devices": [{"address": NIC, "metadata": {"spare": value}}]},
+    ],
+    ids=["stats", "cpu_info", "metadata", "device"],
+)
+def test_an_update_tells_one_from_true(store, keys):
+    for value in (1, True, 1.0):
+        updated = host("a", **keys(value))
+        store.update_host(updated)
+        assert json.dumps(dump(store.host("a"))) == json.dumps(dump(read_host(updated)))
+
+
 def test_a_total_may_be_lowered_below_its_use_with_a_warning(store, backend):
     claim(backend, "a", floating("vm", resources={"CUSTOM_LICENSE": 3, "DISK_GB": 9}))
     store.update_host(host("a", resources={"CUSTOM_LICENSE": 3}, disk_gb=9))
