@@ -9,7 +9,7 @@ from numasched.filters._base import ArrayFilter, Check, KeyedFilter
 from numasched.fleet import Columns, HostState
 from numasched.hardware._cell_arrays import Mask
 from numasched.model import Code, Reason
-from numasched.model._host import STATUS_DISABLED
+from numasched.model._host import is_enabled
 from numasched.plugins import RequestContext
 
 IGNORED = Code("ignored-host", "in ignore_hosts, or the source of the move")
@@ -57,7 +57,7 @@ class Enabled(KeyedFilter):
     cacheable = True
 
     def key(self, host: HostState) -> Hashable:
-        return host.enabled and STATUS_DISABLED not in host.traits
+        return is_enabled(host)
 
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
         return bool(self.key(host)) or Reason(DISABLED)

@@ -10,10 +10,10 @@ from numasched.errors import InvalidFleet
 from numasched.formats._domain_elements import child
 from numasched.formats._domain_layout import allocation_fault
 from numasched.model import AllocatedDevice, Allocation, Device, DeviceType, Host, Port, Request
-from numasched.model._guest import DeviceKind, is_true
+from numasched.model._guest import is_true
 from numasched.model._pci_address import PCI_ADDRESS
 from numasched.model._request import port_name
-from numasched.specs._pci import port_requests
+from numasched.specs._pci import device_of_port
 
 NAMESPACE = "urn:numasched:domain:1"
 
@@ -66,13 +66,11 @@ def _held(allocation: Allocation, host: Host) -> Iterator[tuple[AllocatedDevice,
 
 
 def _forwarded(held: list[tuple[AllocatedDevice, Device]], ports: tuple[Port, ...]) -> dict[str, str]:
-    """The ``vnic_type`` by address. An alias or a profile may have the port's id for its name."""
+    """The ``vnic_type`` by address."""
     found = {}
     for number, port in enumerate(ports):
         named = [device for entry, device in held if entry.requester == port_name(port, number)]
-        if named and port.vnic_type in _FORWARDED:
-            (wanted,) = port_requests([port], None)
-            own = next((device for device in named if wanted.accepts(DeviceKind.of(device))), named[0])
+        if port.vnic_type in _FORWARDED and (own := device_of_port(port, named)):
             found[own.address] = port.vnic_type
     return found
 

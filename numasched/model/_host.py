@@ -13,6 +13,7 @@ from numasched.errors import InvalidFleet, did_you_mean
 from numasched.model._allocation import Allocation
 from numasched.model._cpuset import CpuSet
 from numasched.model._frozen import EMPTY, same_types
+from numasched.model._resources import PCPU
 
 #: Two traits that other facts of a host imply: SMT, and not being enabled.
 HYPERTHREADING, STATUS_DISABLED = "HW_CPU_HYPERTHREADING", "COMPUTE_STATUS_DISABLED"
@@ -136,6 +137,16 @@ def same_inventory(one: Host, other: Host) -> bool:
         same_types(mine.metadata, theirs.metadata)
         for mine, theirs in zip(one.devices, other.devices, strict=True)
     )
+
+
+def is_enabled(host: Host) -> bool:
+    """Placement says with a trait that a host is disabled."""
+    return host.enabled and STATUS_DISABLED not in host.traits
+
+
+def awaits_reshape(host: Host, held: Allocation) -> bool:
+    """Whether a pinned guest still holds the VCPU of the host's legacy days."""
+    return not host.legacy and PCPU not in held.resources and any(cell.pins for cell in held.cells)
 
 
 def with_allocations(host: Host, allocations: tuple[Allocation, ...]) -> Host:

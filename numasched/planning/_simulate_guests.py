@@ -14,7 +14,7 @@ from numasched.hardware._policy import policy_of
 from numasched.hardware._usage import usage_of
 from numasched.model import DeviceProfile, Flavor, Fleet, Host, Request
 from numasched.model._frozen import FrozenDict
-from numasched.model._host import STATUS_DISABLED
+from numasched.model._host import is_enabled
 from numasched.model._resources import MEMORY_MB, PCPU, VCPU
 from numasched.planning._trace import Arrival
 from numasched.planning._trace_fleets import GPU_CLASS, GPU_TRAIT_PREFIX, gpu_trait
@@ -85,7 +85,7 @@ class Workload:
 
     def measure(self, host: Host) -> tuple[Size, Size]:
         """What the host has for the trace's guests, and how much of that is in use."""
-        if not (host.enabled and host.up) or STATUS_DISABLED in host.traits:
+        if not (is_enabled(host) and host.up):
             return Size(0, 0, 0), Size(0, 0, 0)
         usage = usage_of(host, self._defaults)
         capacity, used = usage.inventory.capacity, usage.used

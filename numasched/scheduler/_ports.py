@@ -8,7 +8,7 @@ from numasched.errors import InvalidRequest, NoValidHost, warn
 from numasched.hardware._extension import one_more_device, why_network_is_far
 from numasched.hardware._usage import usage_of
 from numasched.model import AllocatedDevice, Allocation, Host, Port, Reason, Request, Role
-from numasched.model._guest import DeviceKind, DeviceSource
+from numasched.model._guest import DeviceSource
 from numasched.model._host import with_allocations
 from numasched.scheduler._engine import Engine
 from numasched.scheduler._evidence import of_one_host
@@ -18,7 +18,7 @@ from numasched.scheduler._replica import Draft
 from numasched.scheduler._results import Selection
 from numasched.scheduler._said import named_ports
 from numasched.specs._parse import parse_guest
-from numasched.specs._pci import port_requests
+from numasched.specs._pci import device_of_port
 
 
 def attach_port(engine: Engine, instance: str, port: Port) -> Selection:
@@ -54,13 +54,10 @@ def detach_port(engine: Engine, instance: str, port_id: str) -> Selection:
 
 
 def _device_of(port: Port, held: Allocation, host: Host) -> AllocatedDevice | None:
-    """An alias or a profile may have the port's id for its name, and keeps its devices."""
-    if not (wanted := port_requests([port], None)):
-        return None
-    kinds = {device.address: DeviceKind.of(device) for device in host.devices}
+    by_address = {device.address: device for device in host.devices}
     named = [entry for entry in held.devices if port.id in (entry.requester, entry.address)]
-    # The host's description of the device may have changed since, so one of another kind is the last resort.
-    return min(named, key=lambda entry: not wanted[0].accepts(kinds[entry.address]), default=None)
+    own = device_of_port(port, [by_address[entry.address] for entry in named])
+    return next((entry for entry in named if own and entry.address == own.address), None)
 
 
 def _stored(held: Allocation) -> Request:

@@ -10,8 +10,8 @@ from numasched.conf import Config
 from numasched.conf._aliases import AliasEntry
 from numasched.conf._config import aliases_of
 from numasched.errors import InvalidRequest, did_you_mean
-from numasched.model._guest import DeviceRequest, DeviceSelector, DeviceSource
-from numasched.model._host import DeviceType
+from numasched.model._guest import DeviceKind, DeviceRequest, DeviceSelector, DeviceSource
+from numasched.model._host import Device, DeviceType
 from numasched.model._limits import MAX_GUEST_DEVICES
 from numasched.model._request import NumaPolicy, Port, port_name
 from numasched.specs._names import class_name, trait_name
@@ -126,6 +126,14 @@ def port_requests(ports: Sequence[Port], policy: NumaPolicy | None) -> list[Devi
             own = port.numa_affinity_policy or policy or NumaPolicy.LEGACY
             requests.append(DeviceRequest(DeviceSource.PORT, name, selectors, 1, own))
     return requests
+
+
+def device_of_port(port: Port, named: Sequence[Device]) -> Device | None:
+    """The port's own among the held devices that bear its name, which an alias or a profile may have too."""
+    if not named or not (wanted := port_requests([port], None)):
+        return None
+    # The host's description of the device may have changed since, so one of another kind is the last resort.
+    return next((device for device in named if wanted[0].accepts(DeviceKind.of(device))), named[0])
 
 
 def _refuse_vnic_type(key: str, vnic_type: str) -> None:

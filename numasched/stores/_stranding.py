@@ -9,6 +9,7 @@ from typing import NamedTuple
 from numasched.errors import InvalidFleet, some_of
 from numasched.model import AllocatedCell, AllocatedDevice, Allocation, Cell, CpuSet, Device, Host
 from numasched.model._cpuset import NO_CPUS
+from numasched.model._host import awaits_reshape
 
 
 class Shortage(NamedTuple):
@@ -95,7 +96,7 @@ def _absent_classes(host: Host) -> set[str]:
 
 def _lacking_classes(host: Host, allocation: Allocation, absent: set[str]) -> Iterator[Shortage]:
     instances = (allocation.instance,)
-    if not host.legacy and "PCPU" not in allocation.resources and any(c.pins for c in allocation.cells):
+    if awaits_reshape(host, allocation):
         why = "its pins are claimed as VCPU, as only a legacy host allows: use reshape to convert them"
         yield Shortage(instances, "pins as VCPU", why)
     for name, amount in allocation.resources.items():

@@ -17,9 +17,10 @@ from numasched.formats._fleet import on_two_hosts
 from numasched.formats._pictures import _captions as captions
 from numasched.formats._pictures._host_html import bar, host_html, in_words
 from numasched.formats._pictures._markup import Content, Markup, tag
-from numasched.formats._pictures._picture import Amount, HostPicture, host_picture, is_enabled
+from numasched.formats._pictures._picture import Amount, HostPicture, host_picture
 from numasched.formats._words import counted
 from numasched.model import Aggregate, Fleet, Host
+from numasched.model._host import is_enabled
 
 _MEASURES = ("PCPU", "VCPU", "Memory, GB", "Huge pages, GB", "Disk, GB", "Devices")
 _COUNTED_IN_MB = ("Memory, GB", "Huge pages, GB")

@@ -14,7 +14,7 @@ from numasched.hardware._faults import faults_of
 from numasched.hardware._policy import policy_of
 from numasched.hardware._usage import CellCounts, Usage, usage_of
 from numasched.model import Allocation, Cell, Device, Host
-from numasched.model._host import STATUS_DISABLED
+from numasched.model._host import is_enabled
 from numasched.model._resources import DISK_GB
 
 
@@ -119,10 +119,6 @@ def host_picture(host: Host, conf: ConfigSource = None) -> HostPicture:
         host.allocations,
         tuple(map(str, faults_of(host, config))),
     )
-
-
-def is_enabled(host: Host) -> bool:
-    return host.enabled and STATUS_DISABLED not in host.traits
 
 
 def _resources(usage: Usage) -> dict[str, Amount]:

@@ -7,7 +7,7 @@ from collections import Counter
 
 from numasched.hardware._problem import BudgetSpent
 from numasched.hardware._totals import claim_on
-from numasched.model import Host
+from numasched.model._host import awaits_reshape
 from numasched.model._resources import DISK_GB, MEMORY_MB, PCPU, VCPU
 from numasched.planning._room._amounts import RESOURCE
 from numasched.planning._room._board import Board
@@ -51,7 +51,7 @@ def _too_little_in_all(board: Board, instances: int) -> str | None:
     inventories = [site.blank.inventory for site in sites]
     conserved: list[tuple[str, ...]] = [(MEMORY_MB,), (PCPU,), (VCPU,)]
     if len({inventory.legacy for inventory in inventories}) > 1 or any(
-        _awaits_reshape(site.host) for site in sites
+        awaits_reshape(site.host, held) for site in sites for held in site.host.allocations
     ):
         conserved[1:] = [(PCPU, VCPU)]  # a pinned guest holds VCPU on a legacy host, and PCPU on the others
     if all(inventory.tracks_disk for inventory in inventories):
@@ -65,13 +65,6 @@ def _too_little_in_all(board: Board, instances: int) -> str | None:
         if needed > free + (_emulator_cpus(board) if len(resources) > 1 else 0):
             return f"it needs {needed} {' or '.join(resources)}, and the whole fleet has {free} free"
     return None
-
-
-def _awaits_reshape(host: Host) -> bool:
-    """Whether a pinned guest still holds the VCPU of the host's legacy days, which a move makes PCPU."""
-    return not host.legacy and any(
-        PCPU not in held.resources and any(cell.pins for cell in held.cells) for held in host.allocations
-    )
 
 
 def _emulator_cpus(board: Board) -> int:
