@@ -147,7 +147,7 @@ for _model in (Aggregate, AllocatedDevice, Device, DeviceProfile, Image, Port, R
     register(_model, _as_document(_model))
 register(Cell, _as_document(Cell, first="id socket"))
 register(Flavor, _as_document(Flavor, first="name"))
-register(Request, _as_document(Request, first="instance instances num_instances operation"))
+register(Request, _as_document(Request, first="instance instances num_instances operation request_id"))
 register(
     Allocation,
     _as_document(

@@ -58,6 +58,7 @@ def request_reader(share: Share) -> Read[Request]:
         Request,
         {
             "instance": name,
+            "request_id": name,
             "num_instances": integer(1, MAX_INSTANCES),
             "instances": _instances,
             "operation": choice(Operation),
@@ -127,7 +128,7 @@ def tidy_request(source: Source | Request) -> Request:
     frozen = lists == {tuple} and type(source.scheduler_hints) is FrozenDict
     if not (frozen and type(source.operation) is Operation and 0 < source.num_instances <= MAX_INSTANCES):
         return load_request(dump(source))
-    if source.instances or source.num_instances > 1:
+    if source.instances or source.num_instances > 1 or source.request_id is not None:
         try:
             _check_operation(source)
             _check_batch(source)
@@ -137,6 +138,9 @@ def tidy_request(source: Source | Request) -> Request:
 
 
 def _check_operation(request: Request) -> None:
+    if request.request_id is not None and not (request.instance or request.instances):
+        problem = "needs instance or instances, or each repeat would be for a new instance"
+        raise refuse(request.request_id, problem, key="request_id")
     if request.operation in BOOTS:
         if request.flavor is None:
             raise InvalidInput("is required", key="flavor", hint="only a move may leave it out")

@@ -62,6 +62,8 @@ class Allocation:
     """Everything that an instance holds on a host, with the request that made it.
 
     ``reconfigurations`` are what its devices must be programmed with, until the agent reports that they are.
+    ``request_id`` is the id of the request that made it, and ``request_digest`` tells that request from
+    another with the same id. ``earlier_request_ids`` are those of the instance's boot and other moves.
     """
 
     instance: str
@@ -76,6 +78,9 @@ class Allocation:
     claimed_at: datetime | None = None
     metadata: Mapping[str, Any] = EMPTY
     reconfigurations: tuple[Reconfiguration, ...] = ()
+    request_id: str | None = attrs.field(default=None, kw_only=True)
+    request_digest: str | None = attrs.field(default=None, kw_only=True)
+    earlier_request_ids: tuple[str, ...] = attrs.field(default=(), kw_only=True)
 
 
 def at_rest(allocation: Allocation) -> Allocation:

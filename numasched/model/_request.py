@@ -104,7 +104,8 @@ class ServerGroup:
 class Request:
     """One or more like instances to place, or one to move.
 
-    A move may leave out whatever stays as it was, the flavor included.
+    A move may leave out whatever stays as it was, the flavor included. With a ``request_id`` it is carried
+    out at most once for each of its instances, however often and however late it is repeated.
     """
 
     flavor: Flavor | None = None
@@ -120,6 +121,7 @@ class Request:
     instance: str | None = None
     instances: tuple[str, ...] = ()
     num_instances: int = 1
+    request_id: str | None = attrs.field(default=None, kw_only=True)
 
 
 #: The fields of a request that describe the guest, rather than one call about it.

@@ -140,7 +140,7 @@ def with_guest(request: RequestContext, guest: Guest) -> RequestContext:
     """The request with another reading of its flavor, image and ports."""
     if guest is request._guest:
         return request
-    copy = RequestContext(*_context_fields(request))
+    copy = attrs.evolve(request)
     settle(copy, guest, None)
     return copy
 
@@ -152,8 +152,8 @@ def in_batch(
     picks: Mapping[str, int],
     group_hosts: Mapping[str, int],
 ) -> RequestContext:
-    """The context of the batch's next instance, once this one has its host. Quicker than `attrs.evolve`."""
-    copy = RequestContext(*_context_fields(request))
+    """The context of the batch's next instance, once this one has its host."""
+    copy = attrs.evolve(request)
     for name, value in (("instance", instance), ("picks", picks), ("group_hosts", group_hosts)):
         object.__setattr__(copy, name, value)
     if request.hinted_hosts is not EMPTY:
@@ -183,6 +183,3 @@ def fit_of(request: RequestContext) -> FleetFit:
         settle(request, request.guest, FleetFit(Needs(request.guest), limit))
     assert request._fit is not None
     return request._fit
-
-
-_context_fields = attrgetter(*[field.name for field in attrs.fields(RequestContext) if field.init])

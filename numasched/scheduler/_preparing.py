@@ -133,6 +133,7 @@ class Preparer:
             self._hinted_hosts(hints) if hints else EMPTY,
             self._environment,
             constraints,
+            request_id=request.request_id,
         )
 
     def _hinted_hosts(self, hints: Mapping[str, Iterable[str]]) -> Mapping[str, frozenset[str]]:

@@ -50,7 +50,7 @@ class Replica:
 
     def sync(self) -> None:
         """Catch up with the store."""
-        cursor, hosts, groups, aggregates, profiles = self.backend.changes(self._cursor, self._known)
+        cursor, hosts, groups, aggregates, profiles, _ = self.backend.changes(self._cursor, self._known)
         live = self.live
         if self._cursor is None:
             hosts = {**dict.fromkeys(live.hosts), **hosts}

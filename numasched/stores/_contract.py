@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from numasched.errors import StoreError, printable
 from numasched.model import Aggregate, Allocation, DeviceProfile, Host, Role
 from numasched.model._frozen import EMPTY
+
+#: How long a store remembers a spent request id. The manual promises a day.
+SPENT_FOR = timedelta(days=2)
+
+#: An instance, and the id of a request for it.
+RequestKey = tuple[str, str]
 
 
 class HostChange(NamedTuple):
@@ -34,14 +41,24 @@ class Write(NamedTuple):
 
     It is refused if a host's or a server group's generation is not the one given (0 for a group that was
     never written), or if an instance would hold two destinations, or two allocations that are not one.
-    It raises each of those generations by one. Aggregates and profiles are replaced by name, or removed
-    by None.
+    Aggregates and profiles are replaced by name, or removed by None.
     """
 
     hosts: tuple[HostChange, ...] = ()
     groups: Mapping[str, int] = EMPTY
     aggregates: Mapping[str, Aggregate | None] = EMPTY
     device_profiles: Mapping[str, DeviceProfile | None] = EMPTY
+    #: The ids of the instances that it releases. The store remembers them for `SPENT_FOR`.
+    spent: tuple[RequestKey, ...] = ()
+    #: The ids of the allocations that it adds. It is refused if one of them is spent.
+    unspent: tuple[RequestKey, ...] = ()
+    #: What it adds to each generation. If that is None, the store takes a `random_step`.
+    step: int | None = None
+
+
+def random_step() -> int:
+    """Generations rise by chance, so that a store which went back in time does not give one out again."""
+    return int.from_bytes(os.urandom(4)) + 1
 
 
 class StoredHost(NamedTuple):
@@ -61,6 +78,9 @@ class Changes(NamedTuple):
 
     A host that is None was removed. A name's generations never repeat, even if its host is removed and
     added again. ``aggregates`` and ``device_profiles`` are whole, or None if none of them changed.
+
+    If it is ``whole``, it has everything in the store and the reader must drop what it had. That is the
+    answer to no cursor, and to one from a history that the store has lost, as in a failover.
     """
 
     cursor: object
@@ -68,6 +88,7 @@ class Changes(NamedTuple):
     groups: Mapping[str, int] = EMPTY
     aggregates: tuple[Aggregate, ...] | None = None
     device_profiles: tuple[DeviceProfile, ...] | None = None
+    whole: bool = False
 
 
 class Vetoed(StoreError):
@@ -96,8 +117,9 @@ class Backend(ABC):
     def changes(self, cursor: object | None, known: Known) -> Changes:
         """What changed after ``cursor``, or everything if that is None.
 
-        A host that is ``known`` at its current generation is left out. Other known hosts lend their
-        unchanged parts to the answer. The cost depends on what changed, not on the size of the fleet.
+        Unless the answer is whole, a host that is ``known`` at its current generation is left out. Other
+        known hosts lend their unchanged parts to the answer. The cost depends on what changed, not on the
+        size of the fleet.
         """
 
     @abstractmethod
@@ -130,6 +152,10 @@ class Backend(ABC):
     @abstractmethod
     def released(self, instances: Collection[str]) -> set[str]:
         """Those of the instances that once gave up an allocation here without taking another."""
+
+    def spent(self, requests: Collection[RequestKey]) -> set[RequestKey]:
+        """Those of the requests that a write has spent."""
+        raise NotImplementedError
 
     @abstractmethod
     def exclusive(self) -> AbstractContextManager[object]:

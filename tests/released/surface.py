@@ -40,7 +40,11 @@ def _class(name, cls):
     if any("__init__" in vars(base) for base in ours) and not attrs.has(cls):
         yield _call(name, cls.__init__)
     if attrs.has(cls):
-        yield f"fields {name}: {' '.join(f.name for f in attrs.fields(cls) if not f.name.startswith('_'))}"
+        fields = [field for field in attrs.fields(cls) if not field.name.startswith("_")]
+        # Only positional fields have an order to keep.
+        by_keyword = [field for field in fields if field.kw_only and not all(f.kw_only for f in fields)]
+        yield f"fields {name}: {' '.join(field.name for field in fields if field not in by_keyword)}"
+        yield from (f"attribute {name}.{field.name}" for field in by_keyword)
     for member in {*vars(cls), *vars(cls).get("__annotations__", ())}:
         value = inspect.getattr_static(cls, member, None)
         if member.startswith("_") or (attrs.has(cls) and member in attrs.fields_dict(cls)):
