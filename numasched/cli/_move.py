@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     action.add_argument("--revert", action="store_true", help="end its move, and keep the source")
     action.add_argument("--attach-port", metavar="ID", help="give it a port; it keeps its host and pins")
     action.add_argument("--detach-port", metavar="ID", help="take this port away")
+    options.add_request_id(parser, "the move's id: start it at most once, or end only the move of this id")
     move = parser.add_argument_group("with --operation; what is left out stays as it was")
     move.add_argument(
         "--to", metavar="HOST", help="the destination; like force_hosts, it skips the configured filters"
@@ -54,14 +55,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     _refuse_strays(args, _MOVE_OPTIONS, args.operation in _MOVES, "an --operation that places the instance")
     _refuse_strays(args, _PORT_OPTIONS, args.attach_port is not None, "--attach-port")
+    on_a_port = args.attach_port is not None or args.detach_port is not None
+    _refuse_strays(args, ("request_id",), not on_a_port, "--operation, --confirm or --revert")
     scheduler = Scheduler(options.store_of(args), options.config_of(args))
     if args.operation == _SHELVE:
         return release(args, scheduler, [args.instance])
     if args.confirm or args.revert:
-        changed = scheduler.confirm(args.instance) if args.confirm else scheduler.revert(args.instance)
+        changed = (scheduler.confirm if args.confirm else scheduler.revert)(args.instance, args.request_id)
         ending = "confirmed" if args.confirm else "reverted"
         name = printable(args.instance)
-        text = f"The move of {name} is {ending}." if changed else f"{name} is not moving."
+        for_id = "" if args.request_id is None else f" for request {printable(args.request_id)}"
+        text = f"The move of {name} is {ending}." if changed else f"{name} is not moving{for_id}."
         emit(args, {"instance": args.instance, ending: changed}, lambda: text)
     else:
         selections = [_place(args, scheduler)]
@@ -87,6 +91,7 @@ def _place(args: argparse.Namespace, scheduler: Scheduler) -> Selection:
     request = {
         "instance": args.instance,
         "operation": args.operation,
+        "request_id": args.request_id,
         "flavor": None if args.flavor is None else load_flavor(args.flavor),
         "image": None if args.image is None else load_image(args.image),
         "availability_zone": args.availability_zone,

@@ -72,6 +72,10 @@ def add_request(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_request_id(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument("--request-id", metavar="ID", help=meaning)
+
+
 def add_format(parser: argparse.ArgumentParser, default: str = "text") -> None:
     parser.add_argument("--format", choices=[default, "json"], default=default, help=f"default: {default}")
 

@@ -15,6 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "instances", metavar="INSTANCE", nargs="+", help="an instance; one that holds nothing is no error"
     )
     options.add_store(parser)
+    options.add_request_id(
+        parser, "release only if this is the id of the instance's boot, or of a move since"
+    )
     options.add_config(parser)
     options.add_format(parser)
 
@@ -24,8 +27,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def release(args: argparse.Namespace, scheduler: Scheduler, instances: list[str]) -> int:
-    released = {instance: scheduler.release(instance) for instance in dict.fromkeys(instances)}
-    lines = (f"{name} {'is released' if held else 'holds nothing'}." for name, held in released.items())
+    released = {
+        instance: scheduler.release(instance, args.request_id) for instance in dict.fromkeys(instances)
+    }
+    nothing = "holds nothing" if args.request_id is None else f"holds nothing for request {args.request_id}"
+    lines = (f"{name} {'is released' if held else nothing}." for name, held in released.items())
     result = [{"instance": name, "released": held} for name, held in released.items()]
     emit(args, result, lambda: "\n".join(map(printable, lines)))
     return DONE

@@ -7,18 +7,22 @@ import argparse
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, emit
 from numasched.cli._selections import selections_text
+from numasched.formats import dump, load_request
 from numasched.scheduler import Scheduler
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_fleet_or_store(parser)
     options.add_request(parser)
+    options.add_request_id(parser, "carry the request out at most once, however late it is repeated")
     options.add_config(parser)
     options.add_format(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     request = options.request_of(args)
+    if args.request_id is not None:
+        request = load_request({**dump(request), "request_id": args.request_id})
     scheduler = Scheduler(options.fleet_or_store_of(args), options.config_of(args))
     with options.naming_request_files(args):
         selections = scheduler.schedule(request)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
 import attrs
 import numpy as np
@@ -20,10 +20,25 @@ class Filter(Plugin, ABC):
 
     #: Whether a rebuild with a new image must pass it too.
     run_on_rebuild = False
+    #: Promises that its verdict on a host does not depend on the other hosts or on their guests.
+    local = False
 
     def applies(self, request: RequestContext) -> bool:
         """False if every host would pass this request, so that the filter can be skipped."""
         return True
+
+    def scopes(self, request: RequestContext) -> Iterable[str]:
+        """Names for what it reads beyond the host that it judges, such as the request's server group.
+
+        Of two racing claims that share a scope, one commits and the other is filtered again. It is asked
+        even where `applies` is false. The default is safe: unless the filter is ``local`` or ``cacheable``,
+        it is the server group, and for an `ArrayFilter` one scope for all its claims.
+        """
+        if _reads_one_host(self):
+            return ()
+        if isinstance(self, ArrayFilter):
+            return (self.name,)
+        return () if request.server_group is None else (request.server_group.name,)
 
     @abstractmethod
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
@@ -34,8 +49,6 @@ class _WholeFleetFilter(Filter):
     #: Promises that `applies` and the verdicts depend only on a host's inventory and aggregates, and on the
     #: request's flavor, image, ports and zone. They are then reused for like requests.
     cacheable = False
-    #: Promises that placing an instance of a batch changes the verdict for no other host.
-    local = False
 
 
 class KeyedFilter(_WholeFleetFilter):
@@ -88,9 +101,28 @@ class ArrayFilter(_WholeFleetFilter):
 
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
         """The checks, on a fleet of one."""
-        fleet = Columns([host])
-        if self.applies(request):
-            for check in self.checks(fleet, request, np.ones(1, np.bool_)):
-                if not check.passes[0]:
-                    return reason_for(check, 0, host)
-        return True
+        return not self.applies(request) or verdict_in_fleet(self, Columns([host]), 0, request)
+
+
+def verdict_in_fleet(plugin: ArrayFilter, fleet: Columns, row: int, request: RequestContext) -> bool | Reason:
+    """The filter's answer for one host, with all the others in sight."""
+    candidates = np.zeros(len(fleet), np.bool_)
+    candidates[row] = True
+    for check in plugin.checks(fleet, request, candidates):
+        if not check.passes[row]:
+            return reason_for(check, row, fleet.hosts[row])
+    return True
+
+
+def needs_whole_fleet(plugin: Filter) -> TypeGuard[ArrayFilter]:
+    """Whether `host_passes`, which sees one host, may answer otherwise than `checks` on the fleet."""
+    return not plugin.local and isinstance(plugin, ArrayFilter)
+
+
+def may_have_scopes(plugin: Filter) -> bool:
+    return type(plugin).scopes is not Filter.scopes or not _reads_one_host(plugin)
+
+
+def _reads_one_host(plugin: Filter) -> bool:
+    """Of the guests, that is: a cacheable filter reads none."""
+    return plugin.local or getattr(plugin, "cacheable", False)

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 from numasched.filters._base import ArrayFilter, Check
 from numasched.fleet import Columns, HostState
@@ -10,6 +11,11 @@ from numasched.model import Code, GroupPolicy, Operation, Reason, ServerGroup
 from numasched.plugins import RequestContext
 
 APART_FROM_GROUP = Code("group-affinity", "running no member of the affinity group {subject}")
+GROUP_MOVING = Code(
+    "group-moving",
+    "running only members of the affinity group {subject} that are being moved",
+    "its members of the affinity group {subject} are being moved; confirm or revert that first",
+)
 GROUP_FULL = Code(
     "group-anti-affinity",
     "at the limit of {needed} per host for the anti-affinity group {subject}",
@@ -20,20 +26,39 @@ GROUP_FULL = Code(
 class ServerGroupAffinityFilter(ArrayFilter):
     """Keep the hosts of an ``affinity`` group's other members. The first member may go anywhere.
 
+    A member that is being moved may end on either of its hosts, so nobody can join it on one of them.
     It always runs, whether or not it is listed.
     """
 
     def applies(self, request: RequestContext) -> bool:
-        group = request.server_group
-        return group is not None and group.policy is GroupPolicy.AFFINITY and bool(request.group_hosts)
+        return _has_affinity(request) and bool(request.group_hosts)
+
+    def scopes(self, request: RequestContext) -> Iterable[str]:
+        return (_group(request).name,) if _has_affinity(request) else ()
 
     def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
-        yield Check(APART_FROM_GROUP, fleet.by_name(request.group_hosts) > 0, subject=_group(request).name)
+        group, has_members = _group(request).name, fleet.by_name(request.group_hosts) > 0
+        yield Check(APART_FROM_GROUP, has_members, subject=group)
+        keeps_one = has_members.copy()
+        for row in has_members.nonzero()[0].tolist():
+            keeps_one[row] = _keeps_a_member(fleet.hosts[row], request)
+        yield Check(GROUP_MOVING, keeps_one, subject=group)
 
-    def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
-        if not self.applies(request) or request.group_hosts.get(host.name):
-            return True
-        return Reason(APART_FROM_GROUP, subject=_group(request).name)
+
+def _has_affinity(request: RequestContext) -> bool:
+    return request.server_group is not None and request.server_group.policy is GroupPolicy.AFFINITY
+
+
+def _keeps_a_member(host: HostState, request: RequestContext) -> bool:
+    """Whether another member stays on the host, however the open moves end."""
+    group = _group(request).name
+    ends = Counter(
+        held.instance
+        for held in host.allocations
+        if held.role is not None and held.server_group == group and held.instance != request.instance
+    )
+    may_leave = list(ends.values()).count(1)  # a resize on one host has both its ends there
+    return may_leave < request.group_hosts[host.name]
 
 
 class ServerGroupAntiAffinityFilter(ArrayFilter):

@@ -18,7 +18,7 @@ from numasched.hardware._cell_arrays import Array, Mask
 from numasched.model import Operation, Reason, Request
 from numasched.openstack._nova_objects import host_state_of, join_group, request_spec_of, weighed_host_of
 from numasched.plugins import Plugin, RequestContext
-from numasched.scheduler._sifting import REFUSED
+from numasched.scheduler._filtering import REFUSED
 from numasched.weighers import ArrayWeigher, Weigher
 
 _FILTER_BASES = frozenset({"BaseHostFilter", "BaseFilter"})

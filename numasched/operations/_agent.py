@@ -6,12 +6,13 @@ from collections.abc import Iterable
 
 from numasched.conf import load_config
 from numasched.conf._load import ConfigSource
-from numasched.errors import InvalidInput, InvalidRequest
+from numasched.errors import InvalidInput
 from numasched.formats._request import tidy_request
 from numasched.formats._sources import Source
 from numasched.model import Allocation, Reason, Reconfiguration, Request, Role
-from numasched.operations._agent_claims import claim_locally, local_scheduler
+from numasched.operations._agent_claims import claim_locally, local_plugins
 from numasched.operations._agent_devices import record_configured, record_failure
+from numasched.scheduler._lifecycle.request_ids import read_id
 from numasched.stores import Store
 from numasched.stores._edits import existing_host
 from numasched.stores._store import backend_of
@@ -29,7 +30,7 @@ class Agent:
         if not isinstance(store, Store):
             raise InvalidInput(f"must be what open_store returns, not a {type(store).__name__}", key="store")
         self._backend = backend_of(store)
-        self._scheduler = local_scheduler(load_config(conf))
+        self._plugins = local_plugins(load_config(conf))
         # Under a mistyped name every fetch would be empty.
         self._host = existing_host(self._backend, host).host.name
 
@@ -41,7 +42,9 @@ class Agent:
         """
         if role is not None and role not in list(Role):
             raise InvalidInput("must be source or destination", key="role", value=role)
-        here = [held for host, held in self._backend.holdings(_checked(instance)) if host == self._host]
+        here = [
+            held for host, held in self._backend.holdings(read_id("instance", instance)) if host == self._host
+        ]
         return next((held for held in reversed(here) if role in (None, held.role)), None)
 
     def claim(self, request: Request | Source) -> Allocation | Reason:
@@ -51,7 +54,7 @@ class Agent:
         capacity, traits, zone, the fit or a hard server-group policy. The answer is a falsy `Reason` if the
         guest does not fit, and has the code ``claimed-elsewhere`` if another host has its claim.
         """
-        return claim_locally(self._backend, self._host, tidy_request(request), self._scheduler)
+        return claim_locally(self._backend, self._host, tidy_request(request), self._plugins)
 
     def report_configured(self, address: str, functions: Iterable[str]) -> Reconfiguration | None:
         """Record the functions that a reconfigurable device really holds, oldest first.
@@ -71,11 +74,4 @@ class Agent:
         Returns the instances that have meanwhile taken a share of those functions: their allocations now
         have the reconfiguration, so fetch them again.
         """
-        return record_failure(self._backend, self._host, _checked(instance))
-
-
-def _checked(instance: object) -> str:
-    """A UUID object would match nothing, and pass for an instance without a claim."""
-    if not isinstance(instance, str):
-        raise InvalidRequest("must be an instance's id, as text", key="instance", value=instance)
-    return instance
+        return record_failure(self._backend, self._host, read_id("instance", instance))

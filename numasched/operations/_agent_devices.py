@@ -14,8 +14,10 @@ from numasched.formats._shapes import names
 from numasched.hardware._programming import inheriting, programmed, shares_on
 from numasched.model import Allocation, Device, Host, Reconfiguration, Role
 from numasched.model._host import with_allocations
-from numasched.stores._contract import Backend, Write
-from numasched.stores._edits import change_of, edit_host, existing_host, keeping_only
+from numasched.scheduler._lifecycle.release import keep_only
+from numasched.stores._contract import Backend
+from numasched.stores._edits import edit_host
+from numasched.stores._transaction import Transaction, transact
 
 
 def record_configured(
@@ -67,26 +69,22 @@ def _owed(host: Host, device: Device) -> Reconfiguration | None:
 
 
 def record_failure(backend: Backend, name: str, instance: str) -> tuple[str, ...]:
-    while True:
-        stored = existing_host(backend, name)
-        here = [each for each in stored.host.allocations if each.instance == instance]
-        failed = next((each for each in here if each.role is Role.DESTINATION), here[0] if here else None)
+    def attempt(txn: Transaction) -> tuple[str, ...]:
+        holdings = txn.holdings(instance)
+        failed = next((held for host, held in reversed(holdings) if host == name), None)
         if failed is None:
             return ()
         if failed.role is Role.SOURCE or not failed.reconfigurations:
             warn(f"{instance} had nothing to program on {name}, so its claim stays")
             return ()
-        source = next((each for each in here if each is not failed), None)
-        after, heirs = without_functions(keeping_only(stored.host, instance, source), failed)
-        changes = [change_of(stored, after)]
-        for other, allocation in backend.holdings(instance):
-            if other != name and (origin := backend.read_host(other)):
-                if allocation not in origin.host.allocations:
-                    break
-                changes.append(change_of(origin, keeping_only(origin.host, instance, allocation)))
-        else:
-            if backend.commit(Write(tuple(changes))):
-                return heirs
+        host, heirs = without_functions(txn.host(name), failed)
+        txn.put(host)
+        ends = [held for _, held in txn.holdings(instance)]
+        keep_only(txn, instance, ends[0] if len(ends) > 1 and failed.role is Role.DESTINATION else None)
+        txn.commit()
+        return heirs
+
+    return transact(backend, attempt)
 
 
 def without_functions(host: Host, failed: Allocation) -> tuple[Host, tuple[str, ...]]:
@@ -104,9 +102,12 @@ def without_functions(host: Host, failed: Allocation) -> tuple[Host, tuple[str, 
     for change in failed.reconfigurations:
         left = [each for each in _functions_on(host, change.address) if each not in change.program]
         host = _configured(host, change.address, left)
-        needed = {*left, *(function for each in allocations for function in shares_on(each, change.address))}
+        staying = [
+            held for held in allocations if (held.instance, held.role) != (failed.instance, failed.role)
+        ]
+        needed = {*left, *(function for held in staying for function in shares_on(held, change.address))}
         for index, allocation in enumerate(allocations):
-            if heir := inheriting(allocation, change, needed):
+            if allocation in staying and (heir := inheriting(allocation, change, needed)):
                 allocations[index] = heir
                 heirs[heir.instance] = None
     return with_allocations(host, tuple(allocations)), tuple(heirs)

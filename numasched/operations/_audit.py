@@ -14,15 +14,14 @@ from numasched.formats import load_fleet
 from numasched.formats._consistency import repeated_instances
 from numasched.formats._sources import Source
 from numasched.hardware._faults import faults_of
-from numasched.hardware._programming import heirs_of
-from numasched.model import Allocation, Fleet, Host
-from numasched.model._host import with_allocations
+from numasched.model import Fleet, Host
 from numasched.operations._audit_listing import Life, Listing, ListingSource, load_listing
 from numasched.operations._audit_rules import Holding, HostNames, Verdict, judge
+from numasched.scheduler._lifecycle.release import keep_only
 from numasched.stores import Store
-from numasched.stores._contract import Backend, Write
-from numasched.stores._edits import change_of, keeping_only
+from numasched.stores._contract import Backend
 from numasched.stores._store import backend_of
+from numasched.stores._transaction import Transaction, transact
 
 GRACE = timedelta(hours=1)
 _MOST_MISSING = 100
@@ -166,35 +165,20 @@ def _doubt_listing(
 def _apply(
     backend: Backend, instance: str, judged: Sequence[Holding], verdict: Verdict
 ) -> dict[str, Host] | None:
-    """The hosts after the remedy, or None if the instance no longer holds exactly what was judged.
+    """The hosts after the remedy, or None if the instance no longer holds exactly what was judged."""
 
-    Whatever gives the instance another allocation also changes one that it has, and so a host read here.
-    """
-    while True:
-        changes, after = [], {}
-        for name in dict.fromkeys(name for name, _ in judged):
-            stored = backend.read_host(name)
-            if stored is None or _held(stored.host, instance) != [each for on, each in judged if on == name]:
-                return None
-            after[name] = _remedied(stored.host, instance, verdict.kept)
-            changes.append(change_of(stored, after[name]))
-        if backend.commit(Write(tuple(changes))):
-            LOG.info("%s", printable(f"audit: {verdict.remedy} {instance}, which {verdict.problem}"))
-            return after
+    def attempt(txn: Transaction) -> dict[str, Host] | None:
+        holdings = txn.holdings(instance)
+        if len(holdings) != len(judged) or any(holding not in judged for holding in holdings):
+            return None
+        keep_only(txn, instance, next((held for _, held in holdings if held == verdict.kept), None))
+        txn.commit()
+        return {name: txn.host(name) for name, _ in holdings}
 
-
-def _remedied(host: Host, instance: str, kept: Allocation | None) -> Host:
-    """What the instance was to program, and never reported, passes to the guests that share it."""
-    staying = keeping_only(host, instance, kept).allocations
-    for leaving in _held(host, instance):
-        if leaving != kept:
-            heirs = {id(old): new for old, new in heirs_of(leaving, staying)}
-            staying = tuple([heirs.get(id(each), each) for each in staying])
-    return with_allocations(host, staying)
-
-
-def _held(host: Host, instance: str) -> list[Allocation]:
-    return [allocation for allocation in host.allocations if allocation.instance == instance]
+    after = transact(backend, attempt)
+    if after is not None:
+        LOG.info("%s", printable(f"audit: {verdict.remedy} {instance}, which {verdict.problem}"))
+    return after
 
 
 def _finding(instance: str, holdings: Sequence[Holding], verdict: Verdict, applied: bool) -> AuditFinding:

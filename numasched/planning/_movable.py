@@ -18,8 +18,8 @@ from numasched.model import (
 )
 from numasched.model._guest import is_true
 from numasched.model._request import port_name
-from numasched.scheduler._inference import held_ports
-from numasched.scheduler._moves import request_of
+from numasched.scheduler._lifecycle.inferred import held_ports
+from numasched.scheduler._lifecycle.moves import request_of
 from numasched.specs._features import feature_needs
 
 NAMED = Code("named-immovable", "it was named as immovable")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import attrs
 
@@ -15,7 +15,13 @@ from numasched.model import Aggregate, DeviceProfile, Flavor, Guest, Request
 from numasched.model._frozen import EMPTY, FrozenDict
 from numasched.specs import guest_of
 
-request_fields = attrgetter(*[field.name for field in attrs.fields(Request)])
+_FIELD_NAMES = [field.name for field in attrs.fields(Request) if field.init]
+_field_values = attrgetter(*_FIELD_NAMES)
+
+
+def request_fields(request: Request) -> dict[str, Any]:
+    """The arguments that would make the same `Request`."""
+    return dict(zip(_FIELD_NAMES, _field_values(request), strict=True))
 
 
 class Environment(NamedTuple):
@@ -141,25 +147,27 @@ def with_guest(request: RequestContext, guest: Guest) -> RequestContext:
     if guest is request._guest:
         return request
     copy = attrs.evolve(request)
-    settle(copy, guest, None)
+    attach_guest(copy, guest, None)
     return copy
 
 
-def in_batch(
-    request: RequestContext,
-    host: str,
-    instance: str | None,
-    picks: Mapping[str, int],
-    group_hosts: Mapping[str, int],
-) -> RequestContext:
-    """The context of the batch's next instance, once this one has its host."""
-    copy = attrs.evolve(request)
-    for name, value in (("instance", instance), ("picks", picks), ("group_hosts", group_hosts)):
-        object.__setattr__(copy, name, value)
-    if request.hinted_hosts is not EMPTY:
-        object.__setattr__(copy, "hinted_hosts", _hinted_once_on(host, request))
-    settle(copy, request.guest, request._fit)
+def next_in_batch(request: RequestContext, host: str, instance: str | None) -> RequestContext:
+    """The context of the batch's next instance, once this one is on the host."""
+    copy = attrs.evolve(
+        request,
+        instance=instance,
+        picks=_one_more(request.picks, host),
+        group_hosts=EMPTY if request.server_group is None else _one_more(request.group_hosts, host),
+        hinted_hosts=_hinted_once_on(host, request),
+    )
+    attach_guest(copy, request.guest, request._fit)
     return copy
+
+
+def _one_more(counts: Mapping[str, int], host: str) -> Mapping[str, int]:
+    more = FrozenDict(counts)
+    dict.__setitem__(more, host, counts.get(host, 0) + 1)  # a second copy would be felt in a large batch
+    return more
 
 
 def _hinted_once_on(host: str, request: RequestContext) -> Mapping[str, frozenset[str]]:
@@ -171,7 +179,7 @@ def _hinted_once_on(host: str, request: RequestContext) -> Mapping[str, frozense
     return hinted
 
 
-def settle(request: RequestContext, guest: Guest, fit: FleetFit | None) -> None:
+def attach_guest(request: RequestContext, guest: Guest, fit: FleetFit | None) -> None:
     """Give a new context what is already known of its guest."""
     object.__setattr__(request, "_guest", guest)
     object.__setattr__(request, "_fit", fit)
@@ -180,6 +188,6 @@ def settle(request: RequestContext, guest: Guest, fit: FleetFit | None) -> None:
 def fit_of(request: RequestContext) -> FleetFit:
     if request._fit is None:
         limit = load_config(request._environment.conf).numasched.search_limit
-        settle(request, request.guest, FleetFit(Needs(request.guest), limit))
+        attach_guest(request, request.guest, FleetFit(Needs(request.guest), limit))
     assert request._fit is not None
     return request._fit

@@ -1,7 +1,7 @@
 """The pipeline from a request to a claim, and its explanation."""
 
-from numasched.scheduler._explanation import Explanation
-from numasched.scheduler._findings import HostVerdict, Miss, Suggestion, Tally
+from numasched.scheduler._explain.explanation import Explanation
+from numasched.scheduler._explain.findings import HostVerdict, Miss, Suggestion, Tally
 from numasched.scheduler._results import Decision, RankedHost, Selection
 from numasched.scheduler._scheduler import Scheduler
 

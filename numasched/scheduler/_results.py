@@ -98,7 +98,7 @@ class _LazySequence(Sequence[T]):
         return list, (list(self),)
 
 
-class Ranking(_LazySequence[RankedHost]):
+class RankedHosts(_LazySequence[RankedHost]):
     """An object for every host would cost more than ranking them."""
 
     __slots__ = ("_changes", "_names", "_rows", "_weights")

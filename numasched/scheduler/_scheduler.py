@@ -1,4 +1,4 @@
-"""The scheduler's front door."""
+"""The `Scheduler` class: locking, arguments, logs and events around the scheduling cycle."""
 
 from __future__ import annotations
 
@@ -16,22 +16,25 @@ from numasched.filters import Filter
 from numasched.formats import load_fleet
 from numasched.formats._request import read_port, tidy_request
 from numasched.formats._sources import Source
-from numasched.model import Fleet, Port, Reason, Request
+from numasched.model import Fleet, Port, Reason, Request, Role
 from numasched.model._frozen import FrozenDict
 from numasched.model._request import instances_of
 from numasched.prefilters import Prefilter
-from numasched.scheduler import _endings, _ports
-from numasched.scheduler._engine import Engine, Stopwatch, untimed
-from numasched.scheduler._evidence import Refused
-from numasched.scheduler._explaining import explain, explained
-from numasched.scheduler._explanation import Explanation
-from numasched.scheduler._lineup import Lineup
-from numasched.scheduler._placing import Placing
+from numasched.scheduler._claims import Call
+from numasched.scheduler._explain.explaining import explain, explanation_of
+from numasched.scheduler._explain.explanation import Explanation
+from numasched.scheduler._lifecycle import hotplug
+from numasched.scheduler._lifecycle.release import end_move, release
+from numasched.scheduler._lifecycle.request_ids import read_id
+from numasched.scheduler._pipeline import Pipeline, Stopwatch, untimed
+from numasched.scheduler._plugins import PluginSet
 from numasched.scheduler._results import Decision, RankedHost, Selection
 from numasched.stores import Store
+from numasched.stores._cache import FleetCache
 from numasched.stores._fork import fork_safe_lock
 from numasched.stores._memory import MemoryBackend
 from numasched.stores._store import backend_of
+from numasched.stores._transaction import Transaction
 from numasched.weighers import Weigher
 
 T = TypeVar("T")
@@ -64,12 +67,12 @@ class Scheduler:
         seed: int | None = None,
         on_decision: Callable[[Decision], object] | None = None,
     ) -> None:
-        self._start(fleet, Lineup(load_config(conf), filters, weighers, prefilters), seed, on_decision)
+        self._start(fleet, PluginSet(load_config(conf), filters, weighers, prefilters), seed, on_decision)
 
     def _start(
         self,
         fleet: Store | Fleet | Source,
-        lineup: Lineup,
+        plugins: PluginSet,
         seed: int | None,
         on_decision: Callable[[Decision], object] | None,
     ) -> None:
@@ -79,16 +82,18 @@ class Scheduler:
             self._store = (
                 fleet
                 if isinstance(fleet, Store)
-                else Store(MemoryBackend(load_fleet(fleet, conf=lineup.conf), clock=False))
+                else Store(MemoryBackend(load_fleet(fleet, conf=plugins.conf), clock=False))
             )
-            self._engine = Engine(lineup, backend_of(self._store), random)
+            self._cache = FleetCache(backend_of(self._store), plugins.policy.defaults)
+            self._cache.view.columns  # noqa: B018 - built now, so that forked workers share them
+        self._pipeline = Pipeline(plugins, random)
         self._lock = fork_safe_lock()
         self._on_decision = on_decision
 
     @property
     def conf(self) -> Config:
         """The configuration, with the options of its plugins."""
-        return self._engine.lineup.conf
+        return self._pipeline.plugins.conf
 
     @property
     def store(self) -> Store:
@@ -98,21 +103,23 @@ class Scheduler:
     @property
     def fleet(self) -> Fleet:
         """The fleet with its allocations, as it is now."""
-        return self._transact(self._engine.live.snapshot)
+        return self._transact(lambda txn: txn.view.to_fleet())
 
     def rank(self, request: Request | Source) -> Sequence[RankedHost]:
         """Every host that can take one instance, best first, and by name among equals. It claims nothing."""
-        return self._transact(self._engine.rank, tidy_request(request))
+        loaded = tidy_request(request)
+        return self._transact(lambda txn: self._pipeline.rank(loaded, txn.view))
 
     def explain(self, request: Request | Source) -> Explanation:
         """How every host would fare with the request. It claims nothing."""
-        return self._transact(explain, self._engine, tidy_request(request))
+        return self._transact(partial(explain, self._pipeline, tidy_request(request)))
 
     def schedule(self, request: Request | Source) -> list[Selection]:
         """Place and claim: one selection for each instance, or `NoValidHost` and no claim at all.
 
         An instance that already holds a claim for the same request gets that claim back, so a call that
-        names its instances is safe to repeat. A move holds both its hosts until `confirm` or `revert`.
+        names its instances is safe to repeat. With a ``request_id`` it is safe however late it comes.
+        A move holds both its hosts until `confirm` or `revert`.
         """
         return self._decide(tidy_request(request), claims=True)
 
@@ -128,76 +135,93 @@ class Scheduler:
         """
         if not isinstance(selection, Selection) or selection._request is None:
             raise InvalidRequest("only what select() or schedule() gave can be claimed", value=selection)
-        placing = Placing(self._engine, selection._request, (selection.instance,), claims=True)
-        claimed = self._transact(placing.attempt_on, selection.host, selection.weight)
+        call = Call(self._pipeline, selection._request, (selection.instance,))
+        claimed = self._transact(partial(call.claim_on, selection.host, selection.weight))
         _log(
             selection.instance,
             f"claimed on {claimed.host}" if claimed else f"not claimed on {selection.host}: {claimed}",
         )
         return claimed
 
-    def release(self, instance: str) -> bool:
-        """Free all that the instance holds, at both ends of a move. False if it held nothing."""
-        return self._end(instance, "released", _endings.release)
+    def release(self, instance: str, request_id: str | None = None) -> bool:
+        """Free all that the instance holds, at both ends of a move. False if it held nothing.
 
-    def confirm(self, instance: str) -> bool:
-        """End a move by freeing its source. False if the instance is not being moved."""
-        return self._end(instance, "move confirmed", partial(_endings.end_move, keep_destination=True))
+        With a ``request_id`` it acts only if that is the id of the instance's boot or of a move since.
+        """
+        return self._end(release, instance, request_id, "released")
 
-    def revert(self, instance: str) -> bool:
-        """End a move by freeing its destination. False if the instance is not being moved."""
-        return self._end(instance, "move reverted", partial(_endings.end_move, keep_destination=False))
+    def confirm(self, instance: str, request_id: str | None = None) -> bool:
+        """End a move by freeing its source. False if no move is open, or none of this ``request_id``."""
+        return self._end(partial(end_move, keep=Role.DESTINATION), instance, request_id, "move confirmed")
+
+    def revert(self, instance: str, request_id: str | None = None) -> bool:
+        """End a move by freeing its destination. False if no move is open, or none of this ``request_id``."""
+        return self._end(partial(end_move, keep=Role.SOURCE), instance, request_id, "move reverted")
 
     def attach_port(self, instance: str, port: Port | Mapping[str, Any]) -> Selection:
         """Give a running guest a port, which needs an ``id``. Its pins and devices stay.
 
         It is safe to repeat. Raises `NoValidHost` if its host has no device for the port near enough.
         """
-        return self._transact(_ports.attach_port, self._engine, instance, read_port(port))
+        preparer = self._pipeline.preparer
+        return self._write(hotplug.attach_port, preparer, read_id("instance", instance), read_port(port))
 
     def detach_port(self, instance: str, port_id: str) -> Selection:
         """Take a port and its device from a running guest. A port that it does not have is only a warning."""
-        return self._transact(_ports.detach_port, self._engine, instance, port_id)
+        return self._write(hotplug.detach_port, read_id("instance", instance), read_id("port_id", port_id))
 
-    def _transact(self, work: Callable[..., T], *arguments: object) -> T:
+    def _transact(self, attempt: Callable[[Transaction], T]) -> T:
         with self._lock:
-            return self._engine.replica.transact(partial(work, *arguments))
+            return self._cache.transact(attempt)
 
-    def _end(self, instance: str, words: str, ending: Callable[..., bool]) -> bool:
-        if not isinstance(instance, str):
-            raise InvalidRequest("must be an instance's id, as text", key="instance", value=instance)
+    def _write(self, change: Callable[..., T], *arguments: object) -> T:
+        def attempt(txn: Transaction) -> T:
+            result = change(txn, *arguments)
+            txn.commit()
+            return result
+
+        return self._transact(attempt)
+
+    def _end(self, ending: Callable[..., bool], instance: str, request_id: str | None, words: str) -> bool:
+        instance = read_id("instance", instance)
+        request_id = None if request_id is None else read_id("request_id", request_id)
         backend_of(self._store).holdings(instance)  # a mirror takes this as its cue to finish half-made work
-        if changed := self._transact(ending, self._engine.replica, instance):
+        if changed := self._write(ending, instance, request_id):
             _log(instance, words)
         return changed
 
     def _decide(self, request: Request, claims: bool) -> list[Selection]:
-        engine, instances = self._engine, instances_of(request)
+        pipeline, instances = self._pipeline, instances_of(request)
+        call = Call(pipeline, request, instances)
         watch = None if self._on_decision is None else Stopwatch()
-        selections, refusal = [], None
         with self._lock:
-            lap = engine.lap = untimed if watch is None else watch.lap
-            lap("wait")
-            lost_before = engine.replica.lost_races
             try:
-                selections = engine.replica.transact(Placing(engine, request, instances, claims).attempt)
-            except Refused as refused:
-                refusal = explained(refused.evidence, engine.lineup, request, instances)
-                lap("explain")
+                pipeline.lap = untimed if watch is None else watch.lap
+                pipeline.lap("wait")
+                outcome = self._cache.transact(call.schedule if claims else call.select)
             finally:
-                engine.lap = untimed
-            conflicts = engine.replica.lost_races - lost_before
-        outcome = "refused" if refusal else "placed" if claims else "selected"
+                pipeline.lap = untimed
+        selections = outcome.selections
+        refusal = None if selections else explanation_of(outcome, pipeline.plugins, instances)
+        verdict = "refused" if refusal else "placed" if claims else "selected"
         if LOG.isEnabledFor(logging.INFO):
             for selection in selections:
-                _log(selection.instance, f"{request.operation} {outcome} on {selection.host}")
+                _log(selection.instance, f"{request.operation} {verdict} on {selection.host}")
             if refusal:
                 head, *tally = [" ".join(line.split()) for line in refusal.summary().split("\n")]
                 _log(refusal.instance or instances[0], f"{head} {'; '.join(tally)}")
         if watch is not None:
-            hosts = tuple([selection.host for selection in selections])
+            if refusal:
+                watch.lap("explain")
             self._tell(
-                Decision(instances, request.operation, outcome, hosts, conflicts, FrozenDict(watch.seconds))
+                Decision(
+                    instances=instances,
+                    operation=request.operation,
+                    outcome=verdict,
+                    hosts=tuple([selection.host for selection in selections]),
+                    conflicts=call.conflicts,
+                    seconds=FrozenDict(watch.seconds),
+                )
             )
         if refusal:
             raise NoValidHost(refusal)
@@ -209,6 +233,10 @@ class Scheduler:
             self._on_decision(decision)
         except Exception:  # the claim is made, and the caller must hear of it
             LOG.exception("on_decision raised for instance %r", decision.instances[0])
+
+
+def plugins_of(scheduler: Scheduler) -> PluginSet:
+    return scheduler._pipeline.plugins
 
 
 def _log(instance: str, words: str) -> None:

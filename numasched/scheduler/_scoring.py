@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from numasched.fleet import Columns, HostState
-from numasched.fleet._live import LiveFleet
+from numasched.fleet._view import FleetView
 from numasched.hardware._cell_arrays import Array
 from numasched.plugins import RequestContext
-from numasched.scheduler._lineup import blame
+from numasched.scheduler._plugins import as_plugin_error
 from numasched.weighers import ArrayWeigher, FactWeigher, Weigher
 
 #: Scores are whole billionths of a weight, so that sums which differ only by rounding are equal.
@@ -63,18 +63,19 @@ def total(terms: Sequence[Term], hosts: int) -> Array:
 
 
 class Scorer:
-    def __init__(self, weighers: Sequence[Weigher], live: LiveFleet) -> None:
-        self._live = live
-        self._facts = [(one, _bounded(one) if isinstance(one, FactWeigher) else None) for one in weighers]
+    def __init__(self, weighers: Sequence[Weigher]) -> None:
+        self._facts = [
+            (weigher, _bounded(weigher) if isinstance(weigher, FactWeigher) else None) for weigher in weighers
+        ]
         self._epoch = 0
-        self._counting: list[tuple[Weigher, Fact | None, bool, float | Array]] = []
+        self._active: list[tuple[Weigher, Fact | None, bool, float | Array]] = []
 
-    def terms(self, request: RequestContext, rows: Array) -> list[Term]:
-        if self._epoch != self._live.epoch:
-            self._find_those_that_count()
-        columns = self._live.columns
+    def terms(self, request: RequestContext, view: FleetView, rows: Array) -> list[Term]:
+        if self._epoch != view.epoch:
+            self._find_active(view)
+        columns = view.columns
         terms = []
-        for weigher, fact, fixed, multiplier in self._counting:
+        for weigher, fact, fixed, multiplier in self._active:
             try:
                 if not weigher.applies(request):
                     continue
@@ -83,7 +84,7 @@ class Scorer:
                 else:
                     values = columns.column(fact, fixed=fixed).take(rows)
             except Exception as error:
-                raise blame(weigher, error)  # noqa: B904
+                raise as_plugin_error(weigher, error)  # noqa: B904
             terms.append(
                 Term(
                     weigher,
@@ -97,12 +98,13 @@ class Scorer:
     def applying(self, request: RequestContext) -> list[Weigher]:
         """The weighers that `terms` would use."""
         try:
-            return [weigher for counting in self._counting if (weigher := counting[0]).applies(request)]
+            return [weigher for active in self._active if (weigher := active[0]).applies(request)]
         except Exception as error:
-            raise blame(weigher, error)  # noqa: B904
+            raise as_plugin_error(weigher, error)  # noqa: B904
 
-    def _find_those_that_count(self) -> None:
-        columns, counting = self._live.columns, []
+    def _find_active(self, view: FleetView) -> None:
+        """Leave out the weighers that give every host of this fleet nothing."""
+        columns, active = view.columns, []
         by_aggregates = columns.groups(_aggregates, fixed=True)
         for weigher, fact in self._facts:
             fixed = isinstance(weigher, FactWeigher) and weigher.fixed
@@ -113,10 +115,10 @@ class Scorer:
                 ):
                     continue
             except Exception as error:
-                raise blame(weigher, error)  # noqa: B904
+                raise as_plugin_error(weigher, error)  # noqa: B904
             uniform = multipliers.min() == multipliers.max()
-            counting.append((weigher, fact, fixed, float(multipliers[0]) if uniform else multipliers))
-        self._counting, self._epoch = counting, self._live.epoch
+            active.append((weigher, fact, fixed, float(multipliers[0]) if uniform else multipliers))
+        self._active, self._epoch = active, view.epoch
 
 
 def _aggregates(host: HostState) -> Hashable:

@@ -91,6 +91,10 @@ class Changes(NamedTuple):
     whole: bool = False
 
 
+class Conflict(Exception):
+    """Another writer changed what an attempt had read. Nothing was written."""
+
+
 class Vetoed(StoreError):
     """A commit wrote nothing, because something outside the store refuses what it adds to this host."""
 

@@ -6,24 +6,11 @@ from collections.abc import Callable
 
 from numasched.model import Allocation, Host
 from numasched.model._allocation import at_rest
-from numasched.model._host import same_inventory, unknown_host, with_allocations
-from numasched.stores._contract import Backend, HostChange, StoredHost, Write, slot_of
-
-
-def change_of(stored: StoredHost | None, after: Host) -> HostChange:
-    """The change that turns the stored host, or None for a new one, into ``after``."""
-    if stored is None:
-        return HostChange(after.name, 0, after, after.allocations, inventory_changed=True)
-    old = {slot_of(allocation): allocation for allocation in stored.host.allocations}
-    new = {slot_of(allocation): allocation for allocation in after.allocations}
-    return HostChange(
-        after.name,
-        stored.generation,
-        after,
-        added=tuple(allocation for slot, allocation in new.items() if old.get(slot) != allocation),
-        removed=tuple(allocation for slot, allocation in old.items() if new.get(slot) != allocation),
-        inventory_changed=not same_inventory(stored.host, after),
-    )
+from numasched.model._host import unknown_host, with_allocations
+from numasched.stores._contract import Backend, StoredHost
+from numasched.stores._transaction import Transaction, transact
+from numasched.stores._transaction import change_of as change_of
+from numasched.stores._transaction import changes_anything as changes_anything
 
 
 def keeping_only(host: Host, instance: str, kept: Allocation | None) -> Host:
@@ -31,15 +18,11 @@ def keeping_only(host: Host, instance: str, kept: Allocation | None) -> Host:
     return with_allocations(
         host,
         tuple(
-            at_rest(each) if each.instance == instance else each
-            for each in host.allocations
-            if each.instance != instance or each == kept
+            at_rest(held) if held.instance == instance else held
+            for held in host.allocations
+            if held.instance != instance or held == kept
         ),
     )
-
-
-def changes_anything(change: HostChange) -> bool:
-    return bool(change.added or change.removed or change.inventory_changed)
 
 
 def existing_host(backend: Backend, name: str) -> StoredHost:
@@ -51,14 +34,12 @@ def existing_host(backend: Backend, name: str) -> StoredHost:
 
 
 def edit_host(backend: Backend, name: str, edit: Callable[[Host], Host]) -> Host:
-    """Store ``edit(host)`` and return it, starting again from the newer host after each lost race.
+    """Store ``edit(host)`` and return it. After a conflict it starts again from the newer host."""
 
-    Nothing is written if the edit raises or changes nothing. An edit that adds an allocation must itself
-    see to it that the instance has none like it on another host, or it would lose every time.
-    """
-    while True:
-        stored = existing_host(backend, name)
-        after = edit(stored.host)
-        change = change_of(stored, after)
-        if not changes_anything(change) or backend.commit(Write((change,))):
-            return after
+    def attempt(txn: Transaction) -> Host:
+        after = edit(txn.host(name))
+        txn.put(after)
+        txn.commit()
+        return after
+
+    return transact(backend, attempt)

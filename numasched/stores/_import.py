@@ -8,22 +8,25 @@ from numasched.errors import InvalidFleet, some_of, warn
 from numasched.formats._consistency import repeated_instances
 from numasched.model import Fleet, Host
 from numasched.stores._contract import Backend, HostChange, StoredHost, Write, nothing_known
-from numasched.stores._edits import change_of, changes_anything
 from numasched.stores._merge import merged, merged_aggregate, overdrafts
+from numasched.stores._snapshot import commit
+from numasched.stores._transaction import change_of, changes_anything, retry
 
 
 def import_fleet(backend: Backend, fleet: Fleet) -> None:
-    while True:
+    def attempt() -> Plan:
         # The long work comes first. Claims wait for it only if one has touched a host that it changes.
         start = backend.changes(None, nothing_known)
         plan = _plan_for(backend, fleet, start.hosts)
         with backend.exclusive():
-            news = backend.changes(start.cursor, start.hosts.get).hosts
-            if None in news.values() or any(change.name in news for change in plan.changes):
-                plan = _plan_for(backend, fleet, {**start.hosts, **news})
-            if backend.commit(_with_catalogue(backend, fleet, plan.changes)):
-                break
-    plan.give_warnings()
+            news = backend.changes(start.cursor, start.hosts.get)
+            touched = any(change.name in news.hosts for change in plan.changes)
+            if news.whole or touched or None in news.hosts.values():
+                plan = _plan_for(backend, fleet, news.hosts if news.whole else {**start.hosts, **news.hosts})
+            commit(backend, _with_catalogue(backend, fleet, plan.changes))
+        return plan
+
+    retry(backend, attempt).give_warnings()
 
 
 def _plan_for(backend: Backend, fleet: Fleet, stored: Mapping[str, StoredHost | None]) -> Plan:

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import time
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from numasched.fleet._holders import Holders, holdings_on
+from numasched.fleet._instance_index import Holding, InstanceIndex, holdings_on
 from numasched.model import Aggregate, Allocation, DeviceProfile, Fleet
 from numasched.stores._contract import (
+    SPENT_FOR,
     Backend,
     Changes,
     HostChange,
     Known,
     Members,
+    RequestKey,
     StoredHost,
     Write,
     closed_store,
+    random_step,
     released_by,
     slot_of,
 )
@@ -56,25 +60,25 @@ class MemoryBackend(Backend):
         self._lock = fork_safe_lock()
         self._closed = False
         self._hosts = {host.name: StoredHost(host, 1) for host in fleet.hosts}
-        self._removed: dict[str, int] = {}  # the generations that a name goes on from
+        self._last_generations: dict[str, int] = {}  # of removed hosts
         self._groups: dict[str, int] = {}
         self._aggregates = {aggregate.name: aggregate for aggregate in fleet.aggregates}
         self._profiles = {profile.name: profile for profile in fleet.device_profiles}
         self._released: set[str] = set()
-        self._holders = Holders()
-        for host in fleet.hosts:
-            self._holders.enter(host.name, host.allocations)
+        self._spent: OrderedDict[RequestKey, float] = OrderedDict()  # with its time, oldest first
+        self._instances = InstanceIndex(fleet.hosts)
         self._commits = self._aggregates_changed = self._profiles_changed = 0
         self._host_log, self._group_log = _Log(), _Log()
+        #: A write that was accepted and may be only partly applied, with its step.
+        self._unfinished: tuple[Write, int] | None = None
 
     def changes(self, cursor: object | None, known: Known) -> Changes:
         with self._lock:
-            self._check_open()
+            self._prepare()
             if cursor == self._commits:
                 return Changes(cursor)
             if not isinstance(cursor, int):
-                names = [*self._hosts, *filter(known, self._removed)]
-                return Changes(self._commits, self._news(names, known), dict(self._groups), *self.catalogue())
+                return Changes(self._commits, dict(self._hosts), dict(self._groups), *self.catalogue(), True)
             return Changes(
                 self._commits,
                 self._news(list(self._host_log.since(cursor))[::-1], known),
@@ -93,76 +97,96 @@ class MemoryBackend(Backend):
 
     def commit(self, write: Write) -> bool:
         with self._lock:
-            self._check_open()
-            if not self._is_current(write) or self._fills_a_slot_twice(write.hosts):
+            self._prepare()
+            if not self._is_current(write) or self._repeats_a_key(write.hosts):
                 return False
-            self._commits += 1
+            self._unfinished = write, write.step or random_step()
             for change in write.hosts:
-                self._put_host(change)
-            for name, generation in write.groups.items():
-                self._groups[name] = generation + 1
-                self._group_log.note(name, self._commits)
-            if write.aggregates:
-                _replace(self._aggregates, write.aggregates)
-                self._aggregates_changed = self._commits
-            if write.device_profiles:
-                _replace(self._profiles, write.device_profiles)
-                self._profiles_changed = self._commits
-            if self._history:
-                self._released |= released_by(write)
+                self._instances.remove(change.name, self._given_up_by(change))
+                self._instances.add(change.name, change.added)
+            self._apply(*self._unfinished)
+            self._unfinished = None
             return True
+
+    def _prepare(self) -> None:
+        """Every call starts here, so nobody sees half of a commit that was interrupted."""
+        self._check_open()
+        if self._unfinished:
+            self._apply(*self._unfinished)
+            self._instances = InstanceIndex(stored.host for stored in self._hosts.values())
+            self._unfinished = None
 
     def _is_current(self, write: Write) -> bool:
         for change in write.hosts:
             stored = self._hosts.get(change.name)
             if change.generation != (stored.generation if stored else 0):
                 return False
+        if write.unspent and self.spent(write.unspent):
+            return False
         return not write.groups or all(self._groups.get(name, 0) == at for name, at in write.groups.items())
 
-    def _fills_a_slot_twice(self, changes: tuple[HostChange, ...]) -> bool:
+    def _repeats_a_key(self, changes: tuple[HostChange, ...]) -> bool:
         gains: dict[tuple[str, bool], int] = {}
         for change in changes:
-            for slot in map(slot_of, change.added):
-                gains[slot] = gains.get(slot, 0) + 1
-            for slot in map(slot_of, self._given_up_by(change)):
-                gains[slot] = gains.get(slot, 0) - 1
-        return any(gain > 0 and (gain > 1 or self._holders.in_slot(*slot)) for slot, gain in gains.items())
+            for key in map(slot_of, change.added):
+                gains[key] = gains.get(key, 0) + 1
+            for key in map(slot_of, self._given_up_by(change)):
+                gains[key] = gains.get(key, 0) - 1
+        return any(gain > 0 and (gain > 1 or self._instances.hosts_with(*key)) for key, gain in gains.items())
 
     def _given_up_by(self, change: HostChange) -> tuple[Allocation, ...]:
         if change.after is None and change.name in self._hosts:
             return self._hosts[change.name].host.allocations
         return change.removed
 
-    def _put_host(self, change: HostChange) -> None:
-        self._holders.leave(change.name, self._given_up_by(change))
-        self._holders.enter(change.name, change.added)
-        generation = (change.generation or self._removed.pop(change.name, 0)) + 1
-        if change.after is None:
-            self._hosts.pop(change.name, None)
-            self._removed[change.name] = generation
-        else:
-            self._hosts[change.name] = StoredHost(change.after, generation)
-        self._host_log.note(change.name, self._commits)
+    def _apply(self, write: Write, step: int) -> None:
+        """Applying a write again, or after part of it, gives the same state."""
+        self._commits += 1
+        for name, generation, after, _, _, _ in write.hosts:
+            if after is None:
+                self._last_generations[name] = generation + step
+                self._hosts.pop(name, None)
+            else:
+                self._hosts[name] = StoredHost(
+                    after, (generation or self._last_generations.get(name, 0)) + step
+                )
+            self._host_log.note(name, self._commits)
+        for name, generation in write.groups.items():
+            self._groups[name] = generation + step
+            self._group_log.note(name, self._commits)
+        if write.aggregates:
+            _update(self._aggregates, write.aggregates)
+            self._aggregates_changed = self._commits
+        if write.device_profiles:
+            _update(self._profiles, write.device_profiles)
+            self._profiles_changed = self._commits
+        if self._history:
+            self._released |= released_by(write)
+        if write.spent:
+            now = time.monotonic()
+            self._spent.update(dict.fromkeys(write.spent, now))
+            while now - next(iter(self._spent.values()), now) > SPENT_FOR.total_seconds():
+                self._spent.popitem(last=False)
 
     def read_host(self, name: str) -> StoredHost | None:
         with self._lock:
-            self._check_open()
+            self._prepare()
             return self._hosts.get(name)
 
     def host_names(self) -> list[str]:
         with self._lock:
-            self._check_open()
+            self._prepare()
             return list(self._hosts)
 
-    def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
+    def holdings(self, instance: str) -> list[Holding]:
         with self._lock:
-            self._check_open()
-            hosts = [self._hosts[name].host for name in self._holders.hosts_of(instance)]
+            self._prepare()
+            hosts = [self._hosts[name].host for name in self._instances.hosts_of(instance)]
             return holdings_on(hosts, instance)
 
     def members(self, group: str) -> Members:
         with self._lock:
-            self._check_open()
+            self._prepare()
             places = {
                 (name, allocation.instance)
                 for name, stored in self._hosts.items()
@@ -173,13 +197,18 @@ class MemoryBackend(Backend):
 
     def catalogue(self) -> tuple[tuple[Aggregate, ...], tuple[DeviceProfile, ...]]:
         with self._lock:
-            self._check_open()
+            self._prepare()
             return tuple(self._aggregates.values()), tuple(self._profiles.values())
 
     def released(self, instances: Collection[str]) -> set[str]:
         with self._lock:
-            self._check_open()
+            self._prepare()
             return self._released.intersection(instances)
+
+    def spent(self, requests: Collection[RequestKey]) -> set[RequestKey]:
+        with self._lock:
+            self._prepare()
+            return {key for key in requests if key in self._spent}
 
     def exclusive(self) -> AbstractContextManager[object]:
         self._check_open()
@@ -197,7 +226,7 @@ class MemoryBackend(Backend):
             raise closed_store(self.label)
 
 
-def _replace(entries: dict[str, T], news: Mapping[str, T | None]) -> None:
+def _update(entries: dict[str, T], news: Mapping[str, T | None]) -> None:
     for name, entry in news.items():
         if entry is None:
             entries.pop(name, None)

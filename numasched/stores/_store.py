@@ -19,6 +19,8 @@ from numasched.stores._contract import Backend, HostChange, StoredHost, Write, n
 from numasched.stores._edits import edit_host, existing_host
 from numasched.stores._import import Plan, import_fleet
 from numasched.stores._memory import MemoryBackend
+from numasched.stores._snapshot import commit
+from numasched.stores._transaction import retry
 
 T = TypeVar("T")
 
@@ -78,7 +80,9 @@ class Store:
 
         def no_host(name: str) -> None:
             if self._backend.read_host(name):
-                hint = "use update_host to change it"
+                hint = (
+                    "if this repeats a call that failed, that call may have added it; update_host changes it"
+                )
                 raise InvalidFleet("the store has this host already", key="host", value=name, hint=hint)
 
         self._put_host(_checked(read_host, host), no_host)
@@ -91,13 +95,16 @@ class Store:
         self._put_host(_checked(read_host, host), lambda name: existing_host(self._backend, name))
 
     def _put_host(self, host: Host, read: Callable[[str], StoredHost | None]) -> None:
-        while True:
+        def attempt() -> Plan:
             stored = read(host.name)
             instances = [allocation.instance for allocation in host.allocations]
             holders = {instance for instance in instances if self._backend.holdings(instance)}
             plan = Plan(self._backend, [host], {host.name: stored}, holders)
-            if not plan.changes or self._backend.commit(Write(plan.changes)):
-                return plan.give_warnings()
+            if plan.changes:
+                commit(self._backend, Write(plan.changes))
+            return plan
+
+        retry(self._backend, attempt).give_warnings()
 
     def disable_host(self, name: str) -> None:
         """Place no more guests on the host. Those that are there stay."""
@@ -111,7 +118,9 @@ class Store:
         """Take a host out of the store and its aggregates. Raises `InvalidFleet` while it has guests."""
 
         def removal() -> Write:
-            stored = existing_host(self._backend, name)
+            stored = self._backend.read_host(name)
+            if stored is None:
+                raise _nothing_to_remove("host", name, self._backend.host_names())
             if guests := list(dict.fromkeys(each.instance for each in stored.host.allocations)):
                 problem = f"cannot be removed while it has guests: {some_of(guests)}"
                 raise InvalidFleet(problem, key="host", value=name, hint="move or release them first")
@@ -136,7 +145,8 @@ class Store:
 
     def remove_aggregate(self, name: str) -> None:
         """Remove an aggregate, but not its hosts. Raises `InvalidFleet` if there is none of this name."""
-        _require("aggregate", name, [each.name for each in self._backend.catalogue()[0]])
+        if name not in (known := [aggregate.name for aggregate in self._backend.catalogue()[0]]):
+            raise _nothing_to_remove("aggregate", name, known)
         self._commit_alone(lambda: Write(aggregates={name: None}))
 
     def set_device_profile(self, profile: DeviceProfile | Mapping[str, Any]) -> None:
@@ -146,15 +156,13 @@ class Store:
 
     def remove_device_profile(self, name: str) -> None:
         """Remove a device profile. Raises `InvalidFleet` if there is none of this name."""
-        _require("device profile", name, [each.name for each in self._backend.catalogue()[1]])
+        if name not in (known := [profile.name for profile in self._backend.catalogue()[1]]):
+            raise _nothing_to_remove("device profile", name, known)
         self._commit_alone(lambda: Write(device_profiles={name: None}))
 
     def _commit_alone(self, prepare: Callable[[], Write]) -> None:
         """Aggregates and profiles have no generation to compare, so their writers take turns."""
-        while True:
-            with self._backend.exclusive():
-                if self._backend.commit(prepare()):
-                    return
+        retry(self._backend, lambda: commit(self._backend, prepare()), exclusive=True)
 
     def close(self) -> None:
         """Give up the connection. Any later use, by a scheduler too, raises `StoreError`."""
@@ -194,6 +202,7 @@ def _consistent(fleet: Fleet) -> Fleet:
     return fleet
 
 
-def _require(kind: str, name: str, known: list[str]) -> None:
-    if name not in known:
-        raise InvalidFleet(f"no {kind} has this name", key=kind, value=name, hint=did_you_mean(name, known))
+def _nothing_to_remove(kind: str, name: str, known: list[str]) -> InvalidFleet:
+    repeat = "if this repeats a call that failed, that call may have removed it"
+    hint = " ".join(filter(None, [did_you_mean(name, known), repeat]))
+    return InvalidFleet(f"no {kind} has this name", key=kind, value=name, hint=hint)

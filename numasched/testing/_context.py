@@ -6,7 +6,7 @@ from collections import Counter
 
 from numasched.conf import Config
 from numasched.model import Fleet, Request
-from numasched.model._frozen import EMPTY, FrozenDict
+from numasched.model._frozen import FrozenDict
 from numasched.model._request import HOST_HINTS
 from numasched.plugins import RequestContext
 from numasched.plugins._context import Environment, request_fields
@@ -23,6 +23,9 @@ def context_of(request: Request, fleet: Fleet, conf: Config | None) -> RequestCo
         for hint in HOST_HINTS
         if hint in request.scheduler_hints
     }
-    known = (FrozenDict(Counter(sorted(members))), EMPTY, FrozenDict(hinted))
-    environment = Environment(conf, fleet.aggregates, fleet.device_profiles)
-    return RequestContext(*request_fields(request), *known, environment)  # type: ignore[call-arg]
+    return RequestContext(
+        **request_fields(request),
+        group_hosts=FrozenDict(Counter(sorted(members))),
+        hinted_hosts=FrozenDict(hinted),
+        environment=Environment(conf, fleet.aggregates, fleet.device_profiles),
+    )

@@ -197,3 +197,15 @@ def test_a_malformed_url_is_bad_input_and_no_failure_of_the_store(url, status):
     outcome = run("export", "--store", url)
     assert (outcome.status, outcome.out) == (status, "")
     assert "secret" not in outcome.err
+
+
+def test_request_ids_keep_late_commands_harmless():
+    boot = ("schedule", *STORE, "--request", REQUEST, "--request-id", "boot")
+    instance = run(*boot, *JSON).json[0]["instance"]
+    assert run("move", instance, *STORE, "--operation", "migrate", "--request-id", "m1").status == 0
+    assert run("move", instance, *STORE, "--revert", "--request-id", "m0").out.endswith("for request m0.\n")
+    assert len(holdings(instance)) == 2
+    assert run("release", instance, *STORE, "--request-id", "m0").out.endswith("nothing for request m0.\n")
+    assert run("release", instance, *STORE, "--request-id", "m1").out == f"{instance} is released.\n"
+    late = run(*boot)
+    assert (late.status, holdings(instance)) == (2, []) and "request_id = 'boot'" in late.err

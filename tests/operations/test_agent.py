@@ -70,16 +70,16 @@ def test_its_own_claim_is_the_schedulers_and_is_made_once(store):
     assert (repeated.host, repeated.allocation) == ("b", allocation)
 
 
-def test_it_never_reads_another_host_to_boot(store, monkeypatch):
+def test_a_boot_reads_no_other_host_but_those_of_its_affinity_group(store, monkeypatch):
     Scheduler(store).schedule(member("first", "affinity"))
     backend, read = backend_of(store), []
     read_host = backend.read_host
     monkeypatch.setattr(backend, "changes", None)
     monkeypatch.setattr(backend, "read_host", lambda name: read.append(name) or read_host(name))
     agent = Agent(store, "b")
-    assert agent.claim(member("second", "affinity")).code == "group-affinity"
     assert agent.claim(vm())
     assert set(read) == {"b"}
+    assert agent.claim(member("second", "affinity")).code == "group-affinity"
 
 
 def test_a_store_that_cannot_be_used_is_no_empty_answer(store):
@@ -197,7 +197,7 @@ def test_mistakes_are_named():
     agent = Agent(store, "a")
     with pytest.raises(InvalidInput, match="role = 'target'"):
         agent.fetch("vm", "target")
-    with pytest.raises(InvalidRequest, match="instance = 7: must be an instance's id"):
+    with pytest.raises(InvalidRequest, match="instance = 7: must be an id, as text"):
         agent.fetch(7)
     with pytest.raises(InvalidRequest, match="instance: is required"):
         agent.claim(make_request())
@@ -215,3 +215,25 @@ def test_a_resize_that_is_over_is_not_claimed_again_after_the_data_migration():
     Scheduler(store).confirm("vm")
     migrate_requests(store)
     assert (agent.claim(resize),) == store.host("b").allocations
+
+
+@pytest.mark.parametrize(
+    "news",
+    [
+        {"image": {"properties": {"hw_cpu_policy": "dedicated"}}},
+        {"image": {"id": "another"}},
+        {"ports": [{"id": "p", "vnic_type": "normal"}]},
+    ],
+)
+def test_a_resize_with_the_same_flavor_and_anything_new_is_not_taken_as_done(news):
+    store = two_hosts()
+    scheduler, agent = Scheduler(store), Agent(store, "a")
+    boot = make_request(2, instance="vm")
+    scheduler.schedule(boot)
+    resize = {"instance": "vm", "operation": "resize", "flavor": dump(boot.flavor)}
+    claimed = agent.claim({**resize, **news})
+    assert claimed.role is Role.DESTINATION and agent.claim({**resize, **news}) == claimed
+    with pytest.raises(InvalidRequest, match="is being moved"):
+        agent.claim({**resize, "image": {"id": "a third"}})
+    scheduler.confirm("vm")
+    assert agent.claim({**resize, **news}) == at_rest(claimed)

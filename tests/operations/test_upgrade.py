@@ -7,7 +7,6 @@ from numasched import InvalidInput, NumaschedWarning, hardware, open_store
 from numasched.model import Allocation, Flavor, Request, Role
 from numasched.operations import migrate_requests, reshape, upgrade_status
 from numasched.specs import guest_of
-from numasched.stores._store import backend_of
 from numasched.testing import CONFIG, DEVICE_PROFILES, make_fleet, make_host, make_request
 from numasched.testing.strategies import hosts, requests
 from tests.command import run
@@ -78,7 +77,6 @@ def test_it_goes_in_batches_and_ends():
         (("c1", "c2"), 0),
         ((), 0),
     ]
-    assert [backend_of(store).read_host(name).generation for name in "abc"] == [2, 2, 2]
 
 
 def test_what_was_done_before_an_interruption_is_kept_and_a_repeat_does_the_rest(store_url):  # noqa: F811

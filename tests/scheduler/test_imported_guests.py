@@ -100,3 +100,21 @@ def test_a_resize_does_not_turn_the_nic_of_the_old_flavors_profile_into_a_port()
 
 def test_a_resize_does_not_turn_the_vf_of_the_old_flavors_alias_into_a_port():
     assert requesters(moved(imported(VF_ALIAS, ports=[PORT]), "resize", flavor=flavor())) == ["data"]
+
+
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize("operation", ["migrate", "evacuate", "live-migrate", "rebuild"])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"flavor": flavor(extra_specs={"pci_passthrough:alias": "vf:2"})},
+        {"flavor": flavor(extra_specs=VF_ALIAS), "ports": [PORT]},
+        {"flavor": flavor(extra_specs={**VF_ALIAS, "accel:functions": "gzip"})},
+    ],
+    ids=["a larger count", "a port", "a function"],
+)
+def test_only_a_resize_gives_an_imported_guest_more_devices(keys, operation, named):
+    scheduler = imported(VF_ALIAS, named=named)
+    with pytest.raises(InvalidRequest, match="would change the guest's devices"):
+        scheduler.schedule(move(operation, **keys))
+    assert len(moved(scheduler, operation, flavor=flavor(extra_specs=VF_ALIAS)).devices) == 1

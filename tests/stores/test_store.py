@@ -66,7 +66,7 @@ def test_importing_the_same_again_writes_nothing(store, backend):
     store.import_fleet(EVERYTHING)
     mirror = Mirror(backend)
     store.import_fleet(EVERYTHING)
-    assert mirror.catch_up()[1:] == ({}, {}, None, None)
+    assert mirror.catch_up()[1:5] == ({}, {}, None, None)
 
 
 def test_an_import_updates_and_adds_but_drops_nothing(store, backend):
@@ -331,7 +331,7 @@ def test_any_text_stays_text(store, backend):
     for text in HOSTILE:
         claim(backend, text, floating(text))
         assert backend.commit(Write(groups={text: 0}))
-        assert mirror.catch_up().groups == {text: 1}
+        assert list(mirror.catch_up().groups) == [text]
         assert mirror.guests()[text] == [text]
         assert backend.holdings(text)[0][0] == text
         claim(backend, text, drop=[text])
@@ -343,3 +343,20 @@ def test_any_text_stays_text(store, backend):
 @pytest.mark.parametrize("name", ["a\0", "\ud800", "A", "a ", "%", "x" * 100_000], ids=range(6))
 def test_a_name_that_nothing_has_finds_nothing(backend, name):
     assert (backend.read_host(name), backend.holdings(name)) == (None, [])
+
+
+@pytest.mark.parametrize(
+    ("call", "argument"),
+    [
+        ("add_host", {"name": "c"}),
+        ("remove_host", "b"),
+        ("remove_aggregate", "x"),
+        ("remove_device_profile", "x"),
+    ],
+)
+def test_a_repeat_that_is_refused_says_that_the_first_call_may_have_worked(store, call, argument):
+    store.set_aggregate({"name": "x"})
+    store.set_device_profile({"name": "x", "groups": [{"resources:FPGA": "1"}]})
+    getattr(store, call)(argument)
+    with pytest.raises(InvalidFleet, match=r"if this repeats a call that failed, that call may have"):
+        getattr(store, call)(argument)

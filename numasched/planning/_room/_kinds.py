@@ -17,8 +17,8 @@ from numasched.model._frozen import EMPTY
 from numasched.model._request import DIFFERENT_HOST, SAME_HOST
 from numasched.planning._room._amounts import MEMBERS, Amounts, Measure, seatings
 from numasched.scheduler import Scheduler
-from numasched.scheduler._inference import held_devices
-from numasched.scheduler._moves import request_of
+from numasched.scheduler._lifecycle.inferred import retained_devices
+from numasched.scheduler._lifecycle.moves import request_of
 from numasched.scheduler._trial import Trial, trial_of
 
 
@@ -42,7 +42,7 @@ def likeness(allocation: Allocation, host: Host) -> Hashable:
     cells = [
         (cell.vcpus.bits, tuple(cell.pins), cell.memory_mb, cell.page_size_kb) for cell in allocation.cells
     ]
-    return request, tuple(cells), held_devices(allocation, host) if allocation.devices else None
+    return request, tuple(cells), retained_devices(allocation, host) if allocation.devices else None
 
 
 def migration_trial(scheduler: Scheduler, instance: str, known_group: ServerGroup | None) -> Trial:

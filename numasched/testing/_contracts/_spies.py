@@ -10,7 +10,7 @@ import attrs
 from numasched.fleet import HostState
 from numasched.model._frozen import FrozenDict
 from numasched.plugins import RequestContext
-from numasched.plugins._context import settle
+from numasched.plugins._context import attach_guest
 
 IN_FIELDS = ("metrics", "metadata", "stats", "cpu_info")
 IN_PARTS = ("allocations.metadata", "devices.metadata", "devices.tags")
@@ -87,7 +87,7 @@ def spied_request(request: RequestContext, reads: list[Read]) -> RequestContext:
         scheduler_hints=_Spy(request.scheduler_hints, "scheduler_hints", reads),
         environment=request._environment._replace(aggregates=_spied_aggregates(request, reads)),
     )
-    settle(spied, request.guest, None)  # or the parser's reading would count as the plugin's
+    attach_guest(spied, request.guest, None)  # or the parser's reading would count as the plugin's
     return spied
 
 

@@ -1,4 +1,4 @@
-"""Putting what a move's caller says of a guest together with what was said of it before."""
+"""Merging a move's request with the stored one. The move's values win."""
 
 from __future__ import annotations
 
@@ -8,20 +8,20 @@ from numasched.conf import Config
 from numasched.errors import InvalidRequest, warn
 from numasched.filters._eligible import zones_of
 from numasched.fleet import HostState
-from numasched.fleet._live import LiveFleet
+from numasched.fleet._view import FleetView
 from numasched.model import Allocation, Host, Operation, Port, Request
 from numasched.model._guest import DeviceSelector
-from numasched.model._request import NO_IMAGE, description_of, port_name
-from numasched.scheduler._inference import (
+from numasched.model._request import NO_IMAGE, as_stored, port_name
+from numasched.plugins._context import request_fields
+from numasched.scheduler._lifecycle.inferred import (
     is_nameless,
     membership,
 )
-from numasched.scheduler._inferred_flavor import completed_flavor
+from numasched.scheduler._lifecycle.inferred_flavor import completed_flavor
 from numasched.specs._pci import port_requests
 from numasched.specs._pinning import name_pcpu
 
-NOTHING_SAID = Request()
-_UNSAID = description_of(NOTHING_SAID)
+EMPTY_REQUEST = Request()
 
 
 def named_ports(request: Request) -> dict[str, Port]:
@@ -31,61 +31,66 @@ def named_ports(request: Request) -> dict[str, Port]:
 
 
 def overlay(upper: Request, lower: Request) -> Request:
-    layers = zip(description_of(upper), description_of(lower), _UNSAID, strict=True)
-    return Request(*[below if above == unsaid else above for above, below, unsaid in layers])
+    """The description of ``lower``, with each field that ``upper`` sets."""
+    described, defaults = request_fields(as_stored(upper)), request_fields(EMPTY_REQUEST)
+    return attrs.evolve(
+        as_stored(lower), **{name: value for name, value in described.items() if value != defaults[name]}
+    )
 
 
-def as_said(request: Request, before: Request, held: Allocation, live: LiveFleet) -> Request:
-    """What callers have said of the guest, the latest word winning."""
-    said = _after_upgrade(overlay(request, overlay(before, membership(held))), before, request)
+def merge_requests(request: Request, before: Request, held: Allocation, view: FleetView) -> Request:
+    """The move's request over the stored one, over what the allocation itself tells."""
+    merged = _after_upgrade(overlay(request, overlay(before, membership(held))), before, request)
     if request.ports:
         given = named_ports(request)
         attached = [port for port in before.ports if port.id and port.id not in given]
-        said = attrs.evolve(said, ports=(*request.ports, *attached))
-    if said.server_group is not None and said.server_group.policy is None:
-        said = attrs.evolve(said, server_group=live.server_group(said.server_group.name))
-    return said
+        merged = attrs.evolve(merged, ports=(*request.ports, *attached))
+    if merged.server_group is not None and merged.server_group.policy is None:
+        merged = attrs.evolve(merged, server_group=view.server_group(merged.server_group.name))
+    return merged
 
 
-def _after_upgrade(said: Request, before: Request, given: Request) -> Request:
+def _after_upgrade(merged: Request, before: Request, given: Request) -> Request:
     """The data migration turns an image's CPU policy into ``resources:PCPU`` in the stored flavor."""
-    if before.flavor is None or said.flavor is None or "resources:PCPU" not in before.flavor.extra_specs:
-        return said
-    properties = dict(said.image.properties)
+    if before.flavor is None or merged.flavor is None or "resources:PCPU" not in before.flavor.extra_specs:
+        return merged
+    properties = dict(merged.image.properties)
     if given.flavor is None and properties.pop("hw_cpu_policy", None) is not None:
-        return attrs.evolve(said, image=attrs.evolve(said.image, properties=properties))
-    specs = said.flavor.extra_specs
+        return attrs.evolve(merged, image=attrs.evolve(merged.image, properties=properties))
+    specs = merged.flavor.extra_specs
     if given.image != NO_IMAGE or "hw:cpu_policy" in specs or "resources:PCPU" in specs:
-        return said
+        return merged
     if given.operation is Operation.RESIZE:
         warn(
             f"{given.instance} is pinned, and this flavor is not; if its image pins it, give the image again"
         )
-        return said
+        return merged
     pinning = {"resources:PCPU": before.flavor.extra_specs["resources:PCPU"]}
-    return attrs.evolve(said, flavor=attrs.evolve(said.flavor, extra_specs={**specs, **pinning}))
+    return attrs.evolve(merged, flavor=attrs.evolve(merged.flavor, extra_specs={**specs, **pinning}))
 
 
 def completes_to(given: Request, before: Request, held: Allocation, host: Host) -> bool:
     """Whether the stored flavor is the given one, as an earlier move of an imported guest completed it."""
     if given.flavor is None or before.flavor is None or given.flavor == before.flavor:
         return False
-    said = overlay(given, before)
-    completed = attrs.evolve(said, flavor=completed_flavor(said, held, host))
+    merged = overlay(given, before)
+    completed = attrs.evolve(merged, flavor=completed_flavor(merged, held, host))
     try:
         return before.flavor in (completed.flavor, name_pcpu(completed).flavor)
-    except InvalidRequest:  # it may blame an inferred key, which the caller never gave
+    except InvalidRequest:  # it may as_plugin_error an inferred key, which the caller never gave
         return False
 
 
 def with_ports_restated(before: Request, given: Request) -> Request:
     """A stored port may have been inferred, and then its id, type and policy are only guesses."""
-    stored, told = named_ports(before), named_ports(given)
-    new = [port for name, port in told.items() if name not in stored]
+    stored, restated = named_ports(before), named_ports(given)
+    new = [port for name, port in restated.items() if name not in stored]
     ports = []
     for port in before.ports:
-        rivals = [told[port.id]] if port.id in told else new if port.id and is_nameless(port.id) else []
-        better = next((one for one in rivals if _selectors(one) == _selectors(port) != []), port)
+        rivals = (
+            [restated[port.id]] if port.id in restated else new if port.id and is_nameless(port.id) else []
+        )
+        better = next((rival for rival in rivals if _selectors(rival) == _selectors(port) != []), port)
         if better in new:
             new.remove(better)
         ports.append(better)
@@ -102,10 +107,10 @@ def names_its_devices(request: Request, held: Allocation) -> bool:
 
 
 def for_rebuild(given: Request, held: Allocation, host: HostState, conf: Config) -> Request:
-    """No filter checks a rebuild's zone or group. Stored, a false one would bind every later move."""
+    """Drop a zone or group that the guest is not in. No filter checks it, and it would bind later moves."""
     zone, group = given.availability_zone, given.server_group
     if zone is not None and zone not in zones_of(host, conf):
-        if zone != (held.request or NOTHING_SAID).availability_zone:
+        if zone != (held.request or EMPTY_REQUEST).availability_zone:
             warn(f"a rebuild leaves {given.instance} on {host.name}, so the zone {zone} is ignored")
         given = attrs.evolve(given, availability_zone=None)
     if group is not None and group.name != held.server_group:

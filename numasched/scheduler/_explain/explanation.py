@@ -16,13 +16,16 @@ from numasched.formats._dump import dump, register
 from numasched.formats._words import counted
 from numasched.model._frozen import FrozenDict
 from numasched.model._host import unknown_host
-from numasched.scheduler._evidence import Evidence, Fall
-from numasched.scheduler._findings import HostVerdict, Miss, Suggestion, Tally
+from numasched.scheduler._explain.diagnosis import Diagnosis, Rejection
+from numasched.scheduler._explain.findings import HostVerdict, Miss, Suggestion, Tally
+from numasched.scheduler._filtering import reasons_on
+from numasched.scheduler._plugins import FleetFilter
+from numasched.scheduler._ranking import Ranking
 from numasched.scheduler._scoring import UNIT
-from numasched.scheduler._sifting import reasons_on
 
 _SHOWN = 3
-_MOST_TALLY_LINES = 20
+_MAX_TALLY_LINES = 20
+_FINDINGS = ("instance", "placed", "fitting", "total", "stages", "tally", "nearest", "suggestions", "best")
 
 
 class Explanation:
@@ -43,35 +46,42 @@ class Explanation:
     def __init__(self) -> None:
         raise TypeError("an Explanation comes from Scheduler.explain() or from NoValidHost")
 
-    _evidence: Evidence
+    _diagnosis: Diagnosis
+    _ranking: Ranking | None
     _suggest: Callable[[], tuple[Suggestion, ...]]
     _subject: str
 
     @cached_property
     def stages(self) -> Mapping[str, int]:
         """How many hosts each stage refused, in the order in which they ran."""
-        counts = dict.fromkeys(self._evidence.stages, 0)
-        for fall in self._evidence.falls:
-            counts[fall.stage] += len(fall.rows)
+        counts = dict.fromkeys(self._diagnosis.stages, 0)
+        for rejection in self._diagnosis.rejections:
+            counts[rejection.stage] += len(rejection.rows)
         return FrozenDict(counts)
 
     @cached_property
     def tally(self) -> tuple[Tally, ...]:
         """The refused hosts, counted by their first reason. The commonest comes first."""
         merged: dict[tuple[str, str], Tally] = {}
-        for fall in self._evidence.falls:
-            (miss,) = self._misses(fall, 1)
+        for rejection in self._diagnosis.rejections:
+            (miss,) = self._misses(rejection, 1)
             text = miss.reason.summary()
-            earlier = merged.get((fall.stage, text))
-            count = len(fall.rows) + (earlier.count if earlier else 0)
-            merged[fall.stage, text] = Tally(count, fall.stage, str(miss.reason.code), text, miss)
+            earlier = merged.get((rejection.stage, text))
+            count = len(rejection.rows) + (earlier.count if earlier else 0)
+            merged[rejection.stage, text] = Tally(count, rejection.stage, str(miss.reason.code), text, miss)
         return tuple(sorted(merged.values(), key=lambda tally: -tally.count))
 
     @cached_property
     def nearest(self) -> tuple[Miss, ...]:
         """The few refused hosts that passed the most checks, and then fell short by the least."""
-        falls = [fall for fall in reversed(self._evidence.falls) if fall.stage != RequestedHosts.__name__]
-        return tuple(islice((miss for fall in falls for miss in self._misses(fall, _SHOWN)), _SHOWN))
+        rejections = [
+            rejection
+            for rejection in reversed(self._diagnosis.rejections)
+            if rejection.stage != RequestedHosts.__name__
+        ]
+        return tuple(
+            islice((miss for rejection in rejections for miss in self._misses(rejection, _SHOWN)), _SHOWN)
+        )
 
     @cached_property
     def suggestions(self) -> tuple[Suggestion, ...]:
@@ -81,18 +91,19 @@ class Explanation:
     @cached_property
     def best(self) -> tuple[str, ...]:
         """The first few hosts of the ranking."""
-        contest = self._evidence.contest
-        return tuple(map(contest.name, contest.best(_SHOWN))) if contest else ()
+        ranking = self._ranking
+        return tuple(map(ranking.name, ranking.best(_SHOWN))) if ranking else ()
 
     @cached_property
     def hosts(self) -> Mapping[str, HostVerdict]:
         """The verdict on each host, by name."""
-        return _Verdicts(self._evidence)
+        return _Verdicts(self._diagnosis, self._ranking)
 
-    def _misses(self, fall: Fall, count: int) -> list[Miss]:
-        hosts = self._evidence.hosts
+    def _misses(self, rejection: Rejection, count: int) -> list[Miss]:
+        hosts = self._diagnosis.hosts
         return [
-            Miss(hosts[row].name, fall.stage, fall.reason(row, hosts[row])) for row in fall.nearest(count)
+            Miss(hosts[row].name, rejection.stage, rejection.reason(row, hosts[row]))
+            for row in rejection.nearest(count)
         ]
 
     def summary(self) -> str:
@@ -105,10 +116,10 @@ class Explanation:
         )
         width = len(str(self.total))
         lines = [
-            f"  {one.count:>{width}}  {one.text}{_nearest(one.nearest)}"
-            for one in self.tally[:_MOST_TALLY_LINES]
+            f"  {tally.count:>{width}}  {tally.text}{_nearest(tally.nearest)}"
+            for tally in self.tally[:_MAX_TALLY_LINES]
         ]
-        if rest := sum(one.count for one in self.tally[_MOST_TALLY_LINES:]):
+        if rest := sum(tally.count for tally in self.tally[_MAX_TALLY_LINES:]):
             lines.append(f"  {rest:>{width}}  for other reasons")
         return "\n".join(map(printable, [head, *lines]))
 
@@ -131,7 +142,8 @@ class Explanation:
             sections = {
                 "Nearest misses:": list(self.nearest),
                 "It would fit if you:": [
-                    f"{one.text} ({counted(one.hosts, 'host')})" for one in self.suggestions
+                    f"{suggestion.text} ({counted(suggestion.hosts, 'host')})"
+                    for suggestion in self.suggestions
                 ],
             }
         lines = [self.summary()]
@@ -143,34 +155,27 @@ class Explanation:
         return f"<Explanation for {self._subject!r}: {self.fitting} of {self.total} hosts fit>"
 
     def __getstate__(self) -> dict[str, Any]:
-        """The findings travel, but not the fleet and the plugins behind them."""
-        names = (
-            "instance",
-            "placed",
-            "fitting",
-            "total",
-            "_subject",
-            "stages",
-            "tally",
-            "nearest",
-            "suggestions",
-            "best",
-        )
-        return {**{name: getattr(self, name) for name in names}, "hosts": FrozenDict(self.hosts)}
+        """Only the findings are pickled, not the fleet and the plugins behind them."""
+        return {
+            **{name: getattr(self, name) for name in (*_FINDINGS, "_subject")},
+            "hosts": FrozenDict(self.hosts),
+        }
 
 
-def explanation_of(
-    evidence: Evidence,
+def new_explanation(
+    diagnosis: Diagnosis,
+    ranking: Ranking | None,
     instance: str | None,
     subject: str,
     suggest: Callable[[], tuple[Suggestion, ...]] = tuple,
 ) -> Explanation:
     explanation = Explanation.__new__(Explanation)
     explanation.instance = instance
-    explanation.fitting = len(evidence.contest or ())
+    explanation.fitting = len(ranking or ())
     explanation.placed = explanation.fitting > 0
-    explanation.total = len(evidence.hosts)
-    explanation._evidence, explanation._subject, explanation._suggest = evidence, subject, suggest
+    explanation.total = len(diagnosis.hosts)
+    explanation._ranking = ranking
+    explanation._diagnosis, explanation._subject, explanation._suggest = diagnosis, subject, suggest
     return explanation
 
 
@@ -190,13 +195,14 @@ def _nearest(miss: Miss) -> str:
 
 
 class _Verdicts(Mapping[str, HostVerdict]):
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence = evidence
-        self._rows = {host.name: row for row, host in enumerate(evidence.hosts)}
-        self._fall_of = np.full(len(evidence.hosts), -1)
-        for number, fall in enumerate(evidence.falls):
-            self._fall_of[fall.rows] = number
-        terms = evidence.contest.terms if evidence.contest else []
+    def __init__(self, diagnosis: Diagnosis, ranking: Ranking | None) -> None:
+        self._ranking = ranking
+        self._diagnosis = diagnosis
+        self._rows = {host.name: row for row, host in enumerate(diagnosis.hosts)}
+        self._rejection_of = np.full(len(diagnosis.hosts), -1)
+        for number, rejection in enumerate(diagnosis.rejections):
+            self._rejection_of[rejection.rows] = number
+        terms = ranking.terms if ranking else []
         self._scores = [(term.weigher.name, term.scores()) for term in terms]
 
     def __len__(self) -> int:
@@ -206,43 +212,32 @@ class _Verdicts(Mapping[str, HostVerdict]):
         return iter(self._rows)
 
     def __getitem__(self, name: str) -> HostVerdict:
-        row, contest = self._rows[name], self._evidence.contest
-        if self._fall_of[row] >= 0 or contest is None:
-            return self._refused(self._evidence.falls[self._fall_of[row]], row)
-        position = int(contest.rows.searchsorted(row))
+        row, ranking = self._rows[name], self._ranking
+        if self._rejection_of[row] >= 0 or ranking is None:
+            return self._refused(self._diagnosis.rejections[self._rejection_of[row]], row)
+        position = int(ranking.rows.searchsorted(row))
         shares: dict[str, float] = {}
         for weigher, scores in self._scores:
             share = 0.0 if scores is None else round(scores.item(position)) / UNIT
             shares[weigher] = shares.get(weigher, 0.0) + share
-        changes = 0 if contest.changes is None else contest.changes.item(position)
-        return HostVerdict(True, weight=contest.weight(position), shares=FrozenDict(shares), changes=changes)
+        changes = 0 if ranking.changes is None else ranking.changes.item(position)
+        return HostVerdict(True, weight=ranking.weight(position), shares=FrozenDict(shares), changes=changes)
 
-    def _refused(self, fall: Fall, row: int) -> HostVerdict:
-        host, contest = self._evidence.hosts[row], self._evidence.contest
-        reasons = [fall.reason(row, host)]
-        if contest is not None:
-            filters = contest.job.stages.in_order
-            names = [one.name for one in filters]
-            later = filters[names.index(fall.stage) + 1 :] if fall.stage in names else ()
+    def _refused(self, rejection: Rejection, row: int) -> HostVerdict:
+        host, prepared = self._diagnosis.hosts[row], self._diagnosis.prepared
+        reasons = [rejection.reason(row, host)]
+        if prepared is not None:
+            filters = [plugin for plugin in prepared.chain.filters if isinstance(plugin, FleetFilter)]
+            names = [plugin.name for plugin in filters]
+            later = filters[names.index(rejection.stage) + 1 :] if rejection.stage in names else ()
             # A plugin need not cope with a host that an earlier stage refused.
             with contextlib.suppress(PluginError):
-                for reason in reasons_on(host, contest.job.request, later):
+                for reason in reasons_on(host, prepared.request, later):
                     reasons += [] if reason in reasons else [reason]
-        return HostVerdict(False, fall.stage, tuple(reasons))
+        return HostVerdict(False, rejection.stage, tuple(reasons))
 
 
 @register(Explanation)
 def _dump_explanation(explanation: Explanation) -> dict[str, Any]:
-    fields = (
-        "instance",
-        "placed",
-        "fitting",
-        "total",
-        "stages",
-        "tally",
-        "nearest",
-        "suggestions",
-        "best",
-        "hosts",
-    )
+    fields = (*_FINDINGS, "hosts")
     return {"summary": explanation.summary(), **{name: dump(getattr(explanation, name)) for name in fields}}

@@ -28,8 +28,8 @@ from numasched.model._pci_address import PCI_ADDRESS
 _VNIC_TYPES = {DeviceType.VF: "direct", DeviceType.PF: "direct-physical", DeviceType.VDPA: "vdpa"}
 
 
-class Carried(NamedTuple):
-    """What a moving guest keeps, though no flavor says so."""
+class Retained(NamedTuple):
+    """What a moving guest keeps from its allocation, although its flavor does not ask for it."""
 
     cells: tuple[GuestCell, ...] = ()
     devices: tuple[DeviceRequest, ...] = ()
@@ -50,8 +50,8 @@ def is_nameless(requester: str | None) -> bool:
     return requester is None or PCI_ADDRESS.fullmatch(requester) is not None
 
 
-def unasked(allocation: Allocation, guest: Guest, host: Host) -> Allocation:
-    """The allocation with only those devices that nothing of the guest's asks for."""
+def unrequested_devices(allocation: Allocation, guest: Guest, host: Host) -> Allocation:
+    """The allocation with only those of its devices that the guest's request does not account for."""
     held = [pair for pair in _held(allocation, host) if pair[0].function is None]
     units = [request for request in guest.devices for _ in range(request.count)]
     # A device that names what asked for it serves that, whatever an alias has come to mean since.
@@ -77,7 +77,10 @@ def unasked(allocation: Allocation, guest: Guest, host: Host) -> Allocation:
 
 def grown_profiles(allocation: Allocation, guest: Guest) -> frozenset[str]:
     asked = [
-        one.requester for one in guest.devices if one.source is DeviceSource.PROFILE for _ in range(one.count)
+        wanted.requester
+        for wanted in guest.devices
+        if wanted.source is DeviceSource.PROFILE
+        for _ in range(wanted.count)
     ]
     if not asked:
         return frozenset()
@@ -89,7 +92,9 @@ def without_profiles(guest: Guest, names: frozenset[str]) -> Guest:
     if not names:
         return guest
     kept = [
-        one for one in guest.devices if one.source is not DeviceSource.PROFILE or one.requester not in names
+        wanted
+        for wanted in guest.devices
+        if wanted.source is not DeviceSource.PROFILE or wanted.requester not in names
     ]
     return attrs.evolve(guest, devices=tuple(kept))
 
@@ -108,7 +113,12 @@ def held_ports(allocation: Allocation, host: Host) -> tuple[Port, ...]:
             name = entry.address if entry.requester is None or entry.requester in ports else entry.requester
             kind = DeviceKind.of(device)
             vnic_type = "remote-managed" if kind.remote_managed else _VNIC_TYPES[kind.type]
-            ports[name] = Port(name, vnic_type, kind.physnet, False, _policy(allocation, device))
+            ports[name] = Port(
+                id=name,
+                vnic_type=vnic_type,
+                physnet=kind.physnet,
+                numa_affinity_policy=_policy(allocation, device),
+            )
     return tuple(ports.values())
 
 
@@ -122,7 +132,7 @@ def held_cells(allocation: Allocation) -> tuple[GuestCell, ...]:
     )
 
 
-def held_devices(allocation: Allocation, host: Host) -> Carried:
+def retained_devices(allocation: Allocation, host: Host) -> Retained:
     """Requests for devices like those that are not ports: no alias or profile is known to name them."""
     devices = []
     shares: dict[tuple[str, int | None], list[str]] = {}
@@ -145,7 +155,7 @@ def held_devices(allocation: Allocation, host: Host) -> Carried:
                 DeviceRequest(DeviceSource.ALIAS, name, (selector,), 1, _policy(allocation, device), tie)
             )
     functions = [FunctionRequest(tuple(names), tie) for (_, tie), names in shares.items()]
-    return Carried((), tuple(devices), tuple(functions))
+    return Retained((), tuple(devices), tuple(functions))
 
 
 def _held(allocation: Allocation, host: Host) -> list[tuple[AllocatedDevice, Device]]:

@@ -27,8 +27,8 @@ _PINNING = (
     "hw:cpu_realtime_mask",
     "resources:PCPU",
 )
-_MOST_SIZES = 256
-_MOST_CELLS = 8
+_MAX_SIZES = 256
+_MAX_CELLS = 8
 
 # How much a change gives up, on the scale where halving a size is 0.5.
 _LOOSEN, _DROP, _DROP_FEATURE = 0.2, 0.6, 0.9
@@ -41,17 +41,17 @@ class Change(NamedTuple):
 
 
 #: The changes to one thing, from the mildest on. Whatever fits after one of them fits after the next.
-Concession = Sequence[Change]
+Relaxation = Sequence[Change]
 
 
-def concessions(request: Request, guest: Guest) -> list[Concession]:
-    found = [*_call_concessions(request), *_port_concessions(request, guest)]
+def relaxations(request: Request, guest: Guest) -> list[Relaxation]:
+    found = [*_call_relaxations(request), *_port_relaxations(request, guest)]
     if request.flavor is not None:
         found += [
-            *_size_concessions(request.flavor, guest),
-            *_spec_concessions(request, request.flavor, guest),
+            *_size_relaxations(request.flavor, guest),
+            *_spec_relaxations(request, request.flavor, guest),
         ]
-    return [concession for concession in found if concession]
+    return [relaxation for relaxation in found if relaxation]
 
 
 def _with(request: Request, **fields: object) -> Request:
@@ -83,7 +83,7 @@ def _for_fewer_vcpus(specs: Mapping[str, str], vcpus: int, fewer: int) -> dict[s
 
 
 def _with_specs(changes: Mapping[str, str | None], request: Request) -> Request:
-    """None removes a key. The image's word on the same matter goes too."""
+    """None removes a key. The image property for the same setting is removed too."""
     assert request.flavor is not None
     specs = {key: text for key, text in {**request.flavor.extra_specs, **changes}.items() if text is not None}
     twins = {*changes, *[key.replace(":", "_", 1) for key in changes]}
@@ -92,7 +92,7 @@ def _with_specs(changes: Mapping[str, str | None], request: Request) -> Request:
     return _with(request, flavor=flavor, image=attrs.evolve(request.image, properties=properties))
 
 
-def _call_concessions(request: Request) -> Iterator[Concession]:
+def _call_relaxations(request: Request) -> Iterator[Relaxation]:
     count = len(request.instances) or request.num_instances
     yield [
         Change(f"ask for {fewer} instead of {count} instances", 1 - fewer / count, partial(_fewer, fewer))
@@ -123,8 +123,8 @@ def _without_hint(hint: str, request: Request) -> Request:
     return _with(request, scheduler_hints=hints)
 
 
-def _port_concessions(request: Request, guest: Guest) -> Iterator[Concession]:
-    if guest.cells and any(one.source is DeviceSource.PORT for one in guest.devices):
+def _port_relaxations(request: Request, guest: Guest) -> Iterator[Relaxation]:
+    if guest.cells and any(wanted.source is DeviceSource.PORT for wanted in guest.devices):
         text = "set the ports' numa_affinity_policy to preferred"
         yield [Change(text, _LOOSEN, _loosen_ports)]
     for number, port in enumerate(request.ports):
@@ -140,19 +140,19 @@ def _loosen_ports(request: Request) -> Request:
 
 def _without_port(port: Port, request: Request) -> Request:
     ports = list(request.ports)
-    like = [(one.id, one.vnic_type, one.physnet, one.tunneled) for one in ports]
+    like = [(other.id, other.vnic_type, other.physnet, other.tunneled) for other in ports]
     del ports[like.index((port.id, port.vnic_type, port.physnet, port.tunneled))]
     return _with(request, ports=tuple(ports))
 
 
 def _smaller(size: int, step: int) -> range:
     """The multiples of a step below a size, downwards."""
-    while size // step > _MOST_SIZES:
+    while size // step > _MAX_SIZES:
         step *= 2
     return range((size - 1) // step * step, 0, -step)
 
 
-def _size_concessions(flavor: Flavor, guest: Guest) -> Iterator[Concession]:
+def _size_relaxations(flavor: Flavor, guest: Guest) -> Iterator[Relaxation]:
     cells = max(len(guest.cells), 1)
     page = guest.cells[0].page_size if guest.cells else None
     page_mb = max(page // 1024, 1) if isinstance(page, int) else 1 if page is None else 1024
@@ -177,16 +177,16 @@ def _setting(key: str, text: str, size: float, also: Mapping[str, None] | None =
     return Change(f"set {key}={text}{instead}", size, partial(_with_specs, {**(also or {}), key: text}))
 
 
-def _spec_concessions(request: Request, flavor: Flavor, guest: Guest) -> Iterator[Concession]:
+def _spec_relaxations(request: Request, flavor: Flavor, guest: Guest) -> Iterator[Relaxation]:
     specs = flavor.extra_specs
     layout = dict.fromkeys(key for key in specs if key.startswith(("hw:numa_cpus.", "hw:numa_mem.")))
     if guest.cells:
-        for cells in range(1, _MOST_CELLS + 1):
+        for cells in range(1, _MAX_CELLS + 1):
             if (
                 cells != len(guest.cells) or layout
             ) and flavor.vcpus % cells == flavor.memory_mb % cells == 0:
                 yield [_setting(_CELLS, str(cells), _LOOSEN + abs(cells - len(guest.cells)) / 20, layout)]
-        if any(one.source is DeviceSource.ALIAS for one in guest.devices):
+        if any(wanted.source is DeviceSource.ALIAS for wanted in guest.devices):
             yield [_setting(_PCI_POLICY, "preferred", _LOOSEN)]
         if guest.cells[0].page_size is not None:
             yield [_setting(_PAGE_SIZE, "large", _LOOSEN), _setting(_PAGE_SIZE, "any", _DROP)]

@@ -8,7 +8,12 @@ from collections.abc import Callable, Sequence
 from numasched.errors import InvalidRequest
 from numasched.model import Allocation, Guest, GuestCell, Host, Operation, Request
 from numasched.model._resources import MEMORY_MB, PCPU, VCPU
-from numasched.scheduler._inference import held_cells, unasked
+from numasched.scheduler._lifecycle.inferred import (
+    grown_profiles,
+    held_cells,
+    unrequested_devices,
+    without_profiles,
+)
 
 
 def check_same_guest(
@@ -18,7 +23,7 @@ def check_same_guest(
     assert before.flavor is not None and after.flavor is not None
     for size in ("vcpus", "memory_mb"):
         _check_amount(operation, size, getattr(before.flavor, size), getattr(after.flavor, size))
-    old, new = _holdings(read(before)), _holdings(read(after))
+    old, new = _hardware(read(before)), _hardware(read(after))
     for what in old:
         if old[what] != new[what]:
             key = next(
@@ -27,7 +32,7 @@ def check_same_guest(
             raise _refusal(operation, what, key)
 
 
-def _holdings(guest: Guest) -> dict[str, object]:
+def _hardware(guest: Guest) -> dict[str, object]:
     return {
         "CPU policy": (guest.cpu_policy, guest.thread_policy, guest.isolates_emulator),
         "cells": guest.cells,
@@ -50,38 +55,41 @@ def check_size(request: Request, held: Allocation) -> None:
         _check_amount(request.operation, "memory_mb", memory_mb, flavor.memory_mb)
 
 
-def check_running_guest(operation: Operation, guest: Guest, held: Allocation, host: Host) -> None:
-    """For an imported guest that goes on running, or keeps its allocation."""
-    if operation not in (Operation.LIVE_MIGRATE, Operation.REBUILD):
-        return
-    cells = held_cells(held)
-    # An allocation that lists no cells may still be a pinned guest's.
-    told = cells or not (host.legacy or PCPU in held.resources)
-    if told and _pins(guest.cells) != _pins(cells):
-        raise _refusal(operation, "CPU policy")
-    if operation is Operation.REBUILD:
-        if told and not _alike(guest.cells, cells):
+def check_imported_guest(operation: Operation, guest: Guest, held: Allocation, host: Host) -> None:
+    """For a guest without a stored flavor, whose allocation is all that is known of it."""
+    if operation in (Operation.LIVE_MIGRATE, Operation.REBUILD):
+        cells = held_cells(held)
+        # An allocation that lists no cells may still be a pinned guest's.
+        cells_known = cells or not (host.legacy or PCPU in held.resources)
+        if cells_known and _pins(guest.cells) != _pins(cells):
+            raise _refusal(operation, "CPU policy")
+        if cells_known and operation is Operation.REBUILD and not _same_pages(guest.cells, cells):
             raise _refusal(operation, "cells")
-        asked = sum(one.count for one in guest.devices) + sum(len(one.functions) for one in guest.functions)
-        if asked > len(held.devices) - len(unasked(held, guest, host).devices):
-            raise _refusal(operation, "devices")
+    # A profile may have grown since the boot. The guest then keeps what it has, in the profile's place.
+    guest = without_profiles(guest, grown_profiles(held, guest))
+    asked = sum(wanted.count for wanted in guest.devices)
+    shares = Counter(name for wanted in guest.functions for name in wanted.functions)
+    whole = [entry for entry in held.devices if entry.function is None]
+    spare = [entry for entry in unrequested_devices(held, guest, host).devices if entry.function is None]
+    if asked > len(whole) - len(spare) or shares - Counter(entry.function or "" for entry in held.devices):
+        raise _refusal(operation, "devices", "flavor, image or ports")
 
 
 def check_same_pins(guest: Guest, held: Allocation, host: Host) -> None:
     """For a live migration. The pre-filters may have changed since the stored request was placed."""
     differ = _pins(guest.cells) != sum(len(cell.pins) for cell in held.cells)
     if differ and all(cell.vcpus for cell in held.cells):
-        check_running_guest(Operation.LIVE_MIGRATE, guest, held, host)
+        check_imported_guest(Operation.LIVE_MIGRATE, guest, held, host)
 
 
 def _pins(cells: Sequence[GuestCell]) -> int:
     return sum(len(cell.pinned) for cell in cells)
 
 
-def _alike(asked: Sequence[GuestCell], held: Sequence[GuestCell]) -> bool:
+def _same_pages(asked: Sequence[GuestCell], held: Sequence[GuestCell]) -> bool:
     return len(asked) == len(held) and all(
-        one.page_size == other.page_size or not (isinstance(one.page_size, int) or other.page_size is None)
-        for one, other in zip(asked, held, strict=True)
+        new.page_size == old.page_size or not (isinstance(new.page_size, int) or old.page_size is None)
+        for new, old in zip(asked, held, strict=True)
     )
 
 

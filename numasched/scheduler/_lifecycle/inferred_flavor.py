@@ -6,12 +6,12 @@ import attrs
 
 from numasched.model import Allocation, CpuPolicy, CpuSet, Flavor, GuestCell, Host, Request
 from numasched.model._resources import DISK_GB, MEMORY_MB, PCPU, VCPU
-from numasched.scheduler._inference import held_cells
+from numasched.scheduler._lifecycle.inferred import held_cells
 from numasched.specs._cpus import named_policy
 
 _PAGE_SIZE = "hw:mem_page_size"
 _MASK = "hw:cpu_dedicated_mask"
-# For the start of each key that is inferred, the starts of those that settle the same matter.
+# For each prefix of an inferred key, the prefixes of the keys that decide the same setting.
 _SETTLED_BY = {
     "hw:numa_": ("hw:numa_",),
     "hw:cpu_policy": ("hw:cpu_policy", "resources:PCPU", "resources:VCPU"),
@@ -21,21 +21,21 @@ _SETTLED_BY = {
 }
 
 
-def completed_flavor(said: Request, allocation: Allocation, host: Host) -> Flavor:
+def completed_flavor(request: Request, allocation: Allocation, host: Host) -> Flavor:
     """The request's flavor, if any, and whatever the guest holds that neither it nor the image mentions."""
     inferred = _flavor(allocation, host)
-    flavor = said.flavor or attrs.evolve(inferred, extra_specs={})
-    stated = [*flavor.extra_specs, *[key.replace("hw_", "hw:", 1) for key in said.image.properties]]
+    flavor = request.flavor or attrs.evolve(inferred, extra_specs={})
+    stated = [*flavor.extra_specs, *[key.replace("hw_", "hw:", 1) for key in request.image.properties]]
     specs = dict(flavor.extra_specs)
     # An image can call a guest mixed, but only a flavor says which vCPUs are pinned.
-    if named_policy(specs, said.image.properties) not in (None, CpuPolicy.MIXED):
+    if named_policy(specs, request.image.properties) not in (None, CpuPolicy.MIXED):
         stated.append(_MASK)
     for key, text in inferred.extra_specs.items():
         rivals = next((starts for start, starts in _SETTLED_BY.items() if key.startswith(start)), None)
         if not (key in stated if rivals is None else any(other.startswith(rivals) for other in stated)):
             specs[key] = text
     # An image may name a page size only where its flavor leaves the choice open.
-    if said.flavor is None and _PAGE_SIZE in stated:
+    if request.flavor is None and _PAGE_SIZE in stated:
         specs[_PAGE_SIZE] = "any"
     return attrs.evolve(flavor, extra_specs=specs)
 
@@ -50,7 +50,13 @@ def _flavor(allocation: Allocation, host: Host) -> Flavor:
         specs |= _cell_specs(cells) | _cpu_specs(allocation, host, cells)
     elif resources.get(PCPU) and not resources.get(VCPU):
         specs["hw:cpu_policy"] = "dedicated"
-    return Flavor(max(vcpus, 1), max(memory_mb, 1), allocation.flavor, resources.get(DISK_GB, 0), 0, 0, specs)
+    return Flavor(
+        vcpus=max(vcpus, 1),
+        memory_mb=max(memory_mb, 1),
+        name=allocation.flavor,
+        root_gb=resources.get(DISK_GB, 0),
+        extra_specs=specs,
+    )
 
 
 def _cell_specs(cells: tuple[GuestCell, ...]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Which stage refused which hosts, set down at the moment of a decision. No text is made here."""
+"""Which filter refused which hosts, recorded at the moment of a decision. No text is made here."""
 
 from __future__ import annotations
 
@@ -14,21 +14,21 @@ from numasched.filters import ArrayFilter, Check, KeyedFilter
 from numasched.filters._base import reason_for
 from numasched.fleet import Columns, HostState
 from numasched.fleet._columns import members_of, row_of
-from numasched.fleet._live import LiveFleet
+from numasched.fleet._view import FleetView
 from numasched.hardware._cell_arrays import Array, Mask
 from numasched.model import Code, Fleet, Host, Reason
 from numasched.model._frozen import EMPTY
 from numasched.plugins import RequestContext
-from numasched.scheduler._contest import Contest
-from numasched.scheduler._lineup import blame
-from numasched.scheduler._sifting import groups_of, is_yes, reason_in
+from numasched.scheduler._filtering import FeasibleHosts, groups_of, is_yes, reason_in
+from numasched.scheduler._plugins import FleetFilter, as_plugin_error
+from numasched.scheduler._prepared import PreparedRequest
 
 _CLAIM = "Claim"
 _NUMBER = (int, float, np.integer, np.floating)
 
 
-class Fall(NamedTuple):
-    """The hosts that one stage refused in one way. ``gaps`` says by how much rows missed, if it can."""
+class Rejection(NamedTuple):
+    """The hosts that one stage refused in one way. ``gaps`` gives each row's shortfall, if it is a number."""
 
     stage: str
     rows: Array
@@ -42,71 +42,69 @@ class Fall(NamedTuple):
         return rows[:count].tolist()  # type: ignore[no-any-return]
 
 
-class Evidence(NamedTuple):
+class Diagnosis(NamedTuple):
     hosts: Sequence[HostState]
     stages: Sequence[str]
-    falls: Sequence[Fall]
-    contest: Contest | None = None
-    fleet: Callable[[], Fleet] | None = None  # as it was before the earlier instances of a batch
+    rejections: Sequence[Rejection]
+    prepared: PreparedRequest | None = None
+    #: Gives the fleet as it was before the earlier instances of a batch.
+    fleet: Callable[[], Fleet] | None = None
 
 
-class Refused(Exception):
-    """No host fits."""
-
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence = evidence
-
-
-def gather(contest: Contest, live: LiveFleet, before: Mapping[str, Host] = EMPTY) -> Evidence:
-    job, columns = contest.job, live.columns
+def diagnose(
+    prepared: PreparedRequest, feasible: FeasibleHosts, view: FleetView, before: Mapping[str, Host] = EMPTY
+) -> Diagnosis:
+    """Run the fleet's filters again, check by check. ``before`` has the hosts that a batch has changed."""
+    request, chain, columns = prepared.request, prepared.chain, view.columns
     remaining = np.ones(len(columns), np.bool_)
     stages: list[str] = []
-    falls: list[Fall] = []
-    for one in job.stages.in_order:
+    rejections: list[Rejection] = []
+    for plugin in chain.filters:
         try:
-            if not one.applies(job.request):
-                continue
-            stages.append(one.name)
-            if remaining.any():
-                judge = _array_falls if isinstance(one, ArrayFilter) else _keyed_falls
-                falls += judge(one, columns, job.request, remaining)  # type: ignore[arg-type]
+            if not isinstance(plugin, FleetFilter):
+                stages.append(plugin.name)
+            elif plugin.applies(request):
+                stages.append(plugin.name)
+                if remaining.any():
+                    judge = _array_rejections if isinstance(plugin, ArrayFilter) else _keyed_rejections
+                    rejections += judge(plugin, columns, request, remaining)  # type: ignore[arg-type]
         except Exception as error:
-            raise blame(one, error)  # noqa: B904
-    stages += [one.name for one in job.stages.per_host]
-    for by, answers in contest.refusals:
-        falls += _answered_falls(by.name, {row: reason_in(answer, by) for row, answer in answers.items()})
+            raise as_plugin_error(plugin, error)  # noqa: B904
+    for plugin, answers in feasible.refusals:
+        reasons = {row: reason_in(answer, plugin) for row, answer in answers.items()}
+        rejections += _answered_rejections(plugin.name, reasons)
     vetoes = {
         row: why
-        for name, why in job.vetoes.items()
+        for name, why in prepared.vetoes.items()
         if (row := row_of(columns, name)) is not None and remaining[row]
     }
     if vetoes:
         stages.append(_CLAIM)
-        falls += _answered_falls(_CLAIM, vetoes)
+        rejections += _answered_rejections(_CLAIM, vetoes)
     hosts = list(columns.hosts)
-    fleet = partial(_fleet, hosts, dict(before), Fleet((), live.aggregates, live.device_profiles))
-    return Evidence(hosts, stages, falls, contest, fleet)
+    catalogue = Fleet(aggregates=view.aggregates, device_profiles=view.device_profiles)
+    return Diagnosis(hosts, stages, rejections, prepared, partial(_fleet, hosts, dict(before), catalogue))
 
 
-def of_one_host(host: HostState, stage: str, reason: Reason) -> Evidence:
-    return Evidence([host], [stage], list(_answered_falls(stage, {0: reason})))
+def diagnosis_of_host(host: HostState, stage: str, reason: Reason) -> Diagnosis:
+    return Diagnosis([host], [stage], list(_answered_rejections(stage, {0: reason})))
 
 
 def _fleet(hosts: Iterable[HostState], before: Mapping[str, Host], catalogue: Fleet) -> Fleet:
     return attrs.evolve(catalogue, hosts=tuple([before.get(host.name, host) for host in hosts]))
 
 
-def _array_falls(
-    one: ArrayFilter, columns: Columns, request: RequestContext, remaining: Mask
-) -> Iterator[Fall]:
-    """It takes the hosts that fall out of ``remaining``."""
-    for check in one.checks(columns, request, remaining.copy()):
+def _array_rejections(
+    plugin: ArrayFilter, columns: Columns, request: RequestContext, remaining: Mask
+) -> Iterator[Rejection]:
+    """It takes the refused hosts out of ``remaining``."""
+    for check in plugin.checks(columns, request, remaining.copy()):
         rows = (remaining > check.passes).nonzero()[0]
         if len(rows):
             remaining &= check.passes
             if check.found is not None:  # the next claim would change it
                 check = attrs.evolve(check, found=np.array(check.found))
-            yield Fall(one.name, rows, partial(reason_for, check), partial(_check_gaps, check))
+            yield Rejection(plugin.name, rows, partial(reason_for, check), partial(_check_gaps, check))
             if not remaining.any():
                 return
 
@@ -119,22 +117,22 @@ def _check_gaps(check: Check, rows: Array) -> Array | None:
     return np.fmin(gaps, np.inf) if check.found.dtype.kind == "f" else gaps
 
 
-def _keyed_falls(
-    one: KeyedFilter, columns: Columns, request: RequestContext, remaining: Mask
-) -> Iterator[Fall]:
-    examples, group_of = members_of(groups_of(one, columns))
-    answers = enumerate([one.host_passes(example, request) for example in examples])
-    reasons = {number: reason_in(answer, one) for number, answer in answers if not is_yes(answer)}
-    for numbers in _alike(reasons):
+def _keyed_rejections(
+    plugin: KeyedFilter, columns: Columns, request: RequestContext, remaining: Mask
+) -> Iterator[Rejection]:
+    examples, group_of = members_of(groups_of(plugin, columns))
+    answers = enumerate([plugin.host_passes(example, request) for example in examples])
+    reasons = {number: reason_in(answer, plugin) for number, answer in answers if not is_yes(answer)}
+    for numbers in _grouped(reasons):
         refused = np.zeros(len(examples), np.bool_)
         refused[numbers] = True
-        falling = refused.take(group_of)
-        falling &= remaining
-        if len(rows := falling.nonzero()[0]):
-            remaining ^= falling
+        rejected = refused.take(group_of)
+        rejected &= remaining
+        if len(rows := rejected.nonzero()[0]):
+            remaining ^= rejected
             groups = group_of.copy()
-            yield Fall(
-                one.name, rows, partial(_of_group, reasons, groups), partial(_group_gaps, reasons, groups)
+            yield Rejection(
+                plugin.name, rows, partial(_of_group, reasons, groups), partial(_group_gaps, reasons, groups)
             )
 
 
@@ -150,9 +148,9 @@ def _group_gaps(reasons: Mapping[int, Reason], group_of: Array, rows: Array) -> 
     return gaps.take(group_of.take(rows))
 
 
-def _answered_falls(stage: str, reasons: Mapping[int, Reason]) -> Iterator[Fall]:
-    for rows in _alike(reasons):
-        yield Fall(stage, np.array(rows), lambda row, host: reasons[row], partial(_answer_gaps, reasons))
+def _answered_rejections(stage: str, reasons: Mapping[int, Reason]) -> Iterator[Rejection]:
+    for rows in _grouped(reasons):
+        yield Rejection(stage, np.array(rows), lambda row, host: reasons[row], partial(_answer_gaps, reasons))
 
 
 def _answer_gaps(reasons: Mapping[int, Reason], rows: Array) -> Array | None:
@@ -169,7 +167,7 @@ def _gap(reason: Reason) -> float:
     return math.inf if math.isnan(gap) else gap
 
 
-def _alike(reasons: Mapping[int, Reason]) -> Iterable[list[int]]:
+def _grouped(reasons: Mapping[int, Reason]) -> Iterable[list[int]]:
     """The keys of the reasons that a tally counts together."""
     kinds: dict[object, list[int]] = {}
     for key, reason in reasons.items():

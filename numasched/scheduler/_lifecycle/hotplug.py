@@ -10,21 +10,21 @@ from numasched.hardware._usage import usage_of
 from numasched.model import AllocatedDevice, Allocation, Host, Port, Reason, Request, Role
 from numasched.model._guest import DeviceSource
 from numasched.model._host import with_allocations
-from numasched.scheduler._engine import Engine
-from numasched.scheduler._evidence import of_one_host
-from numasched.scheduler._explanation import explanation_of
-from numasched.scheduler._moves import holdings_of, request_of, still_moving
-from numasched.scheduler._replica import Draft
+from numasched.scheduler._explain.diagnosis import diagnosis_of_host
+from numasched.scheduler._explain.explanation import new_explanation
+from numasched.scheduler._lifecycle.merging import named_ports
+from numasched.scheduler._lifecycle.moves import holdings_of, request_of, still_moving
+from numasched.scheduler._prepare import Preparer
 from numasched.scheduler._results import Selection
-from numasched.scheduler._said import named_ports
 from numasched.specs._parse import parse_guest
 from numasched.specs._pci import device_of_port
+from numasched.stores._transaction import Transaction
 
 
-def attach_port(engine: Engine, instance: str, port: Port) -> Selection:
+def attach_port(txn: Transaction, preparer: Preparer, instance: str, port: Port) -> Selection:
     if port.id is None:
         raise InvalidRequest("is required, to detach the port by", key="port.id")
-    host, held = _settled(engine, instance, "attaching a port")
+    host, held = _at_rest(txn, instance, "attaching a port")
     before = request_of(held, host)
     ports = named_ports(before)
     if port.id in ports:
@@ -35,22 +35,22 @@ def attach_port(engine: Engine, instance: str, port: Port) -> Selection:
             )
         return Selection(instance, host.name, 0.0, held)
     after = attrs.evolve(before, ports=(*before.ports, port))
-    added = _devices_for(engine, host, held, after)
+    added = _devices_for(txn, preparer, host, held, after)
     if isinstance(added, Reason):
-        evidence = of_one_host(engine.live.state(host.name), "AttachPort", added)
-        raise NoValidHost(explanation_of(evidence, instance, f"port {port.id} of {instance}"))
-    return _keep(engine, host, held, held.devices + added, (*_stored(held).ports, port))
+        diagnosis = diagnosis_of_host(txn.view.state(host.name), "AttachPort", added)
+        raise NoValidHost(new_explanation(diagnosis, None, instance, f"port {port.id} of {instance}"))
+    return _update(txn, host, held, held.devices + added, (*_stored(held).ports, port))
 
 
-def detach_port(engine: Engine, instance: str, port_id: str) -> Selection:
-    host, held = _settled(engine, instance, "detaching a port")
+def detach_port(txn: Transaction, instance: str, port_id: str) -> Selection:
+    host, held = _at_rest(txn, instance, "detaching a port")
     ports = named_ports(request_of(held, host))
     if port_id not in ports:
         warn(f"{instance} has no port {port_id}; its ports are: {', '.join(ports) or 'none'}")
         return Selection(instance, host.name, 0.0, held)
     own = _device_of(ports[port_id], held, host)
     others = [port for port in named_ports(_stored(held)).values() if port.id != port_id]
-    return _keep(engine, host, held, tuple([entry for entry in held.devices if entry is not own]), (*others,))
+    return _update(txn, host, held, tuple([entry for entry in held.devices if entry is not own]), (*others,))
 
 
 def _device_of(port: Port, held: Allocation, host: Host) -> AllocatedDevice | None:
@@ -65,34 +65,34 @@ def _stored(held: Allocation) -> Request:
     return held.request or Request()
 
 
-def _settled(engine: Engine, instance: str, action: str) -> tuple[Host, Allocation]:
-    name, held = holdings_of(engine.live, instance, action)[-1]
+def _at_rest(txn: Transaction, instance: str, action: str) -> tuple[Host, Allocation]:
+    name, held = holdings_of(txn.view, instance, action)[-1]
     if held.role is Role.DESTINATION:
         raise still_moving(instance, name)
-    return engine.live.hosts[name], held
+    return txn.view.hosts[name], held
 
 
 def _devices_for(
-    engine: Engine, host: Host, held: Allocation, request: Request
+    txn: Transaction, preparer: Preparer, host: Host, held: Allocation, request: Request
 ) -> tuple[AllocatedDevice, ...] | Reason:
     """What the last of the request's ports needs."""
-    port, policy = request.ports[-1], engine.lineup.policy
-    rewritten = engine.preparer.rewritten(request, request.operation, held.instance)
+    port, policy = request.ports[-1], preparer.plugins.policy
+    rewritten = preparer.rewritten(request, request.operation, held.instance, txn.view)
     guest = parse_guest(rewritten, conf=None, profiles=None)
-    others = with_allocations(host, tuple([one for one in host.allocations if one is not held]))
+    others = with_allocations(host, tuple([other for other in host.allocations if other is not held]))
     usage = usage_of(others, policy.defaults)
     for network in [*filter(None, [port.physnet]), *[None] * port.tunneled]:
         if (reason := why_network_is_far(usage, held, network)) is not None:
             return reason
-    ports = {one.requester: one for one in guest.devices if one.source is DeviceSource.PORT}
+    ports = {wanted.requester: wanted for wanted in guest.devices if wanted.source is DeviceSource.PORT}
     if port.id not in ports:
         return ()
     device = one_more_device(usage, held, ports, guest, ports[port.id], policy.search_limit)
     return device if isinstance(device, Reason) else (device,)
 
 
-def _keep(
-    engine: Engine,
+def _update(
+    txn: Transaction,
     host: Host,
     held: Allocation,
     devices: tuple[AllocatedDevice, ...],
@@ -100,7 +100,5 @@ def _keep(
 ) -> Selection:
     request = attrs.evolve(_stored(held), ports=ports)
     allocation = attrs.evolve(held, devices=devices, request=None if request == Request() else request)
-    draft = Draft(engine.replica)
-    draft.replace(host.name, held, allocation)
-    draft.commit()
+    txn.replace(host.name, held, allocation)
     return Selection(held.instance, host.name, 0.0, allocation)

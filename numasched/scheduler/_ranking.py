@@ -1,43 +1,39 @@
-"""The hosts that fit one job, in order of merit."""
+"""The hosts that can take an instance, in order of merit."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Sequence
 from random import Random
 
 import numpy as np
 
-from numasched.fleet._columns import hardware_of, names_of
-from numasched.fleet._live import LiveFleet
 from numasched.hardware._cell_arrays import Array
-from numasched.model import Operation
-from numasched.scheduler._job import Job
-from numasched.scheduler._scoring import UNIT, Scorer, total
-from numasched.scheduler._sifting import sift
+from numasched.scheduler._results import RankedHosts
+from numasched.scheduler._scoring import UNIT, Term, total
 
 # Up to this many of the best are found by looking for the maximum again, which beats sorting.
 _FEW = 8
 
 
-class Contest:
-    """A *position* counts among the hosts that fit, which are in the order of their names.
+class Ranking:
+    """A *position* is an index into ``rows``, the feasible hosts, which are in the order of their names.
 
     Hosts whose devices need fewer ``changes`` come first, whatever their ``scores``.
     """
 
-    __slots__ = ("changes", "job", "names", "refusals", "rows", "scores", "terms")
+    __slots__ = ("changes", "epoch", "names", "rows", "scores", "terms")
 
-    def __init__(self, job: Job, live: LiveFleet, scorer: Scorer, lap: Callable[[str], None]) -> None:
-        self.job = job
-        self.names = names_of(live.columns)
-        self.rows, self.refusals = sift(job, live)
-        self.changes: Array | None = None
-        if job.shape.needs.functions and job.request.operation is not Operation.REBUILD:
-            self.changes = job.shape.fit.changes(hardware_of(live.columns), self.rows)
-        lap("filter")
-        self.terms = scorer.terms(job.request, self.rows) if len(self.rows) > 1 else []
-        self.scores = total(self.terms, len(self.rows))
-        lap("weigh")
+    def __init__(
+        self, names: Sequence[str], rows: Array, terms: list[Term], changes: Array | None, epoch: int
+    ) -> None:
+        self.names = names
+        self.rows = rows
+        self.terms = terms
+        self.scores = total(terms, len(rows))
+        self.changes = changes
+        #: Of the view that it was made on.
+        self.epoch = epoch
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -45,6 +41,14 @@ class Contest:
     def name(self, position: int) -> str:
         name: str = self.names[self.rows.item(position)]
         return name
+
+    def position_of(self, name: str) -> int:
+        return int(self.rows.searchsorted(bisect_left(self.names, name)))
+
+    def to_list(self) -> RankedHosts:
+        order = self.order()
+        changes = np.zeros(len(order), np.int16) if self.changes is None else self.changes.take(order)
+        return RankedHosts(self.names, self.rows.take(order), self.scores.take(order) / UNIT + 0.0, changes)
 
     def weight(self, position: int) -> float:
         weight: float = self.scores.item(position) / UNIT + 0.0  # never -0.0

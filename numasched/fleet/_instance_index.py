@@ -1,0 +1,66 @@
+"""Which hosts each instance holds allocations on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from numasched.model import Allocation, Host, Role
+
+_DESTINATION = Role.DESTINATION
+
+#: An allocation, after the name of its host.
+Holding = tuple[str, Allocation]
+
+
+class InstanceIndex:
+    """Hosts by key. A key is an instance, and whether the allocation is the destination of a move.
+
+    A key normally has one host. It has more if a document gives it two, or for a moment while the hosts of
+    a finished move are updated one by one.
+    """
+
+    def __init__(self, hosts: Iterable[Host] = ()) -> None:
+        # The first host of each key: destinations at index True, all others at False.
+        self._first: tuple[dict[str, str], dict[str, str]] = ({}, {})
+        self._others: dict[tuple[str, bool], list[str]] = {}
+        for host in hosts:
+            self.add(host.name, host.allocations)
+
+    def add(self, host: str, allocations: Iterable[Allocation]) -> None:
+        """Adding an allocation again changes nothing."""
+        for allocation in allocations:
+            instance, is_destination = allocation.instance, allocation.role is _DESTINATION
+            if self._first[is_destination].setdefault(instance, host) != host:
+                others = self._others.setdefault((instance, is_destination), [])
+                if host not in others:
+                    others.append(host)
+
+    def remove(self, host: str, allocations: Iterable[Allocation]) -> None:
+        for allocation in allocations:
+            instance, is_destination = key = allocation.instance, allocation.role is _DESTINATION
+            first = self._first[is_destination]
+            if key in self._others:
+                first[instance], *others = [name for name in self.hosts_with(*key) if name != host]
+                if others:
+                    self._others[key] = others
+                else:
+                    del self._others[key]
+            elif first.get(instance) == host:
+                del first[instance]
+
+    def hosts_with(self, instance: str, is_destination: bool) -> list[str]:
+        first = self._first[is_destination].get(instance)
+        return [] if first is None else [first, *self._others.get((instance, is_destination), ())]
+
+    def hosts_of(self, instance: str) -> list[str]:
+        """Where the instance holds anything. A move's destination comes last."""
+        placed, arriving = self._first
+        if instance not in placed and instance not in arriving:
+            return []
+        return list(dict.fromkeys(self.hosts_with(instance, False) + self.hosts_with(instance, True)))
+
+
+def holdings_on(hosts: Iterable[Host], instance: str) -> list[Holding]:
+    """The instance's allocations on these hosts. A move's destination comes last."""
+    found = [(host.name, held) for host in hosts for held in host.allocations if held.instance == instance]
+    return sorted(found, key=lambda holding: holding[1].role is _DESTINATION)

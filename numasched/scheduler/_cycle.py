@@ -1,0 +1,111 @@
+"""The scheduling cycle: from a prepared request to an allocation in a transaction. It does no I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+
+import attrs
+
+from numasched.model import Allocation, Operation, Reason, Role
+from numasched.scheduler._explain.diagnosis import Diagnosis, diagnose
+from numasched.scheduler._filtering import find_feasible, refusal_on, scopes_of
+from numasched.scheduler._pipeline import Pipeline
+from numasched.scheduler._prepared import PreparedRequest
+from numasched.scheduler._ranking import Ranking
+from numasched.scheduler._results import Alternates, Selection
+from numasched.stores._transaction import Transaction
+
+# If this many of the best hosts no longer fit after a conflict, filtering the fleet again is quicker.
+_MAX_RECHECKED = 8
+
+
+class Outcome(NamedTuple):
+    """The record of one decision. Explanations and the `Decision` event are read from it."""
+
+    #: One for each instance, or none if the request was refused.
+    selections: list[Selection]
+    #: The last instance that was considered and the hosts that could take it; None for a repeated call.
+    prepared: PreparedRequest | None = None
+    ranking: Ranking | None = None
+    #: Why the other hosts could not. It is worked out only for a refusal or an explanation.
+    diagnosis: Diagnosis | None = None
+
+
+def place(txn: Transaction, prepared: PreparedRequest, pipeline: Pipeline, now: datetime | None) -> Outcome:
+    """Choose a host for one instance, and add its allocation to the transaction."""
+    view = txn.view
+    feasible = find_feasible(prepared, view)
+    ranking = pipeline.score(prepared, feasible, view)
+    if not ranking:
+        return Outcome([], prepared, ranking, diagnose(prepared, feasible, view))
+    best, *alternates = pipeline.choose(ranking, pipeline.alternates)
+    selection = _select(txn, prepared, ranking, best, alternates, now)
+    if isinstance(selection, Reason):  # choosing among valid pins can run into the search limit
+        return place(txn, prepared.vetoing(ranking.name(best), selection), pipeline, now)
+    return Outcome([selection], prepared, ranking)
+
+
+def place_again(
+    txn: Transaction, prepared: PreparedRequest, pipeline: Pipeline, now: datetime | None, lost: Outcome
+) -> Outcome:
+    """`place` after a conflict: on the same host if it still fits, else on the next of the old ranking."""
+    view, ranking = txn.view, lost.ranking
+    assert ranking is not None and lost.prepared is not None
+    # The old order is no guide once hosts or group members have changed, or if it is by functions.
+    same_members = lost.prepared.request.group_hosts == prepared.request.group_hosts
+    if ranking.epoch == view.epoch and same_members and ranking.changes is None:
+        tried = ranking.position_of(lost.selections[0].host)
+        order = [tried, *[position for position in ranking.best(_MAX_RECHECKED) if position != tried]]
+        for number, position in enumerate(order, 1):
+            if refusal_on(prepared, view, ranking.name(position)) is None:
+                alternates = order[number : number + pipeline.alternates]
+                if selection := _select(txn, prepared, ranking, position, alternates, now):
+                    return Outcome([selection], prepared, ranking)
+    return place(txn, prepared, pipeline, now)
+
+
+def place_on(
+    txn: Transaction, prepared: PreparedRequest, host: str, now: datetime | None
+) -> Allocation | Reason:
+    """The cycle for a host that was chosen elsewhere: filter it, and add the allocation."""
+    refusal = refusal_on(prepared, txn.view, host)
+    return assume(txn, prepared, host, now) if refusal is None else refusal
+
+
+def assume(
+    txn: Transaction, prepared: PreparedRequest, host: str, now: datetime | None
+) -> Allocation | Reason:
+    """Fit the instance on a host that has passed the filters, and put the allocation in the transaction."""
+    allocation, move = prepared.allocate(txn.host(host), now), prepared.move
+    if isinstance(allocation, Reason):
+        return allocation
+    if move is not None and prepared.request.operation is Operation.REBUILD:
+        txn.replace(host, move.held, allocation)
+    else:
+        txn.add(host, allocation)
+        if move is not None:
+            txn.replace(move.host, move.held, attrs.evolve(move.held, role=Role.SOURCE, claimed_at=now))
+    txn.guard(scopes_of(prepared))
+    return allocation
+
+
+def _select(
+    txn: Transaction,
+    prepared: PreparedRequest,
+    ranking: Ranking,
+    position: int,
+    alternates: Sequence[int],
+    now: datetime | None,
+) -> Selection | Reason:
+    others = [(txn.host(ranking.name(other)), ranking.weight(other)) for other in alternates]
+    host = ranking.name(position)
+    allocation = assume(txn, prepared, host, now)
+    if isinstance(allocation, Reason):
+        return allocation
+    lazy_alternates = Alternates(partial(prepared.selections, others))
+    return Selection(
+        allocation.instance, host, ranking.weight(position), allocation, lazy_alternates, prepared.given
+    )

@@ -1,0 +1,1 @@
+"""Why a request went where it did or nowhere, and what would fit instead."""

@@ -1,0 +1,144 @@
+"""Running the filters, over the whole fleet or for one host."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from numasched.errors import PluginError
+from numasched.filters import ArrayFilter, Filter, KeyedFilter
+from numasched.filters._base import needs_whole_fleet, verdict_in_fleet
+from numasched.fleet import Columns, Groups, HostState
+from numasched.fleet._columns import row_of
+from numasched.fleet._view import FleetView
+from numasched.hardware._cell_arrays import Array, Mask
+from numasched.model import Code, Reason
+from numasched.plugins import RequestContext
+from numasched.scheduler._plugins import FleetFilter, as_plugin_error
+from numasched.scheduler._prepared import PreparedRequest
+
+REFUSED = Code("refused", "refused by {subject}")
+HOST_GONE = Code("host-gone", "no longer in the fleet")
+
+
+class FeasibleHosts(NamedTuple):
+    #: The rows of the hosts that pass every filter.
+    rows: Array
+    #: What each per-host filter answered for the rows that it refused. Such a filter is asked only once.
+    refusals: Sequence[tuple[Filter, Mapping[int, object]]]
+
+
+def find_feasible(prepared: PreparedRequest, view: FleetView) -> FeasibleHosts:
+    request, shared, chain, columns = prepared.request, prepared.request_class, prepared.chain, view.columns
+    if shared.eligible is None or shared.epoch != view.epoch:
+        shared.eligible = _narrow(chain.cacheable, columns, request, np.ones(len(columns), np.bool_))
+        shared.eligible.flags.writeable = False
+        shared.epoch = view.epoch
+    candidates = shared.eligible
+    if prepared.vetoes:
+        candidates = candidates & (columns.by_name(dict.fromkeys(prepared.vetoes, 1)) == 0)
+    candidates = _narrow(chain.uncached, columns, request, candidates)
+    refusals = []
+    for plugin in chain.per_host:
+        if answers := _ask_each(plugin, columns.hosts, request, candidates):
+            refusals.append((plugin, answers))
+            candidates = candidates.copy()
+            candidates[np.fromiter(answers, np.intp, len(answers))] = False
+    return FeasibleHosts(candidates.nonzero()[0], refusals)
+
+
+def scopes_of(prepared: PreparedRequest) -> list[str]:
+    """What the filters read beyond the host that they judge, which the commit must guard."""
+    scopes: list[str] = []
+    for plugin in prepared.chain.scoped:
+        try:
+            named = plugin.scopes(prepared.request)
+            scopes += [named] if isinstance(named, str) else named
+        except Exception as error:
+            raise as_plugin_error(plugin, error)  # noqa: B904
+        if scopes and not all(isinstance(scope, str) and scope for scope in scopes):
+            raise PluginError(plugin.name, "gave a scope that is empty or is not text")
+    return scopes
+
+
+def refusal_on(prepared: PreparedRequest, view: FleetView, name: str) -> Reason | None:
+    """The first reason why `find_feasible` would leave this host out, without judging the others."""
+    if name not in view.hosts:
+        return Reason(HOST_GONE)
+    if name in prepared.vetoes:
+        return prepared.vetoes[name]
+    return next(reasons_on(view.state(name), prepared.request, prepared.chain.filters, view.columns), None)
+
+
+def reasons_on(
+    host: HostState, request: RequestContext, filters: Iterable[Filter], fleet: Columns | None = None
+) -> Iterator[Reason]:
+    """The reason of each filter that refuses the host. Without a fleet, those that need one are left out."""
+    for plugin in filters:
+        try:
+            if not plugin.applies(request):
+                continue
+            if not needs_whole_fleet(plugin):
+                answer = plugin.host_passes(host, request)
+            elif fleet is not None and (row := row_of(fleet, host.name)) is not None:
+                answer = verdict_in_fleet(plugin, fleet, row, request)
+            else:
+                continue
+            if is_yes(answer):
+                continue
+        except Exception as error:
+            raise as_plugin_error(plugin, error, f" on host {host.name}")  # noqa: B904
+        yield reason_in(answer, plugin)
+
+
+def is_yes(answer: object) -> bool:
+    """A filter that answers with text gives a reason's code, although Python takes text for true."""
+    return answer is True or (not isinstance(answer, str) and bool(answer))
+
+
+def reason_in(answer: object, plugin: Filter) -> Reason:
+    if isinstance(answer, Reason):
+        return answer
+    return Reason(answer) if answer and isinstance(answer, str) else Reason(REFUSED, subject=plugin.name)
+
+
+def groups_of(keyed: KeyedFilter, columns: Columns) -> Groups:
+    return columns.groups(keyed.key, fixed=keyed.cacheable)
+
+
+def _narrow(filters: Iterable[FleetFilter], columns: Columns, request: RequestContext, passing: Mask) -> Mask:
+    for plugin in filters:
+        try:
+            if not plugin.applies(request):
+                continue
+            if isinstance(plugin, ArrayFilter):
+                passing = plugin.narrow(columns, request, passing)
+            else:
+                passing = passing & _judge_groups(plugin, columns, request)
+        except Exception as error:
+            raise as_plugin_error(plugin, error)  # noqa: B904
+    return passing
+
+
+def _judge_groups(keyed: KeyedFilter, columns: Columns, request: RequestContext) -> Mask:
+    return groups_of(keyed, columns).map(lambda host: is_yes(keyed.host_passes(host, request)))
+
+
+def _ask_each(
+    plugin: Filter, hosts: Sequence[HostState], request: RequestContext, candidates: Mask
+) -> dict[int, object]:
+    host, passes = None, plugin.host_passes
+    try:
+        if not plugin.applies(request):
+            return {}
+        answers: dict[int, object] = {}
+        for row in candidates.nonzero()[0].tolist():
+            host = hosts[row]
+            answer = passes(host, request)
+            if answer is not True and (answer is False or not is_yes(answer)):
+                answers[row] = answer
+    except Exception as error:
+        raise as_plugin_error(plugin, error, "" if host is None else f" on host {host.name}")  # noqa: B904
+    return answers

@@ -1,0 +1,1 @@
+"""What happens to a placed guest: moves, repeated calls, ports and its release."""

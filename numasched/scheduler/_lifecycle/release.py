@@ -1,0 +1,52 @@
+"""Giving allocations up: all of an instance's, or one end of its move."""
+
+from __future__ import annotations
+
+import attrs
+
+from numasched.hardware._programming import heirs_of
+from numasched.model import Allocation, Role
+from numasched.model._allocation import at_rest
+from numasched.stores._transaction import Transaction, request_ids
+
+
+def release(txn: Transaction, instance: str, request_id: str | None = None) -> bool:
+    """With an id, only if that is of the instance's boot or of a move since."""
+    holdings = txn.holdings(instance)
+    if not any(request_id is None or request_id in request_ids(held) for _, held in holdings):
+        return False
+    keep_only(txn, instance, None)
+    return True
+
+
+def end_move(txn: Transaction, instance: str, request_id: str | None = None, *, keep: Role) -> bool:
+    """With an id, only if that is the open move's. If an import gave a move one end, that is kept."""
+    ends = [held for _, held in txn.holdings(instance)]
+    if all(held.role is None for held in ends):
+        return False
+    if request_id is not None and (ends[-1].role, ends[-1].request_id) != (Role.DESTINATION, request_id):
+        return False
+    keep_only(txn, instance, ends[-1] if keep is Role.DESTINATION else ends[0])
+    return True
+
+
+def keep_only(txn: Transaction, instance: str, kept: Allocation | None) -> None:
+    """Remove the instance's other allocations. ``kept`` is then no longer an end of a move."""
+    holdings = txn.holdings(instance)
+    dropped = [(host, held) for host, held in holdings if held is not kept]
+    for host, held in holdings:
+        if held is kept:
+            txn.replace(host, held, _with_ids_of(at_rest(held), [other for _, other in dropped]))
+        else:
+            txn.remove(host, held)
+    for host, held in dropped:
+        if held.reconfigurations:  # what it was to program passes to the guests that share it
+            for old, new in heirs_of(held, txn.host(host).allocations):
+                txn.replace(host, old, new)
+
+
+def _with_ids_of(kept: Allocation, dropped: list[Allocation]) -> Allocation:
+    """A reverted move's id is remembered, so that a late repeat does not start it again."""
+    known = request_ids(kept)
+    new = [request_id for held in dropped for request_id in request_ids(held) if request_id not in known]
+    return attrs.evolve(kept, earlier_request_ids=(*kept.earlier_request_ids, *new)) if new else kept

@@ -1,0 +1,126 @@
+"""Finding the claim that an earlier call made, so that a repeated call claims nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+import attrs
+
+from numasched.errors import InvalidRequest
+from numasched.fleet._instance_index import Holding
+from numasched.hardware._totals import claim_on
+from numasched.hardware._usage import usage_of
+from numasched.model import Allocation, Host, Operation, Request, Role
+from numasched.model._request import BOOTS
+from numasched.scheduler._lifecycle.merging import EMPTY_REQUEST
+from numasched.scheduler._lifecycle.moves import same_guest, still_moving
+from numasched.scheduler._lifecycle.request_ids import digest_of
+from numasched.scheduler._prepared import PreparedRequest
+from numasched.scheduler._results import Selection
+from numasched.stores._transaction import Transaction
+
+# An unshelve that finds an older claim is not a repeated call: the claim was never released.
+_LONGEST_REPEAT = timedelta(minutes=5)
+
+
+def claims_by_request_id(txn: Transaction, request: Request, instances: Sequence[str]) -> list[Selection]:
+    """The claims that the request has made already, or none if it is new or has no id.
+
+    Raises `InvalidRequest` if its claim has ended, or if its id is another request's.
+    """
+    if request.request_id is None:
+        return []
+    found = {name: holding for name in instances if (holding := _claim_by_request_id(txn, request, name))}
+    if not found:
+        for instance in txn.snapshot.spent_among(instances, request.request_id):
+            raise _spent(request, instance)
+        return []
+    for instance in instances:
+        if instance not in found:
+            raise _invalid(request, f"was for a batch that {instance} was not in, or has left since")
+    return [Selection(name, host, 0.0, held, (), request) for name, (host, held) in found.items()]
+
+
+def _claim_by_request_id(txn: Transaction, request: Request, instance: str) -> Holding | None:
+    holdings = txn.holdings(instance)
+    if holdings:
+        txn.snapshot.check_claims(instance)
+    for host, held in holdings:
+        if held.request_id == request.request_id:
+            if held.request_digest not in (None, digest_of(request)):
+                raise _invalid(request, f"is the id of another request for {instance}")
+            return host, held
+    if any(request.request_id in held.earlier_request_ids for _, held in holdings):
+        raise _spent(request, instance)
+    return None
+
+
+def _spent(request: Request, instance: str) -> InvalidRequest:
+    return _invalid(
+        request, f"was carried out for {instance}, and has since been reverted, released or replaced"
+    )
+
+
+def _invalid(request: Request, problem: str) -> InvalidRequest:
+    return InvalidRequest(
+        problem, key="request_id", value=request.request_id, hint="a new request needs a new id"
+    )
+
+
+def existing_claim(
+    txn: Transaction, prepared: PreparedRequest, instance: str, renew: bool
+) -> Selection | None:
+    """The claim that a call like this one made, for a request without an id.
+
+    Raises `InvalidRequest` if the instance is booted or is being moved for another request. A request
+    with an id is always another: `claims_by_request_id` would have found its claim.
+    """
+    holdings, request = txn.holdings(instance), prepared.request
+    if not holdings:
+        return None
+    txn.snapshot.check_claims(instance)
+    may_repeat = prepared.given.request_id is None
+    if request.operation in BOOTS:
+        host, held = holdings[0]
+        if not (may_repeat and _made_by_boot(held, txn.host(host), prepared)):
+            problem = f"is on {host} already, for another request"
+            raise InvalidRequest(problem, key="instance", value=instance, hint="release it, or move it")
+        if request.operation is Operation.UNSHELVE and renew:
+            held = _renewed(txn, host, held)
+    else:
+        host, held = holdings[-1]
+        if held.role is not Role.DESTINATION:
+            return None
+        if not (may_repeat and _made_by_move(held, host, prepared)):
+            raise still_moving(instance, host)
+    return Selection(instance, host, 0.0, held, (), prepared.given)
+
+
+def _made_by_boot(held: Allocation, host: Host, prepared: PreparedRequest) -> bool:
+    if held.request is not None and held.request.flavor is not None:
+        return same_guest(held.request, prepared.stored)
+    return held.resources == claim_on(
+        usage_of(host, prepared.policy.defaults).inventory, prepared.request.guest
+    )
+
+
+def _made_by_move(destination: Allocation, host: str, prepared: PreparedRequest) -> bool:
+    """An imported destination does not say which operation made it, and looks like a boot's."""
+    request, made_by = prepared.request, destination.request or EMPTY_REQUEST
+    if request.operation is Operation.REBUILD or made_by.operation not in (request.operation, Operation.BOOT):
+        return False
+    if host in request.ignore_hosts or host not in (request.force_hosts or [host]):
+        return False
+    resizes = request.operation is Operation.RESIZE
+    return not resizes or made_by.flavor is None or same_guest(made_by, prepared.stored)
+
+
+def _renewed(txn: Transaction, host: str, held: Allocation) -> Allocation:
+    """An audit that still lists the instance as shelved spares only a young claim."""
+    now = txn.snapshot.now()
+    if now is None or (held.claimed_at is not None and now - held.claimed_at < _LONGEST_REPEAT):
+        return held
+    renewed = attrs.evolve(held, claimed_at=now)
+    txn.replace(host, held, renewed)
+    return renewed

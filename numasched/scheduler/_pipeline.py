@@ -1,0 +1,72 @@
+"""A scheduler's plugins, with what they keep from one decision to the next."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable
+from random import Random
+
+from numasched.fleet._columns import hardware_of, names_of
+from numasched.fleet._view import FleetView
+from numasched.model import Operation, Request
+from numasched.scheduler._filtering import FeasibleHosts, find_feasible
+from numasched.scheduler._plugins import PluginSet
+from numasched.scheduler._prepare import Preparer
+from numasched.scheduler._prepared import PreparedRequest
+from numasched.scheduler._ranking import Ranking
+from numasched.scheduler._results import RankedHosts
+from numasched.scheduler._scoring import Scorer
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+        self._last = time.perf_counter()
+
+    def lap(self, stage: str) -> None:
+        """Count the time since the last lap to this stage."""
+        before, self._last = self._last, time.perf_counter()
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + self._last - before
+
+
+def untimed(stage: str) -> None:
+    """The lap of a decision that nobody watches."""
+
+
+class Pipeline:
+    """It is for one thread at a time."""
+
+    def __init__(self, plugins: PluginSet, random: Random) -> None:
+        self.plugins = plugins
+        self.preparer = Preparer(plugins)
+        self.scorer = Scorer(plugins.weighers)
+        self.lap: Callable[[str], None] = untimed
+        self.alternates: int = plugins.conf.scheduler.max_attempts - 1
+        self._subset: int = plugins.conf.filter_scheduler.host_subset_size
+        self._shuffle: bool = plugins.conf.filter_scheduler.shuffle_best_same_weighed_hosts
+        self._random = random
+        #: How far down a ranking `choose` may look.
+        self.depth = sys.maxsize if self._shuffle else max(self._subset, 1)
+
+    def score(self, prepared: PreparedRequest, feasible: FeasibleHosts, view: FleetView) -> Ranking:
+        request, rows, changes = prepared.request, feasible.rows, None
+        if prepared.request_class.needs.functions and request.operation is not Operation.REBUILD:
+            changes = prepared.request_class.fit.changes(hardware_of(view.columns), rows)
+        self.lap("filter")
+        terms = self.scorer.terms(request, view, rows) if len(rows) > 1 else []
+        ranking = Ranking(names_of(view.columns), rows, terms, changes, view.epoch)
+        self.lap("weigh")
+        return ranking
+
+    def rank(self, request: Request, view: FleetView) -> RankedHosts:
+        prepared = self.preparer.prepare(request, request.instance, view)
+        return self.score(prepared, find_feasible(prepared, view), view).to_list()
+
+    def choose(self, ranking: Ranking, alternates: int = 0) -> list[int]:
+        """The position of the host to take, and then those of its alternates."""
+        best = ranking.best(1 + alternates)
+        if self._subset <= 1 and not self._shuffle:
+            return best
+        drawn = ranking.draw(self._subset, self._shuffle, self._random)
+        return [drawn, *[position for position in best if position != drawn][:alternates]]

@@ -1,0 +1,132 @@
+"""A scheduler's plugins, configured and in the order in which they run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+from numasched.conf import Config
+from numasched.errors import InvalidInput, NumaschedError, PluginError
+from numasched.filters import ArrayFilter, Filter, KeyedFilter
+from numasched.filters._base import may_have_scopes
+from numasched.filters._capacity import Capacity
+from numasched.filters._eligible import AggregateMembership, AvailabilityZone, Enabled, RequestedHosts
+from numasched.filters._numa import NUMATopologyFilter
+from numasched.filters._pci import PciPassthroughFilter
+from numasched.filters._server_group import ServerGroupAffinityFilter, ServerGroupAntiAffinityFilter
+from numasched.filters._traits import Traits
+from numasched.hardware._policy import policy_of
+from numasched.plugins import Plugin
+from numasched.prefilters import Prefilter
+from numasched.scheduler._loading import Loader
+from numasched.weighers import Weigher
+
+P = TypeVar("P", bound=Plugin)
+FleetFilter = KeyedFilter | ArrayFilter
+
+# Anyone's pre-filters go between these: they see the whole guest, and isolated aggregates see their traits.
+_FIRST_PREFILTERS = ("TenantAggregates", "CpuPolicyToPcpu", "FeatureTraits")
+_LAST_PREFILTERS = ("ImageTypeSupport", "ImageMetadataTraits", "IsolatedAggregates")
+
+
+def as_plugin_error(plugin: Plugin, error: Exception, where: str = "") -> NumaschedError:
+    """What to raise for an exception out of a plugin. A plugin may call the input invalid."""
+    if isinstance(error, InvalidInput | PluginError):
+        return error
+    wrapped = PluginError(plugin.name, f"raised {type(error).__name__}{where}: {error}")
+    wrapped.__cause__ = error
+    return wrapped
+
+
+class FilterChain(NamedTuple):
+    """The filters for one kind of request."""
+
+    #: All of them, in the order in which an explanation goes through them.
+    filters: tuple[Filter, ...]
+    #: The same, by how they are run.
+    cacheable: tuple[FleetFilter, ...]
+    uncached: tuple[FleetFilter, ...]
+    per_host: tuple[Filter, ...]
+    #: Those that may name scopes.
+    scoped: tuple[Filter, ...]
+
+    @classmethod
+    def of(cls, filters: Sequence[Filter]) -> FilterChain:
+        whole = [plugin for plugin in filters if isinstance(plugin, FleetFilter)]
+        whole.sort(key=lambda plugin: (type(plugin) is not RequestedHosts, not plugin.cacheable))
+        per_host = tuple([plugin for plugin in filters if not isinstance(plugin, FleetFilter)])
+        # The NUMA filter's fit counts the devices too, so the PCI filter serves only explanations.
+        needed = [plugin for plugin in whole if type(plugin) is not PciPassthroughFilter]
+        return cls(
+            filters=(*whole, *per_host),
+            cacheable=tuple([plugin for plugin in needed if plugin.cacheable]),
+            uncached=tuple([plugin for plugin in needed if not plugin.cacheable]),
+            per_host=per_host,
+            scoped=tuple(filter(may_have_scopes, filters)),
+        )
+
+
+class PluginSet:
+    """It never changes once made, so a scheduler and its dry runs share it."""
+
+    def __init__(
+        self,
+        conf: Config,
+        filters: Iterable[object],
+        weighers: Iterable[object],
+        prefilters: Iterable[object],
+    ) -> None:
+        options = conf.filter_scheduler
+        listed = Loader[Filter](Filter, "filter", "[filter_scheduler] enabled_filters", conf).load(
+            options.enabled_filters, filters
+        )
+        self.weighers = Loader[Weigher](Weigher, "weigher", "[filter_scheduler] weight_classes", conf).load(
+            options.weight_classes, weighers
+        )
+        all_prefilters = Loader[Prefilter](
+            Prefilter, "prefilter", "[numasched] enabled_prefilters", conf
+        ).load([*_FIRST_PREFILTERS, *_LAST_PREFILTERS, *conf.numasched.enabled_prefilters], prefilters)
+        all_prefilters.sort(key=lambda plugin: plugin.name in _LAST_PREFILTERS)
+        requested = RequestedHosts()
+        eligibility = [requested, Enabled(), AvailabilityZone(), AggregateMembership(), Traits()]
+        groups = [ServerGroupAffinityFilter(), ServerGroupAntiAffinityFilter()]
+        fit = [Capacity(), PciPassthroughFilter(), NUMATopologyFilter()]
+        always = {type(plugin) for plugin in [*eligibility, *groups, *fit]}
+        everything = [
+            *eligibility,
+            *groups,
+            *[plugin for plugin in listed if type(plugin) not in always],
+            *fit,
+        ]
+
+        self.conf = _configure([*all_prefilters, *everything, *self.weighers], conf)
+        self.policy = policy_of(self.conf)
+        enabled = [plugin for plugin in all_prefilters if _is_enabled(plugin)]
+        self.prefilters = tuple([plugin for plugin in enabled if not plugin.cacheable])
+        self.cacheable_prefilters = tuple([plugin for plugin in enabled if plugin.cacheable])
+        self.usual = FilterChain.of(everything)
+        # A forced claim skips filters, but it changes what they read for others, so it guards their scopes.
+        self.forced_boot = FilterChain.of([*eligibility, *fit])._replace(scoped=self.usual.scoped)
+        # Naming a move's destination is routine, and no reason to break a group.
+        self.forced_move = FilterChain.of([*eligibility, *groups, *fit])._replace(scoped=self.usual.scoped)
+        self.new_image = FilterChain.of([plugin for plugin in everything if plugin.run_on_rebuild])
+        self.same_image = FilterChain.of([requested])
+
+
+def _configure(plugins: list[Plugin], conf: Config) -> Config:
+    try:
+        for plugin in plugins:
+            conf = conf.with_options(plugin.option_group, plugin.options)
+        for plugin in plugins:
+            plugin.configure(conf)
+    except Exception as error:
+        raise as_plugin_error(plugin, error, " as it was configured")  # noqa: B904
+    conf.warn_unread()
+    return conf
+
+
+def _is_enabled(prefilter: Prefilter) -> bool:
+    try:
+        return prefilter.is_enabled()
+    except Exception as error:
+        raise as_plugin_error(prefilter, error)  # noqa: B904

@@ -1,0 +1,164 @@
+"""What a transaction starts from: hosts as they were read from a store, with their generations."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from numasched.fleet._instance_index import Holding, holdings_on
+from numasched.fleet._view import FleetView, stored_group
+from numasched.hardware._policy import Overcommit
+from numasched.model import Fleet, Host
+from numasched.stores._contract import Backend, Conflict, StoredHost, Write
+
+
+class Pending(NamedTuple):
+    """A host as a transaction will leave it, and as it read it: None for a new one."""
+
+    host: Host
+    read: StoredHost | None
+    #: The guests that the transaction's batch has put there.
+    building: int = 0
+
+
+class Snapshot:
+    """A fleet in hand, for dry runs. Its view shows the pending changes of one transaction at a time."""
+
+    def __init__(self, fleet: Fleet, defaults: Overcommit) -> None:
+        self.view = FleetView(fleet, defaults)
+        self.hosts = {host.name: StoredHost(host, 1) for host in fleet.hosts}
+        self.scopes: dict[str, int] = {}
+        #: The transaction whose changes the view shows.
+        self.shown_for: object = None
+        self._shown: set[str] = set()
+
+    def read_host(self, name: str) -> StoredHost | None:
+        return self.hosts.get(name)
+
+    def read_instance(self, instance: str) -> None:
+        """Make sure that the hosts of the instance are here."""
+
+    def read_scope(self, scope: str) -> int:
+        """The generation of a scope."""
+        return self.scopes.get(scope, 0)
+
+    def host_names(self) -> list[str]:
+        return list(self.hosts)
+
+    def spent_among(self, instances: Sequence[str], request_id: str) -> list[str]:
+        """The instances that were released after a request with this id."""
+        return []
+
+    def check_claims(self, instance: str) -> None:
+        """Raise `Conflict` unless the store stands by the instance's allocations here."""
+
+    def now(self) -> datetime | None:
+        return None
+
+    def commit(self, write: Write) -> None:
+        raise TypeError("a dry run has no store to commit to")
+
+    def show(self, pending: Mapping[str, Pending]) -> None:
+        """Put these changes in the view, beside those that it shows already."""
+        for name, (host, _, building) in pending.items():
+            self._shown.add(name)
+            self.view.put(host, building)
+
+    def show_only(self, pending: Mapping[str, Pending], transaction: object) -> None:
+        """Make the view that of the stored hosts with just these changes."""
+        for name in self._shown - pending.keys():
+            if stored := self.hosts.get(name):
+                self.view.put(stored.host)
+            else:
+                self.view.remove(name)
+        self._shown.clear()
+        self.show(pending)
+        self.shown_for = transaction
+
+
+class StoreSnapshot(Snapshot):
+    """A snapshot that transactions can commit to its store. It starts empty."""
+
+    def __init__(self, backend: Backend, defaults: Overcommit) -> None:
+        super().__init__(Fleet(), defaults)
+        self.backend = backend
+
+    def host_names(self) -> list[str]:
+        return self.backend.host_names()
+
+    def spent_among(self, instances: Sequence[str], request_id: str) -> list[str]:
+        spent = self.backend.spent([(instance, request_id) for instance in instances])
+        return sorted(instance for instance, _ in spent)
+
+    def check_claims(self, instance: str) -> None:
+        # Asking the store lets a mirror finish, or give up, a claim that a crash left half made.
+        if len(self.backend.holdings(instance)) < len(self.view.holdings(instance)):
+            raise Conflict
+
+    def now(self) -> datetime | None:
+        return self.backend.now()
+
+    def commit(self, write: Write) -> None:
+        commit(self.backend, write)
+
+
+def commit(backend: Backend, write: Write) -> None:
+    """Raises `Conflict` if the write loses its race."""
+    if not backend.commit(write):
+        raise Conflict
+
+
+class PartialSnapshot(StoreSnapshot):
+    """Reads only the hosts that are asked for, so its cost does not depend on the size of the fleet.
+
+    The reads are of different moments. If two of them disagree about an instance, it raises `Conflict`.
+    """
+
+    def __init__(self, backend: Backend, defaults: Overcommit) -> None:
+        super().__init__(backend, defaults)
+        self._holdings: dict[str, list[Holding]] = {}
+
+    def read_host(self, name: str) -> StoredHost | None:
+        if name not in self.hosts and (stored := self.backend.read_host(name)):
+            self.hosts[name] = stored
+            self.view.put(stored.host)
+            self._check_agreement()
+        return self.hosts.get(name)
+
+    def read_instance(self, instance: str) -> None:
+        if instance not in self._holdings:
+            self._holdings[instance] = self.backend.holdings(instance)
+            self._check_agreement()
+            for name, _ in self._holdings[instance]:
+                if self.read_host(name) is None:
+                    raise Conflict
+
+    def check_claims(self, instance: str) -> None:
+        if self.backend.holdings(instance) != self._holdings[instance]:
+            raise Conflict
+
+    def _check_agreement(self) -> None:
+        for instance, holdings in self._holdings.items():
+            for name, (host, _) in self.hosts.items():
+                if holdings_on([host], instance) != [holding for holding in holdings if holding[0] == name]:
+                    raise Conflict
+
+    def read_scope(self, scope: str) -> int:
+        """For a server group's scope, this reads the hosts of the members too."""
+        if scope not in self.scopes:
+            self.scopes[scope], places = self.backend.members(scope)
+            for name, _ in places:
+                self.read_host(name)
+        return self.scopes[scope]
+
+    def read_group_policy(self, group: str) -> None:
+        """Read the group's hosts, in the order of their names, until a member tells its policy."""
+        for name in sorted({name for name, _ in self.backend.members(group).places}):
+            stored = self.read_host(name)
+            if stored and stored_group(group, stored.host.allocations):
+                return
+
+    def read_catalogue(self) -> None:
+        aggregates, self.view.device_profiles = self.backend.catalogue()
+        self.view.set_aggregates(aggregates)
