@@ -36,12 +36,12 @@ _DERIVED_RESOURCES = {
 _ONLY_IN_A_MOVE = "only a move holds two, with the roles source and destination"
 
 
-def check_host(host: Host) -> None:
-    """Raise `InvalidFleet` if the host contradicts itself."""
+def check_host(host: Host, *, parts: bool = True) -> None:
+    """Raise `InvalidFleet` if the host contradicts itself. ``parts`` checks each cell and device too."""
     try:
-        for cell in host.cells:
+        for cell in host.cells if parts else ():
             _check_part(check_cell, cell, "cells", f"id={cell.id}")
-        for device in host.devices:
+        for device in host.devices if parts else ():
             _check_part(check_device, device, "devices", device.address)
         check_across_parts(host)
     except InvalidInput as error:

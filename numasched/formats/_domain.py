@@ -12,6 +12,8 @@ from numasched.errors import InvalidRequest
 from numasched.formats._domain_devices import add_devices
 from numasched.formats._domain_elements import child
 from numasched.formats._domain_layout import Layout, layout_of
+from numasched.formats._entries import read_allocation, read_host
+from numasched.formats._request import read_request_shape
 from numasched.model import Allocation, CpuSet, Host, Request
 from numasched.model._request import NO_IMAGE
 
@@ -37,7 +39,8 @@ def domain_xml(
         reserved CPUs.
     :param machine: ``q35``, ``i440fx`` (or ``pc``), ``virt`` for ARM, or a version such as ``pc-q35-8.2``.
     """
-    request = _completed(request, allocation.request)
+    allocation, host = read_allocation(allocation), read_host(host)
+    request = _completed(request and read_request_shape(request), allocation.request)
     arch = _architecture(machine, host)
     layout = layout_of(allocation, host, request)
     domain = Element("domain", type="kvm")

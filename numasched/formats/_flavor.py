@@ -78,7 +78,7 @@ _their_flavor_keys: Read[dict[str, Any]] = record(
 
 def read_flavor(raw: Any) -> Flavor:
     if isinstance(raw, Flavor):
-        return raw
+        return _our_flavor(raw)
     entries = entries_of(raw)
     if "memory_mb" in entries or ("ram" not in entries and "RAM" not in entries):
         return _our_flavor(entries)
@@ -100,7 +100,7 @@ def _renamed(entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 def read_image(raw: Any) -> Image:
     if isinstance(raw, Image):
-        return raw
+        return _our_image(raw)
     entries = entries_of(raw)
     if _PRINTED_IMAGE_KEYS.isdisjoint(entries):
         return _our_image(entries)

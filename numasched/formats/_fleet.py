@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from numasched._collector import collector_paused
 from numasched.conf import Config, load_config
@@ -11,15 +11,19 @@ from numasched.conf._load import ConfigSource
 from numasched.errors import InvalidFleet, InvalidInput, some_of, warn
 from numasched.formats import _records as records
 from numasched.formats._consistency import check_across_hosts, repeated_instances
+from numasched.formats._entries import read_aggregate as read_aggregate
+from numasched.formats._entries import read_allocation as read_allocation
+from numasched.formats._entries import read_device_profile as read_device_profile
+from numasched.formats._entries import read_entry, typed_host
+from numasched.formats._entries import read_host as read_host
 from numasched.formats._limits import MAX_FLEET_BYTES
-from numasched.formats._refusals import as_error, at, under
-from numasched.formats._shapes import document, label_of, list_of
+from numasched.formats._refusals import as_error
+from numasched.formats._shapes import document, list_of
 from numasched.formats._sources import Source, data_of, file_of
 from numasched.formats._values import Read
 from numasched.hardware._faults import faults_of
-from numasched.model import Aggregate, Allocation, DeviceProfile, Fleet, Host
-
-T = TypeVar("T")
+from numasched.model import Allocation, Fleet, Host
+from numasched.model._checked import checked_form, remember_check
 
 _FAULTS_SHOWN = 5
 
@@ -35,52 +39,29 @@ class Reader:
         self._allocation = records.allocation_reader()
         self._host = records.host_reader(self._allocation)
 
-    def read_host(self, mapping: Mapping[str, Any]) -> Host:
-        return _read_entry(self._host, mapping, "hosts", "name")
+    def read_host(self, mapping: Host | Mapping[str, Any]) -> Host:
+        return read_entry(self._host, mapping, "hosts", "name")
 
     def read_allocation(self, mapping: Mapping[str, Any]) -> Allocation:
-        return _read_entry(self._allocation, mapping, "allocations", "instance")
-
-
-def read_host(mapping: Mapping[str, Any]) -> Host:
-    return Reader().read_host(mapping)
-
-
-def read_allocation(mapping: Mapping[str, Any]) -> Allocation:
-    return Reader().read_allocation(mapping)
-
-
-def read_aggregate(mapping: Mapping[str, Any]) -> Aggregate:
-    return _read_entry(records.aggregate, mapping, "aggregates", "name")
-
-
-def read_device_profile(mapping: Mapping[str, Any]) -> DeviceProfile:
-    return _read_entry(records.device_profile, mapping, "device_profiles", "name")
-
-
-def _read_entry(read: Read[T], mapping: Mapping[str, Any], key: str, named_by: str) -> T:
-    try:
-        return read(mapping)
-    except InvalidInput as error:
-        raise as_error(InvalidFleet, under(key, at(label_of(mapping, named_by, 0), error))) from None
+        return read_entry(self._allocation, mapping, "allocations", "instance")
 
 
 def load_fleet(source: Source | Fleet, *, conf: ConfigSource = None) -> Fleet:
-    """Read a fleet from a file in JSON or YAML, or from a mapping. A `Fleet` is returned as it is.
+    """Read a fleet from a file in JSON or YAML, or from a mapping. A `Fleet` gets the same checks, once.
 
     Raises `InvalidFleet`, which names the file, the key and the value, if the document is malformed or
     contradicts itself. A fleet that is overfull, or has something given out twice, loads with a
     `NumaschedWarning`; ``conf`` gives that check the ratios and reserves of hosts that state none.
     """
-    if isinstance(source, Fleet):
-        return source
+    if isinstance(source, Fleet) and (known := checked_form(source)):
+        return known
     with collector_paused():
         try:
-            fleet = _read_fleet(data_of(source, MAX_FLEET_BYTES))
+            fleet = _read_fleet(source if isinstance(source, Fleet) else data_of(source, MAX_FLEET_BYTES))
         except InvalidInput as error:
             raise as_error(InvalidFleet, error, file_of(source)) from None
         warn_of_faults(fleet, load_config(conf), file_of(source) or "the fleet")
-    return fleet
+    return remember_check(source, fleet)
 
 
 def warn_of_faults(fleet: Fleet, conf: Config, source: str) -> None:
@@ -96,10 +77,11 @@ def on_two_hosts(instance: str, first: str, second: str) -> str:
 
 
 def _read_fleet(data: Any) -> Fleet:
+    host = typed_host if isinstance(data, Fleet) else records.host_reader(records.allocation_reader())
     readers: dict[str, Read[Any]] = {
         "aggregates": list_of(records.aggregate, named_by="name"),
         "device_profiles": list_of(records.device_profile, named_by="name"),
-        "hosts": list_of(records.host_reader(records.allocation_reader()), named_by="name"),
+        "hosts": list_of(host, named_by="name"),
     }
     fleet = document(Fleet, readers)(data)
     check_across_hosts(fleet)

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import attrs
+
 from numasched.errors import InvalidInput, did_you_mean
 from numasched.formats import _values as values
 from numasched.formats._consistency import check_across_parts, check_cell, check_device
 from numasched.formats._refusals import refuse, refuse_repeats, under
 from numasched.formats._request import request_reader
 from numasched.formats._shapes import (
+    Share,
     cpu_set,
     entries_of,
     free_form,
@@ -37,6 +40,7 @@ from numasched.model import (
     Reconfiguration,
     Role,
 )
+from numasched.model._cpuset import NO_CPUS
 from numasched.model._limits import (
     MAX_CELLS,
     MAX_CPU_ID,
@@ -52,9 +56,9 @@ _metadata = free_form()
 _addresses = list_of(address, MAX_DEVICES)
 
 
-def host_reader(read_allocation: Read[Allocation]) -> Read[Host]:
+def host_reader(read_allocation: Read[Allocation], share: Share = shared) -> Read[Host]:
     """A reader of hosts, with caches of its own."""
-    cpus = shared(cpu_set)
+    cpus = share(cpu_set)
     return record(
         _host,
         {
@@ -64,31 +68,32 @@ def host_reader(read_allocation: Read[Allocation]) -> Read[Host]:
             "cpu_dedicated_set": cpus,
             "cpu_shared_set": cpus,
             "vcpu_pin_set": cpus,
-            "cpu_allocation_ratio": shared(values.ratio),
-            "ram_allocation_ratio": shared(values.ratio),
-            "disk_allocation_ratio": shared(values.ratio),
+            "cpu_allocation_ratio": share(values.ratio),
+            "ram_allocation_ratio": share(values.ratio),
+            "disk_allocation_ratio": share(values.ratio),
             "reserved_host_memory_mb": amount,
             "reserved_host_cpus": amount,
             "reserved_host_disk_mb": amount,
             "disk_gb": amount,
             "vcpus": values.integer(most=MAX_CPU_ID + 1),
             "memory_mb": amount,
-            "traits": shared(name_set),
-            "resources": shared(_resources),
+            "traits": share(name_set),
+            "resources": share(_resources),
             "host_ip": values.ip_address,
-            "hypervisor_type": shared(name),
+            "hypervisor_type": share(name),
             "hypervisor_version": amount,
-            "supported_instances": shared(list_of(_supported_instance)),
-            "cpu_info": shared(free_form({"features": names})),
-            "stats": shared(free_form({"io_workload": amount, "failed_builds": amount})),
-            "metrics": shared(table(name, values.number)),
-            "metadata": shared(_metadata),
-            "cells": shared(list_of(shared(_cell_reader()), MAX_CELLS, named_by="id")),
-            "devices": shared(list_of(shared(_device_reader()), MAX_DEVICES, named_by="address")),
-            "link_groups": shared(list_of(_addresses, MAX_DEVICES)),
+            "supported_instances": share(list_of(_supported_instance)),
+            "cpu_info": share(free_form({"features": names})),
+            "stats": share(free_form({"io_workload": amount, "failed_builds": amount})),
+            "metrics": share(table(name, values.number)),
+            "metadata": share(_metadata),
+            "cells": share(list_of(share(_cell_reader(share)), MAX_CELLS, named_by="id")),
+            "devices": share(list_of(share(_device_reader(share)), MAX_DEVICES, named_by="address")),
+            "link_groups": share(list_of(_addresses, MAX_DEVICES)),
             "allocations": list_of(read_allocation, named_by="instance"),
         },
         "name",
+        model=Host,
     )
 
 
@@ -110,28 +115,29 @@ def _supported_instance(raw: Any) -> tuple[str, ...]:
     return found
 
 
-def _cell_reader() -> Read[Cell]:
+def _cell_reader(share: Share) -> Read[Cell]:
     return record(
         lambda **fields: check_cell(Cell(**fields)),
         {
             "id": cell_id,
             "socket": cell_id,
-            "cores": shared(list_of(list_of(cpu_id, MAX_CPU_ID + 1), MAX_CPU_ID + 1)),
+            "cores": share(list_of(list_of(cpu_id, MAX_CPU_ID + 1), MAX_CPU_ID + 1)),
             "memory_mb": amount,
             "small_page_kb": positive,
-            "hugepages": shared(_pages),
-            "reserved_hugepages": shared(_pages),
-            "physnets": shared(name_set),
+            "hugepages": share(_pages),
+            "reserved_hugepages": share(_pages),
+            "physnets": share(name_set),
             "tunneled": flag,
-            "distances": shared(table(cell_id, amount, MAX_CELLS)),
-            "l3_groups": shared(list_of(cpu_set, MAX_CPU_ID + 1)),
+            "distances": share(table(cell_id, amount, MAX_CELLS)),
+            "l3_groups": share(list_of(cpu_set, MAX_CPU_ID + 1)),
         },
         *("id", "cores", "memory_mb"),
+        model=Cell,
     )
 
 
-def _device_reader() -> Read[Device]:
-    addresses, pci_ids = shared(address), shared(values.pci_id)
+def _device_reader(share: Share) -> Read[Device]:
+    addresses, pci_ids = share(address), share(values.pci_id)
     return record(
         lambda **fields: check_device(Device(**fields)),
         {
@@ -141,17 +147,18 @@ def _device_reader() -> Read[Device]:
             "type": values.choice(DeviceType),
             "cell": cell_id,
             "parent": addresses,
-            "tags": shared(_tags),
-            "resource_class": shared(name),
-            "traits": shared(name_set),
+            "tags": share(_tags),
+            "resource_class": share(name),
+            "traits": share(name_set),
             "regions": positive,
-            "functions": shared(table(name, amount)),
+            "functions": share(table(name, amount)),
             "configured": names,
             "pcie_switch": addresses,
             "iommu_group": amount,
-            "metadata": shared(_metadata),
+            "metadata": share(_metadata),
         },
         "address",
+        model=Device,
     )
 
 
@@ -160,7 +167,7 @@ def _tags(raw: Any) -> Mapping[str, str]:
     return texts({key: value for key, value in entries_of(raw).items() if value is not None})
 
 
-def allocation_reader() -> Read[Allocation]:
+def allocation_reader(share: Share = shared) -> Read[Allocation]:
     """A reader of allocations, with caches of its own."""
     held_device = record(
         AllocatedDevice,
@@ -174,45 +181,49 @@ def allocation_reader() -> Read[Allocation]:
         Allocation,
         {
             "instance": name,
-            "project_id": shared(name),
-            "flavor": shared(name),
-            "server_group": shared(name),
+            "project_id": share(name),
+            "flavor": share(name),
+            "server_group": share(name),
             "role": values.choice(Role),
             "claimed_at": values.moment,
             "request_id": name,
             "request_digest": name,
             "earlier_request_ids": names,
-            "request": shared(request_reader(shared)),
-            "resources": shared(_resources),
-            "cells": _held_cells_reader(),
-            "devices": shared(list_of(shared(held_device), MAX_DEVICES, named_by="address")),
+            "request": share(request_reader(share)),
+            "resources": share(_resources),
+            "cells": _held_cells_reader(share),
+            "devices": share(list_of(share(held_device), MAX_DEVICES, named_by="address")),
             "reconfigurations": list_of(reconfiguration, MAX_GUEST_DEVICES, named_by="address"),
-            "metadata": shared(_metadata),
+            "metadata": share(_metadata),
         },
         "instance",
     )
 
 
-def _held_cells_reader() -> Read[tuple[AllocatedCell, ...]]:
-    cpus = shared(cpu_set)
+def _held_cells_reader(share: Share) -> Read[tuple[AllocatedCell, ...]]:
+    cpus = share(cpu_set)
     held_cell: Read[dict[str, Any]] = record(
         dict,
         {
             "guest_cell": cell_id,
             "host_cell": cell_id,
             "vcpus": cpus,
-            "pins": table(shared(cpu_id), cpu_id, MAX_GUEST_VCPUS),
+            "pins": table(share(cpu_id), cpu_id, MAX_GUEST_VCPUS),
             "reserved_cpus": cpus,
-            "memory_mb": shared(amount),
-            "page_size_kb": shared(positive),
+            "memory_mb": share(amount),
+            "page_size_kb": share(positive),
         },
         "host_cell",
+        model=AllocatedCell,
     )
     held_cells = list_of(held_cell, MAX_GUEST_CELLS)
     return lambda raw: tuple(map(_held_cell, held_cells(raw), range(MAX_GUEST_CELLS)))
 
 
-def _held_cell(fields: dict[str, Any], position: int) -> AllocatedCell:
+def _held_cell(fields: dict[str, Any] | AllocatedCell, position: int) -> AllocatedCell:
+    if isinstance(fields, AllocatedCell):
+        unstated = fields.vcpus is NO_CPUS and fields.pins
+        return attrs.evolve(fields, vcpus=CpuSet(fields.pins)) if unstated else fields
     fields.setdefault("guest_cell", position)
     if "vcpus" not in fields:
         fields["vcpus"] = CpuSet(fields.get("pins", ()))
@@ -249,7 +260,7 @@ def _check_group_entry(prefix: str, value: str) -> None:
 
 
 device_profile = record(
-    lambda name, groups=(), **ignored: DeviceProfile(name, groups),
+    lambda name, groups=(), **ignored: DeviceProfile(name=name, groups=groups),
     {
         "name": name,
         "groups": list_of(_profile_group),
@@ -257,4 +268,5 @@ device_profile = record(
         **dict.fromkeys(("description", "uuid", "created_at", "updated_at", "links"), bool),
     },
     "name",
+    model=DeviceProfile,
 )

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from numasched.errors import InvalidInput, InvalidRequest, warn
-from numasched.formats._dump import dump
 from numasched.formats._flavor import read_flavor, read_image
 from numasched.formats._limits import MAX_REQUEST_BYTES
-from numasched.formats._refusals import as_error, refuse, refuse_repeats
+from numasched.formats._refusals import as_error, refuse, refuse_repeats, under
 from numasched.formats._shapes import Share, document, free_form, list_of, names, record, unshared
 from numasched.formats._sources import Source, data_of, file_of
 from numasched.formats._values import Read, choice, flag, integer, name, positive, text
 from numasched.model import Flavor, GroupPolicy, Image, NumaPolicy, Operation, Port, Request, ServerGroup
-from numasched.model._frozen import FrozenDict
+from numasched.model._checked import checked_form, remember_check
 from numasched.model._limits import MAX_GUEST_DEVICES, MAX_INSTANCES, MAX_NAME_LENGTH
 from numasched.model._request import BOOTS
 from numasched.specs._check import check_request
+
+T = TypeVar("T")
 
 _port = record(
     Port,
@@ -81,28 +83,41 @@ _flavors_document: Read[dict[str, Any]] = document(dict, {"flavors": _read_flavo
 
 
 def load_request(source: Source | Request) -> Request:
-    """Read a request from a file in JSON or YAML, or from a mapping. A `Request` is returned as it is.
+    """Read a request from a file in JSON or YAML, or from a mapping. A `Request` gets the same checks, once.
 
     Raises `InvalidRequest`, which names the file, the key and the value, if the request is malformed or
     contradicts itself. What depends on the configuration or the fleet is checked when it is scheduled.
     """
-    if isinstance(source, Request):
-        return source
+    if isinstance(source, Request) and (known := checked_form(source)):
+        return known
     request = read_request_shape(source)
     try:
         _check_operation(request)
         _check_batch(request)
-        check_request(request)
+        doubts = _check_guest(request.flavor, request.image, request.ports, request.operation)
     except InvalidInput as error:
         raise as_error(InvalidRequest, error, file_of(source)) from None
-    for doubt in _idle_hints(request.scheduler_hints):
+    for doubt in (*doubts, *_idle_hints(request.scheduler_hints)) if request.scheduler_hints else doubts:
         warn(doubt)
-    return request
+    return remember_check(source, request)
 
 
-def read_request_shape(source: Source) -> Request:
+tidy_request = load_request
+
+
+@lru_cache(maxsize=256)
+def _check_guest(
+    flavor: Flavor | None, image: Image, ports: tuple[Port, ...], operation: Operation
+) -> tuple[str, ...]:
+    """The warnings. Parsing the extra specs is the slow part, and most requests repeat a few flavors."""
+    return check_request(Request(flavor=flavor, image=image, ports=ports, operation=operation))
+
+
+def read_request_shape(source: Source | Request) -> Request:
     """A request that may yet lack its flavor."""
     try:
+        if isinstance(source, Request):
+            return _read_request(source)
         data = data_of(source, MAX_REQUEST_BYTES)
         if isinstance(data, Mapping) and "vcpus" in data and "flavor" not in data:
             raise InvalidInput(
@@ -114,27 +129,22 @@ def read_request_shape(source: Source) -> Request:
 
 
 def read_port(port: Port | Mapping[str, Any]) -> Port:
+    return _read_part(_port, port)
+
+
+def read_instance(instance: object) -> str:
+    """The id that a request with this ``instance`` has, such as the text of a UUID."""
     try:
-        return port if isinstance(port, Port) else _port(port)
+        return name(instance)
+    except InvalidInput as error:
+        raise as_error(InvalidRequest, under("instance", error)) from None
+
+
+def _read_part(read: Read[T], raw: object) -> T:
+    try:
+        return read(raw)
     except InvalidInput as error:
         raise as_error(InvalidRequest, error) from None
-
-
-def tidy_request(source: Source | Request) -> Request:
-    """`load_request`, which also sees to what a `Request` made by hand is likely to have wrong."""
-    if not isinstance(source, Request):
-        return load_request(source)
-    lists = {type(source.ports), type(source.ignore_hosts), type(source.force_hosts), type(source.instances)}
-    frozen = lists == {tuple} and type(source.scheduler_hints) is FrozenDict
-    if not (frozen and type(source.operation) is Operation and 0 < source.num_instances <= MAX_INSTANCES):
-        return load_request(dump(source))
-    if source.instances or source.num_instances > 1 or source.request_id is not None:
-        try:
-            _check_operation(source)
-            _check_batch(source)
-        except InvalidInput as error:
-            raise as_error(InvalidRequest, error) from None
-    return source
 
 
 def _check_operation(request: Request) -> None:
@@ -170,7 +180,7 @@ def _idle_hints(hints: Mapping[str, Any]) -> Iterator[str]:
             yield f"unknown scheduler hint {hint}; did you mean {likely}?"
 
 
-def load_flavors(source: Source | Sequence[Mapping[str, Any]]) -> tuple[Flavor, ...]:
+def load_flavors(source: Source | Sequence[Flavor | Mapping[str, Any]]) -> tuple[Flavor, ...]:
     """Read a list of flavors, such as ``openstack flavor list --long -f json`` prints.
 
     The list may stand under the key ``flavors``, and whatever `load_flavor` reads is a list of one. Only
@@ -199,7 +209,7 @@ def load_flavor(source: Source | Flavor) -> Flavor:
     Raises `InvalidRequest` if it is malformed. Its extra specs are checked with the request that has it.
     """
     if isinstance(source, Flavor):
-        return source
+        return _read_part(read_flavor, source)
     flavors = load_flavors(source)
     if len(flavors) != 1:
         raise InvalidRequest(f"has {len(flavors)} flavors where one is needed", file=file_of(source))
@@ -212,7 +222,7 @@ def load_image(source: Source | Image) -> Image:
     Raises `InvalidRequest` if it is malformed. Its properties are checked with the request that has it.
     """
     if isinstance(source, Image):
-        return source
+        return _read_part(read_image, source)
     try:
         data = data_of(source, MAX_REQUEST_BYTES)
         is_request = isinstance(data, Mapping) and ("image" in data or "flavor" in data)

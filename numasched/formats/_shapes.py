@@ -8,11 +8,15 @@ from itertools import count, islice
 from numbers import Real
 from typing import Any, TypeVar
 
+import attrs
+
 from numasched.errors import InvalidInput, did_you_mean
 from numasched.formats._limits import MAX_ENTRIES, MAX_FREE_FORM_NESTING, MAX_FREE_FORM_VALUES
 from numasched.formats._refusals import at, refuse, under
+from numasched.formats._typed import stated_fields, unchanged
 from numasched.formats._values import Read, cpu_id, name, number, text, version
 from numasched.model import CpuSet
+from numasched.model._checked import Checkable, checked_form, remember_check, trusted
 from numasched.model._frozen import EMPTY, FrozenDict
 from numasched.model._limits import MAX_CPU_ID
 
@@ -35,13 +39,34 @@ def entries_of(raw: Any, most: int = MAX_ENTRIES) -> Mapping[Any, Any]:
     return raw
 
 
-def record(build: Callable[..., T], readers: Mapping[str, Read[Any]], *required: str) -> Read[T]:
-    """A reader of a mapping with fixed keys, which become the arguments of ``build``. Null means absent."""
+def record(
+    build: Callable[..., T],
+    readers: Mapping[str, Read[Any]],
+    *required: str,
+    model: type[Any] | None = None,
+    remember: bool = True,
+) -> Read[T]:
+    """A reader of a mapping with fixed keys, which become the arguments of ``build``. Null means absent.
+
+    It reads an object of the class ``model`` in the same way, and returns that object if no field had to
+    be converted. ``model`` is ``build`` itself, if that is a model class. Results are marked as checked,
+    unless ``remember`` is false because the caller has more to check.
+    """
     needed = frozenset(required)
+    if isinstance(build, type) and attrs.has(build):
+        model = build
+    stated = stated_fields(model) if model else None
+    remember = remember and model is not None and issubclass(model, Checkable)
 
     def read(raw: Any) -> T:
+        entries = raw
+        if type(raw) is not dict:
+            if model and stated and isinstance(raw, model):
+                known: T | None = checked_form(raw)
+                return known or read_object(raw, stated(raw))
+            entries = entries_of(raw)
         fields = {}
-        for key, value in (raw if type(raw) is dict else entries_of(raw)).items():
+        for key, value in entries.items():
             if key not in readers:
                 raise _unknown_key(key, value, readers)
             if value is not None:
@@ -51,16 +76,38 @@ def record(build: Callable[..., T], readers: Mapping[str, Read[Any]], *required:
                     raise under(key, error) from None
         if not fields.keys() >= needed:
             raise InvalidInput("is required", key=next(key for key in required if key not in fields))
-        return build(**fields)
+        return trusted(build(**fields)) if remember else build(**fields)
+
+    def read_object(raw: T, given: dict[str, Any]) -> T:
+        found = raw
+        if not is_as_read(given):
+            found = read(given)
+        elif build is not model:
+            build(**given)  # it checks the fields against each other
+        return remember_check(raw, found) if remember else found
+
+    def is_as_read(given: dict[str, Any]) -> bool:
+        try:
+            for key, value in given.items():
+                if value is None:
+                    return False
+                found = readers[key](value)
+                if found is not value and not unchanged(value, found):
+                    return False
+        except InvalidInput:
+            return False
+        return True
 
     return read
 
 
 def document(build: Callable[..., T], readers: Mapping[str, Read[Any]], *required: str) -> Read[T]:
     """A `record` that may be a whole file, and so may have a ``version``, and ``x-`` keys for anchors."""
-    read_record = record(build, readers, *required)
+    read_record = record(build, readers, *required, remember=False)
 
     def read(raw: Any) -> T:
+        if isinstance(raw, Checkable):
+            return read_record(raw)
         entries = entries_of(raw)
         if entries.keys() <= readers.keys():
             return read_record(entries)
@@ -92,7 +139,7 @@ def list_of(read_item: Read[T], most: int = MAX_ENTRIES, named_by: str | None = 
 
     def read(raw: Any) -> tuple[T, ...]:
         items: list[T] = []
-        for item in raw if type(raw) is list and len(raw) <= most else _items_of(raw, most):
+        for item in raw if type(raw) in (list, tuple) and len(raw) <= most else _items_of(raw, most):
             try:
                 items.append(read_item(item))
             except InvalidInput as error:
@@ -115,7 +162,11 @@ def _items_of(raw: Any, most: int) -> Iterator[Any]:
 
 
 def label_of(item: Any, named_by: str | None, index: int) -> object:
-    label = item.get(named_by) if named_by and isinstance(item, Mapping) else None
+    label = None
+    if named_by and isinstance(item, Mapping):
+        label = item.get(named_by)
+    elif named_by and attrs.has(type(item)):
+        label = getattr(item, named_by, None)
     if type(label) is str and label:
         return label
     return f"{named_by}={label}" if type(label) is int and label.bit_length() < 64 else index
@@ -165,6 +216,8 @@ def cpu_set(raw: Any) -> CpuSet:
             return CpuSet.parse(text(raw))
         except ValueError as error:
             raise refuse(raw, str(error)) from None
+    if type(raw) is CpuSet and raw.bits.bit_length() <= MAX_CPU_ID + 1:
+        return raw
     if isinstance(raw, Real):
         return CpuSet([cpu_id(raw)])
     if not isinstance(raw, list | tuple | range | Set):

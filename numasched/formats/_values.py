@@ -19,7 +19,14 @@ from uuid import UUID
 from numasched.errors import did_you_mean
 from numasched.formats._limits import MAX_TEXT_LENGTH
 from numasched.formats._refusals import refuse
-from numasched.model._limits import MAX_AMOUNT, MAX_CELL_ID, MAX_CPU_ID, MAX_NAME_LENGTH, MAX_RATIO
+from numasched.model._converters import LARGEST_NUMBER
+from numasched.model._limits import (
+    MAX_AMOUNT,
+    MAX_CELL_ID,
+    MAX_CPU_ID,
+    MAX_NAME_LENGTH,
+    MAX_RATIO,
+)
 
 T = TypeVar("T")
 Choice = TypeVar("Choice", bound=StrEnum)
@@ -38,7 +45,6 @@ _RESOURCE_CLASS = re.compile(r"[A-Z0-9_]+")
 _FLAGS = dict.fromkeys(("true", "yes", "on", "y", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "n", "0"), False
 )
-_LARGEST_NUMBER = 2**63
 _LONGEST_NUMBER = 40
 _QUOTE_IT = "if it is meant as text, put it in quotes"
 
@@ -52,8 +58,8 @@ def number(raw: Any) -> int | float:
     if isinstance(found, float):
         if not math.isfinite(found):
             raise refuse(raw, "must be a finite number")
-    elif abs(found) > _LARGEST_NUMBER:
-        raise refuse(raw, f"is beyond the limit of {_LARGEST_NUMBER}")
+    elif abs(found) > LARGEST_NUMBER:
+        raise refuse(raw, f"is beyond the limit of {LARGEST_NUMBER}")
     return found
 
 

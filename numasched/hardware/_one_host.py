@@ -6,6 +6,9 @@ from collections.abc import Iterable
 
 from numasched.conf import Config, load_config
 from numasched.errors import InvalidFleet
+from numasched.formats._consistency import check_host
+from numasched.formats._entries import read_allocation, read_device_profile, read_host
+from numasched.formats._request import load_request, read_instance
 from numasched.hardware._faults import clashes_of
 from numasched.hardware._fit import allocate, find_placement
 from numasched.hardware._ledger import add_allocation
@@ -13,6 +16,7 @@ from numasched.hardware._needs import Needs
 from numasched.hardware._policy import policy_of
 from numasched.hardware._usage import Usage, usage_of
 from numasched.model import Allocation, DeviceProfile, Host, Reason, Request
+from numasched.model._checked import trusted
 from numasched.model._host import with_allocations
 from numasched.model._request import as_stored, new_instance_id
 from numasched.specs import guest_of
@@ -25,14 +29,16 @@ def fit(
 
     It checks totals, traits, cells, CPUs, pages, networks and devices. It runs no filter and claims nothing.
     """
-    conf = load_config(conf)
+    host, request, conf = read_host(host), load_request(request), load_config(conf)
     policy = policy_of(conf)
-    needs = Needs(guest_of(request, conf, device_profiles))
+    needs = Needs(guest_of(request, conf, [read_device_profile(profile) for profile in device_profiles]))
     usage = usage_of(host, policy.defaults)
     placement = find_placement(usage, needs, policy)
     if isinstance(placement, Reason):
         return placement
-    return allocate(usage, needs, placement, request.instance or new_instance_id(), as_stored(request))
+    return trusted(
+        allocate(usage, needs, placement, request.instance or new_instance_id(), as_stored(request))
+    )
 
 
 def claim(host: Host, allocation: Allocation) -> Host:
@@ -41,6 +47,7 @@ def claim(host: Host, allocation: Allocation) -> Host:
     Raises `InvalidFleet` if a CPU, a page, a device or a share of the allocation is taken, or is not the
     host's to give. Totals that a ratio overcommits are left to `fit`, which knows the configuration.
     """
+    host, allocation = read_host(host), read_allocation(allocation)
     usage = _usage_for(host, allocation)
     if any(
         held.instance == allocation.instance and held.role is allocation.role for held in host.allocations
@@ -51,12 +58,16 @@ def claim(host: Host, allocation: Allocation) -> Host:
     for fault in clashes_of(after, usage_of(after, usage.inventory.defaults)):
         if allocation.instance in fault.instances and fault.problem not in known:
             raise _refusal(allocation, str(fault))
-    return after
+    check_host(after, parts=False)
+    return trusted(after)
 
 
 def release(host: Host, instance: str) -> Host:
     """The host without this instance. Its reconfigurable devices keep what they hold."""
-    return with_allocations(host, tuple([held for held in host.allocations if held.instance != instance]))
+    host, instance = read_host(host), read_instance(instance)
+    return trusted(
+        with_allocations(host, tuple([held for held in host.allocations if held.instance != instance]))
+    )
 
 
 def _usage_for(host: Host, allocation: Allocation) -> Usage:

@@ -1,6 +1,7 @@
 """Frozen values: hosts, requests, guests, allocations and reasons.
 
-They trust their arguments. The loaders and the builders in `numasched.testing` validate and freeze.
+Their constructors take lists, dicts, sets and plain strings, and keep frozen copies. They refuse nothing:
+the call that gets an object checks it, by the rules for its document.
 """
 
 from numasched.model._allocation import AllocatedCell, AllocatedDevice, Allocation, Reconfiguration, Role

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
 import attrs
 
+from numasched.model._checked import Checkable
+from numasched.model._converters import (
+    to_amounts,
+    to_cpus,
+    to_data,
+    to_member,
+    to_names,
+    to_numbered,
+    to_tuple,
+)
 from numasched.model._cpuset import NO_CPUS, CpuSet
 from numasched.model._frozen import EMPTY
 from numasched.model._request import Request, as_stored
@@ -21,16 +31,20 @@ class Role(StrEnum):
     DESTINATION = "destination"
 
 
+def _to_role(value: Role | str | None) -> Role | None:
+    return value if value is None or type(value) is Role else to_member(Role, value)
+
+
 @attrs.frozen(weakref_slot=False)
 class AllocatedCell:
     """One guest cell on one host cell. ``pins`` maps guest CPUs to host CPUs; other ``vcpus`` float."""
 
     guest_cell: int
     host_cell: int
-    vcpus: CpuSet = NO_CPUS
+    vcpus: CpuSet = attrs.field(default=NO_CPUS, converter=to_cpus)
     memory_mb: int = 0
-    pins: Mapping[int, int] = EMPTY
-    reserved_cpus: CpuSet = NO_CPUS
+    pins: Mapping[int, int] = attrs.field(default=EMPTY, converter=to_numbered)
+    reserved_cpus: CpuSet = attrs.field(default=NO_CPUS, converter=to_cpus)
     page_size_kb: int | None = None
 
 
@@ -53,12 +67,24 @@ class Reconfiguration:
     """What to ``program`` on a device for a guest, and the idle functions that this ``replaces``."""
 
     address: str
-    program: tuple[str, ...]
-    replaces: tuple[str, ...] = ()
+    program: tuple[str, ...] = attrs.field(converter=to_names)
+    replaces: tuple[str, ...] = attrs.field(default=(), converter=to_names)
+
+
+def _to_cells(items: Iterable[AllocatedCell]) -> tuple[AllocatedCell, ...]:
+    return items if type(items) is tuple else to_tuple(items)
+
+
+def _to_devices(items: Iterable[AllocatedDevice]) -> tuple[AllocatedDevice, ...]:
+    return items if type(items) is tuple else to_tuple(items)
+
+
+def _to_reconfigurations(items: Iterable[Reconfiguration]) -> tuple[Reconfiguration, ...]:
+    return items if type(items) is tuple else to_tuple(items)
 
 
 @attrs.frozen(weakref_slot=False)
-class Allocation:
+class Allocation(Checkable):
     """Everything that an instance holds on a host, with the request that made it.
 
     ``reconfigurations`` are what its devices must be programmed with, until the agent reports that they are.
@@ -67,20 +93,20 @@ class Allocation:
     """
 
     instance: str
-    resources: Mapping[str, int] = EMPTY
-    cells: tuple[AllocatedCell, ...] = ()
-    devices: tuple[AllocatedDevice, ...] = ()
+    resources: Mapping[str, int] = attrs.field(default=EMPTY, converter=to_amounts)
+    cells: tuple[AllocatedCell, ...] = attrs.field(default=(), converter=_to_cells)
+    devices: tuple[AllocatedDevice, ...] = attrs.field(default=(), converter=_to_devices)
     project_id: str | None = None
     flavor: str | None = None
     server_group: str | None = None
     request: Request | None = None
-    role: Role | None = None
+    role: Role | None = attrs.field(default=None, converter=_to_role)
     claimed_at: datetime | None = None
-    metadata: Mapping[str, Any] = EMPTY
-    reconfigurations: tuple[Reconfiguration, ...] = ()
+    metadata: Mapping[str, Any] = attrs.field(default=EMPTY, converter=to_data)
+    reconfigurations: tuple[Reconfiguration, ...] = attrs.field(default=(), converter=_to_reconfigurations)
     request_id: str | None = attrs.field(default=None, kw_only=True)
     request_digest: str | None = attrs.field(default=None, kw_only=True)
-    earlier_request_ids: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    earlier_request_ids: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=to_names)
 
 
 def at_rest(allocation: Allocation) -> Allocation:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NoReturn, TypeVar
 
 K = TypeVar("K")
@@ -27,15 +28,18 @@ class FrozenDict(dict[K, V]):
 
 
 EMPTY: FrozenDict[Any, Any] = FrozenDict()
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def freeze(data: Any) -> Any:
-    """Plain data with every dict and list made read-only."""
-    if isinstance(data, dict):
+    """Plain data with every mapping, list and set made read-only."""
+    if type(data) in _SCALARS:
+        return data
+    if isinstance(data, dict | Mapping):
         return FrozenDict({key: freeze(value) for key, value in data.items()})
     if isinstance(data, list | tuple):
         return tuple(freeze(item) for item in data)
-    return data
+    return frozenset(data) if isinstance(data, set) else data
 
 
 def thaw(data: Any) -> Any:

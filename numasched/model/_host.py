@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from operator import attrgetter
 from typing import Any
@@ -11,7 +11,26 @@ import attrs
 
 from numasched.errors import InvalidFleet, did_you_mean
 from numasched.model._allocation import Allocation
-from numasched.model._cpuset import CpuSet
+from numasched.model._checked import Checkable
+from numasched.model._converters import (
+    is_cpu_id,
+    to_amounts,
+    to_cores,
+    to_cpu_groups,
+    to_data,
+    to_member,
+    to_metrics,
+    to_name_rows,
+    to_name_set,
+    to_names,
+    to_numbered,
+    to_optional_cpus,
+    to_text_groups,
+    to_texts,
+    to_tuple,
+)
+from numasched.model._cpuset import NO_CPUS, CpuSet
+from numasched.model._fields import copier, field_names
 from numasched.model._frozen import EMPTY, same_types
 from numasched.model._resources import PCPU
 
@@ -28,51 +47,70 @@ class DeviceType(StrEnum):
     VDPA = "vdpa"
 
 
+def _to_device_type(value: DeviceType | str) -> DeviceType:
+    return value if type(value) is DeviceType else to_member(DeviceType, value)
+
+
 @attrs.frozen(cache_hash=True, weakref_slot=False)
-class Cell:
+class Cell(Checkable):
     """A NUMA cell of a host. ``cores`` lists the threads of each core; page sizes are in KiB."""
 
     id: int
-    cores: tuple[tuple[int, ...], ...]
+    cores: tuple[tuple[int, ...], ...] = attrs.field(converter=to_cores)
     memory_mb: int
     socket: int | None = None
     small_page_kb: int = 4
-    hugepages: Mapping[int, int] = EMPTY
-    reserved_hugepages: Mapping[int, int] = EMPTY
-    physnets: frozenset[str] = frozenset()
+    hugepages: Mapping[int, int] = attrs.field(default=EMPTY, converter=to_numbered)
+    reserved_hugepages: Mapping[int, int] = attrs.field(default=EMPTY, converter=to_numbered)
+    physnets: frozenset[str] = attrs.field(default=frozenset(), converter=to_name_set)
     tunneled: bool = False
-    distances: Mapping[int, int] = EMPTY
-    l3_groups: tuple[CpuSet, ...] = ()
+    distances: Mapping[int, int] = attrs.field(default=EMPTY, converter=to_numbered)
+    l3_groups: tuple[CpuSet, ...] = attrs.field(default=(), converter=to_cpu_groups)
     cpus: CpuSet = attrs.field(init=False, eq=False, repr=False)
 
     @cpus.default
     def _all_threads(self) -> CpuSet:
-        return CpuSet(cpu for core in self.cores for cpu in core)
+        try:
+            return CpuSet(cpu for core in self.cores for cpu in core if is_cpu_id(cpu))
+        except TypeError:  # the call that gets this cell says what is wrong with its cores
+            return NO_CPUS
 
 
 @attrs.frozen(cache_hash=True, weakref_slot=False)
-class Device:
+class Device(Checkable):
     """A PCI device that guests may have: whole, or by shares if it has ``functions``."""
 
     address: str
     vendor_id: str | None = None
     product_id: str | None = None
-    type: DeviceType = DeviceType.PCI
+    type: DeviceType = attrs.field(default=DeviceType.PCI, converter=_to_device_type)
     cell: int | None = None
     parent: str | None = None
-    tags: Mapping[str, str] = EMPTY
+    tags: Mapping[str, str] = attrs.field(default=EMPTY, converter=to_texts)
     resource_class: str | None = None
-    traits: frozenset[str] = frozenset()
+    traits: frozenset[str] = attrs.field(default=frozenset(), converter=to_name_set)
     regions: int = 1
-    functions: Mapping[str, int] = EMPTY
-    configured: tuple[str, ...] = ()
+    functions: Mapping[str, int] = attrs.field(default=EMPTY, converter=to_amounts)
+    configured: tuple[str, ...] = attrs.field(default=(), converter=to_names)
     pcie_switch: str | None = None
     iommu_group: int | None = None
-    metadata: Mapping[str, Any] = EMPTY
+    metadata: Mapping[str, Any] = attrs.field(default=EMPTY, converter=to_data)
+
+
+def _to_cells(items: Iterable[Cell]) -> tuple[Cell, ...]:
+    return items if type(items) is tuple else to_tuple(items)
+
+
+def _to_devices(items: Iterable[Device]) -> tuple[Device, ...]:
+    return items if type(items) is tuple else to_tuple(items)
+
+
+def _to_allocations(items: Iterable[Allocation]) -> tuple[Allocation, ...]:
+    return items if type(items) is tuple else to_tuple(items)
 
 
 @attrs.frozen(weakref_slot=False)
-class Host:
+class Host(Checkable):
     """A host's inventory and its allocations.
 
     A CPU set, ratio or reserve that is None was not stated; ratios and reserves then come from the
@@ -80,41 +118,48 @@ class Host:
     """
 
     name: str
-    cells: tuple[Cell, ...] = ()
-    devices: tuple[Device, ...] = ()
-    link_groups: tuple[tuple[str, ...], ...] = ()
+    cells: tuple[Cell, ...] = attrs.field(default=(), converter=_to_cells)
+    devices: tuple[Device, ...] = attrs.field(default=(), converter=_to_devices)
+    link_groups: tuple[tuple[str, ...], ...] = attrs.field(default=(), converter=to_name_rows)
     enabled: bool = True
     up: bool = True
-    cpu_dedicated_set: CpuSet | None = None
-    cpu_shared_set: CpuSet | None = None
-    vcpu_pin_set: CpuSet | None = None
+    cpu_dedicated_set: CpuSet | None = attrs.field(default=None, converter=to_optional_cpus)
+    cpu_shared_set: CpuSet | None = attrs.field(default=None, converter=to_optional_cpus)
+    vcpu_pin_set: CpuSet | None = attrs.field(default=None, converter=to_optional_cpus)
     vcpus: int = 0
     memory_mb: int = 0
     disk_gb: int | None = None
-    traits: frozenset[str] = frozenset()
-    resources: Mapping[str, int] = EMPTY
+    traits: frozenset[str] = attrs.field(default=frozenset(), converter=to_name_set)
+    resources: Mapping[str, int] = attrs.field(default=EMPTY, converter=to_amounts)
     host_ip: str | None = None
     hypervisor_type: str | None = None
     hypervisor_version: int = 0
-    supported_instances: tuple[tuple[str, ...], ...] = ()
-    cpu_info: Mapping[str, Any] = EMPTY
-    stats: Mapping[str, Any] = EMPTY
-    metrics: Mapping[str, float] = EMPTY
-    metadata: Mapping[str, Any] = EMPTY
+    supported_instances: tuple[tuple[str, ...], ...] = attrs.field(default=(), converter=to_name_rows)
+    cpu_info: Mapping[str, Any] = attrs.field(default=EMPTY, converter=to_data)
+    stats: Mapping[str, Any] = attrs.field(default=EMPTY, converter=to_data)
+    metrics: Mapping[str, float] = attrs.field(default=EMPTY, converter=to_metrics)
+    metadata: Mapping[str, Any] = attrs.field(default=EMPTY, converter=to_data)
     cpu_allocation_ratio: float | None = None
     ram_allocation_ratio: float | None = None
     disk_allocation_ratio: float | None = None
     reserved_host_memory_mb: int | None = None
     reserved_host_cpus: int | None = None
     reserved_host_disk_mb: int | None = None
-    allocations: tuple[Allocation, ...] = ()
+    allocations: tuple[Allocation, ...] = attrs.field(default=(), converter=_to_allocations)
     # What `hardware` derived from the fields above; `attrs.evolve` starts without it.
     _usage: Any = attrs.field(default=None, init=False, eq=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         if self.cells:
-            object.__setattr__(self, "vcpus", sum([cell.cpus.bits.bit_count() for cell in self.cells]))
-            object.__setattr__(self, "memory_mb", sum([cell.memory_mb for cell in self.cells]))
+            vcpus = memory_mb = 0
+            try:
+                for cell in self.cells:
+                    vcpus += cell.cpus.bits.bit_count()
+                    memory_mb += cell.memory_mb
+            except (AttributeError, TypeError):  # the call that gets this host says what is wrong with them
+                return
+            object.__setattr__(self, "vcpus", vcpus)
+            object.__setattr__(self, "memory_mb", memory_mb)
 
     @property
     def legacy(self) -> bool:
@@ -124,8 +169,11 @@ class Host:
         )
 
 
-#: Every field of a host but its allocations, in the constructor's order.
-inventory_of = attrgetter(*[field.name for field in attrs.fields(Host) if field.init][:-1])
+#: Every field of a host but its allocations.
+INVENTORY_FIELDS = field_names(Host, without="allocations")
+#: Their values, for comparing hosts.
+inventory_of = attrgetter(*INVENTORY_FIELDS)
+_copy_inventory = copier(Host, INVENTORY_FIELDS)
 _free_form = attrgetter("cpu_info", "stats", "metadata")
 
 
@@ -151,33 +199,45 @@ def awaits_reshape(host: Host, held: Allocation) -> bool:
 
 def with_allocations(host: Host, allocations: tuple[Allocation, ...]) -> Host:
     """The same inventory with other allocations."""
-    return Host(*inventory_of(host), allocations)  # type: ignore[call-arg]
+    return _copy_inventory(host, allocations=allocations)
 
 
 @attrs.frozen(cache_hash=True)
-class Aggregate:
+class Aggregate(Checkable):
     """A named set of hosts, with metadata that filters and weighers read."""
 
     name: str
-    hosts: tuple[str, ...] = attrs.field(default=(), hash=False)
-    metadata: Mapping[str, str] = EMPTY
+    hosts: tuple[str, ...] = attrs.field(default=(), hash=False, converter=to_names)
+    metadata: Mapping[str, str] = attrs.field(default=EMPTY, converter=to_texts)
 
 
 @attrs.frozen
-class DeviceProfile:
+class DeviceProfile(Checkable):
     """An accelerator profile in Cyborg's shape: each group has ``resources:`` and ``trait:`` keys."""
 
     name: str
-    groups: tuple[Mapping[str, str], ...] = ()
+    groups: tuple[Mapping[str, str], ...] = attrs.field(default=(), converter=to_text_groups)
+
+
+def _to_hosts(items: Iterable[Host]) -> tuple[Host, ...]:
+    return items if type(items) is tuple else to_tuple(items)
+
+
+def _to_aggregates(items: Iterable[Aggregate]) -> tuple[Aggregate, ...]:
+    return items if type(items) is tuple else to_tuple(items)
+
+
+def _to_device_profiles(items: Iterable[DeviceProfile]) -> tuple[DeviceProfile, ...]:
+    return items if type(items) is tuple else to_tuple(items)
 
 
 @attrs.frozen
-class Fleet:
+class Fleet(Checkable):
     """Hosts, their aggregates and the device profiles."""
 
-    hosts: tuple[Host, ...] = ()
-    aggregates: tuple[Aggregate, ...] = ()
-    device_profiles: tuple[DeviceProfile, ...] = ()
+    hosts: tuple[Host, ...] = attrs.field(default=(), converter=_to_hosts)
+    aggregates: tuple[Aggregate, ...] = attrs.field(default=(), converter=_to_aggregates)
+    device_profiles: tuple[DeviceProfile, ...] = attrs.field(default=(), converter=_to_device_profiles)
 
     def host(self, name: str) -> Host:
         """The host of this name. Raises `InvalidFleet` if there is none."""

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from operator import attrgetter
 from typing import Any
 
 import attrs
-from attrs.converters import optional
 
-from numasched.model._frozen import EMPTY, FrozenDict
+from numasched.model._checked import Checkable
+from numasched.model._converters import to_data, to_member, to_names, to_texts, to_tuple
+from numasched.model._fields import copier
+from numasched.model._frozen import EMPTY
 
 
 class Operation(StrEnum):
@@ -50,13 +52,33 @@ class NumaPolicy(StrEnum):
     PREFERRED = "preferred"
 
 
-def _read_only(keys: Mapping[str, str]) -> Mapping[str, str]:
-    """Flavors and images are the keys of caches, so those made by hand must not change either."""
-    return keys if isinstance(keys, FrozenDict) else FrozenDict({k: str(text) for k, text in keys.items()})
+def _to_operation(value: Operation | str) -> Operation:
+    return value if type(value) is Operation else to_member(Operation, value)
+
+
+def _to_group_policy(value: GroupPolicy | str | None) -> GroupPolicy | None:
+    return value if value is None or type(value) is GroupPolicy else to_member(GroupPolicy, value)
+
+
+def _to_numa_policy(value: NumaPolicy | str | None) -> NumaPolicy | None:
+    return value if value is None or type(value) is NumaPolicy else to_member(NumaPolicy, value)
+
+
+class _EmptyBatch(tuple[str, ...]):
+    """An empty list of instances. It is refused, whereas the default ``()`` boots one instance."""
+
+    __slots__ = ()
+
+
+def _to_instances(instances: Iterable[str]) -> tuple[str, ...]:
+    if type(instances) is tuple:
+        return instances
+    converted = to_tuple(instances)
+    return _EmptyBatch() if converted == () else converted
 
 
 @attrs.frozen(cache_hash=True)
-class Flavor:
+class Flavor(Checkable):
     """The size of a guest, and its extra specs. ``swap`` is in MB."""
 
     vcpus: int
@@ -65,15 +87,15 @@ class Flavor:
     root_gb: int = 0
     ephemeral_gb: int = 0
     swap: int = 0
-    extra_specs: Mapping[str, str] = attrs.field(default=EMPTY, converter=_read_only)
+    extra_specs: Mapping[str, str] = attrs.field(default=EMPTY, converter=to_texts)
 
 
 @attrs.frozen(cache_hash=True)
-class Image:
+class Image(Checkable):
     """The image that a guest boots from."""
 
     id: str | None = None
-    properties: Mapping[str, str] = attrs.field(default=EMPTY, converter=_read_only)
+    properties: Mapping[str, str] = attrs.field(default=EMPTY, converter=to_texts)
     disk_format: str | None = None
 
 
@@ -81,27 +103,31 @@ NO_IMAGE = Image()
 
 
 @attrs.frozen(cache_hash=True)
-class Port:
+class Port(Checkable):
     """A network port. Its ``vnic_type`` decides whether it needs a device."""
 
     id: str | None = None
     vnic_type: str = "normal"
     physnet: str | None = None
     tunneled: bool = False
-    numa_affinity_policy: NumaPolicy | None = attrs.field(default=None, converter=optional(NumaPolicy))
+    numa_affinity_policy: NumaPolicy | None = attrs.field(default=None, converter=_to_numa_policy)
 
 
 @attrs.frozen
-class ServerGroup:
+class ServerGroup(Checkable):
     """The group that a guest joins. Without a policy it is a member, but asks for nothing."""
 
     name: str
-    policy: GroupPolicy | None = attrs.field(default=None, converter=optional(GroupPolicy))
+    policy: GroupPolicy | None = attrs.field(default=None, converter=_to_group_policy)
     max_server_per_host: int = 1
 
 
+def _to_ports(items: Iterable[Port]) -> tuple[Port, ...]:
+    return items if type(items) is tuple else to_tuple(items)
+
+
 @attrs.frozen
-class Request:
+class Request(Checkable):
     """One or more like instances to place, or one to move.
 
     A move may leave out whatever stays as it was, the flavor included. With a ``request_id`` it is carried
@@ -110,24 +136,27 @@ class Request:
 
     flavor: Flavor | None = None
     image: Image = NO_IMAGE
-    ports: tuple[Port, ...] = ()
+    ports: tuple[Port, ...] = attrs.field(default=(), converter=_to_ports)
     project_id: str | None = None
     availability_zone: str | None = None
     server_group: ServerGroup | None = None
-    scheduler_hints: Mapping[str, Any] = EMPTY
-    ignore_hosts: tuple[str, ...] = ()
-    force_hosts: tuple[str, ...] = ()
-    operation: Operation = Operation.BOOT
+    scheduler_hints: Mapping[str, Any] = attrs.field(default=EMPTY, converter=to_data)
+    ignore_hosts: tuple[str, ...] = attrs.field(default=(), converter=to_names)
+    force_hosts: tuple[str, ...] = attrs.field(default=(), converter=to_names)
+    operation: Operation = attrs.field(default=Operation.BOOT, converter=_to_operation)
     instance: str | None = None
-    instances: tuple[str, ...] = ()
+    instances: tuple[str, ...] = attrs.field(default=(), converter=_to_instances)
     num_instances: int = 1
     request_id: str | None = attrs.field(default=None, kw_only=True)
 
 
 #: The fields of a request that describe the guest, rather than one call about it.
-description_of = attrgetter(
+DESCRIPTION_FIELDS = (
     "flavor", "image", "ports", "project_id", "availability_zone", "server_group", "scheduler_hints"
-)
+)  # fmt: skip
+#: Their values, for comparing requests.
+description_of = attrgetter(*DESCRIPTION_FIELDS)
+_copy_description = copier(Request, DESCRIPTION_FIELDS)
 
 
 def port_name(port: Port, index: int) -> str:
@@ -137,7 +166,7 @@ def port_name(port: Port, index: int) -> str:
 
 def as_stored(request: Request) -> Request:
     """The request as an allocation keeps it for later moves."""
-    return Request(*description_of(request))
+    return _copy_description(request)
 
 
 def instances_of(request: Request) -> tuple[str, ...]:

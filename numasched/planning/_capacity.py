@@ -11,6 +11,7 @@ from numasched.errors import InvalidRequest, NoValidHost
 from numasched.formats import load_request
 from numasched.formats._sources import Source
 from numasched.model import Flavor, Fleet, GroupPolicy, Request
+from numasched.model._checked import trusted
 from numasched.model._frozen import FrozenDict
 from numasched.model._request import BOOTS
 from numasched.planning._capacity_fill import Filler, HostCapacity, check_count
@@ -58,7 +59,7 @@ def capacity(
     The request's instance names and number are left aside. Raises `InvalidRequest` for a move, and for a
     guest that takes so little that there is no end to them.
     """
-    one = _one_more(Request(request) if isinstance(request, Flavor) else load_request(request))
+    one = _one_more(load_request(Request(flavor=request) if isinstance(request, Flavor) else request))
     report = progress or unwatched
     # A copy stands still while others write to the store.
     copy = copy_of(scheduler)
@@ -96,7 +97,7 @@ def _one_more(request: Request) -> Request:
     if request.operation not in BOOTS:
         problem = "capacity counts new guests, not moves"
         raise InvalidRequest(problem, key="operation", value=request.operation, hint="leave it out")
-    return attrs.evolve(request, instance=None, instances=(), num_instances=1)
+    return trusted(attrs.evolve(request, instance=None, instances=(), num_instances=1, request_id=None))
 
 
 def _first_member(scheduler: Scheduler, request: Request) -> Mapping[str, int]:

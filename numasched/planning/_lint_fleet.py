@@ -13,6 +13,7 @@ from numasched.filters._capacity import Capacity
 from numasched.filters._numa import NUMATopologyFilter
 from numasched.filters._pci import PciPassthroughFilter
 from numasched.model import Aggregate, CpuPolicy, Flavor, Guest, Host, Image, Request
+from numasched.model._checked import trusted
 from numasched.model._frozen import FrozenDict
 from numasched.model._host import STATUS_DISABLED
 from numasched.planning._lint_keys import Finding, error, warning
@@ -32,7 +33,9 @@ class EmptyFleet:
         self._has_hosts = bool(fleet.hosts)
         #: None if there is no fleet to tell.
         self.device_profiles = fleet.device_profiles if fleet.hosts or fleet.device_profiles else None
-        self._scheduler = copy_of(scheduler, attrs.evolve(fleet, hosts=tuple(map(_emptied, fleet.hosts))))
+        self._scheduler = copy_of(
+            scheduler, trusted(attrs.evolve(fleet, hosts=tuple(map(_emptied, fleet.hosts))))
+        )
         self._users = _users_of(fleet.aggregates, scheduler.conf)
         legacy = [host for host in fleet.hosts if host.legacy]
         self._legacy = {host.name for host in legacy}
@@ -53,12 +56,14 @@ class EmptyFleet:
             hosts = {each.host for user in self._legacy_users for each in self._rank(user, flavor)}
             self._taking[guest.cpu_policy is not CpuPolicy.SHARED][index] = hosts & self._legacy
             return
-        refusals = (self._scheduler.explain(attrs.evolve(user, flavor=flavor)) for user in self._users)
+        refusals = (
+            self._scheduler.explain(trusted(attrs.evolve(user, flavor=flavor))) for user in self._users
+        )
         reasons = tally_in_words(max(refusals, key=_hosts_too_small).tally)
         yield error("never-fits", None, f"no host could take it, even when empty ({reasons})")
 
     def _rank(self, user: Request, flavor: Flavor) -> Sequence[RankedHost]:
-        return self._scheduler.rank(attrs.evolve(user, flavor=flavor))
+        return self._scheduler.rank(trusted(attrs.evolve(user, flavor=flavor)))
 
     def legacy_traps(self, names: Sequence[str]) -> Iterator[tuple[int, Finding]]:
         """Flavors that could mix pinned and floating guests. A pair is told under the pinned one."""

@@ -13,6 +13,7 @@ import attrs
 
 from numasched.errors import InvalidInput, NoValidHost, warn
 from numasched.model import Flavor, Request
+from numasched.model._checked import trusted
 from numasched.model._host import with_allocations
 from numasched.planning._plan import Progress, unwatched
 from numasched.planning._rehearsal import request_for
@@ -80,7 +81,7 @@ class Replay:
         self._load, self._fill, self._warm_up, self._max_moves = load, fill, warm_up, max_moves
         self._workload = Workload(arrivals, scheduler.fleet, scheduler.conf)
         fleet = self._workload.fleet
-        self.scheduler = copy_of(scheduler, fleet)
+        self.scheduler = copy_of(scheduler, trusted(fleet))
         measured = [self._workload.measure(host) for host in fleet.hosts]
         self._capacity = total([capacity for capacity, _ in measured])
         # What has been offered and has not left, placed or not, with the fleet's own guests.
@@ -95,8 +96,10 @@ class Replay:
         self._probes = by_cpus[:_SHAPES_PROBED]
         # As in `capacity`, a host that could not take a guest even when empty strands nothing.
         emptied = attrs.evolve(fleet, hosts=tuple([with_allocations(host, ()) for host in fleet.hosts]))
-        vacant = copy_of(scheduler, emptied)
-        self._suitable = [{each.host for each in vacant.rank(Request(p.flavor))} for p in self._probes]
+        vacant = copy_of(scheduler, trusted(emptied))
+        self._suitable = [
+            {each.host for each in vacant.rank(trusted(Request(flavor=p.flavor)))} for p in self._probes
+        ]
         self._offered_cpus = self._refused_cpus = self._refused = 0
         self._plans: list[int] = []
         # Refused since the fleet last changed. Guests come in bursts, and the answer would be the same.
@@ -142,10 +145,12 @@ class Replay:
     def _warn_of_misfits(self) -> None:
         """Guests that even the fleet at the start refuses say nothing about a policy."""
         shapes = self._workload.shapes.values()
-        misfits = [shape for shape in shapes if not self.scheduler.rank(Request(shape.flavor))]
+        misfits = [
+            shape for shape in shapes if not self.scheduler.rank(trusted(Request(flavor=shape.flavor)))
+        ]
         if misfits:
             commonest = max(misfits, key=attrgetter("arrivals"))
-            tally = self.scheduler.explain(Request(commonest.flavor)).tally
+            tally = self.scheduler.explain(trusted(Request(flavor=commonest.flavor))).tally
             warn(
                 f"{sum(shape.arrivals for shape in misfits)} of the trace's {len(self._arrivals)} guests "
                 f"fit no host even before the first arrives, such as those of {describe(commonest)}"
@@ -168,7 +173,7 @@ class Replay:
         )
 
     def _offer(self, number: int, arrival: Arrival, shape: Shape) -> bool:
-        size, request = shape.size, Request(shape.flavor, instance=f"{self._prefix}{number}")
+        size, request = shape.size, trusted(Request(flavor=shape.flavor, instance=f"{self._prefix}{number}"))
         departure = math.inf if arrival.departure is None else arrival.departure
         heapq.heappush(self._leaving, (departure, number, size))
         self._present = Size(*[a + b for a, b in zip(self._present, size, strict=True)])
@@ -210,7 +215,9 @@ class Replay:
         free = {name: max(capacity.cpus - used.cpus, 0) for name, (capacity, used) in measured.items()}
         stranded = []
         for probe, suitable in zip(self._probes, self._suitable, strict=True):
-            refusing = suitable - {each.host for each in self.scheduler.rank(Request(probe.flavor))}
+            refusing = suitable - {
+                each.host for each in self.scheduler.rank(trusted(Request(flavor=probe.flavor)))
+            }
             stranded.append(sum(free[name] for name in refusing))
         weights = [probe.arrivals * probe.size.cpus for probe in self._probes]
         return Sample(

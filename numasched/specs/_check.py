@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from numasched.errors import did_you_mean, warn
+from numasched.errors import did_you_mean
 from numasched.model._frozen import EMPTY
 from numasched.model._guest import Guest, is_true
 from numasched.model._request import BOOTS, NO_IMAGE, Request
@@ -22,8 +22,8 @@ from numasched.specs._vocabulary import is_known, unknown_keys
 _MOST_WARNINGS = 20
 
 
-def check_request(request: Request) -> None:
-    """Raise `InvalidRequest` for any fault of the request itself, and warn of keys that do nothing."""
+def check_request(request: Request) -> tuple[str, ...]:
+    """Raise `InvalidRequest` for any fault of the request itself. Returns the warnings of idle keys."""
     flavor = request.flavor
     specs = flavor.extra_specs if flavor else EMPTY
     if flavor is None or (request.operation not in BOOTS and request.image == NO_IMAGE):
@@ -33,10 +33,11 @@ def check_request(request: Request) -> None:
         guest = parse_guest(request, conf=None, profiles=None)
         feature_needs(request)
         doubts = list(idle_keys(specs, guest))
-    for key, likely in islice(unknown_keys(flavor), _MOST_WARNINGS) if flavor else ():
-        warn(f"unknown extra spec {key[:120]}" + (f"; did you mean {likely[:120]}?" if likely else ""))
-    for message in islice([*doubts, *_idle_properties(request.image.properties)], _MOST_WARNINGS):
-        warn(message)
+    unknown = [
+        f"unknown extra spec {key[:120]}" + (f"; did you mean {likely[:120]}?" if likely else "")
+        for key, likely in (islice(unknown_keys(flavor), _MOST_WARNINGS) if flavor else ())
+    ]
+    return (*unknown, *islice([*doubts, *_idle_properties(request.image.properties)], _MOST_WARNINGS))
 
 
 def _check_parts(request: Request, specs: Keys) -> None:

@@ -13,13 +13,19 @@ from numasched.conf._load import ConfigSource
 from numasched.errors import InvalidFleet, InvalidRequest
 from numasched.fleet import HostState
 from numasched.formats import dump, load_fleet, load_request
+from numasched.formats._flavor import read_image
 from numasched.formats._fleet import read_aggregate, read_host
+from numasched.formats._values import amount, flag
 from numasched.model import Aggregate, Device, DeviceProfile, Flavor, Fleet, Host
-from numasched.model._host import inventory_of
+from numasched.model._checked import trusted
+from numasched.model._fields import copier
+from numasched.model._host import INVENTORY_FIELDS, with_allocations
 from numasched.plugins import RequestContext
+from numasched.testing._arguments import argument, listed, mapping
 from numasched.testing._cards import Card, Document
 from numasched.testing._context import context_of
 
+_copy_as_state = copier(HostState, (*INVENTORY_FIELDS, "allocations"))
 _FIRST_BUS = 0x10
 _CPU_SETS = frozenset({"cpu_dedicated_set", "cpu_shared_set", "vcpu_pin_set"})
 
@@ -63,15 +69,20 @@ def make_host(
         document["memory_mb"] = memory_mb
     elif "cells" not in document:
         layout = _Layout(sockets, cells_per_socket, cores, threads, l3_groups)
-        document["cells"] = layout.cells(memory_mb, hugepages)
+        document["cells"] = layout.cells(
+            argument("memory_mb", memory_mb, amount), mapping("hugepages", hugepages)
+        )
     _plug_in(document, devices)
-    if not legacy and _CPU_SETS.isdisjoint(document):
+    if shared_cores is not None:
+        shared_cores = argument("shared_cores", shared_cores, amount)
+    if not argument("legacy", legacy or False, flag) and _CPU_SETS.isdisjoint(document):
         document |= _cpu_sets(read_host({**document, "allocations": []}), shared_cores)
-    return as_state(read_host(document), [_joined(item, name) for item in listed(aggregates)])
+    host = read_host(document)
+    return trusted(as_state(host, [_joined(item, host.name) for item in listed("aggregates", aggregates)]))
 
 
 def as_state(host: Host, aggregates: Iterable[Aggregate] = ()) -> HostState:
-    return HostState(*inventory_of(host), host.allocations, tuple(aggregates))  # type: ignore[call-arg]
+    return _copy_as_state(host, aggregates=tuple(aggregates))
 
 
 def _joined(item: Aggregate | Mapping[str, Any], host: str) -> Aggregate:
@@ -91,7 +102,7 @@ class _Layout:
 
     def __attrs_post_init__(self) -> None:
         for key, count in attrs.asdict(self).items():
-            if not isinstance(count, int) or count < 1:
+            if type(count) is not int or count < 1:
                 raise InvalidFleet("must be a whole number, 1 or more", key=key, value=count)
         if self.l3_groups > self.cores:
             problem = f"is more than the {self.cores} cores of a cell"
@@ -128,14 +139,15 @@ def _cpu_sets(host: Host, shared_cores: int | None) -> Document:
 
 def _plug_in(document: Document, devices: Iterable[Card | Device | Mapping[str, Any]]) -> None:
     document["devices"] = []
-    for bus, item in enumerate(listed(devices), _FIRST_BUS):
+    for bus, item in enumerate(listed("devices", devices), _FIRST_BUS):
         if not isinstance(item, Card):
             document["devices"].append(_plain(item))
             continue
         placed = _plain(item.on_bus(bus))
         document["devices"] += placed
         if item.linked:
-            document.setdefault("link_groups", []).append([device["address"] for device in placed])
+            groups = listed("link_groups", document.get("link_groups"))
+            document["link_groups"] = [*groups, [device["address"] for device in placed]]
 
 
 def make_request(
@@ -164,6 +176,7 @@ def make_request(
     Any other key passes through: ``name``, ``root_gb``, ``ephemeral_gb`` and ``swap`` to the flavor, and
     the rest to the request's document. A whole ``flavor`` rules out the arguments that make one.
     """
+    pinned = argument("pinned", pinned or False, flag, InvalidRequest)
     shorthands = {
         "hw:cpu_policy": "dedicated" if pinned else None,
         "hw:mem_page_size": page_size,
@@ -177,14 +190,16 @@ def make_request(
         _refuse_beside_a_flavor(
             **flavor, extra_specs=extra_specs or None, pinned=pinned, page_size=page_size, cells=cells
         )
-    flavor["extra_specs"] = {**specs, **(extra_specs or {})}
-    for physnet in [sriov] if isinstance(sriov, str) else sriov:
-        document["ports"] = [*(document.get("ports") or ()), {"vnic_type": "direct", "physnet": physnet}]
-    if image_properties:
-        image = document.get("image") or {}
-        document["image"] = {**image, "properties": {**(image.get("properties") or {}), **image_properties}}
+    flavor["extra_specs"] = {**specs, **mapping("extra_specs", extra_specs, InvalidRequest)}
+    for physnet in listed("sriov", sriov, InvalidRequest):
+        ports = listed("ports", document.get("ports"), InvalidRequest)
+        document["ports"] = [*ports, {"vnic_type": "direct", "physnet": physnet}]
+    if added := mapping("image_properties", image_properties, InvalidRequest):
+        image = argument("image", document.get("image") or {}, read_image, InvalidRequest)
+        document["image"] = {**dump(image), "properties": {**image.properties, **added}}
     request = load_request({"flavor": flavor, **document})
-    return context_of(request, fleet or Fleet(), None if conf is None else load_config(conf))
+    config = None if conf is None else load_config(conf)
+    return trusted(context_of(request, Fleet() if fleet is None else load_fleet(fleet, conf=config), config))
 
 
 def _refuse_beside_a_flavor(**arguments: Any) -> None:
@@ -207,42 +222,46 @@ def make_fleet(
     aggregates join ``aggregates``; those of one name are one, and may not disagree about a key.
     """
     if isinstance(hosts, int):
-        hosts = [make_host(f"host{number}") for number in range(hosts)]
-    members = [*listed(hosts), *more]
-    parts = {"hosts": members, "aggregates": listed(aggregates), "device_profiles": listed(device_profiles)}
-    document = _plain(parts)
+        hosts = [make_host(f"host{number}") for number in range(argument("hosts", hosts, amount))]
+    members = [*listed("hosts", hosts), *more]
+    document: Document = {
+        "hosts": [_as_host(member) for member in members],
+        "aggregates": [read_aggregate(_plain(item)) for item in listed("aggregates", aggregates)],
+        "device_profiles": _plain(listed("device_profiles", device_profiles)),
+    }
     for host in (member for member in members if isinstance(member, HostState)):
         for aggregate in host.aggregates:
             _enrol(document["aggregates"], aggregate, host.name)
     return load_fleet(document)
 
 
-def _enrol(documents: list[Document], aggregate: Aggregate, host: str) -> None:
+def _as_host(member: Any) -> Any:
+    """A fleet holds plain hosts, and lists their aggregates beside them."""
+    return with_allocations(member, member.allocations) if isinstance(member, Host) else _plain(member)
+
+
+def _enrol(aggregates: list[Aggregate], aggregate: Aggregate, host: str) -> None:
     """Put the host in the aggregate of this name. Its other members may not be in this fleet."""
-    document = next((each for each in documents if each.get("name") == aggregate.name), None)
-    if document is None:
-        documents.append(document := {"name": aggregate.name})
-    known = read_aggregate(document)
+    if all(known.name != aggregate.name for known in aggregates):
+        aggregates.append(Aggregate(name=aggregate.name))
+    index = [known.name for known in aggregates].index(aggregate.name)
+    known = aggregates[index]
     for key, value in aggregate.metadata.items():
         if known.metadata.get(key, value) != value:
             problem = f"as host {host} has it, but it is {known.metadata[key]!r} elsewhere"
             raise InvalidFleet(problem, key=f"aggregates[{known.name}].metadata.{key}", value=value)
-    document.update(dump(_joined(known, host)), metadata={**known.metadata, **aggregate.metadata})
-
-
-def listed(items: Any) -> list[Any]:
-    """One value or document stands for a list of one."""
-    return [items] if isinstance(items, Mapping | str) or attrs.has(type(items)) else list(items)
+    aggregates[index] = attrs.evolve(_joined(known, host), metadata={**known.metadata, **aggregate.metadata})
 
 
 def _plain(value: Any) -> Any:
-    """A fresh copy as plain data, with any model objects in it dumped."""
-    if attrs.has(type(value)):
-        return dump(value)
+    """A copy with fresh dicts and lists. Model objects stay as they are, since the readers take them."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, Set):
-        return sorted(value)
+        try:
+            return sorted(value)
+        except TypeError:
+            return list(value)
     if isinstance(value, list | tuple | range):
         return [_plain(item) for item in value]
     return value

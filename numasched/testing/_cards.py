@@ -8,10 +8,15 @@ from typing import Any
 
 import attrs
 
+from numasched.formats._values import flag, integer
 from numasched.model import DeviceProfile
 from numasched.model._frozen import freeze
+from numasched.model._limits import MAX_DEVICES
+from numasched.testing._arguments import argument, mapping
 
 Document = dict[str, Any]
+
+_device_count = integer(most=MAX_DEVICES)
 
 PF = {"vendor_id": "8086", "product_id": "1572", "type": "type-PF"}
 VF = {"vendor_id": "8086", "product_id": "154c", "type": "type-VF"}
@@ -81,8 +86,8 @@ def make_nic(physnet: str | None = "physnet0", *, vfs: int = 4, cell: int | None
     Any other key of a device's document, such as ``pcie_switch``, is given to all of them.
     """
     network = {} if physnet is None else {"physical_network": physnet}
-    common = {**_on(cell), **keys, "tags": {**network, **keys.get("tags", {})}}
-    return Card(({**PF, **common}, *[{**VF, **common}] * vfs))
+    common = {**_on(cell), **keys, "tags": {**network, **mapping("tags", keys.get("tags"))}}
+    return Card(({**PF, **common}, *[{**VF, **common}] * argument("vfs", vfs, _device_count)))
 
 
 def make_gpus(count: int = 1, *, cell: int | None = 0, linked: bool = False, **keys: Any) -> Card:
@@ -91,7 +96,10 @@ def make_gpus(count: int = 1, *, cell: int | None = 0, linked: bool = False, **k
     The alias ``gpu`` of `CONFIG` and the profile ``one-gpu`` of `DEVICE_PROFILES` ask for one. Any other
     key of a device's document, such as ``pcie_switch``, is given to all of them.
     """
-    return Card(({**GPU, **_on(cell), **keys},) * count, linked)
+    return Card(
+        ({**GPU, **_on(cell), **keys},) * argument("count", count, _device_count),
+        argument("linked", linked, flag),
+    )
 
 
 def make_fpga(functions: Mapping[str, int] | None = None, *, cell: int | None = 0, **keys: Any) -> Card:
@@ -100,7 +108,7 @@ def make_fpga(functions: Mapping[str, int] | None = None, *, cell: int | None = 
     With ``functions`` it is reconfigurable and given out by shares; ``regions``, ``configured`` and any
     other key of a device's document pass through. Without, the profile ``one-fpga`` takes it whole.
     """
-    shares = {"functions": dict(functions)} if functions else {}
+    shares = {"functions": mapping("functions", functions)} if functions else {}
     return Card(({**FPGA, **_on(cell), **shares, **keys},))
 
 

@@ -9,13 +9,14 @@ from typing import Any
 
 from numasched.conf import load_config
 from numasched.conf._load import ConfigSource
-from numasched.errors import InvalidInput, NumaschedWarning, warn
+from numasched.errors import InvalidInput, InvalidRequest, NumaschedWarning, warn
 from numasched.filters import Filter
-from numasched.formats import load_request
+from numasched.formats import load_fleet, load_request
 from numasched.model import Fleet, Host, Request
 from numasched.plugins import Plugin
 from numasched.prefilters import Prefilter
-from numasched.testing._builders import listed, make_fleet
+from numasched.testing._arguments import listed
+from numasched.testing._builders import make_fleet
 from numasched.testing._cards import DEVICE_PROFILES
 from numasched.testing._contracts import _filter_rules, _prefilter_rules, _weigher_rules
 from numasched.testing._contracts._guesses import sample_for
@@ -91,7 +92,13 @@ def _check(
     config = plugin.conf if conf is None else load_config(conf)
     plugin = copy_of(plugin)
     plugin.configure(config)
-    fleet = hosts if hosts is None or isinstance(hosts, Fleet) else make_fleet(hosts)
+    fleet = (
+        None
+        if hosts is None
+        else load_fleet(hosts, conf=config)
+        if isinstance(hosts, Fleet)
+        else make_fleet(hosts)
+    )
     profiles = (fleet and fleet.device_profiles) or DEVICE_PROFILES
     subject = Subject(plugin, config, profiles, rules.exercise, Memory(plugin))
     given = _host_recipes(fleet), _request_recipes(requests)
@@ -125,7 +132,11 @@ def _host_recipes(fleet: Fleet | None) -> list[Recipe] | None:
 def _request_recipes(requests: Requests) -> list[Recipe] | None:
     if requests is None:
         return None
-    if not (recipes := [request_recipe(load_request(request)) for request in listed(requests)]):
+    if not (
+        recipes := [
+            request_recipe(load_request(request)) for request in listed("requests", requests, InvalidRequest)
+        ]
+    ):
         raise AssertionError("requests is empty, so nothing would be checked")
     return recipes
 

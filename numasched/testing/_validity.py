@@ -8,6 +8,8 @@ import attrs
 
 from numasched.conf import load_config
 from numasched.conf._load import ConfigSource
+from numasched.formats._entries import read_host
+from numasched.formats._request import read_request_shape
 from numasched.model import Allocation, DeviceProfile, Host, Request
 from numasched.specs import guest_of
 from numasched.testing._rules._case import Case, Fault, Faults
@@ -34,7 +36,9 @@ def assert_valid_allocation(
     if not isinstance(allocation, Allocation):
         raise AssertionError(f"there is no allocation on {host.name}: {allocation}")
     others = tuple(other for other in host.allocations if other != allocation)
-    case = case_of(attrs.evolve(host, allocations=others), request, conf, device_profiles)
+    case = case_of(
+        read_host(attrs.evolve(host, allocations=others)), read_request_shape(request), conf, device_profiles
+    )
     if faults := list(allocation_faults(case, allocation)):
         lines = [f"the allocation of {allocation.instance} on {host.name} is not valid"]
         raise AssertionError("\n  ".join(lines + [f"{rule}: {facts}" for rule, facts in faults]))

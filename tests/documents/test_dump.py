@@ -43,7 +43,11 @@ def test_every_field_survives_a_dump(saved, write):
 
 
 def test_what_release_1_0_wrote_still_opens():
-    assert load_fleet(DATA / "written-by-1.0.json") == load_fleet(EVERY_KEY)
+    expected = dump(load_fleet(EVERY_KEY))
+    mover = expected["hosts"][0]["allocations"][0]
+    del mover["request_id"], mover["request_digest"], mover["earlier_request_ids"]
+    del mover["request"]["request_id"]
+    assert load_fleet(DATA / "written-by-1.0.json") == load_fleet(expected)
 
 
 def test_defaults_are_left_out():

@@ -214,12 +214,18 @@ def test_an_alias_with_the_name_of_a_forwarded_port_is_still_passed_through():
 
 @pytest.mark.parametrize(
     ("instance", "name"),
-    [("a<b>&'\"é", "a<b>&'\"é"), ("</name>\n\0%", "<%2Fname>%0A%00%25"), ("\ud800", "%ED%A0%80")],
-    ids=["markup", "what libvirt refuses", "half a character"],
+    [("a<b>&'\"é", "a<b>&'\"é"), ("</name>\n\1%", "<%2Fname>%0A%01%25")],
+    ids=["markup", "what libvirt refuses"],
 )
 def test_an_instances_name_stays_text(instance, name):
     root = domain(attrs.evolve(crossed(), instance=instance))
     assert (root.findtext("name"), root.find("uuid")) == (name, None)
+
+
+@pytest.mark.parametrize("instance", ["a\0", "\ud800"], ids=["NUL", "half a character"])
+def test_a_name_that_no_document_may_have_is_refused(instance):
+    with pytest.raises(InvalidFleet, match="instance"):
+        domain(attrs.evolve(crossed(), instance=instance))
 
 
 def test_an_instance_that_is_a_uuid_is_the_domains():

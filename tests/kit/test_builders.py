@@ -262,3 +262,28 @@ def test_a_request_learns_of_its_group_and_hints_from_a_fleet():
     request = make_request(instance="me", server_group={"name": "g"}, scheduler_hints=hints, fleet=fleet)
     assert (request.group_hosts, request.hinted_hosts) == ({"a": 2}, {"same_host": {"a"}})
     assert request.aggregates == fleet.aggregates
+
+
+@pytest.mark.parametrize(
+    ("build", "arguments", "error"),
+    [
+        (make_host, {"memory_mb": "lots"}, InvalidFleet),
+        (make_host, {"hugepages": [2048]}, InvalidFleet),
+        (make_host, {"shared_cores": "half"}, InvalidFleet),
+        (make_host, {"devices": 2}, InvalidFleet),
+        (make_host, {"aggregates": 2}, InvalidFleet),
+        (make_request, {"extra_specs": ["hw:numa_nodes=2"]}, InvalidRequest),
+        (make_request, {"sriov": 2}, InvalidRequest),
+        (make_request, {"image_properties": "hw_numa_nodes=2"}, InvalidRequest),
+        (make_fleet, {"hosts": 2.5}, InvalidFleet),
+        (make_fleet, {"device_profiles": 1}, InvalidFleet),
+        (make_nic, {"vfs": "many"}, InvalidFleet),
+        (make_nic, {"tags": ["trusted"]}, InvalidFleet),
+        (make_gpus, {"count": -1}, InvalidFleet),
+        (make_fpga, {"functions": ["gzip"]}, InvalidFleet),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_refused_by_name(build, arguments, error):
+    with pytest.raises(error) as caught:
+        build(**arguments)
+    assert {caught.value.key: caught.value.value} == arguments

@@ -1,5 +1,4 @@
 import json
-import warnings
 from functools import partial
 
 import attrs
@@ -8,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from numasched.conf import load_config
-from numasched.errors import InvalidRequest, NumaschedWarning
+from numasched.errors import InvalidRequest
 from numasched.formats import load_request
 from numasched.model import Image, Operation, Request
 from numasched.specs import guest_of
@@ -154,8 +153,8 @@ def test_an_unknown_key_is_told_by_the_check_alone(key, likely):
     asked = request(f"{key}=1")
     assert unknown_keys(asked.flavor) == [(key, likely)]
     guest_of(asked)
-    with pytest.warns(NumaschedWarning, match=likely or key):
-        check_request(asked)
+    (warning,) = check_request(asked)
+    assert (likely or key) in warning
 
 
 def test_the_operators_own_keys_are_not_unknown():
@@ -176,8 +175,7 @@ def test_the_operators_own_keys_are_not_unknown():
     ],
 )
 def test_a_key_without_effect_is_told(specs, image):
-    with pytest.warns(NumaschedWarning, match="has no effect"):
-        check_request(request(specs, image))
+    assert "has no effect" in check_request(request(specs, image))[0]
 
 
 def test_the_manual_has_every_key():
@@ -217,8 +215,7 @@ ODD_PROPERTIES = st.sampled_from([*sorted(KNOWN_PROPERTIES), "hw_numa_mem.0", "a
 def test_any_strings_give_a_whole_guest_or_an_invalid_request(base, specs, image):
     asked = request(base.flavor.extra_specs | specs, base.image.properties | image)
     try:
-        with warnings.catch_warnings(action="ignore", category=NumaschedWarning):
-            check_request(asked)
+        check_request(asked)
         guest = guest_of(asked)
     except InvalidRequest as error:
         assert error.key and str(error).isprintable()

@@ -13,7 +13,7 @@ from numasched._collector import collector_paused
 from numasched.conf import load_config
 from numasched.conf._load import ConfigSource
 from numasched.formats._consistency import repeated_instances
-from numasched.formats._fleet import on_two_hosts
+from numasched.formats._fleet import load_fleet, on_two_hosts
 from numasched.formats._pictures import _captions as captions
 from numasched.formats._pictures._host_html import bar, host_html, in_words
 from numasched.formats._pictures._markup import Content, Markup, tag
@@ -52,6 +52,7 @@ def fleet_html(
     :param progress: is called with the number of hosts drawn, and the number of all.
     """
     config = load_config(conf)
+    fleet = load_fleet(fleet, conf=config)
     aggregates: dict[str, list[Aggregate]] = {host.name: [] for host in fleet.hosts}
     for aggregate in fleet.aggregates:
         for name in aggregate.hosts:

@@ -9,6 +9,7 @@ import attrs
 
 from numasched.conf import load_config
 from numasched.conf._load import ConfigSource
+from numasched.formats._entries import read_host
 from numasched.formats._words import device_in_words, in_usual_order
 from numasched.hardware._faults import faults_of
 from numasched.hardware._policy import policy_of
@@ -103,7 +104,7 @@ def host_picture(host: Host, conf: ConfigSource = None) -> HostPicture:
 
     :param conf: gives the ratios and reserves that the host does not state.
     """
-    config = load_config(conf)
+    host, config = read_host(host), load_config(conf)
     usage = usage_of(host, policy_of(config).defaults)
     held = _held_threads(host)
     ratio = usage.inventory.overcommit.cpu_allocation_ratio

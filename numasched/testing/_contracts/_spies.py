@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from numasched.fleet import HostState
+from numasched.model._checked import trusted
 from numasched.model._frozen import FrozenDict
 from numasched.plugins import RequestContext
 from numasched.plugins._context import attach_guest
@@ -75,7 +76,7 @@ def spied_host(host: HostState, reads: list[Read]) -> HostState:
         )
     spied = _SpiedHost(**keys)
     object.__setattr__(spied, "merged", _Spy(host.aggregate_metadata, "aggregates", reads))
-    return spied
+    return trusted(spied)  # or a call's checks would count as the plugin's reading
 
 
 def spied_request(request: RequestContext, reads: list[Read]) -> RequestContext:
@@ -88,7 +89,7 @@ def spied_request(request: RequestContext, reads: list[Read]) -> RequestContext:
         environment=request._environment._replace(aggregates=_spied_aggregates(request, reads)),
     )
     attach_guest(spied, request.guest, None)  # or the parser's reading would count as the plugin's
-    return spied
+    return trusted(spied)
 
 
 def _spied_aggregates(owner: HostState | RequestContext, reads: list[Read]) -> tuple[Any, ...]:

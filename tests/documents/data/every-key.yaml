@@ -57,6 +57,9 @@ hosts:
         flavor: tiny
         server_group: pair
         role: destination
+        request_id: resize-2
+        request_digest: 5f3a
+        earlier_request_ids: [boot-1]
         claimed_at: 2026-03-01T08:30:00.25+01:00
         metadata: {owner: ops}
         resources: {PCPU: 3, MEMORY_MB: 1024, DISK_GB: 13}
@@ -70,6 +73,7 @@ hosts:
         request:
           instance: mover
           operation: resize
+          request_id: resize-2
           flavor: {name: tiny, vcpus: 2, memory_mb: 1024, root_gb: 10, ephemeral_gb: 2, swap: 512,
                    extra_specs: {"hw:cpu_policy": dedicated}}
           image: {id: base, disk_format: raw, properties: {hw_mem_page_size: large}}

@@ -1,0 +1,36 @@
+"""Checking the builders' own arguments, with the readers and the errors of documents."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+import attrs
+
+from numasched.errors import InvalidFleet, InvalidInput
+from numasched.formats._refusals import as_error, refuse, under
+from numasched.formats._shapes import entries_of
+from numasched.formats._values import Read
+
+T = TypeVar("T")
+
+
+def argument(key: str, value: object, read: Read[T], error: type[InvalidInput] = InvalidFleet) -> T:
+    try:
+        return read(value)
+    except InvalidInput as fault:
+        raise as_error(error, under(key, fault)) from None
+
+
+def mapping(key: str, value: object, error: type[InvalidInput] = InvalidFleet) -> dict[Any, Any]:
+    """None stands for an empty one."""
+    return {} if value is None else dict(argument(key, value, entries_of, error))
+
+
+def listed(key: str, items: Any, error: type[InvalidInput] = InvalidFleet) -> list[Any]:
+    """One value or document stands for a list of one, and None for an empty one."""
+    if isinstance(items, Mapping | str) or attrs.has(type(items)):
+        return [items]
+    if items is not None and not isinstance(items, Iterable):
+        raise as_error(error, refuse(items, "must be a list", key=key))
+    return [] if items is None else list(items)
