@@ -41,6 +41,7 @@ from numasched.model import (
     Role,
 )
 from numasched.model._cpuset import NO_CPUS
+from numasched.model._fields import unconverting_init
 from numasched.model._limits import (
     MAX_CELLS,
     MAX_CPU_ID,
@@ -49,6 +50,9 @@ from numasched.model._limits import (
     MAX_GUEST_DEVICES,
     MAX_GUEST_VCPUS,
 )
+
+# A fleet has so many of these that converting what the readers have frozen would slow its loading.
+_init_host, _init_held_cell = unconverting_init(Host), unconverting_init(AllocatedCell)
 
 _resources = table(values.resource_class, amount)
 _pages = table(positive, amount)
@@ -98,7 +102,8 @@ def host_reader(read_allocation: Read[Allocation], share: Share = shared) -> Rea
 
 
 def _host(**fields: Any) -> Host:
-    host = Host(**fields)
+    host = object.__new__(Host)
+    _init_host(host, **fields)
     for key in ("vcpus", "memory_mb"):
         derived = getattr(host, key)
         if fields.get(key, derived) != derived:
@@ -227,7 +232,9 @@ def _held_cell(fields: dict[str, Any] | AllocatedCell, position: int) -> Allocat
     fields.setdefault("guest_cell", position)
     if "vcpus" not in fields:
         fields["vcpus"] = CpuSet(fields.get("pins", ()))
-    return AllocatedCell(**fields)
+    cell = object.__new__(AllocatedCell)
+    _init_held_cell(cell, **fields)
+    return cell
 
 
 def _members(raw: Any) -> tuple[str, ...]:

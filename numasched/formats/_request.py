@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 from itertools import islice
+from operator import attrgetter, is_
 from typing import Any, TypeVar
 
 from numasched.errors import InvalidInput, InvalidRequest, warn
@@ -17,6 +18,7 @@ from numasched.formats._sources import Source, data_of, file_of
 from numasched.formats._values import Read, choice, flag, integer, name, positive, text
 from numasched.model import Flavor, GroupPolicy, Image, NumaPolicy, Operation, Port, Request, ServerGroup
 from numasched.model._checked import checked_form, remember_check
+from numasched.model._fields import field_names
 from numasched.model._limits import MAX_GUEST_DEVICES, MAX_INSTANCES, MAX_NAME_LENGTH
 from numasched.model._request import BOOTS
 from numasched.specs._check import check_request
@@ -45,6 +47,8 @@ _HINTS: dict[str, Read[Any]] = {
     "query": lambda query: query,
 }
 _MOST_HINTS_DOUBTED = 20
+_all_but_instance = attrgetter(*field_names(Request, without="instance"))
+_last_sound: list[tuple[object, ...]] = [(object(),)]  # it starts as one that no request matches
 
 
 def _instances(raw: Any) -> tuple[str, ...]:
@@ -88,7 +92,7 @@ def load_request(source: Source | Request) -> Request:
     Raises `InvalidRequest`, which names the file, the key and the value, if the request is malformed or
     contradicts itself. What depends on the configuration or the fleet is checked when it is scheduled.
     """
-    if isinstance(source, Request) and (known := checked_form(source)):
+    if isinstance(source, Request) and (known := checked_form(source) or _renamed(source)):
         return known
     request = read_request_shape(source)
     try:
@@ -97,12 +101,23 @@ def load_request(source: Source | Request) -> Request:
         doubts = _check_guest(request.flavor, request.image, request.ports, request.operation)
     except InvalidInput as error:
         raise as_error(InvalidRequest, error, file_of(source)) from None
-    for doubt in (*doubts, *_idle_hints(request.scheduler_hints)) if request.scheduler_hints else doubts:
+    if request.scheduler_hints:
+        doubts += tuple(_idle_hints(request.scheduler_hints))
+    for doubt in doubts:
         warn(doubt)
+    if request is source and request.instance and not doubts:
+        _last_sound[0] = _all_but_instance(request)
     return remember_check(source, request)
 
 
 tidy_request = load_request
+
+
+def _renamed(request: Request) -> Request | None:
+    """The request, if it is the last sound one with another instance, as in a loop over `attrs.evolve`."""
+    if request.instance is None or not all(map(is_, _all_but_instance(request), _last_sound[0])):
+        return None
+    return request if read_instance(request.instance) is request.instance else None
 
 
 @lru_cache(maxsize=256)

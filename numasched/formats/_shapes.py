@@ -106,7 +106,7 @@ def document(build: Callable[..., T], readers: Mapping[str, Read[Any]], *require
     read_record = record(build, readers, *required, remember=False)
 
     def read(raw: Any) -> T:
-        if isinstance(raw, Checkable):
+        if type(raw) is not dict and isinstance(raw, Checkable):
             return read_record(raw)
         entries = entries_of(raw)
         if entries.keys() <= readers.keys():
@@ -139,7 +139,9 @@ def list_of(read_item: Read[T], most: int = MAX_ENTRIES, named_by: str | None = 
 
     def read(raw: Any) -> tuple[T, ...]:
         items: list[T] = []
-        for item in raw if type(raw) in (list, tuple) and len(raw) <= most else _items_of(raw, most):
+        for item in (
+            raw if (type(raw) is list or type(raw) is tuple) and len(raw) <= most else _items_of(raw, most)
+        ):
             try:
                 items.append(read_item(item))
             except InvalidInput as error:

@@ -40,3 +40,15 @@ def copier(model: type[T], copied: Sequence[str]) -> Callable[..., T]:
         return made
 
     return copy
+
+
+def unconverting_init(model: type[Any]) -> Callable[..., None]:
+    """The ``__init__`` of ``model`` by keyword and without converters, for values that are frozen already."""
+    fields = {
+        field.name: attrs.field(default=field.default, init=field.init, kw_only=True)
+        for field in attrs.fields(model)
+    }
+    body = {name: value for name, value in vars(model).items() if name == "__attrs_post_init__"}
+    twin: Any = attrs.make_class(model.__name__, fields, class_body=body, frozen=True, slots=True, eq=False)
+    init: Callable[..., None] = twin.__init__
+    return init

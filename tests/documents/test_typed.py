@@ -257,3 +257,12 @@ def test_a_sound_object_is_returned_as_it_is_and_warns_once():
     with pytest.warns(NumaschedWarning) as caught:
         assert load_request(load_request(request)) is request
     assert len(caught) == 1
+
+
+def test_a_sound_request_under_another_name_has_that_name_checked():
+    sound = load_request(Request(Flavor(1, 1), instance="a"))
+    assert load_request(attrs.evolve(sound, instance=ID)).instance == str(ID)
+    with pytest.raises(InvalidRequest, match=r"instance = '': must not be empty"):
+        load_request(attrs.evolve(sound, instance=""))
+    with pytest.raises(InvalidRequest, match="num_instances"):
+        load_request(attrs.evolve(sound, instance="b", num_instances=True))
