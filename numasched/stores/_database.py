@@ -152,11 +152,16 @@ class Database(ABC):
         """The rows of one statement, and so of one moment. A connection that has died is replaced."""
         return self._guarded(lambda: self._rows(sql, parameters()), repeatable=True)
 
-    def write(self, steps: Sequence[Step]) -> bool:
-        """Run the steps in one transaction. If it loses a race, write nothing and return False."""
+    def write(self, steps: Sequence[Step], lost: Callable[[], object] = bool) -> bool:
+        """Run the steps in one transaction. If it loses a race, write nothing and return False.
+
+        ``lost`` is asked after the last step, and so sees the commits of all whom the steps waited for.
+        """
         try:
             with self.transaction():
                 self._guarded(lambda: self._run(steps))
+                if lost():
+                    raise _LostRace
         except _LostRace:
             return False
         return True

@@ -77,6 +77,7 @@ class Postgresql(Database):
         insert=insert,
         stamp="CAST(CAST(pg_current_xact_id() AS text) AS bigint)",
         position=f"CAST(pg_current_snapshot() AS text) || ':' || {_CLOCK}",
+        clock="CAST(extract(epoch FROM now()) AS bigint)",
         # The upper bound keeps out rows restored from a cluster that had counted further.
         is_new=((_stamp >= bindparam("start", type_=BigInteger)) & (_stamp < _end))
         | (_stamp == any_(cast(bindparam("running", type_=Text), ARRAY(BigInteger)))),

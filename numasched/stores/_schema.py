@@ -15,7 +15,7 @@ from sqlalchemy import (
 
 VERSION_TABLE = "numasched_alembic_version"
 #: Every migration, oldest first. Listing them here spares an up-to-date store the import of Alembic.
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0002")
 
 # The kinds of thing that have a generation. The aggregates share one, named like their kind; so do profiles.
 HOST, GROUP, AGGREGATE, PROFILE = "host", "group", "aggregate", "profile"
@@ -29,7 +29,7 @@ _GROUPED = text("server_group IS NOT NULL")
 # The change feed, and what writers compare and swap. ``stamp`` marks the commit that last changed the row.
 # A removed host keeps its row, so that readers learn of it and its generations never repeat.
 generations = Table(
-    "numasched_generations",
+    "numasched_store_generations",
     metadata,
     Column("name", Text, primary_key=True),
     Column("kind", Text, primary_key=True),
@@ -42,7 +42,7 @@ generations = Table(
 
 # Here and in ``allocations``, ``generation`` is the host's when the row was written.
 hosts = Table(
-    "numasched_hosts",
+    "numasched_store_hosts",
     metadata,
     Column("id", _SERIAL, primary_key=True),
     Column("name", Text, nullable=False),
@@ -52,7 +52,7 @@ hosts = Table(
 )
 
 allocations = Table(
-    "numasched_allocations",
+    "numasched_store_allocations",
     metadata,
     Column("id", _SERIAL, primary_key=True),
     Column("host", Text, nullable=False),
@@ -67,7 +67,7 @@ allocations = Table(
 )
 
 catalogue = Table(
-    "numasched_catalogue",
+    "numasched_store_catalogue",
     metadata,
     Column("id", _SERIAL, primary_key=True),
     Column("kind", Text, nullable=False),
@@ -78,8 +78,22 @@ catalogue = Table(
 
 # What an import must not bring back.
 released = Table(
-    "numasched_released",
+    "numasched_store_released",
     metadata,
     Column("instance", Text, primary_key=True),
     sqlite_with_rowid=False,
 )
+
+# The request ids of released instances. ``spent_at`` is in seconds since 1970, by the database's clock.
+spent = Table(
+    "numasched_store_spent",
+    metadata,
+    Column("instance", Text, primary_key=True),
+    Column("request_id", Text, primary_key=True),
+    Column("spent_at", BigInteger, nullable=False),
+    Index("numasched_spent_by_time", "spent_at"),
+    sqlite_with_rowid=False,
+)
+
+# One row, which only a restore writes again. Dumps go by name, so it comes back after all other rows.
+timeline = Table("numasched_timeline", metadata, Column("id", Integer, primary_key=True, autoincrement=False))

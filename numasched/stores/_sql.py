@@ -18,9 +18,11 @@ from numasched.stores._contract import (
     HostChange,
     Known,
     Members,
+    RequestKey,
     StoredHost,
     Write,
     nothing_known,
+    random_step,
     released_by,
     slot_of,
 )
@@ -56,7 +58,9 @@ class SqlBackend(Backend):
         self._codec = Codec(database.label)
 
     def changes(self, cursor: object | None, known: Known) -> Changes:
-        reading = Reading()
+        reading, whole = Reading(), cursor is None
+        if whole:
+            known = nothing_known
         with self._database.lock:
             latest = self._read_feed(reading, self._sql.feed, cursor)
             if wanted := [*reading.stale_keys(known), *reading.changed_lists]:
@@ -64,18 +68,17 @@ class SqlBackend(Backend):
                 latest = self._read_feed(
                     reading, self._sql.feed_with_contents, latest, names=json.dumps(wanted)
                 )
-        hosts: dict[str, StoredHost | None] = {
-            name: None for name in reading.removed_hosts() if cursor is not None or known(name)
-        }
+        hosts: dict[str, StoredHost | None] = {} if whole else dict.fromkeys(reading.removed_hosts())
         if wanted:
             hosts.update(self._codec.hosts(reading, known))
-        lists = (AGGREGATE, PROFILE) if cursor is None else reading.changed_lists
+        lists = (AGGREGATE, PROFILE) if whole else reading.changed_lists
         return Changes(
             latest,
             hosts,
             reading.groups,
             self._codec.decode(Aggregate, reading.entries(AGGREGATE)) if AGGREGATE in lists else None,
             self._codec.decode(DeviceProfile, reading.entries(PROFILE)) if PROFILE in lists else None,
+            whole,
         )
 
     def _read_feed(self, reading: Reading, sql: str, cursor: object | None, **more: str) -> object:
@@ -83,29 +86,38 @@ class SqlBackend(Backend):
         return self._database.cursor_at(reading.position)
 
     def commit(self, write: Write) -> bool:
+        rise = write.step or random_step()
         if _is_one_claim(write):
-            return self._commit_claim(write.hosts[0])
-        steps = [*self._swaps(write), *self._host_steps(write), *self._catalogue_steps(write)]
-        return self._database.write([step for step in steps if step.rows])
+            return self._commit_claim(write.hosts[0], rise)
+        steps = [
+            *self._swaps(write, rise),
+            *self._host_steps(write),
+            *self._catalogue_steps(write),
+            *self._spending_steps(write),
+        ]
+        # Spent ids are looked up last: the insert of an allocation may have waited for its release.
+        return self._database.write([step for step in steps if step.rows], lambda: self.spent(write.unspent))
 
-    def _commit_claim(self, change: HostChange) -> bool:
+    def _commit_claim(self, change: HostChange, rise: int) -> bool:
         """The usual write, by the shortest way."""
-        head, row = _head(change.name, HOST, change.generation), self._new_row(change, change.added[0])
+        head, row = _head(change.name, HOST, change.generation, rise), self._new_row(change, change.added[0])
         if self._sql.claim:
             return self._database.write_at_once(self._sql.claim, {**head, **row})
         return self._database.write(
             [Step(self._sql.swap, [head], checked=True), Step(self._sql.put_allocation, [row], checked=True)]
         )
 
-    def _swaps(self, write: Write) -> Iterator[Step]:
+    def _swaps(self, write: Write, rise: int) -> Iterator[Step]:
         """Raise the generations. All writers go in one order, so that none waits for another in a circle."""
-        heads = [_head(c.name, HOST, c.generation, remove=c.after is None) for c in write.hosts]
-        heads += [_head(name, GROUP, generation) for name, generation in write.groups.items()]
+        heads = [_head(c.name, HOST, c.generation, rise, remove=c.after is None) for c in write.hosts]
+        heads += [_head(name, GROUP, generation, rise) for name, generation in write.groups.items()]
         heads.sort(key=itemgetter("of", "key"))
         for exists, rows in groupby(heads, lambda head: head["seen"] > 0):
             yield Step(self._sql.swap if exists else self._sql.start, list(rows), checked=True)
         lists = {AGGREGATE: write.aggregates, PROFILE: write.device_profiles}
-        yield Step(self._sql.touch, [_head(kind, kind, 0) for kind, entries in lists.items() if entries])
+        yield Step(
+            self._sql.touch, [_head(kind, kind, 0, rise) for kind, entries in lists.items() if entries]
+        )
 
     def _host_steps(self, write: Write) -> Iterator[Step]:
         sql, encode = self._sql, self._codec.encode
@@ -145,6 +157,11 @@ class SqlBackend(Backend):
             yield Step(self._sql.drop_entry, [row for row in rows if not row["document"]])
             yield Step(self._sql.put_entry, [row for row in rows if row["document"]])
 
+    def _spending_steps(self, write: Write) -> Iterator[Step]:
+        rows = [{"instance": key_of(name), "request_id": key_of(id_)} for name, id_ in sorted(write.spent)]
+        yield Step(self._sql.spend, rows)
+        yield Step(self._sql.prune_spent, [{}] * len(rows))
+
     def read_host(self, name: str) -> StoredHost | None:
         reading = Reading()
         reading.add(self._database.read(self._sql.host, lambda: {"name": key_of(name)}))
@@ -175,6 +192,13 @@ class SqlBackend(Backend):
         names = json.dumps([key_of(instance) for instance in instances])
         return {name_of(key) for (key,) in self._database.read(self._sql.released, lambda: {"names": names})}
 
+    def spent(self, requests: Collection[RequestKey]) -> set[RequestKey]:
+        if not requests:
+            return set()
+        names = json.dumps([key_of(instance) for instance, _ in requests])
+        rows = self._database.read(self._sql.spent, lambda: {"names": names})
+        return {(name_of(instance), name_of(id_)) for instance, id_ in rows}.intersection(requests)
+
     def exclusive(self) -> AbstractContextManager[object]:
         return self._database.transaction(exclusive=True)
 
@@ -188,14 +212,16 @@ class SqlBackend(Backend):
 def _is_one_claim(write: Write) -> bool:
     if len(write.hosts) != 1 or write.groups or write.aggregates or write.device_profiles:
         return False
+    if write.spent or write.unspent:
+        return False
     change = write.hosts[0]
     return (
         len(change.added) == 1 and change.generation > 0 and not (change.removed or change.inventory_changed)
     )
 
 
-def _head(name: str, kind: str, generation: int, *, remove: bool = False) -> Parameters:
-    return {"key": key_of(name), "of": kind, "seen": generation, "remove": remove}
+def _head(name: str, kind: str, generation: int, rise: int, *, remove: bool = False) -> Parameters:
+    return {"key": key_of(name), "of": kind, "seen": generation, "step": rise, "remove": remove}
 
 
 def _slot(change: HostChange, allocation: Allocation) -> Parameters:

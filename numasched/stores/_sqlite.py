@@ -35,6 +35,7 @@ class Sqlite(Database):
         insert=insert,
         stamp=f"{_LAST_STAMP} + 1",
         position=_LAST_STAMP,
+        clock="CAST(strftime('%s', 'now') AS integer)",
         is_new=generations.c.stamp > bindparam("after"),
         names=select(column("value")).select_from(func.json_each(bindparam("names"))),
         among=lambda name, rows: name.in_(rows),

@@ -18,13 +18,15 @@ from sqlalchemy import (
     literal_column,
     null,
     select,
+    tuple_,
     union,
     union_all,
     update,
 )
 from sqlalchemy.engine import Dialect
 
-from numasched.stores._schema import GROUP, HOST, allocations, catalogue, generations, hosts, released
+from numasched.stores._contract import SPENT_FOR
+from numasched.stores._schema import GROUP, HOST, allocations, catalogue, generations, hosts, released, spent
 
 # What a row is, in the first column of those statements that return several sorts.
 POSITION, INVENTORY, ALLOCATION, ENTRY = "position", "inventory", "allocation", "entry"
@@ -32,7 +34,11 @@ POSITION, INVENTORY, ALLOCATION, ENTRY = "position", "inventory", "allocation", 
 #: Any statement. The type parameters of SQLAlchemy's differ between 2.0 and 2.1.
 Query = Any
 
-_ONE: ColumnElement[int] = literal_column("1")
+# A write prunes up to this many old ids for each that it spends, so a backlog shrinks.
+_PRUNED_AT_ONCE = 16
+
+_step = bindparam("step", type_=BigInteger)
+_request_id = bindparam("request_id", type_=Text)
 _name = bindparam("name", type_=Text)
 _kind = bindparam("kind", type_=Text)
 _instance = bindparam("instance", type_=Text)
@@ -49,6 +55,8 @@ class Idioms(NamedTuple):
     stamp: str
     #: Text for the moment that the statement sees.
     position: str
+    #: The database's time, in whole seconds since 1970.
+    clock: str
     #: Whether a row's stamp comes after the cursor.
     is_new: ColumnElement[bool]
     #: The names in the JSON array ``:names``, as rows.
@@ -72,6 +80,9 @@ class Statements:
         self.members = sql(_members())
         self.catalogue = sql(select(catalogue.c.kind, catalogue.c.document).order_by(catalogue.c.id))
         self.released = sql(select(released).where(idioms.among(released.c.instance, idioms.names)))
+        self.spent = sql(
+            select(spent.c.instance, spent.c.request_id).where(idioms.among(spent.c.instance, idioms.names))
+        )
 
         self.swap = sql(_swap(idioms))
         self.start = sql(_start(idioms, generations.c.removed))
@@ -86,6 +97,8 @@ class Statements:
             )
         )
         self.note_release = sql(idioms.insert(released).values(instance=_instance).on_conflict_do_nothing())
+        self.spend = sql(_spend(idioms))
+        self.prune_spent = sql(_prune_spent(idioms))
         self.put_entry = sql(_put_entry(idioms))
         self.drop_entry = sql(delete(catalogue).where(catalogue.c.kind == _kind, catalogue.c.name == _name))
         #: A whole claim on one host, where that can be one statement.
@@ -162,7 +175,7 @@ def _swap(idioms: Idioms) -> Query:
         .where(columns.name == bindparam("key", type_=Text), columns.kind == bindparam("of", type_=Text))
         .where(columns.generation == bindparam("seen", type_=BigInteger), ~columns.removed)
         .values(
-            generation=columns.generation + _ONE,
+            generation=columns.generation + _step,
             removed=bindparam("remove", type_=Boolean),
             stamp=literal_column(idioms.stamp),
         )
@@ -174,10 +187,12 @@ def _start(idioms: Idioms, may_go_on: ColumnElement[bool] | None) -> Query:
     state = {"removed": bindparam("remove", type_=Boolean), "stamp": literal_column(idioms.stamp)}
     return (
         idioms.insert(generations)
-        .values(name=bindparam("key", type_=Text), kind=bindparam("of", type_=Text), generation=_ONE, **state)
+        .values(
+            name=bindparam("key", type_=Text), kind=bindparam("of", type_=Text), generation=_step, **state
+        )
         .on_conflict_do_update(
             index_elements=["name", "kind"],
-            set_={"generation": generations.c.generation + _ONE, **state},
+            set_={"generation": generations.c.generation + _step, **state},
             where=may_go_on,
         )
     )
@@ -211,6 +226,25 @@ def _put_allocation(idioms: Idioms) -> Query:
 
 def _drop_allocations() -> Query:
     return delete(allocations).where(allocations.c.host == _name)
+
+
+def _spend(idioms: Idioms) -> Query:
+    now = {"spent_at": literal_column(idioms.clock)}
+    insert = idioms.insert(spent).values(instance=_instance, request_id=_request_id, **now)
+    return insert.on_conflict_do_update(index_elements=["instance", "request_id"], set_=now)
+
+
+def _prune_spent(idioms: Idioms) -> Query:
+    """Drop a few of the oldest ids. Those that another writer is dropping are skipped, not waited for."""
+    old = spent.alias("old")
+    expired = (
+        select(old.c.instance, old.c.request_id)
+        .where(old.c.spent_at < literal_column(f"{idioms.clock} - {SPENT_FOR.total_seconds():.0f}"))
+        .order_by(old.c.spent_at)
+        .suffix_with(f"LIMIT {_PRUNED_AT_ONCE}")  # limit() would add a parameter for SQLite's OFFSET
+        .suffix_with("FOR UPDATE SKIP LOCKED", dialect="postgresql")
+    )
+    return delete(spent).where(tuple_(spent.c.instance, spent.c.request_id).in_(expired))
 
 
 def _put_entry(idioms: Idioms) -> Query:

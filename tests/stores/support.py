@@ -71,6 +71,8 @@ class Mirror:
     def catch_up(self):
         changes = self.backend.changes(self.cursor, self.hosts.get)
         self.cursor = changes.cursor
+        if changes.whole:
+            self.hosts, self.groups = {}, {}
         self.hosts = {name: stored for name, stored in {**self.hosts, **changes.hosts}.items() if stored}
         self.groups |= changes.groups
         if changes.aggregates is not None:

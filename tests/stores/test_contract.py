@@ -22,13 +22,13 @@ from tests.stores.support import Mirror, change, claim, floating, guests, host, 
 
 def test_an_empty_store_has_empty_lists_not_unchanged_ones(store_url):
     with open_store(store_url) as store:
-        assert backend_of(store).changes(None, nothing_known)[1:] == ({}, {}, (), ())
+        assert backend_of(store).changes(None, nothing_known)[1:] == ({}, {}, (), (), True)
 
 
 def test_the_first_read_has_everything_and_the_next_nothing(backend):
     mirror = Mirror(backend)
-    assert mirror.hosts == {name: StoredHost(read_host(host(name)), 1) for name in "ab"}
-    assert mirror.catch_up()[1:] == ({}, {}, None, None)
+    assert [stored.host for stored in mirror.hosts.values()] == [read_host(host(name)) for name in "ab"]
+    assert mirror.catch_up()[1:] == ({}, {}, None, None, False)
 
 
 def test_only_the_changed_host_is_reported_even_to_a_reader_that_keeps_nothing(backend):
@@ -36,15 +36,15 @@ def test_only_the_changed_host_is_reported_even_to_a_reader_that_keeps_nothing(b
     claim(backend, "b", pinned("vm", 1))
     changes = backend.changes(cursor, nothing_known)
     assert {name: (guests(each.host), each.generation) for name, each in changes.hosts.items()} == {
-        "b": (["vm"], 2)
+        "b": (["vm"], backend.read_host("b").generation)
     }
 
 
 def test_a_reader_is_not_told_of_its_own_claim(backend):
     mirror = Mirror(backend)
     own = change(backend, "a", pinned("mine", 1))
-    assert backend.commit(Write((own,)))
-    mirror.hosts["a"] = StoredHost(own.after, own.generation + 1)
+    assert backend.commit(Write((own,), step=7))
+    mirror.hosts["a"] = StoredHost(own.after, own.generation + 7)
     claim(backend, "b", pinned("theirs", 1))
     assert list(mirror.catch_up().hosts) == ["b"]
 
@@ -82,7 +82,7 @@ def test_a_refused_write_changes_nothing_at_all(backend):
     assert not backend.commit(
         Write((good, stale), {"g": 0}, {"x": Aggregate("x")}, {"p": DeviceProfile("p")})
     )
-    assert mirror.catch_up()[1:] == ({}, {}, None, None)
+    assert mirror.catch_up()[1:] == ({}, {}, None, None, False)
     assert backend.holdings("one") == []
     assert backend.commit(Write((good,), {"g": 0}))
 
@@ -90,18 +90,20 @@ def test_a_refused_write_changes_nothing_at_all(backend):
 def test_a_group_generation_guards_claims_on_different_hosts(backend):
     mirror = Mirror(backend)
     assert not backend.commit(Write((change(backend, "a", floating("one")),), {"web": 1}))
-    assert backend.commit(Write((change(backend, "a", floating("one")),), {"web": 0}))
+    assert backend.commit(Write((change(backend, "a", floating("one")),), {"web": 0}, step=1))
     assert not backend.commit(Write((change(backend, "b", floating("two")),), {"web": 0}))
     assert mirror.catch_up().groups == {"web": 1}
-    assert backend.commit(Write((change(backend, "b", floating("two")),), {"web": 1}))
-    assert mirror.catch_up().groups == Mirror(backend).groups == {"web": 2}
+    assert backend.commit(Write((change(backend, "b", floating("two")),), {"web": 1}, step=2**32))
+    assert mirror.catch_up().groups == Mirror(backend).groups == {"web": 1 + 2**32}
 
 
 def test_a_group_gives_its_generation_and_where_its_members_are(backend):
     assert backend.members("wéb") == (0, set())
     claim(backend, "a", floating("one", server_group="wéb"))
     claim(backend, "a", floating("other", server_group="db"), floating("loner"))
-    assert backend.commit(Write((change(backend, "b", floating("two", server_group="wéb")),), {"wéb": 0}))
+    assert backend.commit(
+        Write((change(backend, "b", floating("two", server_group="wéb")),), {"wéb": 0}, step=1)
+    )
     assert backend.members("wéb") == (1, {("a", "one"), ("b", "two")})
     claim(backend, "a", drop=["one"])
     assert backend.members("wéb") == (1, {("b", "two")})
@@ -110,9 +112,11 @@ def test_a_group_gives_its_generation_and_where_its_members_are(backend):
 def test_hosts_groups_and_lists_of_one_name_do_not_mix(store, backend):
     store.add_host(host("aggregate"))
     mirror = Mirror(backend)
-    assert backend.commit(Write((change(backend, "aggregate", floating("vm")),), {"a": 0, "profile": 0}))
+    assert backend.commit(
+        Write((change(backend, "aggregate", floating("vm")),), {"a": 0, "profile": 0}, step=1)
+    )
     changes = mirror.catch_up()
-    assert (list(changes.hosts), *changes[2:]) == (["aggregate"], {"a": 1, "profile": 1}, None, None)
+    assert (list(changes.hosts), *changes[2:5]) == (["aggregate"], {"a": 1, "profile": 1}, None, None)
 
 
 @pytest.mark.parametrize(
@@ -127,8 +131,9 @@ def test_hosts_groups_and_lists_of_one_name_do_not_mix(store, backend):
 @pytest.mark.parametrize("groups", [{}, {"g": 0}], ids=["alone", "with a group"])
 def test_an_instance_has_one_destination_and_one_other_allocation(backend, first, second, allowed, groups):
     claim(backend, "a", floating("vm", role=first))
+    before = backend.read_host("b").generation
     assert backend.commit(Write((change(backend, "b", floating("vm", role=second)),), groups)) is allowed
-    assert backend.read_host("b").generation == 1 + allowed
+    assert (backend.read_host("b").generation > before) is allowed
 
 
 def test_one_write_cannot_place_an_instance_twice(backend):
@@ -154,22 +159,23 @@ def test_holdings_list_the_source_and_then_the_destination(backend, destination)
 def test_a_removed_host_is_reported_and_its_generations_never_repeat(store, backend):
     mirror, sleeper = Mirror(backend), Mirror(backend)
     stale = change(backend, "a", floating("vm"))
-    store.remove_host("a")
+    assert backend.commit(Write((HostChange("a", stale.generation, None),), step=1))
     assert mirror.catch_up().hosts == {"a": None}
-    assert backend.changes(None, sleeper.hosts.get).hosts == {"a": None}
+    assert list(backend.changes(None, sleeper.hosts.get).hosts) == ["b"]
     assert list(Mirror(backend).hosts) == backend.host_names() == ["b"]
     assert backend.read_host("a") is None
-    assert not backend.commit(Write((stale._replace(generation=2),)))
+    assert not backend.commit(Write((stale._replace(generation=stale.generation + 1),)))
 
     store.add_host(host("a", traits=["CUSTOM_NEW"]))
     assert not backend.commit(Write((stale,)))
     again = sleeper.catch_up().hosts["a"]
-    assert (again.generation, again.host.traits) == (3, {"CUSTOM_NEW"})
+    assert again.generation > stale.generation + 1
+    assert again.host.traits == {"CUSTOM_NEW"}
 
 
 def test_removing_a_host_frees_its_instances(backend):
     claim(backend, "a", floating("vm"))
-    assert backend.commit(Write((HostChange("a", 2, None),)))
+    assert backend.commit(Write((HostChange("a", backend.read_host("a").generation, None),)))
     claim(backend, "b", floating("vm"))
     assert [name for name, _ in backend.holdings("vm")] == ["b"]
 
@@ -182,12 +188,12 @@ def test_each_list_is_reported_whole_and_only_when_it_changed(backend):
     x, y, profile = Aggregate("x", ("a",)), Aggregate("y"), DeviceProfile("x")
     mirror = Mirror(backend)
     assert backend.commit(Write(aggregates={"y": y, "x": x}))
-    assert mirror.catch_up()[3:] == ((y, x), None)
+    assert mirror.catch_up()[3:5] == ((y, x), None)
     assert backend.commit(Write(device_profiles={"x": profile}))
-    assert mirror.catch_up()[3:] == (None, (profile,))
+    assert mirror.catch_up()[3:5] == (None, (profile,))
     assert backend.catalogue() == ((y, x), (profile,))
     assert backend.commit(Write(aggregates={"x": None}, device_profiles={"x": None}))
-    assert mirror.catch_up()[3:] == ((y,), ())
+    assert mirror.catch_up()[3:5] == ((y,), ())
 
 
 def test_a_refusal_inside_an_exclusive_block_leaves_the_block_usable(backend):
@@ -216,8 +222,9 @@ def test_an_edit_starts_again_after_a_lost_race(backend):
 
 
 def test_an_edit_that_changes_nothing_writes_nothing(backend):
+    before = backend.read_host("a")
     edit_host(backend, "a", attrs.evolve)
-    assert backend.read_host("a").generation == 1
+    assert backend.read_host("a") == before
 
 
 def test_threads_share_a_store_and_lose_no_claim(any_url):
@@ -234,7 +241,22 @@ def test_threads_share_a_store_and_lose_no_claim(any_url):
             thread.start()
         for thread in threads:
             thread.join()
-        assert (len(store.host("a").allocations), backend.read_host("a").generation) == (40, 41)
+        assert len(store.host("a").allocations) == 40
+
+
+def test_a_first_generation_is_the_step(backend):
+    assert backend.commit(Write((change_of(None, read_host(host("c"))),), step=2**32))
+    assert backend.read_host("c").generation == 2**32
+
+
+def test_a_spent_request_id_is_refused_for_that_instance_alone(backend):
+    key, others = ("vé", "r\\é"), (("vé", "r2"), ("other", "r\\é"))
+    claim(backend, "a", floating("vé"))
+    assert backend.commit(Write((change(backend, "a", drop=["vé"]),), spent=(key,)))
+    assert backend.spent([key, *others]) == {key}
+    again = (change(backend, "b", floating("vé")),)
+    assert not backend.commit(Write(again, unspent=(key,)))
+    assert backend.commit(Write(again, unspent=others))
 
 
 def test_the_clock_is_in_utc(backend):

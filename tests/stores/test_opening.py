@@ -183,7 +183,7 @@ def test_a_file_that_is_no_database_is_refused_untouched(tmp_path, content):
 def test_a_damaged_row_is_an_error_of_the_store(durable_url, document):
     with open_store(durable_url) as store:
         store.add_host(host("a"))
-        execute(durable_url, f"UPDATE numasched_hosts SET document = '{document}'")
+        execute(durable_url, f"UPDATE numasched_store_hosts SET document = '{document}'")
         with pytest.raises(StoreError, match="damaged"):
             store.export_fleet()
 

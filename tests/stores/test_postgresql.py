@@ -77,13 +77,36 @@ def test_a_deadlock_is_a_lost_race(connect, admin):
     thread = threading.Thread(target=lambda: outcome.append(backend.commit(write)))
     admin.execute("SET deadlock_timeout = '1min'")
     with admin.transaction():
-        admin.execute("SELECT FROM numasched_generations WHERE name = 'b' FOR UPDATE")
+        admin.execute("SELECT FROM numasched_store_generations WHERE name = 'b' FOR UPDATE")
         thread.start()
         wait_until_someone_is_blocked(admin)
-        admin.execute("SELECT FROM numasched_generations WHERE name = 'a' FOR UPDATE")
+        admin.execute("SELECT FROM numasched_store_generations WHERE name = 'a' FOR UPDATE")
         thread.join()
     assert outcome == [False]
     assert backend.commit(write)
+
+
+def test_a_late_boot_sees_the_release_that_its_insert_waited_for(connect, admin):
+    releaser, late, outcome, keys = connect(), connect(), [], (("vm", "boot"),)
+    claim(releaser, "a", floating("vm"))
+    boot = Write((change(late, "b", floating("vm")),), unspent=keys)
+    thread = threading.Thread(target=lambda: outcome.append(late.commit(boot)))
+    with releaser._database.transaction():
+        assert releaser.commit(Write((change(releaser, "a", drop=["vm"]),), spent=keys))
+        thread.start()
+        wait_until_someone_is_blocked(admin)
+    thread.join()
+    assert (outcome, late.holdings("vm")) == ([False], [])
+
+
+def test_writers_prune_old_request_ids_without_waiting_for_each_other(connect, admin):
+    admin.execute("INSERT INTO numasched_store_spent SELECT n, 'old', n FROM generate_series(1, 40) n")
+    slow, quick = connect(), connect()
+    with slow._database.transaction():
+        assert slow.commit(Write(spent=(("one", "new"),)))
+        assert quick.commit(Write(spent=(("two", "new"),)))
+    counts = admin.execute("SELECT request_id, count(*) FROM numasched_store_spent GROUP BY 1").fetchall()
+    assert dict(counts) == {"old": 8, "new": 2}
 
 
 def test_the_servers_defaults_cannot_weaken_a_commit(connect, admin):
@@ -173,7 +196,7 @@ def test_a_store_that_was_upgraded_meanwhile_is_refused_on_reconnecting(connect,
 
 
 def test_a_dump_works_in_a_cluster_that_has_counted_fewer_transactions(postgres, own_server, url, admin):
-    admin.execute("UPDATE numasched_generations SET stamp = stamp + 1000000")
+    admin.execute("UPDATE numasched_store_generations SET stamp = stamp + 1000000")
     restored = own_server.new_database()
     own_server.run("psql", "-v", "ON_ERROR_STOP=1", restored, input=postgres.run("pg_dump", url))
     with open_store(restored, create=False) as store:

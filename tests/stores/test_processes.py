@@ -119,7 +119,7 @@ def test_an_import_of_every_host_gets_through_a_stream_of_claims(shared, tmp_pat
 
     names = ["a", "b", *[f"h{number}" for number in range(200)]]
     workers = [start(stream, name) for name in "ab"]
-    while min(backend_of(shared).read_host(name).generation for name in "ab") < 3:
+    while len(backend_of(shared).released(["a", "b"])) < 2:
         time.sleep(0.01)
     shared.import_fleet({"hosts": [host(name, traits=["CUSTOM_NEW"]) for name in names]})
     (tmp_path / "stop").touch()

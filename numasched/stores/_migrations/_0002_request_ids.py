@@ -1,0 +1,55 @@
+"""Spent request ids, the timeline, and a stop for processes of release 1.0.0.
+
+Those cannot read an allocation that has a request id, and they check the revision only when they connect.
+So the tables get new names, and each old name becomes a view that fails with advice.
+"""
+
+import sqlalchemy as sa
+from alembic.operations import Operations
+
+revision = "0002"
+down_revision = "0001"
+
+_ADVICE = "a newer release has upgraded this store; upgrade numasched"
+_TABLES = ("hosts", "allocations", "catalogue", "released", "generations")
+
+
+def upgrade(op: Operations) -> None:
+    on_postgresql = op.get_bind().dialect.name == "postgresql"
+    if on_postgresql:
+        op.execute("LOCK TABLE numasched_generations IN EXCLUSIVE MODE")  # writes in progress end first
+    for table in _TABLES:
+        op.rename_table(f"numasched_{table}", f"numasched_store_{table}")
+    op.create_table(
+        "numasched_store_spent",
+        sa.Column("instance", sa.Text, primary_key=True),
+        sa.Column("request_id", sa.Text, primary_key=True),
+        sa.Column("spent_at", sa.BigInteger, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("numasched_spent_by_time", "numasched_store_spent", ["spent_at"])
+    op.create_table("numasched_timeline", sa.Column("id", sa.Integer, primary_key=True, autoincrement=False))
+    op.execute("INSERT INTO numasched_timeline VALUES (1)")
+    if on_postgresql:
+        _retire_postgresql_names(op)
+    else:
+        _retire_sqlite_names(op)
+
+
+def _retire_postgresql_names(op: Operations) -> None:
+    # The planner calls an immutable function, so a statement fails even if it would find no row.
+    op.execute(
+        "CREATE FUNCTION numasched_refuse() RETURNS boolean IMMUTABLE LANGUAGE plpgsql "
+        f"AS $$ BEGIN RAISE '{_ADVICE}'; END $$"
+    )
+    for table in _TABLES:
+        op.execute(
+            f"CREATE VIEW numasched_{table} AS SELECT * FROM numasched_store_{table} "
+            "WHERE numasched_refuse() WITH CHECK OPTION"
+        )
+
+
+def _retire_sqlite_names(op: Operations) -> None:
+    # The error names the missing table. A later migration must drop these views before it renames anything.
+    for table in _TABLES:
+        op.execute(f'CREATE VIEW numasched_{table} AS SELECT * FROM "{_ADVICE}"')
