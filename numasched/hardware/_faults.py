@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
 
 import attrs
 
@@ -11,7 +12,7 @@ from numasched.errors import printable, some_of
 from numasched.hardware._cell_rule import pages_in_words
 from numasched.hardware._policy import policy_of
 from numasched.hardware._usage import CellCounts, Usage, usage_of
-from numasched.model import AllocatedCell, Allocation, CpuSet, Host
+from numasched.model import Allocation, CpuSet, Host
 from numasched.model._cpuset import positions
 from numasched.model._resources import DISK_GB
 
@@ -32,22 +33,27 @@ class Fault:
         return printable(f"host {self.host}: {self.problem} ({some_of(self.instances, _MOST_NAMED)})")
 
 
+class Excess(NamedTuple):
+    """A limit of a cell that guests exceed, and by what ``amount``."""
+
+    subject: Hashable
+    problem: str
+    instances: tuple[str, ...]
+    amount: int
+    by_ratio: bool = False
+
+
 def faults_of(host: Host, conf: Config | None = None) -> list[Fault]:
-    usage = usage_of(host, policy_of(conf or load_config()).defaults)
-    found = list(_overfull_totals(host, usage))
-    for counts in usage.cells:
-        if counts.floating_room < 0:
-            problem = f"{-counts.floating_room} floating vCPUs too many"
-            found.append(_overfull_cell(host, counts, problem, lambda cell: len(cell.vcpus) > len(cell.pins)))
-    return found + clashes_of(host, usage)
+    return faults_in(host, usage_of(host, policy_of(conf or load_config()).defaults))
 
 
-def clashes_of(host: Host, usage: Usage) -> list[Fault]:
-    """The faults in what no ratio overcommits: CPUs, pages, devices and shares."""
-    found = list(_cpu_faults(host, usage))
-    for counts in usage.cells:
-        if min(counts.pool_room) < 0:
-            found += _overfull_pools(host, counts)
+def faults_in(host: Host, usage: Usage, ratios: bool = True, newest: Allocation | None = None) -> list[Fault]:
+    """``ratios`` includes the limits that depend on a ratio. ``newest`` is known to have come last."""
+    found = list(_overfull_totals(host, usage)) if ratios else []
+    found += _cpu_faults(host, usage)
+    for excess in cell_excesses(host, usage, newest):
+        if ratios or not excess.by_ratio:
+            found.append(Fault(host.name, "overfull", excess.problem, excess.instances))
     if usage.blocked or usage.shares:
         found += [*_device_faults(host, usage), *_share_faults(host, usage)]
     return found
@@ -90,28 +96,81 @@ def _cpu_faults(host: Host, usage: Usage) -> Iterator[Fault]:
         yield Fault(host.name, "given-twice", f"CPUs {CpuSet(cpus)} are given out twice", rivals)
 
 
-def _overfull_cell(
-    host: Host, counts: CellCounts, problem: str, involved: Callable[[AllocatedCell], object]
-) -> Fault:
-    here = counts.layout.id
-    guests = [a for a in host.allocations if any(c.host_cell == here and involved(c) for c in a.cells)]
-    return _fault(host, "overfull", f"cell {here} is overfull, with {problem}", guests)
+def cell_excesses(host: Host, usage: Usage, newest: Allocation | None = None) -> Iterator[Excess]:
+    """Where the guests of a cell break rule C3, M2, M3 or M4."""
+    for allocation in host.allocations:
+        for cell in allocation.cells:
+            index = usage.inventory.topology.index.get(cell.host_cell)
+            if index is None:
+                continue
+            counts, floating = usage.cells[index], len(cell.vcpus) - len(cell.pins)
+            found = []
+            if (over := floating - counts.shared_cpus) > 0:
+                found.append(
+                    (
+                        "shared",
+                        f"{counts.shared_cpus or 'no'} shared CPUs, for a guest cell of {floating}",
+                        over,
+                    )
+                )
+            if cell.page_size_kb is None and (over := cell.memory_mb - counts.small_total) > 0:
+                found.append(
+                    ("small", f"{counts.small_total} MB in small pages, for {cell.memory_mb} MB", over)
+                )
+            if cell.page_size_kb and cell.memory_mb * 1024 % cell.page_size_kb:
+                found.append(
+                    (
+                        "partial",
+                        f"a guest cell of {cell.memory_mb} MB, which is not a whole number of pages",
+                        1,
+                    )
+                )
+            for subject, problem, over in found:
+                problem = f"cell {cell.host_cell} has {problem}"
+                yield Excess((subject, cell.host_cell), problem, (allocation.instance,), over)
+    for counts in usage.cells:
+        if min(counts.floating_room, counts.memory_room, *counts.pool_room) < 0:
+            yield from _overfull_cell(host, counts, newest)
 
 
-def _overfull_pools(host: Host, counts: CellCounts) -> Iterator[Fault]:
+def _overfull_cell(host: Host, counts: CellCounts, newest: Allocation | None) -> Iterator[Excess]:
     layout = counts.layout
-    cells = [
-        cell for allocation in host.allocations for cell in allocation.cells if cell.host_cell == layout.id
+    held = [(a, cell) for a in host.allocations for cell in a.cells if cell.host_cell == layout.id]
+    # Each holder comes with its amount, and with whether it needed that much to be free.
+    floating = [(a, len(cell.vcpus) - len(cell.pins), True) for a, cell in held]
+    memory = [(a, cell.memory_mb, not _is_dedicated(a)) for a, cell in held]
+    limits = [
+        ("{over} floating vCPUs too many", counts.floating_room, floating, True),
+        ("{used} MB in use of {size}", counts.memory_room, memory, True),
     ]
-    for index, (pool, total) in enumerate(zip(layout.pools, layout.pool_mb, strict=True)):
-        # A floating guest without a page size may overcommit small pages.
-        bound = [
-            c for c in cells if layout.pool_index.get(c.page_size_kb) == index and (c.page_size_kb or c.pins)
+    for index, pool in enumerate(layout.pools):
+        pages = [
+            (a, cell.memory_mb, bool(cell.page_size_kb or _has_pins(a)))
+            for a, cell in held
+            if layout.pool_index.get(cell.page_size_kb) == index
         ]
-        used = sum(cell.memory_mb for cell in bound)
-        if used > total:
-            problem = f"{used} MB in use of {total} in {pages_in_words(pool.size_kb)}"
-            yield _overfull_cell(host, counts, problem, bound.__contains__)
+        words = f"{{used}} MB in use of {{size}} in {pages_in_words(pool.size_kb)}"
+        limits.append((words, counts.pool_room[index], pages, False))
+    for words, room, holders, by_ratio in limits:
+        size = room + sum(amount for _, amount, _ in holders)
+        # A guest that needed no free room may have come last, unless another is known to have.
+        if not any(strict and allocation is newest for allocation, _, strict in holders):
+            holders = [holder for holder in holders if holder[2]]
+        used = sum(amount for _, amount, _ in holders)
+        if used > size:
+            problem = f"cell {layout.id} is overfull, with " + words.format(
+                used=used, size=size, over=used - size
+            )
+            instances = tuple(dict.fromkeys(a.instance for a, amount, _ in holders if amount))
+            yield Excess((words, layout.id), problem, instances, used - size, by_ratio)
+
+
+def _has_pins(allocation: Allocation) -> bool:
+    return any(cell.pins for cell in allocation.cells)
+
+
+def _is_dedicated(allocation: Allocation) -> bool:
+    return _has_pins(allocation) and all(len(cell.vcpus) <= len(cell.pins) for cell in allocation.cells)
 
 
 def _device_faults(host: Host, usage: Usage) -> Iterator[Fault]:

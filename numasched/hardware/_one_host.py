@@ -9,7 +9,7 @@ from numasched.errors import InvalidFleet
 from numasched.formats._consistency import check_host
 from numasched.formats._entries import read_allocation, read_device_profile, read_host
 from numasched.formats._request import load_request, read_instance
-from numasched.hardware._faults import clashes_of
+from numasched.hardware._faults import faults_in
 from numasched.hardware._fit import allocate, find_placement
 from numasched.hardware._ledger import add_allocation
 from numasched.hardware._needs import Needs
@@ -41,11 +41,12 @@ def fit(
     )
 
 
-def claim(host: Host, allocation: Allocation) -> Host:
+def claim(host: Host, allocation: Allocation, *, conf: Config | None = None) -> Host:
     """The host that holds this allocation too, with its devices configured for it.
 
     Raises `InvalidFleet` if a CPU, a page, a device or a share of the allocation is taken, or is not the
-    host's to give. Totals that a ratio overcommits are left to `fit`, which knows the configuration.
+    host's to give. Limits that depend on an allocation ratio or a reserve are checked only if ``conf`` is
+    given.
     """
     host, allocation = read_host(host), read_allocation(allocation)
     usage = _usage_for(host, allocation)
@@ -54,8 +55,13 @@ def claim(host: Host, allocation: Allocation) -> Host:
     ):
         raise _refusal(allocation, f"it is on host {host.name} already")
     after = add_allocation(host, usage, allocation)
-    known = {fault.problem for fault in clashes_of(host, usage) if fault.kind == "overfull"}
-    for fault in clashes_of(after, usage_of(after, usage.inventory.defaults)):
+    defaults = usage.inventory.defaults if conf is None else policy_of(load_config(conf)).defaults
+    known = {
+        fault.problem
+        for fault in faults_in(host, usage_of(host, defaults))
+        if fault.problem.startswith("device") and fault.kind == "overfull"
+    }
+    for fault in faults_in(after, usage_of(after, defaults), conf is not None, allocation):
         if allocation.instance in fault.instances and fault.problem not in known:
             raise _refusal(allocation, str(fault))
     check_host(after, parts=False)

@@ -12,7 +12,7 @@ import attrs
 
 from numasched.conf import load_config
 from numasched.formats._consistency import check_host
-from numasched.hardware._faults import Fault, faults_of
+from numasched.hardware._faults import Fault, cell_excesses, faults_of
 from numasched.hardware._policy import policy_of
 from numasched.hardware._usage import empty_usage, usage_of
 from numasched.model import Aggregate, Allocation, Device, Host
@@ -92,7 +92,7 @@ def merged_aggregate(stored: Aggregate | None, described: Aggregate, hosts: Cont
 
 
 def overdrafts(before: Host, after: Host) -> Iterator[str]:
-    """A sentence for each total that the change lowers to below its use."""
+    """A sentence for each total or cell that the change lowers to below its use."""
     if not after.allocations:
         return
     # A store has no configuration, so what a host leaves unstated counts at the default.
@@ -102,3 +102,7 @@ def overdrafts(before: Host, after: Host) -> Iterator[str]:
         used = usage.used.get(name, 0)
         if capacity < min(used, old.get(name, used)) and (name != DISK_GB or usage.inventory.tracks_disk):
             yield f"host {after.name} now has {capacity} {name}, and its guests hold {used}"
+    known = {excess.subject: excess.amount for excess in cell_excesses(before, usage_of(before, defaults))}
+    for excess in cell_excesses(after, usage):
+        if excess.by_ratio and excess.amount > known.get(excess.subject, 0):
+            yield f"host {after.name}: {excess.problem}"

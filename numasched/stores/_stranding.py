@@ -6,7 +6,13 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
+import attrs
+
+from numasched.conf import load_config
 from numasched.errors import InvalidFleet, some_of
+from numasched.hardware._faults import cell_excesses
+from numasched.hardware._policy import policy_of
+from numasched.hardware._usage import charge, empty_usage
 from numasched.model import AllocatedCell, AllocatedDevice, Allocation, Cell, CpuSet, Device, Host
 from numasched.model._cpuset import NO_CPUS
 from numasched.model._host import awaits_reshape
@@ -68,8 +74,7 @@ def _lacks(host: Host) -> Iterator[Shortage]:
 
 def shortages(host: Host) -> Iterator[Shortage]:
     """Where allocations together take more pages or shares than there are."""
-    for cell in host.cells:
-        yield from _overdrawn_pools(host, cell)
+    yield from _overdrawn_cells(host)
     for device in host.devices:
         if device.functions:
             yield from _overdrawn_functions(host, device)
@@ -117,10 +122,9 @@ def _lacking_in_cell(
     )
     for cpu in lost:
         yield Shortage(instances, ("cpu", cpu), f"CPUs {lost} would not be dedicated CPUs of cell {where}")
-    if len(placed.vcpus) > len(placed.pins) and not _cpus_for(host, host.cpu_shared_set, cell):
-        yield Shortage(instances, ("shared", where), f"cell {where} would have no shared CPUs to float on")
-    if placed.page_size_kb is None and (short := placed.memory_mb * 1024 - _pool_kb(cell, None)) > 0:
-        yield Shortage(instances, ("small", where), f"cell {where} would have too few small pages", short)
+    if placed.page_size_kb not in (None, cell.small_page_kb, *cell.hugepages):
+        why = f"cell {where} would have no pages of {placed.page_size_kb} KiB"
+        yield Shortage(instances, ("page size", where), why)
 
 
 def _lacking_of_device(device: Device | None, held: AllocatedDevice, allocation: Allocation) -> str | None:
@@ -136,29 +140,18 @@ def _lacking_of_device(device: Device | None, held: AllocatedDevice, allocation:
     return None
 
 
-def _pool_kb(cell: Cell, size_kb: int | None) -> int:
-    """What guests may have of the pages of this size. None is the small size."""
-    size_kb = size_kb or cell.small_page_kb
-    total = cell.hugepages.get(size_kb, 0) * size_kb
-    if size_kb == cell.small_page_kb:
-        total = cell.memory_mb * 1024 - sum(size * pages for size, pages in cell.hugepages.items())
-    return total - cell.reserved_hugepages.get(size_kb, 0) * size_kb
-
-
-def _overdrawn_pools(host: Host, cell: Cell) -> Iterator[Shortage]:
-    users: dict[int, list[tuple[str, int]]] = defaultdict(list)
-    for allocation in host.allocations:
-        for placed in allocation.cells:
-            # Only a guest with neither a page size nor a pin may overcommit the small pages.
-            if placed.host_cell == cell.id and (placed.page_size_kb or any(c.pins for c in allocation.cells)):
-                size_kb = placed.page_size_kb or cell.small_page_kb
-                users[size_kb].append((allocation.instance, placed.memory_mb))
-    for size_kb, held in users.items():
-        used_mb, pool_kb = sum(memory_mb for _, memory_mb in held), max(_pool_kb(cell, size_kb), 0)
-        if used_mb * 1024 > pool_kb:
-            why = f"cell {cell.id} would have {pool_kb // 1024} MB in {size_kb} KiB pages, for {used_mb} MB"
-            instances = tuple(instance for instance, _ in held)
-            yield Shortage(instances, ("pool", cell.id, size_kb), why, used_mb * 1024 - pool_kb)
+def _overdrawn_cells(host: Host) -> Iterator[Shortage]:
+    ids = {cell.id for cell in host.cells}
+    present = [
+        attrs.evolve(
+            allocation, cells=[cell for cell in allocation.cells if cell.host_cell in ids], devices=()
+        )
+        for allocation in host.allocations
+    ]
+    usage = charge(empty_usage(host, policy_of(load_config()).defaults), present)
+    for excess in cell_excesses(host, usage):
+        if not excess.by_ratio:
+            yield Shortage(excess.instances, excess.subject, excess.problem, excess.amount)
 
 
 def _overdrawn_functions(host: Host, device: Device) -> Iterator[Shortage]:

@@ -132,9 +132,9 @@ PAGES = {"memory_mb": 768, "page_size_kb": 2048}
         ),
         (PAGES, PAGES, "overfull", "cell 0 is overfull, with 1536 MB in use of 1024 in 2 MB pages"),
         (
-            *[{"vcpus": CpuSet(range(9))}] * 2,
+            *[{"memory_mb": 40000}] * 2,
             "overfull",
-            "cell 0 is overfull, with 2 floating vCPUs too many",
+            "cell 0 is overfull, with 80000 MB in use of 65536",
         ),
         (*[{"resources": {"PCPU": 7}}] * 2, "overfull", "overfull, with 14 PCPU in use of 12"),
     ],
@@ -148,7 +148,7 @@ def test_a_fault_names_its_guests_and_no_others(a, b, kind, problem):
 
 
 def test_overcommitment_that_the_rules_allow_is_no_fault():
-    guests = [holding(name, (FPGA, "B"), memory_mb=40000, resources={"MEMORY_MB": 40000}) for name in "ab"]
+    guests = [holding(name, (FPGA, "B"), resources={"MEMORY_MB": 40000}) for name in "ab"]
     host = attrs.evolve(HOST, allocations=(*guests, holding("c", GPU, AUDIO)))
     assert [fault.problem for fault in faults_of(host)] == ["overfull, with 80000 MEMORY_MB in use of 65024"]
     assert faults_of(host, load_config({"DEFAULT": {"ram_allocation_ratio": 1.5}})) == []

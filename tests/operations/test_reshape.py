@@ -171,8 +171,8 @@ def test_claims_that_an_import_left_as_vcpu_on_a_new_host_are_converted():
         ([make_request(2)], "", "vm0 .the host would have no VCPU"),
         ([make_request(3)], "0,8", "vm0 .2 shared CPUs, for a guest of 3 vCPUs"),
         ([make_request(1)] * 5, "0", "vm0, vm1, vm2, vm3, vm4 .the shared set would carry 4 vCPUs, not 5"),
-        ([make_request(2, cells=1)], "4-7", "vm0 .cell 0 would have no shared CPUs"),
-        ([make_request(2, cells=1)], "0,4-7", "vm0 .cell 0 would have 1 shared CPUs, for a guest cell of 2"),
+        ([make_request(2, cells=1)], "4-7", "vm0 .cell 0 has no shared CPUs"),
+        ([make_request(2, cells=1)], "0,4-7", "vm0 .cell 0 has 1 shared CPUs, for a guest cell of 2"),
         ([make_request(2, cells=2)] * 5, "0,4-7", "vm4 .cell 0 would have 1 shared CPUs, too few for its"),
     ],
 )

@@ -103,7 +103,7 @@ def test_an_old_export_brings_back_nothing_that_was_released_moved_or_resized(st
         (
             pinned("ours", 1, page_size_kb=2048),
             pinned("theirs", 2, memory_mb=514, page_size_kb=2048),
-            "2048 KiB",
+            "2 MB pages",
         ),
         (*[floating(vm, devices=[{"address": FPGA, "function": "C"}]) for vm in ("ours", "theirs")], "of C"),
     ],

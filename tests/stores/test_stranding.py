@@ -56,14 +56,14 @@ CASES = {
         {"resources": {}},
         "no CUSTOM_LICENSE",
     ),
-    "huge pages": (HUGE, first_cell(hugepages={2048: 256}), first_cell(hugepages={2048: 255}), "510 MB"),
+    "huge pages": (HUGE, first_cell(hugepages={2048: 256}), first_cell(hugepages={2048: 255}), "of 510"),
     "reserved pages": (
         HUGE,
         first_cell(reserved_hugepages={2048: 256}),
         first_cell(reserved_hugepages={2048: 257}),
-        "510 MB in 2048 KiB pages, for 512 MB",
+        "512 MB in use of 510 in 2 MB pages",
     ),
-    "page size": (HUGE, first_cell(small_page_kb=64), first_cell(hugepages={1048576: 1}), "0 MB in 2048"),
+    "page size": (HUGE, first_cell(small_page_kb=64), first_cell(hugepages={1048576: 1}), "no pages of 2048"),
     "small pages": (pinned("vm", 1), first_cell(memory_mb=1536), first_cell(memory_mb=1535), "small pages"),
     "device": (WITH_NIC, {"devices": [{"address": NIC, "cell": 1}]}, {"devices": []}, "would be gone"),
     "device on its cell": (
