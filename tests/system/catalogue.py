@@ -1,0 +1,60 @@
+"""What examples are made of. There is little of everything, so that operations meet each other."""
+
+from numasched import load_config
+from numasched.model import Flavor, Port, ServerGroup
+from numasched.testing import CONFIG, make_fpga, make_gpus, make_host, make_nic
+
+CONF = load_config(
+    {
+        **CONFIG,
+        "DEFAULT": {"allow_resize_to_same_host": True, "cpu_allocation_ratio": 2.0},
+        "filter_scheduler": {
+            "enabled_filters": ["ComputeFilter", "AggregateMultiTenancyIsolation"],
+            "host_subset_size": 2,  # so that racing schedulers sometimes agree on a host, and sometimes not
+        },
+    }
+)
+
+HOSTS = ("a", "b", "c", "d")
+INSTANCES = tuple(f"vm-{number}" for number in range(10))
+PROJECTS = ("red", "blue")
+AGGREGATES = {"east": {"availability_zone": "east"}, "reserved": {"filter_tenant_id": "red"}}
+FUNCTIONS = {"gzip": 2, "aes": 2}
+FPGA = "0000:12:00.0"
+
+_CARDS = (make_nic(vfs=2, cell=0), make_gpus(cell=1), make_fpga(FUNCTIONS))
+HOST_KINDS = {
+    "full": {"devices": _CARDS},
+    "bare": {},
+    "narrow": {"devices": _CARDS, "shared_cores": 2},
+    "legacy": {"devices": _CARDS, "legacy": True},
+    "down": {"devices": _CARDS, "up": False},
+}
+
+
+def host_of_kind(name, kind):
+    """Two cells, each with two shared CPUs, four dedicated ones and 1 GB of huge pages, unless narrow."""
+    return make_host(name, cores=3, memory_mb=32768, hugepages={2048: 512}, **HOST_KINDS[kind])
+
+
+_PINNED = {"hw:cpu_policy": "dedicated"}
+FLAVORS = {
+    name: Flavor(vcpus, memory_mb, name, extra_specs=specs)
+    for name, vcpus, memory_mb, specs in [
+        ("floating", 3, 512, {}),
+        ("pinned", 2, 512, _PINNED),
+        ("large", 4, 1024, _PINNED),
+        ("wide", 4, 512, {**_PINNED, "hw:numa_nodes": "2"}),
+        ("emulator", 1, 512, {**_PINNED, "hw:emulator_threads_policy": "isolate"}),
+        ("mixed", 2, 768, {"hw:cpu_policy": "mixed", "hw:cpu_dedicated_mask": "0"}),
+        ("huge", 1, 768, {"hw:mem_page_size": "2MB"}),
+        ("gpu", 1, 256, {**_PINNED, "pci_passthrough:alias": "gpu:1"}),
+        ("gzip", 1, 128, {"accel:functions": "gzip"}),
+        ("aes", 1, 192, {"accel:functions": "aes"}),
+    ]
+}
+PORTS = (
+    Port("near", "direct", "physnet0", numa_affinity_policy="required"),
+    Port("anywhere", "direct", "physnet0", numa_affinity_policy="preferred"),
+)
+GROUPS = (ServerGroup("together", "affinity"), ServerGroup("apart", "anti-affinity"))

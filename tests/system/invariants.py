@@ -1,0 +1,102 @@
+"""What must hold after every step, whatever the step was."""
+
+from collections import Counter
+
+from numasched import Scheduler
+from numasched.operations import audit
+from tests.system import oracle
+from tests.system.catalogue import CONF, GROUPS
+from tests.system.model import cpus_of, hardware_of, inventory_of
+
+
+def store_matches_model(model, fleet):
+    stored = {}
+    for host in fleet.hosts:
+        for held in host.allocations:
+            stored.setdefault((held.instance, held.role), []).append((host.name, hardware_of(held)))
+    expected = {
+        (instance, role): [(claim.host, claim.hardware)]
+        for instance, guest in model.guests.items()
+        for role, claim in zip(
+            ("source", "destination") if guest.moving else [None], guest.claims, strict=True
+        )
+    }
+    _assert_same("claims", stored, expected)
+    _assert_same("hosts", {host.name: inventory_of(host) for host in fleet.hosts}, model.hosts)
+    _assert_same("aggregates", {each.name: set(each.hosts) for each in fleet.aggregates}, model.aggregates)
+
+
+def _assert_same(what, stored, expected):
+    differences = [
+        f"{key}: {stored.get(key)} in the store, {expected.get(key)} in the model"
+        for key in {*stored, *expected}
+        if stored.get(key) != expected.get(key)
+    ]
+    assert not differences, "\n".join([f"the store has other {what} than the model", *differences])
+
+
+def nothing_is_given_twice(fleet):
+    for host in fleet.hosts:
+        entries = [entry for held in host.allocations for entry in held.devices]
+        exclusive = Counter(cpu for held in host.allocations for cpu in cpus_of(held))
+        exclusive.update(entry.address for entry in entries if entry.function is None)
+        assert max(exclusive.values(), default=1) == 1, f"given twice on {host.name}: {exclusive}"
+        assert all(oracle.keeps_pins(held, host) for held in host.allocations), f"stray pins on {host.name}"
+        for device in host.devices:
+            shares = Counter(e.function for e in entries if e.address == device.address and e.function)
+            fits = len(shares) <= device.regions and shares <= Counter(dict(device.functions))
+            assert fits, f"given twice on {host.name}: {shares}"
+        guest_cells = [cell for held in host.allocations for cell in held.cells]
+        for cell in host.cells:
+            for size_kb, pages in cell.hugepages.items():
+                used = sum(
+                    c.memory_mb for c in guest_cells if (c.host_cell, c.page_size_kb) == (cell.id, size_kb)
+                )
+                assert used * 1024 <= pages * size_kb, f"given twice on {host.name}: huge pages"
+
+
+def audit_finds_no_clash(fleet):
+    """A host may be overfull, since an operator may lower its totals."""
+    findings = [finding for finding in audit(fleet, conf=CONF).findings if finding.kind != "overfull"]
+    assert not findings, f"the audit finds {findings}"
+
+
+def broken_groups(model):
+    """The groups that break their rule if the open moves end in the worst way."""
+    broken = set()
+    for group in GROUPS:
+        members = model.members(group).values()
+        hosts = Counter(host for guest in members for host in guest.hosts)
+        split = len(members) > 1 and len(hosts) > 1
+        if split if group.policy == "affinity" else max(hosts.values(), default=1) > 1:
+            broken.add(group)
+    return broken
+
+
+def groups_keep_their_rules(model):
+    broken = broken_groups(model) - model.forced_groups
+    assert not broken, f"the server group is broken: {broken}"
+
+
+def schedulers_answer_as_a_fresh_one(schedulers, model, fleet, request):
+    fresh = Scheduler(fleet, CONF).rank(request)
+    fitting = oracle.open_hosts(model, fleet, oracle.Wish("probe", request, frozenset(model.hosts)))
+    for scheduler in schedulers:
+        assert contents(scheduler.fleet) == contents(fleet), "a scheduler's fleet is stale"
+        ranking = scheduler.rank(request)
+        hosts = {ranked.host for ranked in ranking}
+        assert hosts == fitting, f"a scheduler ranks {hosts}, but {fitting} fit {request}"
+        assert ranking == fresh, f"a scheduler ranks {ranking}, and a fresh one {fresh}"
+
+
+def contents(fleet):
+    """The fleet, without the order of its parts."""
+    hosts = {
+        host.name: (
+            inventory_of(host),
+            {device.address: device.configured for device in host.devices},
+            {(held.instance, held.role): held for held in host.allocations},
+        )
+        for host in fleet.hosts
+    }
+    return hosts, {each.name: (set(each.hosts), dict(each.metadata)) for each in fleet.aggregates}

@@ -1,0 +1,254 @@
+"""The operator's changes: hosts, aggregates, imports and the reshape."""
+
+import attrs
+
+from numasched import Fleet, InvalidFleet, Request
+from numasched.operations import reshape
+from tests import brute_force
+from tests.system import oracle
+from tests.system.catalogue import AGGREGATES, CONF, FLAVORS, HOST_KINDS, HOSTS, host_of_kind
+from tests.system.model import Claim, Guest, cpus_of, hardware_of, inventory_of
+from tests.system.operations import Call, draw_host, expect, expect_error, expect_success, operation
+
+
+def _sketch(host):
+    sets = "legacy" if host.legacy else f"dedicated {host.cpu_dedicated_set}"
+    state = ", down" * (not host.up) + ", disabled" * (not host.enabled)
+    guests = [held.instance for held in host.allocations]
+    return f"{host.name} ({sets}, {len(host.devices)} devices{state}) {guests or ''}"
+
+
+@attrs.frozen
+class PutHost(Call):
+    host: object
+
+    def __str__(self):
+        return f"{self.topic} {_sketch(self.host)}"
+
+    def check(self, scene, answer):
+        old = scene.host(self.host.name)
+        if (old is None) != self.is_new or (old and oracle.would_strand(old, self.host)):
+            return expect_error(answer, InvalidFleet)
+        expect(answer, None)
+        scene.model.hosts[self.host.name] = inventory_of(self.host)
+        return "done"
+
+
+class AddHost(PutHost):
+    is_new = True
+
+    def make(self, scheduler):
+        return scheduler.store.add_host(self.host)
+
+
+class UpdateHost(PutHost):
+    is_new = False
+
+    def make(self, scheduler):
+        return scheduler.store.update_host(self.host)
+
+
+@attrs.frozen
+class RemoveHost(Call):
+    name: str
+
+    def make(self, scheduler):
+        return scheduler.store.remove_host(self.name)
+
+    def check(self, scene, answer):
+        model = scene.model
+        if self.name not in model.hosts or model.claims_on(self.name):
+            return expect_error(answer, InvalidFleet)
+        expect(answer, None)
+        del model.hosts[self.name]
+        model.aggregates = {name: hosts - {self.name} for name, hosts in model.aggregates.items()}
+        return "done"
+
+
+@attrs.frozen
+class SwitchHost(Call):
+    name: str
+    enabled: bool
+
+    def make(self, scheduler):
+        return (scheduler.store.enable_host if self.enabled else scheduler.store.disable_host)(self.name)
+
+    def check(self, scene, answer):
+        if self.name not in scene.model.hosts:
+            return expect_error(answer, InvalidFleet)
+        expect(answer, None)
+        scene.model.hosts[self.name] = inventory_of(attrs.evolve(scene.host(self.name), enabled=self.enabled))
+        return "done"
+
+
+@attrs.frozen
+class SetAggregate(Call):
+    name: str
+    hosts: tuple
+
+    def make(self, scheduler):
+        aggregate = {"name": self.name, "hosts": list(self.hosts), "metadata": AGGREGATES[self.name]}
+        return scheduler.store.set_aggregate(aggregate)
+
+    def check(self, scene, answer):
+        if not set(self.hosts) <= set(scene.model.hosts):
+            return expect_error(answer, InvalidFleet)
+        expect(answer, None)
+        scene.model.aggregates[self.name] = set(self.hosts)
+        return "done"
+
+
+@attrs.frozen
+class RemoveAggregate(Call):
+    name: str
+
+    def make(self, scheduler):
+        return scheduler.store.remove_aggregate(self.name)
+
+    def check(self, scene, answer):
+        if scene.model.aggregates.pop(self.name, None) is None:
+            return expect_error(answer, InvalidFleet)
+        expect(answer, None)
+        return "done"
+
+
+@attrs.frozen
+class Import(Call):
+    """``description`` is that of the fleet's one new guest, if it has one."""
+
+    topic: str
+    fleet: Fleet
+    description: Request | None = None
+
+    def __str__(self):
+        return f"{self.topic}: {', '.join(map(_sketch, self.fleet.hosts))}"
+
+    def make(self, scheduler):
+        return scheduler.store.import_fleet(self.fleet)
+
+    def check(self, scene, answer):
+        model = scene.model
+        if any(self._clashes(scene, host) for host in self.fleet.hosts):
+            return expect_error(answer, InvalidFleet)
+        expect(answer, None)
+        for host in self.fleet.hosts:
+            model.hosts[host.name] = inventory_of(host)
+            for held in self._newcomers(model, host):
+                model.guests[held.instance] = Guest((Claim(host.name, hardware_of(held), self.description),))
+                model.ever_placed.add(held.instance)
+        described = {host.name for host in self.fleet.hosts}
+        for each in self.fleet.aggregates:
+            model.aggregates[each.name] = {*each.hosts} | (model.aggregates.get(each.name, set()) - described)
+        return "done"
+
+    def _newcomers(self, model, host):
+        return [held for held in host.allocations if held.instance not in model.ever_placed]
+
+    def _clashes(self, scene, host):
+        old = scene.host(host.name)
+        if old is None:
+            return False
+        wanted = {cpu for held in self._newcomers(scene.model, host) for cpu in cpus_of(held)}
+        return oracle.would_strand(old, host) or any(wanted & {*cpus_of(held)} for held in old.allocations)
+
+
+@attrs.frozen
+class Reshape(Call):
+    name: str
+    dedicated: tuple
+
+    def make(self, scheduler):
+        return reshape(scheduler.store, self.name, self.dedicated, conf=CONF)
+
+    def check(self, scene, answer):
+        old = scene.host(self.name)
+        if old is None or any({*cpus_of(held)} - {*self.dedicated} for held in old.allocations):
+            return expect_error(answer, InvalidFleet)
+        floats = any(
+            held.resources.get("VCPU", 0) > _pins(held.cells) * old.legacy for held in old.allocations
+        )
+        if floats and isinstance(answer, InvalidFleet):
+            return "crowded"  # the shared set may be too small for them
+        expect_success(answer)
+        new = scene.after.host(self.name)
+        shared = {cpu for cell in old.cells for cpu in cell.cpus} - {*self.dedicated}
+        expect(({*new.cpu_dedicated_set}, {*new.cpu_shared_set}), ({*self.dedicated}, shared))
+        sets = {"cpu_dedicated_set": new.cpu_dedicated_set, "cpu_shared_set": new.cpu_shared_set}
+        scene.model.hosts[self.name] = inventory_of(attrs.evolve(old, **sets))
+        for instance, guest in list(scene.model.guests.items()):
+            scene.model.keep(instance, *map(self._converted, guest.claims))
+        return "converted" if old.legacy and any(map(cpus_of, old.allocations)) else "done"
+
+    def _converted(self, claim):
+        resources, cells, devices = claim.hardware
+        if claim.host != self.name or "PCPU" in resources or not _pins(cells):
+            return claim
+        others = {name: amount for name, amount in resources.items() if name != "VCPU"}
+        pcpus = _pins(cells) + sum(len(cell.reserved_cpus) for cell in cells)
+        return attrs.evolve(claim, hardware=({**others, "PCPU": pcpus}, cells, devices))
+
+
+def _pins(cells):
+    return sum(len(cell.pins) for cell in cells)
+
+
+@operation(weight=3)
+def put_host(cloud, dice):
+    host = host_of_kind(dice.choice(HOSTS), dice.choice(["full", *HOST_KINDS]))
+    is_right = dice.random() < 0.9
+    return UpdateHost(host) if (host.name in cloud.model.hosts) == is_right else AddHost(host)
+
+
+@operation(weight=1)
+def remove_host(cloud, dice):
+    empty = [name for name in sorted(cloud.model.hosts) if not cloud.model.claims_on(name)]
+    return RemoveHost(dice.choice([*empty, *empty, draw_host(cloud, dice)]))
+
+
+@operation(weight=2)
+def switch_host(cloud, dice):
+    disabled = [host.name for host in cloud.fleet.hosts if not host.enabled]
+    return SwitchHost(dice.choice(disabled), True) if disabled else SwitchHost(draw_host(cloud, dice), False)
+
+
+@operation(weight=3)
+def change_aggregate(cloud, dice):
+    name = dice.choice(sorted(AGGREGATES))
+    if dice.random() < 0.3:
+        return RemoveAggregate(name)
+    return SetAggregate(name, tuple(dice.sample(HOSTS, 2 if name == "east" else 1)))
+
+
+@operation(weight=2)
+def import_a_guest(cloud, dice):
+    """It comes without its request. The document may not know the host's other guests, and so clash."""
+    if not cloud.fleet.hosts:
+        return put_host(cloud, dice)
+    host = dice.choice(cloud.fleet.hosts)
+    empty = attrs.evolve(host, allocations=())
+    description = Request(FLAVORS[dice.choice(["floating", "pinned", "wide"])])
+    request = attrs.evolve(description, instance=cloud.new_name("imported"))
+    found = brute_force.find(dice.choice([host, host, empty]), request, CONF)
+    return Import(
+        "import a guest", Fleet((oracle.with_guest(empty, found) if found else empty,)), description
+    )
+
+
+@operation(weight=2)
+def import_an_old_export(cloud, dice):
+    return Import("import an export", dice.choice(cloud.exports or [cloud.fleet]))
+
+
+@operation(weight=2)
+def reshape_host(cloud, dice):
+    """The dedicated set is the usual one, and mostly also whatever is pinned."""
+    legacy = [host for host in cloud.fleet.hosts if host.legacy] or cloud.fleet.hosts
+    if not legacy:
+        return put_host(cloud, dice)
+    host = dice.choice(legacy)
+    dedicated = {*host_of_kind(host.name, "narrow").cpu_dedicated_set}
+    pinned = {cpu for held in host.allocations for cpu in cpus_of(held)}
+    leaves_shared = all({*cell.cpus} - dedicated - pinned for cell in host.cells)
+    return Reshape(
+        host.name, tuple(sorted(dedicated | pinned if leaves_shared and dice.random() < 0.8 else dedicated))
+    )

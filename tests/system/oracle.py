@@ -1,0 +1,99 @@
+"""Which hosts can take a guest. The fit is the exhaustive search's; the other rules are the manual's."""
+
+import attrs
+
+from numasched.testing import assert_valid_allocation
+from tests import brute_force
+from tests.system.catalogue import CONF
+from tests.system.model import cpus_of
+
+
+@attrs.frozen
+class Wish:
+    """A guest in search of a host, among those that the call allows."""
+
+    instance: str
+    description: object
+    hosts: frozenset[str]
+    filtered: bool = True  # whether the configured filters count
+    grouped: bool = True  # whether its server group's rule counts
+
+
+def open_hosts(model, fleet, wish):
+    return {host.name for host in fleet.hosts if not objection(model, host, wish) and _fit(host, wish)}
+
+
+def room_for(model, fleet, wish, count):
+    """Whether so many like guests fit together. No flavor of the catalogue can be packed badly."""
+    group = wish.description.server_group if wish.grouped else None
+    policy = group and group.policy
+    most = 1 if policy == "anti-affinity" else count
+    rooms = [_room_on(host, wish, most) for host in fleet.hosts if not objection(model, host, wish)]
+    founds_group = policy == "affinity" and not model.members(group)
+    return (max(rooms, default=0) if founds_group else sum(rooms)) >= count
+
+
+def objection(model, host, wish):
+    """Why the guest may not go there however much room there is, or None."""
+    request = wish.description
+    if host.name not in wish.hosts:
+        return "the call rules it out"
+    if not host.enabled:
+        return "it is disabled"
+    if request.availability_zone and host.name not in model.aggregates.get(request.availability_zone, ()):
+        return "it is in another zone"
+    if wish.filtered and not host.up:
+        return "it is down"
+    if wish.filtered and host.name in model.aggregates.get("reserved", ()) and request.project_id != "red":
+        return "it is reserved for another project"
+    if wish.grouped and request.server_group and not _group_allows(model, host.name, wish):
+        return "the server group forbids it"
+    return None
+
+
+def _group_allows(model, host, wish):
+    group = wish.description.server_group
+    others = model.members(group)
+    itself = others.pop(wish.instance, None)
+    if group.policy == "affinity":
+        return not others or any(other.hosts == {host} for other in others.values())
+    stays = itself is not None and host in itself.hosts
+    return stays or not any(host in other.hosts for other in others.values())
+
+
+def assert_fits(host, wish, allocation):
+    assert_valid_allocation(_among_strangers(host), wish.description, allocation, CONF)
+
+
+def with_guest(host, allocation):
+    return attrs.evolve(host, allocations=(*host.allocations, allocation))
+
+
+def _fit(host, wish):
+    return brute_force.find(_among_strangers(host), wish.description, CONF)
+
+
+def _room_on(host, wish, most):
+    found = most and _fit(host, wish)
+    return 1 + _room_on(with_guest(host, found), wish, most - 1) if found else 0
+
+
+def _among_strangers(host):
+    """To the rules, the source of a resize on the same host is another guest."""
+    others = [attrs.evolve(held, instance=f"other-{n}") for n, held in enumerate(host.allocations)]
+    return attrs.evolve(host, allocations=tuple(others))
+
+
+def would_strand(host, new):
+    """Whether a guest of the host would lose something under the new inventory."""
+    addresses = {device.address for device in new.devices}
+    for held in host.allocations:
+        if any(entry.address not in addresses for entry in held.devices):
+            return True
+        if cpus_of(held) and (host.legacy != new.legacy or not keeps_pins(held, new)):
+            return True
+    return False
+
+
+def keeps_pins(allocation, host):
+    return host.legacy or set(cpus_of(allocation)) <= set(host.cpu_dedicated_set or ())
