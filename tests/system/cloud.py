@@ -43,7 +43,7 @@ class Cloud:
         return dice.choice([each for each in (*self.schedulers, self.laggard) if each is not besides])
 
     def perform(self, call, dice, trouble=None, scheduler=None):
-        """Make the call and judge it. If a trouble keeps its answer from the caller, the caller may repeat it."""
+        """Make the call and judge it. A caller who hears no answer may repeat it."""
         scheduler = scheduler or self.pick_scheduler(dice)
         self._unchecked.add(scheduler)
         earlier = self.model, self.fleet

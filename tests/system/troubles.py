@@ -1,4 +1,4 @@
-"""What can happen to a call while it runs. It all comes in through plugins, the drivers or the interpreter."""
+"""What can happen to a call while it runs. It comes in through a plugin, a driver or the interpreter."""
 
 import inspect
 import os
@@ -46,7 +46,7 @@ class Wire:
 
     @contextmanager
     def interrupt(self, skip):
-        """Raise `KeyboardInterrupt` where CPython runs signal handlers: as a function starts, or a C call ends."""
+        """Raise `KeyboardInterrupt` where a signal can land: as a function starts, or a C call ends."""
 
         def watch(frame, event, argument):
             code = frame.f_code

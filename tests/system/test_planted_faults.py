@@ -1,0 +1,130 @@
+"""The machine catches schedulers that are wrong on purpose. Each fault comes in through a public seam."""
+
+import attrs
+import pytest
+from hypothesis import Phase
+
+from numasched import Fleet, NoValidHost, Scheduler, StoreUnavailable
+from numasched.filters import Filter
+from tests.system.databases import Memory, Sqlite
+from tests.system.machine import run
+
+pytestmark = pytest.mark.filterwarnings("ignore::numasched.NumaschedWarning")
+
+
+class RefusesEverything(Scheduler):
+    def schedule(self, request):
+        raise NoValidHost(self.explain(request))
+
+
+class NoMovesToB(Filter):
+    def host_passes(self, host, request):
+        return host.name != "b" or request.operation in ("boot", "unshelve", "rebuild")
+
+
+class RefusesOneFittingHost(Scheduler):
+    def __init__(self, store, conf, *, filters, **options):
+        super().__init__(store, conf, filters=[*filters, NoMovesToB()], **options)
+
+
+class RanksFromAStaleCache(Scheduler):
+    """It notices only its own claims."""
+
+    cache = None
+
+    def schedule(self, request):
+        self.cache = None
+        return super().schedule(request)
+
+    def rank(self, request):
+        self.cache = self.cache or Scheduler(self.fleet, self.conf)
+        return self.cache.rank(request)
+
+
+class GivesAPinTwice(Scheduler):
+    """The members of a batch do not see each other."""
+
+    def schedule(self, request):
+        if not request.instances:
+            return super().schedule(request)
+        first, *others = self.select(request)
+        twins = [attrs.evolve(first.allocation, instance=each.instance) for each in (first, *others)]
+        if not any(cell.pins for cell in first.allocation.cells):
+            return super().schedule(request)
+        self.store.import_fleet(Fleet((attrs.evolve(self.store.host(first.host), allocations=tuple(twins)),)))
+        return super().schedule(request)
+
+
+class IgnoresTheIdOfARequest(Scheduler):
+    def schedule(self, request):
+        return super().schedule(attrs.evolve(request, request_id=None))
+
+
+class IgnoresTheIdOfARevert(Scheduler):
+    def revert(self, instance, request_id=None):
+        return super().revert(instance)
+
+
+class BreaksAGroup(Scheduler):
+    """It picks a boot's host as if there were no group, and forces that host."""
+
+    def schedule(self, request):
+        if request.server_group and not (request.request_id or request.force_hosts or request.instances):
+            best = self.rank(attrs.evolve(request, server_group=None))[:1]
+            request = attrs.evolve(request, force_hosts=tuple(ranked.host for ranked in best))
+        return super().schedule(request)
+
+
+class RefusesAfterALostRace(Scheduler):
+    def __init__(self, store, conf, **options):
+        self.decisions = []
+        super().__init__(store, conf, on_decision=self.decisions.append, **options)
+
+    def schedule(self, request):
+        selections = super().schedule(request)
+        if self.decisions[-1].conflicts:
+            raise NoValidHost(self.explain(request))
+        return selections
+
+
+class StaysBusyAfterAnInterrupt(Scheduler):
+    busy = False
+
+    def schedule(self, request):
+        assert not self.busy, "still busy"
+        self.busy = True
+        try:
+            selections = super().schedule(request)
+        except Exception:
+            self.busy = False
+            raise
+        self.busy = False
+        return selections
+
+
+class TakesALostReplyForARefusal(Scheduler):
+    def schedule(self, request):
+        try:
+            return super().schedule(request)
+        except StoreUnavailable:
+            raise NoValidHost(self.explain(request)) from None
+
+
+FAULTS = [
+    (RefusesEverything, Memory, "wrongly refused"),
+    (RefusesOneFittingHost, Memory, "wrongly refused"),
+    (RanksFromAStaleCache, Memory, "a scheduler ranks"),
+    (GivesAPinTwice, Memory, "given twice"),
+    (IgnoresTheIdOfARequest, Memory, "the answer is"),
+    (IgnoresTheIdOfARevert, Memory, "the answer is True, not False"),
+    (BreaksAGroup, Memory, "the server group"),
+    (RefusesAfterALostRace, Memory, "wrongly refused"),
+    (StaysBusyAfterAnInterrupt, Memory, "still busy"),
+    (TakesALostReplyForARefusal, Sqlite, "wrongly refused"),
+]
+
+
+@pytest.mark.parametrize(("faulty", "database", "complaint"), FAULTS, ids=[row[0].__name__ for row in FAULTS])
+def test_the_machine_catches(faulty, database, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        run(database(), 100, faulty, phases=[Phase.generate], derandomize=True)
