@@ -1,5 +1,7 @@
 """What examples are made of. There is little of everything, so that operations meet each other."""
 
+from functools import cache
+
 from numasched import load_config
 from numasched.model import Flavor, Port, ServerGroup
 from numasched.testing import CONFIG, make_fpga, make_gpus, make_host, make_nic
@@ -32,6 +34,7 @@ HOST_KINDS = {
 }
 
 
+@cache
 def host_of_kind(name, kind):
     """Two cells, each with two shared CPUs, four dedicated ones and 1 GB of huge pages, unless narrow."""
     return make_host(name, cores=3, memory_mb=32768, hugepages={2048: 512}, **HOST_KINDS[kind])

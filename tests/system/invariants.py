@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import attrs
+
 from numasched import Scheduler
 from numasched.operations import audit
 from tests.system import oracle
@@ -93,8 +95,7 @@ def contents(fleet):
     """The fleet, without the order of its parts."""
     hosts = {
         host.name: (
-            inventory_of(host),
-            {device.address: device.configured for device in host.devices},
+            attrs.evolve(host, allocations=()),
             {(held.instance, held.role): held for held in host.allocations},
         )
         for host in fleet.hosts

@@ -4,7 +4,7 @@ import copy
 
 import attrs
 
-from numasched import Request, dump
+from numasched import Request
 
 
 @attrs.frozen
@@ -68,11 +68,9 @@ def hardware_of(allocation):
 
 
 def inventory_of(host):
-    """The host's document, without what guests change."""
-    document = dump(attrs.evolve(host, allocations=()))
-    for device in document.get("devices", ()):
-        device.pop("configured", None)
-    return document
+    """The host, without what guests change."""
+    devices = [attrs.evolve(device, configured=()) if device.configured else device for device in host.devices]
+    return attrs.evolve(host, devices=tuple(devices), allocations=())
 
 
 def allocations_of(fleet, instance):
