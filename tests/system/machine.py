@@ -44,8 +44,10 @@ def machine_for(database, scheduler_class, tally):
                 cloud.perform(placing.boot(cloud, dice), dice)
 
         # There is one rule, because Hypothesis turns rules off at random, and most operations need others.
-        @rule(name=st.sampled_from(names), trouble=st.sampled_from(troubles), seed=SEEDS)
+        @rule(name=st.sampled_from([None, *names]), trouble=st.sampled_from(troubles), seed=SEEDS)
         def step(self, name, trouble, seed):
+            if name is None:  # Hypothesis starts with its simplest step, over and over
+                return
             cloud, dice = self.cloud, Random(f"{name} {trouble} {seed}")
             OPERATIONS[name].run(cloud, dice, trouble)
             cloud.check_schedulers(placing.draw_description(dice), everyone=dice.random() < 0.1)

@@ -69,7 +69,9 @@ def hardware_of(allocation):
 
 def inventory_of(host):
     """The host, without what guests change."""
-    devices = [attrs.evolve(device, configured=()) if device.configured else device for device in host.devices]
+    devices = [
+        attrs.evolve(device, configured=()) if device.configured else device for device in host.devices
+    ]
     return attrs.evolve(host, devices=tuple(devices), allocations=())
 
 
