@@ -30,7 +30,7 @@ class Sqlite:
             yield
 
     def open(self):
-        return open_store(self._path)
+        return open_store(f"sqlite:///{self._path}?timeout=1")  # with one thread, a wait never ends
 
     def backup(self):
         with (

@@ -2,10 +2,10 @@
 
 import attrs
 
-from numasched import InvalidFleet, InvalidRequest, Reason, Selection
+from numasched import InvalidFleet, Reason, Selection
 from numasched.operations import Agent
 from tests.system.catalogue import CONF, FPGA, FUNCTIONS
-from tests.system.model import allocations_of, hardware_of
+from tests.system.model import allocations_of
 from tests.system.operations import (
     UNHEARD,
     Call,
@@ -34,25 +34,35 @@ class AgentClaim(placing.ScheduleOn):
         if self.host not in scene.model.hosts:
             return expect_error(answer, InvalidFleet)
         guest = scene.model.guests.get(self.request.instance)
-        spent = (self.request.instance, self.request_id) in scene.model.carried_out
-        if guest is None or not (spent or self._only_fetches(guest)):
-            return super().check(scene, answer)
-        claims = guest.claims if self.boots else guest.claims[-1:]
-        here = [claim for claim in claims if claim.host == self.host][-1:]
-        if spent:
-            here = [claim for claim in guest.claims if claim.request_id == self.request_id]
-        elif self.request_id and isinstance(answer, InvalidRequest):
-            return "invalid"  # the claim is another request's
-        if not here:
-            return expect_error(answer, Reason | InvalidRequest if self.request_id else Reason)
-        assert isinstance(answer, list), f"wrongly refused: {answer!r}"
-        expect(hardware_of(answer[0].allocation), here[0].hardware)
-        return "fetched"
+        if guest and not self._is_repeat(scene.model) and self._is_elsewhere(guest):
+            expect_error(answer, Reason)
+            return "elsewhere"
+        standing = self.standing_claim(scene.model, self.request.instance)
+        if standing not in (None, placing.INVALID) and standing.host != self.host:
+            expect_error(answer, Reason)
+            return "elsewhere"
+        return super().check(scene, answer)
 
-    def _only_fetches(self, guest):
-        if self.boots or guest.moving:
-            return True
-        return self.host in guest.hosts and self.request.flavor in (None, guest.description.flavor)
+    def _is_repeat(self, model):
+        return (self.request.instance, self.request_id) in model.carried_out
+
+    def _is_elsewhere(self, guest):
+        return (
+            self.host not in guest.hosts
+            if self.boots
+            else guest.moving and guest.claims[-1].host != self.host
+        )
+
+    def standing_claim(self, model, instance):
+        """An agent fetches first. It takes a claim on its host for this request's, unless ids tell them apart."""
+        guest = model.guests.get(instance)
+        here = [claim for claim in guest.claims if claim.host == self.host] if guest else []
+        if here and not self._is_repeat(model):
+            told_apart = self.request_id and (here[-1].request_id or not (self.boots or guest.moving))
+            other_size = not self.boots and self.request.flavor not in (None, here[-1].description.flavor)
+            if not (told_apart or other_size):
+                return here[-1]
+        return super().standing_claim(model, instance)
 
 
 @attrs.frozen
