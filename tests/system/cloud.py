@@ -2,6 +2,7 @@
 
 import itertools
 from contextlib import ExitStack, nullcontext
+from functools import partial
 
 from hypothesis import note
 
@@ -44,7 +45,8 @@ class Cloud:
 
     def perform(self, call, dice, trouble=None, scheduler=None):
         """Make the call and judge it. A caller who hears no answer may repeat it."""
-        scheduler = scheduler or self.pick_scheduler(dice)
+        without_plugin = self.schedulers[0] if trouble == "rival in the decision" else None
+        scheduler = scheduler or self.pick_scheduler(dice, without_plugin)
         self._unchecked.add(scheduler)
         earlier = self.model, self.fleet
         failures = []
@@ -84,6 +86,8 @@ class Cloud:
                 return self.wire.trap("decision", run_rival)
             case "rival before the write":
                 return self.wire.trap("write", run_rival)
+            case "many lost races":
+                return self.wire.trap("write", partial(self._win_races, 8, dice.random() < 0.5))
             case "lost reply":
                 return self.wire.trap("commit", lambda cut: cut())
             case "cut connection":
@@ -91,6 +95,16 @@ class Cloud:
             case "interrupt":
                 return self.wire.interrupt(dice.randrange(dice.choice([60, 250, 1000])))
         return nullcontext()
+
+    def _win_races(self, count, then_lose_reply, cut):
+        """Write to every open host and leave it as it was, until the loser shuts other writers out."""
+        for name in [host.name for host in self.fleet.hosts if host.enabled]:
+            self._observer.disable_host(name)
+            self._observer.enable_host(name)
+        if count > 1:
+            self.wire.set_again("write", partial(self._win_races, count - 1, then_lose_reply))
+        elif then_lose_reply:
+            self.wire.set_again("commit", lambda cut: cut())
 
     def judge(self, call, answer, earlier=None, remark=""):
         """Check a call that has been made, and bring the model up to date."""
@@ -128,4 +142,4 @@ class Cloud:
         invariants.schedulers_answer_as_a_fresh_one(due, self.model, self.fleet, request)
 
 
-_SILENCING = ("lost reply", "cut connection", "interrupt")
+_SILENCING = ("lost reply", "many lost races", "cut connection", "interrupt")

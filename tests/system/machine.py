@@ -21,8 +21,13 @@ STEPS = 50
 # An operation draws its details from dice, since they depend on the cloud. If Hypothesis drew them, an
 # interrupt that lands a little later on a replay would change what it is asked to draw.
 SEEDS = st.integers(0, 2**32)
-ANY_STORE = [None, None, "rival in the decision", "interrupt"]
-WITH_DRIVER = [None, "rival before the write", "rival before the write", "lost reply", "cut connection"]
+ANY_STORE = [None, *["rival in the decision", "interrupt"] * 2]
+WITH_DRIVER = [
+    None,
+    *["rival before the write"] * 3,
+    *["lost reply", "cut connection"] * 2,
+    "many lost races",
+]
 
 
 def machine_for(database, scheduler_class, tally):

@@ -31,11 +31,16 @@ class Wire:
     @contextmanager
     def trap(self, moment, action, skip=0):
         """``action`` is given a function that breaks the connection, if the moment has one."""
-        self._moment, self._action, self._skip, self.sprung = moment, action, skip, False
+        self.sprung = False
+        self.set_again(moment, action, skip)
         try:
             yield
         finally:
             self._moment = None
+
+    def set_again(self, moment, action, skip=0):
+        """For an action that has more in store for the same call."""
+        self._moment, self._action, self._skip = moment, action, skip
 
     def reach(self, moment, cut=None):
         if moment == self._moment:

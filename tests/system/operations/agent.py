@@ -54,13 +54,13 @@ class AgentClaim(placing.ScheduleOn):
         )
 
     def standing_claim(self, model, instance):
-        """An agent fetches first. It takes a claim on its host for this request's, unless ids tell them apart."""
+        """An agent fetches first. A claim on its host is this request's, unless ids tell them apart."""
         guest = model.guests.get(instance)
         here = [claim for claim in guest.claims if claim.host == self.host] if guest else []
         if here and not self._is_repeat(model):
             told_apart = self.request_id and (here[-1].request_id or not (self.boots or guest.moving))
-            other_size = not self.boots and self.request.flavor not in (None, here[-1].description.flavor)
-            if not (told_apart or other_size):
+            is_done = self.boots or self.applied_to(here[-1].description) == here[-1].description
+            if is_done and not told_apart:
                 return here[-1]
         return super().standing_claim(model, instance)
 

@@ -63,7 +63,7 @@ class Schedule(Call):
         standing = {instance: self.standing_claim(model, instance) for instance in self.instances}
         if INVALID in standing.values():
             expect_error(answer, InvalidRequest)
-            return "late" if (self.instances[0], self.request_id) in model.carried_out else "invalid"
+            return "late" if self.has_ended(model) else "invalid"
         wanted = [instance for instance, claim in standing.items() if claim is None]
         if isinstance(answer, Exception | Reason):
             assert wanted, f"a repeat is wrongly refused: {answer!r}"
@@ -74,6 +74,11 @@ class Schedule(Call):
             given = [(each.instance, each.host, hardware_of(each.allocation)) for each in answer]
             expect(given, [(instance, claim.host, claim.hardware) for instance, claim in standing.items()])
         return "placed" if wanted else "repeated"
+
+    def has_ended(self, model):
+        instance = self.instances[0]
+        was_made = (instance, self.request_id) in model.carried_out
+        return was_made and self.standing_claim(model, instance) is INVALID
 
     def standing_claim(self, model, instance):
         """The claim that a repeat gets, None if the request is to be carried out, or `INVALID`."""
@@ -101,9 +106,11 @@ class Schedule(Call):
         if self.boots:
             call = ("operation", "instance", "instances", "request_id", "force_hosts", "ignore_hosts")
             return attrs.evolve(request, **{key: getattr(Request(), key) for key in call})
-        before = model.guests[instance].description
-        image = request.image if request.image.id else before.image
-        return attrs.evolve(before, flavor=request.flavor or before.flavor, image=image)
+        return self.applied_to(model.guests[instance].description)
+
+    def applied_to(self, description):
+        image = self.request.image if self.request.image.id else description.image
+        return attrs.evolve(description, flavor=self.request.flavor or description.flavor, image=image)
 
     def wish(self, model, instance):
         request, forced = self.request, bool(self.request.force_hosts)
@@ -250,7 +257,8 @@ def move(cloud, dice):
     # Only a resize may change the flavor, but a cold move takes the caller's word about an imported guest.
     with_flavor = kind == "resize" or (instance in INSTANCES and dice.random() < 0.1)
     flavor = dice.choice(list(FLAVORS.values())) if with_flavor else None
-    return Schedule(Request(flavor, operation=kind, instance=instance, **_draw_call_keys(cloud, dice)))
+    image = Image(dice.choice([None, None, "new"]) if kind == "resize" else None)
+    return Schedule(Request(flavor, image, operation=kind, instance=instance, **_draw_call_keys(cloud, dice)))
 
 
 @operation(weight=2)
@@ -275,8 +283,10 @@ def claim_a_selection(cloud, dice):
 
 @operation(weight=10)
 def deliver_again(cloud, dice):
-    """Any earlier call with a request id, however late."""
-    return dice.choice(cloud.sent[-dice.choice([4, 100]) :]) if cloud.sent else boot(cloud, dice)
+    """Any earlier call with a request id, and often a request whose claim has ended."""
+    late = [call for call in cloud.sent if isinstance(call, Schedule) and call.has_ended(cloud.model)]
+    calls = dice.choice([late, cloud.sent]) or cloud.sent
+    return dice.choice(calls) if calls else boot(cloud, dice)
 
 
 @operation(weight=1)
