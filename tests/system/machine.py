@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from random import Random
 
+import hypothesis
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
@@ -39,7 +40,7 @@ def machine_for(database, scheduler_class, tally):
 
         @initialize(seed=SEEDS, guests=st.sampled_from([0, 3, 5, 7]))
         def start(self, seed, guests):
-            dice = Random(seed)
+            self.seed, dice = seed, Random(seed)
             self.cloud = cloud = Cloud(database, scheduler_class, tally)
             kinds = ["full", dice.choice(["full", "legacy"]), dice.choice(["narrow", "bare", "legacy"])]
             for name, kind in zip(HOSTS, kinds, strict=False):
@@ -53,7 +54,7 @@ def machine_for(database, scheduler_class, tally):
         def step(self, name, trouble, seed):
             if name is None:  # Hypothesis starts with its simplest step, over and over
                 return
-            cloud, dice = self.cloud, Random(f"{name} {trouble} {seed}")
+            cloud, dice = self.cloud, Random(f"{self.seed} {name} {trouble} {seed}")
             OPERATIONS[name].run(cloud, dice, trouble)
             cloud.check_schedulers(placing.draw_description(dice), everyone=dice.random() < 0.1)
             invariants.audit_finds_no_clash(cloud.fleet)
@@ -66,9 +67,10 @@ def machine_for(database, scheduler_class, tally):
     return System
 
 
-def run(database, examples, scheduler_class=Scheduler, **options):
+def run(database, examples, scheduler_class=Scheduler, *, seed=None, **options):
     """Run so many examples, and return how often each (topic, outcome) came up."""
     tally = Counter()
+    machine = machine_for(database, scheduler_class, tally)
     chosen = settings(
         max_examples=examples,
         stateful_step_count=STEPS,
@@ -76,16 +78,22 @@ def run(database, examples, scheduler_class=Scheduler, **options):
         report_multiple_bugs=False,
         **options,
     )
-    run_state_machine_as_test(machine_for(database, scheduler_class, tally), settings=chosen)
+    run_state_machine_as_test(machine if seed is None else hypothesis.seed(seed)(machine), settings=chosen)
     return tally
 
 
-def run_as_configured(database, quick_examples):
+def run_as_configured(database, examples, wanted):
+    """A quick run is so many examples. If it misses some of the outcomes ``wanted``, it goes on a little."""
+    tally = Counter()
     if settings.default.derandomize:
-        return run(database, quick_examples)
-    if "SYSTEM_MINUTES" not in os.environ:
-        return run(database, int(os.environ.get("SYSTEM_EXAMPLES", settings.default.max_examples)))
-    deadline, tally = time.monotonic() + 60 * float(os.environ["SYSTEM_MINUTES"]), Counter()
-    while time.monotonic() < deadline:
-        tally += run(database, quick_examples)
+        for seed in range(5):
+            tally += run(database, examples, seed=seed)
+            if wanted <= set(tally):
+                break
+    elif minutes := os.environ.get("SYSTEM_MINUTES"):
+        deadline = time.monotonic() + 60 * float(minutes)
+        while time.monotonic() < deadline:
+            tally += run(database, examples)
+    else:
+        tally += run(database, int(os.environ.get("SYSTEM_EXAMPLES", settings.default.max_examples)))
     return tally

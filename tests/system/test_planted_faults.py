@@ -127,4 +127,4 @@ FAULTS = [
 @pytest.mark.parametrize(("faulty", "database", "complaint"), FAULTS, ids=[row[0].__name__ for row in FAULTS])
 def test_the_machine_catches(faulty, database, complaint):
     with pytest.raises(AssertionError, match=complaint):
-        run(database(), 100, faulty, phases=[Phase.generate], derandomize=True)
+        run(database(), 100, faulty, phases=[Phase.generate], seed=0)
