@@ -36,12 +36,12 @@ def run_and_reach(database, examples, wanted):
 
 
 def test_in_memory():
-    run_and_reach(Memory(), 30, USUAL | TROUBLES)
+    run_and_reach(Memory(), 25, USUAL | TROUBLES)
 
 
 def test_on_sqlite():
-    run_and_reach(Sqlite(), 14, DATABASE_TROUBLES)
+    run_and_reach(Sqlite(), 10, DATABASE_TROUBLES)
 
 
 def test_on_postgresql(postgres):
-    run_and_reach(Postgresql(postgres), 10, DATABASE_TROUBLES)
+    run_and_reach(Postgresql(postgres), 8, DATABASE_TROUBLES)

@@ -87,7 +87,7 @@ def _tapped(cursor_class, wire, in_transaction, cut):
 
     def send(method, cursor, sql, *arguments, **options):
         connection = cursor.connection
-        cut_this = partial(cut, connection)
+        cut_this = partial(cut, cursor)
         was_writing = in_transaction(connection)
         begins = not was_writing and bool(_WRITES.search(sql))
         if begins:
@@ -111,7 +111,8 @@ def _tapped(cursor_class, wire, in_transaction, cut):
 
 @contextmanager
 def sqlite_tapped(wire):
-    def fail(connection):
+    def fail(cursor):
+        sqlite3.Cursor.execute(cursor, "")  # as a real failure would, drop the last statement and its locks
         error = sqlite3.OperationalError("disk I/O error")
         error.sqlite_errorcode, error.sqlite_errorname = sqlite3.SQLITE_IOERR, "SQLITE_IOERR"
         raise error
@@ -137,9 +138,9 @@ def postgresql_tapped(wire):
         with socket.socket(fileno=os.dup(connection.fileno())) as line, suppress(OSError):
             line.shutdown(socket.SHUT_RDWR)
 
-    def fail(connection):
-        cut(connection)
-        connection.execute("SELECT 1")  # the driver raises what it does for any broken connection
+    def fail(cursor):
+        cut(cursor.connection)
+        cursor.connection.execute("SELECT 1")  # the driver raises what it does for any broken connection
 
     def in_transaction(connection):
         return connection.info.transaction_status.name in ("INTRANS", "INERROR")
