@@ -128,18 +128,35 @@ class Import(Call):
 
     def check(self, scene, answer):
         model = scene.model
-        if any(self._clashes(scene, host) for host in self.fleet.hosts):
-            return expect_error(answer, InvalidFleet)
+        if isinstance(answer, InvalidFleet):
+            assert any(self._clashes(scene, host) for host in self.fleet.hosts), (
+                f"wrongly refused: {answer!r}"
+            )
+            return "refused"
         expect(answer, None)
+        # What it found as the document has it, it need not write. A rival's change to that is the later one.
+        found = scene.earlier[0] if scene.earlier else None
+        hosts_after = {host.name: inventory_of(host) for host in scene.after.hosts}
         for host in self.fleet.hosts:
+            newcomers = self._newcomers(model, host)
+            needless = found and not newcomers and found.hosts.get(host.name) == inventory_of(host)
+            if needless and hosts_after.get(host.name) == model.hosts.get(host.name):
+                continue
+            assert not self._clashes(scene, host), f"the import strands or displaces a guest of {host.name}"
             model.hosts[host.name] = inventory_of(host)
-            for held in self._newcomers(model, host):
+            for held in newcomers:
                 model.guests[held.instance] = Guest((Claim(host.name, hardware_of(held), self.description),))
                 model.ever_placed.add(held.instance)
-        described = {host.name for host in self.fleet.hosts}
+        members_after = {each.name: set(each.hosts) for each in scene.after.aggregates}
         for each in self.fleet.aggregates:
-            model.aggregates[each.name] = {*each.hosts} | (model.aggregates.get(each.name, set()) - described)
+            needless = found and found.aggregates.get(each.name) == self._members(found, each)
+            if not (needless and members_after.get(each.name) == model.aggregates.get(each.name)):
+                model.aggregates[each.name] = self._members(model, each)
         return "done"
+
+    def _members(self, model, aggregate):
+        described = {host.name for host in self.fleet.hosts}
+        return {*aggregate.hosts} | (model.aggregates.get(aggregate.name, set()) - described)
 
     def _newcomers(self, model, host):
         return [held for held in host.allocations if held.instance not in model.ever_placed]
