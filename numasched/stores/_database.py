@@ -38,6 +38,13 @@ class Step(NamedTuple):
     checked: bool = False
 
 
+class Cursor(NamedTuple):
+    """A ``place`` in the feed. It means nothing on another ``timeline``, as after a restore."""
+
+    timeline: object
+    place: Any
+
+
 class _LostRace(Exception):
     pass
 
@@ -87,11 +94,11 @@ class Database(ABC):
         """Whether the same call may succeed later."""
 
     @abstractmethod
-    def since(self, cursor: object | None) -> Parameters:
+    def since(self, cursor: Cursor | None) -> Parameters:
         """The parameters with which the feed selects what came after the cursor."""
 
     @abstractmethod
-    def cursor_at(self, position: str) -> object:
+    def cursor_at(self, position: str) -> Cursor:
         """The cursor for the position that the feed has just reported."""
 
     @abstractmethod
@@ -233,6 +240,8 @@ class Database(ABC):
             self.check_open()
             if self._pid != os.getpid():
                 self._disconnect()
+            if self._cursor is not None and not self._depth and self._is_replaced():
+                self._leave_replaced()
             was_connected = self._cursor is not None
             try:
                 if connect and not was_connected:
@@ -255,6 +264,13 @@ class Database(ABC):
                 return self._guarded(action)
             # Raised out here, so that it has no context: the driver's error knows the password.
             raise failure
+
+    def _is_replaced(self) -> bool:
+        """Whether the connection leads to something that is no longer the store."""
+        return False
+
+    def _leave_replaced(self) -> None:
+        self._disconnect()
 
     def _was_cut(self) -> bool:
         return bool(getattr(self._cursor and self._cursor.connection, "closed", False))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -12,9 +13,9 @@ from sqlalchemy.dialects.postgresql import ARRAY, insert
 from sqlalchemy.engine import URL, Dialect
 from sqlalchemy.exc import ArgumentError
 
-from numasched.errors import MissingExtra, StoreError
-from numasched.stores._database import LOCK_TIMEOUT_S, Database, Parameters
-from numasched.stores._schema import generations
+from numasched.errors import MissingExtra, StoreError, StoreUnavailable
+from numasched.stores._database import LOCK_TIMEOUT_S, Cursor, Database, Parameters
+from numasched.stores._schema import generations, timeline
 from numasched.stores._statements import Idioms
 from numasched.stores._url import MalformedLocation
 
@@ -22,6 +23,10 @@ _OLDEST_SERVER = 13
 _MIGRATION_LOCK = int.from_bytes(b"numasche")
 _CLOCK_GOOD_FOR_S = 60.0
 _CLOCK = "extract(epoch FROM clock_timestamp())"
+# Another server has another start time, and a restore writes the row again. Without the row this is empty.
+_TIMELINE = f"""coalesce((
+    SELECT concat_ws('/', extract(epoch FROM pg_postmaster_start_time()), tableoid, xmin) FROM {timeline.name}
+), '')"""
 # Without these a server that vanishes from the network keeps its clients waiting for hours.
 _CONNECTION_DEFAULTS = {
     "connect_timeout": "10",
@@ -50,6 +55,12 @@ _SESSION = f"""
 _LOST_RACES = {"40001", "40P01"}  # a serialization failure, a deadlock
 _UNIQUE_VIOLATION = "23505"
 _OUTAGE_CLASSES = {"08", "53", "55", "57", "58"}
+# libpq gives no SQLSTATE for a failure to connect, so only its text tells a refusal from an outage.
+_REFUSALS = re.compile(
+    r'authentication failed|no password supplied|(role|database) ".*" does not exist|pg_hba.conf'
+    r"|permission denied for|not permitted to log in|certificate|server does not support SSL"
+    r"|invalid \w+ value|invalid value for parameter|unrecognized configuration parameter"
+)
 _READ_ONLY = "25006"  # a standby, as during a failover
 
 _stamp = generations.c.stamp
@@ -76,7 +87,7 @@ class Postgresql(Database):
     idioms = Idioms(
         insert=insert,
         stamp="CAST(CAST(pg_current_xact_id() AS text) AS bigint)",
-        position=f"CAST(pg_current_snapshot() AS text) || ':' || {_CLOCK}",
+        position=f"CAST(pg_current_snapshot() AS text) || ':' || {_CLOCK} || ':' || {_TIMELINE}",
         clock="CAST(extract(epoch FROM now()) AS bigint)",
         # The upper bound keeps out rows restored from a cluster that had counted further.
         is_new=((_stamp >= bindparam("start", type_=BigInteger)) & (_stamp < _end))
@@ -132,18 +143,22 @@ class Postgresql(Database):
     def _is_outage(self, error: Exception) -> bool:
         state = _state_of(error)
         if not state:
+            if _REFUSALS.search(str(error)):
+                return False
             return self._was_cut() or isinstance(error, self._dialect.loaded_dbapi.OperationalError)
         return self._was_cut() or state[:2] in _OUTAGE_CLASSES or state in (_READ_ONLY, *_LOST_RACES)
 
-    def since(self, cursor: object | None) -> Parameters:
-        if isinstance(cursor, _Snapshot) and cursor.session is self._session:
-            return {"start": cursor.horizon, "stop": None, "running": cursor.running}
+    def since(self, cursor: Cursor | None) -> Parameters:
+        if cursor and cursor.place.session is self._session:
+            return {"start": cursor.place.horizon, "stop": None, "running": cursor.place.running}
         return {"start": 0, "stop": 2**63 - 1, "running": "{}"}
 
-    def cursor_at(self, position: str) -> object:
-        _, horizon, running, clock = position.split(":")
+    def cursor_at(self, position: str) -> Cursor:
+        _, horizon, running, clock, current = position.split(":")
+        if not current:
+            raise StoreUnavailable(f"the store {self.label} is unavailable: it is being restored")
         self._set_clock(float(clock))
-        return _Snapshot(self._session, int(horizon), f"{{{running}}}")
+        return Cursor(current, _Snapshot(self._session, int(horizon), f"{{{running}}}"))
 
     def now(self) -> datetime:
         self.check_open()

@@ -26,7 +26,7 @@ from numasched.stores._contract import (
     released_by,
     slot_of,
 )
-from numasched.stores._database import Database, Parameters, Step
+from numasched.stores._database import Cursor, Database, Parameters, Step
 from numasched.stores._rows import Codec, Reading, key_of, name_of
 from numasched.stores._schema import AGGREGATE, GROUP, HOST, PROFILE
 from numasched.stores._url import parse_url
@@ -58,16 +58,24 @@ class SqlBackend(Backend):
         self._codec = Codec(database.label)
 
     def changes(self, cursor: object | None, known: Known) -> Changes:
+        changes = self._changes(cursor, known) if isinstance(cursor, Cursor) else None
+        while changes is None:
+            changes = self._changes(None, nothing_known)
+        return changes
+
+    def _changes(self, cursor: Cursor | None, known: Known) -> Changes | None:
+        """None if the store has left the cursor's timeline, or left its own between two statements."""
         reading, whole = Reading(), cursor is None
-        if whole:
-            known = nothing_known
         with self._database.lock:
             latest = self._read_feed(reading, self._sql.feed, cursor)
+            timeline = (cursor or latest).timeline
             if wanted := [*reading.stale_keys(known), *reading.changed_lists]:
                 # This also catches up from the first statement, so the answer is of one moment: this one.
                 latest = self._read_feed(
                     reading, self._sql.feed_with_contents, latest, names=json.dumps(wanted)
                 )
+        if latest.timeline != timeline:
+            return None
         hosts: dict[str, StoredHost | None] = {} if whole else dict.fromkeys(reading.removed_hosts())
         if wanted:
             hosts.update(self._codec.hosts(reading, known))
@@ -81,7 +89,7 @@ class SqlBackend(Backend):
             whole,
         )
 
-    def _read_feed(self, reading: Reading, sql: str, cursor: object | None, **more: str) -> object:
+    def _read_feed(self, reading: Reading, sql: str, cursor: Cursor | None, **more: str) -> Cursor:
         reading.add(self._database.read(sql, lambda: {**self._database.since(cursor), **more}))
         return self._database.cursor_at(reading.position)
 

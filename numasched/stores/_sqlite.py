@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import os
 import random
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,8 @@ from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
 from sqlalchemy.engine import URL
 
-from numasched.errors import StoreError, did_you_mean
-from numasched.stores._database import LOCK_TIMEOUT_S, Database, Parameters
+from numasched.errors import StoreError, StoreUnavailable, did_you_mean
+from numasched.stores._database import LOCK_TIMEOUT_S, Cursor, Database, Parameters
 from numasched.stores._schema import generations
 from numasched.stores._statements import Idioms
 from numasched.stores._url import MalformedLocation
@@ -34,7 +35,8 @@ class Sqlite(Database):
     idioms = Idioms(
         insert=insert,
         stamp=f"{_LAST_STAMP} + 1",
-        position=_LAST_STAMP,
+        # A restore through SQLite's backup API raises the schema version.
+        position=f"{_LAST_STAMP} || ':' || (SELECT schema_version FROM pragma_schema_version)",
         clock="CAST(strftime('%s', 'now') AS integer)",
         is_new=generations.c.stamp > bindparam("after"),
         names=select(column("value")).select_from(func.json_each(bindparam("names"))),
@@ -49,6 +51,8 @@ class Sqlite(Database):
         # Absolute, so that it is the same file after a change of directory.
         self._path = None if url.database in (None, "", ":memory:") else Path(url.database or "").absolute()
         self._mode = "rw"
+        self._file: tuple[int, int] | None = None
+        self._session = object()
         self._has_written = False
         self._random = random.SystemRandom()  # forked writers must not wait in step
 
@@ -65,6 +69,8 @@ class Sqlite(Database):
         if size is None and not create:
             raise StoreError(f"the store {self.label} does not exist; import a fleet to create it")
         if size is None:
+            if not os.path.isdir(path.parent):
+                raise StoreError(f"the store {self.label} cannot be made: its directory does not exist")
             return
         if not path.is_file() or 0 < size < _SMALLEST_PAGE:
             raise StoreError(f"the store {self.label} cannot be used: file is not a database")
@@ -78,9 +84,21 @@ class Sqlite(Database):
         return sqlite3.connect(target, timeout=0, isolation_level=None, check_same_thread=False, uri=True)
 
     def _attach(self) -> None:
+        file = _identity_of(self._path)  # taken first, so that a replacement just now is noticed later
         super()._attach()
+        self._file = file or _identity_of(self._path)
+        self._session, self._has_written = object(), False
         self._execute("PRAGMA synchronous = FULL")
         self._execute("PRAGMA fullfsync = ON")  # macOS does not reach the disk without it
+
+    def _is_replaced(self) -> bool:
+        return _identity_of(self._path) != self._file
+
+    def _leave_replaced(self) -> None:
+        # A log that stayed behind would be read as part of the new file.
+        with suppress(sqlite3.Error):
+            self._rows("PRAGMA wal_checkpoint(TRUNCATE)")
+        self._disconnect()
 
     def _execute(self, sql: str, parameters: Parameters | None = None) -> None:
         # SQLite's own waiting sleeps longer and longer, so that newcomers starve whoever came first.
@@ -88,12 +106,16 @@ class Sqlite(Database):
         started = time.monotonic()
         while True:
             try:
-                return super()._execute(sql, parameters)
+                super()._execute(sql, parameters)
+                break
             except sqlite3.OperationalError as error:
                 waited_s = time.monotonic() - started
                 if _code_of(error) not in _BUSY or waited_s >= self._timeout_s:
                     raise
             time.sleep(self._random.uniform(0, 0.002 if waited_s < 1 else 0.02))
+        if sql == "COMMIT" and self._is_replaced():
+            self._leave_replaced()
+            raise StoreUnavailable(f"the file of the store {self.label} was replaced during a write")
 
     def _begin(self, *, exclusive: bool) -> None:
         if not self._has_written:  # a restored backup may be in another mode
@@ -110,11 +132,13 @@ class Sqlite(Database):
     def _is_outage(self, error: Exception) -> bool:
         return _code_of(error) in _OUTAGES
 
-    def since(self, cursor: object | None) -> Parameters:
-        return {"after": cursor or 0}
+    def since(self, cursor: Cursor | None) -> Parameters:
+        return {"after": cursor.place if cursor else 0}
 
-    def cursor_at(self, position: str) -> object:
-        return int(position)
+    def cursor_at(self, position: str) -> Cursor:
+        # Only an open file keeps its inode from being used again, so each connection is a new timeline.
+        stamp, schema_version = position.split(":")
+        return Cursor((self._session, schema_version), int(stamp))
 
     def now(self) -> datetime:
         self.check_open()
@@ -128,6 +152,14 @@ class Sqlite(Database):
 
 def _code_of(error: Exception) -> int:
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def _identity_of(path: Path | None) -> tuple[int, int] | None:
+    try:
+        status = path.stat() if path else None
+    except OSError:
+        return None
+    return status and (status.st_dev, status.st_ino)
 
 
 def _size_of(path: Path | str) -> int | None:

@@ -120,8 +120,8 @@ def test_a_bad_location_is_refused_and_nothing_is_made(tmp_path, monkeypatch, ur
     assert files(tmp_path) == {}
 
 
-def test_a_file_in_a_missing_folder_is_unavailable(tmp_path):
-    with pytest.raises(StoreUnavailable, match="nowhere"):
+def test_a_file_in_a_missing_folder_is_no_outage(tmp_path):
+    with pytest.raises(StoreError, match=r"nowhere.*directory does not exist"):
         open_store(tmp_path / "nowhere" / "fleet.db")
 
 
@@ -212,6 +212,7 @@ def test_a_sqlite_store_syncs_every_commit_to_its_log_even_when_restored_from_a_
 def assert_keeps_the_secret(url, caplog, error=StoreError):
     with caplog.at_level(logging.DEBUG), pytest.raises(error) as caught:
         open_store(url)
+    assert "authentication" not in str(caught.value) or type(caught.value) is StoreError
     assert (caught.value.__context__, caught.value.__cause__) == (None, None)
     shown = "".join(traceback.format_exception(caught.value)) + repr(caught.value) + caplog.text
     assert not any(part in shown for part in SECRET.split("-"))
@@ -251,7 +252,7 @@ def test_no_error_shows_the_password(url, caplog, tmp_path, monkeypatch):
 def test_a_password_is_used_but_never_shown(postgres, caplog):
     admin = postgres.new_database()
     execute(admin, f"CREATE ROLE keeper LOGIN SUPERUSER PASSWORD '{SECRET}@/'")
-    assert_keeps_the_secret(admin.replace("postgres@", f"keeper:{SECRET}@"), caplog, StoreUnavailable)
+    assert_keeps_the_secret(admin.replace("postgres@", f"keeper:{SECRET}@"), caplog)
     with caplog.at_level(logging.DEBUG):
         store = open_store(admin.replace("postgres@", f"keeper:{SECRET}%40%2F@"))
         store.add_host(host("a"))
