@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from numasched import Allocation, Host, Reason, Request, Scheduler, hardware
-from numasched.hardware._policy import policy_of
+from numasched.hardware._config import policy_of
 from numasched.hardware._usage import usage_of
 from numasched.model._host import with_allocations
 from numasched.stores._edits import edit_host

@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.shared import parser_for, peer_module, publish, table
 from numasched.formats import load_request
-from numasched.formats._fleet import read_allocation, read_host
+from numasched.formats._documents.fleet import read_allocation, read_host
 from numasched.testing import assert_valid_allocation
 
 KINDS = ("pinned", "hugepages-2cell", "asymmetric", "sriov", "gpu-4cell")

@@ -26,8 +26,8 @@ from numasched.planning import (
     simulate,
     uniform_fleet,
 )
-from numasched.planning._room._solver import is_installed
-from numasched.planning._simulate import ROOM_EFFORTS, Replay
+from numasched.planning._make_room.solver import is_installed
+from numasched.planning._simulate.simulate import ROOM_EFFORTS, Replay
 
 TRACE = SHARED / "traces" / "huawei-east-1-part1.csv.gz"
 PRESETS = ("spread", "pack")

@@ -12,12 +12,12 @@ from itertools import combinations, combinations_with_replacement, product
 
 from numasched.model import AllocatedCell, AllocatedDevice, Allocation, CpuSet, ThreadPolicy
 from numasched.model._guest import DeviceSource
-from numasched.testing._rules._cells import memory_faults, network_faults
-from numasched.testing._rules._cpus import floating_faults, pin_faults
-from numasched.testing._rules._devices import holding_faults, serving_faults
-from numasched.testing._rules._functions import function_faults
-from numasched.testing._rules._locality import locality_faults
-from numasched.testing._rules._totals import host_faults, owed_resources
+from numasched.testing._rules.cells import memory_faults, network_faults
+from numasched.testing._rules.cpus import floating_faults, pin_faults
+from numasched.testing._rules.devices import holding_faults, serving_faults
+from numasched.testing._rules.functions import function_faults
+from numasched.testing._rules.locality import locality_faults
+from numasched.testing._rules.totals import host_faults, owed_resources
 from numasched.testing._validity import allocation_faults, case_of
 
 

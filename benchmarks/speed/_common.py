@@ -9,7 +9,7 @@ from statistics import median
 from benchmarks.shared import peer_module
 from numasched import Fleet, Request, load_request
 from numasched._collector import collector_paused
-from numasched.formats._fleet import Reader
+from numasched.formats._documents.fleet import Reader
 from numasched.model import Aggregate, DeviceType
 from numasched.model._frozen import FrozenDict
 

@@ -13,10 +13,9 @@ from numasched.cli._output import DONE, REFUSED, emit, progress, table
 from numasched.cli._plans import moves_table
 from numasched.errors import InvalidInput, printable
 from numasched.formats import dump
-from numasched.formats._document_text import to_json
-from numasched.formats._words import counted
+from numasched.formats._internal import counted, to_json
 from numasched.planning import Applied, Move, apply_plan, load_plan
-from numasched.planning._apply import Migrate
+from numasched.planning._internal import Migrate
 from numasched.scheduler import Scheduler, Selection
 
 _STANDARD_ERROR = 2

@@ -9,9 +9,9 @@ from datetime import timedelta
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, emit
 from numasched.errors import printable, some_of
-from numasched.formats._words import counted
+from numasched.formats._internal import counted
 from numasched.operations import AuditReport, audit
-from numasched.operations._audit import GRACE
+from numasched.operations._internal import GRACE
 
 _DONE = {"release": "released", "confirm": "confirmed", "revert": "reverted"}
 

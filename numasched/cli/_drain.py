@@ -9,10 +9,10 @@ from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, emit, progress, table
 from numasched.cli._plans import add_immovable, moves_table
 from numasched.errors import InvalidRequest, printable, some_of
-from numasched.formats._words import counted
+from numasched.formats._internal import counted
 from numasched.model import Operation
 from numasched.planning import Drain, Failure, drain, unabsorbed_failures
-from numasched.planning._plan import RELOCATIONS
+from numasched.planning._internal import RELOCATIONS
 from numasched.scheduler import Scheduler
 
 

@@ -6,7 +6,7 @@ import argparse
 
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, emit
-from numasched.model._host import unknown_host
+from numasched.model._internal import unknown_host
 from numasched.scheduler import Scheduler
 
 

@@ -10,7 +10,7 @@ from numasched.cli import _options as options
 from numasched.cli._output import DONE, deliver_fleet
 from numasched.errors import InvalidFleet
 from numasched.formats import import_hosts
-from numasched.formats._files import is_sqlite_database
+from numasched.formats._internal import is_sqlite_database
 from numasched.model import Fleet
 
 _URL = re.compile(r"[A-Za-z][\w+]*://")

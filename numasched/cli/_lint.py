@@ -7,11 +7,10 @@ from collections.abc import Sequence
 
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, emit, progress
-from numasched.formats._words import counted
+from numasched.formats._internal import counted
 from numasched.model import Fleet
 from numasched.planning import Finding
-from numasched.planning._lint import findings_of
-from numasched.planning._lint_input import flavors_to_lint
+from numasched.planning._internal import findings_of, flavors_to_lint
 from numasched.scheduler import Scheduler
 
 

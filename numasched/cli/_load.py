@@ -8,8 +8,8 @@ from numasched.cli import _options as options
 from numasched.cli._output import DONE, emit
 from numasched.errors import InvalidFleet, InvalidInput
 from numasched.formats import load_fleet
-from numasched.formats._words import counted
-from numasched.stores._store import backend_of
+from numasched.formats._internal import counted
+from numasched.stores._internal import backend_of
 
 _IN_MEMORY = ("memory://", "sqlite:///:memory:")
 

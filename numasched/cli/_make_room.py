@@ -8,7 +8,7 @@ from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, emit, progress
 from numasched.cli._plans import add_immovable, moves_table
 from numasched.errors import printable
-from numasched.formats._words import counted
+from numasched.formats._internal import counted
 from numasched.planning import Room, RoomOutcome, make_room
 from numasched.scheduler import Scheduler
 

@@ -15,7 +15,7 @@ from numasched.cli._output import STANDARD_INPUT
 from numasched.conf import Config, load_config
 from numasched.errors import InvalidRequest, warn
 from numasched.formats import dump, load_flavor, load_fleet, load_image, load_request
-from numasched.formats._request import read_request_shape
+from numasched.formats._internal import read_request_shape
 from numasched.model import Fleet, Request
 from numasched.stores import Store, open_store
 

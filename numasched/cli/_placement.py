@@ -10,10 +10,9 @@ from typing import cast
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, emit, progress
 from numasched.errors import printable
-from numasched.formats._words import counted
+from numasched.formats._internal import counted
 from numasched.openstack import Drift, MirroredStore, Placement, Provider, candidate_queries, provider_trees
-from numasched.openstack._placement._providers import capacity_of
-from numasched.openstack._placement._store import LEASE
+from numasched.openstack._internal import LEASE, capacity_of
 
 _ACTIONS = {
     "sync": "make Placement's flat providers and consumers match a store",

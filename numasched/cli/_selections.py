@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from numasched.errors import printable
-from numasched.formats._domain_layout import floating_cpus
-from numasched.formats._words import amounts_in_words, device_in_words, memory_in_words
+from numasched.formats._internal import amounts_in_words, device_in_words, memory_in_words
+from numasched.formats._libvirt._internal import floating_cpus
 from numasched.model import AllocatedCell, AllocatedDevice, Fleet, Host, Reconfiguration, Role
 
 if TYPE_CHECKING:

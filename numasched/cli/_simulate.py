@@ -7,7 +7,7 @@ import argparse
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, emit, progress, table
 from numasched.conf import Config, load_config
-from numasched.conf._options import PRESETS
+from numasched.conf._internal import PRESETS
 from numasched.errors import InvalidInput, InvalidRequest
 from numasched.formats import load_fleet
 from numasched.model import Fleet
@@ -20,7 +20,7 @@ from numasched.planning import (
     simulate,
     uniform_fleet,
 )
-from numasched.planning._plot import plot_format
+from numasched.planning._internal import plot_format
 from numasched.scheduler import Scheduler
 from numasched.stores import open_store
 

@@ -7,7 +7,7 @@ import argparse
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, emit, progress
 from numasched.errors import some_of
-from numasched.formats._words import counted
+from numasched.formats._internal import counted
 from numasched.operations import RequestMigration, UpgradeStatus, migrate_requests, upgrade_status
 
 _ACTIONS = {

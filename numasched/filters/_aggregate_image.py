@@ -6,7 +6,7 @@ from numasched.filters._base import KeyedFilter
 from numasched.fleet import HostState
 from numasched.model import Code, Reason
 from numasched.plugins import RequestContext
-from numasched.specs._image import FLAG_PROPERTIES, KNOWN_PROPERTIES, NUMBER_PROPERTIES, image_properties
+from numasched.specs._internal import FLAG_PROPERTIES, KNOWN_PROPERTIES, NUMBER_PROPERTIES, image_properties
 
 OTHER_IMAGES = Code(
     "reserved-for-other-images",

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from numasched.fleet import Columns, HostState
-from numasched.hardware._cell_arrays import Array, Mask
+from numasched.hardware._internal import Array, Mask
 from numasched.model import Reason
 from numasched.plugins import Plugin, RequestContext
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from numasched.filters._base import ArrayFilter, Check
 from numasched.filters._host_fields import FIELDS, Path, is_fixed, is_shared, value_at
 from numasched.fleet import Columns, HostState
-from numasched.hardware._cell_arrays import Mask
+from numasched.hardware._internal import Mask
 from numasched.model import Code, Flavor, Reason
-from numasched.model._frozen import thaw
+from numasched.model._internal import thaw
 from numasched.plugins import RequestContext
 from numasched.specs import matches
 

@@ -7,13 +7,10 @@ import numpy as np
 from numasched.filters._base import ArrayFilter, Check
 from numasched.filters._hurdles import verdict
 from numasched.fleet import Columns, HostState
-from numasched.fleet._host_state import usage_in
-from numasched.hardware import _codes
-from numasched.hardware._cell_arrays import Array, Mask
-from numasched.hardware._totals import lacking_resource, overcommitted_total
+from numasched.fleet._internal import usage_in
+from numasched.hardware._internal import Array, Mask, codes, lacking_resource, overcommitted_total
 from numasched.model import Reason
-from numasched.model._limits import MAX_AMOUNT
-from numasched.model._resources import DISK_GB, PCPU, VCPU
+from numasched.model._internal import DISK_GB, MAX_AMOUNT, PCPU, VCPU
 from numasched.plugins import RequestContext
 
 
@@ -28,7 +25,7 @@ class Capacity(ArrayFilter):
             room = _rooms(fleet, resource)
             passes = room >= amount
             if resource == PCPU and guest.legacy_resources is None:
-                yield Check(_codes.LEGACY_HOST, ~legacy, amount, subject=PCPU)
+                yield Check(codes.LEGACY_HOST, ~legacy, amount, subject=PCPU)
             elif resource == PCPU and guest.legacy_resources is not None:
                 vcpus, shared = guest.legacy_resources[VCPU], _rooms(fleet, VCPU)
                 yield from _enough(fleet, ~legacy | (shared >= vcpus), vcpus, shared, VCPU)
@@ -53,8 +50,8 @@ class Capacity(ArrayFilter):
 def _enough(fleet: Columns, passes: Mask, amount: int, room: Array, resource: str) -> Iterator[Check]:
     if not passes.all():
         capped = room == fleet.column(_cap, resource, dtype=np.int64, fixed=True)
-        yield Check(_codes.LARGER_THAN_HOST, passes | ~capped, amount, room, resource)
-        yield Check(_codes.INSUFFICIENT_RESOURCE, passes, amount, room, resource)
+        yield Check(codes.LARGER_THAN_HOST, passes | ~capped, amount, room, resource)
+        yield Check(codes.INSUFFICIENT_RESOURCE, passes, amount, room, resource)
 
 
 def _cap(host: HostState, resource: str) -> int:

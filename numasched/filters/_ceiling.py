@@ -6,10 +6,10 @@ from typing import ClassVar
 
 from numasched.filters._base import ArrayFilter, Check
 from numasched.fleet import Columns, HostState
-from numasched.hardware._cell_arrays import Mask
+from numasched.hardware._internal import Mask
 from numasched.model import Code, Reason
 from numasched.plugins import RequestContext
-from numasched.plugins._settings import AggregateOverride
+from numasched.plugins._internal import AggregateOverride
 
 
 class CeilingFilter(ArrayFilter):

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterator
 from numasched.conf import Config
 from numasched.filters._base import ArrayFilter, Check, KeyedFilter
 from numasched.fleet import Columns, HostState
-from numasched.hardware._cell_arrays import Mask
+from numasched.hardware._internal import Mask
 from numasched.model import Code, Reason
-from numasched.model._host import is_enabled
+from numasched.model._internal import is_enabled
 from numasched.plugins import RequestContext
 
 IGNORED = Code("ignored-host", "in ignore_hosts, or the source of the move")

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from numasched.fleet import HostState
-from numasched.model._frozen import FrozenDict, freeze
+from numasched.model._internal import FrozenDict, freeze
 
 #: A field, and the keys that lead into it.
 Path = tuple[str, ...]

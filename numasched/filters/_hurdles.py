@@ -7,9 +7,8 @@ from functools import partial
 
 from numasched.filters._base import Check
 from numasched.fleet import HostState
-from numasched.fleet._host_state import usage_in
-from numasched.hardware._fleet_fit import Hurdle
-from numasched.hardware._usage import Usage
+from numasched.fleet._internal import usage_in
+from numasched.hardware._internal import Hurdle, Usage
 from numasched.model import Reason
 
 

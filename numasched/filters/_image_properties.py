@@ -7,7 +7,7 @@ from numasched.filters._base import KeyedFilter
 from numasched.fleet import HostState
 from numasched.model import Code, Reason
 from numasched.plugins import RequestContext
-from numasched.specs._image import image_properties
+from numasched.specs._internal import image_properties
 
 UNSUPPORTED = Code(
     "image-not-supported",

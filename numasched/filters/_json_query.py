@@ -8,7 +8,7 @@ from numasched.filters._base import ArrayFilter, Check
 from numasched.filters._host_fields import Path, is_fixed, value_at
 from numasched.filters._query import Query, query_of
 from numasched.fleet import Columns, HostState
-from numasched.hardware._cell_arrays import Mask
+from numasched.hardware._internal import Mask
 from numasched.model import Code, Reason
 from numasched.plugins import RequestContext
 

@@ -7,7 +7,7 @@ from numasched.filters._base import KeyedFilter
 from numasched.fleet import HostState
 from numasched.model import Code, Reason
 from numasched.plugins import RequestContext
-from numasched.plugins._settings import factors
+from numasched.plugins._internal import factors
 
 MISSING_METRIC = Code("missing-metric", "not reporting the metric {needed}", "does not report {needed}")
 

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from numasched.filters._base import ArrayFilter, Check
 from numasched.filters._hurdles import as_checks, verdict
 from numasched.fleet import Columns, HostState
-from numasched.fleet._columns import hardware_of
-from numasched.fleet._host_state import usage_in
-from numasched.hardware._cell_arrays import Mask
+from numasched.fleet._internal import hardware_of, usage_in
+from numasched.hardware._internal import Mask
 from numasched.model import Reason
 from numasched.plugins import RequestContext
-from numasched.plugins._context import fit_of
+from numasched.plugins._internal import fit_of
 
 
 class NUMATopologyFilter(ArrayFilter):

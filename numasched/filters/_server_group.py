@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from numasched.filters._base import ArrayFilter, Check
 from numasched.fleet import Columns, HostState
-from numasched.fleet._columns import row_of
-from numasched.hardware._cell_arrays import Mask
+from numasched.fleet._internal import row_of
+from numasched.hardware._internal import Mask
 from numasched.model import Code, GroupPolicy, Operation, Reason, ServerGroup
 from numasched.plugins import RequestContext
 

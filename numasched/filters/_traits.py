@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from numasched.filters._base import KeyedFilter
 from numasched.filters._hurdles import verdict
 from numasched.fleet import HostState
-from numasched.fleet._host_state import usage_in
-from numasched.hardware._totals import wrong_threads, wrong_trait
+from numasched.fleet._internal import usage_in
+from numasched.hardware._internal import wrong_threads, wrong_trait
 from numasched.model import Reason, ThreadPolicy
 from numasched.plugins import RequestContext
 

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numasched.fleet._host_state import HostState, usage_in
-from numasched.hardware._cell_arrays import Array
-from numasched.hardware._fleet_arrays import FleetArrays
+from numasched.hardware._internal import Array, FleetArrays
 
 # Requests choose some facts, such as a resource class, and each live one is recomputed at every claim.
 _MOST_FACTS = 64

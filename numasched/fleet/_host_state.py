@@ -9,13 +9,9 @@ from operator import attrgetter
 import attrs
 
 from numasched.conf import load_config
-from numasched.hardware._policy import Overcommit, policy_of
-from numasched.hardware._usage import Usage, remember, usage_of
+from numasched.hardware._internal import Overcommit, Usage, policy_of, remember, usage_of
 from numasched.model import Aggregate, CpuSet, Device, Host
-from numasched.model._cpuset import positions
-from numasched.model._frozen import FrozenDict
-from numasched.model._host import inventory_of
-from numasched.model._resources import DISK_GB, MEMORY_MB, VCPU
+from numasched.model._internal import DISK_GB, MEMORY_MB, VCPU, FrozenDict, inventory_of, positions
 
 _HOST_FIELDS = [field.name for field in attrs.fields(Host) if field.init]
 _before_overcommit = attrgetter(*_HOST_FIELDS[: _HOST_FIELDS.index(Overcommit._fields[0])])

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from numasched.fleet._columns import Columns, replace_host, row_of
 from numasched.fleet._host_state import HostState, state_of
 from numasched.fleet._instance_index import Holding, InstanceIndex, holdings_on
-from numasched.hardware._policy import Overcommit
+from numasched.hardware._internal import Overcommit
 from numasched.model import Aggregate, Allocation, Fleet, Host, ServerGroup
-from numasched.model._host import same_inventory
+from numasched.model._internal import same_inventory
 
 _epochs = itertools.count(1)
 

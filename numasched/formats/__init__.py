@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from numasched._lazy import on_first_use
-from numasched.formats._dump import dump
-from numasched.formats._fleet import load_fleet
-from numasched.formats._request import load_flavor, load_flavors, load_image, load_request
+from numasched.formats._documents.dump import dump
+from numasched.formats._documents.fleet import load_fleet
+from numasched.formats._documents.request import load_flavor, load_flavors, load_image, load_request
 
 __all__ = [
     "domain_xml",
@@ -25,14 +25,14 @@ __all__ = [
 
 # A scheduler needs none of these, nor the libraries behind them.
 _LOADED_ON_USE = {
-    "_domain": ["domain_xml"],
-    "_hosts": ["import_hosts"],
-    "_pictures": ["fleet_html", "host_picture", "host_text"],
+    "_libvirt": ["domain_xml"],
+    "_importers": ["import_hosts"],
+    "_rendering": ["fleet_html", "host_picture", "host_text"],
 }
 
 if TYPE_CHECKING:
-    from numasched.formats._domain import domain_xml
-    from numasched.formats._hosts import import_hosts
-    from numasched.formats._pictures import fleet_html, host_picture, host_text
+    from numasched.formats._importers import import_hosts
+    from numasched.formats._libvirt import domain_xml
+    from numasched.formats._rendering import fleet_html, host_picture, host_text
 else:
     __getattr__, __dir__ = on_first_use(__name__, _LOADED_ON_USE)

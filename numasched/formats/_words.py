@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from numasched.hardware._cell_rule import pages_in_words
+from numasched.hardware._internal import pages_in_words
 from numasched.model import AllocatedCell, Device, DeviceType
 
 _UNITS = {"MEMORY_MB": "MB of memory", "DISK_GB": "GB of disk"}

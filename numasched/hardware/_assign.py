@@ -10,7 +10,7 @@ from numasched.hardware._device_table import union
 from numasched.hardware._matching import Matching
 from numasched.hardware._problem import Budget
 from numasched.hardware._usage import Usage
-from numasched.model._cpuset import positions
+from numasched.model._internal import positions
 
 
 class Assigner:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numasched.hardware._needs import Needs
+from numasched.hardware._demand import Needs
 from numasched.hardware._pins import keeps_l3, l3_span
 from numasched.hardware._topology import Topology
 from numasched.hardware._usage import Usage

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
 
-from numasched.hardware import _codes
+from numasched.hardware import _codes as codes
 from numasched.model import Code, CpuPolicy, Guest, GuestCell, PageChoice, ThreadPolicy
 
 
@@ -45,29 +45,29 @@ def _cpu_thresholds(guest: Guest, cell: GuestCell) -> list[Threshold]:
     pins = len(cell.pinned)
     held = pins + emulator_cpus(guest, cell)
     if held and guest.thread_policy is ThreadPolicy.ISOLATE:
-        found.append(Threshold(_WHOLE_CORES, held, _codes.CELL_WHOLE_CORES, "whole free cores"))
+        found.append(Threshold(_WHOLE_CORES, held, codes.CELL_WHOLE_CORES, "whole free cores"))
     elif held:
-        found.append(Threshold(_FREE_CPUS, held, _codes.CELL_DEDICATED_CPUS, "free dedicated CPUs"))
+        found.append(Threshold(_FREE_CPUS, held, codes.CELL_DEDICATED_CPUS, "free dedicated CPUs"))
     if pins and guest.thread_policy is ThreadPolicy.REQUIRE:
         unit = "free threads that have a free sibling"
-        found.append(Threshold(_PAIRED_CPUS, pins, _codes.CELL_SIBLING_THREADS, unit))
+        found.append(Threshold(_PAIRED_CPUS, pins, codes.CELL_SIBLING_THREADS, unit))
     if guest.cpu_policy is not CpuPolicy.DEDICATED:
         floating = len(cell.vcpus) - pins
-        found.append(Threshold(_SHARED_CPUS, floating, _codes.CELL_SHARED_CPUS, "shared CPUs"))
-        found.append(Threshold(_FLOATING_ROOM, floating, _codes.CELL_SHARED_CPUS, "floating vCPUs to spare"))
+        found.append(Threshold(_SHARED_CPUS, floating, codes.CELL_SHARED_CPUS, "shared CPUs"))
+        found.append(Threshold(_FLOATING_ROOM, floating, codes.CELL_SHARED_CPUS, "floating vCPUs to spare"))
     return found
 
 
 def _memory_thresholds(guest: Guest, cell: GuestCell) -> list[Threshold]:
     memory_mb = cell.memory_mb
     if cell.page_size is None and guest.cpu_policy is CpuPolicy.SHARED:
-        found = [Threshold(_SMALL_TOTAL, memory_mb, _codes.CELL_MEMORY, "MB in small pages")]
+        found = [Threshold(_SMALL_TOTAL, memory_mb, codes.CELL_MEMORY, "MB in small pages")]
     else:
         size = cell.page_size or PageChoice.SMALL
         room = methodcaller("page_room", size, memory_mb)
-        found = [Threshold(room, memory_mb, _codes.CELL_PAGES, f"MB free in {pages_in_words(size)}", size)]
+        found = [Threshold(room, memory_mb, codes.CELL_PAGES, f"MB free in {pages_in_words(size)}", size)]
     if guest.cpu_policy is not CpuPolicy.DEDICATED:
-        found.append(Threshold(_MEMORY_ROOM, memory_mb, _codes.CELL_MEMORY, "MB of memory to spare"))
+        found.append(Threshold(_MEMORY_ROOM, memory_mb, codes.CELL_MEMORY, "MB of memory to spare"))
     return found
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numasched.hardware._cell_arrays import Array, CellArrays
 from numasched.hardware._device_table import DeviceTable, union
 from numasched.hardware._usage import Usage
-from numasched.model._guest import DeviceKind, DeviceRequest
+from numasched.model._internal import DeviceKind, DeviceRequest
 
 _MOST_REMEMBERED = 1024
 

@@ -7,8 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from numasched.model import Device, DeviceType
-from numasched.model._cpuset import bits_of, positions
-from numasched.model._guest import DeviceKind, DeviceRequest
+from numasched.model._internal import DeviceKind, DeviceRequest, bits_of, positions
 
 K = TypeVar("K", bound=Hashable)
 

@@ -7,24 +7,22 @@ from collections.abc import Iterator
 
 import attrs
 
-from numasched.hardware import _codes
+from numasched.hardware import _codes as codes
 from numasched.hardware._assign import Assigner
 from numasched.hardware._cell_order import cell_edges
 from numasched.hardware._cell_rule import Threshold, pages_in_words
+from numasched.hardware._demand import CellKind, Demand, Needs
 from numasched.hardware._diagnose_locality import no_common_switch, not_linked, not_paired, shared_pf
 from numasched.hardware._functions import givers
 from numasched.hardware._grammar import agreeing
 from numasched.hardware._matching import Matching
-from numasched.hardware._needs import CellKind, Demand, Needs
 from numasched.hardware._pins import keeps_l3, l3_span
 from numasched.hardware._place import any_placement, problem_of, usable_cells
 from numasched.hardware._problem import Budget, BudgetSpent
 from numasched.hardware._search import Search
 from numasched.hardware._usage import CellCounts, Usage, pool_serves
 from numasched.model import Code, DeviceType, Guest, PageChoice, Reason
-from numasched.model._cpuset import positions
-from numasched.model._guest import DeviceSource, Locality, PciePolicy
-from numasched.model._limits import MAX_GUEST_DEVICES
+from numasched.model._internal import MAX_GUEST_DEVICES, DeviceSource, Locality, PciePolicy, positions
 
 
 def why_not(usage: Usage, needs: Needs, limit: int) -> Reason:
@@ -40,7 +38,7 @@ def _reasons(usage: Usage, needs: Needs, limit: int) -> Iterator[Reason | None]:
     problem = problem_of(usage, needs, edges)
     with contextlib.suppress(BudgetSpent):
         if Assigner(usage, False, Budget(limit)).assign(problem.options) is None:
-            yield Reason(_codes.DEVICE_CONFLICT)
+            yield Reason(codes.DEVICE_CONFLICT)
 
     def fails(part: Guest, locality: Locality) -> bool:
         if part == guest and locality == wanted:
@@ -77,11 +75,11 @@ def lacking_device(usage: Usage, needs: Needs) -> Reason | None:
     for demand in needs.demands:
         free = _free_for(usage, demand).bit_count()
         if free < demand.amount:
-            return agreeing(Reason(_codes.NO_FREE_DEVICE, demand.amount, free, demand.subject))
+            return agreeing(Reason(codes.NO_FREE_DEVICE, demand.amount, free, demand.subject))
     for request in needs.functions:
         if not givers(usage, request.functions):
             alone = [name for name in dict.fromkeys(request.functions) if givers(usage, [name])]
-            return Reason(_codes.FUNCTION_UNAVAILABLE, list(request.functions), alone)
+            return Reason(codes.FUNCTION_UNAVAILABLE, list(request.functions), alone)
     return None
 
 
@@ -92,7 +90,7 @@ def _free_for(usage: Usage, demand: Demand) -> int:
 def lacking_cell(usage: Usage, needs: Needs) -> Reason | None:
     wanted = len(needs.guest.cells)
     if len(usage.cells) < wanted:
-        return agreeing(Reason(_codes.TOO_FEW_CELLS, wanted, len(usage.cells)))
+        return agreeing(Reason(codes.TOO_FEW_CELLS, wanted, len(usage.cells)))
     for kind in needs.kinds:
         cells = list(usage.cells)
         for position, threshold in enumerate(kind.thresholds):
@@ -104,7 +102,7 @@ def lacking_cell(usage: Usage, needs: Needs) -> Reason | None:
                 )
             cells = passing
     seated = Matching(cell_edges(usage, needs, l3=False)).add_most()
-    return Reason(_codes.CELL_CONFLICT, wanted, seated) if seated < wanted else None
+    return Reason(codes.CELL_CONFLICT, wanted, seated) if seated < wanted else None
 
 
 def _worded(kind: CellKind, position: int, passing: int) -> Code:
@@ -120,7 +118,7 @@ def _worded(kind: CellKind, position: int, passing: int) -> Code:
 def _shortage(code: Code, threshold: Threshold, counts: CellCounts, despite: str | None = None) -> Reason:
     size = threshold.page_size
     if size is not None and _leaves_partial_page(counts, size, threshold.amount):
-        return Reason(_codes.PARTIAL_PAGE, threshold.amount, 0, pages_in_words(size), counts.layout.id)
+        return Reason(codes.PARTIAL_PAGE, threshold.amount, 0, pages_in_words(size), counts.layout.id)
     found = max(threshold.measure(counts), 0)
     return agreeing(Reason(code, threshold.amount, found, threshold.unit, counts.layout.id, despite))
 
@@ -141,7 +139,7 @@ def _nearest_miss(
         counts = usage.cells[index]
         failed = [next((t for t in kind.thresholds if t.measure(counts) < t.amount), None) for kind in kinds]
         if None not in failed:
-            worded = Code(code, code.summary, _codes.CELL_HAS)
+            worded = Code(code, code.summary, codes.CELL_HAS)
             misses += [_shortage(worded, threshold, counts, despite) for threshold in failed if threshold]
     return max(misses, key=lambda reason: reason.found / max(reason.needed, 1), default=None)
 
@@ -153,10 +151,10 @@ def far_network(usage: Usage, needs: Needs) -> Reason:
     for network, name in names.items():
         if not declared[network] & usable:
             attractive = dict.fromkeys(positions(declared[network]), name)
-            miss = _nearest_miss(usage, list(needs.kinds), attractive, _codes.NETWORK_NOT_LOCAL)
+            miss = _nearest_miss(usage, list(needs.kinds), attractive, codes.NETWORK_NOT_LOCAL)
             if miss is not None:
                 return miss
-    return Reason(_codes.NETWORK_NOT_LOCAL, subject=" and ".join(names.values()))
+    return Reason(codes.NETWORK_NOT_LOCAL, subject=" and ".join(names.values()))
 
 
 def far_device(usage: Usage, needs: Needs) -> Reason:
@@ -171,10 +169,10 @@ def far_device(usage: Usage, needs: Needs) -> Reason:
             if (free & members).bit_count() >= (demand.amount if alone else 1)
         }
         kinds = [kind for kind in needs.kinds if tied_to is None or tied_to in kind.members]
-        miss = _nearest_miss(usage, kinds, attractive, _codes.DEVICE_NOT_LOCAL)
+        miss = _nearest_miss(usage, kinds, attractive, codes.DEVICE_NOT_LOCAL)
         if miss is not None:
             return miss
-    return Reason(_codes.DEVICE_NOT_LOCAL, subject=" and ".join(dict.fromkeys(d.subject for d in bound)))
+    return Reason(codes.DEVICE_NOT_LOCAL, subject=" and ".join(dict.fromkeys(d.subject for d in bound)))
 
 
 def far_function(usage: Usage, needs: Needs) -> Reason:
@@ -187,9 +185,9 @@ def far_function(usage: Usage, needs: Needs) -> Reason:
             ]
             attractive = dict.fromkeys(cells, f"the device for {', '.join(request.functions)}")
             kinds = [kind for kind in needs.kinds if request.guest_cell in kind.members]
-            if (miss := _nearest_miss(usage, kinds, attractive, _codes.FUNCTION_NOT_LOCAL)) is not None:
+            if (miss := _nearest_miss(usage, kinds, attractive, codes.FUNCTION_NOT_LOCAL)) is not None:
                 return miss
-    return Reason(_codes.FUNCTION_NOT_LOCAL, names)
+    return Reason(codes.FUNCTION_NOT_LOCAL, names)
 
 
 def _in_words(usage: Usage, demand: Demand, devices: int) -> str:
@@ -204,7 +202,7 @@ def _split_l3(usage: Usage, needs: Needs, edges: tuple[int, ...]) -> Reason | No
     policy = needs.guest.thread_policy
     misses = [
         Reason(
-            _codes.L3_SPLIT,
+            codes.L3_SPLIT,
             needed=l3_span(counts.layout, counts.layout.dedicated, kind.pins, policy),
             found=l3_span(counts.layout, counts.free, kind.pins, policy),
             cell=counts.layout.id,

@@ -8,20 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numasched.hardware import _codes
+from numasched.hardware import _codes as codes
 from numasched.hardware._functions import givers
 from numasched.hardware._grammar import agreeing
 from numasched.hardware._locality import most_pairs, ports_of, sets_of
 from numasched.hardware._problem import Problem
 from numasched.hardware._search import Search
 from numasched.model import Code, Reason
-from numasched.model._cpuset import bits_of
+from numasched.model._internal import bits_of
 
 
 def shared_pf(search: Search, problem: Problem) -> Reason:
     vfs = [option for option in problem.options if not option & ~search.table.virtual]
     detail = "{found} physical ports have a free VF for the guest, {needed} needed"
-    return _counted(_codes.SHARED_PF, detail, len(vfs), _most_within(search, vfs, [-1]))
+    return _counted(codes.SHARED_PF, detail, len(vfs), _most_within(search, vfs, [-1]))
 
 
 def not_linked(search: Search, problem: Problem) -> Reason:
@@ -31,9 +31,9 @@ def not_linked(search: Search, problem: Problem) -> Reason:
         if len(members) > max(found, 1):
             first = search.needs.units[members[0]]
             return _counted(
-                _codes.NOT_LINKED, detail, len(members), found, f"{first.source} {first.requester}"
+                codes.NOT_LINKED, detail, len(members), found, f"{first.source} {first.requester}"
             )
-    return Reason(_codes.NOT_LINKED)
+    return Reason(codes.NOT_LINKED)
 
 
 def no_common_switch(search: Search, problem: Problem) -> Reason:
@@ -45,13 +45,13 @@ def no_common_switch(search: Search, problem: Problem) -> Reason:
     ]
     detail = "the best PCIe switch has {found} of the guest's {needed} devices"
     return _counted(
-        _codes.NO_COMMON_SWITCH, detail, len(problem.options) + len(shares), max(served, default=0)
+        codes.NO_COMMON_SWITCH, detail, len(problem.options) + len(shares), max(served, default=0)
     )
 
 
 def not_paired(search: Search, problem: Problem) -> Reason:
     detail = "at most {found} of {needed} ports can each share a PCIe switch with a device of its own"
-    return _counted(_codes.NOT_PAIRED, detail, len(ports_of(search.needs.units)), most_pairs(search, problem))
+    return _counted(codes.NOT_PAIRED, detail, len(ports_of(search.needs.units)), most_pairs(search, problem))
 
 
 def _most_within(search: Search, options: Sequence[int], groups: Sequence[int]) -> int:

@@ -6,17 +6,16 @@ from collections.abc import Collection
 
 import attrs
 
-from numasched.hardware import _codes
+from numasched.hardware import _codes as codes
+from numasched.hardware._demand import Needs
 from numasched.hardware._device_table import union
 from numasched.hardware._diagnose import lacking_device
 from numasched.hardware._locality import Choice, one_switch, pair_choices, solve
-from numasched.hardware._needs import Needs
 from numasched.hardware._problem import Budget, BudgetSpent, Problem
 from numasched.hardware._search import Search
 from numasched.hardware._usage import Usage
 from numasched.model import AllocatedDevice, Allocation, Guest, NumaPolicy, Reason
-from numasched.model._cpuset import bits_of
-from numasched.model._guest import DeviceRequest, DeviceSource, PciePolicy
+from numasched.model._internal import DeviceRequest, DeviceSource, PciePolicy, bits_of
 
 
 def why_network_is_far(usage: Usage, held: Allocation, network: str | None) -> Reason | None:
@@ -24,7 +23,7 @@ def why_network_is_far(usage: Usage, held: Allocation, network: str | None) -> R
     topology = usage.inventory.topology
     cells = bits_of(topology.index[cell.host_cell] for cell in held.cells)
     if cells and not topology.networks.get(network, cells) & cells:
-        return Reason(_codes.NOT_NEAR_GUEST, subject=f"the network {network}" if network else "the tunnels")
+        return Reason(codes.NOT_NEAR_GUEST, subject=f"the network {network}" if network else "the tunnels")
     return None
 
 
@@ -59,10 +58,10 @@ def one_more_device(
         switches = pair_choices(needs.units)
     # Each step adds a rule, so the first that fails gives the reason.
     near = f"the free devices for {alone.demands[0].subject}"
-    unswitched = _codes.NOT_PAIRED if locality.pcie is PciePolicy.PAIRED else _codes.NO_COMMON_SWITCH
+    unswitched = codes.NOT_PAIRED if locality.pcie is PciePolicy.PAIRED else codes.NO_COMMON_SWITCH
     steps = [
-        (False, (), Reason(_codes.NOT_NEAR_GUEST, subject=near)),
-        (locality.distinct_pfs, (), Reason(_codes.SHARED_PF)),
+        (False, (), Reason(codes.NOT_NEAR_GUEST, subject=near)),
+        (locality.distinct_pfs, (), Reason(codes.SHARED_PF)),
         (locality.distinct_pfs, switches, Reason(unswitched)),
     ]
     for distinct, choices, refusal in steps:
@@ -70,7 +69,7 @@ def one_more_device(
         try:
             solved = solve(search, problem, choices)
         except BudgetSpent:
-            return Reason(_codes.SEARCH_LIMIT, limit)
+            return Reason(codes.SEARCH_LIMIT, limit)
         if solved is None:
             return refusal
     assert solved is not None

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from datetime import datetime
 
-from numasched.hardware import _codes
+from numasched.hardware import _codes as codes
 from numasched.hardware._cell_order import cell_edges
 from numasched.hardware._cell_rule import emulator_cpus
+from numasched.hardware._config import Policy
+from numasched.hardware._demand import Needs
 from numasched.hardware._diagnose import why_not
 from numasched.hardware._functions import count_changes, reconfigurations_for
 from numasched.hardware._matching import seat
-from numasched.hardware._needs import Needs
 from numasched.hardware._pins import choose_cpus
 from numasched.hardware._place import any_placement, best_placement, problem_of
-from numasched.hardware._policy import Policy
 from numasched.hardware._problem import BudgetSpent, Placement
 from numasched.hardware._totals import claim_on, host_refusal
 from numasched.hardware._usage import CellCounts, Usage, pool_serves
@@ -28,8 +28,7 @@ from numasched.model import (
     Request,
     Role,
 )
-from numasched.model._cpuset import NO_CPUS
-from numasched.model._frozen import EMPTY, FrozenDict
+from numasched.model._internal import EMPTY, NO_CPUS, FrozenDict
 
 
 def changes_to_fit(usage: Usage, needs: Needs, limit: int) -> int | None:
@@ -52,7 +51,7 @@ def find_placement(usage: Usage, needs: Needs, policy: Policy) -> Placement | Re
     try:
         placement = _placement(usage, needs, policy)
     except BudgetSpent:
-        return Reason(_codes.SEARCH_LIMIT, policy.search_limit)
+        return Reason(codes.SEARCH_LIMIT, policy.search_limit)
     return why_not(usage, needs, policy.search_limit) if placement is None else placement
 
 

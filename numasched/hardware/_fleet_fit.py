@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from numasched.errors import LOG
-from numasched.hardware import _codes
+from numasched.hardware import _codes as codes
 from numasched.hardware._cell_arrays import Array, Mask
+from numasched.hardware._demand import Needs
 from numasched.hardware._diagnose import far_device, far_network, lacking_cell, lacking_device, why_not
 from numasched.hardware._fit import changes_to_fit
 from numasched.hardware._fleet_arrays import FleetArrays
-from numasched.hardware._needs import Needs
 from numasched.hardware._problem import BudgetSpent
 from numasched.hardware._screen import both, screen
 from numasched.hardware._usage import Usage
@@ -52,9 +52,9 @@ class FleetFit:
         reason = partial(lacking_device, needs=self.needs)
         for request, amount, _ in self.needs.demands:
             free = arrays.devices.free_for(request).on_host
-            yield Hurdle(_codes.NO_FREE_DEVICE, free >= amount, reason, amount, free)
+            yield Hurdle(codes.NO_FREE_DEVICE, free >= amount, reason, amount, free)
         if self.needs.functions:
-            yield Hurdle(_codes.FUNCTION_UNAVAILABLE, arrays.reconfigurable, reason)
+            yield Hurdle(codes.FUNCTION_UNAVAILABLE, arrays.reconfigurable, reason)
 
     def with_devices(self, arrays: FleetArrays, candidates: Mask) -> Mask:
         if self.needs.demands or self.needs.functions:
@@ -78,7 +78,7 @@ class FleetFit:
             if changes_to_fit(usage, self.needs, self._limit) is not None:
                 return None
         except BudgetSpent:
-            return Reason(_codes.SEARCH_LIMIT, self._limit)
+            return Reason(codes.SEARCH_LIMIT, self._limit)
         return why_not(usage, self.needs, self._limit)
 
     def changes(self, arrays: FleetArrays, rows: Array) -> Array:
@@ -99,7 +99,7 @@ class FleetFit:
             try:
                 changes = changes_to_fit(arrays.usages[row], self.needs, self._limit)
             except BudgetSpent:
-                changes, self._reasons[row] = None, Reason(_codes.SEARCH_LIMIT, self._limit)
+                changes, self._reasons[row] = None, Reason(codes.SEARCH_LIMIT, self._limit)
                 LOG.warning("a host is passed over as %s", self._reasons[row])
             self._changes[row] = _NO_FIT if changes is None else changes
             self._solved_at[row] = arrays.versions[row]
@@ -115,11 +115,11 @@ class FleetFit:
         if cells is not None:
             if (candidates & ~cells).any():
                 yield from self._cell_hurdles(arrays)
-            yield Hurdle(_codes.CELL_CONFLICT, cells, partial(lacking_cell, needs=needs))
+            yield Hurdle(codes.CELL_CONFLICT, cells, partial(lacking_cell, needs=needs))
         if networks is not None:
-            yield Hurdle(_codes.NETWORK_NOT_LOCAL, networks, partial(far_network, needs=needs))
+            yield Hurdle(codes.NETWORK_NOT_LOCAL, networks, partial(far_network, needs=needs))
         if devices is not None:
-            yield Hurdle(_codes.DEVICE_NOT_LOCAL, devices, partial(far_device, needs=needs))
+            yield Hurdle(codes.DEVICE_NOT_LOCAL, devices, partial(far_device, needs=needs))
         if doubtful is not None:
             for step in (cells, networks, devices):
                 doubtful = doubtful if step is None else doubtful & step
@@ -128,7 +128,7 @@ class FleetFit:
     def _cell_hurdles(self, arrays: FleetArrays) -> Iterator[Hurdle]:
         cells, wanted = arrays.cells, len(self.needs.guest.cells)
         reason = partial(lacking_cell, needs=self.needs)
-        yield Hurdle(_codes.TOO_FEW_CELLS, cells.cell_count >= wanted, reason, wanted, cells.cell_count)
+        yield Hurdle(codes.TOO_FEW_CELLS, cells.cell_count >= wanted, reason, wanted, cells.cell_count)
         for kind in self.needs.kinds:
             suitable = np.ones(len(cells), np.bool_)
             for measure, amount, code, _, _ in kind.thresholds:
@@ -151,7 +151,7 @@ class FleetFit:
         for code, rows in rows_by_code.items():
             passes = np.ones(len(arrays.usages), np.bool_)
             passes[rows] = False
-            gave_up = code == _codes.SEARCH_LIMIT
+            gave_up = code == codes.SEARCH_LIMIT
             yield Hurdle(
-                code, passes, (lambda _: Reason(_codes.SEARCH_LIMIT, self._limit)) if gave_up else reason
+                code, passes, (lambda _: Reason(codes.SEARCH_LIMIT, self._limit)) if gave_up else reason
             )

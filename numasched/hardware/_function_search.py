@@ -8,8 +8,7 @@ from numasched.hardware._functions import can_give, count_changes, givers, recon
 from numasched.hardware._matching import Matching
 from numasched.hardware._problem import BudgetSpent, Problem
 from numasched.hardware._search import Search, fix_seat
-from numasched.model._cpuset import bits_of
-from numasched.model._guest import FunctionRequest
+from numasched.model._internal import FunctionRequest, bits_of
 
 
 class FunctionSearch:

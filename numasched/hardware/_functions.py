@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from numasched.hardware._usage import Usage
 from numasched.model import AllocatedDevice, Reconfiguration
-from numasched.model._cpuset import positions
-from numasched.model._guest import FunctionRequest
+from numasched.model._internal import FunctionRequest, positions
 
 
 def _in_use(usage: Usage, device: int) -> list[str]:

@@ -7,7 +7,7 @@ import attrs
 from numasched.hardware._functions import configured_after, shares_by_device
 from numasched.hardware._usage import Usage, charge, remember
 from numasched.model import Allocation, Host
-from numasched.model._host import with_allocations
+from numasched.model._internal import with_allocations
 
 
 def add_allocation(host: Host, usage: Usage, allocation: Allocation) -> Host:

@@ -14,8 +14,7 @@ from numasched.hardware._assign import breakage, by_breakage
 from numasched.hardware._matching import Matching
 from numasched.hardware._problem import Placement, Problem
 from numasched.hardware._search import Search
-from numasched.model._cpuset import bits_of
-from numasched.model._guest import DeviceRequest, DeviceSource
+from numasched.model._internal import DeviceRequest, DeviceSource, bits_of
 
 #: The ways to narrow a problem, best first.
 Choice = Callable[[Search, Problem], Iterable[Problem]]

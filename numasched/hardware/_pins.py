@@ -5,7 +5,7 @@ from __future__ import annotations
 from numasched.hardware._topology import CellLayout
 from numasched.hardware._usage import CellCounts, count_cores
 from numasched.model import ThreadPolicy
-from numasched.model._cpuset import positions
+from numasched.model._internal import positions
 
 
 def l3_span(layout: CellLayout, free: int, pins: int, policy: ThreadPolicy) -> int:

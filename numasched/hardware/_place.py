@@ -6,15 +6,14 @@ import contextlib
 from collections.abc import Sequence
 
 from numasched.hardware._cell_order import cell_edges, close_orders, ranked_cells, spread
+from numasched.hardware._config import Policy
+from numasched.hardware._demand import Needs
 from numasched.hardware._matching import seat
-from numasched.hardware._needs import Needs
-from numasched.hardware._policy import Policy
 from numasched.hardware._problem import Budget, BudgetSpent, Placement, Problem
 from numasched.hardware._search import Search
 from numasched.hardware._solution import Solution
 from numasched.hardware._usage import Usage
-from numasched.model._cpuset import positions
-from numasched.model._guest import Locality
+from numasched.model._internal import Locality, positions
 
 # Preferences never decide whether a host fits, so they get a budget of their own, and a small one.
 _STEPS_FOR_PREFERENCES = 20_000

@@ -15,10 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from numasched.hardware._cell_arrays import Array, CellArrays, Mask
+from numasched.hardware._demand import CellKind, Demand, Needs
 from numasched.hardware._fleet_arrays import FleetArrays
-from numasched.hardware._needs import CellKind, Demand, Needs
 from numasched.model import NumaPolicy
-from numasched.model._guest import DeviceKind
+from numasched.model._internal import DeviceKind
 
 # Hall's condition has a term for every set of kinds. Past this many, only some are tested.
 _MOST_KINDS = 4

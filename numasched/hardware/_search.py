@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from numasched.hardware._assign import Assigner
+from numasched.hardware._demand import Needs
 from numasched.hardware._matching import seat, takers_of
-from numasched.hardware._needs import Needs
 from numasched.hardware._problem import Budget, BudgetSpent, Placement, Problem
 from numasched.hardware._usage import Usage
 from numasched.model import NumaPolicy
-from numasched.model._cpuset import bits_of, positions
+from numasched.model._internal import bits_of, positions
 
 
 class _Gap(NamedTuple):

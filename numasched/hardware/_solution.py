@@ -22,8 +22,7 @@ from numasched.hardware._locality import (
 from numasched.hardware._problem import Placement, Problem
 from numasched.hardware._search import Search
 from numasched.model import NumaPolicy
-from numasched.model._cpuset import bits_of
-from numasched.model._guest import Locality, PciePolicy
+from numasched.model._internal import Locality, PciePolicy, bits_of
 
 _TIGHTER = {
     NumaPolicy.REQUIRED: (),

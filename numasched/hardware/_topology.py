@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from numasched.model import Cell
-from numasched.model._cpuset import bits_of, positions
+from numasched.model._internal import bits_of, positions
 
 # Stand-ins for the distances that a host does not state, on the scale of the ACPI table.
 _SAME_CELL, _SAME_SOCKET, _FAR = 10, 12, 21

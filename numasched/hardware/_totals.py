@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from numasched.hardware import _codes
+from numasched.hardware import _codes as codes
 from numasched.hardware._usage import Inventory, Usage
 from numasched.model import Guest, Reason, ThreadPolicy
-from numasched.model._frozen import FrozenDict
-from numasched.model._host import HYPERTHREADING
-from numasched.model._resources import DISK_GB, PCPU
+from numasched.model._internal import DISK_GB, HYPERTHREADING, PCPU, FrozenDict
 
 
 def claim_on(inventory: Inventory, guest: Guest) -> Mapping[str, int]:
@@ -32,26 +30,26 @@ def lacking_resource(usage: Usage, guest: Guest) -> Reason | None:
     for resource, amount in claim_on(usage.inventory, guest).items():
         if usage.room(resource) < amount:
             if resource == PCPU and usage.inventory.legacy:
-                return Reason(_codes.LEGACY_HOST, amount, 0, PCPU)
+                return Reason(codes.LEGACY_HOST, amount, 0, PCPU)
             capped = usage.room(resource) == overcommitted_total(usage.inventory, resource)
-            code = _codes.LARGER_THAN_HOST if capped else _codes.INSUFFICIENT_RESOURCE
+            code = codes.LARGER_THAN_HOST if capped else codes.INSUFFICIENT_RESOURCE
             return Reason(code, amount, max(usage.room(resource), 0), resource)
     return None
 
 
 def wrong_trait(inventory: Inventory, guest: Guest) -> Reason | None:
     if not guest.required_traits <= inventory.traits:
-        return Reason(_codes.MISSING_TRAIT, needed=min(guest.required_traits - inventory.traits))
+        return Reason(codes.MISSING_TRAIT, needed=min(guest.required_traits - inventory.traits))
     if not guest.forbidden_traits.isdisjoint(inventory.traits):
-        return Reason(_codes.FORBIDDEN_TRAIT, subject=min(guest.forbidden_traits & inventory.traits))
+        return Reason(codes.FORBIDDEN_TRAIT, subject=min(guest.forbidden_traits & inventory.traits))
     return None
 
 
 def wrong_threads(inventory: Inventory, policy: ThreadPolicy) -> Reason | None:
     if policy is ThreadPolicy.REQUIRE and HYPERTHREADING not in inventory.traits:
-        return Reason(_codes.NO_SMT)
+        return Reason(codes.NO_SMT)
     if policy is ThreadPolicy.ISOLATE and HYPERTHREADING in inventory.traits and not inventory.legacy:
-        return Reason(_codes.HAS_SMT)
+        return Reason(codes.HAS_SMT)
     return None
 
 

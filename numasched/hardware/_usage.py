@@ -6,13 +6,11 @@ import functools
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from numasched.hardware._config import Overcommit
 from numasched.hardware._device_table import DeviceTable, device_table_of, union
-from numasched.hardware._policy import Overcommit
 from numasched.hardware._topology import CellLayout, Pool, Topology, topology_of
 from numasched.model import Allocation, Host, PageChoice
-from numasched.model._frozen import EMPTY
-from numasched.model._host import HYPERTHREADING
-from numasched.model._resources import DISK_GB, MEMORY_MB, PCPU, VCPU
+from numasched.model._internal import DISK_GB, EMPTY, HYPERTHREADING, MEMORY_MB, PCPU, VCPU
 
 #: The room in a pool that a cell does not have. An overfull pool can show the same.
 NO_POOL = -1

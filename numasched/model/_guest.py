@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import attrs
 
-from numasched.conf._truth import YES
+from numasched.conf._internal import YES
 from numasched.model._cpuset import NO_CPUS, CpuSet
 from numasched.model._host import Device, DeviceType
 from numasched.model._request import NumaPolicy

@@ -1,8 +1,8 @@
 """The largest input that is accepted. Each limit is far above real use."""
 
-from numasched.conf._options import MAX_AMOUNT as MAX_AMOUNT  # any count, and any size in its own unit
-from numasched.conf._options import MAX_CPU_ID as MAX_CPU_ID
-from numasched.conf._options import MAX_RATIO as MAX_RATIO
+from numasched.conf._internal import MAX_AMOUNT as MAX_AMOUNT
+from numasched.conf._internal import MAX_CPU_ID as MAX_CPU_ID
+from numasched.conf._internal import MAX_RATIO as MAX_RATIO
 
 MAX_CELL_ID = 65_535
 MAX_CELLS = 1_024  # on one host

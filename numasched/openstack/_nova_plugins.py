@@ -11,14 +11,13 @@ from oslo_config import cfg
 from numasched.conf import Config
 from numasched.errors import InvalidConfig
 from numasched.filters import ArrayFilter, Check, Filter
-from numasched.filters._capacity import Capacity
-from numasched.filters._numa import NUMATopologyFilter
+from numasched.filters._internal import Capacity, NUMATopologyFilter
 from numasched.fleet import Columns, HostState
-from numasched.hardware._cell_arrays import Array, Mask
+from numasched.hardware._internal import Array, Mask
 from numasched.model import Operation, Reason, Request
 from numasched.openstack._nova_objects import host_state_of, join_group, request_spec_of, weighed_host_of
 from numasched.plugins import Plugin, RequestContext
-from numasched.scheduler._filtering import REFUSED
+from numasched.scheduler._internal import REFUSED
 from numasched.weighers import ArrayWeigher, Weigher
 
 _FILTER_BASES = frozenset({"BaseHostFilter", "BaseFilter"})

@@ -12,20 +12,25 @@ from typing import Any, NamedTuple
 from nova.pci.utils import pci_device_prop_match
 
 from numasched.conf import load_config
-from numasched.hardware import _codes
-from numasched.hardware._diagnose import why_not
-from numasched.hardware._fit import changes_to_fit
-from numasched.hardware._needs import Needs
-from numasched.hardware._policy import policy_of
-from numasched.hardware._problem import BudgetSpent
-from numasched.hardware._topology import pools_of
-from numasched.hardware._usage import CellCounts, Usage, empty_usage
+from numasched.hardware._internal import (
+    BudgetSpent,
+    CellCounts,
+    Needs,
+    Usage,
+    changes_to_fit,
+    codes,
+    empty_usage,
+    policy_of,
+    pools_of,
+    why_not,
+)
 from numasched.model import (
     Cell,
     CpuPolicy,
     CpuSet,
     Device,
     DeviceType,
+    EmulatorPolicy,
     Guest,
     GuestCell,
     Host,
@@ -33,10 +38,15 @@ from numasched.model import (
     Reason,
     ThreadPolicy,
 )
-from numasched.model._frozen import EMPTY
-from numasched.model._guest import DeviceRequest, DeviceSelector, DeviceSource, EmulatorPolicy, is_true
-from numasched.model._limits import MAX_GUEST_DEVICES
-from numasched.openstack._nova_objects._make import PAGE_NUMBERS
+from numasched.model._internal import (
+    EMPTY,
+    MAX_GUEST_DEVICES,
+    DeviceRequest,
+    DeviceSelector,
+    DeviceSource,
+    is_true,
+)
+from numasched.openstack._nova_objects.make import PAGE_NUMBERS
 
 _PAGE_CHOICES = {number: choice for choice, number in PAGE_NUMBERS.items()}
 _PLACEMENT_KEYS = ("resource_class", "traits", "rp_uuids")  # Placement has answered these already
@@ -98,9 +108,9 @@ class Screen:
         """Why a host was ruled out."""
         topology, threads = state.numa_topology, self._guest.thread_policy
         if topology and threads is ThreadPolicy.REQUIRE and not topology.has_threads:
-            return Reason(_codes.NO_SMT)
+            return Reason(codes.NO_SMT)
         if topology and threads is ThreadPolicy.ISOLATE and any(map(_cannot_isolate, topology.cells)):
-            return Reason(_codes.HAS_SMT)
+            return Reason(codes.HAS_SMT)
         return why_not(usage, self._needs, self._limit)
 
     def _cell_shape(self, cell: Any) -> _CellShape:

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from numasched.conf import load_config
-from numasched.conf._load import ConfigSource
+from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidInput
-from numasched.formats._request import tidy_request
-from numasched.formats._sources import Source
+from numasched.formats._internal import Source, tidy_request
 from numasched.model import Allocation, Reason, Reconfiguration, Request, Role
 from numasched.operations._agent_claims import claim_locally, local_plugins
 from numasched.operations._agent_devices import record_configured, record_failure
-from numasched.scheduler._lifecycle.request_ids import read_id
+from numasched.scheduler._internal import read_id
 from numasched.stores import Store
-from numasched.stores._edits import existing_host
-from numasched.stores._store import backend_of
+from numasched.stores._internal import backend_of, existing_host
 
 
 class Agent:

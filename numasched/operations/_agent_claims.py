@@ -9,21 +9,22 @@ import attrs
 
 from numasched.conf import Config
 from numasched.errors import InvalidRequest
-from numasched.fleet._instance_index import Holding
+from numasched.fleet._internal import Holding
 from numasched.model import Allocation, Code, Operation, Reason, Request, Role
-from numasched.model._request import BOOTS
-from numasched.scheduler._claims import VETOED
-from numasched.scheduler._cycle import place_on
-from numasched.scheduler._filtering import scopes_of
-from numasched.scheduler._lifecycle.moves import is_resized_to
-from numasched.scheduler._lifecycle.repeats import claims_by_request_id, existing_claim
-from numasched.scheduler._lifecycle.request_ids import digest_of
-from numasched.scheduler._plugins import PluginSet
-from numasched.scheduler._prepare import Preparer
-from numasched.scheduler._prepared import PreparedRequest
-from numasched.stores._contract import Backend, Vetoed
-from numasched.stores._snapshot import PartialSnapshot
-from numasched.stores._transaction import Transaction, transact
+from numasched.model._internal import BOOTS
+from numasched.scheduler._internal import (
+    VETOED,
+    PluginSet,
+    PreparedRequest,
+    Preparer,
+    claims_by_request_id,
+    digest_of,
+    existing_claim,
+    is_resized_to,
+    place_on,
+    scopes_of,
+)
+from numasched.stores._internal import Backend, PartialSnapshot, Transaction, Vetoed, transact
 
 CLAIMED_ELSEWHERE = Code("claimed-elsewhere", "not the host of the claim", "{subject} is claimed on {found}")
 

@@ -7,17 +7,12 @@ from collections.abc import Iterable
 import attrs
 
 from numasched.errors import InvalidFleet, InvalidInput, did_you_mean, warn
-from numasched.formats import _values as values
-from numasched.formats._consistency import check_device
-from numasched.formats._refusals import as_error, at, under
-from numasched.formats._shapes import names
-from numasched.hardware._programming import inheriting, programmed, shares_on
+from numasched.formats._internal import as_error, at, check_device, names, under, values
+from numasched.hardware._internal import inheriting, programmed, shares_on
 from numasched.model import Allocation, Device, Host, Reconfiguration, Role
-from numasched.model._host import with_allocations
-from numasched.scheduler._lifecycle.release import keep_only
-from numasched.stores._contract import Backend
-from numasched.stores._edits import edit_host
-from numasched.stores._transaction import Transaction, transact
+from numasched.model._internal import with_allocations
+from numasched.scheduler._internal import keep_only
+from numasched.stores._internal import Backend, Transaction, edit_host, transact
 
 
 def record_configured(

@@ -8,20 +8,17 @@ from datetime import UTC, datetime, timedelta
 import attrs
 
 from numasched.conf import Config, load_config
-from numasched.conf._load import ConfigSource
+from numasched.conf._internal import ConfigSource
 from numasched.errors import LOG, InvalidInput, printable, some_of
 from numasched.formats import load_fleet
-from numasched.formats._consistency import repeated_instances
-from numasched.formats._sources import Source
-from numasched.hardware._faults import faults_of
+from numasched.formats._internal import Source, repeated_instances
+from numasched.hardware._internal import faults_of
 from numasched.model import Fleet, Host
 from numasched.operations._audit_listing import Life, Listing, ListingSource, load_listing
 from numasched.operations._audit_rules import Holding, HostNames, Verdict, judge
-from numasched.scheduler._lifecycle.release import keep_only
+from numasched.scheduler._internal import keep_only
 from numasched.stores import Store
-from numasched.stores._contract import Backend
-from numasched.stores._store import backend_of
-from numasched.stores._transaction import Transaction, transact
+from numasched.stores._internal import Backend, Transaction, backend_of, transact
 
 GRACE = timedelta(hours=1)
 _MOST_MISSING = 100

@@ -10,12 +10,20 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from numasched.errors import InvalidInput, did_you_mean
-from numasched.formats._files import FilePath
-from numasched.formats._limits import MAX_FLEET_BYTES
-from numasched.formats._refusals import refuse, refuse_repeats
-from numasched.formats._shapes import entries_of, list_of, record, table
-from numasched.formats._sources import data_of, file_of
-from numasched.formats._values import name, text
+from numasched.formats._internal import (
+    MAX_FLEET_BYTES,
+    FilePath,
+    data_of,
+    entries_of,
+    file_of,
+    list_of,
+    name,
+    record,
+    refuse,
+    refuse_repeats,
+    table,
+    text,
+)
 
 ListingSource = FilePath | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 

@@ -7,22 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping
 import attrs
 
 from numasched.conf import load_config
-from numasched.conf._load import ConfigSource
+from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidFleet, InvalidInput, some_of, warn
-from numasched.formats._consistency import check_host
-from numasched.formats._refusals import as_error, under
-from numasched.formats._shapes import cpu_set
-from numasched.hardware._policy import Overcommit, policy_of
-from numasched.hardware._usage import usage_of
+from numasched.formats._internal import as_error, check_host, cpu_set, under
+from numasched.hardware._internal import Overcommit, policy_of, usage_of
 from numasched.model import Allocation, CpuSet, Host, Role
-from numasched.model._frozen import FrozenDict
-from numasched.model._resources import PCPU, VCPU
+from numasched.model._internal import PCPU, VCPU, FrozenDict
 from numasched.operations._reshape_guests import floating_vcpus, isolates_cores, pcpus_owed, pin_count
 from numasched.operations._reshape_sets import guest_cpus, proposed_sets
 from numasched.stores import Store
-from numasched.stores._edits import edit_host
-from numasched.stores._store import backend_of
-from numasched.stores._stranding import refusal, stranded
+from numasched.stores._internal import backend_of, edit_host, refusal, stranded
 
 
 @attrs.frozen

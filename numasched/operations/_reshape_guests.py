@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numasched.model import Allocation, CpuSet, Host
-from numasched.scheduler._lifecycle.moves import request_of
+from numasched.scheduler._internal import request_of
 
 
 def pin_count(allocation: Allocation) -> int:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from numasched.hardware._policy import Overcommit
+from numasched.hardware._internal import Overcommit
 from numasched.model import Aggregate, Cell, CpuSet, Host
-from numasched.model._cpuset import NO_CPUS, bits_of, positions
-from numasched.model._guest import is_true
+from numasched.model._internal import NO_CPUS, bits_of, is_true, positions
 from numasched.operations._reshape_guests import floating_vcpus, held_cpus
 
 

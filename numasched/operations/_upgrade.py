@@ -9,16 +9,14 @@ from enum import IntEnum, auto
 import attrs
 
 from numasched.conf import load_config
-from numasched.conf._load import ConfigSource
+from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidFleet, InvalidInput, InvalidRequest, some_of, warn
 from numasched.model import Allocation, Fleet, Host, Request
-from numasched.model._host import with_allocations
+from numasched.model._internal import with_allocations
 from numasched.operations._reshape_guests import floating_vcpus, pin_count
-from numasched.specs._pinning import name_pcpu
+from numasched.specs._internal import name_pcpu
 from numasched.stores import Store
-from numasched.stores._contract import Backend
-from numasched.stores._edits import edit_host
-from numasched.stores._store import backend_of
+from numasched.stores._internal import Backend, backend_of, edit_host
 
 
 @attrs.frozen

@@ -1,18 +1,18 @@
 """Questions about a fleet, answered by the real scheduler on a copy of it."""
 
 from numasched.planning._apply import Applied, apply_plan
-from numasched.planning._capacity import Capacity, Limit, capacity
-from numasched.planning._capacity_fill import HostCapacity
-from numasched.planning._drain import Drain, Failure, Stuck, drain, unabsorbed_failures
-from numasched.planning._lint import lint
-from numasched.planning._lint_keys import Finding
+from numasched.planning._capacity.capacity import Capacity, Limit, capacity
+from numasched.planning._capacity.fill import HostCapacity
+from numasched.planning._drain.drain import Drain, Failure, Stuck, drain, unabsorbed_failures
+from numasched.planning._lint.keys import Finding
+from numasched.planning._lint.lint import lint
+from numasched.planning._make_room import Room, RoomOutcome, make_room
 from numasched.planning._plan import Move, Plan, load_plan
-from numasched.planning._plot import plot_simulations
-from numasched.planning._room import Room, RoomOutcome, make_room
-from numasched.planning._simulate import simulate
-from numasched.planning._simulation import Sample, Simulation
-from numasched.planning._trace import Arrival, load_trace
-from numasched.planning._trace_fleets import load_nodes, uniform_fleet
+from numasched.planning._simulate.fleets import load_nodes, uniform_fleet
+from numasched.planning._simulate.plot import plot_simulations
+from numasched.planning._simulate.results import Sample, Simulation
+from numasched.planning._simulate.simulate import simulate
+from numasched.planning._simulate.trace import Arrival, load_trace
 
 __all__ = [
     "Applied",

@@ -9,16 +9,15 @@ from typing import Literal
 import attrs
 
 from numasched.errors import LOG, InvalidFleet, InvalidRequest, NoValidHost
-from numasched.formats._sources import Source
+from numasched.formats._internal import Source
 from numasched.model import Allocation, Code, Reason, Role
-from numasched.model._frozen import EMPTY, FrozenDict
-from numasched.model._host import with_allocations
+from numasched.model._internal import EMPTY, FrozenDict, with_allocations
 from numasched.planning._movable import can_move
 from numasched.planning._plan import Move, Plan, Progress, ends_in, load_plan, starts_from, unwatched
 from numasched.planning._rehearsal import request_for
 from numasched.scheduler import Scheduler, Selection
-from numasched.scheduler._trial import copy_of
-from numasched.stores._store import backend_of
+from numasched.scheduler._internal import copy_of
+from numasched.stores._internal import backend_of
 
 NOT_AT_SOURCE = Code("not-at-source", "it is not on its source", "it is on {found}, not on {needed}")
 GONE = Code("instance-gone", "it holds nothing any more")

@@ -16,11 +16,9 @@ from numasched.model import (
     Reason,
     Request,
 )
-from numasched.model._guest import is_true
-from numasched.model._request import port_name
-from numasched.scheduler._lifecycle.inferred import held_ports
-from numasched.scheduler._lifecycle.moves import request_of
-from numasched.specs._features import feature_needs
+from numasched.model._internal import is_true, port_name
+from numasched.scheduler._internal import held_ports, request_of
+from numasched.specs._internal import feature_needs
 
 NAMED = Code("named-immovable", "it was named as immovable")
 MARKED = Code("marked-immovable", "its metadata says movable: false")

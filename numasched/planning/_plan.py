@@ -9,12 +9,21 @@ from typing import Any
 import attrs
 
 from numasched.errors import InvalidInput
-from numasched.formats import _values as values
-from numasched.formats._dump import dump, register
-from numasched.formats._limits import MAX_REQUEST_BYTES
-from numasched.formats._refusals import refuse, under
-from numasched.formats._shapes import document, list_of, names, record
-from numasched.formats._sources import Source, data_of, file_of
+from numasched.formats import dump
+from numasched.formats._internal import (
+    MAX_REQUEST_BYTES,
+    Source,
+    data_of,
+    document,
+    file_of,
+    list_of,
+    names,
+    record,
+    refuse,
+    register,
+    under,
+    values,
+)
 from numasched.model import Allocation, Host, Operation
 
 #: Told how much of a long run is done, and how much there is in all.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from numasched.filters import ArrayFilter
 from numasched.plugins import Plugin
 from numasched.scheduler import Scheduler
-from numasched.scheduler._trial import filters_of, prefilters_of
+from numasched.scheduler._internal import filters_of, prefilters_of
 
 _OUR_PACKAGES = ("numasched.filters.", "numasched.prefilters.")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from numasched.formats._words import counted
+from numasched.formats._internal import counted
 from numasched.scheduler import Tally
 
 _REASONS_SHOWN = 3

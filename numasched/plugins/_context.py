@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import attrs
 
 from numasched.conf import Config, load_config
-from numasched.hardware._fleet_fit import FleetFit
-from numasched.hardware._needs import Needs
+from numasched.hardware._internal import FleetFit, Needs
 from numasched.model import Aggregate, DeviceProfile, Flavor, Guest, Request
-from numasched.model._frozen import EMPTY, FrozenDict
+from numasched.model._internal import EMPTY, FrozenDict
 from numasched.specs import guest_of
 
 _FIELD_NAMES = [field.name for field in attrs.fields(Request) if field.init]

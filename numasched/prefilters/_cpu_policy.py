@@ -1,9 +1,9 @@
 from __future__ import annotations
 
 from numasched.plugins import RequestContext
-from numasched.plugins._context import with_guest
+from numasched.plugins._internal import with_guest
 from numasched.prefilters._base import Prefilter
-from numasched.specs._pinning import translate_pinning
+from numasched.specs._internal import translate_pinning
 
 
 class CpuPolicyToPcpu(Prefilter):

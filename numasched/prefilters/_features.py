@@ -1,9 +1,9 @@
 from __future__ import annotations
 
 from numasched.plugins import RequestContext
-from numasched.plugins._context import with_guest
+from numasched.plugins._internal import with_guest
 from numasched.prefilters._base import Prefilter
-from numasched.specs._features import with_feature_needs
+from numasched.specs._internal import with_feature_needs
 
 
 class FeatureTraits(Prefilter):

@@ -2,8 +2,7 @@ from __future__ import annotations
 
 from numasched.plugins import RequestContext
 from numasched.prefilters._base import Prefilter
-from numasched.specs._image import image_properties
-from numasched.specs._names import standard_traits
+from numasched.specs._internal import image_properties, standard_traits
 
 TRAIT_STEMS = {
     "hw_architecture": "HW_ARCH",

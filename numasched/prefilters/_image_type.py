@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from numasched.plugins import RequestContext
 from numasched.prefilters._base import Prefilter
-from numasched.specs._names import standard_traits
+from numasched.specs._internal import standard_traits
 
 
 class ImageTypeSupport(Prefilter):

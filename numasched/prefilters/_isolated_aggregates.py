@@ -1,13 +1,11 @@
 from __future__ import annotations
 
 from numasched.model import Aggregate, NumaPolicy, ThreadPolicy
-from numasched.model._host import HYPERTHREADING
+from numasched.model._internal import HYPERTHREADING
 from numasched.plugins import RequestContext
 from numasched.prefilters._base import Prefilter
 from numasched.prefilters._image_metadata import TRAIT_STEMS
-from numasched.specs._image import image_properties
-from numasched.specs._pci import pci_policy
-from numasched.specs._placement import read_placement_keys
+from numasched.specs._internal import image_properties, pci_policy, read_placement_keys
 
 # Nova adds these in request filters of their own, where its isolation does not see them.
 _ONLY_BY_NAME = (

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 
-from numasched.hardware._totals import claim_on
-from numasched.hardware._usage import usage_of
+from numasched.hardware._internal import claim_on, usage_of
 from numasched.model import Allocation, GroupPolicy, Host, Reason
 from numasched.scheduler._cycle import Outcome
 from numasched.scheduler._explain.diagnosis import diagnose
@@ -17,7 +16,7 @@ from numasched.scheduler._pipeline import Pipeline
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._ranking import Ranking
 from numasched.scheduler._results import Alternates, Selection
-from numasched.stores._transaction import Transaction
+from numasched.stores._internal import Transaction
 
 
 def place_batch(

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 
 from numasched.errors import LOG
 from numasched.model import Code, Reason, Request
-from numasched.model._frozen import EMPTY, FrozenDict
+from numasched.model._internal import EMPTY, FrozenDict
 from numasched.scheduler._batch import place_batch
 from numasched.scheduler._cycle import Outcome, place, place_again, place_on
 from numasched.scheduler._lifecycle.repeats import claims_by_request_id, existing_claim
 from numasched.scheduler._pipeline import Pipeline
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._results import Selection
-from numasched.stores._contract import Conflict, Vetoed
-from numasched.stores._transaction import Transaction
+from numasched.stores._internal import Conflict, Transaction, Vetoed
 
 VETOED = Code("vetoed", "the claim was refused outside the store", "the claim was refused: {subject}")
 

@@ -16,7 +16,7 @@ from numasched.scheduler._pipeline import Pipeline
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._ranking import Ranking
 from numasched.scheduler._results import Alternates, Selection
-from numasched.stores._transaction import Transaction
+from numasched.stores._internal import Transaction
 
 # If this many of the best hosts no longer fit after a conflict, filtering the fleet again is quicker.
 _MAX_RECHECKED = 8

@@ -7,12 +7,11 @@ from random import Random
 
 from numasched.conf import Config
 from numasched.errors import NoValidHost
-from numasched.filters._base import needs_whole_fleet
-from numasched.fleet._view import FleetView
-from numasched.hardware._ledger import add_allocation
-from numasched.hardware._usage import usage_of
+from numasched.filters._internal import needs_whole_fleet
+from numasched.fleet._internal import FleetView
+from numasched.hardware._internal import add_allocation, usage_of
 from numasched.model import Fleet, Host, Reason, Request, Role
-from numasched.model._request import instances_of
+from numasched.model._internal import instances_of
 from numasched.scheduler._claims import Call
 from numasched.scheduler._explain.explaining import explain, explanation_of
 from numasched.scheduler._explain.explanation import Explanation
@@ -23,8 +22,7 @@ from numasched.scheduler._plugins import PluginSet
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._results import RankedHost, Selection
 from numasched.scheduler._scheduler import Scheduler, plugins_of
-from numasched.stores._snapshot import Snapshot
-from numasched.stores._transaction import Transaction
+from numasched.stores._internal import Snapshot, Transaction
 
 
 def dry_run(scheduler: Scheduler, fleet: Fleet | None = None) -> DryRun:

@@ -9,11 +9,10 @@ import numpy as np
 
 from numasched.errors import PluginError
 from numasched.filters import ArrayFilter, Filter, KeyedFilter
-from numasched.filters._base import needs_whole_fleet, verdict_in_fleet
+from numasched.filters._internal import needs_whole_fleet, verdict_in_fleet
 from numasched.fleet import Columns, Groups, HostState
-from numasched.fleet._columns import row_of
-from numasched.fleet._view import FleetView
-from numasched.hardware._cell_arrays import Array, Mask
+from numasched.fleet._internal import FleetView, row_of
+from numasched.hardware._internal import Array, Mask
 from numasched.model import Code, Reason
 from numasched.plugins import RequestContext
 from numasched.scheduler._plugins import FleetFilter, as_plugin_error

@@ -7,8 +7,7 @@ import time
 from collections.abc import Callable
 from random import Random
 
-from numasched.fleet._columns import hardware_of, names_of
-from numasched.fleet._view import FleetView
+from numasched.fleet._internal import FleetView, hardware_of, names_of
 from numasched.model import Operation, Request
 from numasched.scheduler._filtering import FeasibleHosts, find_feasible
 from numasched.scheduler._plugins import PluginSet

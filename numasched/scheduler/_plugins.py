@@ -8,14 +8,20 @@ from typing import NamedTuple, TypeVar
 from numasched.conf import Config
 from numasched.errors import InvalidInput, NumaschedError, PluginError
 from numasched.filters import ArrayFilter, Filter, KeyedFilter
-from numasched.filters._base import may_have_scopes
-from numasched.filters._capacity import Capacity
-from numasched.filters._eligible import AggregateMembership, AvailabilityZone, Enabled, RequestedHosts
-from numasched.filters._numa import NUMATopologyFilter
-from numasched.filters._pci import PciPassthroughFilter
-from numasched.filters._server_group import ServerGroupAffinityFilter, ServerGroupAntiAffinityFilter
-from numasched.filters._traits import Traits
-from numasched.hardware._policy import policy_of
+from numasched.filters._internal import (
+    AggregateMembership,
+    AvailabilityZone,
+    Capacity,
+    Enabled,
+    NUMATopologyFilter,
+    PciPassthroughFilter,
+    RequestedHosts,
+    ServerGroupAffinityFilter,
+    ServerGroupAntiAffinityFilter,
+    Traits,
+    may_have_scopes,
+)
+from numasched.hardware._internal import policy_of
 from numasched.plugins import Plugin
 from numasched.prefilters import Prefilter
 from numasched.scheduler._loading import Loader

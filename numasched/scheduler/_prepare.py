@@ -9,15 +9,12 @@ from typing import TypeVar
 import attrs
 
 from numasched.errors import InvalidRequest, PluginError
-from numasched.fleet._view import FleetView
-from numasched.hardware._fleet_fit import FleetFit
-from numasched.hardware._needs import Needs
+from numasched.fleet._internal import FleetView
+from numasched.hardware._internal import FleetFit, Needs
 from numasched.model import Guest, Operation, Request
-from numasched.model._frozen import EMPTY, FrozenDict
-from numasched.model._guest import DeviceSource
-from numasched.model._request import BOOTS, HOST_HINTS, as_stored
+from numasched.model._internal import BOOTS, EMPTY, HOST_HINTS, DeviceSource, FrozenDict, as_stored
 from numasched.plugins import RequestContext
-from numasched.plugins._context import (
+from numasched.plugins._internal import (
     Constraints,
     Environment,
     attach_guest,
@@ -32,7 +29,8 @@ from numasched.scheduler._lifecycle.moves import Move, request_of, resolve_move,
 from numasched.scheduler._lifecycle.request_ids import digest_of
 from numasched.scheduler._plugins import FilterChain, PluginSet, as_plugin_error
 from numasched.scheduler._prepared import PreparedRequest, RequestClass
-from numasched.specs._parse import guest_of, parse_guest
+from numasched.specs import guest_of
+from numasched.specs._internal import parse_guest
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")

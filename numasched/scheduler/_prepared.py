@@ -8,20 +8,15 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from numasched.hardware._cell_arrays import Mask
-from numasched.hardware._fit import allocate, find_placement
-from numasched.hardware._fleet_fit import FleetFit
-from numasched.hardware._needs import Needs
-from numasched.hardware._policy import Policy
-from numasched.hardware._usage import usage_of
+from numasched.hardware._internal import FleetFit, Mask, Needs, Policy, allocate, find_placement, usage_of
 from numasched.model import Allocation, Host, Operation, Reason, Request, Role
-from numasched.model._frozen import EMPTY, FrozenDict
+from numasched.model._internal import EMPTY, FrozenDict
 from numasched.plugins import RequestContext
-from numasched.plugins._context import attach_guest, next_in_batch
+from numasched.plugins._internal import attach_guest, next_in_batch
 from numasched.scheduler._lifecycle.moves import Move
 from numasched.scheduler._plugins import FilterChain
 from numasched.scheduler._results import Selection
-from numasched.stores._transaction import request_ids
+from numasched.stores._internal import request_ids
 
 
 class RequestClass:

@@ -8,7 +8,7 @@ from random import Random
 
 import numpy as np
 
-from numasched.hardware._cell_arrays import Array
+from numasched.hardware._internal import Array
 from numasched.scheduler._results import RankedHosts
 from numasched.scheduler._scoring import UNIT, Term, total
 

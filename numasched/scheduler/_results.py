@@ -7,8 +7,9 @@ from typing import Any, TypeVar, overload
 
 import attrs
 
-from numasched.formats._dump import dump, register
-from numasched.hardware._cell_arrays import Array
+from numasched.formats import dump
+from numasched.formats._internal import register
+from numasched.hardware._internal import Array
 from numasched.model import Allocation, Operation, Reconfiguration, Request
 
 T = TypeVar("T")

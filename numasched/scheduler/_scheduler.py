@@ -10,15 +10,13 @@ from typing import Any, TypeVar
 
 from numasched._collector import collector_paused
 from numasched.conf import Config, load_config
-from numasched.conf._load import ConfigSource
+from numasched.conf._internal import ConfigSource
 from numasched.errors import LOG, InvalidRequest, NoValidHost, printable
 from numasched.filters import Filter
 from numasched.formats import load_fleet
-from numasched.formats._request import read_port, tidy_request
-from numasched.formats._sources import Source
+from numasched.formats._internal import Source, read_port, tidy_request
 from numasched.model import Fleet, Port, Reason, Request, Role
-from numasched.model._frozen import FrozenDict
-from numasched.model._request import instances_of
+from numasched.model._internal import FrozenDict, instances_of
 from numasched.prefilters import Prefilter
 from numasched.scheduler._claims import Call
 from numasched.scheduler._explain.explaining import explain, explanation_of
@@ -30,11 +28,7 @@ from numasched.scheduler._pipeline import Pipeline, Stopwatch, untimed
 from numasched.scheduler._plugins import PluginSet
 from numasched.scheduler._results import Decision, RankedHost, Selection
 from numasched.stores import Store
-from numasched.stores._cache import FleetCache
-from numasched.stores._fork import fork_safe_lock
-from numasched.stores._memory import MemoryBackend
-from numasched.stores._store import backend_of
-from numasched.stores._transaction import Transaction
+from numasched.stores._internal import FleetCache, MemoryBackend, Transaction, backend_of, fork_safe_lock
 from numasched.weighers import Weigher
 
 T = TypeVar("T")

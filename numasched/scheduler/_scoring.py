@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from numasched.fleet import Columns, HostState
-from numasched.fleet._view import FleetView
-from numasched.hardware._cell_arrays import Array
+from numasched.fleet._internal import FleetView
+from numasched.hardware._internal import Array
 from numasched.plugins import RequestContext
 from numasched.scheduler._plugins import as_plugin_error
 from numasched.weighers import ArrayWeigher, FactWeigher, Weigher

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from numasched.filters import Filter
 from numasched.model import Fleet, Host, Reason, Request
-from numasched.model._frozen import FrozenDict
+from numasched.model._internal import FrozenDict
 from numasched.plugins import RequestContext
 from numasched.prefilters import Prefilter
 from numasched.scheduler._dry_run import DryRun

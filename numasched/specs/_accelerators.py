@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from numasched.errors import InvalidRequest, did_you_mean
-from numasched.model._guest import DeviceRequest, DeviceSelector, DeviceSource, FunctionRequest
-from numasched.model._host import DeviceProfile
-from numasched.model._request import NumaPolicy
+from numasched.model import DeviceProfile, NumaPolicy
+from numasched.model._internal import DeviceRequest, DeviceSelector, DeviceSource, FunctionRequest
 from numasched.specs._placement import Asked, add_placement_key
 from numasched.specs._values import Keys, image_disagrees
 

@@ -5,10 +5,8 @@ from __future__ import annotations
 import re
 
 from numasched.errors import InvalidRequest, did_you_mean
-from numasched.model._cpuset import CpuSet
-from numasched.model._guest import GuestCell, PageChoice
-from numasched.model._limits import MAX_AMOUNT, MAX_GUEST_CELLS
-from numasched.model._request import Flavor
+from numasched.model import CpuSet, Flavor, GuestCell, PageChoice
+from numasched.model._internal import MAX_AMOUNT, MAX_GUEST_CELLS
 from numasched.specs._values import Keys, as_given, cpu_set, image_disagrees, image_key, number, within_guest
 
 _NODES = "hw:numa_nodes"

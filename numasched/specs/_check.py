@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from numasched.errors import did_you_mean
-from numasched.model._frozen import EMPTY
-from numasched.model._guest import Guest, is_true
-from numasched.model._request import BOOTS, NO_IMAGE, Request
+from numasched.model import Guest, Request
+from numasched.model._internal import BOOTS, EMPTY, NO_IMAGE, is_true
 from numasched.specs import _pci
 from numasched.specs._accelerators import ACCEL_KEY
 from numasched.specs._cpus import named_policy

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from numasched.errors import InvalidRequest
-from numasched.model._guest import CpuPolicy, EmulatorPolicy, ThreadPolicy, is_true
-from numasched.model._host import HYPERTHREADING
+from numasched.model import CpuPolicy, EmulatorPolicy, ThreadPolicy
+from numasched.model._internal import HYPERTHREADING, is_true
 from numasched.specs._placement import Asked
 from numasched.specs._values import (
     Keys,

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 import attrs
 
 from numasched.errors import InvalidRequest
-from numasched.model._frozen import FrozenDict
-from numasched.model._guest import Guest, is_true
-from numasched.model._request import Request
+from numasched.model import Guest, Request
+from numasched.model._internal import FrozenDict, is_true
 from numasched.specs._cells import pmem_labels
 from numasched.specs._image import CHOICES, image_properties
 from numasched.specs._pci import custom_name

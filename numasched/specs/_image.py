@@ -6,12 +6,10 @@ import functools
 import re
 from collections.abc import Mapping
 
-from numasched.conf._options import ARCHITECTURES
+from numasched.conf._internal import ARCHITECTURES
 from numasched.errors import InvalidRequest
-from numasched.model._frozen import EMPTY, FrozenDict
-from numasched.model._guest import is_true
-from numasched.model._limits import MAX_AMOUNT
-from numasched.model._request import Image
+from numasched.model import Image
+from numasched.model._internal import EMPTY, MAX_AMOUNT, FrozenDict, is_true
 from numasched.specs._values import choice, number
 
 _FORMER_NAMES = {

@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 from numasched.conf import Config, load_config
 from numasched.errors import InvalidRequest
-from numasched.model._cpuset import CpuSet
-from numasched.model._frozen import FrozenDict
-from numasched.model._guest import CpuPolicy, DeviceRequest, FunctionRequest, Guest, Locality
-from numasched.model._host import DeviceProfile
-from numasched.model._limits import MAX_AMOUNT, MAX_GUEST_VCPUS
-from numasched.model._request import Flavor, Port, Request
+from numasched.model import CpuPolicy, CpuSet, DeviceProfile, Flavor, Guest, Port, Request
+from numasched.model._internal import (
+    MAX_AMOUNT,
+    MAX_GUEST_VCPUS,
+    DeviceRequest,
+    FrozenDict,
+    FunctionRequest,
+    Locality,
+)
 from numasched.specs import _accelerators, _pci
 from numasched.specs._accelerators import Accel
 from numasched.specs._cells import read_cells

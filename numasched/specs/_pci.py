@@ -7,13 +7,17 @@ import re
 from collections.abc import Sequence
 
 from numasched.conf import Config
-from numasched.conf._aliases import AliasEntry
-from numasched.conf._config import aliases_of
+from numasched.conf._internal import AliasEntry, aliases_of
 from numasched.errors import InvalidRequest, did_you_mean
-from numasched.model._guest import DeviceKind, DeviceRequest, DeviceSelector, DeviceSource
-from numasched.model._host import Device, DeviceType
-from numasched.model._limits import MAX_GUEST_DEVICES
-from numasched.model._request import NumaPolicy, Port, port_name
+from numasched.model import Device, DeviceType, NumaPolicy, Port
+from numasched.model._internal import (
+    MAX_GUEST_DEVICES,
+    DeviceKind,
+    DeviceRequest,
+    DeviceSelector,
+    DeviceSource,
+    port_name,
+)
 from numasched.specs._names import class_name, trait_name
 from numasched.specs._values import Keys, agreed, choice, member
 

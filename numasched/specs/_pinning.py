@@ -7,9 +7,8 @@ from collections.abc import Mapping
 import attrs
 
 from numasched.conf import Config
-from numasched.model._frozen import FrozenDict
-from numasched.model._guest import CpuPolicy, EmulatorPolicy, Guest
-from numasched.model._request import Request
+from numasched.model import CpuPolicy, EmulatorPolicy, Guest, Request
+from numasched.model._internal import FrozenDict
 from numasched.specs._cpus import POLICY, read_cpus
 from numasched.specs._image import image_properties
 from numasched.specs._placement import read_placement_keys

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from numasched.errors import InvalidRequest
-from numasched.model._limits import MAX_AMOUNT
+from numasched.model._internal import MAX_AMOUNT
 from numasched.specs._values import Keys, choice, contradiction, number
 
 PLACEMENT_KEY = re.compile(r"(resources|trait)([a-zA-Z0-9_-]{0,64}):(.*)", re.DOTALL)

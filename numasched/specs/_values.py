@@ -7,8 +7,8 @@ from enum import StrEnum
 from typing import TypeVar
 
 from numasched.errors import InvalidRequest, did_you_mean
-from numasched.model._cpuset import CpuSet
-from numasched.model._limits import MAX_AMOUNT
+from numasched.model import CpuSet
+from numasched.model._internal import MAX_AMOUNT
 
 #: Extra specs, or canonical image properties.
 Keys = Mapping[str, str]

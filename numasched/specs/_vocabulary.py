@@ -7,7 +7,7 @@ import functools
 import re
 from collections.abc import Iterable
 
-from numasched.model._request import Flavor
+from numasched.model import Flavor
 from numasched.specs._features import FEATURE_KEYS
 from numasched.specs._locality import LOCALITY_KEYS
 from numasched.specs._names import standard_classes, standard_traits

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from numasched.errors import InvalidInput, NoValidHost, StoreError
-from numasched.fleet._view import FleetView
-from numasched.hardware._policy import Overcommit
+from numasched.fleet._internal import FleetView
+from numasched.hardware._internal import Overcommit
 from numasched.model import Aggregate, DeviceProfile, Fleet
-from numasched.model._frozen import EMPTY
-from numasched.stores._contract import Backend, Changes, StoredHost, Write
+from numasched.model._internal import EMPTY
+from numasched.stores._backend import Backend, Changes, StoredHost, Write
 from numasched.stores._snapshot import StoreSnapshot
 from numasched.stores._transaction import Transaction, retry
 

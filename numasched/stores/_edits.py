@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from numasched.model import Allocation, Host
-from numasched.model._allocation import at_rest
-from numasched.model._host import unknown_host, with_allocations
-from numasched.stores._contract import Backend, StoredHost
+from numasched.model._internal import at_rest, unknown_host, with_allocations
+from numasched.stores._backend import Backend, StoredHost
 from numasched.stores._transaction import Transaction, transact
 from numasched.stores._transaction import change_of as change_of
 from numasched.stores._transaction import changes_anything as changes_anything

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from numasched.errors import InvalidFleet, some_of, warn
-from numasched.formats._consistency import repeated_instances
+from numasched.formats._internal import repeated_instances
 from numasched.model import Fleet, Host
-from numasched.stores._contract import Backend, HostChange, StoredHost, Write, nothing_known
+from numasched.stores._backend import Backend, HostChange, StoredHost, Write, nothing_known
 from numasched.stores._merge import merged, merged_aggregate, overdrafts
 from numasched.stores._snapshot import commit
 from numasched.stores._transaction import change_of, changes_anything, retry

@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from numasched.fleet._instance_index import Holding, InstanceIndex, holdings_on
+from numasched.fleet._internal import Holding, InstanceIndex, holdings_on
 from numasched.model import Aggregate, Allocation, DeviceProfile, Fleet
-from numasched.stores._contract import (
+from numasched.stores._backend import (
     SPENT_FOR,
     Backend,
     Changes,

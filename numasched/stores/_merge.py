@@ -11,13 +11,10 @@ from collections.abc import Container, Iterator
 import attrs
 
 from numasched.conf import load_config
-from numasched.formats._consistency import check_host
-from numasched.hardware._faults import Fault, cell_excesses, faults_of
-from numasched.hardware._policy import policy_of
-from numasched.hardware._usage import empty_usage, usage_of
+from numasched.formats._internal import check_host
+from numasched.hardware._internal import Fault, cell_excesses, empty_usage, faults_of, policy_of, usage_of
 from numasched.model import Aggregate, Allocation, Device, Host
-from numasched.model._host import same_inventory, with_allocations
-from numasched.model._resources import DISK_GB
+from numasched.model._internal import DISK_GB, same_inventory, with_allocations
 from numasched.stores._stranding import refusal, shortages, stranded
 
 

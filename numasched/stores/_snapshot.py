@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from numasched.fleet._instance_index import Holding, holdings_on
-from numasched.fleet._view import FleetView, stored_group
-from numasched.hardware._policy import Overcommit
+from numasched.fleet._internal import FleetView, Holding, holdings_on, stored_group
+from numasched.hardware._internal import Overcommit
 from numasched.model import Fleet, Host
-from numasched.stores._contract import Backend, Conflict, StoredHost, Write
+from numasched.stores._backend import Backend, Conflict, StoredHost, Write
 
 
 class Pending(NamedTuple):

@@ -11,11 +11,16 @@ import attrs
 from numasched._collector import collector_paused
 from numasched.errors import InvalidFleet, InvalidInput, did_you_mean, some_of
 from numasched.formats import dump, load_fleet
-from numasched.formats._consistency import check_across_hosts
-from numasched.formats._fleet import Reader, read_aggregate, read_device_profile, read_host
-from numasched.formats._refusals import as_error
+from numasched.formats._internal import (
+    Reader,
+    as_error,
+    check_across_hosts,
+    read_aggregate,
+    read_device_profile,
+    read_host,
+)
 from numasched.model import Aggregate, DeviceProfile, Fleet, Host
-from numasched.stores._contract import Backend, HostChange, StoredHost, Write, nothing_known
+from numasched.stores._backend import Backend, HostChange, StoredHost, Write, nothing_known
 from numasched.stores._edits import edit_host, existing_host
 from numasched.stores._import import Plan, import_fleet
 from numasched.stores._memory import MemoryBackend
@@ -34,7 +39,7 @@ def open_store(url: str | os.PathLike[str], *, create: bool = True) -> Store:
     """
     if url == "memory://":
         return Store(MemoryBackend(history=True))
-    from numasched.stores._sql import open_sql
+    from numasched.stores._sql.backend import open_sql
 
     return Store(open_sql(url, create=create))
 

@@ -10,12 +10,9 @@ import attrs
 
 from numasched.conf import load_config
 from numasched.errors import InvalidFleet, some_of
-from numasched.hardware._faults import cell_excesses
-from numasched.hardware._policy import policy_of
-from numasched.hardware._usage import charge, empty_usage
+from numasched.hardware._internal import cell_excesses, charge, empty_usage, policy_of
 from numasched.model import AllocatedCell, AllocatedDevice, Allocation, Cell, CpuSet, Device, Host
-from numasched.model._cpuset import NO_CPUS
-from numasched.model._host import awaits_reshape
+from numasched.model._internal import NO_CPUS, awaits_reshape
 
 
 class Shortage(NamedTuple):

@@ -6,14 +6,11 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from numasched.conf import load_config
-from numasched.fleet._instance_index import Holding
-from numasched.fleet._view import FleetView
-from numasched.hardware._ledger import add_allocation
-from numasched.hardware._policy import Overcommit, policy_of
-from numasched.hardware._usage import usage_of
+from numasched.fleet._internal import FleetView, Holding
+from numasched.hardware._internal import Overcommit, add_allocation, policy_of, usage_of
 from numasched.model import Allocation, Host
-from numasched.model._host import same_inventory, unknown_host, with_allocations
-from numasched.stores._contract import (
+from numasched.model._internal import same_inventory, unknown_host, with_allocations
+from numasched.stores._backend import (
     Backend,
     HostChange,
     RequestKey,
@@ -22,7 +19,7 @@ from numasched.stores._contract import (
     random_step,
     slot_of,
 )
-from numasched.stores._contract import Conflict as Conflict
+from numasched.stores._backend import Conflict as Conflict
 from numasched.stores._snapshot import PartialSnapshot, Pending, Snapshot
 
 T = TypeVar("T")

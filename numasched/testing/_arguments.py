@@ -8,9 +8,7 @@ from typing import Any, TypeVar
 import attrs
 
 from numasched.errors import InvalidFleet, InvalidInput
-from numasched.formats._refusals import as_error, refuse, under
-from numasched.formats._shapes import entries_of
-from numasched.formats._values import Read
+from numasched.formats._internal import Read, as_error, entries_of, refuse, under
 
 T = TypeVar("T")
 

@@ -9,17 +9,13 @@ from typing import Any
 import attrs
 
 from numasched.conf import load_config
-from numasched.conf._load import ConfigSource
+from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidFleet, InvalidRequest
 from numasched.fleet import HostState
 from numasched.formats import dump, load_fleet, load_request
-from numasched.formats._flavor import read_image
-from numasched.formats._fleet import read_aggregate, read_host
-from numasched.formats._values import amount, flag
+from numasched.formats._internal import amount, flag, read_aggregate, read_host, read_image
 from numasched.model import Aggregate, Device, DeviceProfile, Flavor, Fleet, Host
-from numasched.model._checked import trusted
-from numasched.model._fields import copier
-from numasched.model._host import INVENTORY_FIELDS, with_allocations
+from numasched.model._internal import INVENTORY_FIELDS, copier, trusted, with_allocations
 from numasched.plugins import RequestContext
 from numasched.testing._arguments import argument, listed, mapping
 from numasched.testing._cards import Card, Document

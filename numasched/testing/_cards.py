@@ -8,10 +8,9 @@ from typing import Any
 
 import attrs
 
-from numasched.formats._values import flag, integer
+from numasched.formats._internal import flag, integer
 from numasched.model import DeviceProfile
-from numasched.model._frozen import freeze
-from numasched.model._limits import MAX_DEVICES
+from numasched.model._internal import MAX_DEVICES, freeze
 from numasched.testing._arguments import argument, mapping
 
 Document = dict[str, Any]

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from numasched.conf import load_config
-from numasched.conf._load import ConfigSource
+from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidInput, InvalidRequest, NumaschedWarning, warn
 from numasched.filters import Filter
 from numasched.formats import load_fleet, load_request
@@ -18,11 +18,13 @@ from numasched.prefilters import Prefilter
 from numasched.testing._arguments import listed
 from numasched.testing._builders import make_fleet
 from numasched.testing._cards import DEVICE_PROFILES
-from numasched.testing._contracts import _filter_rules, _prefilter_rules, _weigher_rules
-from numasched.testing._contracts._guesses import sample_for
-from numasched.testing._contracts._reach import Memory
-from numasched.testing._contracts._sample import Recipe, Sample, host_recipe, request_recipe, shrink
-from numasched.testing._contracts._world import Broken, Subject, World, copy_of
+from numasched.testing._contracts import filter_rules as _filter_rules
+from numasched.testing._contracts import prefilter_rules as _prefilter_rules
+from numasched.testing._contracts import weigher_rules as _weigher_rules
+from numasched.testing._contracts.guesses import sample_for
+from numasched.testing._contracts.reach import Memory
+from numasched.testing._contracts.sample import Recipe, Sample, host_recipe, request_recipe, shrink
+from numasched.testing._contracts.world import Broken, Subject, World, copy_of
 from numasched.weighers import Weigher
 
 Hosts = Fleet | Iterable[Host | Mapping[str, Any]] | None

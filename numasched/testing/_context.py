@@ -6,10 +6,9 @@ from collections import Counter
 
 from numasched.conf import Config
 from numasched.model import Fleet, Request
-from numasched.model._frozen import FrozenDict
-from numasched.model._request import HOST_HINTS
+from numasched.model._internal import HOST_HINTS, FrozenDict
 from numasched.plugins import RequestContext
-from numasched.plugins._context import Environment, request_fields
+from numasched.plugins._internal import Environment, request_fields
 
 
 def context_of(request: Request, fleet: Fleet, conf: Config | None) -> RequestContext:

@@ -7,16 +7,15 @@ from collections.abc import Iterable
 import attrs
 
 from numasched.conf import load_config
-from numasched.conf._load import ConfigSource
-from numasched.formats._entries import read_host
-from numasched.formats._request import read_request_shape
+from numasched.conf._internal import ConfigSource
+from numasched.formats._internal import read_host, read_request_shape
 from numasched.model import Allocation, DeviceProfile, Host, Request
 from numasched.specs import guest_of
-from numasched.testing._rules._case import Case, Fault, Faults
-from numasched.testing._rules._cells import layout_faults, memory_faults, network_faults
-from numasched.testing._rules._cpus import floating_faults, pin_faults
-from numasched.testing._rules._devices import device_faults
-from numasched.testing._rules._totals import host_faults, resource_faults
+from numasched.testing._rules.case import Case, Fault, Faults
+from numasched.testing._rules.cells import layout_faults, memory_faults, network_faults
+from numasched.testing._rules.cpus import floating_faults, pin_faults
+from numasched.testing._rules.devices import device_faults
+from numasched.testing._rules.totals import host_faults, resource_faults
 
 
 def assert_valid_allocation(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 
 from numasched.fleet import Columns, HostState
-from numasched.hardware._cell_arrays import Array
+from numasched.hardware._internal import Array
 from numasched.plugins import Plugin, RequestContext
 
 

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from numasched.fleet import HostState
-from numasched.fleet._host_state import usage_in
+from numasched.fleet._internal import usage_in
 from numasched.weighers._base import FactWeigher
 from numasched.weighers._multiplied import Multiplied
 

@@ -8,13 +8,12 @@ import numpy as np
 from numasched.conf import Config
 from numasched.errors import InvalidRequest
 from numasched.fleet import Columns, HostState
-from numasched.hardware._cell_arrays import Array
+from numasched.hardware._internal import Array
 from numasched.model import Allocation, Image
-from numasched.model._frozen import EMPTY
+from numasched.model._internal import EMPTY
 from numasched.plugins import RequestContext
-from numasched.plugins._settings import factors
-from numasched.specs._image import image_properties
-from numasched.specs._placement import read_placement_keys
+from numasched.plugins._internal import factors
+from numasched.specs._internal import image_properties, read_placement_keys
 from numasched.weighers._base import ArrayWeigher
 from numasched.weighers._multiplied import Multiplied
 

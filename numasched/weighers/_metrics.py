@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from numasched.conf import Config
 from numasched.fleet import HostState
 from numasched.plugins import RequestContext
-from numasched.plugins._settings import factors
+from numasched.plugins._internal import factors
 from numasched.weighers._base import FactWeigher
 from numasched.weighers._multiplied import Multiplied
 

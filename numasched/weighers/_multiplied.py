@@ -3,7 +3,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from numasched.fleet import HostState
-from numasched.plugins._settings import AggregateOverride
+from numasched.plugins._internal import AggregateOverride
 from numasched.weighers._base import Weigher
 
 

@@ -3,9 +3,9 @@ from __future__ import annotations
 import functools
 
 from numasched.fleet import HostState
-from numasched.fleet._host_state import usage_in
-from numasched.hardware._device_table import DeviceTable
-from numasched.model._cpuset import bits_of
+from numasched.fleet._internal import usage_in
+from numasched.hardware._internal import DeviceTable
+from numasched.model._internal import bits_of
 from numasched.weighers._base import FactWeigher
 from numasched.weighers._multiplied import Multiplied
 

@@ -3,7 +3,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from numasched.fleet import Columns
-from numasched.hardware._cell_arrays import Array
+from numasched.hardware._internal import Array
 from numasched.model import GroupPolicy
 from numasched.plugins import RequestContext
 from numasched.weighers._base import ArrayWeigher

@@ -10,8 +10,8 @@ import pytest
 
 from numasched.errors import InvalidFleet, NumaschedWarning
 from numasched.formats import dump, load_fleet
-from numasched.formats._consistency import check_host
-from numasched.formats._fleet import Reader, read_allocation, read_host
+from numasched.formats._documents.consistency import check_host
+from numasched.formats._documents.fleet import Reader, read_allocation, read_host
 from numasched.model import Cell, CpuSet, Fleet, Host
 from tests.documents.samples import EVERY_KEY, GPU, cell, fleet, fleet_refusal, guest, host, request
 

@@ -4,8 +4,8 @@ import os
 import pytest
 import yaml
 
-from numasched.formats import _limits as documents
 from numasched.formats import load_fleet, load_request
+from numasched.formats._documents import limits as documents
 from numasched.formats._files import size_in_words
 from numasched.model import _limits as model
 from tests.documents.samples import cell, fleet, fleet_refusal, request, request_refusal

@@ -5,8 +5,8 @@ import pytest
 
 from numasched.errors import InvalidFleet, InvalidRequest
 from numasched.formats import domain_xml
-from numasched.formats._domain_devices import NAMESPACE
-from numasched.formats._fleet import read_allocation
+from numasched.formats._documents.fleet import read_allocation
+from numasched.formats._libvirt.devices import NAMESPACE
 from numasched.model import AllocatedDevice, CpuSet, Operation, Port, Request
 from numasched.testing import make_host, make_request
 from tests.domain.checks import (

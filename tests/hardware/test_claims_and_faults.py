@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from numasched import InvalidFleet, load_config
 from numasched.hardware import claim, release
-from numasched.hardware._faults import faults_of
+from numasched.hardware._violations import faults_of
 from numasched.model import AllocatedCell, AllocatedDevice, Allocation, CpuSet
 from numasched.testing import make_fpga, make_gpus, make_host, make_nic, make_request
 from numasched.testing.strategies import hosts, requests

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from numasched import Scheduler, dump
-from numasched.formats._fleet import read_host
+from numasched.formats._documents.fleet import read_host
 from numasched.hardware import claim
 from numasched.model import CpuSet
 from numasched.testing import make_fleet, make_gpus, make_host, make_nic, make_request

@@ -14,9 +14,9 @@ from numasched import Fleet, InvalidFleet, NumaschedWarning, load_config, open_s
 from numasched.hardware import claim
 from numasched.model import AllocatedCell, Allocation, Cell, CpuPolicy, CpuSet, Guest, GuestCell, Host
 from numasched.operations import audit
-from numasched.testing._rules._case import Case
-from numasched.testing._rules._cells import memory_faults
-from numasched.testing._rules._cpus import floating_faults
+from numasched.testing._rules.case import Case
+from numasched.testing._rules.cells import memory_faults
+from numasched.testing._rules.cpus import floating_faults
 
 pytestmark = pytest.mark.filterwarnings("ignore::numasched.NumaschedWarning")
 CONF = load_config()

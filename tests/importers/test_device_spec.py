@@ -2,7 +2,7 @@ import pytest
 
 from numasched.conf import load_config
 from numasched.errors import InvalidConfig, NumaschedWarning
-from numasched.formats._hosts._device_spec import parse_device_specs, spec_for
+from numasched.formats._importers.device_spec import parse_device_specs, spec_for
 from numasched.model import Device, DeviceType
 from numasched.model._guest import DeviceKind
 from numasched.specs import guest_of

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from numasched.errors import NumaschedError
 from numasched.formats import dump, import_hosts, load_fleet
-from numasched.formats._hosts._device_spec import parse_device_specs
+from numasched.formats._importers.device_spec import parse_device_specs
 from tests.importers.helpers import EXAMPLES, Link, as_archive, as_directory, example, sysfs, written
 
 pytestmark = pytest.mark.filterwarnings("ignore::numasched.errors.NumaschedWarning")

@@ -7,7 +7,7 @@ import pytest
 
 from numasched.errors import InvalidFleet
 from numasched.formats import import_hosts
-from numasched.formats._hosts import _trees
+from numasched.formats._importers import trees as _trees
 from numasched.model import DeviceType
 from tests.importers.helpers import Link, as_archive, as_directory, one_host, sysfs, written
 

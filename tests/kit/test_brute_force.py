@@ -8,7 +8,7 @@ import pytest
 from numasched.conf import load_config
 from numasched.errors import InvalidRequest
 from numasched.formats import load_fleet, load_request
-from numasched.formats._fleet import read_host
+from numasched.formats._documents.fleet import read_host
 from numasched.model import AllocatedDevice
 from numasched.testing import CONFIG, assert_valid_allocation, make_fpga, make_gpus, make_host, make_request
 from tests.brute_force import fewest_changes, find

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from numasched import InvalidConfig, InvalidFleet, MissingExtra, StoreUnavailable, load_fleet
 from numasched.openstack import import_nova
-from numasched.openstack._nova_import._database import snapshot, url_of
+from numasched.openstack._nova_import.database import snapshot, url_of
 from tests.command import run
 from tests.openstack.nova_rows import Rows
 from tests.postgres import postgres  # noqa: F401

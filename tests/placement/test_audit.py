@@ -12,7 +12,7 @@ from keystoneauth1.session import Session
 import numasched
 from numasched import NoValidHost, Scheduler, StoreError, StoreUnavailable
 from numasched.openstack import MirroredStore, Placement
-from numasched.openstack._placement import _settle
+from numasched.openstack._placement import settle as _settle
 from numasched.scheduler import _replica
 from numasched.testing import make_host, make_request
 from tests.placement.service import TOKEN

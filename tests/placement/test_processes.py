@@ -12,7 +12,7 @@ import pytest
 import numasched
 from numasched import NoValidHost, Scheduler, operations
 from numasched.openstack import MirroredStore, Placement
-from numasched.openstack._placement import _settle
+from numasched.openstack._placement import settle as _settle
 from numasched.testing import make_fleet, make_host, make_request
 from tests.placement.support import CONF, assert_mirrored, move, pinned, rows
 from tests.postgres import durable_url, postgres  # noqa: F401

@@ -3,7 +3,8 @@ import pytest
 
 from numasched import InvalidFleet, InvalidRequest, Scheduler
 from numasched.filters import Filter
-from numasched.planning import _drain, drain, unabsorbed_failures
+from numasched.planning import drain, unabsorbed_failures
+from numasched.planning._drain import drain as _drain
 from numasched.testing import DEVICE_PROFILES, make_fpga, make_gpus, make_host, make_nic
 from tests.command import run
 from tests.planning.fleets import (

@@ -8,7 +8,7 @@ from numasched import InvalidInput, MissingExtra, Scheduler, dump
 from numasched.filters import ArrayFilter, Check, Filter
 from numasched.model import Operation
 from numasched.planning import RoomOutcome, apply_plan, make_room
-from numasched.planning._room import _solver
+from numasched.planning._make_room import solver as _solver
 from numasched.prefilters import Prefilter
 from numasched.testing import CONFIG, make_fleet, make_gpus, make_host, make_nic, make_request
 from tests.command import run
@@ -229,7 +229,7 @@ def test_a_limit_that_is_reached_is_not_a_proof():
 
 def test_the_solver_finds_what_the_other_searches_miss(monkeypatch):
     require(find_spec("ortools"), "OR-Tools")
-    monkeypatch.setattr("numasched.planning._room._search._EXHAUSTIVE_STEPS", 1)
+    monkeypatch.setattr("numasched.planning._make_room.search._EXHAUSTIVE_STEPS", 1)
     scheduler = occupied((host("a", 22), [5, 5, 3, 3, 3, 3]), (host("b", 11), []), (host("c", 11), []))
     assert make_room(scheduler, pinned(22), solver=False).outcome is RoomOutcome.NOT_FOUND
     room = make_room(scheduler, pinned(22), solver=True)
@@ -239,7 +239,7 @@ def test_the_solver_finds_what_the_other_searches_miss(monkeypatch):
 
 def test_the_solver_proves_what_the_other_searches_leave_open(monkeypatch):
     require(find_spec("ortools"), "OR-Tools")
-    monkeypatch.setattr("numasched.planning._room._search._EXHAUSTIVE_STEPS", 1)
+    monkeypatch.setattr("numasched.planning._make_room.search._EXHAUSTIVE_STEPS", 1)
     scheduler = occupied((host("a", 12), [4, 4, 4]), (host("b", 7), []), (host("c", 7), []))
     assert make_room(scheduler, pinned(12), solver=False).outcome is RoomOutcome.NOT_FOUND
     assert make_room(scheduler, pinned(12), solver=True).outcome is RoomOutcome.IMPOSSIBLE

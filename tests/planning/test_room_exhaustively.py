@@ -13,8 +13,8 @@ from numasched import Scheduler
 from numasched.hardware import release
 from numasched.model import Operation, Request
 from numasched.planning import RoomOutcome, make_room
-from numasched.planning._room import _solver
-from numasched.planning._room._board import Board
+from numasched.planning._make_room import solver as _solver
+from numasched.planning._make_room.board import Board
 from numasched.scheduler._trial import copy_of
 from numasched.testing import CONFIG, make_fleet, make_host, make_nic, make_request, strategies
 from tests.planning.fleets import replay

@@ -16,7 +16,8 @@ from numasched import (
     load_fleet,
 )
 from numasched.model import Flavor, Request
-from numasched.planning import Arrival, _trace_table, load_nodes, load_trace, uniform_fleet
+from numasched.planning import Arrival, load_nodes, load_trace, uniform_fleet
+from numasched.planning._simulate import csv_table as _trace_table
 from tests.shared import SHARED, needs_shared
 
 HEADER = "arrival,departure,vcpus,memory_mb\n"

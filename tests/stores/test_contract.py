@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from numasched.errors import StoreError
 from numasched.formats import load_fleet
-from numasched.formats._fleet import read_host
+from numasched.formats._documents.fleet import read_host
 from numasched.model import Aggregate, DeviceProfile, Role
 from numasched.stores import open_store
-from numasched.stores._contract import HostChange, StoredHost, Write, nothing_known
+from numasched.stores._backend import HostChange, StoredHost, Write, nothing_known
 from numasched.stores._edits import change_of, edit_host
 from numasched.stores._memory import MemoryBackend
 from numasched.stores._store import backend_of

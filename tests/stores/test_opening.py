@@ -16,10 +16,10 @@ from alembic.runtime.migration import MigrationContext
 
 from numasched.errors import MissingExtra, StoreError, StoreUnavailable
 from numasched.stores import open_store
-from numasched.stores._schema import REVISIONS, VERSION_TABLE, metadata
+from numasched.stores._sql.schema import REVISIONS, VERSION_TABLE, metadata
+from numasched.stores._sql.upgrade import scripts
+from numasched.stores._sql.url import parse_url
 from numasched.stores._store import backend_of
-from numasched.stores._upgrade import scripts
-from numasched.stores._url import parse_url
 from tests.stores.support import finish, host, start
 
 SECRET = "hunter2-Zq9"

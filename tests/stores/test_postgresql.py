@@ -8,7 +8,7 @@ import pytest
 
 from numasched.errors import StoreError, StoreUnavailable
 from numasched.stores import open_store
-from numasched.stores._contract import Write, nothing_known
+from numasched.stores._backend import Write, nothing_known
 from numasched.stores._store import backend_of
 from tests.postgres import Postgres
 from tests.stores.support import Mirror, change, claim, floating, guests, host, two_hosts

@@ -8,10 +8,10 @@ import pytest
 
 from numasched.errors import InvalidFleet, NumaschedWarning
 from numasched.formats import dump, load_fleet
-from numasched.formats._fleet import read_host
+from numasched.formats._documents.fleet import read_host
 from numasched.model import Aggregate, Allocation, DeviceProfile, Fleet, Host
 from numasched.stores import open_store
-from numasched.stores._contract import Write
+from numasched.stores._backend import Write
 from numasched.stores._edits import edit_host
 from numasched.stores._store import backend_of
 from tests.stores.support import FPGA, NIC, Mirror, cell, change, claim, floating, fpga, guests, host, pinned

@@ -1,7 +1,7 @@
 import attrs
 import pytest
 
-from numasched.formats._fleet import read_allocation, read_host
+from numasched.formats._documents.fleet import read_allocation, read_host
 from numasched.stores._stranding import stranded
 from tests.stores.support import FPGA, NIC, cell, floating, fpga, host, pinned
 

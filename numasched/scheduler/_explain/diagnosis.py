@@ -11,13 +11,12 @@ import attrs
 import numpy as np
 
 from numasched.filters import ArrayFilter, Check, KeyedFilter
-from numasched.filters._base import reason_for
+from numasched.filters._internal import reason_for
 from numasched.fleet import Columns, HostState
-from numasched.fleet._columns import members_of, row_of
-from numasched.fleet._view import FleetView
-from numasched.hardware._cell_arrays import Array, Mask
+from numasched.fleet._internal import FleetView, members_of, row_of
+from numasched.hardware._internal import Array, Mask
 from numasched.model import Code, Fleet, Host, Reason
-from numasched.model._frozen import EMPTY
+from numasched.model._internal import EMPTY
 from numasched.plugins import RequestContext
 from numasched.scheduler._filtering import FeasibleHosts, groups_of, is_yes, reason_in
 from numasched.scheduler._plugins import FleetFilter, as_plugin_error

@@ -10,7 +10,7 @@ import attrs
 
 from numasched.errors import InvalidRequest, PluginError
 from numasched.model import Request
-from numasched.model._request import instances_of
+from numasched.model._internal import instances_of
 from numasched.scheduler._claims import Call
 from numasched.scheduler._cycle import Outcome
 from numasched.scheduler._explain.diagnosis import Diagnosis, diagnose
@@ -21,8 +21,7 @@ from numasched.scheduler._filtering import find_feasible
 from numasched.scheduler._pipeline import Pipeline
 from numasched.scheduler._plugins import PluginSet
 from numasched.scheduler._prepared import PreparedRequest
-from numasched.stores._snapshot import Snapshot
-from numasched.stores._transaction import Transaction
+from numasched.stores._internal import Snapshot, Transaction
 
 
 def explain(pipeline: Pipeline, request: Request, txn: Transaction) -> Explanation:

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from numasched.errors import PluginError, printable
-from numasched.filters._eligible import RequestedHosts
-from numasched.formats._dump import dump, register
-from numasched.formats._words import counted
-from numasched.model._frozen import FrozenDict
-from numasched.model._host import unknown_host
+from numasched.filters._internal import RequestedHosts
+from numasched.formats import dump
+from numasched.formats._internal import counted, register
+from numasched.model._internal import FrozenDict, unknown_host
 from numasched.scheduler._explain.diagnosis import Diagnosis, Rejection
 from numasched.scheduler._explain.findings import HostVerdict, Miss, Suggestion, Tally
 from numasched.scheduler._filtering import reasons_on

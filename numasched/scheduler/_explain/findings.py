@@ -8,7 +8,7 @@ import attrs
 
 from numasched.errors import printable
 from numasched.model import Reason, Request
-from numasched.model._frozen import EMPTY
+from numasched.model._internal import EMPTY
 
 
 @attrs.frozen

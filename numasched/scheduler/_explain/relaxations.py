@@ -9,11 +9,8 @@ from typing import NamedTuple
 import attrs
 
 from numasched.model import CpuSet, Flavor, GroupPolicy, Guest, NumaPolicy, Port, Request
-from numasched.model._frozen import FrozenDict
-from numasched.model._guest import DeviceSource
-from numasched.model._request import port_name
-from numasched.specs._pci import ALIAS, alias_counts
-from numasched.specs._values import cpu_set
+from numasched.model._internal import DeviceSource, FrozenDict, port_name
+from numasched.specs._internal import ALIAS, alias_counts, cpu_set
 
 _PCI_POLICY = "hw:pci_numa_affinity_policy"
 _PAGE_SIZE = "hw:mem_page_size"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from numasched.errors import InvalidRequest
 from numasched.model import Allocation, Guest, GuestCell, Host, Operation, Request
-from numasched.model._resources import MEMORY_MB, PCPU, VCPU
+from numasched.model._internal import MEMORY_MB, PCPU, VCPU
 from numasched.scheduler._lifecycle.inferred import (
     grown_profiles,
     held_cells,

@@ -5,20 +5,17 @@ from __future__ import annotations
 import attrs
 
 from numasched.errors import InvalidRequest, NoValidHost, warn
-from numasched.hardware._extension import one_more_device, why_network_is_far
-from numasched.hardware._usage import usage_of
+from numasched.hardware._internal import one_more_device, usage_of, why_network_is_far
 from numasched.model import AllocatedDevice, Allocation, Host, Port, Reason, Request, Role
-from numasched.model._guest import DeviceSource
-from numasched.model._host import with_allocations
+from numasched.model._internal import DeviceSource, with_allocations
 from numasched.scheduler._explain.diagnosis import diagnosis_of_host
 from numasched.scheduler._explain.explanation import new_explanation
 from numasched.scheduler._lifecycle.merging import named_ports
 from numasched.scheduler._lifecycle.moves import holdings_of, request_of, still_moving
 from numasched.scheduler._prepare import Preparer
 from numasched.scheduler._results import Selection
-from numasched.specs._parse import parse_guest
-from numasched.specs._pci import device_of_port
-from numasched.stores._transaction import Transaction
+from numasched.specs._internal import device_of_port, parse_guest
+from numasched.stores._internal import Transaction
 
 
 def attach_port(txn: Transaction, preparer: Preparer, instance: str, port: Port) -> Selection:

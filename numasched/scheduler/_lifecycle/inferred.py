@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import attrs
 
-from numasched.hardware._matching import Matching
+from numasched.hardware._internal import Matching
 from numasched.model import (
     AllocatedDevice,
     Allocation,
@@ -21,9 +21,15 @@ from numasched.model import (
     Request,
     ServerGroup,
 )
-from numasched.model._cpuset import bits_of
-from numasched.model._guest import DeviceKind, DeviceRequest, DeviceSelector, DeviceSource, FunctionRequest
-from numasched.model._pci_address import PCI_ADDRESS
+from numasched.model._internal import (
+    PCI_ADDRESS,
+    DeviceKind,
+    DeviceRequest,
+    DeviceSelector,
+    DeviceSource,
+    FunctionRequest,
+    bits_of,
+)
 
 _VNIC_TYPES = {DeviceType.VF: "direct", DeviceType.PF: "direct-physical", DeviceType.VDPA: "vdpa"}
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import attrs
 
 from numasched.model import Allocation, CpuPolicy, CpuSet, Flavor, GuestCell, Host, Request
-from numasched.model._resources import DISK_GB, MEMORY_MB, PCPU, VCPU
+from numasched.model._internal import DISK_GB, MEMORY_MB, PCPU, VCPU
 from numasched.scheduler._lifecycle.inferred import held_cells
-from numasched.specs._cpus import named_policy
+from numasched.specs._internal import named_policy
 
 _PAGE_SIZE = "hw:mem_page_size"
 _MASK = "hw:cpu_dedicated_mask"

@@ -6,20 +6,18 @@ import attrs
 
 from numasched.conf import Config
 from numasched.errors import InvalidRequest, warn
-from numasched.filters._eligible import zones_of
+from numasched.filters._internal import zones_of
 from numasched.fleet import HostState
-from numasched.fleet._view import FleetView
+from numasched.fleet._internal import FleetView
 from numasched.model import Allocation, Host, Operation, Port, Request
-from numasched.model._guest import DeviceSelector
-from numasched.model._request import NO_IMAGE, as_stored, port_name
-from numasched.plugins._context import request_fields
+from numasched.model._internal import NO_IMAGE, DeviceSelector, as_stored, port_name
+from numasched.plugins._internal import request_fields
 from numasched.scheduler._lifecycle.inferred import (
     is_nameless,
     membership,
 )
 from numasched.scheduler._lifecycle.inferred_flavor import completed_flavor
-from numasched.specs._pci import port_requests
-from numasched.specs._pinning import name_pcpu
+from numasched.specs._internal import name_pcpu, port_requests
 
 EMPTY_REQUEST = Request()
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import attrs
 
 from numasched.conf import Config
-from numasched.conf._config import aliases_of
+from numasched.conf._internal import aliases_of
 from numasched.errors import InvalidRequest
-from numasched.fleet._view import FleetView
+from numasched.fleet._internal import FleetView
 from numasched.model import Allocation, Guest, Host, Operation, Request, Role, ThreadPolicy
-from numasched.model._request import as_stored
+from numasched.model._internal import as_stored
 from numasched.scheduler._lifecycle import checks
 from numasched.scheduler._lifecycle.inferred import (
     Retained,
@@ -36,8 +36,8 @@ from numasched.scheduler._lifecycle.merging import (
     with_ports_restated,
 )
 from numasched.specs import guest_of
-from numasched.specs._pinning import name_pcpu
-from numasched.stores._contract import slot_of
+from numasched.specs._internal import name_pcpu
+from numasched.stores._internal import slot_of
 
 
 class Move(NamedTuple):

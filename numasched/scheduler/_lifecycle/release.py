@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import attrs
 
-from numasched.hardware._programming import heirs_of
+from numasched.hardware._internal import heirs_of
 from numasched.model import Allocation, Role
-from numasched.model._allocation import at_rest
-from numasched.stores._transaction import Transaction, request_ids
+from numasched.model._internal import at_rest
+from numasched.stores._internal import Transaction, request_ids
 
 
 def release(txn: Transaction, instance: str, request_id: str | None = None) -> bool:

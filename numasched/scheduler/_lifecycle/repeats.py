@@ -8,17 +8,16 @@ from datetime import timedelta
 import attrs
 
 from numasched.errors import InvalidRequest
-from numasched.fleet._instance_index import Holding
-from numasched.hardware._totals import claim_on
-from numasched.hardware._usage import usage_of
+from numasched.fleet._internal import Holding
+from numasched.hardware._internal import claim_on, usage_of
 from numasched.model import Allocation, Host, Operation, Request, Role
-from numasched.model._request import BOOTS
+from numasched.model._internal import BOOTS
 from numasched.scheduler._lifecycle.merging import EMPTY_REQUEST
 from numasched.scheduler._lifecycle.moves import same_guest, still_moving
 from numasched.scheduler._lifecycle.request_ids import digest_of
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._results import Selection
-from numasched.stores._transaction import Transaction
+from numasched.stores._internal import Transaction
 
 # An unshelve that finds an older claim is not a repeated call: the claim was never released.
 _LONGEST_REPEAT = timedelta(minutes=5)

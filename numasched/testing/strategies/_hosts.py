@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from numasched import hardware
 from numasched.conf import Config, load_config
 from numasched.fleet import HostState
-from numasched.formats._fleet import read_host
+from numasched.formats._internal import read_host
 from numasched.model import Aggregate, Allocation, Fleet, Host, Request
-from numasched.model._frozen import freeze
+from numasched.model._internal import freeze
 from numasched.testing._builders import as_state
 from numasched.testing._cards import CONFIG, DEVICE_PROFILES
 from numasched.testing.strategies._devices import roll_devices

@@ -16,11 +16,11 @@ from numasched.model import (
     GuestCell,
     Host,
 )
-from numasched.model._frozen import freeze
-from numasched.testing._rules._case import Case
-from numasched.testing._rules._devices import holding_faults
-from numasched.testing._rules._functions import room_faults
-from numasched.testing._rules._totals import owed_resources
+from numasched.model._internal import freeze
+from numasched.testing._rules.case import Case
+from numasched.testing._rules.devices import holding_faults
+from numasched.testing._rules.functions import room_faults
+from numasched.testing._rules.totals import owed_resources
 from numasched.testing._validity import allocation_faults
 from numasched.testing.strategies._dice import Dice, stated
 

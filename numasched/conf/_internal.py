@@ -1,0 +1,7 @@
+"""What other packages of numasched may import from this one. None of it is public."""
+
+from numasched.conf._aliases import AliasEntry, load_json
+from numasched.conf._config import aliases_of, with_files
+from numasched.conf._load import ConfigSource
+from numasched.conf._options import ARCHITECTURES, MAX_AMOUNT, MAX_CPU_ID, MAX_RATIO, PRESETS
+from numasched.conf._truth import NO, YES

@@ -1,0 +1,1 @@
+"""The fleet and request documents: reading, checking and writing."""

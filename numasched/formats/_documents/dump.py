@@ -1,0 +1,188 @@
+"""Any value of ours as plain data."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from datetime import UTC, date, datetime, timedelta
+from enum import Enum
+from functools import singledispatch
+from typing import Any
+
+import attrs
+
+from numasched.formats._documents.values import VERSION
+from numasched.model import (
+    Aggregate,
+    AllocatedCell,
+    AllocatedDevice,
+    Allocation,
+    Cell,
+    CpuSet,
+    Device,
+    DeviceProfile,
+    Flavor,
+    Fleet,
+    Host,
+    Image,
+    Port,
+    Reason,
+    Reconfiguration,
+    Request,
+    ServerGroup,
+)
+
+_ALREADY_PLAIN = frozenset({str, int, bool, type(None)})
+
+
+def dump(value: object) -> Any:
+    """``value`` as fresh dicts, lists, text and numbers, ready for JSON or YAML.
+
+    A fleet, a request and their parts take the shape of their documents, without the keys that have their
+    default, and load again as equal values. Any other result gives its public fields. Raises `TypeError`
+    for an object that has no such form.
+    """
+    return value if type(value) in _ALREADY_PLAIN else _dump(value)
+
+
+@singledispatch
+def _dump(value: Any) -> Any:
+    if attrs.has(type(value)):
+        return _public(value, (field.name for field in attrs.fields(type(value))))
+    if dataclasses.is_dataclass(type(value)):
+        return _public(value, (field.name for field in dataclasses.fields(value)))
+    if hasattr(value, "dtype") and hasattr(value, "tolist"):  # numpy's scalars and arrays
+        return dump(value.tolist())
+    raise TypeError(f"a {type(value).__name__} has no form as plain data")
+
+
+#: Decorates the function that gives a type of a higher layer its own form.
+register = _dump.register
+
+
+def _public(value: object, names: Iterable[str]) -> dict[str, Any]:
+    return {name: dump(getattr(value, name)) for name in names if not name.startswith("_")}
+
+
+register(str, str.__str__)
+register(int, int)
+register(float, lambda value: float(value) if math.isfinite(value) else None)  # JSON has no infinity
+register(Enum, lambda member: dump(member.value))
+register(CpuSet, str)
+register(date, date.isoformat)
+register(timedelta, timedelta.total_seconds)
+register(os.PathLike, os.fsdecode)
+
+
+@register(datetime)
+def _moment(value: datetime) -> str:
+    return (value.astimezone(UTC) if value.tzinfo else value).isoformat().replace("+00:00", "Z")
+
+
+@register(Mapping)
+def _mapping(value: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {key if type(key) in _ALREADY_PLAIN else _key(key): dump(item) for key, item in value.items()}
+
+
+def _key(key: object) -> object:
+    plain = dump(key)
+    return str(plain) if isinstance(plain, list | dict) else plain
+
+
+@register(Sequence)
+def _sequence(value: Any) -> Any:
+    return _public(value, value._fields) if hasattr(value, "_fields") else [dump(item) for item in value]
+
+
+@register(Set)
+def _set(value: Set[Any]) -> list[Any]:
+    items = [dump(item) for item in value]
+    try:
+        return sorted(items)
+    except TypeError:
+        return sorted(items, key=repr)
+
+
+@register(Reason)
+def _reason(reason: Reason) -> dict[str, Any]:
+    facts = {name: _fact(getattr(reason, name)) for name in ("code", "needed", "found", "subject", "cell")}
+    return {**facts, "message": str(reason)}
+
+
+def _fact(value: object) -> Any:
+    """A plugin may put anything in its reason."""
+    try:
+        return dump(value)
+    except TypeError:
+        return str(value)
+
+
+def _as_document(
+    model: Any, first: str = "", last: str = "", always: str = ""
+) -> Callable[[Any], dict[str, Any]]:
+    """A function that dumps the fields of ``model``, and none that a subclass adds.
+
+    The keys named in ``first`` and ``last`` go there, for the reader's sake. Those in ``always`` are
+    written even with their default.
+    """
+    defaults = {field.name: field.default for field in attrs.fields(model) if field.init}
+    defaults |= dict.fromkeys(always.split(), attrs.NOTHING)
+    placed = first.split() + last.split()
+    order = first.split() + [name for name in defaults if name not in placed] + last.split()
+    fields = [(name, defaults[name]) for name in order]
+
+    def dump_fields(value: Any) -> dict[str, Any]:
+        return {
+            name: dump(item)
+            for name, default in fields
+            if (item := getattr(value, name)) is not default and item != default
+        }
+
+    return dump_fields
+
+
+for _model in (Aggregate, AllocatedDevice, Device, DeviceProfile, Image, Port, Reconfiguration, ServerGroup):
+    register(_model, _as_document(_model))
+register(Cell, _as_document(Cell, first="id socket"))
+register(Flavor, _as_document(Flavor, first="name"))
+register(Request, _as_document(Request, first="instance instances num_instances operation request_id"))
+register(
+    Allocation,
+    _as_document(
+        Allocation, last="resources cells devices reconfigurations metadata request", always="resources"
+    ),
+)
+_fleet_fields = _as_document(Fleet, last="hosts", always="hosts")
+_host_fields = _as_document(Host, last="cells devices link_groups allocations")
+
+
+@register(Fleet)
+def _fleet(fleet: Fleet) -> dict[str, Any]:
+    return {"version": VERSION, **_fleet_fields(fleet)}
+
+
+@register(Host)
+def _host(host: Host) -> dict[str, Any]:
+    data = _host_fields(host)
+    if host.cells:  # these are then derived
+        data.pop("vcpus", None)
+        data.pop("memory_mb", None)
+    return data
+
+
+@register(AllocatedCell)
+def _held_cell(cell: AllocatedCell) -> dict[str, Any]:
+    data: dict[str, Any] = {
+        "guest_cell": int(cell.guest_cell),
+        "host_cell": int(cell.host_cell),
+        "vcpus": list(cell.vcpus),
+    }
+    if cell.pins:
+        data["pins"] = _mapping(cell.pins)
+    data["reserved_cpus"] = list(cell.reserved_cpus)
+    data["memory_mb"] = int(cell.memory_mb)
+    if cell.page_size_kb is not None:
+        data["page_size_kb"] = int(cell.page_size_kb)
+    return data

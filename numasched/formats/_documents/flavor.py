@@ -1,0 +1,118 @@
+"""Flavors and images, in our own shape or as the ``openstack`` command prints them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from numasched.errors import InvalidInput
+from numasched.formats._documents.errors import refuse, under
+from numasched.formats._documents.shapes import entries_of, record, texts
+from numasched.formats._documents.values import Read, amount, integer, name, positive
+from numasched.model import Flavor, Image
+from numasched.model._internal import MAX_GUEST_VCPUS
+
+# OpenStack's name for each field, in "flavor list", "flavor show" and a server's own flavor.
+_FLAVOR_FIELDS = {
+    "name": ("Name", "name", "original_name"),
+    "vcpus": ("VCPUs", "vcpus"),
+    "memory_mb": ("RAM", "ram"),
+    "root_gb": ("Disk", "disk"),
+    "ephemeral_gb": ("Ephemeral", "OS-FLV-EXT-DATA:ephemeral", "ephemeral"),
+    "swap": ("Swap", "swap"),
+    "extra_specs": ("Properties", "properties", "extra_specs"),
+}
+_FLAVOR_FIELD_OF = {theirs: ours for ours, spellings in _FLAVOR_FIELDS.items() for theirs in spellings}
+# Nobody types these. With one of them, an unknown key is a column of a newer client, and no misspelling.
+_PRINTED_FLAVOR_KEYS = frozenset(
+    ("OS-FLV-DISABLED:disabled", "os-flavor-access:is_public", "rxtx_factor", "Is Public", "RXTX Factor")
+)
+_OTHER_FLAVOR_KEYS = ("id", "ID", "description", "access_project_ids", "is_public", "is_disabled")
+_PRINTED_IMAGE_KEYS = frozenset(("checksum", "container_format", "schema", "status", "visibility"))
+_OTHER_IMAGE_KEYS = _PRINTED_IMAGE_KEYS | {
+    *("created_at", "file", "hash_algo", "hash_value", "is_hidden", "min_disk", "min_ram", "name"),
+    *("owner", "protected", "self", "size", "tags", "updated_at", "virtual_size"),
+}
+_NEXT_PROPERTY = re.compile(r"', (?=[^=',]+=')")
+
+
+def _properties(raw: Any) -> Mapping[str, str]:
+    """A mapping, or the one string ``a='1', b='2'`` that older clients print."""
+    if not isinstance(raw, str):
+        return texts(raw)
+    entries = {}
+    for pair in _NEXT_PROPERTY.split(raw.removesuffix("'")) if raw else ():
+        key, equals, value = pair.partition("='")
+        if not equals or not raw.endswith("'"):
+            raise refuse(raw, "must be a mapping, or text such as a='1', b='2'")
+        if key in entries:
+            raise under(key, InvalidInput("is given twice"))
+        entries[key] = value
+    return texts(entries)
+
+
+def _swap(raw: Any) -> int:
+    return 0 if isinstance(raw, str) and not raw else amount(raw)
+
+
+_FLAVOR_READERS: dict[str, Read[Any]] = {
+    "name": name,
+    "vcpus": integer(1, MAX_GUEST_VCPUS),
+    "memory_mb": positive,
+    "root_gb": amount,
+    "ephemeral_gb": amount,
+    "swap": _swap,
+    "extra_specs": _properties,
+}
+_our_flavor = record(Flavor, _FLAVOR_READERS, "vcpus", "memory_mb")
+_our_image = record(Image, {"id": name, "disk_format": name, "properties": _properties})
+_their_flavor_keys: Read[dict[str, Any]] = record(
+    dict,
+    {theirs: _FLAVOR_READERS[ours] for theirs, ours in _FLAVOR_FIELD_OF.items()}
+    | dict.fromkeys(_OTHER_FLAVOR_KEYS, bool),
+)
+
+
+def read_flavor(raw: Any) -> Flavor:
+    if isinstance(raw, Flavor):
+        return _our_flavor(raw)
+    entries = entries_of(raw)
+    if "memory_mb" in entries or ("ram" not in entries and "RAM" not in entries):
+        return _our_flavor(entries)
+    if "RAM" in entries and "Is Public" in entries and "Properties" not in entries:
+        raise InvalidInput("has no extra specs", hint="list the flavors with --long, which prints them")
+    if not _PRINTED_FLAVOR_KEYS.isdisjoint(entries):
+        entries = {key: value for key, value in entries.items() if key in _FLAVOR_FIELD_OF}
+    return _our_flavor(_renamed(_their_flavor_keys(entries).items()))
+
+
+def _renamed(entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for theirs, value in entries:
+        ours = _FLAVOR_FIELD_OF.get(theirs)
+        if ours and fields.setdefault(ours, value) != value:
+            raise refuse(value, f"contradicts another key that gives {ours}", key=theirs)
+    return fields
+
+
+def read_image(raw: Any) -> Image:
+    if isinstance(raw, Image):
+        return _our_image(raw)
+    entries = entries_of(raw)
+    if _PRINTED_IMAGE_KEYS.isdisjoint(entries):
+        return _our_image(entries)
+    # Glance keeps an image's properties beside its fields; the client gathers them under one key.
+    beside = {key: value for key, value in entries.items() if key not in _OTHER_IMAGE_KEYS}
+    fields = {key: beside.pop(key, None) for key in ("id", "disk_format", "properties")}
+    if isinstance(fields["properties"], Mapping):
+        fields["properties"] = _single_values(fields["properties"])
+    image = _our_image(fields)
+    return attrs.evolve(image, properties=texts({**_single_values(beside), **image.properties}))
+
+
+def _single_values(properties: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Without the likes of ``locations``, which say where the image is kept and no filter reads."""
+    return {key: value for key, value in properties.items() if not isinstance(value, list | dict | None)}

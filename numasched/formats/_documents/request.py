@@ -1,0 +1,251 @@
+"""The request document, and the flavors and images that go into it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from functools import lru_cache
+from itertools import islice
+from operator import attrgetter, is_
+from typing import Any, TypeVar
+
+from numasched.errors import InvalidInput, InvalidRequest, warn
+from numasched.formats._documents.errors import as_error, refuse, refuse_repeats, under
+from numasched.formats._documents.flavor import read_flavor, read_image
+from numasched.formats._documents.limits import MAX_REQUEST_BYTES
+from numasched.formats._documents.shapes import Share, document, free_form, list_of, names, record, unshared
+from numasched.formats._documents.sources import Source, data_of, file_of
+from numasched.formats._documents.values import Read, choice, flag, integer, name, positive, text
+from numasched.model import Flavor, GroupPolicy, Image, NumaPolicy, Operation, Port, Request, ServerGroup
+from numasched.model._internal import (
+    BOOTS,
+    MAX_GUEST_DEVICES,
+    MAX_INSTANCES,
+    MAX_NAME_LENGTH,
+    checked_form,
+    field_names,
+    remember_check,
+)
+from numasched.specs._internal import check_request
+
+T = TypeVar("T")
+
+_port = record(
+    Port,
+    {
+        "id": name,
+        "vnic_type": name,
+        "physnet": name,
+        "tunneled": flag,
+        "numa_affinity_policy": choice(NumaPolicy),
+    },
+)
+_server_group = record(
+    ServerGroup, {"name": name, "policy": choice(GroupPolicy), "max_server_per_host": positive}, "name"
+)
+# Other hints pass as they are: they belong to the operator's own filters.
+_HINTS: dict[str, Read[Any]] = {
+    "same_host": names,
+    "different_host": names,
+    "build_near_host_ip": text,
+    "cidr": text,
+    "query": lambda query: query,
+}
+_MOST_HINTS_DOUBTED = 20
+_all_but_instance = attrgetter(*field_names(Request, without="instance"))
+_last_sound: list[tuple[object, ...]] = [(object(),)]  # it starts as one that no request matches
+
+
+def _instances(raw: Any) -> tuple[str, ...]:
+    instances = list_of(name, MAX_INSTANCES)(raw)
+    if not instances:  # it would pass for a request that names none, and boot one
+        raise InvalidInput("names no instance")
+    return instances
+
+
+def request_reader(share: Share) -> Read[Request]:
+    """A reader that checks a request's shape, but not what its extra specs mean."""
+    return document(
+        Request,
+        {
+            "instance": name,
+            "request_id": name,
+            "num_instances": integer(1, MAX_INSTANCES),
+            "instances": _instances,
+            "operation": choice(Operation),
+            "flavor": share(read_flavor),
+            "image": share(read_image),
+            "project_id": share(name),
+            "availability_zone": share(name),
+            "server_group": share(_server_group),
+            "scheduler_hints": share(free_form(_HINTS)),
+            "ports": share(list_of(_port, MAX_GUEST_DEVICES, named_by="id")),
+            "ignore_hosts": names,
+            "force_hosts": names,
+        },
+    )
+
+
+_read_request = request_reader(unshared)
+_read_flavors = list_of(read_flavor, named_by="name")
+_flavors_document: Read[dict[str, Any]] = document(dict, {"flavors": _read_flavors}, "flavors")
+
+
+def load_request(source: Source | Request) -> Request:
+    """Read a request from a file in JSON or YAML, or from a mapping. A `Request` gets the same checks, once.
+
+    Raises `InvalidRequest`, which names the file, the key and the value, if the request is malformed or
+    contradicts itself. What depends on the configuration or the fleet is checked when it is scheduled.
+    """
+    if isinstance(source, Request) and (known := checked_form(source) or _renamed(source)):
+        return known
+    request = read_request_shape(source)
+    try:
+        _check_operation(request)
+        _check_batch(request)
+        doubts = _check_guest(request.flavor, request.image, request.ports, request.operation)
+    except InvalidInput as error:
+        raise as_error(InvalidRequest, error, file_of(source)) from None
+    if request.scheduler_hints:
+        doubts += tuple(_idle_hints(request.scheduler_hints))
+    for doubt in doubts:
+        warn(doubt)
+    if request is source and request.instance and not doubts:
+        _last_sound[0] = _all_but_instance(request)
+    return remember_check(source, request)
+
+
+tidy_request = load_request
+
+
+def _renamed(request: Request) -> Request | None:
+    """The request, if it is the last sound one with another instance, as in a loop over `attrs.evolve`."""
+    if request.instance is None or not all(map(is_, _all_but_instance(request), _last_sound[0])):
+        return None
+    return request if read_instance(request.instance) is request.instance else None
+
+
+@lru_cache(maxsize=256)
+def _check_guest(
+    flavor: Flavor | None, image: Image, ports: tuple[Port, ...], operation: Operation
+) -> tuple[str, ...]:
+    """The warnings. Parsing the extra specs is the slow part, and most requests repeat a few flavors."""
+    return check_request(Request(flavor=flavor, image=image, ports=ports, operation=operation))
+
+
+def read_request_shape(source: Source | Request) -> Request:
+    """A request that may yet lack its flavor."""
+    try:
+        if isinstance(source, Request):
+            return _read_request(source)
+        data = data_of(source, MAX_REQUEST_BYTES)
+        if isinstance(data, Mapping) and "vcpus" in data and "flavor" not in data:
+            raise InvalidInput(
+                "is a flavor, not a request", hint="put it under the key flavor, or use --flavor"
+            )
+        return _read_request(data)
+    except InvalidInput as error:
+        raise as_error(InvalidRequest, error, file_of(source)) from None
+
+
+def read_port(port: Port | Mapping[str, Any]) -> Port:
+    return _read_part(_port, port)
+
+
+def read_instance(instance: object) -> str:
+    """The id that a request with this ``instance`` has, such as the text of a UUID."""
+    try:
+        return name(instance)
+    except InvalidInput as error:
+        raise as_error(InvalidRequest, under("instance", error)) from None
+
+
+def _read_part(read: Read[T], raw: object) -> T:
+    try:
+        return read(raw)
+    except InvalidInput as error:
+        raise as_error(InvalidRequest, error) from None
+
+
+def _check_operation(request: Request) -> None:
+    if request.request_id is not None and not (request.instance or request.instances):
+        problem = "needs instance or instances, or each repeat would be for a new instance"
+        raise refuse(request.request_id, problem, key="request_id")
+    if request.operation in BOOTS:
+        if request.flavor is None:
+            raise InvalidInput("is required", key="flavor", hint="only a move may leave it out")
+    elif request.instance is None:
+        raise InvalidInput(f"is required for the operation {request.operation}", key="instance")
+    elif request.num_instances > 1:
+        raise refuse(request.num_instances, "a move is of one instance", key="num_instances")
+
+
+def _check_batch(request: Request) -> None:
+    if not request.instances:
+        return
+    refuse_repeats(request.instances, "is named twice", "instances")
+    if request.instance is not None:
+        raise refuse(request.instance, "cannot be given together with instances", key="instance")
+    if request.num_instances not in (1, len(request.instances)):
+        problem = f"contradicts instances, which names {len(request.instances)}"
+        raise refuse(request.num_instances, problem, key="num_instances")
+
+
+def _idle_hints(hints: Mapping[str, Any]) -> Iterator[str]:
+    """An unknown hint may be for a plugin, so only a near miss of one of ours is doubted."""
+    if "group" in hints:
+        yield "the scheduler hint group has no effect; name the group under server_group"
+    for hint in islice((hint for hint in hints if hint not in _HINTS), _MOST_HINTS_DOUBTED):
+        for likely in get_close_matches(hint[:MAX_NAME_LENGTH].lower(), _HINTS, n=1, cutoff=0.85):
+            yield f"unknown scheduler hint {hint}; did you mean {likely}?"
+
+
+def load_flavors(source: Source | Sequence[Flavor | Mapping[str, Any]]) -> tuple[Flavor, ...]:
+    """Read a list of flavors, such as ``openstack flavor list --long -f json`` prints.
+
+    The list may stand under the key ``flavors``, and whatever `load_flavor` reads is a list of one. Only
+    their shape is checked, so one flavor with contradictory extra specs does not hide the others.
+    """
+    try:
+        return _flavors_in(data_of(source, MAX_REQUEST_BYTES))
+    except InvalidInput as error:
+        raise as_error(InvalidRequest, error, file_of(source)) from None
+
+
+def _flavors_in(data: Any) -> tuple[Flavor, ...]:
+    if not isinstance(data, Mapping):
+        return _read_flavors(data)
+    if "flavors" in data:
+        return tuple(_flavors_document(data)["flavors"])
+    if "flavor" in data:
+        flavor = _read_request(data).flavor
+        return (flavor,) if flavor else ()
+    return (read_flavor(data),)
+
+
+def load_flavor(source: Source | Flavor) -> Flavor:
+    """Read a flavor: ours, a request's, or what ``openstack flavor show -f json`` prints.
+
+    Raises `InvalidRequest` if it is malformed. Its extra specs are checked with the request that has it.
+    """
+    if isinstance(source, Flavor):
+        return _read_part(read_flavor, source)
+    flavors = load_flavors(source)
+    if len(flavors) != 1:
+        raise InvalidRequest(f"has {len(flavors)} flavors where one is needed", file=file_of(source))
+    return flavors[0]
+
+
+def load_image(source: Source | Image) -> Image:
+    """Read an image: ours, a request's, or what ``openstack image show -f json`` prints.
+
+    Raises `InvalidRequest` if it is malformed. Its properties are checked with the request that has it.
+    """
+    if isinstance(source, Image):
+        return _read_part(read_image, source)
+    try:
+        data = data_of(source, MAX_REQUEST_BYTES)
+        is_request = isinstance(data, Mapping) and ("image" in data or "flavor" in data)
+        return _read_request(data).image if is_request else read_image(data)
+    except InvalidInput as error:
+        raise as_error(InvalidRequest, error, file_of(source)) from None

@@ -1,0 +1,82 @@
+"""From what a caller names, a file or a mapping, to plain data."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from numasched.errors import InvalidInput
+from numasched.formats._documents.errors import Repeated, refuse
+from numasched.formats._documents.limits import MAX_NESTING
+from numasched.formats._files import FilePath, read_text
+
+Source = FilePath | Mapping[str, Any]
+
+_XML = re.compile(r"\s*<[?!A-Za-z]")
+_MAY_BE_JSON = re.compile(r"\s*([\[{]|/[/*])")
+_MEANT_AS_JSON = re.compile(r'[\s\[]*+(\{\s*"|\{?\s*+/[/*])')
+# YAML's parser is slow, and would take long to find that a large JSON file was cut short.
+_LONGEST_RETRY = 1 << 20
+
+
+def file_of(source: object) -> str | None:
+    """The name of the file that ``source`` is, if it is one."""
+    return os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
+
+
+def data_of(source: object, limit_bytes: int) -> Any:
+    """The content of a file in JSON or YAML, or the data that was given in its place."""
+    if isinstance(source, dict | Mapping | list | tuple):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        raise refuse(source, "a path or a mapping is needed")
+    data = _parse(read_text(source, limit_bytes=limit_bytes, error=InvalidInput))
+    if data is None:
+        raise InvalidInput("is empty")
+    return data
+
+
+def _parse(text: str) -> Any:
+    if _XML.match(text):
+        raise InvalidInput("is XML, not JSON or YAML", hint="numasched import reads descriptions of hosts")
+    json_error = None
+    if _MAY_BE_JSON.match(text):
+        try:
+            return json.loads(text, object_pairs_hook=_mapping)
+        except json.JSONDecodeError as error:
+            json_error = _not_json(error) if _MEANT_AS_JSON.match(text) else None
+        except RecursionError:
+            raise InvalidInput(f"is nested deeper than the limit of {MAX_NESTING} levels") from None
+        except ValueError:
+            raise InvalidInput("has a number with thousands of digits") from None
+    if json_error and (len(text) > _LONGEST_RETRY or json_error.hint):
+        raise json_error
+
+    from numasched.formats._documents.yaml_reader import parse_yaml
+
+    try:
+        return parse_yaml(text)
+    except InvalidInput as error:
+        raise json_error or error from None
+
+
+def _not_json(error: json.JSONDecodeError) -> InvalidInput:
+    cause = error.msg[:1].lower() + error.msg[1:].removesuffix(" at")
+    # Read as YAML, such a comment would become part of the next key.
+    comment = error.doc.startswith(("//", "/*"), error.pos)
+    return InvalidInput(
+        f"is not valid JSON: line {error.lineno}, column {error.colno}: {cause}",
+        hint="JSON has no comments; YAML has, and starts them with #" if comment else None,
+    )
+
+
+def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    entries = dict(pairs)
+    if len(entries) < len(pairs):
+        entries = {}
+        for key, value in pairs:
+            entries[key] = Repeated() if key in entries else value
+    return entries

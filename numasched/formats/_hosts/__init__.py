@@ -1,5 +1,0 @@
-"""Hosts from the descriptions that other tools print."""
-
-from numasched.formats._hosts._import import import_hosts
-
-__all__ = ["import_hosts"]

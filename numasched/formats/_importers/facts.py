@@ -1,0 +1,96 @@
+"""What one description says about a machine. Every reader gives this, and says no more than its source."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+
+from numasched.errors import InvalidFleet, warn
+from numasched.model import CpuSet, Device
+from numasched.model._internal import MAX_CELLS, MAX_DEVICES
+
+
+@attrs.define
+class CellFacts:
+    """A NUMA cell. None is a fact that the source does not state; ``cpus`` are the online ones."""
+
+    cpus: CpuSet
+    memory_mb: int | None = None
+    small_page_kb: int | None = None
+    hugepages: dict[int, int] | None = None
+    distances: dict[int, int] | None = None
+    reserved_hugepages: dict[int, int] = attrs.Factory(dict)
+    physnets: list[str] = attrs.Factory(list)
+    tunneled: bool | None = None
+
+
+@attrs.define
+class Facts:
+    """A machine, as far as it is known.
+
+    A source that knows nothing of NUMA has ``cpus`` and no ``cells``. ``cores``, ``sockets`` and
+    ``l3_groups`` may name offline CPUs. ``links`` are pairs of linked devices, and ``netdevs`` gives the
+    device of each network interface. ``offered`` are devices that a device spec has selected already.
+    """
+
+    file: str = ""
+    name: str | None = None
+    cpus: CpuSet | None = None
+    cells: dict[int, CellFacts] = attrs.Factory(dict)
+    cores: list[CpuSet] = attrs.Factory(list)
+    threads_per_core: int | None = None
+    sockets: dict[int, CpuSet] = attrs.Factory(dict)
+    l3_groups: list[CpuSet] = attrs.Factory(list)
+    cpu_sets: dict[str, CpuSet] = attrs.Factory(dict)
+    devices: dict[str, Device] = attrs.Factory(dict)
+    offered: list[Device] = attrs.Factory(list)
+    knows_sriov: bool = True
+    vdpa: set[str] = attrs.Factory(set)
+    gpus: set[str] = attrs.Factory(set)
+    netdevs: dict[str, str] = attrs.Factory(dict)
+    links: set[frozenset[str]] = attrs.Factory(set)
+    cpu_info: dict[str, Any] = attrs.Factory(dict)
+    supported_instances: list[tuple[str, str, str]] = attrs.Factory(list)
+    hypervisor_type: str | None = None
+
+    def add_cell(self, cell_id: int, cell: CellFacts) -> None:
+        if cell_id in self.cells:
+            raise InvalidFleet(f"cell {cell_id} is described twice", hint="give each machine its own file")
+        if len(self.cells) == MAX_CELLS:
+            raise InvalidFleet(f"has more than the limit of {MAX_CELLS} cells")
+        if self.cpus and (twice := self.cpus & cell.cpus):
+            other = next(key for key, known in self.cells.items() if known.cpus & twice)
+            twice &= self.cells[other].cpus
+            raise InvalidFleet(f"CPUs {twice} are in both cell {other} and cell {cell_id}")
+        self.cells[cell_id] = cell
+        self.cpus = cell.cpus | (self.cpus or CpuSet())
+
+    def add_device(self, device: Device) -> None:
+        if device.address in self.devices:
+            raise InvalidFleet(f"device {device.address} is described twice")
+        if len(self.devices) == MAX_DEVICES:
+            raise InvalidFleet(f"has more than the limit of {MAX_DEVICES} PCI devices")
+        self.devices[device.address] = device
+
+    def leave_out(self, cpus: CpuSet) -> None:
+        """Tell of online CPUs that no cell has: those of an offline cell, or of one hidden by a cgroup."""
+        if cpus:
+            warn(f"{self.file}: CPUs {cpus} are in none of the cells described, and are left out")
+
+
+def union(sets: Iterable[CpuSet]) -> CpuSet:
+    bits = 0
+    for cpus in sets:
+        bits |= cpus.bits
+    return CpuSet.from_bits(bits)
+
+
+def grouped(keyed_cpus: Iterable[tuple[Any, int]]) -> dict[Any, CpuSet]:
+    """The CPUs of each key, without those whose key is None."""
+    bits: dict[Any, int] = {}
+    for key, cpu in keyed_cpus:
+        if key is not None:
+            bits[key] = bits.get(key, 0) | 1 << cpu
+    return {key: CpuSet.from_bits(value) for key, value in bits.items()}

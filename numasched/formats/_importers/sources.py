@@ -1,0 +1,170 @@
+"""Recognise a file by its content, and read it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from enum import StrEnum
+from typing import TypeVar
+from xml.etree.ElementTree import Element
+
+import attrs
+
+from numasched.conf._internal import load_json
+from numasched.errors import InvalidFleet, warn
+from numasched.formats._files import FilePath, decode, read_bytes, size_in_words
+from numasched.formats._importers import lscpu as _lscpu
+from numasched.formats._importers.capabilities import read_capabilities
+from numasched.formats._importers.facts import Facts
+from numasched.formats._importers.hwloc import read_hwloc
+from numasched.formats._importers.nodedev import read_nodedevs
+from numasched.formats._importers.nova_columns import read_numa_topology, read_pci_stats
+from numasched.formats._importers.numactl import is_numactl, read_numactl
+from numasched.formats._importers.sysfs import FILES, read_local, read_sysfs
+from numasched.formats._importers.trees import Archive, Directory, is_archive
+from numasched.formats._importers.xml_reader import looks_like_xml, parse_xml
+
+T = TypeVar("T")
+
+MAX_ARCHIVE_BYTES = 256 << 20
+MAX_TEXT_BYTES = 16 << 20
+
+_INI_GROUP = re.compile(r"^[ \t]*\[[\w. -]+\][ \t]*$", re.MULTILINE)
+_XML_ROOT = re.compile(r"^[ \t]*<(capabilities|topology|device)[\s>]", re.MULTILINE)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_FENCE = re.compile(r"^(```|~~~)\w*[ \t]*$", re.MULTILINE)
+_KNOWN = (
+    "give the output of virsh capabilities, virsh nodedev-dumpxml, lstopo --of xml, lscpu or numactl "
+    "--hardware (both with LC_ALL=C), a copy of /sys or a nova.conf"
+)
+
+
+class Kind(StrEnum):
+    """The kinds of file. Where two state one fact, the earlier is the more precise."""
+
+    SYSFS = "sysfs"
+    CAPABILITIES = "virsh capabilities"
+    NODEDEV = "virsh nodedev-dumpxml"
+    HWLOC = "hwloc"
+    LSCPU_TABLE = "lscpu table"
+    LSCPU_SUMMARY = "lscpu summary"
+    NUMACTL = "numactl"
+    NUMA_TOPOLOGY = "numa_topology"
+    PCI_STATS = "pci_stats"
+    CONF = "nova.conf"
+
+
+@attrs.frozen(eq=False)
+class Source:
+    kind: Kind
+    facts: Facts
+
+    @property
+    def file(self) -> str:
+        return self.facts.file
+
+
+def read_sources(path: FilePath) -> list[Source]:
+    """What a file describes: one source, or several if it holds the output of several commands."""
+    file = os.fsdecode(path)
+    try:
+        return _read(file)
+    except InvalidFleet as error:
+        raise error.in_file(file) from None
+
+
+def local_source() -> Source:
+    source = Source(Kind.SYSFS, Facts("/sys"))
+    read_local(source.facts)
+    return source
+
+
+def _source(kind: Kind, read: Callable[[T, Facts], None], content: T, file: str) -> Source:
+    facts = Facts(file)
+    read(content, facts)
+    return Source(kind, facts)
+
+
+def _read(file: str) -> list[Source]:
+    if os.path.isdir(file):
+        return [_source(Kind.SYSFS, read_sysfs, Directory(file), file)]
+    data = read_bytes(file, limit_bytes=MAX_ARCHIVE_BYTES, error=InvalidFleet)
+    if is_archive(data):
+        return [_source(Kind.SYSFS, read_sysfs, Archive(data, FILES), file)]
+    if len(data) > MAX_TEXT_BYTES:
+        raise InvalidFleet(f"is larger than the limit of {size_in_words(MAX_TEXT_BYTES)}")
+    text = _text(data)
+    if not text.strip():
+        raise InvalidFleet("is empty")
+    if text.lstrip().startswith("{"):
+        return [_read_json(text, file)]
+    if looks_like_xml(text):
+        sources = [_read_xml(parse_xml(text), file)]
+        unread = {"the output of lscpu": _lscpu.is_lscpu(text), "the output of numactl": is_numactl(text)}
+    elif sources := list(_read_commands(text, file)):
+        unread = {"XML": _XML_ROOT.search(text) is not None}
+    else:
+        return [_conf(text, file)]
+    unread["a nova.conf"] = _INI_GROUP.search(text) is not None
+    for part in filter(unread.get, unread):
+        warn(f"{file} also holds {part}, which is not read; give that a file of its own")
+    return sources
+
+
+def _text(data: bytes) -> str:
+    try:
+        text = decode(data, error=InvalidFleet)
+    except InvalidFleet:
+        # Every fact is in ASCII, so an accent from some code page in a name or a comment does no harm.
+        text = decode(data.decode("cp1252", "replace").encode(), error=InvalidFleet)
+    # What copying from a terminal, a web page or a chat adds.
+    return _FENCE.sub("", _COLOUR.sub("", text)).replace("\xa0", " ")
+
+
+def _read_commands(text: str, file: str) -> Iterator[Source]:
+    if (rows := _lscpu.table_rows(text)) is not None:
+        yield _source(Kind.LSCPU_TABLE, _lscpu.read_table, rows, file)
+    if (fields := _lscpu.summary_fields(text)) is not None:
+        yield _source(Kind.LSCPU_SUMMARY, _lscpu.read_summary, fields, file)
+    if is_numactl(text):
+        yield _source(Kind.NUMACTL, read_numactl, text, file)
+
+
+def _conf(text: str, file: str) -> Source:
+    """Only recognised here. It is read later, together with the machine's other configuration files."""
+    if not _INI_GROUP.search(text):
+        raise InvalidFleet("is not a host description", hint=_KNOWN)
+    if not os.path.isfile(file):
+        raise InvalidFleet("is a nova.conf in a pipe", hint="give it as the configuration, not as a path")
+    return Source(Kind.CONF, Facts(file))
+
+
+def _read_json(text: str, file: str) -> Source:
+    try:
+        document = load_json(text)
+    except ValueError as cause:
+        raise InvalidFleet(str(cause)) from None
+    if "cpus" in document:
+        return _source(Kind.LSCPU_TABLE, _lscpu.read_table, _lscpu.json_rows(document["cpus"]), file)
+    if "lscpu" in document:
+        return _source(
+            Kind.LSCPU_SUMMARY, _lscpu.read_summary, list(_lscpu.json_fields(document["lscpu"])), file
+        )
+    if document.get("nova_object.name") == "NUMATopology":
+        return _source(Kind.NUMA_TOPOLOGY, read_numa_topology, document, file)
+    if document.get("nova_object.name") == "PciDevicePoolList":
+        return _source(Kind.PCI_STATS, read_pci_stats, document, file)
+    raise InvalidFleet("is JSON, but not a host description", hint=_KNOWN)
+
+
+def _read_xml(root: Element, file: str) -> Source:
+    readers = {
+        "capabilities": (Kind.CAPABILITIES, read_capabilities),
+        "topology": (Kind.HWLOC, read_hwloc),
+        "devices": (Kind.NODEDEV, read_nodedevs),
+    }
+    if root.tag not in readers:
+        raise InvalidFleet("is not a host description", key="root element", value=root.tag, hint=_KNOWN)
+    kind, read = readers[root.tag]
+    return _source(kind, read, root, file)

@@ -1,0 +1,195 @@
+"""Where each thread of a guest runs, and the CPU topology that the guest sees."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+import attrs
+
+from numasched.errors import InvalidFleet
+from numasched.model import (
+    AllocatedCell,
+    Allocation,
+    Cell,
+    CpuSet,
+    EmulatorPolicy,
+    Guest,
+    Host,
+    Image,
+    Request,
+)
+from numasched.model._internal import NO_CPUS, FrozenDict, is_true
+from numasched.specs import guest_of
+
+
+@attrs.frozen
+class Layout:
+    """``placement`` gives the host CPUs of each vCPU; without cells, they all share ``floats_on``."""
+
+    vcpus: int
+    memory_mb: int
+    topology: tuple[int, int, int]
+    cells: tuple[AllocatedCell, ...] = ()
+    placement: Mapping[int, CpuSet] = FrozenDict()
+    floats_on: CpuSet | None = None
+    emulator: CpuSet = NO_CPUS
+    realtime: CpuSet = NO_CPUS
+    locked: bool = False
+
+
+def layout_of(allocation: Allocation, host: Host, request: Request | None) -> Layout:
+    guest = _guest(request)
+    if not allocation.cells:
+        return _without_cells(allocation, host, guest)
+    cells = _checked_cells(allocation, host)
+    placement = _placement(allocation.instance, cells, host)
+    realtime = (guest.realtime_vcpus if guest else NO_CPUS) & placement.keys()
+    emulator = _emulator(cells, allocation.resources.get("PCPU", 0), host, guest)
+    if emulator:  # on a legacy host the shared set may have CPUs that take pins
+        emulator -= CpuSet(cpu for vcpu in realtime for cpu in placement[vcpu])
+    return Layout(
+        vcpus=len(placement),
+        memory_mb=sum(cell.memory_mb for cell in cells),
+        topology=_topology(cells, host),
+        cells=cells,
+        placement=placement,
+        emulator=emulator or _beside_vcpus(allocation.instance, placement, realtime),
+        realtime=realtime,
+        locked=bool(realtime) or _asks_for_locked_memory(request),  # a page fault would break a deadline
+    )
+
+
+def _asks_for_locked_memory(request: Request | None) -> bool:
+    if request is None:
+        return False
+    specs = request.flavor.extra_specs if request.flavor else {}
+    return is_true(specs.get("hw:locked_memory", request.image.properties.get("hw_locked_memory")))
+
+
+def _guest(request: Request | None) -> Guest | None:
+    """The guest's size, realtime vCPUs and emulator policy. The allocation tells the rest.
+
+    What pins it may be in neither the flavor nor the image of a move, or after a data migration in both.
+    """
+    if request is None or request.flavor is None:
+        return None
+    specs, properties = request.flavor.extra_specs, request.image.properties
+    kept = {key: specs[key] for key in specs if key.startswith(("hw:cpu_realtime", "hw:emulator_threads_"))}
+    flavor = attrs.evolve(request.flavor, extra_specs={**kept, "hw:cpu_policy": "dedicated"})
+    mask = {key: properties[key] for key in properties if key == "hw_cpu_realtime_mask"}
+    return guest_of(Request(flavor, Image(properties=mask)))
+
+
+def allocation_fault(instance: str, problem: str) -> InvalidFleet:
+    return InvalidFleet(problem, key="allocation", value=instance)
+
+
+def _without_cells(allocation: Allocation, host: Host, guest: Guest | None) -> Layout:
+    amounts = allocation.resources
+    vcpus = guest.vcpus if guest else amounts.get("VCPU", 0) + amounts.get("PCPU", 0)
+    memory_mb = guest.memory_mb if guest else amounts.get("MEMORY_MB", 0)
+    if not vcpus or not memory_mb:
+        raise allocation_fault(
+            allocation.instance, "has no CPUs or no memory, and no request to tell its size"
+        )
+    shared = host.vcpu_pin_set if host.legacy else host.cpu_shared_set
+    return Layout(vcpus, memory_mb, (1, vcpus, 1), floats_on=shared or None)
+
+
+def _checked_cells(allocation: Allocation, host: Host) -> tuple[AllocatedCell, ...]:
+    ordered = sorted(allocation.cells, key=lambda cell: cell.guest_cell)
+    cells = tuple(attrs.evolve(cell, vcpus=cell.vcpus | cell.pins.keys()) for cell in ordered)
+    vcpus = sorted(vcpu for cell in cells for vcpu in cell.vcpus)
+    if [cell.guest_cell for cell in cells] != list(range(len(cells))):
+        raise allocation_fault(allocation.instance, "its guest cells must be numbered from 0, each once")
+    if not vcpus or vcpus != list(range(len(vcpus))):
+        raise allocation_fault(allocation.instance, "its vCPUs must be numbered from 0, each in one cell")
+    host_cpus = {cell.id: cell.cpus for cell in host.cells}
+    for cell in cells:
+        if cell.host_cell not in host_cpus:
+            raise allocation_fault(allocation.instance, f"host {host.name} has no cell {cell.host_cell}")
+        if stray := (CpuSet(cell.pins.values()) | cell.reserved_cpus) - host_cpus[cell.host_cell]:
+            raise allocation_fault(
+                allocation.instance, f"cell {cell.host_cell} of host {host.name} has no CPUs {stray}"
+            )
+        if twice := [cpu for cpu, count in Counter(cell.pins.values()).items() if count > 1]:
+            raise allocation_fault(allocation.instance, f"CPU {twice[0]} is pinned twice")
+        if not cell.memory_mb:
+            raise allocation_fault(allocation.instance, f"guest cell {cell.guest_cell} has no memory")
+    return cells
+
+
+def floating_cpus(host: Host, cell: Cell) -> CpuSet:
+    """The CPUs of a cell that floating vCPUs run on."""
+    shared = host.vcpu_pin_set if host.legacy else host.cpu_shared_set or NO_CPUS
+    return cell.cpus if shared is None else cell.cpus & shared
+
+
+def _placement(instance: str, cells: tuple[AllocatedCell, ...], host: Host) -> dict[int, CpuSet]:
+    floating = {cell.id: floating_cpus(host, cell) for cell in host.cells}
+    placement = {}
+    for cell in cells:
+        for vcpu in cell.vcpus:
+            placement[vcpu] = CpuSet([cell.pins[vcpu]]) if vcpu in cell.pins else floating[cell.host_cell]
+            if not placement[vcpu]:
+                raise allocation_fault(
+                    instance, f"vCPU {vcpu} floats, but cell {cell.host_cell} has no shared CPUs"
+                )
+    return placement
+
+
+def _cores(host: Host) -> dict[int, tuple[int, ...]]:
+    return {cpu: core for cell in host.cells for core in cell.cores for cpu in core}
+
+
+def _emulator(cells: tuple[AllocatedCell, ...], pcpus: int, host: Host, guest: Guest | None) -> CpuSet | None:
+    """The emulator's own CPUs, or None if it runs beside the vCPUs."""
+    if guest and not guest.isolates_emulator:
+        return host.cpu_shared_set if guest.emulator_policy is EmulatorPolicy.SHARE else None
+    first, core_of = cells[0], _cores(host)
+    pinned = set(first.pins.values())
+    apart = [cpu for cpu in first.reserved_cpus if pinned.isdisjoint(core_of[cpu])]
+    if not apart and not guest and _isolates_threads(cells, pcpus, host):
+        return None
+    return CpuSet((apart or list(first.reserved_cpus))[:1]) or None
+
+
+def _beside_vcpus(instance: str, placement: Mapping[int, CpuSet], realtime: CpuSet) -> CpuSet:
+    """A realtime vCPU would starve the emulator, so only the others share their CPUs with it."""
+    ordinary = {cpus for vcpu, cpus in placement.items() if vcpu not in realtime}
+    if not ordinary:
+        problem = "every vCPU is realtime, so the emulator needs a reserved CPU or the host's cpu_shared_set"
+        raise allocation_fault(instance, problem)
+    return CpuSet(cpu for cpus in ordinary for cpu in cpus)
+
+
+def _isolates_threads(cells: tuple[AllocatedCell, ...], pcpus: int, host: Host) -> bool:
+    """Whether each pin has a core to itself, so that the CPUs reserved beside the pins are idle siblings."""
+    core_of = _cores(host)
+    usable = host.cpu_dedicated_set or host.vcpu_pin_set or CpuSet(core_of)
+    # A reshaped host counts an emulator's CPU as PCPU, but not the idle siblings from its legacy days.
+    uncounted = host.legacy or pcpus == sum(len(cell.pins) for cell in cells)
+    return uncounted and all(
+        sibling == cpu or sibling in cell.reserved_cpus or sibling not in usable
+        for cell in cells
+        for cpu in cell.pins.values()
+        for sibling in core_of[cpu]
+    )
+
+
+def _topology(cells: tuple[AllocatedCell, ...], host: Host) -> tuple[int, int, int]:
+    """Sockets, cores and threads. No socket spans two cells, and only real siblings are shown as such."""
+    core_of = _cores(host)
+    cell_of = {vcpu: cell.guest_cell for cell in cells for vcpu in cell.vcpus}
+    host_core = {vcpu: core_of[cpu] for cell in cells for vcpu, cpu in cell.pins.items()}
+    count = len(cell_of)
+    per_socket = _widest_run([cell_of[vcpu] for vcpu in range(count)], within=count)
+    threads = _widest_run([host_core.get(vcpu, vcpu) for vcpu in range(count)], within=per_socket)
+    return count // per_socket, per_socket // threads, threads
+
+
+def _widest_run(places: list[object], within: int) -> int:
+    """The largest divisor of ``within`` that cuts the vCPUs into runs, each in one place."""
+    return math.gcd(within, *(vcpu for vcpu in range(1, len(places)) if places[vcpu] != places[vcpu - 1]))

@@ -1,7 +1,0 @@
-"""Pictures of hosts: as data, for a terminal and as a web page."""
-
-from numasched.formats._pictures._page import fleet_html
-from numasched.formats._pictures._picture import host_picture
-from numasched.formats._pictures._terminal import host_text
-
-__all__ = ["fleet_html", "host_picture", "host_text"]

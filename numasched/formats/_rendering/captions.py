@@ -1,0 +1,137 @@
+"""The words and marks that the terminal's picture and the page's have in common.
+
+Names come back as they were given: each way of drawing makes them safe for itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from string import ascii_uppercase
+
+from numasched.formats._rendering.picture import (
+    Amount,
+    CellPicture,
+    Core,
+    DevicePicture,
+    HostPicture,
+    Thread,
+    Use,
+)
+from numasched.hardware._internal import pages_in_words
+from numasched.model import Allocation, CpuSet
+
+#: Each use of a CPU, with its mark and its meaning.
+LEGEND = {
+    Use.PINNED: ("A", "pinned to guest A"),
+    Use.RESERVED: ("a", "reserved for guest A"),
+    Use.FREE: (".", "free"),
+    Use.SHARED: ("~", "shared by floating guests"),
+    Use.HOST: ("-", "kept for the host"),
+    Use.GIVEN_TWICE: ("!", "given out twice"),
+}
+GUEST_COLUMNS = ("guest", "flavor", "vCPUs", "MB", "cells", "pinned CPUs")
+_SHORTEST_RUN = 3
+
+
+def in_key_order(picture: HostPicture) -> list[Allocation]:
+    """Pinned guests come first, and so get the short keys."""
+    return sorted(picture.allocations, key=lambda each: not any(cell.pins for cell in each.cells))
+
+
+def guest_keys(picture: HostPicture) -> dict[str, str]:
+    """Letters for each instance, as spreadsheets name columns."""
+    instances = dict.fromkeys(allocation.instance for allocation in in_key_order(picture))
+    return {instance: _letters(number) for number, instance in enumerate(instances)}
+
+
+def _letters(number: int) -> str:
+    more, last = divmod(number, len(ascii_uppercase))
+    return (_letters(more - 1) if more else "") + ascii_uppercase[last]
+
+
+def mark_of(thread: Thread, keys: Mapping[str, str]) -> str:
+    if thread.use is Use.PINNED:
+        return keys[thread.instances[0]]
+    return keys[thread.instances[0]].lower() if thread.use is Use.RESERVED else LEGEND[thread.use][0]
+
+
+def state_of(picture: HostPicture) -> str:
+    unusual = {"disabled": not picture.enabled, "down": not picture.up}
+    return ", ".join(word for word, holds in unusual.items() if holds) or "enabled"
+
+
+def subtitle_of(picture: HostPicture) -> str:
+    """A legacy host's free CPUs serve floating guests too, which its marks cannot show."""
+    legacy = picture.legacy and picture.cells
+    return state_of(picture) + ("; legacy: its CPUs serve pinned and floating guests" if legacy else "")
+
+
+def cell_title(cell: CellPicture) -> str:
+    return f"cell {cell.id}" if cell.socket is None else f"cell {cell.id}, socket {cell.socket}"
+
+
+def cores_by_cache(cell: CellPicture) -> list[list[Core]]:
+    groups: dict[int | None, list[Core]] = {}
+    for core in cell.cores:
+        groups.setdefault(core.l3_group, []).append(core)
+    return list(groups.values())
+
+
+def cell_amounts(cell: CellPicture) -> Iterator[tuple[str, Amount, str]]:
+    """What a cell counts: a label, the amount and its unit."""
+    for pages in cell.pages:
+        yield pages_in_words(pages.size_kb), Amount(pages.used_mb, pages.total_mb), "MB"
+    if cell.floating_vcpus.total or cell.floating_vcpus.used:
+        yield "floating", cell.floating_vcpus, "vCPUs"
+
+
+def networks_of(cell: CellPicture) -> str:
+    return ", ".join([*sorted(cell.physnets), *(["tunnels"] if cell.tunneled else [])])
+
+
+def share_used(amount: Amount) -> float:
+    """From 0 to 1."""
+    return min(amount.used / amount.total, 1.0) if amount.total else float(amount.used > 0)
+
+
+def devices_by_cell(picture: HostPicture) -> dict[int | None, list[DevicePicture]]:
+    """Under None are the devices whose cell is not known."""
+    found: dict[int | None, list[DevicePicture]] = {None: [], **{cell.id: [] for cell in picture.cells}}
+    for device in picture.devices:
+        found.get(device.cell, found[None]).append(device)
+    return found
+
+
+def device_runs(devices: list[DevicePicture]) -> Iterator[tuple[DevicePicture, str]]:
+    """Each device with its name, except that the first of several idle ones that are alike stands for all."""
+    for _, alike in groupby(
+        devices, lambda each: (each.description, each.state, each.instances, each.functions)
+    ):
+        run = list(alike)
+        if len(run) < _SHORTEST_RUN or run[0].instances:
+            yield from ((device, device.address) for device in run)
+        else:
+            yield run[0], f"{run[0].address} +{len(run) - 1} more"
+
+
+def functions_of(device: DevicePicture) -> Iterator[str]:
+    for function in device.functions:
+        if function.configured:
+            yield f"function {function.name}: {function.shares.used} of {function.shares.total} shares"
+    if others := [function.name for function in device.functions if not function.configured]:
+        yield f"not programmed: {', '.join(others)}"
+
+
+def guest_row(allocation: Allocation) -> tuple[str, ...]:
+    """The values of `GUEST_COLUMNS`."""
+    amounts = allocation.resources
+    in_cells = sum(len(cell.vcpus) for cell in allocation.cells)
+    return (
+        allocation.instance + (f" ({allocation.role})" if allocation.role else ""),
+        allocation.flavor or "",
+        str(in_cells or amounts.get("VCPU", 0) + amounts.get("PCPU", 0)),
+        str(amounts.get("MEMORY_MB", sum(cell.memory_mb for cell in allocation.cells))),
+        str(CpuSet(cell.host_cell for cell in allocation.cells)),
+        str(CpuSet(cpu for cell in allocation.cells for cpu in cell.pins.values())).replace(",", ", "),
+    )

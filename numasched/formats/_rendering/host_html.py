@@ -1,0 +1,119 @@
+"""A host drawn in HTML."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from numasched.formats._rendering import captions
+from numasched.formats._rendering.markup import Content, Markup, tag
+from numasched.formats._rendering.picture import Amount, CellPicture, DevicePicture, HostPicture, Thread, Use
+
+_GUEST_COLORS = 8  # the classes g0 to g7 of the style sheet
+
+
+def bar(amount: Amount) -> Markup:
+    kind = "span.bar.over" if amount.used > amount.total else "span.bar"
+    return tag(kind, style=f"--used:{captions.share_used(amount):.0%}")
+
+
+def in_words(amount: Amount, unit: str = "") -> str:
+    return f"{amount.used:,} of {amount.total:,} {unit}".rstrip()
+
+
+def host_html(picture: HostPicture, labels: Mapping[str, Iterable[str]]) -> Markup:
+    """``labels`` are lists to show above the cells, such as the host's traits."""
+    guests = _Guests(picture)
+    devices = captions.devices_by_cell(picture)
+    boxes = [_cell(cell, devices[cell.id], guests) for cell in picture.cells]
+    if devices[None]:
+        boxes.append(tag("section.cell", tag("h4", "on no known cell"), _devices(devices[None], guests)))
+    return tag(
+        "div.picture",
+        tag("h3", picture.name, " ", tag("small", captions.subtitle_of(picture))),
+        (tag("p.fault", fault) for fault in picture.faults),
+        (tag("p.note", f"{label}: {', '.join(names)}") for label, names in labels.items() if names),
+        _amounts((name, amount, "") for name, amount in picture.resources.items()),
+        tag("div.cells", boxes),
+        _legend(picture),
+        _guest_table(picture, guests) if picture.allocations else tag("p.note", "No guests."),
+    )
+
+
+class _Guests:
+    def __init__(self, picture: HostPicture) -> None:
+        self.keys = captions.guest_keys(picture)
+        self.colors = {name: f"g{number % _GUEST_COLORS}" for number, name in enumerate(self.keys)}
+
+    def chip(self, instance: str) -> Markup:
+        return tag(f"span.pinned.{self.colors[instance]}", self.keys[instance], title=instance)
+
+
+def _amounts(amounts: Iterable[tuple[str, Amount, str]]) -> Markup:
+    rows = (
+        (tag("span", label), bar(each), tag("span", in_words(each, unit))) for label, each, unit in amounts
+    )
+    return tag("div.amounts", rows)
+
+
+def _cell(cell: CellPicture, devices: list[DevicePicture], guests: _Guests) -> Markup:
+    caches = [
+        tag("div.cache", (tag("div", (_thread(thread, guests) for thread in core.threads)) for core in cores))
+        for cores in captions.cores_by_cache(cell)
+    ]
+    networks = captions.networks_of(cell)
+    return tag(
+        "section.cell",
+        tag("h4", captions.cell_title(cell)),
+        tag("div.cores", caches) if caches else tag("p.note", "no CPUs"),
+        _amounts(captions.cell_amounts(cell)),
+        tag("p.note", f"networks: {networks}") if networks else None,
+        _devices(devices, guests),
+    )
+
+
+def _thread(thread: Thread, guests: _Guests) -> Markup:
+    label = f"{thread.cpu}{captions.mark_of(thread, guests.keys)}"
+    if not thread.instances:
+        return tag(f"span.{thread.use}", label)
+    role = thread.use if thread.vcpu is None else f"vCPU {thread.vcpu}"
+    color = guests.colors[thread.instances[0]]
+    return tag(f"span.{thread.use}.{color}", label, title=f"{', '.join(thread.instances)}: {role}")
+
+
+def _devices(devices: list[DevicePicture], guests: _Guests) -> Content:
+    items = [
+        tag(
+            "li",
+            tag("code", name),
+            f" {device.description} ",
+            map(guests.chip, device.instances)
+            if device.instances
+            else tag(f"span.{device.state}", device.state),
+            (tag("p.note", line) for line in captions.functions_of(device)),
+        )
+        for device, name in captions.device_runs(devices)
+    ]
+    return tag("ul.devices", items) if items else None
+
+
+def _legend(picture: HostPicture) -> Markup:
+    uses: set[Use] = {thread.use for cell in picture.cells for core in cell.cores for thread in core.threads}
+    entries = (
+        (tag(f"span.{use}.g0", mark), f" {meaning} ")
+        for use, (mark, meaning) in captions.LEGEND.items()
+        if use in uses
+    )
+    return tag("p.legend", entries)
+
+
+def _guest_table(picture: HostPicture, guests: _Guests) -> Markup:
+    rows = (
+        tag(
+            "tr",
+            tag("td", guests.chip(each.instance)),
+            (tag("td", value) for value in captions.guest_row(each)),
+        )
+        for each in captions.in_key_order(picture)
+    )
+    header = tag("tr", tag("td"), (tag("th", title) for title in captions.GUEST_COLUMNS))
+    return tag("table.guests", header, rows)

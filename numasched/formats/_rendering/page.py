@@ -1,0 +1,205 @@
+"""One HTML page about a fleet."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from importlib import resources
+
+import attrs
+
+from numasched._collector import collector_paused
+from numasched.conf import load_config
+from numasched.conf._internal import ConfigSource
+from numasched.formats._documents.consistency import repeated_instances
+from numasched.formats._documents.fleet import load_fleet, on_two_hosts
+from numasched.formats._rendering import captions
+from numasched.formats._rendering.host_html import bar, host_html, in_words
+from numasched.formats._rendering.markup import Content, Markup, tag
+from numasched.formats._rendering.picture import Amount, HostPicture, host_picture
+from numasched.formats._words import counted
+from numasched.model import Aggregate, Fleet, Host
+from numasched.model._internal import is_enabled
+
+_MEASURES = ("PCPU", "VCPU", "Memory, GB", "Huge pages, GB", "Disk, GB", "Devices")
+_COUNTED_IN_MB = ("Memory, GB", "Huge pages, GB")
+_NOTHING = Amount(0, 0)
+_WIDEST_NAME = 64  # characters
+
+
+@attrs.frozen
+class _Entry:
+    """What the page keeps of a host."""
+
+    row: Markup
+    amounts: tuple[Amount, ...]
+    faults: tuple[str, ...]
+
+
+def fleet_html(
+    fleet: Fleet,
+    conf: ConfigSource = None,
+    *,
+    title: str = "Fleet",
+    progress: Callable[[int, int], None] | None = None,
+) -> str:
+    """One page that needs no other file and no network: totals, faults, and each host with its picture.
+
+    The list of hosts can be sorted and searched. The same fleet gives the same page.
+
+    :param conf: gives the ratios and reserves that a host does not state.
+    :param progress: is called with the number of hosts drawn, and the number of all.
+    """
+    config = load_config(conf)
+    fleet = load_fleet(fleet, conf=config)
+    aggregates: dict[str, list[Aggregate]] = {host.name: [] for host in fleet.hosts}
+    for aggregate in fleet.aggregates:
+        for name in aggregate.hosts:
+            aggregates.setdefault(name, []).append(aggregate)
+    zone = config.DEFAULT.default_availability_zone
+    entries: dict[str, _Entry] = {}
+    with collector_paused():
+        for host in sorted(fleet.hosts, key=lambda host: host.name):
+            entries[host.name] = _entry(host, host_picture(host, config), aggregates[host.name], zone)
+            if progress:
+                progress(len(entries), len(fleet.hosts))
+    faults = [(name, fault) for name, entry in entries.items() for fault in entry.faults]
+    faults += [(repeat[1], on_two_hosts(*repeat)) for repeat in repeated_instances(fleet.hosts)]
+    body = (
+        tag("h1", title),
+        tag("p.note", _summary(fleet, len(faults))),
+        _totals(list(entries.values())),
+        _faults(faults),
+        _host_list([entry.row for entry in entries.values()], max(map(len, entries), default=0)),
+    )
+    return _document(title, body)
+
+
+def _document(title: str, body: Content) -> str:
+    style, script = (
+        Markup(resources.files(__package__).joinpath(name).read_text("utf-8"))
+        for name in ("page.css", "page.js")
+    )
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=policy),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("link", rel="icon", href="data:,"),
+        tag("title", title),
+        tag("style", style),
+    )
+    return f"<!DOCTYPE html>\n{tag('html', head, tag('body', body, tag('script', script)), lang='en')}\n"
+
+
+def _summary(fleet: Fleet, faults: int) -> str:
+    guests = {allocation.instance for host in fleet.hosts for allocation in host.allocations}
+    idle = sum(not (is_enabled(host) and host.up) for host in fleet.hosts)
+    hosts = counted(len(fleet.hosts), "host") + (f" ({idle} disabled or down)" if idle else "")
+    return f"{hosts}, {counted(len(guests), 'guest')}, {counted(faults, 'fault')}."
+
+
+def _sum(amounts: Sequence[Amount]) -> Amount:
+    return Amount(sum(amount.used for amount in amounts), sum(amount.total for amount in amounts))
+
+
+def _totals(entries: Sequence[_Entry]) -> Markup:
+    totals = [_sum([entry.amounts[index] for entry in entries]) for index in range(len(_MEASURES))]
+    cards = (
+        tag(
+            "div",
+            tag("h2", label),
+            tag("b", _percent(total)),
+            bar(total),
+            tag("p.note", _count(label, total)),
+        )
+        for label, total in zip(_MEASURES, totals, strict=True)
+        if total != _NOTHING
+    )
+    return tag("section.totals", cards)
+
+
+def _count(measure: str, amount: Amount) -> str:
+    if measure in _COUNTED_IN_MB:
+        amount = Amount(-(-amount.used // 1024), -(-amount.total // 1024))
+    return in_words(amount)
+
+
+def _percent(amount: Amount) -> str:
+    return f"{amount.used / amount.total:.0%}" if amount.total else "over"
+
+
+def _faults(faults: Sequence[tuple[str, str]]) -> Content:
+    items = [tag("li", tag("button.fault", fault, data_host=host)) for host, fault in faults]
+    return (tag("h2", "Faults"), tag("ul.faults", items)) if items else None
+
+
+def _host_list(rows: Sequence[Markup], longest_name: int) -> Content:
+    words = [tag("th", tag("button", title)) for title in ("State", "Zone")]
+    numbers = [tag("th.number", tag("button", title)) for title in ("Guests", *_MEASURES)]
+    header = tag("tr", tag("th", tag("button", "Host")), words, numbers)
+    prompt = 'Search hosts, guests, flavors, aggregates, traits, devices; "exact word"'
+    return (
+        tag("h2", "Hosts"),
+        tag("p", tag("input", type="search", placeholder=prompt, aria_label=prompt), " ", tag("output.note")),
+        tag("noscript", tag("p", "Searching, sorting and the pictures of hosts need JavaScript.")),
+        tag("table.hosts", tag("thead", header), rows, style=f"--name:{min(longest_name, _WIDEST_NAME)}"),
+    )
+
+
+def _entry(host: Host, picture: HostPicture, aggregates: Sequence[Aggregate], default_zone: str) -> _Entry:
+    amounts = _amounts(host, picture)
+    zone = ", ".join(sorted({each.metadata.get("availability_zone", "") for each in aggregates} - {""}))
+    zone = zone or default_zone
+    labels = {"aggregates": [each.name for each in aggregates], "traits": sorted(host.traits)}
+    state = captions.state_of(picture) + (", faults" if picture.faults else "")
+    words = [host.name, state, zone, *labels["aggregates"], *labels["traits"], *_other_words(host, picture)]
+    row = tag(
+        "tbody",
+        tag(
+            "tr",
+            tag("th", tag("button", host.name, aria_expanded="false"), scope="row"),
+            tag("td" if state == "enabled" else "td.fault", state),
+            tag("td", zone),
+            tag("td.number", len(host.allocations), data_order=len(host.allocations)),
+            map(_amount_cell, _MEASURES, amounts),
+        ),
+        # A browser skips this as one piece of text, where it would build every node of a template.
+        tag("script", host_html(picture, labels), type="text/html"),
+        data_host=host.name,
+        data_words=" ".join(dict.fromkeys(filter(None, words))),
+    )
+    return _Entry(Markup(f"\n{row}"), amounts, picture.faults)
+
+
+def _other_words(host: Host, picture: HostPicture) -> Iterator[str | None]:
+    yield "legacy" if host.legacy else None
+    for allocation in host.allocations:
+        yield from (allocation.instance, allocation.flavor, allocation.project_id, allocation.server_group)
+    yield from (device.description for device in picture.devices)
+    yield from map(captions.networks_of, picture.cells)
+
+
+def _amounts(host: Host, picture: HostPicture) -> tuple[Amount, ...]:
+    """The values of `_MEASURES`."""
+    huge = [
+        Amount(pages.used_mb, pages.total_mb)
+        for cell, drawn in zip(host.cells, picture.cells, strict=True)
+        for pages in drawn.pages
+        if pages.size_kb != cell.small_page_kb
+    ]
+    devices = Amount(sum(device.state != "free" for device in picture.devices), len(picture.devices))
+    dedicated, floating, memory, disk = (
+        picture.resources.get(name, _NOTHING) for name in ("PCPU", "VCPU", "MEMORY_MB", "DISK_GB")
+    )
+    return dedicated, floating, memory, _sum(huge), disk, devices
+
+
+def _amount_cell(measure: str, amount: Amount) -> Markup:
+    if amount == _NOTHING:
+        return tag("td.number")
+    share = amount.used / max(amount.total, 1)
+    return tag("td.number", _count(measure, amount), bar(amount), data_order=f"{share:.4f}")

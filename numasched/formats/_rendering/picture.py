@@ -1,0 +1,185 @@
+"""What a picture of a host shows, whichever way it is drawn."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
+
+import attrs
+
+from numasched.conf import load_config
+from numasched.conf._internal import ConfigSource
+from numasched.formats._documents.entries import read_host
+from numasched.formats._words import device_in_words, in_usual_order
+from numasched.hardware._internal import CellCounts, Usage, faults_of, policy_of, usage_of
+from numasched.model import Allocation, Cell, Device, Host
+from numasched.model._internal import DISK_GB, is_enabled
+
+
+class Use(StrEnum):
+    """What a CPU is doing."""
+
+    FREE = "free"
+    PINNED = "pinned"
+    RESERVED = "reserved"
+    SHARED = "shared"
+    HOST = "host"
+    GIVEN_TWICE = "given-twice"
+
+
+@attrs.frozen
+class Amount:
+    used: int
+    total: int
+
+
+@attrs.frozen
+class Thread:
+    cpu: int
+    use: Use
+    instances: tuple[str, ...] = ()
+    vcpu: int | None = None
+
+
+@attrs.frozen
+class Core:
+    threads: tuple[Thread, ...]
+    l3_group: int | None
+
+
+@attrs.frozen
+class Pages:
+    size_kb: int
+    used_mb: int
+    total_mb: int
+
+
+@attrs.frozen
+class CellPicture:
+    id: int
+    socket: int | None
+    cores: tuple[Core, ...]
+    pages: tuple[Pages, ...]
+    floating_vcpus: Amount
+    physnets: frozenset[str]
+    tunneled: bool
+
+
+@attrs.frozen
+class FunctionPicture:
+    name: str
+    configured: bool
+    shares: Amount
+
+
+@attrs.frozen
+class DevicePicture:
+    address: str
+    description: str
+    cell: int | None
+    #: ``free``, ``held``, or ``blocked`` by a held PF, VF or member of its IOMMU group.
+    state: str
+    instances: tuple[str, ...]
+    functions: tuple[FunctionPicture, ...]
+
+
+@attrs.frozen
+class HostPicture:
+    name: str
+    enabled: bool
+    up: bool
+    legacy: bool
+    resources: Mapping[str, Amount]
+    cells: tuple[CellPicture, ...]
+    devices: tuple[DevicePicture, ...]
+    allocations: tuple[Allocation, ...]
+    faults: tuple[str, ...]
+
+
+def host_picture(host: Host, conf: ConfigSource = None) -> HostPicture:
+    """What each CPU, pool of pages and device of a host is doing, as a frozen value for `dump`.
+
+    :param conf: gives the ratios and reserves that the host does not state.
+    """
+    host, config = read_host(host), load_config(conf)
+    usage = usage_of(host, policy_of(config).defaults)
+    held = _held_threads(host)
+    ratio = usage.inventory.overcommit.cpu_allocation_ratio
+    shared = 0 if host.legacy or host.cpu_shared_set is None else host.cpu_shared_set.bits
+    return HostPicture(
+        host.name,
+        is_enabled(host),
+        host.up,
+        host.legacy,
+        _resources(usage),
+        tuple(_cell(*each, held, shared, ratio) for each in zip(host.cells, usage.cells, strict=True)),
+        tuple(_devices(host, usage)),
+        host.allocations,
+        tuple(map(str, faults_of(host, config))),
+    )
+
+
+def _resources(usage: Usage) -> dict[str, Amount]:
+    totals = {**dict.fromkeys(usage.used, 0), **usage.inventory.capacity}
+    if not usage.inventory.tracks_disk:
+        totals.pop(DISK_GB, None)
+    return {name: Amount(usage.used.get(name, 0), totals[name]) for name in in_usual_order(totals)}
+
+
+def _held_threads(host: Host) -> dict[int, Thread]:
+    held: dict[int, Thread] = {}
+    for allocation in host.allocations:
+        holder = (allocation.instance,)
+        for cell in allocation.cells:
+            threads = [Thread(cpu, Use.PINNED, holder, vcpu) for vcpu, cpu in cell.pins.items()]
+            for thread in threads + [Thread(cpu, Use.RESERVED, holder) for cpu in cell.reserved_cpus]:
+                if rival := held.get(thread.cpu):
+                    thread = Thread(thread.cpu, Use.GIVEN_TWICE, rival.instances + holder)
+                held[thread.cpu] = thread
+    return held
+
+
+def _cell(
+    cell: Cell, counts: CellCounts, held: Mapping[int, Thread], shared: int, ratio: float
+) -> CellPicture:
+    layout = counts.layout
+    group_of = {cpu: index for index, group in enumerate(cell.l3_groups) for cpu in group}
+
+    def idle(cpu: int) -> Thread:
+        if layout.dedicated >> cpu & 1:
+            return Thread(cpu, Use.FREE)
+        return Thread(cpu, Use.SHARED if shared >> cpu & 1 else Use.HOST)
+
+    cores = (
+        Core(tuple([held.get(cpu) or idle(cpu) for cpu in core]), group_of.get(core[0]))
+        for core in cell.cores
+    )
+    pools = zip(layout.pools, layout.pool_mb, counts.pool_room, strict=True)
+    floating = int(layout.shared_cpus * ratio)
+    return CellPicture(
+        cell.id,
+        cell.socket,
+        tuple(cores),
+        tuple(Pages(pool.size_kb, total - room, total) for pool, total, room in pools if total or room),
+        Amount(floating - counts.floating_room, floating),
+        cell.physnets,
+        cell.tunneled,
+    )
+
+
+def _devices(host: Host, usage: Usage) -> Iterator[DevicePicture]:
+    holders: dict[str, dict[str, None]] = {}
+    for allocation in host.allocations:
+        for entry in allocation.devices:
+            holders.setdefault(entry.address, {})[allocation.instance] = None
+    for index, device in enumerate(host.devices):
+        instances = tuple(holders.get(device.address, ()))
+        state = "held" if instances else "blocked" if usage.blocked >> index & 1 else "free"
+        functions = tuple(_functions(device, index, usage))
+        yield DevicePicture(device.address, device_in_words(device), device.cell, state, instances, functions)
+
+
+def _functions(device: Device, index: int, usage: Usage) -> Iterator[FunctionPicture]:
+    for name, shares in device.functions.items():
+        used = usage.shares.get((index, name), 0)
+        yield FunctionPicture(name, name in device.configured or used > 0, Amount(used, shares))

@@ -1,0 +1,56 @@
+"""What other packages of numasched may import from this one. None of it is public."""
+
+from numasched.model._allocation import at_rest
+from numasched.model._checked import Checkable, checked_form, remember_check, trusted
+from numasched.model._converters import LARGEST_NUMBER
+from numasched.model._cpuset import NO_CPUS, bits_of, positions
+from numasched.model._fields import copier, field_names, unconverting_init
+from numasched.model._frozen import EMPTY, FrozenDict, freeze, thaw
+from numasched.model._guest import (
+    DeviceKind,
+    DeviceRequest,
+    DeviceSelector,
+    DeviceSource,
+    FunctionRequest,
+    Locality,
+    PciePolicy,
+    is_true,
+)
+from numasched.model._host import (
+    HYPERTHREADING,
+    INVENTORY_FIELDS,
+    STATUS_DISABLED,
+    awaits_reshape,
+    inventory_of,
+    is_enabled,
+    same_inventory,
+    unknown_host,
+    with_allocations,
+)
+from numasched.model._limits import (
+    MAX_AMOUNT,
+    MAX_CELL_ID,
+    MAX_CELLS,
+    MAX_CPU_ID,
+    MAX_DEVICES,
+    MAX_GUEST_CELLS,
+    MAX_GUEST_DEVICES,
+    MAX_GUEST_VCPUS,
+    MAX_INSTANCES,
+    MAX_NAME_LENGTH,
+    MAX_RATIO,
+)
+from numasched.model._pci_address import PCI_ADDRESS
+from numasched.model._request import (
+    BOOTS,
+    DIFFERENT_HOST,
+    HOST_HINTS,
+    NO_IMAGE,
+    SAME_HOST,
+    as_stored,
+    description_of,
+    instances_of,
+    new_instance_id,
+    port_name,
+)
+from numasched.model._resources import DISK_GB, MEMORY_MB, PCPU, VCPU

@@ -1,0 +1,130 @@
+"""What runs on a compute node, as the documents of allocations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from numasched.model import AllocatedCell, AllocatedDevice, Allocation, CpuSet, Host, Role
+from numasched.model._internal import DISK_GB, MEMORY_MB, PCPU, VCPU
+from numasched.openstack._nova_import.columns import Document, data_of
+from numasched.openstack._nova_import.database import Row
+from numasched.openstack._nova_import.devices import HELD
+from numasched.openstack._nova_import.instances import Holding
+
+
+def totals_of(holding: Holding, asked: Document, claimed: Mapping[str, int] | None) -> Document:
+    """The part of an allocation that needs no topology. ``claimed`` is what Placement has for it."""
+    flavor, row = holding.flavor, holding.row
+    disk_gb = flavor["root_gb"] + flavor["ephemeral_gb"] + (flavor.get("swap", 0) + 1023) // 1024
+    resources = {VCPU: flavor["vcpus"], MEMORY_MB: flavor["memory_mb"], DISK_GB: disk_gb}
+    return {
+        "instance": row.uuid,
+        "project_id": row.project_id or None,
+        "server_group": asked.get("server_group", {}).get("name"),
+        "role": holding.role and holding.role.value,
+        "claimed_at": holding.since and holding.since.isoformat(),
+        "resources": dict(claimed) if claimed else {name: n for name, n in resources.items() if n},
+    }
+
+
+def allocation_of(
+    holding: Holding, host: Host, devices: Sequence[Row], asked: Document, claimed: Mapping[str, int] | None
+) -> Document:
+    """``devices`` are the rows that name the instance, and ``asked`` what the API knows of its request."""
+    allocation = totals_of(holding, asked, claimed)
+    guest_cells = [data_of(cell) for cell in holding.topology.get("cells", ())]
+    cells = [_cell(cell, host) for cell in guest_cells]
+    if not claimed and not host.legacy and (pins := sum(len(cell["pins"]) for cell in cells)):
+        emulator = sum(len(cell.get("cpuset_reserved") or ()) for cell in guest_cells)
+        resources = allocation["resources"] | {VCPU: holding.flavor["vcpus"] - pins, PCPU: pins + emulator}
+        allocation["resources"] = {name: amount for name, amount in resources.items() if amount}
+    return allocation | {
+        "flavor": holding.flavor.get("name"),
+        "cells": cells,
+        "devices": [
+            {"address": row.address, "requester": _requester(holding.pci_requests.get(row.request_id, {}))}
+            for row in devices
+        ],
+        "request": _request(holding, asked) if holding.sound else None,
+        "metadata": {"name": holding.row.display_name or "", "vm_state": holding.row.vm_state or ""},
+    }
+
+
+def _cell(cell: Document, host: Host) -> Document:
+    """The id of one of Nova's guest cells is that of the host cell."""
+    pins = cell.get("cpu_pinning_raw") or {}
+    reserved = set(cell.get("cpuset_reserved") or ())
+    if cell.get("cpu_thread_policy") == "isolate":  # Nova keeps the idle siblings, but does not list them
+        held = reserved.union(pins.values())
+        cores = [core for own in host.cells for core in own.cores if not held.isdisjoint(core)]
+        reserved = held.union(*cores).difference(pins.values())
+    size_kb = cell.get("pagesize")
+    return {
+        "host_cell": cell["id"],
+        "vcpus": sorted({*(cell.get("cpuset") or ()), *(cell.get("pcpuset") or ())}),
+        "pins": pins,
+        "reserved_cpus": sorted(reserved),
+        "memory_mb": cell["memory"],
+        "page_size_kb": size_kb if size_kb and size_kb > 0 else None,
+    }
+
+
+def _requester(request: Document) -> str | None:
+    return request.get("alias_name") or request.get("requester_id") or None
+
+
+def _request(holding: Holding, asked: Document) -> Document:
+    policies = {_requester(request): request.get("numa_policy") for request in holding.pci_requests.values()}
+    return {
+        "flavor": holding.flavor,
+        "image": holding.image,
+        "project_id": holding.row.project_id or None,
+        "ports": [port | {"numa_affinity_policy": policies.get(port["id"])} for port in holding.ports],
+        **asked,
+    }
+
+
+def devices_held_by(holding: Holding, rows: Sequence[Row], both_ends_here: bool) -> list[Row]:
+    own = [row for row in rows if row.instance_uuid == holding.row.uuid and row.status in HELD]
+    if both_ends_here:
+        return [
+            row for row in own if (row.address in holding.new_devices) == (holding.role is Role.DESTINATION)
+        ]
+    return own
+
+
+def unaccounted(host: Host, cells: Sequence[Document], devices: Sequence[Row]) -> Allocation | None:
+    """What the node counts as in use, though no allocation holds it. Nova would not give it out."""
+    listed = {device.address for allocation in host.allocations for device in allocation.devices}
+    lost = [
+        AllocatedDevice(row.address) for row in devices if row.status in HELD and row.address not in listed
+    ]
+    parts = [(cell["id"], *part) for cell in cells for part in _unaccounted_on(cell, host)]
+    if not parts and not lost:
+        return None
+    held = [
+        AllocatedCell(number, cell, memory_mb=memory_mb, reserved_cpus=cpus, page_size_kb=size_kb)
+        for number, (cell, cpus, size_kb, memory_mb) in enumerate(parts)
+    ]
+    return Allocation(f"unaccounted-{host.name}"[:255], cells=tuple(held), devices=tuple(lost))
+
+
+def _unaccounted_on(cell: Document, host: Host) -> Iterator[tuple[CpuSet, int | None, int]]:
+    """CPUs, and for each page size an amount of memory."""
+    own = next(own for own in host.cells if own.id == cell["id"])
+    guests = [
+        held for allocation in host.allocations for held in allocation.cells if held.host_cell == own.id
+    ]
+    pinned = set(cell.get("pinned_cpus") or ())
+    for guest in guests:
+        pinned.difference_update(guest.pins.values(), guest.reserved_cpus)
+    if cpus := CpuSet([cpu for cpu in pinned if cpu in own.cpus]):
+        yield cpus, None, 0
+    for pool in map(data_of, cell.get("mempages") or ()):
+        size_kb = pool["size_kb"]
+        known = sum(
+            guest.memory_mb for guest in guests if (guest.page_size_kb or own.small_page_kb) == size_kb
+        )
+        missing_mb = int(pool.get("used") or 0) * size_kb // 1024 - known
+        if missing_mb > 0 and (size_kb == own.small_page_kb or size_kb in own.hugepages):
+            yield CpuSet(), size_kb, missing_mb

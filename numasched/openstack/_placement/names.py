@@ -1,0 +1,73 @@
+"""Our names, as Placement can spell them."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import uuid
+from collections.abc import Iterable
+
+from numasched.model import DeviceType
+from numasched.model._internal import STATUS_DISABLED
+from numasched.specs._internal import custom_name, standard_classes, standard_traits
+
+#: The traits that tell our two kinds of root provider from each other, and from anyone else's.
+FLAT_TRAIT, TREE_TRAIT = "CUSTOM_NUMASCHED_FLAT", "CUSTOM_NUMASCHED_TREE"
+CELL, DISABLED = "HW_NUMA_ROOT", STATUS_DISABLED
+
+DEVICE = "PCI_DEVICE"
+GUEST_CELL = "CUSTOM_GUEST_CELL"
+LEGACY_PCPU = "CUSTOM_LEGACY_PCPU"
+SMALL_PAGES, LARGE_PAGES = "CUSTOM_MEMORY_MB_SMALL_PAGES", "CUSTOM_MEMORY_MB_LARGE_PAGES"
+
+_NAMESPACE = uuid.UUID("5d0c3b0e-6f0b-4a49-9d1f-7a2e64c1b8d3")
+_CUSTOM = re.compile(r"CUSTOM_[A-Z0-9_]{1,248}")
+# Placement takes 200 characters, and a tree's providers add to their host's name.
+_LONGEST_HOST = 160
+
+
+def identifier(owner: str, *parts: str) -> str:
+    """A UUID that only this owner derives from these words."""
+    return str(uuid.uuid5(_NAMESPACE, ascii((owner, *parts))))
+
+
+def host_label(host: str) -> str:
+    """What a host's providers are named after."""
+    return host if len(host) <= _LONGEST_HOST else f"{host[: _LONGEST_HOST - 9]}-{_digest(host)}"
+
+
+def trait(name: str) -> str:
+    return name if name in standard_traits() else _custom(name)
+
+
+def traits(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(map(trait, names))
+
+
+def resource_class(name: str) -> str:
+    return name if name in standard_classes() else _custom(name)
+
+
+def page_class(size_kb: int) -> str:
+    return f"CUSTOM_MEMORY_MB_{size_kb}KB_PAGES"
+
+
+def function_class(function: str) -> str:
+    return _custom(f"CUSTOM_FUNCTION_{function}")
+
+
+def device_trait(fact: str, value: str) -> str:
+    """The trait of devices whose vendor, product, type, physnet or class is this."""
+    word = value.removeprefix("type-") if isinstance(value, DeviceType) else value
+    return custom_name(f"DEVICE_{fact}_{word}")[:255]
+
+
+def _custom(name: str) -> str:
+    """A name that must be respelt gets a digest too, so that two never become one."""
+    if _CUSTOM.fullmatch(name):
+        return name
+    return f"{custom_name(name.removeprefix('CUSTOM_'))[:240]}_{_digest(name).upper()}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(ascii(text).encode()).hexdigest()[:8]

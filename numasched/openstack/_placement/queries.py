@@ -1,0 +1,241 @@
+"""From a request to ``GET /allocation_candidates``.
+
+A query asks for no more than the fit does. What Placement cannot express is left out, never approximated.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Set
+from itertools import islice, zip_longest
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+import attrs
+
+from numasched.conf._internal import ConfigSource
+from numasched.errors import InvalidRequest
+from numasched.formats import load_request
+from numasched.formats._internal import Source
+from numasched.hardware._internal import emulator_cpus
+from numasched.model import (
+    CpuPolicy,
+    Fleet,
+    Guest,
+    GuestCell,
+    NumaPolicy,
+    Operation,
+    PageChoice,
+    Request,
+    ThreadPolicy,
+)
+from numasched.model._internal import HYPERTHREADING, MEMORY_MB, PCPU, VCPU, DeviceRequest, DeviceSelector
+from numasched.openstack._placement import names as _names
+from numasched.openstack._placement.providers import spelt
+from numasched.scheduler import Scheduler
+from numasched.scheduler._internal import trial_of
+from numasched.stores import Store
+
+# Placement's time multiplies with each group.
+MOST_DEVICE_GROUPS = 4
+
+Parameter = tuple[str, str]
+
+
+@attrs.frozen
+class CandidateQuery:
+    """One ``GET /allocation_candidates``, for microversion 1.39. `str` gives its path and query string.
+
+    It is meant for the ``flat`` providers or for the trees, and for ``legacy`` hosts or for any.
+    """
+
+    parameters: tuple[tuple[str, str], ...]
+    flat: bool = False
+    legacy: bool = False
+
+    def __str__(self) -> str:
+        return f"/allocation_candidates?{urlencode(self.parameters, safe=':,!')}"
+
+
+def candidate_queries(
+    request: Request | Source, fleet_or_store: Store | Fleet | Source | None = None, conf: ConfigSource = None
+) -> tuple[CandidateQuery, ...]:
+    """The queries whose candidates, together, include every host that can take one instance of the request.
+
+    That is one query, and a second one if the guest may be pinned on a legacy host. The fleet is needed only
+    for its device profiles and aggregates, or to move one of its instances.
+    """
+    scheduler = Scheduler(Fleet() if fleet_or_store is None else fleet_or_store, conf)
+    whole = trial_of(scheduler, load_request(request)).request
+    if whole.operation is Operation.REBUILD:
+        problem = "needs no room, and Placement answers no such query"
+        raise InvalidRequest(problem, key="operation", value=whole.operation.value, hint="use explain")
+    return _queries_for(whole.guest)
+
+
+def _queries_for(guest: Guest) -> tuple[CandidateQuery, ...]:
+    if guest.cells:
+        eras = (False, True) if guest.legacy_resources is not None else (False,)
+        return tuple([CandidateQuery(tuple(_of_trees(guest, legacy)), legacy=legacy) for legacy in eras])
+    if not spelt(guest.resources):
+        raise InvalidRequest("asks for no resources, and Placement answers no such query", key="flavor")
+    parameters = (
+        ("resources", _amounts(spelt(guest.resources))),
+        _root_traits(guest, _names.FLAT_TRAIT, False),
+    )
+    return (CandidateQuery(parameters, flat=True),)
+
+
+class _DeviceGroup(NamedTuple):
+    guest_cell: int | None
+    resources: Mapping[str, int]
+    required: tuple[str, ...] = ()  # each is the value of one parameter
+
+
+def _of_trees(guest: Guest, legacy: bool) -> Iterator[Parameter]:
+    on_root = spelt({n: amount for n, amount in guest.resources.items() if n not in (VCPU, PCPU, MEMORY_MB)})
+    if on_root:
+        yield "resources", _amounts(on_root)
+    yield _root_traits(guest, _names.TREE_TRAIT, legacy)
+    devices = list(islice(_device_groups(guest), MOST_DEVICE_GROUPS))
+    # The policy holds for all groups, and two devices may well come from one provider.
+    isolate = len(devices) < 2
+    for cell in guest.cells:
+        resources = _cell_resources(guest, cell, legacy)
+        if not isolate and len(guest.cells) > 1:
+            resources[_names.GUEST_CELL] = 1
+        suffix = f"_c{cell.id}"
+        yield f"resources{suffix}", _amounts(resources)
+        yield f"required{suffix}", _names.CELL
+        below = {f"{suffix}_d{n}": group for n, group in enumerate(_on(cell.id, devices))}
+        yield from _device_parameters(below)
+        if below:
+            yield "same_subtree", ",".join([suffix, *below])
+    yield from _device_parameters({f"_d{n}": group for n, group in enumerate(_on(None, devices))})
+    if len(guest.cells) + len(devices) > 1:
+        yield "group_policy", "isolate" if isolate else "none"
+
+
+def _root_traits(guest: Guest, kind: str, legacy: bool) -> Parameter:
+    required, forbidden = {kind, *guest.required_traits}, {_names.DISABLED, *guest.forbidden_traits}
+    if guest.thread_policy is ThreadPolicy.REQUIRE:
+        required.add(HYPERTHREADING)
+    if guest.thread_policy is ThreadPolicy.ISOLATE and PCPU in guest.resources and not legacy:
+        forbidden.add(HYPERTHREADING)
+    return "root_required", _traits(_names.traits(required), _names.traits(forbidden))
+
+
+def _cell_resources(guest: Guest, cell: GuestCell, legacy: bool) -> Counter[str]:
+    resources = Counter(
+        {
+            _names.LEGACY_PCPU if legacy else PCPU: len(cell.pinned) + emulator_cpus(guest, cell),
+            VCPU: len(cell.vcpus) - len(cell.pinned),
+            MEMORY_MB: cell.memory_mb,
+        }
+    )
+    if pool := _pool_class(guest, cell):
+        resources[pool] = cell.memory_mb
+    for request in guest.devices:
+        if name := request.guest_cell == cell.id and _only_class(request):
+            resources[_names.resource_class(name)] += request.count
+    return +resources
+
+
+def _pool_class(guest: Guest, cell: GuestCell) -> str | None:
+    if isinstance(cell.page_size, int):
+        return _names.page_class(cell.page_size)
+    if cell.page_size is None:
+        return None if guest.cpu_policy is CpuPolicy.SHARED else _names.SMALL_PAGES
+    return {PageChoice.SMALL: _names.SMALL_PAGES, PageChoice.LARGE: _names.LARGE_PAGES}.get(cell.page_size)
+
+
+def _only_class(request: DeviceRequest) -> str | None:
+    classes = {selector.resource_class for selector in request.selectors}
+    return classes.pop() if len(classes) == 1 else None
+
+
+def _device_groups(guest: Guest) -> Iterator[_DeviceGroup]:
+    """One for each device that its cell's group does not describe; one of every kind before any second."""
+    kinds = []
+    for request in sorted(guest.devices, key=lambda request: request.guest_cell is None):
+        name = _only_class(request)
+        if request.guest_cell is not None and request.selectors == (DeviceSelector(resource_class=name),):
+            continue
+        cell = request.guest_cell
+        if cell is None and request.policy is NumaPolicy.REQUIRED and len(guest.cells) == 1:
+            cell = guest.cells[0].id
+        kinds.append([_DeviceGroup(cell, {_names.DEVICE: 1}, _required(request.selectors))] * request.count)
+    for shares in guest.functions:
+        kinds.append([_DeviceGroup(shares.guest_cell, Counter(map(_names.function_class, shares.functions)))])
+    return (group for groups in zip_longest(*kinds) for group in groups if group is not None)
+
+
+def _required(selectors: tuple[DeviceSelector, ...]) -> tuple[str, ...]:
+    """What holds of a device whichever of the selectors takes it."""
+    required = set(_names.traits(frozenset.intersection(*[each.required_traits for each in selectors])))
+    forbidden = _names.traits(frozenset.intersection(*[each.forbidden_traits for each in selectors]))
+    facts = [_facts(selector) for selector in selectors]
+    choices = []
+    for fact in facts[0]:
+        values = [value for each in facts for value in each[fact]]
+        if all(values):
+            names = sorted({_names.device_trait(fact, value) for value in values if value})
+            if len(names) == 1:
+                required.add(names[0])
+            else:
+                choices.append(f"in:{','.join(names)}")
+    return tuple(filter(None, [_traits(required, forbidden), *choices]))
+
+
+def _facts(selector: DeviceSelector) -> dict[str, Iterable[str | None]]:
+    """The values that the selector takes for each fact. None among them says that no trait is sure."""
+    return {
+        "type": [None] if selector.types == DeviceSelector().types else selector.types,
+        "vendor": [selector.vendor_id],
+        "product": [selector.product_id],
+        "physnet": selector.physnets or [None],
+        "class": [selector.resource_class],
+    }
+
+
+def _on(guest_cell: int | None, groups: list[_DeviceGroup]) -> list[_DeviceGroup]:
+    return [group for group in groups if group.guest_cell == guest_cell]
+
+
+def _device_parameters(groups: Mapping[str, _DeviceGroup]) -> Iterator[Parameter]:
+    for suffix, group in groups.items():
+        yield f"resources{suffix}", _amounts(group.resources)
+        yield from ((f"required{suffix}", value) for value in group.required)
+
+
+def _amounts(resources: Mapping[str, int]) -> str:
+    return ",".join(f"{name}:{amount}" for name, amount in resources.items())
+
+
+def _traits(required: Set[str], forbidden: Set[str]) -> str:
+    return ",".join([*sorted(required), *(f"!{name}" for name in sorted(forbidden - required))])
+
+
+def in_vocabulary(query: CandidateQuery, traits: Set[str], classes: Set[str]) -> CandidateQuery | None:
+    """The same question without the names that a service has never heard of, or None if nothing can match.
+
+    Placement calls an unknown name an error, although no provider can have it.
+    """
+    parameters = []
+    for key, value in query.parameters:
+        words = value.removeprefix("in:").split(",")
+        if key.startswith("resources") and not all(word.partition(":")[0] in classes for word in words):
+            return None
+        if "required" in key:
+            known = [word for word in words if word.removeprefix("!") in traits]
+            if value.startswith("in:"):
+                if not known:
+                    return None
+                value = f"in:{','.join(known)}"
+            elif any(word not in known and not word.startswith("!") for word in words):
+                return None
+            else:
+                value = ",".join(known)
+        if value:
+            parameters.append((key, value))
+    return attrs.evolve(query, parameters=tuple(parameters))

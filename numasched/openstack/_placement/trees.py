@@ -1,0 +1,181 @@
+"""Hosts as provider trees: the host, its cells, their devices.
+
+A provider never has less room than the fit sees there, so Placement finds every host that the fit accepts.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+import attrs
+
+from numasched.conf import load_config
+from numasched.conf._internal import ConfigSource
+from numasched.formats import load_fleet
+from numasched.formats._internal import Source
+from numasched.hardware._internal import CellCounts, Overcommit, Usage, policy_of, usage_of
+from numasched.model import Device, Fleet, Host
+from numasched.model._internal import MAX_AMOUNT, MEMORY_MB, PCPU, VCPU, DeviceKind, FrozenDict
+from numasched.openstack._placement import names as _names
+from numasched.openstack._placement.providers import (
+    Provider,
+    ProviderInventory,
+    capacity_of,
+    counts_of,
+    root_traits,
+    stock,
+    totals_of,
+)
+from numasched.stores import Store
+
+ROOT_SUFFIX = ":tree"
+_ON_CELLS = (VCPU, PCPU, MEMORY_MB)
+# Any number of guests may have a cell here, but no guest two: Placement holds one guest's sum to max_unit.
+_ONE_CELL_A_GUEST = ProviderInventory(MAX_AMOUNT, 0, 1.0, max_unit=1)
+
+
+def provider_trees(fleet_or_store: Store | Fleet | Source, conf: ConfigSource = None) -> tuple[Provider, ...]:
+    """The root `Provider` of each host, with its cells and devices below it and what guests hold of them."""
+    conf = load_config(conf)
+    source = fleet_or_store.export_fleet() if isinstance(fleet_or_store, Store) else fleet_or_store
+    defaults = policy_of(conf).defaults
+    return tuple([_tree_of(host, defaults) for host in load_fleet(source, conf=conf).hosts])
+
+
+class _Draft:
+    """A provider that is being put together."""
+
+    def __init__(self, name: str, traits: frozenset[str] = frozenset()) -> None:
+        self.name = name
+        self.traits = traits
+        self.inventories: dict[str, ProviderInventory] = {}
+        self.rooms: dict[str, int] = {}  # what must be left, whatever the inventory says
+        self.held: dict[str, Counter[str]] = defaultdict(Counter)
+        self.children: list[_Draft] = []
+
+    def add(self, name: str, amount: int, reserved: int = 0) -> None:
+        had = self.inventories.get(name) or stock(0)
+        self.inventories[name] = stock(had.total + amount, had.reserved + reserved)
+
+    def finished(self) -> Provider:
+        held = {instance: +amounts for instance, amounts in self.held.items() if +amounts}
+        names = [name for name, inventory in self.inventories.items() if inventory.total]
+        names += [name for amounts in held.values() for name in amounts]
+        return Provider(
+            self.name,
+            FrozenDict({name: self._big_enough(name) for name in dict.fromkeys(names)}),
+            self.traits,
+            FrozenDict({instance: FrozenDict(amounts) for instance, amounts in held.items()}),
+            tuple([child.finished() for child in self.children]),
+        )
+
+    def _big_enough(self, name: str) -> ProviderInventory:
+        """Placement takes no allocation past the capacity, so an overfull provider gets a higher ratio."""
+        amounts = [each[name] for each in self.held.values()]
+        inventory = self.inventories.get(name) or stock(0)
+        needed = sum(amounts) + self.rooms.get(name, 0)
+        if capacity_of(inventory) < needed:
+            total = max(inventory.total, inventory.reserved + 1)
+            ratio = math.nextafter(needed / (total - inventory.reserved), math.inf)
+            inventory = attrs.evolve(inventory, total=total, allocation_ratio=ratio)
+        return attrs.evolve(inventory, max_unit=max([inventory.max_unit, *amounts]))
+
+
+def _tree_of(host: Host, defaults: Overcommit) -> Provider:
+    usage, label = usage_of(host, defaults), _names.host_label(host.name)
+    root = _Draft(label + ROOT_SUFFIX, root_traits(host, usage.inventory, _names.TREE_TRAIT))
+    elsewhere = _ON_CELLS if host.cells else ()
+    root.inventories = {n: each for n, each in totals_of(usage.inventory).items() if n not in elsewhere}
+    for allocation in host.allocations:
+        counts = counts_of(allocation)
+        root.held[allocation.instance].update({n: counts[n] for n in counts if n not in elsewhere})
+    cells = {counts.layout.id: _cell(label, host, usage, counts) for counts in usage.cells}
+    root.children += cells.values()
+    _add_devices(label, host, usage, root, cells)
+    return root.finished()
+
+
+def _cell(label: str, host: Host, usage: Usage, counts: CellCounts) -> _Draft:
+    layout, overcommit = counts.layout, usage.inventory.overcommit
+    # A legacy host's CPUs have room for pins and for floating vCPUs apart, which one class cannot say.
+    pins = _names.LEGACY_PCPU if host.legacy else PCPU
+    cell = _Draft(f"{label}:cell{layout.id}", frozenset({_names.CELL}))
+    cell.inventories = {
+        pins: stock(layout.dedicated.bit_count()),
+        VCPU: stock(layout.shared_cpus, ratio=overcommit.cpu_allocation_ratio),
+        MEMORY_MB: stock(layout.memory_mb, ratio=overcommit.ram_allocation_ratio),
+        _names.GUEST_CELL: _ONE_CELL_A_GUEST,
+    }
+    cell.rooms[pins] = counts.free_cpus
+    classes = [
+        (_names.page_class(pool.size_kb), _names.SMALL_PAGES if pool.small else _names.LARGE_PAGES)
+        for pool in layout.pools
+    ]
+    for names, total, room in zip(classes, layout.pool_mb, counts.pool_room, strict=True):
+        for name in names:
+            cell.add(name, total)
+        # A dedicated guest needs only its pool, however full the others are.
+        for name in (*names, MEMORY_MB):
+            cell.rooms[name] = max(cell.rooms.get(name, 0), room)
+    for allocation in host.allocations:
+        for part in allocation.cells:
+            if part.host_cell == layout.id:
+                held = cell.held[allocation.instance]
+                held[pins] += len(part.pins) + len(part.reserved_cpus)
+                held[VCPU] += max(len(part.vcpus) - len(part.pins), 0)
+                pool = layout.pool_index.get(part.page_size_kb)
+                for name in (MEMORY_MB, *(() if pool is None else classes[pool])):
+                    held[name] += part.memory_mb
+    return cell
+
+
+def _add_devices(label: str, host: Host, usage: Usage, root: _Draft, cells: Mapping[int, _Draft]) -> None:
+    """Like devices of a cell share a provider, since Placement lists every way of choosing providers."""
+    holders: dict[str, list[tuple[str, str | None]]] = defaultdict(list)
+    for allocation in host.allocations:
+        for entry in allocation.devices:
+            holders[entry.address].append((allocation.instance, entry.function))
+    providers: dict[object, _Draft] = {}
+    for index, device in enumerate(host.devices):
+        kind = DeviceKind.of(device)
+        parent = root if device.cell is None else cells.get(device.cell, root)
+        traits = frozenset(_traits_of(kind))
+        key = device.address if device.functions else (parent.name, kind.resource_class, traits)
+        if key not in providers:
+            providers[key] = _Draft(f"{label}:{device.address}", traits)
+            parent.children.append(providers[key])
+        if device.functions:
+            _add_shares(providers[key], device, holders[device.address])
+            continue
+        counters = [(providers[key], _names.DEVICE)]
+        if kind.resource_class and parent is not root:
+            counters.append((parent, _names.resource_class(kind.resource_class)))
+        # Nobody holds a PF whose VF is in use, or the reverse, and yet nobody can have it.
+        barred = usage.blocked >> index & 1 and not holders[device.address]
+        for provider, name in counters:
+            provider.add(name, 1, reserved=int(barred))
+            provider.rooms[name] = provider.rooms.get(name, 0) + (usage.free_devices >> index & 1)
+            for instance, _ in holders[device.address]:
+                provider.held[instance][name] += 1
+
+
+def _add_shares(provider: _Draft, device: Device, holders: list[tuple[str, str | None]]) -> None:
+    for name, shares in device.functions.items():
+        provider.add(_names.function_class(name), shares)
+    for instance, function in holders:
+        if function is not None:
+            provider.held[instance][_names.function_class(function)] += 1
+
+
+def _traits_of(kind: DeviceKind) -> Iterator[str]:
+    facts = {
+        "type": kind.type,
+        "vendor": kind.vendor_id,
+        "product": kind.product_id,
+        "physnet": kind.physnet,
+        "class": kind.resource_class,
+    }
+    yield from (_names.device_trait(fact, value) for fact, value in facts.items() if value)
+    yield from _names.traits(kind.traits)

@@ -1,0 +1,1 @@
+"""How many more guests of one kind the fleet can take."""

@@ -1,0 +1,1 @@
+"""Emptying hosts, and surviving the loss of one."""

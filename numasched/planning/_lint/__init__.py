@@ -1,0 +1,1 @@
+"""Checking flavors against the configuration and the fleet."""

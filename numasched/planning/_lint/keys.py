@@ -1,0 +1,196 @@
+"""What is wrong with a flavor, whatever the fleet."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import attrs
+
+from numasched.conf import Config
+from numasched.conf._internal import NO, YES, aliases_of
+from numasched.errors import InvalidInput, InvalidRequest, printable
+from numasched.filters._internal import AggregateInstanceExtraSpecsFilter, ComputeCapabilitiesFilter
+from numasched.hardware._internal import pages_in_words
+from numasched.model import CpuPolicy, DeviceProfile, Flavor, Guest, NumaPolicy, Request
+from numasched.planning._plugins import is_built_in
+from numasched.plugins import Plugin
+from numasched.specs._internal import (
+    ALIAS,
+    OWN_NAMESPACES,
+    alias_counts,
+    alias_requests,
+    choice,
+    feature_needs,
+    idle_keys,
+    is_known,
+    parse_guest,
+    pci_policy,
+    profile_requests,
+    read_accel_keys,
+    unknown_keys,
+)
+
+Severity = Literal["error", "warning"]
+
+_AGGREGATE_SCOPE, _CAPABILITY_SCOPE = "aggregate_instance_extra_specs:", "capabilities:"
+_READ_BY_NOVA_UNSCOPED = ("group_policy", "hide_hypervisor_id")
+_CHOICES = {
+    "hw:redirected_usb_ports": [str(ports) for ports in range(16)],
+    "hw:usb_model": ["nec-xhci", "none", "qemu-xhci"],
+    "hw:viommu_model": ["auto", "intel", "smmuv3", "virtio"],
+    "hw:watchdog_action": ["disabled", "none", "pause", "poweroff", "reset"],
+}
+_SWITCHES = ("hw:boot_menu", "hw:cpu_realtime", "hw:hide_hypervisor_id", "hide_hypervisor_id")
+_BOOLEANS = YES + NO
+_OPERATOR_WITHOUT_SPACE = re.compile(r"(s?[<>=!]=|s[<>]|<(?:in|all-in|or)>|=(?!=))[^\s=]")
+
+
+@attrs.frozen
+class Finding:
+    """One fault. An ``error`` means that the flavor is refused, or does not get what it seems to ask for.
+
+    ``flavor`` is None for a fault of the fleet alone. ``key`` is the extra spec or the field at fault.
+    """
+
+    severity: Severity
+    code: str
+    flavor: str | None
+    key: str | None
+    message: str
+
+    def __str__(self) -> str:
+        parts = (self.flavor, self.severity, self.key, f"{self.message} [{self.code}]")
+        return printable(": ".join(filter(None, parts)))
+
+
+def error(code: str, key: str | None, message: str) -> Finding:
+    return Finding("error", code, None, key, message)
+
+
+def warning(code: str, key: str | None, message: str) -> Finding:
+    return Finding("warning", code, None, key, message)
+
+
+def refusal(code: str, fault: InvalidInput) -> Finding:
+    words = InvalidInput(fault.problem, value=fault.value, hint=fault.hint)
+    return error(code, fault.key, str(words))
+
+
+def misspellings(flavor: Flavor) -> Iterator[Finding]:
+    for key, likely in unknown_keys(flavor):
+        # Any other key may be meant for the operator's own filter.
+        is_ours = key.startswith(("hw:", "pci_passthrough:", *OWN_NAMESPACES))
+        message = "no extra spec has this name" + (f"; did you mean {likely}?" if likely else "")
+        yield (error if is_ours else warning)("unknown-key", key, message)
+
+
+def wrong_values(flavor: Flavor) -> Iterator[Finding]:
+    """Of keys that no placement depends on, so that only the hypervisor would object."""
+    for key, text in flavor.extra_specs.items():
+        try:
+            if key in _CHOICES:
+                choice(key, text, _CHOICES[key])
+            elif key in _SWITCHES:
+                choice(key, text.strip().lower(), _BOOLEANS)
+        except InvalidRequest as fault:
+            yield refusal("invalid-flavor", fault)
+
+
+def without_misspellings(flavor: Flavor) -> Flavor:
+    """Such keys are refused outright, which would hide the flavor's other faults."""
+    specs = {k: v for k, v in flavor.extra_specs.items() if is_known(k) or not k.startswith(OWN_NAMESPACES)}
+    return attrs.evolve(flavor, extra_specs=specs)
+
+
+def guest_alone(flavor: Flavor) -> Guest:
+    """The guest, without the devices that names stand for. Raises `InvalidRequest`."""
+    guest = parse_guest(Request(flavor), conf=None, profiles=None)
+    feature_needs(Request(flavor))
+    return guest
+
+
+def unknown_names(
+    flavor: Flavor, conf: Config, profiles: Sequence[DeviceProfile] | None
+) -> Iterator[Finding]:
+    """``profiles`` is None where there is no fleet to define any."""
+    try:
+        aliases = alias_counts(flavor.extra_specs)
+        accelerators = read_accel_keys(flavor.extra_specs, {})[0]
+    except InvalidRequest:  # told as the flavor's own fault
+        return
+    for alias in aliases:
+        try:
+            alias_requests({alias: 0}, None, conf)
+        except InvalidRequest as fault:
+            yield refusal("unknown-alias", fault)
+    for accelerator in accelerators if profiles is not None else ():
+        try:
+            profile_requests([accelerator], profiles or ())
+        except InvalidRequest as fault:
+            yield refusal("unknown-profile", fault)
+
+
+def page_faults(guest: Guest) -> Iterator[Finding]:
+    key = "hw:mem_page_size"
+    for cell in guest.cells:
+        if isinstance(cell.page_size, int) and cell.memory_mb * 1024 % cell.page_size:
+            pages = pages_in_words(cell.page_size)
+            message = f"the {cell.memory_mb} MB of guest cell {cell.id} are not a whole number of {pages}"
+            yield error("partial-page", key, message)
+            return
+    if not guest.cells or guest.cells[0].page_size is not None:
+        return
+    if guest.cpu_policy is CpuPolicy.SHARED:
+        trap = "such guests are checked only against a cell's size, and can overfill its small pages"
+        way_out = "set it, to small if nothing else"
+    else:
+        trap = "the guest is bound to a cell's small pages, which guests without a page size can overfill"
+        way_out = "set it on every flavor that shares its hosts"
+    yield warning("no-page-size", key, f"is not set: {trap}; {way_out}")
+
+
+def keys_without_effect(flavor: Flavor, guest: Guest, conf: Config) -> Iterator[Finding]:
+    specs = flavor.extra_specs
+    for message in idle_keys(specs, guest):
+        key, _, rest = message.partition(" ")
+        yield warning("idle-key", key, rest)
+    if guest.locality.l3 and not any(cell.pinned for cell in guest.cells):
+        yield warning("idle-key", "locality:l3", "has no effect on a guest without pinned CPUs")
+    if not guest.cells and (asking := _asks_for_near_devices(flavor, conf)):
+        message = "a guest without NUMA cells may get a device on any cell; set hw:numa_nodes or a page size"
+        yield warning("idle-key", asking, message)
+
+
+def _asks_for_near_devices(flavor: Flavor, conf: Config) -> str | None:
+    strict = (NumaPolicy.REQUIRED, NumaPolicy.SOCKET)
+    if policy := pci_policy(flavor.extra_specs, {}):
+        return "hw:pci_numa_affinity_policy" if policy in strict else None
+    known = {name: n for name, n in alias_counts(flavor.extra_specs).items() if name in aliases_of(conf)}
+    return ALIAS if any(each.policy in strict for each in alias_requests(known, None, conf)) else None
+
+
+def unhonoured_keys(flavor: Flavor, plugins: Sequence[Plugin]) -> Iterator[Finding]:
+    """Keys that only a filter gives a meaning."""
+    by_aggregate = any(isinstance(each, AggregateInstanceExtraSpecsFilter) for each in plugins)
+    by_capability = any(isinstance(each, ComputeCapabilitiesFilter) for each in plugins)
+    # Someone else's plugin might read any key.
+    only_ours = all(map(is_built_in, plugins))
+    ignored = error if only_ours else warning
+    for key, value in flavor.extra_specs.items():
+        if key.startswith(_AGGREGATE_SCOPE) and not by_aggregate:
+            yield ignored("ignored-key", key, "needs AggregateInstanceExtraSpecsFilter in enabled_filters")
+        elif (key.startswith(_CAPABILITY_SCOPE) or key == "hw:maxphysaddr_bits") and not by_capability:
+            yield ignored("ignored-key", key, "needs ComputeCapabilitiesFilter in enabled_filters")
+        elif key in _READ_BY_NOVA_UNSCOPED:
+            if by_aggregate:
+                message = "has no scope, so AggregateInstanceExtraSpecsFilter wants an aggregate with it too"
+                yield warning("unscoped-key", key, message)
+        elif ":" not in key and not by_aggregate and only_ours:
+            message = "without AggregateInstanceExtraSpecsFilter in enabled_filters, it selects no aggregate"
+            yield warning("ignored-key", key, message)
+        is_matched = key.startswith((_AGGREGATE_SCOPE, _CAPABILITY_SCOPE)) or ":" not in key
+        if is_matched and (match := _OPERATOR_WITHOUT_SPACE.match(value)):
+            message = f"{value[:120]!r} is compared as plain text; put a space after {match[1]}"
+            yield warning("operator-without-space", key, message)

@@ -1,0 +1,1 @@
+"""Replaying a trace of arrivals and departures."""

@@ -1,0 +1,14 @@
+"""What other packages of numasched may import from this one. None of it is public."""
+
+from numasched.plugins._context import (
+    Constraints,
+    Environment,
+    attach_guest,
+    constrained,
+    constraints_of,
+    fit_of,
+    next_in_batch,
+    request_fields,
+    with_guest,
+)
+from numasched.plugins._settings import AggregateOverride, factors

@@ -1,0 +1,23 @@
+"""What other packages of numasched may import from this one. None of it is public."""
+
+from numasched.stores._backend import (
+    Backend,
+    Changes,
+    Conflict,
+    HostChange,
+    Known,
+    Members,
+    StoredHost,
+    Vetoed,
+    Write,
+    nothing_known,
+    slot_of,
+)
+from numasched.stores._cache import FleetCache
+from numasched.stores._edits import change_of, changes_anything, edit_host, existing_host, keeping_only
+from numasched.stores._fork import fork_safe_lock
+from numasched.stores._memory import MemoryBackend
+from numasched.stores._snapshot import PartialSnapshot, Snapshot
+from numasched.stores._store import backend_of
+from numasched.stores._stranding import refusal, stranded
+from numasched.stores._transaction import Transaction, request_ids, transact

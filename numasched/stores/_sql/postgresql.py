@@ -1,0 +1,192 @@
+"""A store in PostgreSQL."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import JSON, BigInteger, Text, any_, bindparam, cast, func, literal_column, select
+from sqlalchemy.dialects.postgresql import ARRAY, insert
+from sqlalchemy.engine import URL, Dialect
+from sqlalchemy.exc import ArgumentError
+
+from numasched.errors import MissingExtra, StoreError, StoreUnavailable
+from numasched.stores._sql.connection import LOCK_TIMEOUT_S, Cursor, Database, Parameters
+from numasched.stores._sql.schema import generations, timeline
+from numasched.stores._sql.statements import Idioms
+from numasched.stores._sql.url import MalformedLocation
+
+_OLDEST_SERVER = 13
+_MIGRATION_LOCK = int.from_bytes(b"numasche")
+_CLOCK_GOOD_FOR_S = 60.0
+_CLOCK = "extract(epoch FROM clock_timestamp())"
+# Another server has another start time, and a restore writes the row again. Without the row this is empty.
+_TIMELINE = f"""coalesce((
+    SELECT concat_ws('/', extract(epoch FROM pg_postmaster_start_time()), tableoid, xmin) FROM {timeline.name}
+), '')"""
+# Without these a server that vanishes from the network keeps its clients waiting for hours.
+_CONNECTION_DEFAULTS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+    "fallback_application_name": "numasched",
+}
+# Every statement is a few index lookups, and a plan made while the tables were small must stay that way.
+# A client that freezes or vanishes in a write loses its locks before the others give up waiting for them.
+_SESSION = f"""
+    SET default_transaction_isolation = 'read committed';
+    SET plan_cache_mode = force_generic_plan;
+    SET enable_seqscan = off;
+    SET jit = off;
+    SET idle_in_transaction_session_timeout = '{LOCK_TIMEOUT_S / 2:.0f}s';
+    SET tcp_keepalives_idle = 10;
+    SET tcp_keepalives_interval = 5;
+    SET tcp_keepalives_count = 3;
+    SET max_parallel_workers_per_gather = 0;
+    SELECT set_config(name, '{LOCK_TIMEOUT_S:.0f}s', false) FROM pg_settings
+        WHERE name = 'lock_timeout' AND setting = '0';
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
+_LOST_RACES = {"40001", "40P01"}  # a serialization failure, a deadlock
+_UNIQUE_VIOLATION = "23505"
+_OUTAGE_CLASSES = {"08", "53", "55", "57", "58"}
+# libpq gives no SQLSTATE for a failure to connect, so only its text tells a refusal from an outage.
+_REFUSALS = re.compile(
+    r'authentication failed|no password supplied|(role|database) ".*" does not exist|pg_hba.conf'
+    r"|permission denied for|not permitted to log in|certificate|server does not support SSL"
+    r"|invalid \w+ value|invalid value for parameter|unrecognized configuration parameter"
+)
+_READ_ONLY = "25006"  # a standby, as during a failover
+
+_stamp = generations.c.stamp
+_horizon: Any = literal_column("CAST(CAST(pg_snapshot_xmax(pg_current_snapshot()) AS text) AS bigint)")
+_end = func.coalesce(bindparam("stop", type_=BigInteger), _horizon)
+
+
+class _Snapshot(NamedTuple):
+    """Which transactions a reader has not seen: those ``running`` then, and all from ``horizon`` on."""
+
+    session: object
+    horizon: int
+    running: str
+
+
+class Postgresql(Database):
+    """Writers run side by side and commit in any order, so a stamp is the transaction's id.
+
+    A cursor is a snapshot. It names the very transactions that it missed, so a long one costs nothing.
+    Ids mean nothing in another cluster, and a crash may hand some out again: a cursor is therefore good
+    only in the session that made it, and in any other the reader compares every generation once.
+    """
+
+    idioms = Idioms(
+        insert=insert,
+        stamp="CAST(CAST(pg_current_xact_id() AS text) AS bigint)",
+        position=f"CAST(pg_current_snapshot() AS text) || ':' || {_CLOCK} || ':' || {_TIMELINE}",
+        clock="CAST(extract(epoch FROM now()) AS bigint)",
+        # The upper bound keeps out rows restored from a cluster that had counted further.
+        is_new=((_stamp >= bindparam("start", type_=BigInteger)) & (_stamp < _end))
+        | (_stamp == any_(cast(bindparam("running", type_=Text), ARRAY(BigInteger)))),
+        names=select(func.json_array_elements_text(cast(bindparam("names", type_=Text), JSON))),
+        among=lambda name, rows: name == any_(func.array(rows.scalar_subquery())),
+        chains_writes=True,
+    )
+    tables_sql = """
+        SELECT relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE nspname = current_schema() AND relkind IN ('r', 'p', 'v', 'm', 'f')
+        AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = c.oid AND deptype = 'e')
+    """
+
+    def __init__(self, url: URL) -> None:
+        super().__init__(url, _dialect_for(url))
+        self._session = object()
+        self._clock_offset_s = 0.0
+        self._clock_read = -_CLOCK_GOOD_FOR_S
+
+    def _connect(self) -> Any:
+        arguments, options = self._dialect.create_connect_args(self._url)
+        options.pop("context", None)  # SQLAlchemy's type adapters: only text and numbers pass here
+        defaults = {**_CONNECTION_DEFAULTS, "client_encoding": "utf8"}
+        if "PGCONNECT_TIMEOUT" in os.environ:
+            del defaults["connect_timeout"]
+        connection = self._dialect.loaded_dbapi.connect(*arguments, **{**defaults, **options})
+        connection.autocommit = True
+        return connection
+
+    def _attach(self) -> None:
+        super()._attach()
+        self._session = object()
+        if self._cursor.connection.info.server_version < _OLDEST_SERVER * 10_000:
+            raise StoreError(f"the store {self.label} needs PostgreSQL {_OLDEST_SERVER} or later")
+        self._execute(_SESSION)
+
+    def _begin(self, *, exclusive: bool) -> None:
+        self._execute("BEGIN")
+        if exclusive:
+            self._execute("SET LOCAL idle_in_transaction_session_timeout = 0")  # a large import thinks long
+            self._execute(f"LOCK TABLE {generations.name} IN EXCLUSIVE MODE")  # readers go on
+
+    def _begin_migration(self) -> None:
+        self._execute("BEGIN")
+        self._execute(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+
+    def _is_lost_race(self, error: Exception) -> bool:
+        if _state_of(error) == _UNIQUE_VIOLATION:
+            return "numasched_allocations_by_instance" in str(error)
+        return _state_of(error) in _LOST_RACES
+
+    def _is_outage(self, error: Exception) -> bool:
+        state = _state_of(error)
+        if not state:
+            if _REFUSALS.search(str(error)):
+                return False
+            return self._was_cut() or isinstance(error, self._dialect.loaded_dbapi.OperationalError)
+        return self._was_cut() or state[:2] in _OUTAGE_CLASSES or state in (_READ_ONLY, *_LOST_RACES)
+
+    def since(self, cursor: Cursor | None) -> Parameters:
+        if cursor and cursor.place.session is self._session:
+            return {"start": cursor.place.horizon, "stop": None, "running": cursor.place.running}
+        return {"start": 0, "stop": 2**63 - 1, "running": "{}"}
+
+    def cursor_at(self, position: str) -> Cursor:
+        _, horizon, running, clock, current = position.split(":")
+        if not current:
+            raise StoreUnavailable(f"the store {self.label} is unavailable: it is being restored")
+        self._set_clock(float(clock))
+        return Cursor(current, _Snapshot(self._session, int(horizon), f"{{{running}}}"))
+
+    def now(self) -> datetime:
+        self.check_open()
+        if time.monotonic() - self._clock_read >= _CLOCK_GOOD_FOR_S:
+            self._set_clock(float(self.read(f"SELECT {_CLOCK}")[0][0]))
+        return datetime.fromtimestamp(time.monotonic() + self._clock_offset_s, UTC)
+
+    def _set_clock(self, server_time_s: float) -> None:
+        self._clock_read = time.monotonic()
+        self._clock_offset_s = server_time_s - self._clock_read
+
+
+def _state_of(error: Exception) -> str:
+    return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
+
+
+def _dialect_for(url: URL) -> Dialect:
+    kind: Any = url.get_dialect()
+    try:
+        dialect: Dialect = kind(dbapi=kind.import_dbapi())
+        dialect.create_connect_args(url)
+    except ImportError:
+        purpose = "a PostgreSQL store"
+        if url.get_driver_name() == "psycopg2":
+            purpose = "psycopg2 is not installed, and a plain postgresql:// store"
+        raise MissingExtra("postgresql", purpose) from None
+    except ArgumentError:
+        pass  # its text quotes the URL
+    else:
+        return dialect
+    raise MalformedLocation("the hosts and ports in the store's URL do not pair up")

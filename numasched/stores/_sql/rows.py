@@ -1,0 +1,150 @@
+"""Between the model and the rows of a SQL store."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
+
+from numasched._collector import collector_paused
+from numasched.errors import InvalidInput, StoreError
+from numasched.formats import dump
+from numasched.formats._internal import Reader, read_aggregate, read_device_profile
+from numasched.model import Aggregate, Allocation, DeviceProfile, Host
+from numasched.model._internal import with_allocations
+from numasched.stores._backend import Known, StoredHost, slot_of
+from numasched.stores._sql.schema import GROUP, HOST
+from numasched.stores._sql.statements import ALLOCATION, ENTRY, INVENTORY, POSITION
+
+T = TypeVar("T")
+
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def key_of(name: str) -> str:
+    """The name in ASCII, like the documents, so that any text suits a database in any encoding."""
+    return name.encode("unicode_escape").decode("ascii")
+
+
+def name_of(key: str) -> str:
+    return key.encode().decode("unicode_escape") if "\\" in key else key
+
+
+class Row(NamedTuple):
+    """The columns of the statements that read several tables at once."""
+
+    sort: str
+    key: str
+    generation: int
+    flag: bool  # that a host is removed, or that an allocation is a destination
+    id: int
+    text: str
+    instance: str
+
+
+_by_id = itemgetter(Row._fields.index("id"))
+
+
+class Reading:
+    """Rows, sorted by what they are. Generations from a later statement replace earlier ones."""
+
+    def __init__(self) -> None:
+        self.position = ""
+        self.groups: dict[str, int] = {}
+        self.changed_lists: set[str] = set()
+        #: The generation of each changed host, or None if it is removed. These three go by key.
+        self.heads: dict[str, int | None] = {}
+        self.inventories: list[Row] = []
+        self.allocations: dict[str, list[Row]] = defaultdict(list)
+        self._entries: list[Row] = []
+
+    def add(self, rows: Iterable[tuple[Any, ...]]) -> None:
+        for row in map(Row._make, rows):
+            if row.sort == ALLOCATION:
+                self.allocations[row.key].append(row)
+            elif row.sort == HOST:
+                self.heads[row.key] = None if row.flag else row.generation
+            elif row.sort == POSITION:
+                self.position = row.text
+            elif row.sort == INVENTORY:
+                self.inventories.append(row)
+            elif row.sort == GROUP:
+                self.groups[name_of(row.key)] = row.generation
+            elif row.sort == ENTRY:
+                self._entries.append(row)
+            else:
+                self.changed_lists.add(row.sort)
+
+    def stale_keys(self, known: Known) -> list[str]:
+        """The hosts that exist and are not known as they are now."""
+        return [
+            key
+            for key, generation in self.heads.items()
+            if generation and ((seen := known(name_of(key))) is None or seen.generation != generation)
+        ]
+
+    def removed_hosts(self) -> list[str]:
+        return [name_of(key) for key, generation in self.heads.items() if generation is None]
+
+    def entries(self, kind: str) -> list[str]:
+        return [row.text for row in sorted(self._entries, key=_by_id) if row.key == kind]
+
+
+class Codec:
+    """Writes values as the JSON of the fleet document, and reads them back."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+        reader = Reader()
+        self._reads: dict[type, Callable[[Any], Any]] = {
+            Host: reader.read_host,
+            Allocation: reader.read_allocation,
+            Aggregate: read_aggregate,
+            DeviceProfile: read_device_profile,
+        }
+
+    def encode(self, kind: type[T], value: T, trusted: Container[str] = ()) -> str:
+        """Raises `InvalidFleet` for a value that would not read back, since that would stop every reader."""
+        document = dump(value)
+        self._reads[kind]({key: value for key, value in document.items() if key not in trusted})
+        return _to_json(document)
+
+    def decode(self, kind: type[T], texts: list[str]) -> tuple[T, ...]:
+        try:
+            documents = json.loads(f"[{','.join(texts)}]")
+            if len(documents) != len(texts):
+                raise ValueError("a row does not hold one document")
+            return tuple(map(self._reads[kind], documents))
+        except (InvalidInput, ValueError, RecursionError) as error:
+            raise StoreError(f"the store {self._label} is damaged: {error}") from None
+
+    def hosts(self, reading: Reading, known: Known) -> dict[str, StoredHost]:
+        """The hosts that are not known as they are now. Only rows newer than the known host are parsed."""
+        hosts = {}
+        with collector_paused():
+            for row in sorted(reading.inventories, key=_by_id):
+                name, generation = name_of(row.key), reading.heads.get(row.key)
+                seen = known(name)
+                if generation is None or (seen and seen.generation == generation):
+                    continue
+                if seen and seen.generation > generation:  # the database was put back to an earlier day
+                    seen = None
+                if seen and row.generation <= seen.generation:
+                    inventory = seen.host
+                else:
+                    (inventory,) = self.decode(Host, [row.text])
+                allocations = self._allocations(sorted(reading.allocations[row.key], key=_by_id), seen)
+                hosts[name] = StoredHost(with_allocations(inventory, allocations), generation)
+        return hosts
+
+    def _allocations(self, rows: list[Row], seen: StoredHost | None) -> tuple[Allocation, ...]:
+        if seen is None:
+            return self.decode(Allocation, [row.text for row in rows])
+        had = {slot_of(allocation): allocation for allocation in seen.host.allocations}
+        return tuple(
+            (row.generation <= seen.generation and had.get((name_of(row.instance), row.flag)))
+            or self.decode(Allocation, [row.text])[0]
+            for row in rows
+        )

@@ -1,0 +1,87 @@
+"""The rules about a host as a whole: totals, traits and the kind of host."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from numasched.model import CpuPolicy, ThreadPolicy
+from numasched.testing._rules.case import SMT_TRAIT, Case, Fault, Faults
+
+
+def owed_resources(case: Case) -> dict[str, int]:
+    """What the guest's claim on this host must be."""
+    owed = dict(case.guest.resources)
+    if case.host.legacy and owed.pop("PCPU", 0):
+        owed["VCPU"] = case.guest.vcpus
+    return owed
+
+
+def resource_faults(case: Case, resources: Mapping[str, int]) -> Faults:
+    owed, claimed = owed_resources(case), dict(resources)
+    if case.host.disk_gb is None and "DISK_GB" not in claimed:
+        owed.pop("DISK_GB", None)
+    if claimed != owed:
+        yield Fault("T1", f"the resources are {claimed}, not {owed}")
+
+
+def host_faults(case: Case) -> Faults:
+    """The rules that no choice of cells, CPUs or devices can mend."""
+    yield from _legacy_faults(case)
+    yield from _capacity_faults(case)
+    yield from _thread_faults(case)
+    yield from _trait_faults(case)
+
+
+def _legacy_faults(case: Case) -> Faults:
+    guest = case.guest
+    if not case.host.legacy or "PCPU" not in guest.resources:
+        return
+    if guest.cpu_policy is not CpuPolicy.DEDICATED or not guest.cpu_policy_named:
+        yield Fault("T3", "a legacy host has no PCPU, and only the dedicated policy may take VCPU instead")
+    elif case.conf.workarounds.disable_fallback_pcpu_query:
+        yield Fault("T3", "a legacy host has no PCPU, and disable_fallback_pcpu_query is set")
+
+
+def _capacity_faults(case: Case) -> Faults:
+    for name, amount in owed_resources(case).items():
+        if name == "DISK_GB" and case.host.disk_gb is None:
+            continue
+        total, reserved, ratio = _inventory(case, name)
+        used = sum(other.resources.get(name, 0) for other in case.host.allocations)
+        if amount > total:
+            yield Fault("T2", f"{amount} {name} is more than the host's total of {total}")
+        elif used + amount > (total - reserved) * ratio:
+            yield Fault("T2", f"{used} {name} in use + {amount} is over ({total} - {reserved}) x {ratio}")
+
+
+def _inventory(case: Case, name: str) -> tuple[int, int, float]:
+    """The total, the reserve and the ratio of a resource class."""
+    host = case.host
+    if name == "VCPU":
+        counted_only = host.legacy and not host.cells and host.vcpu_pin_set is None
+        total = host.vcpus if counted_only else len(case.shared)
+        return total, case.reserve("reserved_host_cpus"), case.ratio("cpu")
+    if name == "PCPU":
+        return len(case.dedicated), 0, 1.0
+    if name == "MEMORY_MB":
+        return host.memory_mb, case.reserve("reserved_host_memory_mb"), case.ratio("ram")
+    if name == "DISK_GB":
+        return host.disk_gb or 0, math.ceil(case.reserve("reserved_host_disk_mb") / 1024), case.ratio("disk")
+    return host.resources.get(name, 0), 0, 1.0
+
+
+def _thread_faults(case: Case) -> Faults:
+    policy = case.guest.thread_policy
+    if policy is ThreadPolicy.REQUIRE and not case.smt:
+        yield Fault("C5", "require needs a host with SMT")
+    if policy is ThreadPolicy.ISOLATE and case.smt and not case.host.legacy:
+        yield Fault("C6", "isolate needs a legacy host or one without SMT")
+
+
+def _trait_faults(case: Case) -> Faults:
+    traits = case.host.traits | ({SMT_TRAIT} if case.smt else set())
+    if missing := case.guest.required_traits - traits:
+        yield Fault("traits", f"the host lacks {sorted(missing)}")
+    if present := case.guest.forbidden_traits & traits:
+        yield Fault("traits", f"the host has the forbidden {sorted(present)}")
