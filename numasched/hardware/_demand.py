@@ -65,6 +65,10 @@ class Needs:
         #: Those that are tied to a cell come first.
         self.functions = tuple(sorted(guest.functions, key=lambda request: request.guest_cell is None))
 
+    @property
+    def device_slots(self) -> tuple[DeviceRequest, ...]:
+        return self.units
+
     def policy_of(self, request: DeviceRequest) -> NumaPolicy:
         """How near the devices must be to the guest's cells as a set, a tie to one cell aside."""
         return request.policy if self.guest.cells and request.guest_cell is None else NumaPolicy.PREFERRED

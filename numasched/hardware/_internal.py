@@ -17,6 +17,23 @@ from numasched.hardware._functions import givers
 from numasched.hardware._ledger import add_allocation
 from numasched.hardware._matching import Matching
 from numasched.hardware._place import any_placement, problem_of
+from numasched.hardware._pools import (
+    CELL_MEMORY,
+    DEDICATED_CPUS,
+    DEVICES,
+    FLOATING_VCPUS,
+    PAGES,
+    SHARES,
+    WHOLE_CORES,
+    Holding,
+    Pool,
+    cell_demand,
+    device_demand,
+    free,
+    free_on_cell,
+    host_demand,
+    pages_needed,
+)
 from numasched.hardware._problem import Budget, BudgetSpent
 from numasched.hardware._programming import heirs_of, inheriting, programmed, shares_on
 from numasched.hardware._topology import pools_of
@@ -39,3 +56,7 @@ from numasched.hardware._usage import (
     usage_of,
 )
 from numasched.hardware._violations import Fault, cell_excesses, faults_of
+
+GuestDemand, FitConfig, FitCheck, Violation = Needs, Policy, Hurdle, Fault
+fit_config, cache_usage, violations_of, reassign_programming = policy_of, remember, faults_of, heirs_of
+find_assignment, any_assignment, allowed_cells, providers = find_placement, any_placement, cell_edges, givers
