@@ -11,8 +11,8 @@ from nova.scheduler import filters, utils
 
 from numasched.errors import printable
 from numasched.model import Code, Reason
-from numasched.openstack._nova_confirm import Confirmation
-from numasched.openstack._nova_screen import Screen
+from numasched.openstack._nova_filter.fit import Screen
+from numasched.openstack._nova_filter.stock_filters import Confirmation
 
 __all__ = ["NumaschedFilter"]
 

@@ -6,7 +6,7 @@ from keystoneauth1 import exceptions
 from keystoneauth1.session import Session
 from keystoneauth1.token_endpoint import Token
 
-from numasched.openstack._placement.rows import KEY
+from numasched.openstack._placement.mirror.marks import KEY
 from numasched.testing import make_request
 from tests.placement.service import TOKEN
 

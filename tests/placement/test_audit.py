@@ -12,7 +12,7 @@ from keystoneauth1.session import Session
 import numasched
 from numasched import NoValidHost, Scheduler, StoreError, StoreUnavailable
 from numasched.openstack import MirroredStore, Placement
-from numasched.openstack._placement import settle as _settle
+from numasched.openstack._placement.mirror import two_phase
 from numasched.scheduler import _replica
 from numasched.testing import make_host, make_request
 from tests.placement.service import TOKEN
@@ -24,7 +24,7 @@ CLAIMING, RELEASING = "POST /allocations", "DELETE /allocations"
 
 @pytest.fixture(autouse=True)
 def no_head_start(monkeypatch):
-    monkeypatch.setattr(_settle, "HEAD_START", NOW)
+    monkeypatch.setattr(two_phase, "HEAD_START", NOW)
 
 
 @pytest.fixture

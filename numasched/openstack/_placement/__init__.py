@@ -1,10 +1,10 @@
 """Beside OpenStack Placement: a mirror of the counts, provider trees, and queries for candidates."""
 
-from numasched.openstack._placement.align import Drift
+from numasched.openstack._placement.mirror.store import MirroredStore
+from numasched.openstack._placement.mirror.sync import Drift
 from numasched.openstack._placement.providers import Provider, ProviderInventory
 from numasched.openstack._placement.queries import CandidateQuery, candidate_queries
 from numasched.openstack._placement.service import Placement
-from numasched.openstack._placement.store import MirroredStore
 from numasched.openstack._placement.trees import provider_trees
 
 __all__ = [

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from numasched.openstack._placement.align import REFUSED, Drift, foreign_consumer, foreign_provider
 from numasched.openstack._placement.client import Refusal
+from numasched.openstack._placement.mirror.sync import REFUSED, Drift, foreign_consumer, foreign_provider
 from numasched.openstack._placement.providers import Provider
 from numasched.openstack._placement.remote import (
     EXPORTED,

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidConfig
-from numasched.openstack._placement.align import Drift
 from numasched.openstack._placement.client import Client, Refusal
 from numasched.openstack._placement.connect import adapter_for, configured_adapter
 from numasched.openstack._placement.export import TreeWriter, exported, host_of
+from numasched.openstack._placement.mirror.sync import Drift
 from numasched.openstack._placement.providers import Provider
 from numasched.openstack._placement.queries import CandidateQuery, in_vocabulary
 from numasched.openstack._placement.remote import FLAT, TREE, Remote

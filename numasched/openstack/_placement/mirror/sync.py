@@ -11,9 +11,9 @@ from numasched.formats._internal import amounts_in_words
 from numasched.hardware._internal import Overcommit
 from numasched.model import Allocation, Host
 from numasched.openstack._placement.client import Refusal
+from numasched.openstack._placement.mirror.marks import Row, State, edit_hosts, new_mark, rows_of, with_marks
 from numasched.openstack._placement.providers import Provider, ProviderInventory, counts_of, flat_provider
 from numasched.openstack._placement.remote import MIRRORED, Remote, Seen, keeping_used, same_inventories
-from numasched.openstack._placement.rows import Row, State, edit_hosts, new_mark, rows_of, with_marks
 from numasched.stores._internal import Backend, slot_of
 
 FOREIGN_PROVIDER, FOREIGN_CONSUMER, REFUSED = "foreign-provider", "foreign-consumer", "refused"

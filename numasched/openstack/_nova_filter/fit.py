@@ -46,7 +46,7 @@ from numasched.model._internal import (
     DeviceSource,
     is_true,
 )
-from numasched.openstack._nova_objects.make import PAGE_NUMBERS
+from numasched.openstack._nova_plugins.objects import PAGE_NUMBERS
 
 _PAGE_CHOICES = {number: choice for choice, number in PAGE_NUMBERS.items()}
 _PLACEMENT_KEYS = ("resource_class", "traits", "rp_uuids")  # Placement has answered these already

@@ -11,7 +11,7 @@ import attrs
 
 from numasched.model import Allocation
 from numasched.model._internal import new_instance_id, with_allocations
-from numasched.openstack._placement.rows import Row, Slot, State, marked, new_mark, rows_of
+from numasched.openstack._placement.mirror.marks import Row, Slot, State, marked, new_mark, rows_of
 from numasched.stores._internal import HostChange, StoredHost, Write, change_of, slot_of
 
 

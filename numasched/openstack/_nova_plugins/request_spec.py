@@ -8,7 +8,7 @@ from typing import Any
 
 from numasched.model import CpuPolicy, DeviceType, Guest, Host, Image, Operation, PageChoice, ThreadPolicy
 from numasched.model._internal import DeviceRequest, DeviceSelector, DeviceSource, new_instance_id, thaw
-from numasched.openstack._nova_objects.make import (
+from numasched.openstack._nova_plugins.objects import (
     PAGE_NUMBERS,
     Plain,
     flavor_of,

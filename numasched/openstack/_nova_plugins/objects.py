@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from numasched.model import Flavor, PageChoice
-from numasched.openstack._nova_objects.blanks import BLANKS
+from numasched.openstack._nova_plugins.defaults import BLANKS
 
 #: Nova's numbers for a page size that is left to the host.
 PAGE_NUMBERS = {PageChoice.SMALL: -1, PageChoice.LARGE: -2, PageChoice.ANY: -3}

@@ -12,13 +12,13 @@ from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidInput
 from numasched.hardware._internal import policy_of
 from numasched.model import Fleet, Host
-from numasched.openstack._placement.align import Aligner, Drift
-from numasched.openstack._placement.backend import MirrorBackend
+from numasched.openstack._placement.mirror.backend import MirrorBackend
+from numasched.openstack._placement.mirror.marks import Row, State, now_of
+from numasched.openstack._placement.mirror.sync import Aligner, Drift
+from numasched.openstack._placement.mirror.two_phase import Settler
 from numasched.openstack._placement.names import host_label
 from numasched.openstack._placement.remote import FLAT
-from numasched.openstack._placement.rows import Row, State, now_of
 from numasched.openstack._placement.service import Placement, Progress, remote_of
-from numasched.openstack._placement.settle import Settler
 from numasched.stores import Store
 from numasched.stores._internal import StoredHost, backend_of
 

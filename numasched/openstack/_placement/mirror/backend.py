@@ -11,11 +11,11 @@ import attrs
 
 from numasched.errors import StoreError, StoreUnavailable, warn
 from numasched.model import Aggregate, Allocation, DeviceProfile
-from numasched.openstack._placement.align import FOREIGN_PROVIDER, REFUSED, Aligner
+from numasched.openstack._placement.mirror.marks import Row, State, mark_of, marked, now_of, unmarked
+from numasched.openstack._placement.mirror.sync import FOREIGN_PROVIDER, REFUSED, Aligner
+from numasched.openstack._placement.mirror.two_phase import Settler
+from numasched.openstack._placement.mirror.writes import HostDifference, rewritten
 from numasched.openstack._placement.providers import flat_provider
-from numasched.openstack._placement.rows import Row, State, mark_of, marked, now_of, unmarked
-from numasched.openstack._placement.settle import Settler
-from numasched.openstack._placement.writes import HostDifference, rewritten
 from numasched.stores._internal import Backend, Changes, Known, Members, StoredHost, Write
 
 

@@ -12,10 +12,8 @@ import attrs
 from numasched.errors import StoreError, StoreUnavailable
 from numasched.model import Allocation, Host
 from numasched.model._internal import new_instance_id, with_allocations
-from numasched.openstack._placement.align import FOREIGN_PROVIDER, Aligner
 from numasched.openstack._placement.client import Refusal
-from numasched.openstack._placement.providers import counts_of
-from numasched.openstack._placement.rows import (
+from numasched.openstack._placement.mirror.marks import (
     Mark,
     Row,
     Slot,
@@ -25,6 +23,8 @@ from numasched.openstack._placement.rows import (
     rows_of,
     with_marks,
 )
+from numasched.openstack._placement.mirror.sync import FOREIGN_PROVIDER, Aligner
+from numasched.openstack._placement.providers import counts_of
 from numasched.operations._internal import without_functions
 from numasched.stores._internal import Vetoed, keeping_only, nothing_known, slot_of
 

@@ -15,7 +15,8 @@ from numasched.filters._internal import Capacity, NUMATopologyFilter
 from numasched.fleet import Columns, HostState
 from numasched.hardware._internal import Array, Mask
 from numasched.model import Operation, Reason, Request
-from numasched.openstack._nova_objects import host_state_of, join_group, request_spec_of, weighed_host_of
+from numasched.openstack._nova_plugins.host_state import host_state_of, weighed_host_of
+from numasched.openstack._nova_plugins.request_spec import join_group, request_spec_of
 from numasched.plugins import Plugin, RequestContext
 from numasched.scheduler._internal import REFUSED
 from numasched.weighers import ArrayWeigher, Weigher

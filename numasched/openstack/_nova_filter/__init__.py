@@ -1,0 +1,1 @@
+"""The two halves of `numasched.openstack.nova.NumaschedFilter`. Both need Nova to be installed."""
