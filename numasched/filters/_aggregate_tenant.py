@@ -22,6 +22,7 @@ class AggregateMultiTenancyIsolation(KeyedFilter):
     """
 
     local = True
+    reads_usage = "none"
 
     def key(self, host: HostState) -> Hashable:
         return _projects(host.aggregates)

@@ -22,6 +22,11 @@ class Filter(Plugin, ABC):
     run_on_rebuild = False
     #: Promises that its verdict on a host does not depend on the other hosts or on their guests.
     local = False
+    #: What a ``local`` filter reads of a host's guests, which lets the planners take shortcuts: ``"none"``;
+    #: ``"counts"``, which leaves out their cells, CPUs and devices; or ``"all"``. Any value also promises
+    #: that it ignores the name of the instance. Subclasses do not inherit the promise. ``"fit"`` and
+    #: ``"group"`` mark the built-in filters whose rules the planners model themselves.
+    reads_usage: str | None = None
 
     def applies(self, request: RequestContext) -> bool:
         """False if every host would pass this request, so that the filter can be skipped."""

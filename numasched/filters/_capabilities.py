@@ -43,6 +43,7 @@ class ComputeCapabilitiesFilter(ArrayFilter):
     """
 
     local = True
+    reads_usage = "all"
 
     def applies(self, request: RequestContext) -> bool:
         return bool(_requirements(request.flavor))

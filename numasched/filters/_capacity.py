@@ -18,6 +18,7 @@ class Capacity(ArrayFilter):
     """Keep hosts with room for each resource class, as Placement counts it. It always runs."""
 
     local = True
+    reads_usage = "fit"
 
     def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
         guest, legacy = request.guest, fleet.column(_is_legacy, dtype=np.bool_, fixed=True)

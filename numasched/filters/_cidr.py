@@ -27,6 +27,7 @@ class SimpleCIDRAffinityFilter(ArrayFilter):
     """
 
     local = True
+    reads_usage = "none"
 
     def applies(self, request: RequestContext) -> bool:
         return bool(request.scheduler_hints.get("build_near_host_ip"))

@@ -30,6 +30,7 @@ class RequestedHosts(ArrayFilter):
     """Honour ``ignore_hosts`` and ``force_hosts``, which are spelt as the fleet spells them by now."""
 
     local = True
+    reads_usage = "none"
     run_on_rebuild = True
 
     def applies(self, request: RequestContext) -> bool:

@@ -36,6 +36,7 @@ class _HintFilter(ArrayFilter):
 class SameHostFilter(_HintFilter):
     """Keep hosts that run any of the instances in the hint ``same_host``."""
 
+    reads_usage = "none"
     _hint = "same_host"
     _attracts = True
     _code = NOT_SAME_HOST
@@ -44,6 +45,7 @@ class SameHostFilter(_HintFilter):
 class DifferentHostFilter(_HintFilter):
     """Keep hosts that run none of the instances in the hint ``different_host``."""
 
+    reads_usage = "none"
     _hint = "different_host"
     _attracts = False
     _code = NOT_DIFFERENT_HOST

@@ -17,6 +17,7 @@ class IoOpsFilter(CeilingFilter):
     Those are the host's ``stats.io_workload``, and the guests that the current batch has put there.
     """
 
+    reads_usage = "none"
     code = TOO_BUSY
     option = "max_io_ops_per_host"
 
@@ -27,4 +28,5 @@ class IoOpsFilter(CeilingFilter):
 class AggregateIoOpsFilter(IoOpsFilter):
     """Like ``IoOpsFilter``, but the lowest ``max_io_ops_per_host`` of a host's aggregates is its limit."""
 
+    reads_usage = "none"
     per_aggregate = True

@@ -24,6 +24,7 @@ class JsonFilter(ArrayFilter):
     """
 
     local = True
+    reads_usage = "all"
 
     def applies(self, request: RequestContext) -> bool:
         return bool(request.scheduler_hints.get("query"))

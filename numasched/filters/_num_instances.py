@@ -14,6 +14,7 @@ TOO_MANY = Code(
 class NumInstancesFilter(CeilingFilter):
     """Keep hosts with fewer than ``max_instances_per_host`` allocations."""
 
+    reads_usage = "counts"
     code = TOO_MANY
     option = "max_instances_per_host"
 
@@ -24,4 +25,5 @@ class NumInstancesFilter(CeilingFilter):
 class AggregateNumInstancesFilter(NumInstancesFilter):
     """Like ``NumInstancesFilter``, but the lowest ``max_instances_per_host`` of a host's aggregates wins."""
 
+    reads_usage = "counts"
     per_aggregate = True

@@ -19,6 +19,7 @@ class NUMATopologyFilter(ArrayFilter):
     """
 
     local = True
+    reads_usage = "fit"
 
     def applies(self, request: RequestContext) -> bool:
         guest = request.guest

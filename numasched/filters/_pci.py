@@ -19,6 +19,7 @@ class PciPassthroughFilter(ArrayFilter):
     """
 
     local = True
+    reads_usage = "fit"
 
     def applies(self, request: RequestContext) -> bool:
         return bool(request.guest.devices or request.guest.functions)

@@ -30,6 +30,8 @@ class ServerGroupAffinityFilter(ArrayFilter):
     It always runs, whether or not it is listed.
     """
 
+    reads_usage = "group"
+
     def applies(self, request: RequestContext) -> bool:
         return _has_affinity(request) and bool(request.group_hosts)
 
@@ -68,6 +70,7 @@ class ServerGroupAntiAffinityFilter(ArrayFilter):
     """
 
     local = True
+    reads_usage = "group"
 
     def applies(self, request: RequestContext) -> bool:
         group = request.server_group

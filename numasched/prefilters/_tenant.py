@@ -14,6 +14,7 @@ class TenantAggregates(Prefilter):
     that none names may go anywhere, or nowhere under ``placement_aggregate_required_for_tenants``.
     """
 
+    reads_usage = "none"
     # It runs for every request, and a cloud may have an aggregate for each of its projects.
     _indexed: tuple[tuple[Aggregate, ...], Mapping[str | None, list[str]]] = ((), {})
 
