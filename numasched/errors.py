@@ -5,9 +5,9 @@ from __future__ import annotations
 import difflib
 import logging
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from itertools import islice
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 __all__ = [
     "InvalidConfig",
@@ -26,7 +26,9 @@ __all__ = [
 LOG = logging.getLogger("numasched")
 LOG.addHandler(logging.NullHandler())
 
-_LONGEST_VALUE = 120
+_MAX_VALUE_LENGTH = 120
+_MAX_KEY_LENGTH = 80
+_MAX_ENTRIES_SHOWN = 12
 
 
 class NumaschedError(Exception):
@@ -157,7 +159,7 @@ def some_of(names: Collection[str], most: int = 20, separator: str = ", ") -> st
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:
     """A hint that names the likely spelling, if one is close."""
     by_lower_case = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word[:_LONGEST_VALUE].lower(), by_lower_case, n=1)
+    close = difflib.get_close_matches(word[:_MAX_VALUE_LENGTH].lower(), by_lower_case, n=1)
     return f"did you mean {by_lower_case[close[0]]}?" if close else None
 
 
@@ -166,4 +168,72 @@ def _brief(value: object) -> str:
         text = repr(str(value) if isinstance(value, str) else value)
     except (ValueError, RecursionError):  # an integer or a nesting too large to print
         return f"<{type(value).__name__}>"
-    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
+    return text if len(text) <= _MAX_VALUE_LENGTH else f"{text[:_MAX_VALUE_LENGTH]}..."
+
+
+E = TypeVar("E", bound=InvalidInput)
+
+
+class Repeated:
+    """What a parser leaves under a key that was given twice. No reader takes it, so its path is found."""
+
+    def __init__(self, line: int | None = None) -> None:
+        self.line = line
+
+    def __repr__(self) -> str:
+        return "<given twice>"
+
+
+def refuse(value: object, problem: str, hint: str | None = None, key: str | None = None) -> InvalidInput:
+    """The error for a value that cannot be used."""
+    if isinstance(value, Repeated):
+        return InvalidInput("is given twice" + (f", again in line {value.line}" if value.line else ""))
+    return InvalidInput(problem, key=key, value=_abridged(value), hint=hint)
+
+
+def under(key: object, error: E) -> E:
+    """``error``, one key further down."""
+    return _prefix_key(_key_text(key), error)
+
+
+def at(label: object, error: E) -> E:
+    """``error``, in the entry of a list that has this name or index."""
+    return _prefix_key(f"[{_key_text(label)}]", error)
+
+
+def as_error(kind: type[E], error: InvalidInput, file: str | None = None) -> E:
+    """A reader's error as the kind that the caller was promised."""
+    return kind(error.problem, key=error.key, value=error.value, hint=error.hint, file=error.file or file)
+
+
+def refuse_repeats(values: Iterable[Hashable], problem: str, key: str | None = None) -> None:
+    seen = set()
+    for value in values:
+        if value in seen:
+            raise refuse(value, problem, key=key)
+        seen.add(value)
+
+
+def _prefix_key(step: str, error: E) -> E:
+    rest = error.key or ""
+    error.key = f"{step}.{rest}" if rest and not rest.startswith("[") else step + rest
+    return error
+
+
+def _key_text(key: object) -> str:
+    try:
+        text = str(key)
+    except ValueError:  # an integer too long to print
+        return "..."
+    return text if len(text) <= _MAX_KEY_LENGTH else f"{text[:_MAX_KEY_LENGTH]}..."
+
+
+def _abridged(value: object, depth: int = 3) -> object:
+    """Enough of a value to know it by. Printing all of one that is full of aliases might never end."""
+    if isinstance(value, Mapping):
+        entries = islice(value.items(), _MAX_ENTRIES_SHOWN)
+        return {key: _abridged(item, depth - 1) for key, item in entries} if depth else "..."
+    if isinstance(value, list | tuple):
+        rest = ["..."] if len(value) > _MAX_ENTRIES_SHOWN else []
+        return [_abridged(item, depth - 1) for item in value[:_MAX_ENTRIES_SHOWN]] + rest if depth else "..."
+    return value

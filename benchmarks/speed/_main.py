@@ -13,7 +13,7 @@ from typing import Any
 from benchmarks.shared import FIGURES, parser_for, publish, table
 from benchmarks.speed import _costs, _nova, _stream
 from benchmarks.speed._common import WORST_CASES
-from numasched.formats._writing import write_whole
+from numasched._io import write_whole
 
 
 def main(argv: Sequence[str]) -> None:

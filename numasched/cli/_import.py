@@ -6,11 +6,11 @@ import argparse
 import os
 import re
 
+from numasched._io import is_sqlite_database
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, deliver_fleet
 from numasched.errors import InvalidFleet
 from numasched.formats import import_hosts
-from numasched.formats._internal import is_sqlite_database
 from numasched.model import Fleet
 
 _URL = re.compile(r"[A-Za-z][\w+]*://")

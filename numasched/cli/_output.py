@@ -9,9 +9,10 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
+from numasched._io import write_whole
 from numasched.errors import InvalidInput, printable
 from numasched.formats import dump
-from numasched.formats._internal import to_json, to_yaml, write_whole
+from numasched.formats._internal import to_json, to_yaml
 from numasched.model import Fleet
 
 DONE, REFUSED, BAD_INPUT, STORE_FAILURE = 0, 1, 2, 3

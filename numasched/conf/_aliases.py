@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from numasched.conf._convert import ReadOnlyMapping
-from numasched.conf._truth import NO, YES
 from numasched.errors import InvalidConfig, did_you_mean
+from numasched.model._internal import NO, YES
 
 _CHOICES = {
     "capability_type": ("pci",),

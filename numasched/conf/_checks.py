@@ -12,7 +12,7 @@ from typing import Any
 
 from numasched.conf._aliases import load_json, parse_entry
 from numasched.conf._layer import Key
-from numasched.conf._options import MAX_CPU_ID
+from numasched.model._internal import MAX_CPU_ID
 
 
 def _cpu_set(text: str) -> str:

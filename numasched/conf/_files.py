@@ -8,36 +8,31 @@ from typing import Any
 
 from oslo_config import iniparser
 
-from numasched._encoding import encoding_of
+from numasched._io import FilePath, cause_of, decode, read_bytes
 from numasched.conf._layer import Key, Layer, group_key
 from numasched.errors import InvalidConfig
 
 MAX_FILE_BYTES = 4 * 2**20
 
 
-def read_layers(path: str | os.PathLike[str]) -> list[Layer]:
+def read_layers(path: FilePath) -> list[Layer]:
     """A file, or the ``*.conf`` files of a directory in the order of their names."""
     name = os.path.expanduser(os.fsdecode(path))
+    if not os.path.isdir(name):
+        return [_read(name)]
     try:
-        if not os.path.isdir(name):
-            return [_read(name)]
         entries = sorted(entry for entry in os.listdir(name) if not entry.startswith("."))
-        return [_read(os.path.join(name, entry)) for entry in entries if entry.endswith(".conf")]
     except OSError as error:
-        raise InvalidConfig(f"cannot be read: {error.strerror}", file=error.filename or name) from None
-    except ValueError:
-        raise InvalidConfig("is not a possible file name", file=name) from None
+        raise InvalidConfig(f"cannot be read: {cause_of(error)}", file=name) from None
+    return [_read(os.path.join(name, entry)) for entry in entries if entry.endswith(".conf")]
 
 
 def _read(file: str) -> Layer:
-    with open(file, "rb") as stream:
-        data = stream.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
-        raise InvalidConfig(f"is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB", file=file)
-    # A copy from a web page has no-break spaces, which no option means.
-    text = _decode(data, file).replace("\xa0", " ").removesuffix("\x1a")
+    data = read_bytes(file, limit_bytes=MAX_FILE_BYTES, error=InvalidConfig)
+    # Text copied from a web page has no-break spaces where ordinary ones were meant.
+    text = decode(data, error=InvalidConfig, file=file, strict=False).replace("\xa0", " ")
     # Files that were joined end to end have a byte order mark at each seam.
-    lines = [line.lstrip("\ufeff") for line in re.split(r"\r\n|\r|\n", text)]
+    lines = [line.lstrip("\ufeff") for line in text.split("\n")]
     parser = _Parser(file)
     try:
         parser.parse(lines)
@@ -55,18 +50,6 @@ def _fault_of(line: str) -> str:
     if line[0] == "[":
         return "a group's name stands alone on its line, as [name]"
     return "expected [group], option = value or a comment that starts with #"
-
-
-def _decode(data: bytes, file: str) -> str:
-    encoding = encoding_of(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        # An accent in a comment, saved in a Windows code page, is no reason to refuse the options.
-        text = data.decode("cp1252", "replace") if encoding == "utf-8" else "\0"
-    if "\0" in text:
-        raise InvalidConfig("is not a text file in UTF-8 or UTF-16", file=file)
-    return text
 
 
 class _Parser(iniparser.BaseParser):

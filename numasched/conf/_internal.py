@@ -3,5 +3,4 @@
 from numasched.conf._aliases import AliasEntry, load_json
 from numasched.conf._config import aliases_of, with_files
 from numasched.conf._load import ConfigSource
-from numasched.conf._options import ARCHITECTURES, MAX_AMOUNT, MAX_CPU_ID, MAX_RATIO, PRESETS
-from numasched.conf._truth import NO, YES
+from numasched.conf._options import ARCHITECTURES, PRESETS

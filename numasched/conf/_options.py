@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from oslo_config import cfg, types
 
-# The model shares these limits, and lies above this layer.
-MAX_AMOUNT = 2**31 - 1
-MAX_RATIO = 10_000.0
-MAX_CPU_ID = 65_535
+from numasched.model._internal import MAX_AMOUNT, MAX_RATIO
 
 ARCHITECTURES = (
     *("aarch64", "alpha", "armv6", "armv7b", "armv7l", "cris", "i686", "ia64", "lm32", "m68k"),

@@ -39,6 +39,8 @@ from numasched.model._limits import (
     MAX_INSTANCES,
     MAX_NAME_LENGTH,
     MAX_RATIO,
+    NO,
+    YES,
 )
 from numasched.model._pci_address import PCI_ADDRESS
 from numasched.model._request import (

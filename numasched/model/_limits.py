@@ -1,9 +1,12 @@
-"""The largest input that is accepted. Each limit is far above real use."""
+"""What input is accepted: the words for true and false, and limits that are far above real use."""
 
-from numasched.conf._internal import MAX_AMOUNT as MAX_AMOUNT
-from numasched.conf._internal import MAX_CPU_ID as MAX_CPU_ID
-from numasched.conf._internal import MAX_RATIO as MAX_RATIO
+# The words that OpenStack reads as true and as false.
+YES = ("true", "yes", "on", "1", "t", "y")
+NO = ("false", "no", "off", "0", "f", "n")
 
+MAX_AMOUNT = 2**31 - 1
+MAX_RATIO = 10_000.0
+MAX_CPU_ID = 65_535
 MAX_CELL_ID = 65_535
 MAX_CELLS = 1_024  # on one host
 MAX_GUEST_CELLS = 128

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidInput
-from numasched.formats._internal import Source, tidy_request
+from numasched.formats import load_request
+from numasched.formats._internal import Source
 from numasched.model import Allocation, Reason, Reconfiguration, Request, Role
 from numasched.operations._agent_claims import claim_locally, local_plugins
 from numasched.operations._agent_devices import record_configured, record_failure
@@ -52,7 +53,7 @@ class Agent:
         capacity, traits, zone, the fit or a hard server-group policy. The answer is a falsy `Reason` if the
         guest does not fit, and has the code ``claimed-elsewhere`` if another host has its claim.
         """
-        return claim_locally(self._backend, self._host, tidy_request(request), self._plugins)
+        return claim_locally(self._backend, self._host, load_request(request), self._plugins)
 
     def report_configured(self, address: str, functions: Iterable[str]) -> Reconfiguration | None:
         """Record the functions that a reconfigurable device really holds, oldest first.

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import attrs
 
-from numasched.errors import InvalidFleet, InvalidInput, did_you_mean, warn
-from numasched.formats._internal import as_error, at, check_device, names, under, values
+from numasched.errors import InvalidFleet, InvalidInput, as_error, at, did_you_mean, under, warn
+from numasched.formats._internal import check_device, fields
 from numasched.hardware._internal import inheriting, programmed, shares_on
 from numasched.model import Allocation, Device, Host, Reconfiguration, Role
 from numasched.model._internal import with_allocations
@@ -19,7 +19,7 @@ def record_configured(
     backend: Backend, name: str, address: str, functions: Iterable[str]
 ) -> Reconfiguration | None:
     try:
-        address, held = values.address(address), names(functions)
+        address, held = fields.address(address), fields.names(functions)
     except InvalidInput as error:
         raise as_error(InvalidFleet, error) from None
 

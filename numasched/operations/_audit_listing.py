@@ -9,21 +9,9 @@ from datetime import timedelta
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from numasched.errors import InvalidInput, did_you_mean
-from numasched.formats._internal import (
-    MAX_FLEET_BYTES,
-    FilePath,
-    data_of,
-    entries_of,
-    file_of,
-    list_of,
-    name,
-    record,
-    refuse,
-    refuse_repeats,
-    table,
-    text,
-)
+from numasched._io import FilePath
+from numasched.errors import InvalidInput, did_you_mean, refuse, refuse_repeats
+from numasched.formats._internal import fields, file_of, load_document
 
 ListingSource = FilePath | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
@@ -95,26 +83,29 @@ def load_listing(source: ListingSource) -> Listing:
     """Raises `InvalidInput`, naming the file and the entry, for a list that cannot be understood."""
     file = file_of(source)
     age = _age_of(file)  # first, so that a file which is replaced meanwhile seems older, not newer
-    try:
-        data = data_of(source, MAX_FLEET_BYTES)
-        if isinstance(data, Mapping) and isinstance(data.get("servers"), list):
-            if data.get("servers_links"):
-                raise InvalidInput("is only one page of the servers", hint="list them all")
-            data = data["servers"]
-        if isinstance(data, Mapping):
-            rows = tuple((key, "", listed) for key, listed in table(name, _state_or_facts)(data).items())
-        elif isinstance(data, list | tuple):
-            rows = list_of(_row, named_by="ID")(data)
-        else:
-            raise refuse(data, "must map instances to their states, or be a list of servers")
-        refuse_repeats((instance for instance, _, _ in rows), "is listed twice")
-    except InvalidInput as error:
-        raise error.in_file(file) from None
+    rows = load_document(source, _rows, large=True)
     named: dict[str, list[str]] = {}
     for instance, label, _ in rows:
         for spelling in {_loosely(instance), _loosely(label)}:
             named.setdefault(spelling, []).append(instance)
     return Listing({instance: listed for instance, _, listed in rows}, named, file, age)
+
+
+def _rows(data: Any) -> tuple[tuple[str, str, Listed], ...]:
+    if isinstance(data, Mapping) and isinstance(data.get("servers"), list):
+        if data.get("servers_links"):
+            raise InvalidInput("is only one page of the servers", hint="list them all")
+        data = data["servers"]
+    if isinstance(data, Mapping):
+        rows = tuple(
+            (key, "", listed) for key, listed in fields.table(fields.name, _state_or_facts)(data).items()
+        )
+    elif isinstance(data, list | tuple):
+        rows = fields.list_of(_row, named_by="ID")(data)
+    else:
+        raise refuse(data, "must map instances to their states, or be a list of servers")
+    refuse_repeats((instance for instance, _, _ in rows), "is listed twice")
+    return rows
 
 
 def _loosely(instance: str) -> str:
@@ -129,7 +120,7 @@ def _age_of(file: str | None) -> timedelta:
 
 
 def _state(raw: Any) -> str:
-    word = text(raw).strip().lower().replace("-", "_")
+    word = fields.text(raw).strip().lower().replace("-", "_")
     word = {"soft_delete": "soft_deleted"}.get(word, word)  # as Nova's database spells it
     if word not in _LIFE_OF:
         hint = did_you_mean(word, _LIFE_OF) or "use Nova's words, such as active, error or deleted"
@@ -154,8 +145,15 @@ def _listed(
     return Listed(state, life, host or None, flavor or None, tells_host)
 
 
-_facts = record(
-    _listed, {"state": _state, "vm_state": _state, "task_state": text, "host": text, "flavor": text}
+_facts = fields.record(
+    _listed,
+    {
+        "state": _state,
+        "vm_state": _state,
+        "task_state": fields.text,
+        "host": fields.text,
+        "flavor": fields.text,
+    },
 )
 
 
@@ -165,7 +163,7 @@ def _state_or_facts(raw: Any) -> Listed:
 
 def _row(raw: Any) -> tuple[str, str, Listed]:
     """A server's id, its name and its facts. The many other columns are passed over."""
-    row = entries_of(raw)
+    row = fields.entries_of(raw)
     found = {
         fact: next((row[key] for key in keys if row.get(key) is not None), None)
         for fact, keys in _KEYS.items()
@@ -176,8 +174,8 @@ def _row(raw: Any) -> tuple[str, str, Listed]:
     if isinstance(found["flavor"], Mapping):
         found["flavor"] = found["flavor"].get("original_name")
     label, task, host, flavor = (
-        "" if found[fact] is None else text(found[fact]) for fact in ("name", "task", "host", "flavor")
+        "" if found[fact] is None else fields.text(found[fact]) for fact in ("name", "task", "host", "flavor")
     )
     tells_host = _PRINTED_STATES.isdisjoint(row) or any(key in row for key in _KEYS["host"])
     listed = _listed(_state(found["state"]), "", task, host, flavor, tells_host)
-    return name(found["instance"]), label, listed
+    return fields.name(found["instance"]), label, listed

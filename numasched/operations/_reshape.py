@@ -8,8 +8,8 @@ import attrs
 
 from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
-from numasched.errors import InvalidFleet, InvalidInput, some_of, warn
-from numasched.formats._internal import as_error, check_host, cpu_set, under
+from numasched.errors import InvalidFleet, some_of, warn
+from numasched.formats._internal import check_host, fields
 from numasched.hardware._internal import Overcommit, policy_of, usage_of
 from numasched.model import Allocation, CpuSet, Host, Role
 from numasched.model._internal import PCPU, VCPU, FrozenDict
@@ -90,10 +90,7 @@ def reshape(
 def _read(cpus: str | Iterable[int] | None, key: str) -> CpuSet | None:
     if cpus is None:
         return None
-    try:
-        return cpu_set(list(cpus) if isinstance(cpus, Iterator) else cpus)
-    except InvalidInput as error:
-        raise as_error(InvalidFleet, under(key, error)) from None
+    return fields.argument(key, list(cpus) if isinstance(cpus, Iterator) else cpus, fields.cpu_set)
 
 
 def _reshaped(before: Host, dedicated: CpuSet, shared: CpuSet, defaults: Overcommit) -> Host:

@@ -8,22 +8,9 @@ from typing import Any
 
 import attrs
 
-from numasched.errors import InvalidInput
+from numasched.errors import InvalidInput, refuse, under
 from numasched.formats import dump
-from numasched.formats._internal import (
-    MAX_REQUEST_BYTES,
-    Source,
-    data_of,
-    document,
-    file_of,
-    list_of,
-    names,
-    record,
-    refuse,
-    register,
-    under,
-    values,
-)
+from numasched.formats._internal import Source, fields, load_document, register
 from numasched.model import Allocation, Host, Operation
 
 #: Told how much of a long run is done, and how much there is in all.
@@ -68,7 +55,7 @@ class Plan:
 @register(Plan)
 def _dump_plan(plan: Plan) -> dict[str, Any]:
     empties = {"empties": list(plan.empties)} if plan.empties else {}
-    return {"version": values.VERSION, "moves": dump(plan.moves), **empties}
+    return {"version": fields.VERSION, "moves": dump(plan.moves), **empties}
 
 
 def fingerprint_of(source: Host, destination: Host, arrived: Allocation) -> str:
@@ -108,8 +95,8 @@ def _holding(allocation: Allocation) -> str:
     return repr((allocation.instance, sorted(allocation.resources.items()), cells, devices))
 
 
-def _move(**fields: Any) -> Move:
-    move = Move(**fields)
+def _move(**values: Any) -> Move:
+    move = Move(**values)
     if move.operation not in RELOCATIONS:
         raise refuse(move.operation, f"must be one of {', '.join(RELOCATIONS)}", key="operation")
     if move.source == move.destination:
@@ -117,18 +104,20 @@ def _move(**fields: Any) -> Move:
     return move
 
 
-_read_move = record(
+_read_move = fields.record(
     _move,
     {
-        "instance": values.name,
-        "source": values.name,
-        "destination": values.name,
-        "operation": values.choice(Operation),
-        "fingerprint": values.name,
+        "instance": fields.name,
+        "source": fields.name,
+        "destination": fields.name,
+        "operation": fields.choice(Operation),
+        "fingerprint": fields.name,
     },
     *("instance", "source", "destination"),
 )
-_read_plan = document(Plan, {"moves": list_of(_read_move, named_by="instance"), "empties": names}, "moves")
+_read_plan = fields.document(
+    Plan, {"moves": fields.list_of(_read_move, named_by="instance"), "empties": fields.names}, "moves"
+)
 
 
 def load_plan(source: Source | Plan) -> Plan:
@@ -139,10 +128,7 @@ def load_plan(source: Source | Plan) -> Plan:
     """
     if isinstance(source, Plan):
         return source
-    try:
-        return _plan_in(data_of(source, MAX_REQUEST_BYTES))
-    except InvalidInput as error:
-        raise error.in_file(file_of(source)) from None
+    return load_document(source, _plan_in)
 
 
 def _plan_in(data: Any) -> Plan:

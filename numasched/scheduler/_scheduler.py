@@ -13,8 +13,8 @@ from numasched.conf import Config, load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import LOG, InvalidRequest, NoValidHost, printable
 from numasched.filters import Filter
-from numasched.formats import load_fleet
-from numasched.formats._internal import Source, read_port, tidy_request
+from numasched.formats import load_fleet, load_request
+from numasched.formats._internal import Source, read_port
 from numasched.model import Fleet, Port, Reason, Request, Role
 from numasched.model._internal import FrozenDict, instances_of
 from numasched.prefilters import Prefilter
@@ -101,12 +101,12 @@ class Scheduler:
 
     def rank(self, request: Request | Source) -> Sequence[RankedHost]:
         """Every host that can take one instance, best first, and by name among equals. It claims nothing."""
-        loaded = tidy_request(request)
+        loaded = load_request(request)
         return self._transact(lambda txn: self._pipeline.rank(loaded, txn.view))
 
     def explain(self, request: Request | Source) -> Explanation:
         """How every host would fare with the request. It claims nothing."""
-        return self._transact(partial(explain, self._pipeline, tidy_request(request)))
+        return self._transact(partial(explain, self._pipeline, load_request(request)))
 
     def schedule(self, request: Request | Source) -> list[Selection]:
         """Place and claim: one selection for each instance, or `NoValidHost` and no claim at all.
@@ -115,11 +115,11 @@ class Scheduler:
         names its instances is safe to repeat. With a ``request_id`` it is safe however late it comes.
         A move holds both its hosts until `confirm` or `revert`.
         """
-        return self._decide(tidy_request(request), claims=True)
+        return self._decide(load_request(request), claims=True)
 
     def select(self, request: Request | Source) -> list[Selection]:
         """What `schedule` would answer, without claiming. Give a selection to `claim` to take it."""
-        return self._decide(tidy_request(request), claims=False)
+        return self._decide(load_request(request), claims=False)
 
     def claim(self, selection: Selection) -> Selection | Reason:
         """Claim on the host of a selection or an alternate, or give the reason, which is falsy, why not.

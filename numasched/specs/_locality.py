@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from numasched.conf._internal import NO, YES
-from numasched.model._internal import Locality, PciePolicy, is_true
+from numasched.model._internal import NO, YES, Locality, PciePolicy, is_true
 from numasched.specs._values import Keys, choice
 
 _BOOLEANS = YES + NO

@@ -9,11 +9,10 @@ from typing import Any, Self, TypeVar
 import attrs
 
 from numasched._collector import collector_paused
-from numasched.errors import InvalidFleet, InvalidInput, did_you_mean, some_of
+from numasched.errors import InvalidFleet, InvalidInput, as_error, did_you_mean, some_of
 from numasched.formats import dump, load_fleet
 from numasched.formats._internal import (
     Reader,
-    as_error,
     check_across_hosts,
     read_aggregate,
     read_device_profile,

@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 
-from numasched.errors import InvalidFleet, InvalidInput
-from numasched.formats._internal import Read, as_error, entries_of, refuse, under
+from numasched.errors import InvalidFleet, InvalidInput, as_error, refuse
+from numasched.formats._internal import fields
 
-T = TypeVar("T")
-
-
-def argument(key: str, value: object, read: Read[T], error: type[InvalidInput] = InvalidFleet) -> T:
-    try:
-        return read(value)
-    except InvalidInput as fault:
-        raise as_error(error, under(key, fault)) from None
+argument = fields.argument
 
 
 def mapping(key: str, value: object, error: type[InvalidInput] = InvalidFleet) -> dict[Any, Any]:
     """None stands for an empty one."""
-    return {} if value is None else dict(argument(key, value, entries_of, error))
+    return {} if value is None else dict(argument(key, value, fields.entries_of, error))
 
 
 def listed(key: str, items: Any, error: type[InvalidInput] = InvalidFleet) -> list[Any]:

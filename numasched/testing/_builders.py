@@ -13,7 +13,7 @@ from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidFleet, InvalidRequest
 from numasched.fleet import HostState
 from numasched.formats import dump, load_fleet, load_request
-from numasched.formats._internal import amount, flag, read_aggregate, read_host, read_image
+from numasched.formats._internal import fields, read_aggregate, read_host, read_image
 from numasched.model import Aggregate, Device, DeviceProfile, Flavor, Fleet, Host
 from numasched.model._internal import INVENTORY_FIELDS, copier, trusted, with_allocations
 from numasched.plugins import RequestContext
@@ -66,12 +66,12 @@ def make_host(
     elif "cells" not in document:
         layout = _Layout(sockets, cells_per_socket, cores, threads, l3_groups)
         document["cells"] = layout.cells(
-            argument("memory_mb", memory_mb, amount), mapping("hugepages", hugepages)
+            argument("memory_mb", memory_mb, fields.amount), mapping("hugepages", hugepages)
         )
     _plug_in(document, devices)
     if shared_cores is not None:
-        shared_cores = argument("shared_cores", shared_cores, amount)
-    if not argument("legacy", legacy or False, flag) and _CPU_SETS.isdisjoint(document):
+        shared_cores = argument("shared_cores", shared_cores, fields.amount)
+    if not argument("legacy", legacy or False, fields.flag) and _CPU_SETS.isdisjoint(document):
         document |= _cpu_sets(read_host({**document, "allocations": []}), shared_cores)
     host = read_host(document)
     return trusted(as_state(host, [_joined(item, host.name) for item in listed("aggregates", aggregates)]))
@@ -172,7 +172,7 @@ def make_request(
     Any other key passes through: ``name``, ``root_gb``, ``ephemeral_gb`` and ``swap`` to the flavor, and
     the rest to the request's document. A whole ``flavor`` rules out the arguments that make one.
     """
-    pinned = argument("pinned", pinned or False, flag, InvalidRequest)
+    pinned = argument("pinned", pinned or False, fields.flag, InvalidRequest)
     shorthands = {
         "hw:cpu_policy": "dedicated" if pinned else None,
         "hw:mem_page_size": page_size,
@@ -218,7 +218,7 @@ def make_fleet(
     aggregates join ``aggregates``; those of one name are one, and may not disagree about a key.
     """
     if isinstance(hosts, int):
-        hosts = [make_host(f"host{number}") for number in range(argument("hosts", hosts, amount))]
+        hosts = [make_host(f"host{number}") for number in range(argument("hosts", hosts, fields.amount))]
     members = [*listed("hosts", hosts), *more]
     document: Document = {
         "hosts": [_as_host(member) for member in members],

@@ -8,14 +8,14 @@ from typing import Any
 
 import attrs
 
-from numasched.formats._internal import flag, integer
+from numasched.formats._internal import fields
 from numasched.model import DeviceProfile
 from numasched.model._internal import MAX_DEVICES, freeze
 from numasched.testing._arguments import argument, mapping
 
 Document = dict[str, Any]
 
-_device_count = integer(most=MAX_DEVICES)
+_device_count = fields.integer(most=MAX_DEVICES)
 
 PF = {"vendor_id": "8086", "product_id": "1572", "type": "type-PF"}
 VF = {"vendor_id": "8086", "product_id": "154c", "type": "type-VF"}
@@ -97,7 +97,7 @@ def make_gpus(count: int = 1, *, cell: int | None = 0, linked: bool = False, **k
     """
     return Card(
         ({**GPU, **_on(cell), **keys},) * argument("count", count, _device_count),
-        argument("linked", linked, flag),
+        argument("linked", linked, fields.flag),
     )
 
 

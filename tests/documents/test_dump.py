@@ -11,8 +11,7 @@ import yaml
 
 from numasched import model
 from numasched.formats import dump, load_fleet
-from numasched.formats._documents.dump import register
-from numasched.formats._documents.text import to_json, to_yaml
+from numasched.formats._documents.dump import register, to_json, to_yaml
 from numasched.model import AllocatedCell, Allocation, Code, CpuSet, Flavor, Host, Reason, Request, Role
 from numasched.model._frozen import FrozenDict
 from tests.documents.samples import DATA, EVERY_KEY

@@ -8,9 +8,8 @@ import sys
 import pytest
 
 from numasched import open_store
+from numasched._io import decode, read_bytes, write_whole
 from numasched.errors import InvalidConfig, InvalidInput
-from numasched.formats._files import read_text
-from numasched.formats._writing import write_whole
 
 TEXT = "name: Zürich\nup: true\n"
 SAVED_AS = {
@@ -29,11 +28,12 @@ SAVED_AS = {
 
 
 def read(path, limit_bytes=1024):
-    return read_text(path, limit_bytes=limit_bytes, error=InvalidConfig)
+    data = read_bytes(path, limit_bytes=limit_bytes, error=InvalidConfig)
+    return decode(data, error=InvalidConfig, file=str(path))
 
 
 def python(code, **options):
-    modules = ("formats._files", "formats._writing", "errors")
+    modules = ("_io", "errors")
     prelude = "".join(f"from numasched.{module} import *; " for module in modules)
     return subprocess.run([sys.executable, "-c", prelude + code], text=True, **options)
 
@@ -48,9 +48,9 @@ def test_text_is_the_same_however_it_was_saved(saved, way):
     [
         (b"a\nZ\xfcrich", "line 2 is not valid UTF-8 .*save the file as UTF-8"),
         (b"first\nsecond\0", "line 2 has a NUL"),
-        (b"\x7fELF\x02\xff\0\0", "binary"),
+        (b"\x7fELF\x02\xff\0\0", "not valid UTF-8"),
         (bytes(600), "binary"),
-        (gzip.compress(b"a: 1", mtime=0), "gzip"),
+        (gzip.compress(b"a: 1", mtime=0), "without compression"),
         (TEXT.encode("utf-16")[:-1], "not valid UTF-16"),
     ],
 )
@@ -77,7 +77,7 @@ def test_a_path_that_cannot_be_read_is_named(tmp_path, name, cause):
 
 
 def test_a_pipe_is_read():
-    code = "print(read_text('/dev/stdin', limit_bytes=99, error=InvalidInput))"
+    code = "print(read_bytes('/dev/stdin', limit_bytes=99, error=InvalidInput).decode())"
     assert python(code, input="piped", stdout=subprocess.PIPE).stdout == "piped\n"
 
 

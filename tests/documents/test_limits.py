@@ -4,9 +4,9 @@ import os
 import pytest
 import yaml
 
+from numasched._io import size_in_words
 from numasched.formats import load_fleet, load_request
 from numasched.formats._documents import limits as documents
-from numasched.formats._files import size_in_words
 from numasched.model import _limits as model
 from tests.documents.samples import cell, fleet, fleet_refusal, request, request_refusal
 from tests.shared import ROOT

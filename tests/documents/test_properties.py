@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from numasched.errors import InvalidFleet, InvalidRequest
 from numasched.formats import dump, load_flavors, load_fleet, load_image, load_request
-from numasched.formats._documents.text import to_json, to_yaml
+from numasched.formats._documents.dump import to_json, to_yaml
 from numasched.formats._documents.yaml_reader import parse_yaml
 from tests.documents.samples import EVERY_KEY
 from tests.documents.test_request import GLANCE, LISTED, PROPERTIES, SHOWN

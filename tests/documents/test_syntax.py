@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from numasched.formats import dump, load_fleet, load_request
-from numasched.formats._documents.text import to_yaml
+from numasched.formats._documents.dump import to_yaml
 from numasched.model import CpuSet
 from tests.documents.samples import EVERY_KEY, fleet, fleet_refusal, request_refusal
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import numasched
 from numasched import InvalidFleet, NumaschedWarning, dump, hardware, open_store
-from numasched.formats._documents.text import to_json
+from numasched.formats._documents.dump import to_json
 from numasched.model import Aggregate, CpuSet, Role
 from numasched.operations import reshape
 from numasched.stores._store import backend_of

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from numasched import Scheduler, dump, open_store
-from numasched.formats._documents.text import to_json, to_yaml
+from numasched.formats._documents.dump import to_json, to_yaml
 from numasched.testing import (
     CONFIG,
     DEVICE_PROFILES,

@@ -9,8 +9,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from numasched.errors import InvalidFleet, InvalidInput, did_you_mean
-from numasched.formats._documents.errors import as_error, at, refuse, refuse_repeats, under
+from numasched.errors import (
+    InvalidFleet,
+    InvalidInput,
+    as_error,
+    at,
+    did_you_mean,
+    refuse,
+    refuse_repeats,
+    under,
+)
 from numasched.model import (
     AllocatedCell,
     AllocatedDevice,

@@ -8,10 +8,17 @@ from typing import Any
 
 import attrs
 
-from numasched.errors import InvalidInput
-from numasched.formats._documents.errors import refuse, under
-from numasched.formats._documents.shapes import entries_of, record, texts
-from numasched.formats._documents.values import Read, amount, integer, name, positive
+from numasched.errors import InvalidInput, refuse, under
+from numasched.formats._documents.fields import (
+    Read,
+    amount,
+    entries_of,
+    integer,
+    name,
+    positive,
+    record,
+    texts,
+)
 from numasched.model import Flavor, Image
 from numasched.model._internal import MAX_GUEST_VCPUS
 

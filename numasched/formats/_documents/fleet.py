@@ -1,29 +1,357 @@
-"""The fleet document, whole or a record at a time."""
+"""The fleet document: its keys, and readers for a whole fleet or a single host, allocation or aggregate."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
+
+import attrs
 
 from numasched._collector import collector_paused
 from numasched.conf import Config, load_config
 from numasched.conf._internal import ConfigSource
-from numasched.errors import InvalidFleet, InvalidInput, some_of, warn
-from numasched.formats._documents import records
-from numasched.formats._documents.consistency import check_across_hosts, repeated_instances
-from numasched.formats._documents.entries import read_aggregate as read_aggregate
-from numasched.formats._documents.entries import read_allocation as read_allocation
-from numasched.formats._documents.entries import read_device_profile as read_device_profile
-from numasched.formats._documents.entries import read_entry, typed_host
-from numasched.formats._documents.entries import read_host as read_host
-from numasched.formats._documents.errors import as_error
-from numasched.formats._documents.limits import MAX_FLEET_BYTES
-from numasched.formats._documents.shapes import document, list_of
-from numasched.formats._documents.sources import Source, data_of, file_of
-from numasched.formats._documents.values import Read
+from numasched.errors import (
+    InvalidFleet,
+    InvalidInput,
+    as_error,
+    at,
+    did_you_mean,
+    refuse,
+    refuse_repeats,
+    some_of,
+    under,
+    warn,
+)
+from numasched.formats._documents.consistency import (
+    check_across_hosts,
+    check_across_parts,
+    check_cell,
+    check_device,
+    repeated_instances,
+)
+from numasched.formats._documents.fields import (
+    Read,
+    Share,
+    address,
+    amount,
+    cell_id,
+    choice,
+    cpu_id,
+    cpu_set,
+    document,
+    entries_of,
+    flag,
+    free_form,
+    integer,
+    ip_address,
+    label_of,
+    list_of,
+    moment,
+    name,
+    name_set,
+    names,
+    number,
+    pci_id,
+    positive,
+    ratio,
+    record,
+    resource_class,
+    shared,
+    table,
+    text,
+    texts,
+    unshared,
+)
+from numasched.formats._documents.request import request_reader
+from numasched.formats._documents.sources import Source, file_of, load_document
 from numasched.hardware._internal import faults_of
-from numasched.model import Allocation, Fleet, Host
-from numasched.model._internal import checked_form, remember_check
+from numasched.model import (
+    Aggregate,
+    AllocatedCell,
+    AllocatedDevice,
+    Allocation,
+    Cell,
+    CpuSet,
+    Device,
+    DeviceProfile,
+    DeviceType,
+    Fleet,
+    Host,
+    Reconfiguration,
+    Role,
+)
+from numasched.model._internal import (
+    MAX_CELLS,
+    MAX_CPU_ID,
+    MAX_DEVICES,
+    MAX_GUEST_CELLS,
+    MAX_GUEST_DEVICES,
+    MAX_GUEST_VCPUS,
+    NO_CPUS,
+    checked_form,
+    remember_check,
+    unconverting_init,
+)
+
+# A fleet has so many of these that converting what the readers have frozen would slow its loading.
+_init_host, _init_held_cell = unconverting_init(Host), unconverting_init(AllocatedCell)
+
+_resources = table(resource_class, amount)
+_pages = table(positive, amount)
+_metadata = free_form()
+_addresses = list_of(address, MAX_DEVICES)
+
+
+def _host_reader(read_allocation: Read[Allocation], share: Share = shared) -> Read[Host]:
+    """A reader of hosts, with caches of its own."""
+    cpus = share(cpu_set)
+    return record(
+        _host,
+        {
+            "name": name,
+            "enabled": flag,
+            "up": flag,
+            "cpu_dedicated_set": cpus,
+            "cpu_shared_set": cpus,
+            "vcpu_pin_set": cpus,
+            "cpu_allocation_ratio": share(ratio),
+            "ram_allocation_ratio": share(ratio),
+            "disk_allocation_ratio": share(ratio),
+            "reserved_host_memory_mb": amount,
+            "reserved_host_cpus": amount,
+            "reserved_host_disk_mb": amount,
+            "disk_gb": amount,
+            "vcpus": integer(most=MAX_CPU_ID + 1),
+            "memory_mb": amount,
+            "traits": share(name_set),
+            "resources": share(_resources),
+            "host_ip": ip_address,
+            "hypervisor_type": share(name),
+            "hypervisor_version": amount,
+            "supported_instances": share(list_of(_supported_instance)),
+            "cpu_info": share(free_form({"features": names})),
+            "stats": share(free_form({"io_workload": amount, "failed_builds": amount})),
+            "metrics": share(table(name, number)),
+            "metadata": share(_metadata),
+            "cells": share(list_of(share(_cell_reader(share)), MAX_CELLS, named_by="id")),
+            "devices": share(list_of(share(_device_reader(share)), MAX_DEVICES, named_by="address")),
+            "link_groups": share(list_of(_addresses, MAX_DEVICES)),
+            "allocations": list_of(read_allocation, named_by="instance"),
+        },
+        "name",
+        model=Host,
+    )
+
+
+def _host(**fields: Any) -> Host:
+    host = object.__new__(Host)
+    _init_host(host, **fields)
+    for key in ("vcpus", "memory_mb"):
+        derived = getattr(host, key)
+        if fields.get(key, derived) != derived:
+            hint = "leave it out on a host with cells"
+            raise refuse(fields[key], f"contradicts the cells, which have {derived}", hint, key)
+    check_across_parts(host)
+    return host
+
+
+def _supported_instance(raw: Any) -> tuple[str, ...]:
+    found = names(raw)
+    if len(found) != 3:
+        raise refuse(raw, "must be [architecture, hypervisor type, VM mode], such as [x86_64, kvm, hvm]")
+    return found
+
+
+def _cell_reader(share: Share) -> Read[Cell]:
+    return record(
+        lambda **fields: check_cell(Cell(**fields)),
+        {
+            "id": cell_id,
+            "socket": cell_id,
+            "cores": share(list_of(list_of(cpu_id, MAX_CPU_ID + 1), MAX_CPU_ID + 1)),
+            "memory_mb": amount,
+            "small_page_kb": positive,
+            "hugepages": share(_pages),
+            "reserved_hugepages": share(_pages),
+            "physnets": share(name_set),
+            "tunneled": flag,
+            "distances": share(table(cell_id, amount, MAX_CELLS)),
+            "l3_groups": share(list_of(cpu_set, MAX_CPU_ID + 1)),
+        },
+        *("id", "cores", "memory_mb"),
+        model=Cell,
+    )
+
+
+def _device_reader(share: Share) -> Read[Device]:
+    addresses, pci_ids = share(address), share(pci_id)
+    return record(
+        lambda **fields: check_device(Device(**fields)),
+        {
+            "address": addresses,
+            "vendor_id": pci_ids,
+            "product_id": pci_ids,
+            "type": choice(DeviceType),
+            "cell": cell_id,
+            "parent": addresses,
+            "tags": share(_tags),
+            "resource_class": share(name),
+            "traits": share(name_set),
+            "regions": positive,
+            "functions": share(table(name, amount)),
+            "configured": names,
+            "pcie_switch": addresses,
+            "iommu_group": amount,
+            "metadata": share(_metadata),
+        },
+        "address",
+        model=Device,
+    )
+
+
+def _tags(raw: Any) -> Mapping[str, str]:
+    # Nova writes "physical_network": null for a device that has none.
+    return texts({key: value for key, value in entries_of(raw).items() if value is not None})
+
+
+def _allocation_reader(share: Share = shared) -> Read[Allocation]:
+    """A reader of allocations, with caches of its own."""
+    held_device = record(
+        AllocatedDevice,
+        {"address": address, "requester": text, "guest_cell": cell_id, "function": name},
+        "address",
+    )
+    reconfiguration = record(
+        Reconfiguration, {"address": address, "program": names, "replaces": names}, "address", "program"
+    )
+    return record(
+        Allocation,
+        {
+            "instance": name,
+            "project_id": share(name),
+            "flavor": share(name),
+            "server_group": share(name),
+            "role": choice(Role),
+            "claimed_at": moment,
+            "request_id": name,
+            "request_digest": name,
+            "earlier_request_ids": names,
+            "request": share(request_reader(share)),
+            "resources": share(_resources),
+            "cells": _held_cells_reader(share),
+            "devices": share(list_of(share(held_device), MAX_DEVICES, named_by="address")),
+            "reconfigurations": list_of(reconfiguration, MAX_GUEST_DEVICES, named_by="address"),
+            "metadata": share(_metadata),
+        },
+        "instance",
+    )
+
+
+def _held_cells_reader(share: Share) -> Read[tuple[AllocatedCell, ...]]:
+    cpus = share(cpu_set)
+    held_cell: Read[dict[str, Any]] = record(
+        dict,
+        {
+            "guest_cell": cell_id,
+            "host_cell": cell_id,
+            "vcpus": cpus,
+            "pins": table(share(cpu_id), cpu_id, MAX_GUEST_VCPUS),
+            "reserved_cpus": cpus,
+            "memory_mb": share(amount),
+            "page_size_kb": share(positive),
+        },
+        "host_cell",
+        model=AllocatedCell,
+    )
+    held_cells = list_of(held_cell, MAX_GUEST_CELLS)
+    return lambda raw: tuple(map(_held_cell, held_cells(raw), range(MAX_GUEST_CELLS)))
+
+
+def _held_cell(fields: dict[str, Any] | AllocatedCell, position: int) -> AllocatedCell:
+    if isinstance(fields, AllocatedCell):
+        unstated = fields.vcpus is NO_CPUS and fields.pins
+        return attrs.evolve(fields, vcpus=CpuSet(fields.pins)) if unstated else fields
+    fields.setdefault("guest_cell", position)
+    if "vcpus" not in fields:
+        fields["vcpus"] = CpuSet(fields.get("pins", ()))
+    cell = object.__new__(AllocatedCell)
+    _init_held_cell(cell, **fields)
+    return cell
+
+
+def _members(raw: Any) -> tuple[str, ...]:
+    hosts = names(raw)
+    refuse_repeats(hosts, "this host is listed twice")
+    return hosts
+
+
+_aggregate = record(Aggregate, {"name": name, "hosts": _members, "metadata": texts}, "name")
+
+
+def _profile_group(raw: Any) -> Mapping[str, str]:
+    group = texts(raw)
+    for key, value in group.items():
+        try:
+            _check_group_entry(key.partition(":")[0], value)
+        except InvalidInput as error:
+            raise under(key, error) from None
+    return group
+
+
+def _check_group_entry(prefix: str, value: str) -> None:
+    if prefix == "resources":
+        amount(value)
+    elif prefix == "trait":
+        if value not in ("required", "forbidden"):
+            raise refuse(value, "must be required or forbidden")
+    elif hint := did_you_mean(prefix, ("resources:", "trait:")):
+        raise InvalidInput("unknown key", hint=hint)
+
+
+_device_profile = record(
+    lambda name, groups=(), **ignored: DeviceProfile(name=name, groups=groups),
+    {
+        "name": name,
+        "groups": list_of(_profile_group),
+        # Cyborg prints these too.
+        **dict.fromkeys(("description", "uuid", "created_at", "updated_at", "links"), bool),
+    },
+    "name",
+    model=DeviceProfile,
+)
+
+
+T = TypeVar("T")
+
+# Model objects share their parts already, and each part remembers that it was checked.
+_allocation = _allocation_reader(unshared)
+_typed_host = _host_reader(_allocation, unshared)
+
+
+def _read_entry(read: Read[T], entry: object, key: str, named_by: str) -> T:
+    """Raises `InvalidFleet`, with the path that the entry would have in a fleet."""
+    try:
+        return read(entry)
+    except InvalidInput as error:
+        raise as_error(InvalidFleet, under(key, at(label_of(entry, named_by, 0), error))) from None
+
+
+def read_host(host: Host | Mapping[str, Any]) -> Host:
+    read = _typed_host if isinstance(host, Host) else _host_reader(_allocation_reader())
+    return _read_entry(read, host, "hosts", "name")
+
+
+def read_allocation(allocation: Allocation | Mapping[str, Any]) -> Allocation:
+    return _read_entry(_allocation, allocation, "allocations", "instance")
+
+
+def read_aggregate(aggregate: Aggregate | Mapping[str, Any]) -> Aggregate:
+    return _read_entry(_aggregate, aggregate, "aggregates", "name")
+
+
+def read_device_profile(profile: DeviceProfile | Mapping[str, Any]) -> DeviceProfile:
+    return _read_entry(_device_profile, profile, "device_profiles", "name")
+
 
 _FAULTS_SHOWN = 5
 
@@ -36,14 +364,14 @@ class Reader:
     """
 
     def __init__(self) -> None:
-        self._allocation = records.allocation_reader()
-        self._host = records.host_reader(self._allocation)
+        self._allocation = _allocation_reader()
+        self._host = _host_reader(self._allocation)
 
     def read_host(self, mapping: Host | Mapping[str, Any]) -> Host:
-        return read_entry(self._host, mapping, "hosts", "name")
+        return _read_entry(self._host, mapping, "hosts", "name")
 
     def read_allocation(self, mapping: Mapping[str, Any]) -> Allocation:
-        return read_entry(self._allocation, mapping, "allocations", "instance")
+        return _read_entry(self._allocation, mapping, "allocations", "instance")
 
 
 def load_fleet(source: Source | Fleet, *, conf: ConfigSource = None) -> Fleet:
@@ -56,10 +384,7 @@ def load_fleet(source: Source | Fleet, *, conf: ConfigSource = None) -> Fleet:
     if isinstance(source, Fleet) and (known := checked_form(source)):
         return known
     with collector_paused():
-        try:
-            fleet = _read_fleet(source if isinstance(source, Fleet) else data_of(source, MAX_FLEET_BYTES))
-        except InvalidInput as error:
-            raise as_error(InvalidFleet, error, file_of(source)) from None
+        fleet = load_document(source, _read_fleet, InvalidFleet, large=True, model=Fleet)
         warn_of_faults(fleet, load_config(conf), file_of(source) or "the fleet")
     return remember_check(source, fleet)
 
@@ -77,10 +402,10 @@ def on_two_hosts(instance: str, first: str, second: str) -> str:
 
 
 def _read_fleet(data: Any) -> Fleet:
-    host = typed_host if isinstance(data, Fleet) else records.host_reader(records.allocation_reader())
+    host = _typed_host if isinstance(data, Fleet) else _host_reader(_allocation_reader())
     readers: dict[str, Read[Any]] = {
-        "aggregates": list_of(records.aggregate, named_by="name"),
-        "device_profiles": list_of(records.device_profile, named_by="name"),
+        "aggregates": list_of(_aggregate, named_by="name"),
+        "device_profiles": list_of(_device_profile, named_by="name"),
         "hosts": list_of(host, named_by="name"),
     }
     fleet = document(Fleet, readers)(data)

@@ -7,15 +7,29 @@ from difflib import get_close_matches
 from functools import lru_cache
 from itertools import islice
 from operator import attrgetter, is_
-from typing import Any, TypeVar
+from typing import Any
 
-from numasched.errors import InvalidInput, InvalidRequest, warn
-from numasched.formats._documents.errors import as_error, refuse, refuse_repeats, under
+from numasched.errors import InvalidInput, InvalidRequest, as_error, refuse, refuse_repeats, warn
+from numasched.formats._documents.fields import (
+    Read,
+    Share,
+    argument,
+    choice,
+    document,
+    entries_of,
+    flag,
+    free_form,
+    integer,
+    list_of,
+    name,
+    names,
+    positive,
+    record,
+    text,
+    unshared,
+)
 from numasched.formats._documents.flavor import read_flavor, read_image
-from numasched.formats._documents.limits import MAX_REQUEST_BYTES
-from numasched.formats._documents.shapes import Share, document, free_form, list_of, names, record, unshared
-from numasched.formats._documents.sources import Source, data_of, file_of
-from numasched.formats._documents.values import Read, choice, flag, integer, name, positive, text
+from numasched.formats._documents.sources import Source, file_of, load_document
 from numasched.model import Flavor, GroupPolicy, Image, NumaPolicy, Operation, Port, Request, ServerGroup
 from numasched.model._internal import (
     BOOTS,
@@ -27,8 +41,6 @@ from numasched.model._internal import (
     remember_check,
 )
 from numasched.specs._internal import check_request
-
-T = TypeVar("T")
 
 _port = record(
     Port,
@@ -115,9 +127,6 @@ def load_request(source: Source | Request) -> Request:
     return remember_check(source, request)
 
 
-tidy_request = load_request
-
-
 def _renamed(request: Request) -> Request | None:
     """The request, if it is the last sound one with another instance, as in a loop over `attrs.evolve`."""
     if request.instance is None or not all(map(is_, _all_but_instance(request), _last_sound[0])):
@@ -134,37 +143,23 @@ def _check_guest(
 
 
 def read_request_shape(source: Source | Request) -> Request:
-    """A request that may yet lack its flavor."""
-    try:
-        if isinstance(source, Request):
-            return _read_request(source)
-        data = data_of(source, MAX_REQUEST_BYTES)
-        if isinstance(data, Mapping) and "vcpus" in data and "flavor" not in data:
-            raise InvalidInput(
-                "is a flavor, not a request", hint="put it under the key flavor, or use --flavor"
-            )
-        return _read_request(data)
-    except InvalidInput as error:
-        raise as_error(InvalidRequest, error, file_of(source)) from None
+    """Read a request and check only its keys and their types. It may have no flavor yet."""
+    return load_document(source, _request_in, InvalidRequest, model=Request)
+
+
+def _request_in(data: Any) -> Request:
+    if not isinstance(data, Request) and "vcpus" in entries_of(data) and "flavor" not in data:
+        raise InvalidInput("is a flavor, not a request", hint="put it under the key flavor, or use --flavor")
+    return _read_request(data)
 
 
 def read_port(port: Port | Mapping[str, Any]) -> Port:
-    return _read_part(_port, port)
+    return argument(None, port, _port, InvalidRequest)
 
 
 def read_instance(instance: object) -> str:
-    """The id that a request with this ``instance`` has, such as the text of a UUID."""
-    try:
-        return name(instance)
-    except InvalidInput as error:
-        raise as_error(InvalidRequest, under("instance", error)) from None
-
-
-def _read_part(read: Read[T], raw: object) -> T:
-    try:
-        return read(raw)
-    except InvalidInput as error:
-        raise as_error(InvalidRequest, error) from None
+    """Return an instance id as a request would hold it. A UUID becomes text."""
+    return argument("instance", instance, name, InvalidRequest)
 
 
 def _check_operation(request: Request) -> None:
@@ -206,10 +201,7 @@ def load_flavors(source: Source | Sequence[Flavor | Mapping[str, Any]]) -> tuple
     The list may stand under the key ``flavors``, and whatever `load_flavor` reads is a list of one. Only
     their shape is checked, so one flavor with contradictory extra specs does not hide the others.
     """
-    try:
-        return _flavors_in(data_of(source, MAX_REQUEST_BYTES))
-    except InvalidInput as error:
-        raise as_error(InvalidRequest, error, file_of(source)) from None
+    return load_document(source, _flavors_in, InvalidRequest)
 
 
 def _flavors_in(data: Any) -> tuple[Flavor, ...]:
@@ -229,7 +221,7 @@ def load_flavor(source: Source | Flavor) -> Flavor:
     Raises `InvalidRequest` if it is malformed. Its extra specs are checked with the request that has it.
     """
     if isinstance(source, Flavor):
-        return _read_part(read_flavor, source)
+        return argument(None, source, read_flavor, InvalidRequest)
     flavors = load_flavors(source)
     if len(flavors) != 1:
         raise InvalidRequest(f"has {len(flavors)} flavors where one is needed", file=file_of(source))
@@ -241,11 +233,9 @@ def load_image(source: Source | Image) -> Image:
 
     Raises `InvalidRequest` if it is malformed. Its properties are checked with the request that has it.
     """
-    if isinstance(source, Image):
-        return _read_part(read_image, source)
-    try:
-        data = data_of(source, MAX_REQUEST_BYTES)
-        is_request = isinstance(data, Mapping) and ("image" in data or "flavor" in data)
-        return _read_request(data).image if is_request else read_image(data)
-    except InvalidInput as error:
-        raise as_error(InvalidRequest, error, file_of(source)) from None
+    return load_document(source, _image_in, InvalidRequest, model=Image)
+
+
+def _image_in(data: Any) -> Image:
+    is_request = isinstance(data, Mapping) and ("image" in data or "flavor" in data)
+    return _read_request(data).image if is_request else read_image(data)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
-from numasched.errors import InvalidInput
-from numasched.formats._documents.errors import Repeated, refuse
-from numasched.formats._documents.limits import MAX_NESTING
-from numasched.formats._files import FilePath, read_text
+from numasched._io import FilePath, decode, read_bytes
+from numasched.errors import InvalidInput, Repeated, as_error, refuse
+from numasched.formats._documents.limits import MAX_FLEET_BYTES, MAX_NESTING, MAX_REQUEST_BYTES
 
+T = TypeVar("T")
 Source = FilePath | Mapping[str, Any]
 
 _XML = re.compile(r"\s*<[?!A-Za-z]")
@@ -27,13 +27,30 @@ def file_of(source: object) -> str | None:
     return os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
 
 
-def data_of(source: object, limit_bytes: int) -> Any:
-    """The content of a file in JSON or YAML, or the data that was given in its place."""
-    if isinstance(source, dict | Mapping | list | tuple):
-        return source
-    if not isinstance(source, str | os.PathLike):
-        raise refuse(source, "a path or a mapping is needed")
-    data = _parse(read_text(source, limit_bytes=limit_bytes, error=InvalidInput))
+def load_document(
+    source: object,
+    read: Callable[[Any], T],
+    error: type[InvalidInput] = InvalidInput,
+    *,
+    large: bool = False,
+    model: type[Any] = dict,
+) -> T:
+    """Apply ``read`` to a JSON or YAML file, or to data or a ``model`` object given in place of the file.
+
+    Any failure is raised as ``error`` and names the file. A ``large`` file may be the size of a fleet.
+    """
+    try:
+        if isinstance(source, (model, Mapping, list, tuple)):
+            return read(source)
+        if not isinstance(source, str | os.PathLike):
+            raise refuse(source, "a path or a mapping is needed")
+        return read(_parse_file(source, MAX_FLEET_BYTES if large else MAX_REQUEST_BYTES))
+    except InvalidInput as failure:
+        raise as_error(error, failure, file_of(source)) from None
+
+
+def _parse_file(path: FilePath, limit_bytes: int) -> Any:
+    data = _parse(decode(read_bytes(path, limit_bytes=limit_bytes, error=InvalidInput), error=InvalidInput))
     if data is None:
         raise InvalidInput("is empty")
     return data

@@ -13,8 +13,7 @@ from typing import Any
 
 import yaml
 
-from numasched.errors import InvalidInput
-from numasched.formats._documents.errors import Repeated
+from numasched.errors import InvalidInput, Repeated
 from numasched.formats._documents.limits import MAX_ALIASED_VALUES, MAX_NESTING
 
 _WORDS = {

@@ -10,10 +10,10 @@ from typing import Any
 
 import attrs
 
-from numasched.conf._internal import NO, YES, load_json
+from numasched.conf._internal import load_json
 from numasched.errors import InvalidConfig, did_you_mean, warn
 from numasched.model import Device
-from numasched.model._internal import EMPTY, PCI_ADDRESS, FrozenDict
+from numasched.model._internal import EMPTY, NO, PCI_ADDRESS, YES, FrozenDict
 from numasched.specs._internal import class_name, trait_name
 
 DeviceSpecSource = str | Mapping[str, Any]

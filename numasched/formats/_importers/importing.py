@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
+from numasched._io import SAVE_AS_UTF8, FilePath
 from numasched.conf import Config, load_config
 from numasched.conf._internal import ConfigSource, with_files
 from numasched.errors import InvalidConfig, InvalidFleet, warn
 from numasched.formats._documents.dump import dump
 from numasched.formats._documents.fleet import read_host
-from numasched.formats._files import FilePath
-from numasched.formats._importers import compute_conf as _compute_conf
+from numasched.formats._importers import compute_conf
 from numasched.formats._importers.cells import cells_of
 from numasched.formats._importers.device_spec import (
     DeviceSpec,
@@ -96,7 +96,7 @@ def import_hosts(
     facts = [merged([source for source in machine if source.kind is not Kind.CONF]) for machine in machines]
     stated = [own.DEFAULT.host or known.name for own, known in zip(confs, facts, strict=True)]
     names = names_of(machines, stated) if name is None else [name]
-    specs = [[*options.device_specs, *_compute_conf.device_specs(own)] for own in confs]
+    specs = [[*options.device_specs, *compute_conf.device_specs(own)] for own in confs]
     hosts = tuple(_host(*parts, options) for parts in zip(names, machines, facts, confs, specs, strict=True))
     for host, machine, own in zip(hosts, machines, specs, strict=True):
         if not own and any(source.kind is Kind.NODEDEV for source in machine):
@@ -142,11 +142,13 @@ def _host(
     name: str, machine: Machine, facts: Facts, conf: Config, specs: Sequence[DeviceSpec], options: _Options
 ) -> Host:
     try:
+        if "\ufffd" in name:
+            raise InvalidFleet("is not valid UTF-8", key="host name", value=name, hint=SAVE_AS_UTF8)
         cells = cells_of(facts, options.memory_mb, options.threads_per_core)
         devices = _selected_devices(facts, specs)
         host = Host(
             name,
-            cells=_compute_conf.configured_cells(conf, cells, name),
+            cells=compute_conf.configured_cells(conf, cells, name),
             devices=(*devices, *facts.offered),
             link_groups=link_groups(facts.links, {device.address for device in devices}),
             disk_gb=options.disk_gb,
@@ -154,8 +156,8 @@ def _host(
             hypervisor_type=facts.hypervisor_type,
             supported_instances=tuple(facts.supported_instances),
             cpu_info=freeze(facts.cpu_info),
-            **(_compute_conf.cpu_sets(conf, options.cpu_sets) or facts.cpu_sets),
-            **_compute_conf.limits(conf),
+            **(compute_conf.cpu_sets(conf, options.cpu_sets) or facts.cpu_sets),
+            **compute_conf.limits(conf),
         )
         return read_host(dump(host))  # the loader's checks, and so a host that it will read back
     except InvalidFleet as error:

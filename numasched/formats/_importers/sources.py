@@ -11,10 +11,10 @@ from xml.etree.ElementTree import Element
 
 import attrs
 
+from numasched._io import FilePath, decode, read_bytes, size_in_words
 from numasched.conf._internal import load_json
 from numasched.errors import InvalidFleet, warn
-from numasched.formats._files import FilePath, decode, read_bytes, size_in_words
-from numasched.formats._importers import lscpu as _lscpu
+from numasched.formats._importers import lscpu
 from numasched.formats._importers.capabilities import read_capabilities
 from numasched.formats._importers.facts import Facts
 from numasched.formats._importers.hwloc import read_hwloc
@@ -101,7 +101,7 @@ def _read(file: str) -> list[Source]:
         return [_read_json(text, file)]
     if looks_like_xml(text):
         sources = [_read_xml(parse_xml(text), file)]
-        unread = {"the output of lscpu": _lscpu.is_lscpu(text), "the output of numactl": is_numactl(text)}
+        unread = {"the output of lscpu": lscpu.is_lscpu(text), "the output of numactl": is_numactl(text)}
     elif sources := list(_read_commands(text, file)):
         unread = {"XML": _XML_ROOT.search(text) is not None}
     else:
@@ -113,20 +113,16 @@ def _read(file: str) -> list[Source]:
 
 
 def _text(data: bytes) -> str:
-    try:
-        text = decode(data, error=InvalidFleet)
-    except InvalidFleet:
-        # Every fact is in ASCII, so an accent from some code page in a name or a comment does no harm.
-        text = decode(data.decode("cp1252", "replace").encode(), error=InvalidFleet)
+    text = decode(data, error=InvalidFleet, strict=False)  # a stray byte may be in a prompt or a comment
     # What copying from a terminal, a web page or a chat adds.
     return _FENCE.sub("", _COLOUR.sub("", text)).replace("\xa0", " ")
 
 
 def _read_commands(text: str, file: str) -> Iterator[Source]:
-    if (rows := _lscpu.table_rows(text)) is not None:
-        yield _source(Kind.LSCPU_TABLE, _lscpu.read_table, rows, file)
-    if (fields := _lscpu.summary_fields(text)) is not None:
-        yield _source(Kind.LSCPU_SUMMARY, _lscpu.read_summary, fields, file)
+    if (rows := lscpu.table_rows(text)) is not None:
+        yield _source(Kind.LSCPU_TABLE, lscpu.read_table, rows, file)
+    if (fields := lscpu.summary_fields(text)) is not None:
+        yield _source(Kind.LSCPU_SUMMARY, lscpu.read_summary, fields, file)
     if is_numactl(text):
         yield _source(Kind.NUMACTL, read_numactl, text, file)
 
@@ -146,10 +142,10 @@ def _read_json(text: str, file: str) -> Source:
     except ValueError as cause:
         raise InvalidFleet(str(cause)) from None
     if "cpus" in document:
-        return _source(Kind.LSCPU_TABLE, _lscpu.read_table, _lscpu.json_rows(document["cpus"]), file)
+        return _source(Kind.LSCPU_TABLE, lscpu.read_table, lscpu.json_rows(document["cpus"]), file)
     if "lscpu" in document:
         return _source(
-            Kind.LSCPU_SUMMARY, _lscpu.read_summary, list(_lscpu.json_fields(document["lscpu"])), file
+            Kind.LSCPU_SUMMARY, lscpu.read_summary, list(lscpu.json_fields(document["lscpu"])), file
         )
     if document.get("nova_object.name") == "NUMATopology":
         return _source(Kind.NUMA_TOPOLOGY, read_numa_topology, document, file)

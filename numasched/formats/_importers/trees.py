@@ -10,8 +10,8 @@ import stat
 from collections.abc import Collection
 from typing import IO, TYPE_CHECKING, Any, cast
 
+from numasched._io import decode, size_in_words
 from numasched.errors import InvalidFleet
-from numasched.formats._files import size_in_words
 
 if TYPE_CHECKING:
     import tarfile
@@ -43,7 +43,9 @@ class Tree(abc.ABC):
     def read(self, path: str) -> str | None:
         """A file's text, or None if there is none. Archives of a live /sys pad their files with NULs."""
         content = self._content(self.resolve(path))
-        return None if content is None else content.partition(b"\0")[0].decode("utf-8-sig", "replace").strip()
+        if content is None:
+            return None
+        return decode(content.partition(b"\0")[0], error=InvalidFleet, strict=False).strip()
 
     def names(self, path: str) -> list[str]:
         return sorted(self._names(self.resolve(path)))

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, indent, tostring
 import attrs
 
 from numasched.errors import InvalidRequest
-from numasched.formats._documents.entries import read_allocation, read_host
+from numasched.formats._documents.fleet import read_allocation, read_host
 from numasched.formats._documents.request import read_request_shape
 from numasched.formats._libvirt.devices import add_devices
 from numasched.formats._libvirt.elements import child

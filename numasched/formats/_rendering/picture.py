@@ -9,7 +9,7 @@ import attrs
 
 from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
-from numasched.formats._documents.entries import read_host
+from numasched.formats._documents.fleet import read_host
 from numasched.formats._words import device_in_words, in_usual_order
 from numasched.hardware._internal import CellCounts, Usage, faults_of, policy_of, usage_of
 from numasched.model import Allocation, Cell, Device, Host

@@ -9,11 +9,12 @@ from typing import Literal
 import attrs
 
 from numasched.conf import Config
-from numasched.conf._internal import NO, YES, aliases_of
+from numasched.conf._internal import aliases_of
 from numasched.errors import InvalidInput, InvalidRequest, printable
 from numasched.filters._internal import AggregateInstanceExtraSpecsFilter, ComputeCapabilitiesFilter
 from numasched.hardware._internal import pages_in_words
 from numasched.model import CpuPolicy, DeviceProfile, Flavor, Guest, NumaPolicy, Request
+from numasched.model._internal import NO, YES
 from numasched.planning._plugins import is_built_in
 from numasched.plugins import Plugin
 from numasched.specs._internal import (

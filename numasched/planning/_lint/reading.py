@@ -10,17 +10,7 @@ import attrs
 
 from numasched.errors import InvalidInput, InvalidRequest
 from numasched.formats import load_flavors
-from numasched.formats._internal import (
-    MAX_REQUEST_BYTES,
-    Source,
-    as_error,
-    data_of,
-    document,
-    file_of,
-    list_of,
-    read_flavor,
-    values,
-)
+from numasched.formats._internal import Source, fields, load_document, read_flavor
 from numasched.model import Flavor
 
 
@@ -34,15 +24,15 @@ class Malformed:
 
 def flavors_to_lint(source: Source | Sequence[object]) -> tuple[Flavor | Malformed, ...]:
     """Like `load_flavors`, but a malformed entry of a list keeps its place among the others."""
-    try:
-        data = data_of(source, MAX_REQUEST_BYTES)
-        if isinstance(data, Mapping) and "flavors" not in data:
-            return load_flavors(data)
-        entries = _document(data)["flavors"] if isinstance(data, Mapping) else _entries(data)
-        # A list without any flavor is the wrong file, or was printed without --long. One error says so best.
-        return entries if any(isinstance(entry, Flavor) for entry in entries) else load_flavors(data)
-    except InvalidInput as error:
-        raise as_error(InvalidRequest, error, file_of(source)) from None
+    return load_document(source, _flavors_in, InvalidRequest)
+
+
+def _flavors_in(data: Any) -> tuple[Flavor | Malformed, ...]:
+    if isinstance(data, Mapping) and "flavors" not in data:
+        return load_flavors(data)
+    entries = _document(data)["flavors"] if isinstance(data, Mapping) else _entries(data)
+    # A list without any flavor is the wrong file, or was printed without --long. One error says so best.
+    return entries if any(isinstance(entry, Flavor) for entry in entries) else load_flavors(data)
 
 
 def _entry(raw: Any) -> Flavor | Malformed:
@@ -55,11 +45,11 @@ def _entry(raw: Any) -> Flavor | Malformed:
 def _name_in(raw: Any) -> str | None:
     if isinstance(raw, Mapping):
         with contextlib.suppress(InvalidInput):
-            return values.name(raw.get("name", raw.get("Name")))
+            return fields.name(raw.get("name", raw.get("Name")))
     return None
 
 
-_entries = list_of(_entry)
-_document: values.Read[dict[str, tuple[Flavor | Malformed, ...]]] = document(
+_entries = fields.list_of(_entry)
+_document: fields.Read[dict[str, tuple[Flavor | Malformed, ...]]] = fields.document(
     dict, {"flavors": _entries}, "flavors"
 )

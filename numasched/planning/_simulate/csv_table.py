@@ -12,16 +12,9 @@ from collections.abc import Callable, Collection
 from itertools import islice
 from typing import TypeVar
 
-from numasched.errors import InvalidInput
-from numasched.formats._internal import (
-    FilePath,
-    decode,
-    read_bytes,
-    refuse,
-    refuse_repeats,
-    size_in_words,
-    values,
-)
+from numasched._io import FilePath, decode, read_bytes, size_in_words
+from numasched.errors import InvalidInput, refuse, refuse_repeats
+from numasched.formats._internal import fields
 
 T = TypeVar("T")
 
@@ -94,7 +87,7 @@ class Row:
     def text(self, column: str) -> str:
         return self._cells.get(column, "")
 
-    def value(self, column: str, read: values.Read[T]) -> T:
+    def value(self, column: str, read: fields.Read[T]) -> T:
         try:
             if not self.text(column):
                 raise InvalidInput("is empty")
@@ -103,7 +96,7 @@ class Row:
             error.key, error.value = column, self.text(column) or None
             raise
 
-    def whole(self, column: str, read: values.Read[int] = values.amount) -> int:
+    def whole(self, column: str, read: fields.Read[int] = fields.amount) -> int:
         return self.value(column, lambda text: read(self._number(text, whole=True)))
 
     def number(self, column: str) -> float:
@@ -113,7 +106,7 @@ class Row:
         if not text.isdecimal():
             text = self._without_marks(" ".join(text.split()), whole)
         # A leading zero is padding here, and never octal.
-        found = values.number(text.lstrip("0") or "0" if text.isdecimal() else text)
+        found = fields.number(text.lstrip("0") or "0" if text.isdecimal() else text)
         if found < 0:
             raise refuse(text, "must not be negative")
         return found

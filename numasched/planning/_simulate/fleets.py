@@ -8,8 +8,9 @@ import re
 
 import attrs
 
-from numasched.errors import InvalidFleet, InvalidInput
-from numasched.formats._internal import FilePath, as_error, refuse, refuse_repeats, under, values
+from numasched._io import FilePath
+from numasched.errors import InvalidFleet, InvalidInput, as_error, refuse, refuse_repeats, under
+from numasched.formats._internal import fields
 from numasched.model import Cell, CpuSet, Device, Fleet, Host
 from numasched.model._internal import MAX_CELLS, MAX_CPU_ID, MAX_GUEST_DEVICES
 from numasched.planning._simulate.csv_table import Row, Table
@@ -19,7 +20,7 @@ GPU_CLASS, GPU_TRAIT_PREFIX = "PGPU", "CUSTOM_GPU_"
 MAX_UNIFORM_HOSTS = 100_000
 
 _NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu", "model")
-_gpus = values.integer(0, MAX_GUEST_DEVICES)
+_gpus = fields.integer(0, MAX_GUEST_DEVICES)
 
 
 def gpu_trait(model: str) -> str:
@@ -40,10 +41,10 @@ def uniform_fleet(
     All CPUs are dedicated, or all shared if ``pinned`` is false. The defaults are the hosts that papers use
     with Huawei's trace. Raises `InvalidFleet` for a size that no host can have.
     """
-    _check("hosts", hosts, values.integer(1, MAX_UNIFORM_HOSTS))
-    _check("cells", cells, values.integer(1, MAX_CELLS))
-    _check("cpus", cpus, values.integer(cells, MAX_CPU_ID + 1))
-    _check("memory_mb", memory_mb, values.integer(cells))
+    _check("hosts", hosts, fields.integer(1, MAX_UNIFORM_HOSTS))
+    _check("cells", cells, fields.integer(1, MAX_CELLS))
+    _check("cpus", cpus, fields.integer(cells, MAX_CPU_ID + 1))
+    _check("memory_mb", memory_mb, fields.integer(cells))
     _check("gpus", gpus, _gpus)
     model = _host(cells, cpus, memory_mb, gpus, "", pinned)
     digits = len(str(hosts))
@@ -55,15 +56,15 @@ def load_nodes(path: FilePath, *, cells: int = 2, pinned: bool = True) -> Fleet:
 
     The list states no topology, so each host is laid out as in `uniform_fleet`.
     """
-    _check("cells", cells, values.integer(1, MAX_CELLS))
+    _check("cells", cells, fields.integer(1, MAX_CELLS))
 
     def node(row: Row) -> Host:
-        cpus = row.whole("cpu_milli", values.integer(1000, MAX_CPU_ID * 1000)) // 1000
-        memory_mb = row.whole("memory_mib", values.positive)
+        cpus = row.whole("cpu_milli", fields.integer(1000, MAX_CPU_ID * 1000)) // 1000
+        memory_mb = row.whole("memory_mib", fields.positive)
         gpus = row.whole("gpu", _gpus) if row.has("gpu") else 0
-        model = row.value("model", values.name) if row.has("model") else ""
+        model = row.value("model", fields.name) if row.has("model") else ""
         host = _host(min(cells, cpus), cpus, memory_mb, gpus, model, pinned)
-        return attrs.evolve(host, name=row.value("sn", values.name))
+        return attrs.evolve(host, name=row.value("sn", fields.name))
 
     try:
         table = Table(path, _NODE_COLUMNS, ", ".join(_NODE_COLUMNS))
@@ -77,7 +78,7 @@ def load_nodes(path: FilePath, *, cells: int = 2, pinned: bool = True) -> Fleet:
     return Fleet(tuple(hosts))
 
 
-def _check(key: str, value: int, read: values.Read[int]) -> None:
+def _check(key: str, value: int, read: fields.Read[int]) -> None:
     try:
         read(value)
     except InvalidInput as error:

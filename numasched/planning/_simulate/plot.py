@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import Any
 
+from numasched._io import FilePath, write_whole
 from numasched.errors import InvalidInput, MissingExtra, printable
-from numasched.formats._internal import FilePath, write_whole
 from numasched.planning._simulate.results import Sample, Simulation
 
 # No date, so that the same runs give the same file.

@@ -11,16 +11,17 @@ from typing import NamedTuple
 
 import attrs
 
-from numasched.errors import InvalidInput, did_you_mean, warn
-from numasched.formats._internal import FilePath, refuse, values
+from numasched._io import FilePath
+from numasched.errors import InvalidInput, did_you_mean, refuse, warn
+from numasched.formats._internal import fields
 from numasched.model import Flavor
 from numasched.model._internal import MAX_AMOUNT, MAX_GUEST_DEVICES, MAX_GUEST_VCPUS
 from numasched.planning._simulate.csv_table import Row, Table
 
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _OTHER_DATE = re.compile(r"[0-9]{1,4}([/.-])\w{1,3}\1[0-9]{2,4}(?![0-9.])|[0-9]+:[0-9]")
-_vcpus = values.integer(1, MAX_GUEST_VCPUS)
-_gpus = values.integer(0, MAX_GUEST_DEVICES)
+_vcpus = fields.integer(1, MAX_GUEST_VCPUS)
+_gpus = fields.integer(0, MAX_GUEST_DEVICES)
 
 
 @attrs.frozen(weakref_slot=False)
@@ -60,7 +61,7 @@ def _own_entry(row: Row) -> _Entry:
         time,
         departure,
         row.whole("vcpus", _vcpus),
-        row.whole("memory_mb", values.positive),
+        row.whole("memory_mb", fields.positive),
         row.whole("root_gb") if row.has("root_gb") else 0,
         row.whole("gpus", _gpus) if row.has("gpus") else 0,
         row.text("gpu_models") if row.has("gpu_models") else "",
@@ -77,7 +78,7 @@ def _huawei_entry(row: Row) -> _Entry:
 
 def _openb_entry(row: Row) -> _Entry:
     time = row.number("creation_time")
-    milli = row.whole("cpu_milli", values.integer(0, MAX_GUEST_VCPUS * 1000))
+    milli = row.whole("cpu_milli", fields.integer(0, MAX_GUEST_VCPUS * 1000))
     gpus = row.whole("num_gpu", _gpus)
     shares_a_gpu = gpus == 1 and row.has("gpu_milli") and row.whole("gpu_milli") < 1000
     return _Entry(
@@ -97,7 +98,7 @@ def _is_date(row: Row, column: str) -> bool:
 
 def _seconds(row: Row, column: str) -> float:
     if _is_date(row, column):
-        return row.value(column, values.moment).timestamp()
+        return row.value(column, fields.moment).timestamp()
     if _OTHER_DATE.match(row.text(column)):
         raise refuse(row.text(column), "must be seconds, or a time such as 2026-01-31T12:00:00Z", key=column)
     return row.number(column)
@@ -197,7 +198,7 @@ class _ArrivalMaker:
             raise refuse(row.text("arrival"), "must be written as the earlier arrivals are", key="arrival")
         self._dated = dated
         self.rounded += entry.rounded
-        specs = tuple([(key, row.value(key, values.text)) for key in self._spec_columns if row.has(key)])
+        specs = tuple([(key, row.value(key, fields.text)) for key in self._spec_columns if row.has(key)])
         key = (entry[2:], specs)
         if key not in self._shapes:
             models = frozenset(filter(None, map(str.strip, entry.gpu_models.split("|"))))

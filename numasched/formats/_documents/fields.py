@@ -1,24 +1,44 @@
-"""Readers of lists and mappings, made from the readers of their parts."""
+"""Field readers, from which the reader of each document is built.
+
+A reader is a function that takes parsed data, and returns the model's type or raises `InvalidInput`. The
+key decides a value's type: ``"4"`` is a number where a number is expected, and ``101`` is a name where a
+name is. A reader knows only its own value. The readers above it add their keys as the error passes through
+them, so a valid document pays nothing for error paths.
+"""
 
 from __future__ import annotations
 
+import ipaddress
 import marshal
+import math
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Set
+from datetime import UTC, date, datetime
+from enum import StrEnum
 from itertools import count, islice
-from numbers import Real
+from numbers import Integral, Real
+from operator import attrgetter
 from typing import Any, TypeVar
+from uuid import UUID
 
 import attrs
 
-from numasched.errors import InvalidInput, did_you_mean
-from numasched.formats._documents.errors import at, refuse, under
-from numasched.formats._documents.limits import MAX_ENTRIES, MAX_FREE_FORM_NESTING, MAX_FREE_FORM_VALUES
-from numasched.formats._documents.typed import stated_fields, unchanged
-from numasched.formats._documents.values import Read, cpu_id, name, number, text, version
-from numasched.model import CpuSet
+from numasched.errors import InvalidFleet, InvalidInput, as_error, at, did_you_mean, refuse, under
+from numasched.formats._documents.limits import (
+    MAX_ENTRIES,
+    MAX_FREE_FORM_NESTING,
+    MAX_FREE_FORM_VALUES,
+    MAX_TEXT_LENGTH,
+)
+from numasched.model import CpuSet, Host
 from numasched.model._internal import (
     EMPTY,
+    LARGEST_NUMBER,
+    MAX_AMOUNT,
+    MAX_CELL_ID,
     MAX_CPU_ID,
+    MAX_NAME_LENGTH,
+    MAX_RATIO,
     Checkable,
     FrozenDict,
     checked_form,
@@ -27,6 +47,207 @@ from numasched.model._internal import (
 )
 
 T = TypeVar("T")
+Choice = TypeVar("Choice", bound=StrEnum)
+Read = Callable[[Any], T]
+
+#: The version of the documents that this release writes, and the newest that it reads.
+VERSION = 1
+
+_DECIMAL = re.compile(r"[-+]?(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_LEADING_ZERO = re.compile(r"[-+]?0[0-9_]+")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}\.000")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_PCI_ID = re.compile(r"(?:0[xX])?([0-9a-fA-F]{4})")
+_PCI_ADDRESS = re.compile(r"([0-9a-fA-F]{4,8}:)?([0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7])")
+_RESOURCE_CLASS = re.compile(r"[A-Z0-9_]+")
+_FLAGS = dict.fromkeys(("true", "yes", "on", "y", "1"), True) | dict.fromkeys(
+    ("false", "no", "off", "n", "0"), False
+)
+_LONGEST_NUMBER = 40
+_QUOTE_IT = "if it is meant as text, put it in quotes"
+
+
+def argument(key: str | None, value: object, read: Read[T], error: type[InvalidInput] = InvalidFleet) -> T:
+    """Read the argument of a call as a document's field is read. A failure is raised as ``error``."""
+    try:
+        return read(value)
+    except InvalidInput as failure:
+        raise as_error(error, under(key, failure) if key else failure) from None
+
+
+def number(raw: Any) -> int | float:
+    """A finite number, whole if it was written so."""
+    value = _spelt_number(raw) if isinstance(raw, str) else raw
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise refuse(raw, "must be a number")
+    found = int(value) if isinstance(value, Integral) else float(value)
+    if isinstance(found, float):
+        if not math.isfinite(found):
+            raise refuse(raw, "must be a finite number")
+    elif abs(found) > LARGEST_NUMBER:
+        raise refuse(raw, f"is beyond the limit of {LARGEST_NUMBER}")
+    return found
+
+
+def _spelt_number(raw: str) -> int | float | None:
+    spelling = raw.strip()
+    if len(spelling) > _LONGEST_NUMBER or not _DECIMAL.fullmatch(spelling):
+        return None
+    digits = spelling.replace("_", "")
+    if _LEADING_ZERO.fullmatch(spelling) and _octal_differs(digits):
+        raise refuse(raw, "is ambiguous: YAML reads a leading zero as octal", "leave the zero out")
+    return int(digits) if digits.lstrip("+-").isdecimal() else float(digits)
+
+
+def _octal_differs(digits: str) -> bool:
+    return abs(int(digits)) > 7 and "8" not in digits and "9" not in digits
+
+
+def integer(least: int = 0, most: int = MAX_AMOUNT) -> Read[int]:
+    """A reader of whole numbers in a range."""
+
+    def read(raw: Any) -> int:
+        if type(raw) is int and least <= raw <= most:
+            return raw
+        if isinstance(raw, str) and _GROUPED.fullmatch(raw):
+            raise refuse(raw, "is ambiguous: the dot may mark thousands", "write digits only")
+        value = number(raw)
+        if value != int(value):
+            raise refuse(raw, "must be a whole number")
+        if value < least:
+            raise refuse(raw, f"must be at least {least}")
+        if value > most:
+            raise refuse(raw, f"is above the limit of {most}")
+        return int(value)
+
+    return read
+
+
+amount = integer()
+positive = integer(least=1)
+cpu_id = integer(most=MAX_CPU_ID)
+cell_id = integer(most=MAX_CELL_ID)
+
+
+def ratio(raw: Any) -> float:
+    value = float(number(raw))
+    if value <= 0:
+        raise refuse(raw, "must be above 0", "leave it out to take the configured ratio")
+    if value > MAX_RATIO:
+        raise refuse(raw, f"is above the limit of {MAX_RATIO:g}")
+    return value
+
+
+def version(raw: Any) -> int:
+    found = number(raw)
+    if found > VERSION:
+        raise refuse(raw, f"is newer than this release reads, which is {VERSION}", "upgrade numasched")
+    return positive(raw)
+
+
+def flag(raw: Any) -> bool:
+    if isinstance(raw, bool):
+        return raw
+    spelling = raw if isinstance(raw, str) else str(raw) if isinstance(raw, int) and raw in (0, 1) else ""
+    found = _FLAGS.get(spelling.strip().lower())
+    if found is None:
+        raise refuse(raw, "must be true or false")
+    return found
+
+
+def text(raw: Any) -> str:
+    """Any text that a database can hold. Numbers and booleans are spelt as YAML and OpenStack do."""
+    if isinstance(raw, str):
+        if len(raw) > MAX_TEXT_LENGTH:
+            raise refuse(raw, f"is longer than the limit of {MAX_TEXT_LENGTH} characters")
+        if "\0" in raw:
+            raise refuse(raw, "has a NUL character")
+        if not raw.isascii() and _SURROGATE.search(raw):
+            raise refuse(raw, "is not valid Unicode: it has a lone surrogate")
+        return str.__str__(raw)
+    if isinstance(raw, bool):
+        return "true" if raw else "false"
+    if isinstance(raw, Real):
+        return str(number(raw))
+    if isinstance(raw, date):
+        return raw.isoformat()
+    if isinstance(raw, UUID):
+        return str(raw)
+    raise refuse(raw, "has no value" if raw is None else "must be text", _QUOTE_IT)
+
+
+def name(raw: Any) -> str:
+    if type(raw) is str and 0 < len(raw) <= MAX_NAME_LENGTH and raw.isprintable():
+        return raw
+    if isinstance(raw, bool):  # it may have been "no" or "on" before another parser read it
+        raise refuse(raw, "must be a name, not a boolean", _QUOTE_IT)
+    found = text(raw)
+    if not found:
+        raise refuse(raw, "must not be empty")
+    if len(found) > MAX_NAME_LENGTH:
+        raise refuse(raw, f"is longer than the limit of {MAX_NAME_LENGTH} characters")
+    return found
+
+
+def choice(options: type[Choice]) -> Read[Choice]:
+    """A reader of an enumeration's values, in any case."""
+    by_spelling = {option.lower(): option for option in options}
+    problem = f"must be one of {', '.join(options)}"
+
+    def read(raw: Any) -> Choice:
+        if not isinstance(raw, str):
+            raise refuse(raw, problem)
+        found = by_spelling.get(raw.strip().lower())
+        if found is None:
+            raise refuse(raw, problem, did_you_mean(raw, options))
+        return found
+
+    return read
+
+
+def resource_class(raw: Any) -> str:
+    found = name(raw)
+    if not _RESOURCE_CLASS.fullmatch(found):
+        hint = f"did you mean {found.upper()}?" if _RESOURCE_CLASS.fullmatch(found.upper()) else None
+        raise refuse(raw, "a resource class has only capitals, digits and _", hint)
+    return found
+
+
+def pci_id(raw: Any) -> str:
+    """A vendor's or product's id. A number with fewer digits may be what another parser made of 0710."""
+    match = _PCI_ID.fullmatch(text(raw).strip())
+    if not match:
+        raise refuse(raw, "must be four hexadecimal digits", 'write it in quotes, such as "0710"')
+    return match[1]
+
+
+def address(raw: Any) -> str:
+    """The name of a device. A PCI address gets its one full spelling, so that equal ones compare equal."""
+    if isinstance(raw, float):  # what another parser makes of 0000:41:00.1
+        raise refuse(raw, "must be an address, not a number", 'write it in quotes, such as "0000:41:00.1"')
+    found = name(raw)
+    match = _PCI_ADDRESS.fullmatch(found.strip())
+    return f"{match[1] or '0000:'}{match[2]}".lower() if match else found
+
+
+def ip_address(raw: Any) -> str:
+    found = name(raw).strip()
+    try:
+        ipaddress.ip_address(found)
+    except ValueError:
+        raise refuse(raw, "must be an IPv4 or IPv6 address") from None
+    return found
+
+
+def moment(raw: Any) -> datetime:
+    """A time in UTC. One without a zone is taken to be in UTC, as YAML has it."""
+    try:
+        found = datetime.fromisoformat(text(raw).strip().upper() if isinstance(raw, str | date) else "")
+        return found.astimezone(UTC) if found.tzinfo else found.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise refuse(raw, "must be a time such as 2026-01-31T12:00:00Z") from None
+
+
 K = TypeVar("K")
 
 #: What wraps a reader to make its results shared: `shared`, or `unshared`.
@@ -319,3 +540,38 @@ def shared(read: Read[T]) -> Read[T]:
 
 def unshared(read: Read[T]) -> Read[T]:
     return read
+
+
+def stated_fields(model: type[Any]) -> Callable[[Any], dict[str, Any]]:
+    """A function that gives an object's fields as a document would state them: without the defaults."""
+    defaults = {field.name: field.default for field in attrs.fields(model) if field.init}
+    names, unstated, values_of = tuple(defaults), tuple(defaults.values()), attrgetter(*defaults)
+
+    def stated(source: Any) -> dict[str, Any]:
+        # Identity, not equality: False equals the default 0, and is no number.
+        fields = {
+            name: value
+            for name, value, default in zip(names, values_of(source), unstated)  # noqa: B905
+            if value is not default
+        }
+        if model is Host and source.cells:  # these are then derived
+            fields.pop("vcpus", None)
+            fields.pop("memory_mb", None)
+        return fields
+
+    return stated
+
+
+def unchanged(given: Any, found: Any) -> bool:
+    """Whether a reader found nothing to convert. Equality would not tell 2.0 from 2, or text from an enum."""
+    if given is found:
+        return True
+    kind = type(given)
+    if kind is not type(found):
+        return False
+    if kind is tuple:
+        return len(given) == len(found) and all(map(unchanged, given, found))
+    if kind is FrozenDict:
+        return unchanged((*given, *given.values()), (*found, *found.values()))
+    # A reader returns the very model object that it was given, unless it had to convert a field.
+    return not attrs.has(kind) and bool(given == found)
