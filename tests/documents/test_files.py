@@ -46,7 +46,7 @@ def test_text_is_the_same_however_it_was_saved(saved, way):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"a\nZ\xfcrich", "line 2 is not valid UTF-8 .*save the file as UTF-8"),
+        (b"a\nZ\xfcrich", "line 2 is not valid UTF-8; save the file as UTF-8"),
         (b"first\nsecond\0", "line 2 has a NUL"),
         (b"\x7fELF\x02\xff\0\0", "not valid UTF-8"),
         (bytes(600), "binary"),

@@ -283,7 +283,7 @@ def test_a_host_that_is_named_after_a_pipe_gets_a_warning():
         ("", "is empty"),
         ("hosts: []\n", "is not a host description; give the output of virsh"),
         ('{"hosts": []}', "is JSON, but not a host description"),
-        (b"\x7fELF\x02\x01\x01\0\0\xff", "is not text"),
+        (b"\x7fELF\x02\x01\x01\0\0\xff", "is not a text file"),
         ('<!DOCTYPE topology [<!ENTITY a "b">]><topology>&a;</topology>', "declares XML entities"),
         ("<topology>" + "<object>" * 100, "deeper than the limit of 100"),
         ("<topology>" + "<a/>" * 500_000, "more than the limit of 500000 XML elements"),
