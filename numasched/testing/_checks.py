@@ -42,15 +42,16 @@ def check_filter(
 ) -> None:
     """Raise `AssertionError`, with the smallest example found, if the filter breaks its contract.
 
-    It must not raise or change what it is given, must give a `Reason` when it refuses, and must always
-    give one host the same answer, whatever other hosts there are. A keyed filter's ``key``, an array
-    filter's ``checks`` and ``narrow``, and the promises ``applies``, ``cacheable``, ``local`` and ``fixed``
-    are held against ``host_passes``.
+    A filter must not raise or change its arguments, must give a `Reason` when it refuses, and must be
+    deterministic. Only an `ArrayFilter` that is neither ``local`` nor ``cacheable`` may look at other hosts.
+    ``scopes`` must give the same strings each time, and at least one if the filter reads other hosts' guests.
+    ``key``, ``checks``, ``narrow``, ``applies``, ``cacheable``, ``local`` and ``fixed`` must all be
+    consistent with the filter's verdicts.
 
-    A copy of the filter, configured by ``conf`` if that is given, meets each of the ``hosts`` with each of
-    the ``requests``; each host also empty and full. By default they are an assortment, with the metrics,
-    metadata, hints and extra specs that the filter is seen to read. If it passes all or refuses all, that
-    proves little, and there is a `NumaschedWarning`.
+    The check runs a copy of the filter, configured by ``conf`` if that is given, on each of the ``hosts``
+    with each of the ``requests``. Each host is also tried empty and full. The default hosts and requests are
+    varied, and have the metrics, metadata, hints and extra specs that the filter is seen to read. If the
+    filter passes all hosts or refuses all, the check proves little and gives a `NumaschedWarning`.
     """
     __tracebackhide__ = True
     _check(plugin, Filter, _filter_rules, hosts, requests, conf)

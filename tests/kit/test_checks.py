@@ -23,6 +23,7 @@ from numasched.testing import (
     make_request,
 )
 from numasched.weighers import ArrayWeigher, FactWeigher, Weigher
+from tests.kit.racks import OnePerRackFilter, Unscoped
 
 pytestmark = pytest.mark.filterwarnings("error::numasched.errors.NumaschedWarning")
 
@@ -178,6 +179,22 @@ def is_cool(fleet, request):
     return fleet.column(inlet) < 30
 
 
+def is_coolest_half(fleet, request):
+    return fleet.column(inlet) <= fleet.column(inlet).mean()
+
+
+def is_emptiest(fleet, fixed=False):
+    return fleet.column(free_ram, fixed=fixed) == fleet.column(free_ram, fixed=fixed).max()
+
+
+def first_candidate(fleet, request, candidates):
+    return [Check("no", np.arange(len(fleet)) == candidates.argmax())]
+
+
+def sometimes_in_company(fleet, request):
+    return np.full(len(fleet), len(fleet) == 1 or next(TURNS) % 2 == 0)
+
+
 FAULTY_FILTERS = {
     "forgot to return": (judge(lambda host, _: host.up or None), "gave None"),
     "text as a refusal": (judge(lambda host, _: host.up or "down"), "gave 'down'"),
@@ -232,8 +249,31 @@ FAULTY_FILTERS = {
         "being local",
     ),
     "relative": (
-        masks(lambda fleet, _: fleet.column(inlet) <= fleet.column(inlet).mean()),
+        masks(is_coolest_half, local=True),
         "must not depend on the other hosts",
+    ),
+    "relative and cached": (masks(is_coolest_half, cacheable=True), "being cacheable"),
+    "local racks": (type("Planted", (OnePerRackFilter,), {"local": True})(), "being local"),
+    "not local, one host at a time": (
+        judge(lambda host, asked: len(asked.picks) == (host.name in asked.picks) or NO, local=True),
+        "being local",
+    ),
+    "relative to the candidates": (plugin(ArrayFilter, checks=first_candidate), "are candidates"),
+    "random across hosts": (masks(sometimes_in_company), "deterministic"),
+    "stale across hosts": (masks(lambda fleet, _: is_emptiest(fleet, fixed=True)), "declared fixed"),
+    "racks without a scope": (Unscoped(), "must name a scope"),
+    "load without a scope": (masks(lambda fleet, _: is_emptiest(fleet), scopes=lambda _: ()), "name a scope"),
+    "members without a scope": (
+        judge(lambda _, asked: not asked.group_hosts or NO, scopes=lambda _: ()),
+        "must name a scope",
+    ),
+    "no scopes returned": (masks(is_cool, scopes=lambda _: None), "scopes gave None"),
+    "group as a scope": (masks(is_cool, scopes=lambda asked: [asked.server_group]), "non-empty strings"),
+    "empty scope": (masks(is_cool, scopes=lambda _: [""]), "non-empty strings"),
+    "changing scope": (masks(is_cool, scopes=lambda _: [str(next(TURNS))]), "the same each time"),
+    "scope of an absent group": (
+        masks(is_cool, applies=lambda asked: asked.server_group, scopes=lambda r: [r.server_group.name]),
+        "scopes raised AttributeError",
     ),
     "not fixed": (masks(lambda fleet, _: fleet.column(free_ram, fixed=True) > 0), "declared fixed"),
     "narrow differs": (
@@ -258,6 +298,22 @@ def test_a_faulty_filter_is_found(name):
     assert words in text
     if name != "random":  # chance decides how far that shrinks
         assert text.count("make_host") <= 2 and text.count("make_request") == 1
+
+
+@pytest.mark.parametrize(
+    "sound",
+    [
+        OnePerRackFilter(),
+        masks(is_coolest_half),
+        masks(is_coolest_half, scopes=lambda _: ()),
+        masks(lambda fleet, _: is_emptiest(fleet)),
+        masks(lambda fleet, _: is_emptiest(fleet), scopes=lambda _: "memory"),
+        masks(lambda fleet, _: is_emptiest(fleet), scopes=lambda _: iter(["memory"])),
+    ],
+    ids=["racks", "inventory", "inventory, no scope", "guests", "scope as text", "scopes as an iterator"],
+)
+def test_an_array_filter_may_look_across_hosts(sound):
+    check_filter(sound)
 
 
 def test_what_a_plugin_keeps_outside_itself_is_put_back():

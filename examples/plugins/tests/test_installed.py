@@ -6,7 +6,7 @@ from numasched.testing import make_fleet, make_host, make_request
 LICENSED = ["CUSTOM_WINDOWS_LICENSED"]
 
 
-def test_a_configuration_names_all_three_by_entry_point():
+def test_a_configuration_names_the_plugins_by_entry_point():
     fleet = make_fleet(
         make_host("far", metadata={"rack": 1}, traits=LICENSED),
         make_host("near", metadata={"rack": 6}, traits=LICENSED),

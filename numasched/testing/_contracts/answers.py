@@ -14,6 +14,7 @@ from numasched.model import Reason
 from numasched.plugins import RequestContext
 from numasched.testing._contracts.world import Broken, Excused, World
 
+DETERMINISTIC = "it must be deterministic"
 INDEPENDENT = "its answer for a host must not depend on the other hosts, or on earlier calls"
 FIXED = "a fact that is declared fixed must not depend on a host's allocations"
 
@@ -56,7 +57,7 @@ def steady_answers(world: World, ask: Ask) -> Answers:
                 row["", host.name] = Answer(host, "", first)
                 if not alike(first, second):
                     facts = f"it gave {row['', host.name]}, and then {shown(second)}"
-                    raise Broken("it must be deterministic", facts, request, [host])
+                    raise Broken(DETERMINISTIC, facts, request, [host])
     # The same plugin goes on, so that one which remembers a host by its name shows itself.
     for when, hosts in world.states.items():
         for (request, row), host in itertools.product(answers, hosts if when else ()):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import attrs
 import numpy as np
 
 from numasched.filters import ArrayFilter, Check, Filter, KeyedFilter
@@ -13,10 +15,12 @@ from numasched.filters._internal import reason_for
 from numasched.fleet import Columns, HostState
 from numasched.hardware._internal import Mask
 from numasched.model import Reason
+from numasched.model._internal import FrozenDict
 from numasched.plugins import RequestContext
+from numasched.plugins._internal import next_in_batch
 from numasched.testing._contracts.answers import (
+    DETERMINISTIC,
     FIXED,
-    INDEPENDENT,
     Answer,
     Answers,
     alike,
@@ -24,14 +28,16 @@ from numasched.testing._contracts.answers import (
     shown,
     steady_answers,
 )
-from numasched.testing._contracts.variants import after_a_pick, like_request
-from numasched.testing._contracts.world import READ_ONLY, Broken, Excused, World
+from numasched.testing._contracts.variants import like_request
+from numasched.testing._contracts.world import READ_ONLY, Broken, Excused, World, copy_of
 
 _REASON = "it must give True, or a Reason for a refusal"
 _CACHEABLE = (
     "being cacheable, it may read only a host's inventory and aggregates, "
     "and a request's flavor, image, ports and zone"
 )
+_LOCAL = "being local, its verdict on a host must not depend on the other hosts or their guests"
+_CANDIDATES = "its verdict on a host must not depend on which other hosts are candidates"
 _AGREE = "checks, narrow and host_passes must agree"
 
 Row = dict[tuple[str, str], Answer]
@@ -47,9 +53,10 @@ def exercise(plugin: Filter, host: HostState, request: RequestContext) -> None:
 
 
 def check(world: World) -> str | None:
-    """Raise `Broken`, or say what the sample left untried."""
+    """Raise `Broken` if the filter breaks its contract. Otherwise say what the sample left untested."""
     plugin = world.subject.fresh()
     answers = steady_answers(world, _verdict)
+    verdicts = {bool(answer.value) for _, row in answers for answer in row.values()}
     _check_applies(world, plugin)
     if isinstance(plugin, KeyedFilter):
         _check_key(world, plugin, answers)
@@ -57,15 +64,21 @@ def check(world: World) -> str | None:
         for when, columns in changing_fleet(world):
             for request, row in answers:
                 with suppress(Excused):
-                    _check_arrays(world, plugin, columns, request, row, when)
-    if isinstance(plugin, KeyedFilter | ArrayFilter):
-        for request, row in answers:
-            if plugin.cacheable:
+                    verdicts.update(_check_arrays(world, plugin, columns, request, row, when))
+    for request, row in answers:
+        with suppress(Excused):
+            scopes = _check_scopes(world, plugin, request)
+            if _is_cacheable(plugin):
                 _check_cacheable(world, plugin, request, row)
-            if plugin.cacheable or plugin.local:
+            if _is_cacheable(plugin) or plugin.local:
                 _check_local(world, plugin, request, row)
-    verdicts = {bool(answer.value) for _, row in answers for answer in row.values()}
+            elif not scopes:
+                _check_needs_no_scope(world, plugin, request)
     return None if len(verdicts) == 2 else "passed no host" if True not in verdicts else "refused no host"
+
+
+def _is_cacheable(plugin: Filter) -> bool:
+    return isinstance(plugin, KeyedFilter | ArrayFilter) and plugin.cacheable
 
 
 def _verdict(world: World, plugin: Filter, host: HostState, request: RequestContext, when: str) -> Any:
@@ -125,29 +138,53 @@ def _check_key(world: World, plugin: KeyedFilter, answers: Answers) -> None:
 
 def _check_arrays(
     world: World, plugin: ArrayFilter, columns: Columns, request: RequestContext, row: Row, when: str
-) -> None:
+) -> list[bool]:
+    """Compare `checks` on the whole fleet with `narrow` and `host_passes`, and return its verdicts."""
     if not world.call(plugin.applies, request):
-        return
+        return []
     everyone = np.ones(len(columns), bool)
-    for candidates in (everyone, np.arange(len(columns)) % 2 == 1):
-        given = candidates.copy()
-        passes = _passing_checks(world, plugin, columns, request, given)
-        narrowed = world.call(plugin.narrow, columns, request, given, on=columns.hosts)
-        _check_mask(narrowed, "narrow gave", columns, request)
-        if not np.array_equal(given, candidates):
-            raise Broken(READ_ONLY, "it changed the candidates", request)
-        for index, host in enumerate(columns.hosts):
-            if narrowed[index] != passes[index]:
-                role = "a candidate" if candidates[index] else "no candidate"
-                facts = f"narrow gave {narrowed[index]} for host {host.name}{when}, which was {role}"
-                raise Broken(_AGREE, f"{facts}, but checks {passes[index]}", request, [host])
-            answer = row.get((when, host.name))
-            if answer and candidates[index] and passes[index] != bool(answer.value):
-                is_derived = type(plugin).host_passes is ArrayFilter.host_passes
-                afresh = _passing_checks(world, plugin, Columns(columns.hosts), request, given)
-                rule = FIXED if afresh[index] != passes[index] else INDEPENDENT if is_derived else _AGREE
-                facts = f"host_passes gave {answer}, but the checks of the whole fleet {passes[index]}"
+    passes, repeated = (_passing_checks(world, plugin, columns, request, everyone.copy()) for _ in range(2))
+    for host in _differing(columns.hosts, passes, repeated):
+        raise Broken(DETERMINISTIC, f"checks gave two answers for host {host.name}{when}", request, [host])
+    afresh = _passing_checks(world, plugin, Columns(columns.hosts), request, everyone.copy())
+    for host in _differing(columns.hosts, passes, afresh):
+        raise Broken(FIXED, f"checks gave a stale answer for host {host.name}{when}", request, [host])
+    _check_narrow(world, plugin, columns, request, everyone, when)
+    for parity in (0, 1):  # a claim asks about one candidate, and must get the same answer
+        half = np.arange(len(columns)) % 2 == parity
+        fewer = _check_narrow(world, plugin, columns, request, half, when)
+        for host in _differing(columns.hosts, passes & half, fewer):
+            facts = f"checks gave another answer for host {host.name}{when} among fewer candidates"
+            raise Broken(_CANDIDATES, facts, request, [host])
+    is_derived = type(plugin).host_passes is ArrayFilter.host_passes
+    if plugin.local or plugin.cacheable or not is_derived:  # any other may look across hosts
+        for host, passed in zip(columns.hosts, passes, strict=True):
+            if (answer := row.get((when, host.name))) and passed != bool(answer.value):
+                rule = _AGREE if not is_derived else _CACHEABLE if plugin.cacheable else _LOCAL
+                facts = f"host_passes gave {answer}, but the checks of the whole fleet {passed}"
                 raise Broken(rule, facts, request, [host])
+    return [bool(passed) for passed in passes]
+
+
+def _differing(hosts: Sequence[HostState], first: Mask, second: Mask) -> list[HostState]:
+    return [hosts[index] for index in np.flatnonzero(first != second)]
+
+
+def _check_narrow(
+    world: World, plugin: ArrayFilter, columns: Columns, request: RequestContext, candidates: Mask, when: str
+) -> Mask:
+    """Compare `narrow` with `checks`, and return the candidates that pass."""
+    given = candidates.copy()
+    passes = _passing_checks(world, plugin, columns, request, given)
+    narrowed = world.call(plugin.narrow, columns, request, given, on=columns.hosts)
+    _check_mask(narrowed, "narrow gave", columns, request)
+    if not np.array_equal(given, candidates):
+        raise Broken(READ_ONLY, "it changed the candidates", request)
+    for index in np.flatnonzero(narrowed != passes):
+        host, role = columns.hosts[index], "a candidate" if candidates[index] else "no candidate"
+        facts = f"narrow gave {narrowed[index]} for host {host.name}{when}, which was {role}"
+        raise Broken(_AGREE, f"{facts}, but checks {passes[index]}", request, [host])
+    return passes
 
 
 def _passing_checks(
@@ -187,13 +224,52 @@ def _check_cacheable(world: World, plugin: Filter, request: RequestContext, row:
 def _check_local(world: World, plugin: Filter, request: RequestContext, row: Row) -> None:
     answers = [answer for answer in row.values() if not answer.when]
     for picked in [answer.host for answer in answers if answer.value][-1:]:
-        later = after_a_pick(request, picked.name)
+        later = next_in_batch(request, picked.name, request.instance)
         for answer in answers:
             with suppress(Excused):
                 verdict = _verdict(world, plugin, answer.host, later, "")
-                is_exempt = answer.host is picked and not getattr(plugin, "cacheable", False)
+                is_exempt = answer.host is picked and not _is_cacheable(plugin)
                 if bool(verdict) != bool(answer.value) and not is_exempt:
-                    local = "being local, a pick must not change its verdict on other hosts"
                     facts = f"it gave {answer}, but {shown(verdict)} after a pick of {picked.name}"
-                    rule = _CACHEABLE if getattr(plugin, "cacheable", False) else local
+                    rule = _CACHEABLE if _is_cacheable(plugin) else _LOCAL
                     raise Broken(rule, facts, request, [answer.host, picked])
+
+
+def _check_scopes(world: World, plugin: Filter, request: RequestContext) -> set[str]:
+    """Check that `scopes` gives the same names each time, and return them."""
+
+    def scopes(request: RequestContext, plugin: Filter) -> object:
+        names: object = plugin.scopes(request)
+        return [names] if isinstance(names, str) else list(names) if isinstance(names, Iterable) else names
+
+    answers = []
+    for instance in (plugin, plugin, copy_of(world.subject.plugin)):
+        names = world.call(scopes, request, instance)
+        if not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
+            raise Broken("its scopes must be non-empty strings", f"scopes gave {names!r}", request)
+        answers.append(sorted(set(names)))
+        if answers[-1] != answers[0]:
+            facts = f"scopes gave {answers[0]}, and then {answers[-1]}"
+            raise Broken("its scopes must be the same each time for one request", facts, request)
+    return set(answers[0])
+
+
+def _check_needs_no_scope(world: World, plugin: Filter, request: RequestContext) -> None:
+    """Check that claims on some hosts, which a racing scheduler could make, change no verdict on the rest."""
+
+    def passing(hosts: Sequence[HostState], request: RequestContext) -> Mask:
+        if isinstance(plugin, ArrayFilter) and world.call(plugin.applies, request):
+            return _passing_checks(world, plugin, Columns(hosts), request, np.ones(len(hosts), bool))
+        return np.array([bool(_verdict(world, plugin, host, request, "")) for host in hosts])
+
+    before = passing(world.hosts, request)
+    for parity, (when, changed) in itertools.product((0, 1), world.states.items()):
+        unchanged = np.arange(len(world.hosts)) % 2 == parity
+        hosts = [old if same else new for old, new, same in zip(world.hosts, changed, unchanged, strict=True)]
+        later = request
+        if request.server_group and not when:
+            members = {host.name: 1 for host in itertools.compress(hosts, ~unchanged)}
+            later = attrs.evolve(request, group_hosts=FrozenDict({**members, **request.group_hosts}))
+        for host in _differing(hosts, before & unchanged, passing(hosts, later) & unchanged):
+            facts = f"it names none, but its verdict on host {host.name} changed with other hosts' guests"
+            raise Broken("it must name a scope if it reads the guests of other hosts", facts, request)

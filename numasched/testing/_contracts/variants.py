@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
-import attrs
-
-from numasched.model._internal import FrozenDict
 from numasched.plugins import RequestContext
 
 
@@ -20,13 +15,3 @@ def like_request(request: RequestContext, *, zone: bool = True) -> RequestContex
         instance="another",
         environment=request._environment,
     )
-
-
-def after_a_pick(request: RequestContext, host: str) -> RequestContext:
-    """The request for the next instance of its batch."""
-    members = _one_more(request.group_hosts, host) if request.server_group else request.group_hosts
-    return attrs.evolve(request, picks=_one_more(request.picks, host), group_hosts=members)
-
-
-def _one_more(counts: Mapping[str, int], host: str) -> Mapping[str, int]:
-    return FrozenDict({**counts, host: counts.get(host, 0) + 1})

@@ -131,8 +131,12 @@ class World:
             raise Broken(f"it must not raise {type(error).__name__}", facts, request, hosts) from error
 
     def _has_guesses(self, hosts: list[HostState], request: RequestContext | None) -> bool:
-        seen = {host.name for host in hosts or self.hosts}
-        return not seen.isdisjoint(self._guessed_hosts) or request in self._guessed_requests
+        """Whether a call with these arguments could see a value that the check made up."""
+        keys = self.subject.known_keys
+        seen = [host.name for host in hosts] or [  # a request shows hosts only through their aggregates
+            name for group in self.fleet.aggregates if keys & group.metadata.keys() for name in group.hosts
+        ]
+        return not self._guessed_hosts.isdisjoint(seen) or request in self._guessed_requests
 
     def check_unchanged(self) -> None:
         for (value, before), (_, after) in zip(self._before, self._snapshot(), strict=True):
