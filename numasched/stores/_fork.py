@@ -8,10 +8,10 @@ import threading
 import weakref
 from collections.abc import Callable
 
-_PATIENCE_S = 0.05
+_ACQUIRE_TIMEOUT_S = 0.05
 
 
-class _Guards:
+class _ForkHandlers:
     """The process's fork handlers. Python cannot unregister one, so a single set serves every lock."""
 
     def __init__(self) -> None:
@@ -26,8 +26,8 @@ class _Guards:
         self._forking.acquire()
         while free := [lock for ref in self.locks.keyrefs() if (lock := ref()) and lock not in self._held]:
             for lock in reversed(free):
-                if not lock.acquire(timeout=_PATIENCE_S):
-                    self._let_go()  # its holder may be waiting for one of these
+                if not lock.acquire(timeout=_ACQUIRE_TIMEOUT_S):
+                    self._release_all()  # its holder may be waiting for a lock that we have taken
                     lock.acquire()
                 self._held[lock] = None
         for lock in self._held:
@@ -35,22 +35,22 @@ class _Guards:
                 method()
 
     def _after(self) -> None:
-        self._let_go()
+        self._release_all()
         self._forking.release()
 
-    def _let_go(self) -> None:
+    def _release_all(self) -> None:
         while self._held:
             self._held.popitem()[0].release()
 
 
-_guards = functools.cache(_Guards)
+_fork_handlers = functools.cache(_ForkHandlers)
 
 
 def fork_safe_lock(before_fork: Callable[[], None] | None = None) -> threading.RLock:
-    """A reentrant lock that a fork waits for, so the child finds it free and what it guards whole.
+    """A reentrant lock that a fork waits for, so the child finds it free and its data consistent.
 
     ``before_fork``, a bound method, is called with the lock held.
     """
     lock = threading.RLock()
-    _guards().locks[lock] = weakref.WeakMethod(before_fork) if before_fork else None
+    _fork_handlers().locks[lock] = weakref.WeakMethod(before_fork) if before_fork else None
     return lock

@@ -205,7 +205,7 @@ def test_a_sqlite_store_syncs_every_commit_to_its_log_even_when_restored_from_a_
         original.execute("VACUUM INTO ?", [str(tmp_path / "backup.db")])
     with open_store(tmp_path / "backup.db") as store:
         store.add_host(host("a"))
-        read = backend_of(store)._database.read
+        read = backend_of(store)._connection.read
         assert read("PRAGMA journal_mode") + read("PRAGMA synchronous") == [("wal",), (2,)]
 
 

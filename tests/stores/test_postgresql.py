@@ -54,7 +54,7 @@ def wait_until_someone_is_blocked(admin):
 
 def test_a_commit_that_began_first_and_ends_last_is_not_missed(connect):
     slow, quick, mirror = connect(), connect(), Mirror(connect())
-    with slow._database.transaction():
+    with slow._connection.transaction():
         claim(slow, "a", floating("slow"))
         claim(quick, "b", floating("quick"))
         assert list(mirror.catch_up().hosts) == ["b"]
@@ -91,7 +91,7 @@ def test_a_late_boot_sees_the_release_that_its_insert_waited_for(connect, admin)
     claim(releaser, "a", floating("vm"))
     boot = Write((change(late, "b", floating("vm")),), unspent=keys)
     thread = threading.Thread(target=lambda: outcome.append(late.commit(boot)))
-    with releaser._database.transaction():
+    with releaser._connection.transaction():
         assert releaser.commit(Write((change(releaser, "a", drop=["vm"]),), spent=keys))
         thread.start()
         wait_until_someone_is_blocked(admin)
@@ -102,7 +102,7 @@ def test_a_late_boot_sees_the_release_that_its_insert_waited_for(connect, admin)
 def test_writers_prune_old_request_ids_without_waiting_for_each_other(connect, admin):
     admin.execute("INSERT INTO numasched_store_spent SELECT n, 'old', n FROM generate_series(1, 40) n")
     slow, quick = connect(), connect()
-    with slow._database.transaction():
+    with slow._connection.transaction():
         assert slow.commit(Write(spent=(("one", "new"),)))
         assert quick.commit(Write(spent=(("two", "new"),)))
     counts = admin.execute("SELECT request_id, count(*) FROM numasched_store_spent GROUP BY 1").fetchall()
@@ -111,13 +111,13 @@ def test_writers_prune_old_request_ids_without_waiting_for_each_other(connect, a
 
 def test_the_servers_defaults_cannot_weaken_a_commit(connect, admin):
     admin.execute(f"ALTER DATABASE {admin.info.dbname} SET synchronous_commit = off")
-    assert connect()._database.read("SHOW synchronous_commit") == [("on",)]
+    assert connect()._connection.read("SHOW synchronous_commit") == [("on",)]
 
 
 def test_catching_up_reads_a_few_rows_however_the_fleet_grew(url, connect, admin):
     def rows_read():
         sql = "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname ~ '^numasched'"
-        return backend._database.read(sql)[0][0]
+        return backend._connection.read(sql)[0][0]
 
     backend = connect()
     mirror = Mirror(backend)
@@ -128,7 +128,7 @@ def test_catching_up_reads_a_few_rows_however_the_fleet_grew(url, connect, admin
         store.import_fleet({"hosts": [host(f"h{n}", allocations=[floating(f"vm{n}")]) for n in range(1000)]})
     mirror.catch_up()
     claim(connect(), "b", floating("one"))
-    with backend._database.transaction():
+    with backend._connection.transaction():
         before = rows_read()
         assert list(mirror.catch_up().hosts) == ["b"]
         claim(backend, "b", floating("two"), drop=["one"])
@@ -178,7 +178,7 @@ def test_a_server_that_is_down_is_unavailable_until_it_is_back(own_server):
 
 def test_a_connection_lost_in_the_middle_of_a_write_is_an_outage_not_a_refusal(connect, admin):
     backend = connect()
-    ((session,),) = backend._database.read("SELECT pg_backend_pid()")
+    ((session,),) = backend._connection.read("SELECT pg_backend_pid()")
     with pytest.raises(StoreUnavailable), backend.exclusive():
         claim(backend, "a", floating("vm"))
         admin.execute("SELECT pg_terminate_backend(%s)", [session])
@@ -190,7 +190,7 @@ def test_a_connection_lost_in_the_middle_of_a_write_is_an_outage_not_a_refusal(c
 def test_a_store_that_was_upgraded_meanwhile_is_refused_on_reconnecting(connect, admin):
     backend = connect()
     admin.execute("UPDATE numasched_alembic_version SET version_num = '9999'")
-    backend._database._disconnect()
+    backend._connection._disconnect()
     with pytest.raises(StoreError, match="newer release"):
         backend.read_host("a")
 

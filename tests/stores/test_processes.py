@@ -182,17 +182,17 @@ def test_a_fork_that_runs_no_handlers_leaves_the_parent_its_connection(postgres)
     with open_store(postgres.new_database()) as store:
         store.import_fleet(two_hosts())
         backend = backend_of(store)
-        session = backend._database.read("SELECT pg_backend_pid()")
+        session = backend._connection.read("SELECT pg_backend_pid()")
         child = ctypes.PyDLL(None).fork()
         if child == 0:
             try:
-                shared_it = backend._database.read("SELECT pg_backend_pid()") == session
+                shared_it = backend._connection.read("SELECT pg_backend_pid()") == session
                 store.close()
                 os._exit(shared_it)
             finally:
                 os._exit(2)
         assert os.waitpid(child, 0)[1] == 0
-        assert backend._database.read("SELECT pg_backend_pid()") == session
+        assert backend._connection.read("SELECT pg_backend_pid()") == session
 
 
 def test_a_fork_waits_for_a_thread_that_is_writing(any_url):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 from contextlib import AbstractContextManager
 from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
+from typing import TypeVar
 
 from numasched.model import Aggregate, Allocation, DeviceProfile, Host
 from numasched.model._internal import with_allocations
@@ -26,171 +27,190 @@ from numasched.stores._backend import (
     released_by,
     slot_of,
 )
-from numasched.stores._sql.connection import Cursor, Database, Parameters, Step
-from numasched.stores._sql.rows import Codec, Reading, key_of, name_of
+from numasched.stores._sql.connection import BulkStatement, FeedCursor, Parameters, StoreConnection
+from numasched.stores._sql.rows import DocumentCodec, ResultSet, key_of, name_of
 from numasched.stores._sql.schema import AGGREGATE, GROUP, HOST, PROFILE
 from numasched.stores._sql.url import parse_url
 
-# The fit or the clock made these keys of an allocation, or an import has checked them.
-_OUR_OWN = frozenset({"cells", "devices", "claimed_at"})
+T = TypeVar("T")
+
+# These keys of an allocation need no check: they come from the fit or the clock, or an import checked them.
+_TRUSTED_KEYS = frozenset({"cells", "devices", "claimed_at"})
 
 
 def open_sql(location: str | os.PathLike[str], *, create: bool) -> SqlBackend:
     url = parse_url(location)
-    database: Database
+    connection: StoreConnection
     if url.get_backend_name() == "sqlite":
-        from numasched.stores._sql.sqlite import Sqlite
+        from numasched.stores._sql.sqlite import SqliteConnection
 
-        database = Sqlite(url)
+        connection = SqliteConnection(url)
     else:
-        from numasched.stores._sql.postgresql import Postgresql
+        from numasched.stores._sql.postgresql import PostgresqlConnection
 
-        database = Postgresql(url)
-    database.open(create=create)
-    return SqlBackend(database)
+        connection = PostgresqlConnection(url)
+    connection.open(create=create)
+    return SqlBackend(connection)
 
 
 class SqlBackend(Backend):
-    def __init__(self, database: Database) -> None:
-        self.label = database.label
-        self._database = database
-        self._sql = database.sql
-        self._codec = Codec(database.label)
+    def __init__(self, connection: StoreConnection) -> None:
+        self.label = connection.label
+        self._connection = connection
+        self._sql = connection.sql
+        self._codec = DocumentCodec(connection.label)
 
     def changes(self, cursor: object | None, known: Known) -> Changes:
-        changes = self._changes(cursor, known) if isinstance(cursor, Cursor) else None
+        changes = self._changes(cursor, known) if isinstance(cursor, FeedCursor) else None
         while changes is None:
             changes = self._changes(None, nothing_known)
         return changes
 
-    def _changes(self, cursor: Cursor | None, known: Known) -> Changes | None:
-        """None if the store has left the cursor's timeline, or left its own between two statements."""
-        reading, whole = Reading(), cursor is None
-        with self._database.lock:
-            latest = self._read_feed(reading, self._sql.feed, cursor)
+    def _changes(self, cursor: FeedCursor | None, known: Known) -> Changes | None:
+        """The changes after the cursor, or None if the timeline has changed since then or during the read."""
+        result, whole = ResultSet(), cursor is None
+        with self._connection.lock:
+            latest = self._read_feed(result, self._sql.feed, cursor)
             timeline = (cursor or latest).timeline
-            if wanted := [*reading.stale_keys(known), *reading.changed_lists]:
-                # This also catches up from the first statement, so the answer is of one moment: this one.
+            if wanted := [*result.stale_keys(known), *result.changed_lists]:
+                # This repeats the feed from the first statement's position, so the answer is consistent.
                 latest = self._read_feed(
-                    reading, self._sql.feed_with_contents, latest, names=json.dumps(wanted)
+                    result, self._sql.feed_with_contents, latest, names=json.dumps(wanted)
                 )
         if latest.timeline != timeline:
             return None
-        hosts: dict[str, StoredHost | None] = {} if whole else dict.fromkeys(reading.removed_hosts())
+        hosts: dict[str, StoredHost | None] = {} if whole else dict.fromkeys(result.removed_hosts())
         if wanted:
-            hosts.update(self._codec.hosts(reading, known))
-        lists = (AGGREGATE, PROFILE) if whole else reading.changed_lists
+            hosts.update(self._codec.hosts(result, known))
+        lists = (AGGREGATE, PROFILE) if whole else result.changed_lists
         return Changes(
             latest,
             hosts,
-            reading.groups,
-            self._codec.decode(Aggregate, reading.entries(AGGREGATE)) if AGGREGATE in lists else None,
-            self._codec.decode(DeviceProfile, reading.entries(PROFILE)) if PROFILE in lists else None,
+            result.groups,
+            self._codec.decode(Aggregate, result.entries(AGGREGATE)) if AGGREGATE in lists else None,
+            self._codec.decode(DeviceProfile, result.entries(PROFILE)) if PROFILE in lists else None,
             whole,
         )
 
-    def _read_feed(self, reading: Reading, sql: str, cursor: Cursor | None, **more: str) -> Cursor:
-        reading.add(self._database.read(sql, lambda: {**self._database.since(cursor), **more}))
-        return self._database.cursor_at(reading.position)
+    def _read_feed(self, result: ResultSet, sql: str, cursor: FeedCursor | None, **more: str) -> FeedCursor:
+        result.add(self._connection.read(sql, lambda: {**self._connection.feed_parameters(cursor), **more}))
+        return self._connection.cursor_at(result.position)
 
     def commit(self, write: Write) -> bool:
-        rise = write.step or random_step()
+        step = write.step or random_step()
         if _is_one_claim(write):
-            return self._commit_claim(write.hosts[0], rise)
-        steps = [
-            *self._swaps(write, rise),
-            *self._host_steps(write),
-            *self._catalogue_steps(write),
-            *self._spending_steps(write),
+            return self._commit_claim(write.hosts[0], step)
+        statements = [
+            *self._generation_statements(write, step),
+            *self._host_statements(write),
+            *self._catalogue_statements(write),
+            *self._spent_id_statements(write),
         ]
         # Spent ids are looked up last: the insert of an allocation may have waited for its release.
-        return self._database.write([step for step in steps if step.rows], lambda: self.spent(write.unspent))
+        return self._connection.write(
+            [statement for statement in statements if statement.rows], lambda: self.spent(write.unspent)
+        )
 
-    def _commit_claim(self, change: HostChange, rise: int) -> bool:
-        """The usual write, by the shortest way."""
-        head, row = _head(change.name, HOST, change.generation, rise), self._new_row(change, change.added[0])
+    def _commit_claim(self, change: HostChange, step: int) -> bool:
+        """The fast path for the usual write, which adds one allocation to one host."""
+        generation = _generation_row(change.name, HOST, change.generation, step)
+        allocation = self._allocation_row(change, change.added[0])
         if self._sql.claim:
-            return self._database.write_at_once(self._sql.claim, {**head, **row})
-        return self._database.write(
-            [Step(self._sql.swap, [head], checked=True), Step(self._sql.put_allocation, [row], checked=True)]
-        )
+            return self._connection.write_one(self._sql.claim, {**generation, **allocation})
+        swap = BulkStatement(self._sql.compare_and_swap, [generation], checked=True)
+        insert = BulkStatement(self._sql.put_allocation, [allocation], checked=True)
+        return self._connection.write([swap, insert])
 
-    def _swaps(self, write: Write, rise: int) -> Iterator[Step]:
-        """Raise the generations. All writers go in one order, so that none waits for another in a circle."""
-        heads = [_head(c.name, HOST, c.generation, rise, remove=c.after is None) for c in write.hosts]
-        heads += [_head(name, GROUP, generation, rise) for name, generation in write.groups.items()]
-        heads.sort(key=itemgetter("of", "key"))
-        for exists, rows in groupby(heads, lambda head: head["seen"] > 0):
-            yield Step(self._sql.swap if exists else self._sql.start, list(rows), checked=True)
+    def _generation_statements(self, write: Write, step: int) -> Iterator[BulkStatement]:
+        """Raise the generations. All writers lock the rows in one order, so that they cannot deadlock."""
+        sql = self._sql
+        rows = [
+            _generation_row(change.name, HOST, change.generation, step, remove=change.after is None)
+            for change in write.hosts
+        ]
+        rows += [_generation_row(name, GROUP, generation, step) for name, generation in write.groups.items()]
+        rows.sort(key=itemgetter("of", "key"))
+        for exists, run in groupby(rows, lambda row: row["seen"] > 0):
+            yield BulkStatement(
+                sql.compare_and_swap if exists else sql.first_generation, [*run], checked=True
+            )
         lists = {AGGREGATE: write.aggregates, PROFILE: write.device_profiles}
-        yield Step(
-            self._sql.touch, [_head(kind, kind, 0, rise) for kind, entries in lists.items() if entries]
-        )
+        changed = [_generation_row(kind, kind, 0, step) for kind, entries in lists.items() if entries]
+        yield BulkStatement(sql.next_generation, changed)
 
-    def _host_steps(self, write: Write) -> Iterator[Step]:
-        sql, encode = self._sql, self._codec.encode
+    def _host_statements(self, write: Write) -> Iterator[BulkStatement]:
+        sql, encode = self._sql, self._encode
         gone = [{"name": key_of(change.name)} for change in write.hosts if change.after is None]
-        yield Step(sql.drop_host, gone)
-        yield Step(sql.drop_allocations, gone)
-        yield Step(
-            sql.drop_allocation, [_slot(c, allocation) for c in write.hosts for allocation in c.removed]
+        yield BulkStatement(sql.drop_host, gone)
+        yield BulkStatement(sql.drop_allocations, gone)
+        yield BulkStatement(
+            sql.drop_allocation,
+            [_allocation_key(change, held) for change in write.hosts for held in change.removed],
         )
-        yield Step(sql.note_release, [{"instance": key_of(name)} for name in sorted(released_by(write))])
+        yield BulkStatement(
+            sql.mark_released, [{"instance": key_of(name)} for name in sorted(released_by(write))]
+        )
         inventories = [
             {"name": key_of(change.name), "document": encode(Host, with_allocations(change.after, ()))}
             for change in write.hosts
             if change.after is not None and (change.inventory_changed or not change.generation)
         ]
-        yield Step(sql.put_host, inventories)
-        added = [self._new_row(change, allocation) for change in write.hosts for allocation in change.added]
-        yield Step(sql.put_allocation, added, checked=True)
+        yield BulkStatement(sql.put_host, inventories)
+        added = [
+            self._allocation_row(change, allocation) for change in write.hosts for allocation in change.added
+        ]
+        yield BulkStatement(sql.put_allocation, added, checked=True)
 
-    def _new_row(self, change: HostChange, allocation: Allocation) -> Parameters:
+    def _encode(self, kind: type[T], value: T, trusted: Container[str] = ()) -> str:
+        self._connection.keep_alive()  # a large import encodes for a long time while it holds the lock
+        return self._codec.encode(kind, value, trusted)
+
+    def _allocation_row(self, change: HostChange, allocation: Allocation) -> Parameters:
         return {
-            **_slot(change, allocation),
-            "document": self._codec.encode(Allocation, allocation, _OUR_OWN),
+            **_allocation_key(change, allocation),
+            "document": self._encode(Allocation, allocation, _TRUSTED_KEYS),
             "server_group": allocation.server_group and key_of(allocation.server_group),
         }
 
-    def _catalogue_steps(self, write: Write) -> Iterator[Step]:
+    def _catalogue_statements(self, write: Write) -> Iterator[BulkStatement]:
         for kind, entries in ((AGGREGATE, write.aggregates), (PROFILE, write.device_profiles)):
             rows = [
                 {
                     "kind": kind,
                     "name": key_of(name),
-                    "document": entry and self._codec.encode(type(entry), entry),
+                    "document": entry and self._encode(type(entry), entry),
                 }
                 for name, entry in entries.items()
             ]
-            yield Step(self._sql.drop_entry, [row for row in rows if not row["document"]])
-            yield Step(self._sql.put_entry, [row for row in rows if row["document"]])
+            yield BulkStatement(self._sql.drop_entry, [row for row in rows if not row["document"]])
+            yield BulkStatement(self._sql.put_entry, [row for row in rows if row["document"]])
 
-    def _spending_steps(self, write: Write) -> Iterator[Step]:
+    def _spent_id_statements(self, write: Write) -> Iterator[BulkStatement]:
         rows = [{"instance": key_of(name), "request_id": key_of(id_)} for name, id_ in sorted(write.spent)]
-        yield Step(self._sql.spend, rows)
-        yield Step(self._sql.prune_spent, [{}] * len(rows))
+        yield BulkStatement(self._sql.spend, rows)
+        yield BulkStatement(self._sql.prune_spent, [{}] * len(rows))
 
     def read_host(self, name: str) -> StoredHost | None:
-        reading = Reading()
-        reading.add(self._database.read(self._sql.host, lambda: {"name": key_of(name)}))
-        return self._codec.hosts(reading, nothing_known).get(name)
+        result = ResultSet()
+        result.add(self._connection.read(self._sql.host, lambda: {"name": key_of(name)}))
+        return self._codec.hosts(result, nothing_known).get(name)
 
     def host_names(self) -> list[str]:
-        return [name_of(key) for (key,) in self._database.read(self._sql.host_names)]
+        return [name_of(key) for (key,) in self._connection.read(self._sql.host_names)]
 
     def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
-        rows = self._database.read(self._sql.holdings, lambda: {"instance": key_of(instance)})
+        rows = self._connection.read(self._sql.holdings, lambda: {"instance": key_of(instance)})
         return [(name_of(host), self._codec.decode(Allocation, [document])[0]) for host, document in rows]
 
     def members(self, group: str) -> Members:
-        rows = self._database.read(self._sql.members, lambda: {"name": key_of(group)})
+        rows = self._connection.read(self._sql.members, lambda: {"name": key_of(group)})
         return Members(
             next((generation for host, _, generation in rows if host is None), 0),
             {(name_of(host), name_of(instance)) for host, instance, _ in rows if host is not None},
         )
 
     def catalogue(self) -> tuple[tuple[Aggregate, ...], tuple[DeviceProfile, ...]]:
-        rows = self._database.read(self._sql.catalogue)
+        rows = self._connection.read(self._sql.catalogue)
         return (
             self._codec.decode(Aggregate, [document for kind, document in rows if kind == AGGREGATE]),
             self._codec.decode(DeviceProfile, [document for kind, document in rows if kind == PROFILE]),
@@ -198,23 +218,25 @@ class SqlBackend(Backend):
 
     def released(self, instances: Collection[str]) -> set[str]:
         names = json.dumps([key_of(instance) for instance in instances])
-        return {name_of(key) for (key,) in self._database.read(self._sql.released, lambda: {"names": names})}
+        return {
+            name_of(key) for (key,) in self._connection.read(self._sql.released, lambda: {"names": names})
+        }
 
     def spent(self, requests: Collection[RequestKey]) -> set[RequestKey]:
         if not requests:
             return set()
         names = json.dumps([key_of(instance) for instance, _ in requests])
-        rows = self._database.read(self._sql.spent, lambda: {"names": names})
+        rows = self._connection.read(self._sql.spent, lambda: {"names": names})
         return {(name_of(instance), name_of(id_)) for instance, id_ in rows}.intersection(requests)
 
     def exclusive(self) -> AbstractContextManager[object]:
-        return self._database.transaction(exclusive=True)
+        return self._connection.transaction(exclusive=True)
 
     def now(self) -> datetime:
-        return self._database.now()
+        return self._connection.now()
 
     def close(self) -> None:
-        self._database.close()
+        self._connection.close()
 
 
 def _is_one_claim(write: Write) -> bool:
@@ -228,10 +250,10 @@ def _is_one_claim(write: Write) -> bool:
     )
 
 
-def _head(name: str, kind: str, generation: int, rise: int, *, remove: bool = False) -> Parameters:
-    return {"key": key_of(name), "of": kind, "seen": generation, "step": rise, "remove": remove}
+def _generation_row(name: str, kind: str, generation: int, step: int, *, remove: bool = False) -> Parameters:
+    return {"key": key_of(name), "of": kind, "seen": generation, "step": step, "remove": remove}
 
 
-def _slot(change: HostChange, allocation: Allocation) -> Parameters:
+def _allocation_key(change: HostChange, allocation: Allocation) -> Parameters:
     instance, destination = slot_of(allocation)
     return {"name": key_of(change.name), "instance": key_of(instance), "destination": destination}

@@ -4,78 +4,80 @@ from __future__ import annotations
 
 import os
 import time
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from sqlalchemy.engine import URL, Dialect
 from sqlalchemy.exc import DBAPIError
 
 from numasched.errors import StoreError, StoreUnavailable, printable
-from numasched.stores._backend import closed_store
+from numasched.stores._backend import Conflict, closed_store
 from numasched.stores._fork import fork_safe_lock
 from numasched.stores._sql.schema import REVISIONS, VERSION_TABLE
-from numasched.stores._sql.statements import Idioms, Statements
+from numasched.stores._sql.statements import DialectSql, Statements
 from numasched.stores._sql.url import label_of, without_secrets
 
 T = TypeVar("T")
 Parameters = Mapping[str, Any]
-Row = tuple[Any, ...]
+Rows = list[tuple[Any, ...]]
 
-#: How long one writer may keep the others waiting before the store counts as unavailable.
+#: How long a writer waits for a lock before the store counts as unavailable.
 LOCK_TIMEOUT_S = 60.0
-# No server restarts faster than this, so a connection that answered so recently needs no test.
-_FRESH_S = 0.05
+# No server restarts faster than this, so a connection that answered so recently needs no ping.
+_PING_AFTER_S = 0.05
 
 
-class Step(NamedTuple):
-    """A statement to run for each of ``rows``. If ``checked``, a row without effect is a lost race."""
+class BulkStatement(NamedTuple):
+    """A statement to run once for each of ``rows``. If ``checked``, a run without effect is a conflict."""
 
     sql: str
     rows: Sequence[Parameters]
     checked: bool = False
 
 
-class Cursor(NamedTuple):
-    """A ``place`` in the feed. It means nothing on another ``timeline``, as after a restore."""
+class FeedCursor(NamedTuple):
+    """A position in the change feed. It is valid only on its ``timeline``, which a restore changes."""
 
     timeline: object
-    place: Any
+    position: Any
 
 
-class _LostRace(Exception):
-    pass
+class StoreConnection(ABC):
+    """One connection, which threads use in turn and which never crosses a fork.
 
-
-class Database(ABC):
-    """One connection, which threads take in turns and which never crosses a fork.
+    Any error or interrupt during a statement drops the connection, since that ends its transaction and
+    frees its locks whatever state the driver is in. The next call reconnects.
 
     Statements are compiled by SQLAlchemy once and run on the driver, which halves the cost of a claim.
     """
 
-    idioms: ClassVar[Idioms]
-    #: Lists the tables where the store's would be.
-    tables_sql: ClassVar[str]
+    dialect_sql: ClassVar[DialectSql]
 
     def __init__(self, url: URL, dialect: Dialect) -> None:
         self.label = label_of(url)
-        self.sql = Statements(dialect, self.idioms)
-        self.lock = fork_safe_lock(self._before_fork)
+        self.sql = Statements(dialect, self.dialect_sql)
         self._url = url
         self._dialect = dialect
         self._driver_error: type[Exception] = dialect.loaded_dbapi.Error
         self._cursor: Any = None
-        self._inherited: list[Any] = []
+        self._session = object()
+        self._parent_cursors: list[Any] = []
         self._pid = os.getpid()
-        self._answered = 0.0
-        self._depth = 0
-        self._closed = False
+        self._answered_at = 0.0
+        self._in_transaction = self._may_create = self._closed = False
+        # A child's copy of a socket would keep a killed parent's transaction open, and its copy of
+        # SQLite's bookkeeping would make it believe that it holds the parent's file locks.
+        # This comes last, because another thread may fork at once.
+        self.lock = fork_safe_lock(before_fork=self._disconnect)
 
     @abstractmethod
-    def _connect(self) -> Any:
-        """A new connection of the driver's, in autocommit mode."""
+    def _connect(self) -> None:
+        """Set ``_cursor`` to a cursor on a new connection in autocommit mode."""
 
     @abstractmethod
     def _begin(self, *, exclusive: bool) -> None:
@@ -83,56 +85,201 @@ class Database(ABC):
 
     @abstractmethod
     def _begin_migration(self) -> None:
-        """Start a transaction that no other migration runs beside."""
-
-    @abstractmethod
-    def _is_lost_race(self, error: Exception) -> bool:
-        """Whether the database undid the write because of another."""
+        """Start a transaction that excludes other migrations."""
 
     @abstractmethod
     def _is_outage(self, error: Exception) -> bool:
         """Whether the same call may succeed later."""
 
     @abstractmethod
-    def since(self, cursor: Cursor | None) -> Parameters:
+    def feed_parameters(self, cursor: FeedCursor | None) -> Parameters:
         """The parameters with which the feed selects what came after the cursor."""
 
     @abstractmethod
-    def cursor_at(self, position: str) -> Cursor:
+    def cursor_at(self, position: str) -> FeedCursor:
         """The cursor for the position that the feed has just reported."""
 
     @abstractmethod
     def now(self) -> datetime:
         """The database's time."""
 
+    def _is_conflict(self, error: Exception) -> bool:
+        """Whether the statement failed because of another writer, and a new attempt need not wait."""
+        return False
+
+    def _is_replaced(self) -> bool:
+        """Whether the connection leads to something that is no longer the store."""
+        return False
+
     def open(self, *, create: bool) -> None:
-        """Connect, and bring the tables up to date. What is not our database is left as it is."""
+        """Connect, and migrate the tables if they are old. A foreign database is left untouched."""
+        self._may_create = create
         try:
-            self._guarded(lambda: self._open(create), connect=False)
+            self._call(lambda: None)
         except BaseException:
             self.close()
             raise
+        self._may_create = False
 
-    def _open(self, create: bool) -> None:
-        self._attach()
-        revision = self._revision(self._rows)
-        if revision is None and not create:
+    def close(self) -> None:
+        with self.lock:
+            self._closed = True
+            self._disconnect()
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise closed_store(self.label)
+
+    def read(self, sql: str, parameters: Callable[[], Parameters] = dict) -> Rows:
+        """The rows of one statement, which sees one consistent state."""
+        return self._call(lambda: self._fetch(sql, parameters()), repeatable=True)
+
+    def write(self, statements: Sequence[BulkStatement], is_refused: Callable[[], object] = bool) -> bool:
+        """Run the statements in one transaction. After a conflict, write nothing and return False.
+
+        ``is_refused`` is called last, so it sees the commit of every writer that the statements waited for.
+        """
+        with suppress(Conflict):
+            with self.transaction():
+                self._call(lambda: self._run(statements))
+                if is_refused():
+                    raise Conflict
+            return True
+        return False
+
+    def write_one(self, sql: str, parameters: Parameters) -> bool:
+        """`write` one checked statement, in one round trip."""
+        statements = [BulkStatement(sql, [parameters], checked=True)]
+        with self.lock, suppress(Conflict):
+            if self._in_transaction:
+                return self.write(statements)
+            self._ping()  # a write on a dead connection cannot be repeated, as it may have happened
+            self._call(lambda: self._run(statements))
+            return True
+        return False
+
+    def keep_alive(self) -> None:
+        """Show the server that a process which is busy inside a transaction is not frozen."""
+        if self._in_transaction:
+            self._ping()
+
+    def _ping(self) -> None:
+        if time.monotonic() - self._answered_at > _PING_AFTER_S:
+            self.read("SELECT 1")
+
+    def transaction(self, *, exclusive: bool = False) -> AbstractContextManager[None]:
+        """A block that commits at its end, or rolls back after an exception. Blocks may be nested."""
+        block: Any = _InterruptSafe(self._transaction(exclusive))
+        return block  # type: ignore[no-any-return]
+
+    @contextmanager
+    def _transaction(self, exclusive: bool) -> Iterator[None]:
+        with self.lock:
+            nested = self._in_transaction
+            try:
+                if nested:
+                    self._call(lambda: self._execute("SAVEPOINT nested"))
+                else:
+                    self._call(lambda: self._begin(exclusive=exclusive), repeatable=True)
+                self._in_transaction = True
+                yield
+                self._call(lambda: self._execute("RELEASE nested" if nested else "COMMIT"))
+            except BaseException:
+                try:
+                    if self._cursor is not None:
+                        self._cursor.execute("ROLLBACK TO nested" if nested else "ROLLBACK")
+                except BaseException as error:
+                    self._disconnect()
+                    if not isinstance(error, self._driver_error):
+                        raise
+                raise
+            finally:
+                self._in_transaction = nested
+
+    def _run(self, statements: Sequence[BulkStatement]) -> None:
+        try:
+            for sql, rows, checked in statements:
+                if len(rows) == 1:
+                    self._execute(sql, rows[0])
+                else:
+                    self._cursor.executemany(sql, rows)
+                if checked and self._cursor.rowcount != len(rows):
+                    raise Conflict
+        except self._driver_error as error:
+            if self._is_conflict(error):
+                raise Conflict from None
+            raise
+
+    def _execute(self, sql: str, parameters: Parameters | None = None) -> None:
+        self._cursor.execute(sql, parameters or ())
+
+    def _fetch(self, sql: str, parameters: Parameters | None = None) -> Rows:
+        self._execute(sql, parameters)
+        rows: Rows = self._cursor.fetchall()
+        return rows
+
+    def _call(self, action: Callable[[], T], *, repeatable: bool = False) -> T:
+        """Run the action on a live connection, and turn the driver's errors into `StoreError`."""
+        with self.lock:
+            self.check_open()
+            if self._cursor is not None and (
+                self._pid != os.getpid() or (not self._in_transaction and self._is_replaced())
+            ):
+                self._disconnect()
+            was_connected = self._cursor is not None
+            try:
+                if not was_connected:
+                    self._start_session()
+                result = action()
+                self._answered_at = time.monotonic()
+                return result
+            except (self._driver_error, DBAPIError) as error:
+                failure = self._translate(getattr(error, "orig", error))
+                # A new connection also checks the revision, which a restore or an upgrade may have changed.
+                may_help = self._is_disconnected() or not isinstance(failure, StoreUnavailable)
+            except Conflict:
+                raise
+            except BaseException:
+                self._disconnect()
+                raise
+            self._disconnect()
+            if repeatable and was_connected and may_help and not self._in_transaction:
+                return self._call(action)
+            # Raised outside the handler, so that it has no context: the driver's error knows the password.
+            raise failure
+
+    def _is_disconnected(self) -> bool:
+        return bool(getattr(self._cursor and self._cursor.connection, "closed", False))
+
+    def _translate(self, error: Exception) -> StoreError:
+        cause = without_secrets(str(error), self._url)
+        if self._is_outage(error):
+            return StoreUnavailable(f"the store {self.label} is unavailable: {cause}")
+        return StoreError(f"the store {self.label} cannot be used: {cause}")
+
+    def _start_session(self) -> None:
+        if self._in_transaction:
+            raise StoreUnavailable(f"the connection to the store {self.label} was lost during a write")
+        self._session, self._pid = object(), os.getpid()
+        self._connect()
+        revision = self._revision(self._fetch)
+        if revision is None and not self._may_create:
             raise StoreError(f"{self.label} holds no store yet; import a fleet into it first")
         if revision != REVISIONS[-1]:
-            from numasched.stores._sql.upgrade import borrowed, upgrade
+            from numasched.stores._sql.upgrade import upgrade, wrap_connection
 
-            with borrowed(self._url.drivername, self._cursor.connection) as connection:
+            with wrap_connection(self._url.drivername, self._cursor.connection) as connection:
                 self._begin_migration()
-                self._revision(self._rows)  # another process may have come first
+                self._revision(self._fetch)  # a newer release may have come first
                 upgrade(connection)
                 self._execute("COMMIT")
 
-    def _revision(self, rows: Callable[[str], list[Row]]) -> str | None:
-        """The revision of the tables, or None if there are none. Raises if they are not for this release."""
-        tables = sorted(name for (name,) in rows(self.tables_sql))
+    def _revision(self, fetch: Callable[[str], Rows]) -> str | None:
+        """The revision of the tables, or None if there are none. Raises if they are foreign or too new."""
+        tables = sorted(name for (name,) in fetch(self.dialect_sql.list_tables))
         if not tables:
             return None
-        found = rows(f"SELECT version_num FROM {VERSION_TABLE}") if VERSION_TABLE in tables else []
+        found = fetch(f"SELECT version_num FROM {VERSION_TABLE}") if VERSION_TABLE in tables else []
         if len(found) != 1:
             examples = printable(", ".join(tables[:3]))
             raise StoreError(
@@ -146,163 +293,38 @@ class Database(ABC):
             )
         return revision
 
-    def close(self) -> None:
-        with self.lock:
-            self._closed = True
-            self._disconnect()
-
-    def check_open(self) -> None:
-        if self._closed:
-            raise closed_store(self.label)
-
-    def read(self, sql: str, parameters: Callable[[], Parameters] = dict) -> list[Row]:
-        """The rows of one statement, and so of one moment. A connection that has died is replaced."""
-        return self._guarded(lambda: self._rows(sql, parameters()), repeatable=True)
-
-    def write(self, steps: Sequence[Step], lost: Callable[[], object] = bool) -> bool:
-        """Run the steps in one transaction. If it loses a race, write nothing and return False.
-
-        ``lost`` is asked after the last step, and so sees the commits of all whom the steps waited for.
-        """
-        try:
-            with self.transaction():
-                self._guarded(lambda: self._run(steps))
-                if lost():
-                    raise _LostRace
-        except _LostRace:
-            return False
-        return True
-
-    def write_at_once(self, sql: str, parameters: Parameters) -> bool:
-        """Like `write` for one checked statement, in one round trip."""
-        with self.lock:
-            if self._depth:
-                return self.write([Step(sql, [parameters], checked=True)])
-            if time.monotonic() - self._answered > _FRESH_S:
-                self.read("SELECT 1")  # the write cannot be repeated: nobody would know if it had happened
-            try:
-                self._guarded(lambda: self._run([Step(sql, [parameters], checked=True)]))
-            except _LostRace:
-                return False
-            return True
-
-    @contextmanager
-    def transaction(self, *, exclusive: bool = False) -> Iterator[None]:
-        with self.lock:
-            nested = self._depth > 0
-            try:
-                if nested:
-                    self._guarded(lambda: self._execute("SAVEPOINT nested"))
-                else:
-                    self._guarded(lambda: self._begin(exclusive=exclusive), repeatable=True)
-                self._depth += 1
-                try:
-                    yield
-                    self._guarded(lambda: self._execute("RELEASE nested" if nested else "COMMIT"))
-                finally:
-                    self._depth -= 1
-            except BaseException:
-                self._roll_back("ROLLBACK TO nested" if nested else "ROLLBACK")
-                raise
-
-    def _roll_back(self, sql: str) -> None:
-        if self._cursor is not None:
-            try:
-                self._cursor.execute(sql)
-            except self._driver_error:
-                self._disconnect()
-
-    def _run(self, steps: Sequence[Step]) -> None:
-        try:
-            for sql, rows, checked in steps:
-                if len(rows) == 1:
-                    self._execute(sql, rows[0])
-                else:
-                    self._cursor.executemany(sql, rows)
-                if checked and self._cursor.rowcount != len(rows):
-                    raise _LostRace
-        except self._driver_error as error:
-            if self._is_lost_race(error):
-                raise _LostRace from None
-            raise
-
-    def _execute(self, sql: str, parameters: Parameters | None = None) -> None:
-        self._cursor.execute(sql, parameters or ())
-
-    def _rows(self, sql: str, parameters: Parameters | None = None) -> list[Row]:
-        self._execute(sql, parameters)
-        rows: list[Row] = self._cursor.fetchall()
-        return rows
-
-    def _guarded(self, action: Callable[[], T], *, repeatable: bool = False, connect: bool = True) -> T:
-        """Run the action on a live connection, with the driver's errors turned into ours."""
-        with self.lock:
-            self.check_open()
-            if self._pid != os.getpid():
-                self._disconnect()
-            if self._cursor is not None and not self._depth and self._is_replaced():
-                self._leave_replaced()
-            was_connected = self._cursor is not None
-            try:
-                if connect and not was_connected:
-                    self._reconnect()
-                result = action()
-                self._answered = time.monotonic()
-                return result
-            except (self._driver_error, DBAPIError) as error:
-                cause = error.orig if isinstance(error, DBAPIError) else error
-                assert isinstance(cause, Exception)
-                failure = self._failure(cause)
-                was_cut = was_connected and self._was_cut()
-            except _LostRace:
-                raise
-            except BaseException:
-                self._disconnect()  # an interrupt may have left a statement or a transaction half done
-                raise
-            self._disconnect()
-            if repeatable and was_cut and not self._depth:
-                return self._guarded(action)
-            # Raised out here, so that it has no context: the driver's error knows the password.
-            raise failure
-
-    def _is_replaced(self) -> bool:
-        """Whether the connection leads to something that is no longer the store."""
-        return False
-
-    def _leave_replaced(self) -> None:
-        self._disconnect()
-
-    def _was_cut(self) -> bool:
-        return bool(getattr(self._cursor and self._cursor.connection, "closed", False))
-
-    def _failure(self, error: Exception) -> StoreError:
-        cause = without_secrets(str(error), self._url)
-        if self._is_outage(error):
-            return StoreUnavailable(f"the store {self.label} is unavailable: {cause}")
-        return StoreError(f"the store {self.label} cannot be used: {cause}")
-
-    def _attach(self) -> None:
-        self._cursor = self._connect().cursor()
-
-    def _reconnect(self) -> None:
-        if self._depth:
-            raise StoreUnavailable(f"the connection to the store {self.label} was lost during a write")
-        self._attach()
-        if self._revision(self._rows) != REVISIONS[-1]:
-            raise StoreError(f"{self.label} no longer holds the store that was opened")
-
     def _disconnect(self) -> None:
-        cursor, self._cursor = self._cursor, None
-        self._answered = 0.0
-        if self._pid != os.getpid():
-            # Also reached after a fork made from C, which runs no handlers. That connection is the parent's.
-            self._inherited.append(cursor)
-            self._pid = os.getpid()
-        elif cursor is not None:
-            with suppress(self._driver_error):
-                cursor.connection.close()
+        if self._cursor is None:
+            return
+        try:
+            if self._pid == os.getpid():
+                with suppress(self._driver_error):
+                    self._close_connection()
+            else:
+                # A fork made from C runs no handlers. Keep the parent's connection from being finalized.
+                self._parent_cursors.append(self._cursor)
+        finally:
+            self._cursor, self._answered_at = None, 0.0
 
-    def _before_fork(self) -> None:
-        # A child's copy of a socket would keep a killed parent's transaction open, and its copy of
-        # SQLite's bookkeeping would make it believe that it holds the parent's file locks.
-        self._disconnect()
+    def _close_connection(self) -> None:
+        self._cursor.connection.close()
+
+
+class _InterruptSafe:
+    """Wraps a `contextmanager` so that its cleanup runs even if ``__enter__`` or ``__exit__`` is interrupted.
+
+    Such an interrupt leaves the generator suspended, and the traceback would keep it alive with its
+    transaction and locks. Here those methods see only a weak reference. The strong one belongs to the
+    ``with`` statement, so Python closes the generator as soon as the exception leaves that statement.
+    """
+
+    def __init__(self, manager: AbstractContextManager[None]) -> None:
+        self._manager = manager
+
+    def _bind(self, name: str) -> Callable[..., Any]:
+        method = partial(getattr(type(self._manager), name), weakref.proxy(self._manager))
+        vars(method)["owner"] = self._manager
+        return method
+
+    __enter__ = property(lambda self: self._bind("__enter__"))
+    __exit__ = property(lambda self: self._bind("__exit__"))

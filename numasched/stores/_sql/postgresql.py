@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -14,16 +15,16 @@ from sqlalchemy.engine import URL, Dialect
 from sqlalchemy.exc import ArgumentError
 
 from numasched.errors import MissingExtra, StoreError, StoreUnavailable
-from numasched.stores._sql.connection import LOCK_TIMEOUT_S, Cursor, Database, Parameters
+from numasched.stores._sql.connection import LOCK_TIMEOUT_S, FeedCursor, Parameters, StoreConnection
 from numasched.stores._sql.schema import generations, timeline
-from numasched.stores._sql.statements import Idioms
+from numasched.stores._sql.statements import DialectSql
 from numasched.stores._sql.url import MalformedLocation
 
 _OLDEST_SERVER = 13
 _MIGRATION_LOCK = int.from_bytes(b"numasche")
-_CLOCK_GOOD_FOR_S = 60.0
+_CLOCK_TTL_S = 60.0
 _CLOCK = "extract(epoch FROM clock_timestamp())"
-# Another server has another start time, and a restore writes the row again. Without the row this is empty.
+# A failover changes the server's start time, and a restore rewrites the row. During a restore it is empty.
 _TIMELINE = f"""coalesce((
     SELECT concat_ws('/', extract(epoch FROM pg_postmaster_start_time()), tableoid, xmin) FROM {timeline.name}
 ), '')"""
@@ -37,22 +38,31 @@ _CONNECTION_DEFAULTS = {
     "fallback_application_name": "numasched",
 }
 # Every statement is a few index lookups, and a plan made while the tables were small must stay that way.
-# A client that freezes or vanishes in a write loses its locks before the others give up waiting for them.
+# A client that freezes or vanishes in a transaction loses its locks after half of the others' lock timeout.
 _SESSION = f"""
     SET default_transaction_isolation = 'read committed';
     SET plan_cache_mode = force_generic_plan;
     SET enable_seqscan = off;
     SET jit = off;
-    SET idle_in_transaction_session_timeout = '{LOCK_TIMEOUT_S / 2:.0f}s';
     SET tcp_keepalives_idle = 10;
     SET tcp_keepalives_interval = 5;
     SET tcp_keepalives_count = 3;
     SET max_parallel_workers_per_gather = 0;
     SELECT set_config(name, '{LOCK_TIMEOUT_S:.0f}s', false) FROM pg_settings
         WHERE name = 'lock_timeout' AND setting = '0';
+    SELECT set_config('idle_in_transaction_session_timeout', greatest(setting::int / 2, 1000)::text, false)
+        FROM pg_settings WHERE name = 'lock_timeout';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
-_LOST_RACES = {"40001", "40P01"}  # a serialization failure, a deadlock
+# The idle timeout misses a client that froze while it sent a batch of statements or received a large result.
+_END_FROZEN_SESSIONS = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE application_name = current_setting('application_name') AND datname = current_database()
+    AND wait_event_type = 'Client' AND state_change < now() - %(idle_limit)s::interval
+    AND pid IN (SELECT pid FROM pg_locks WHERE relation = '{generations.name}'::regclass AND granted)
+"""
+_LOCK_TIMEOUT = "55P03"
+_CONFLICTS = {"40001", "40P01"}  # a serialization failure, a deadlock
 _UNIQUE_VIOLATION = "23505"
 _OUTAGE_CLASSES = {"08", "53", "55", "57", "58"}
 # libpq gives no SQLSTATE for a failure to connect, so only its text tells a refusal from an outage.
@@ -68,7 +78,7 @@ _horizon: Any = literal_column("CAST(CAST(pg_snapshot_xmax(pg_current_snapshot()
 _end = func.coalesce(bindparam("stop", type_=BigInteger), _horizon)
 
 
-class _Snapshot(NamedTuple):
+class _XidSnapshot(NamedTuple):
     """Which transactions a reader has not seen: those ``running`` then, and all from ``horizon`` on."""
 
     session: object
@@ -76,15 +86,15 @@ class _Snapshot(NamedTuple):
     running: str
 
 
-class Postgresql(Database):
+class PostgresqlConnection(StoreConnection):
     """Writers run side by side and commit in any order, so a stamp is the transaction's id.
 
-    A cursor is a snapshot. It names the very transactions that it missed, so a long one costs nothing.
-    Ids mean nothing in another cluster, and a crash may hand some out again: a cursor is therefore good
-    only in the session that made it, and in any other the reader compares every generation once.
+    A cursor is a snapshot. It lists the transactions that were still running, so a long one costs nothing.
+    Ids mean nothing in another cluster, and a crash may hand some out again: a cursor is therefore valid
+    only in the session that made it. In any other, the reader compares every generation once.
     """
 
-    idioms = Idioms(
+    dialect_sql = DialectSql(
         insert=insert,
         stamp="CAST(CAST(pg_current_xact_id() AS text) AS bigint)",
         position=f"CAST(pg_current_snapshot() AS text) || ':' || {_CLOCK} || ':' || {_TIMELINE}",
@@ -93,22 +103,22 @@ class Postgresql(Database):
         is_new=((_stamp >= bindparam("start", type_=BigInteger)) & (_stamp < _end))
         | (_stamp == any_(cast(bindparam("running", type_=Text), ARRAY(BigInteger)))),
         names=select(func.json_array_elements_text(cast(bindparam("names", type_=Text), JSON))),
-        among=lambda name, rows: name == any_(func.array(rows.scalar_subquery())),
-        chains_writes=True,
+        is_in=lambda name, rows: name == any_(func.array(rows.scalar_subquery())),
+        has_writable_cte=True,
+        list_tables="""
+            SELECT relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE nspname = current_schema() AND relkind IN ('r', 'p', 'v', 'm', 'f')
+            AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = c.oid AND deptype = 'e')
+        """,
     )
-    tables_sql = """
-        SELECT relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-        WHERE nspname = current_schema() AND relkind IN ('r', 'p', 'v', 'm', 'f')
-        AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = c.oid AND deptype = 'e')
-    """
 
     def __init__(self, url: URL) -> None:
         super().__init__(url, _dialect_for(url))
-        self._session = object()
+        self._idle_limit = ""
         self._clock_offset_s = 0.0
-        self._clock_read = -_CLOCK_GOOD_FOR_S
+        self._clock_read = -_CLOCK_TTL_S
 
-    def _connect(self) -> Any:
+    def _new_connection(self) -> Any:
         arguments, options = self._dialect.create_connect_args(self._url)
         options.pop("context", None)  # SQLAlchemy's type adapters: only text and numbers pass here
         defaults = {**_CONNECTION_DEFAULTS, "client_encoding": "utf8"}
@@ -118,51 +128,66 @@ class Postgresql(Database):
         connection.autocommit = True
         return connection
 
-    def _attach(self) -> None:
-        super()._attach()
-        self._session = object()
+    def _connect(self) -> None:
+        self._cursor = self._new_connection().cursor()
         if self._cursor.connection.info.server_version < _OLDEST_SERVER * 10_000:
             raise StoreError(f"the store {self.label} needs PostgreSQL {_OLDEST_SERVER} or later")
         self._execute(_SESSION)
+        ((self._idle_limit,),) = self._fetch("SHOW idle_in_transaction_session_timeout")
 
     def _begin(self, *, exclusive: bool) -> None:
         self._execute("BEGIN")
-        if exclusive:
-            self._execute("SET LOCAL idle_in_transaction_session_timeout = 0")  # a large import thinks long
-            self._execute(f"LOCK TABLE {generations.name} IN EXCLUSIVE MODE")  # readers go on
+        while exclusive:
+            try:
+                return self._execute(f"LOCK TABLE {generations.name} IN EXCLUSIVE MODE")  # readers go on
+            except self._driver_error as error:
+                if not self._is_conflict(error):
+                    raise
+            self._execute("ROLLBACK AND CHAIN")
 
     def _begin_migration(self) -> None:
         self._execute("BEGIN")
         self._execute(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
 
-    def _is_lost_race(self, error: Exception) -> bool:
-        if _state_of(error) == _UNIQUE_VIOLATION:
+    def _is_conflict(self, error: Exception) -> bool:
+        state = _sqlstate(error)
+        if state == _UNIQUE_VIOLATION:
             return "numasched_allocations_by_instance" in str(error)
-        return _state_of(error) in _LOST_RACES
+        return state in _CONFLICTS or (state == _LOCK_TIMEOUT and self._end_frozen_sessions())
+
+    def _end_frozen_sessions(self) -> bool:
+        """End the sessions of frozen numasched processes that lock this store. Return whether any did."""
+        # Our own transaction has failed, so this takes a connection of its own.
+        with suppress(self._driver_error), closing(self._new_connection()) as connection:
+            cursor = connection.cursor()
+            cursor.execute(_END_FROZEN_SESSIONS, {"idle_limit": self._idle_limit})
+            return bool(cursor.rowcount)
+        return False
 
     def _is_outage(self, error: Exception) -> bool:
-        state = _state_of(error)
-        if not state:
-            if _REFUSALS.search(str(error)):
-                return False
-            return self._was_cut() or isinstance(error, self._dialect.loaded_dbapi.OperationalError)
-        return self._was_cut() or state[:2] in _OUTAGE_CLASSES or state in (_READ_ONLY, *_LOST_RACES)
+        state = _sqlstate(error)
+        if self._is_disconnected():
+            return True
+        if state:
+            return state[:2] in _OUTAGE_CLASSES or state in (_READ_ONLY, *_CONFLICTS)
+        failed_to_connect = isinstance(error, self._dialect.loaded_dbapi.OperationalError)
+        return failed_to_connect and not _REFUSALS.search(str(error))
 
-    def since(self, cursor: Cursor | None) -> Parameters:
-        if cursor and cursor.place.session is self._session:
-            return {"start": cursor.place.horizon, "stop": None, "running": cursor.place.running}
+    def feed_parameters(self, cursor: FeedCursor | None) -> Parameters:
+        if cursor and cursor.position.session is self._session:
+            return {"start": cursor.position.horizon, "stop": None, "running": cursor.position.running}
         return {"start": 0, "stop": 2**63 - 1, "running": "{}"}
 
-    def cursor_at(self, position: str) -> Cursor:
+    def cursor_at(self, position: str) -> FeedCursor:
         _, horizon, running, clock, current = position.split(":")
         if not current:
             raise StoreUnavailable(f"the store {self.label} is unavailable: it is being restored")
         self._set_clock(float(clock))
-        return Cursor(current, _Snapshot(self._session, int(horizon), f"{{{running}}}"))
+        return FeedCursor(current, _XidSnapshot(self._session, int(horizon), f"{{{running}}}"))
 
     def now(self) -> datetime:
         self.check_open()
-        if time.monotonic() - self._clock_read >= _CLOCK_GOOD_FOR_S:
+        if time.monotonic() - self._clock_read >= _CLOCK_TTL_S:
             self._set_clock(float(self.read(f"SELECT {_CLOCK}")[0][0]))
         return datetime.fromtimestamp(time.monotonic() + self._clock_offset_s, UTC)
 
@@ -171,7 +196,7 @@ class Postgresql(Database):
         self._clock_offset_s = server_time_s - self._clock_read
 
 
-def _state_of(error: Exception) -> str:
+def _sqlstate(error: Exception) -> str:
     return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
 
 

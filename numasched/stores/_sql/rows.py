@@ -1,4 +1,4 @@
-"""Between the model and the rows of a SQL store."""
+"""Conversion between model values and the rows of a SQL store."""
 
 from __future__ import annotations
 
@@ -32,10 +32,10 @@ def name_of(key: str) -> str:
     return key.encode().decode("unicode_escape") if "\\" in key else key
 
 
-class Row(NamedTuple):
+class FeedRow(NamedTuple):
     """The columns of the statements that read several tables at once."""
 
-    sort: str
+    kind: str
     key: str
     generation: int
     flag: bool  # that a host is removed, or that an allocation is a destination
@@ -44,55 +44,55 @@ class Row(NamedTuple):
     instance: str
 
 
-_by_id = itemgetter(Row._fields.index("id"))
+_by_id = itemgetter(FeedRow._fields.index("id"))
 
 
-class Reading:
-    """Rows, sorted by what they are. Generations from a later statement replace earlier ones."""
+class ResultSet:
+    """The rows of a read, grouped by kind. Generations from a later statement replace earlier ones."""
 
     def __init__(self) -> None:
         self.position = ""
         self.groups: dict[str, int] = {}
         self.changed_lists: set[str] = set()
-        #: The generation of each changed host, or None if it is removed. These three go by key.
-        self.heads: dict[str, int | None] = {}
-        self.inventories: list[Row] = []
-        self.allocations: dict[str, list[Row]] = defaultdict(list)
-        self._entries: list[Row] = []
+        #: The generation of each changed host, or None if it is removed. Hosts are named by `key_of`.
+        self.host_generations: dict[str, int | None] = {}
+        self.inventories: list[FeedRow] = []
+        self.allocations: dict[str, list[FeedRow]] = defaultdict(list)
+        self._entries: list[FeedRow] = []
 
     def add(self, rows: Iterable[tuple[Any, ...]]) -> None:
-        for row in map(Row._make, rows):
-            if row.sort == ALLOCATION:
+        for row in map(FeedRow._make, rows):
+            if row.kind == ALLOCATION:
                 self.allocations[row.key].append(row)
-            elif row.sort == HOST:
-                self.heads[row.key] = None if row.flag else row.generation
-            elif row.sort == POSITION:
+            elif row.kind == HOST:
+                self.host_generations[row.key] = None if row.flag else row.generation
+            elif row.kind == POSITION:
                 self.position = row.text
-            elif row.sort == INVENTORY:
+            elif row.kind == INVENTORY:
                 self.inventories.append(row)
-            elif row.sort == GROUP:
+            elif row.kind == GROUP:
                 self.groups[name_of(row.key)] = row.generation
-            elif row.sort == ENTRY:
+            elif row.kind == ENTRY:
                 self._entries.append(row)
             else:
-                self.changed_lists.add(row.sort)
+                self.changed_lists.add(row.kind)
 
     def stale_keys(self, known: Known) -> list[str]:
-        """The hosts that exist and are not known as they are now."""
+        """The keys of the hosts whose current generation the reader does not have."""
         return [
             key
-            for key, generation in self.heads.items()
-            if generation and ((seen := known(name_of(key))) is None or seen.generation != generation)
+            for key, generation in self.host_generations.items()
+            if generation and ((cached := known(name_of(key))) is None or cached.generation != generation)
         ]
 
     def removed_hosts(self) -> list[str]:
-        return [name_of(key) for key, generation in self.heads.items() if generation is None]
+        return [name_of(key) for key, generation in self.host_generations.items() if generation is None]
 
     def entries(self, kind: str) -> list[str]:
         return [row.text for row in sorted(self._entries, key=_by_id) if row.key == kind]
 
 
-class Codec:
+class DocumentCodec:
     """Writes values as the JSON of the fleet document, and reads them back."""
 
     def __init__(self, label: str) -> None:
@@ -106,7 +106,7 @@ class Codec:
         }
 
     def encode(self, kind: type[T], value: T, trusted: Container[str] = ()) -> str:
-        """Raises `InvalidFleet` for a value that would not read back, since that would stop every reader."""
+        """The value as JSON. Raises `InvalidFleet` if it would not read back, which would stop readers."""
         document = dump(value)
         self._reads[kind]({key: value for key, value in document.items() if key not in trusted})
         return _to_json(document)
@@ -120,31 +120,29 @@ class Codec:
         except (InvalidInput, ValueError, RecursionError) as error:
             raise StoreError(f"the store {self._label} is damaged: {error}") from None
 
-    def hosts(self, reading: Reading, known: Known) -> dict[str, StoredHost]:
-        """The hosts that are not known as they are now. Only rows newer than the known host are parsed."""
+    def hosts(self, result: ResultSet, known: Known) -> dict[str, StoredHost]:
+        """The hosts that changed for this reader. Only rows newer than its copy of a host are parsed."""
         hosts = {}
         with collector_paused():
-            for row in sorted(reading.inventories, key=_by_id):
-                name, generation = name_of(row.key), reading.heads.get(row.key)
-                seen = known(name)
-                if generation is None or (seen and seen.generation == generation):
+            for row in sorted(result.inventories, key=_by_id):
+                name, generation = name_of(row.key), result.host_generations.get(row.key)
+                cached = known(name)
+                if generation is None or (cached and cached.generation == generation):
                     continue
-                if seen and seen.generation > generation:  # the database was put back to an earlier day
-                    seen = None
-                if seen and row.generation <= seen.generation:
-                    inventory = seen.host
+                if cached and row.generation <= cached.generation:
+                    inventory = cached.host
                 else:
                     (inventory,) = self.decode(Host, [row.text])
-                allocations = self._allocations(sorted(reading.allocations[row.key], key=_by_id), seen)
+                allocations = self._allocations(sorted(result.allocations[row.key], key=_by_id), cached)
                 hosts[name] = StoredHost(with_allocations(inventory, allocations), generation)
         return hosts
 
-    def _allocations(self, rows: list[Row], seen: StoredHost | None) -> tuple[Allocation, ...]:
-        if seen is None:
+    def _allocations(self, rows: list[FeedRow], cached: StoredHost | None) -> tuple[Allocation, ...]:
+        if cached is None:
             return self.decode(Allocation, [row.text for row in rows])
-        had = {slot_of(allocation): allocation for allocation in seen.host.allocations}
+        known_allocations = {slot_of(allocation): allocation for allocation in cached.host.allocations}
         return tuple(
-            (row.generation <= seen.generation and had.get((name_of(row.instance), row.flag)))
+            (row.generation <= cached.generation and known_allocations.get((name_of(row.instance), row.flag)))
             or self.decode(Allocation, [row.text])[0]
             for row in rows
         )

@@ -1,4 +1,4 @@
-"""The tables as they are today. `migrations` makes them; a test holds the two together."""
+"""The current tables. `migrations` creates them, and a test checks that the two agree."""
 
 from sqlalchemy import (
     BigInteger,
@@ -76,7 +76,7 @@ catalogue = Table(
     UniqueConstraint("kind", "name", name="numasched_catalogue_by_name"),
 )
 
-# What an import must not bring back.
+# Released instances, which an import must not bring back.
 released = Table(
     "numasched_store_released",
     metadata,
@@ -95,5 +95,5 @@ spent = Table(
     sqlite_with_rowid=False,
 )
 
-# One row, which only a restore writes again. Dumps go by name, so it comes back after all other rows.
+# One row, which only a restore rewrites. A dump is in order of table name, so this row is restored last.
 timeline = Table("numasched_timeline", metadata, Column("id", Integer, primary_key=True, autoincrement=False))

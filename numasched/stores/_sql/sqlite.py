@@ -9,8 +9,8 @@ import sqlite3
 import time
 from contextlib import closing, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from sqlalchemy import bindparam, column, func, select
 from sqlalchemy.dialects.sqlite import insert
@@ -18,21 +18,26 @@ from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
 from sqlalchemy.engine import URL
 
 from numasched.errors import StoreError, StoreUnavailable, did_you_mean
-from numasched.stores._sql.connection import LOCK_TIMEOUT_S, Cursor, Database, Parameters
+from numasched.stores._sql.connection import LOCK_TIMEOUT_S, FeedCursor, Parameters, StoreConnection
 from numasched.stores._sql.schema import generations
-from numasched.stores._sql.statements import Idioms
+from numasched.stores._sql.statements import DialectSql
 from numasched.stores._sql.url import MalformedLocation
 
 _LAST_STAMP = f"(SELECT coalesce(max(stamp), 0) FROM {generations.name})"
-_SMALLEST_PAGE, _OUR_PAGE = 512, 4096
+_SMALLEST_PAGE, _DEFAULT_PAGE = 512, 4096
 _BUSY = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL}
-_OUTAGES = _BUSY | {sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
+_OUTAGES = _BUSY | {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
+_connect = partial(sqlite3.connect, timeout=0, isolation_level=None, check_same_thread=False, uri=True)
+
+_FileId = tuple[int, int] | None
+#: The database file and its write-ahead log.
+_FileIds = tuple[_FileId, _FileId]
 
 
-class Sqlite(Database):
+class SqliteConnection(StoreConnection):
     """Writers take turns, so stamps simply count up and a cursor is the last one seen."""
 
-    idioms = Idioms(
+    dialect_sql = DialectSql(
         insert=insert,
         stamp=f"{_LAST_STAMP} + 1",
         # A restore through SQLite's backup API raises the schema version.
@@ -40,33 +45,33 @@ class Sqlite(Database):
         clock="CAST(strftime('%s', 'now') AS integer)",
         is_new=generations.c.stamp > bindparam("after"),
         names=select(column("value")).select_from(func.json_each(bindparam("names"))),
-        among=lambda name, rows: name.in_(rows),
-        chains_writes=False,
+        is_in=lambda name, rows: name.in_(rows),
+        has_writable_cte=False,
+        list_tables="SELECT name FROM sqlite_master WHERE type IN ('table', 'view') "
+        "AND name NOT GLOB 'sqlite_*'",
     )
-    tables_sql = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
 
     def __init__(self, url: URL) -> None:
         super().__init__(url, SQLiteDialect_pysqlite(dbapi=sqlite3, paramstyle="named"))
-        self._timeout_s = _timeout_in(url)
+        self._timeout_s = _parse_timeout(url)
         # Absolute, so that it is the same file after a change of directory.
         self._path = None if url.database in (None, "", ":memory:") else Path(url.database or "").absolute()
-        self._mode = "rw"
-        self._file: tuple[int, int] | None = None
-        self._session = object()
+        # A database in memory lives in its connection, which therefore stays open until the store closes.
+        self._memory = None if self._path else _connect(":memory:")
+        self._real_path = ""
+        self._opened_files: _FileIds = (None, None)
         self._has_written = False
         self._random = random.SystemRandom()  # forked writers must not wait in step
 
-    def _open(self, create: bool) -> None:
-        if self._path:
-            self._inspect(self._path, create)
-        self._mode = "rwc" if create else "rw"
-        super()._open(create)
-        self._mode = "rw"  # a file that vanishes later is an outage, not a new store
+    def close(self) -> None:
+        super().close()
+        if self._memory:
+            self._memory.close()
 
-    def _inspect(self, path: Path, create: bool) -> None:
-        """Refuse now what would be changed by merely connecting to it."""
+    def _check_file(self, path: Path) -> None:
+        """Refuse a file that is no store, before an ordinary connection can change it."""
         size = _size_of(path)
-        if size is None and not create:
+        if size is None and not self._may_create:
             raise StoreError(f"the store {self.label} does not exist; import a fleet to create it")
         if size is None:
             if not os.path.isdir(path.parent):
@@ -75,30 +80,57 @@ class Sqlite(Database):
         if not path.is_file() or 0 < size < _SMALLEST_PAGE:
             raise StoreError(f"the store {self.label} cannot be used: file is not a database")
         # A connection that may write would fold another program's unfinished log into its file.
-        if _size_of(f"{path.resolve()}-wal") or (size > _OUR_PAGE and _size_of(f"{path.resolve()}-journal")):
+        if _size_of(f"{path.resolve()}-wal") or (
+            size > _DEFAULT_PAGE and _size_of(f"{path.resolve()}-journal")
+        ):
             with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", self._timeout_s, uri=True)) as reader:
                 self._revision(lambda sql: reader.execute(sql).fetchall())
 
-    def _connect(self) -> Any:
-        target = f"{self._path.as_uri()}?mode={self._mode}" if self._path else ":memory:"
-        return sqlite3.connect(target, timeout=0, isolation_level=None, check_same_thread=False, uri=True)
-
-    def _attach(self) -> None:
-        file = _identity_of(self._path)  # taken first, so that a replacement just now is noticed later
-        super()._attach()
-        self._file = file or _identity_of(self._path)
-        self._session, self._has_written = object(), False
-        self._execute("PRAGMA synchronous = FULL")
+    def _connect(self) -> None:
+        self._has_written = False
+        if not self._path:
+            self._cursor = self._memory and self._memory.cursor()
+            return
+        if not self._real_path:  # a file that vanishes later is an outage, not a wrong name
+            self._check_file(self._path)
+        self._real_path = os.path.realpath(self._path)
+        file_id = _file_id(self._path)  # taken first, so that a replacement just now is noticed later
+        self._opened_files = (file_id, None)
+        self._cursor = _connect(f"{self._path.as_uri()}?mode={'rwc' if self._may_create else 'rw'}").cursor()
+        self._execute("PRAGMA synchronous = FULL")  # this reads the schema, and so opens the log
         self._execute("PRAGMA fullfsync = ON")  # macOS does not reach the disk without it
+        self._opened_files = (file_id or _file_id(self._path), self._current_files()[1])
+
+    def _current_files(self) -> _FileIds:
+        return (_file_id(self._path), _file_id(f"{self._real_path}-wal")) if self._path else (None, None)
 
     def _is_replaced(self) -> bool:
-        return _identity_of(self._path) != self._file
+        return self._current_files() != self._opened_files
 
-    def _leave_replaced(self) -> None:
-        # A log that stayed behind would be read as part of the new file.
-        with suppress(sqlite3.Error):
-            self._rows("PRAGMA wal_checkpoint(TRUNCATE)")
-        self._disconnect()
+    def _close_connection(self) -> None:
+        connection = self._cursor.connection
+        try:
+            self._execute("")  # an unfinished statement would keep its locks even after the close
+            connection.rollback()
+            if self._has_orphaned_log():
+                self._remove_orphaned_log()
+        finally:
+            if self._path:
+                connection.close()
+
+    def _has_orphaned_log(self) -> bool:
+        """Whether the database file was replaced, while its write-ahead log is still in place."""
+        (file_id, log_id), (our_file_id, our_log_id) = self._current_files(), self._opened_files
+        return file_id != our_file_id and log_id is not None and log_id == our_log_id
+
+    def _remove_orphaned_log(self) -> None:
+        """Remove the old file's log, which SQLite would otherwise apply to the new file."""
+        self._fetch("PRAGMA wal_checkpoint(FULL)")  # the old file may only have been renamed
+        self._execute("BEGIN IMMEDIATE")  # its users take turns, so that none removes the new file's log
+        if self._has_orphaned_log():
+            for suffix in ("-shm", "-wal"):
+                with suppress(OSError):
+                    os.unlink(self._real_path + suffix)
 
     def _execute(self, sql: str, parameters: Parameters | None = None) -> None:
         # SQLite's own waiting sleeps longer and longer, so that newcomers starve whoever came first.
@@ -114,52 +146,48 @@ class Sqlite(Database):
                     raise
             time.sleep(self._random.uniform(0, 0.002 if waited_s < 1 else 0.02))
         if sql == "COMMIT" and self._is_replaced():
-            self._leave_replaced()
             raise StoreUnavailable(f"the file of the store {self.label} was replaced during a write")
 
     def _begin(self, *, exclusive: bool) -> None:
         if not self._has_written:  # a restored backup may be in another mode
-            self._rows("PRAGMA journal_mode = WAL")
+            self._fetch("PRAGMA journal_mode = WAL")
             self._has_written = True
         self._execute("BEGIN IMMEDIATE")
+        if self._opened_files[1] is None:
+            self._opened_files = (self._opened_files[0], self._current_files()[1])
 
     def _begin_migration(self) -> None:
         self._begin(exclusive=True)
 
-    def _is_lost_race(self, error: Exception) -> bool:
-        return False  # a writer is alone from its BEGIN on
-
     def _is_outage(self, error: Exception) -> bool:
+        if self._path and _code_of(error) == sqlite3.SQLITE_CANTOPEN:  # it may be a lack of permission
+            existing = next(filter(os.path.exists, (self._path, *self._path.parents)))
+            return os.access(existing, os.R_OK | os.W_OK)
         return _code_of(error) in _OUTAGES
 
-    def since(self, cursor: Cursor | None) -> Parameters:
-        return {"after": cursor.place if cursor else 0}
+    def feed_parameters(self, cursor: FeedCursor | None) -> Parameters:
+        return {"after": cursor.position if cursor else 0}
 
-    def cursor_at(self, position: str) -> Cursor:
+    def cursor_at(self, position: str) -> FeedCursor:
         # Only an open file keeps its inode from being used again, so each connection is a new timeline.
         stamp, schema_version = position.split(":")
-        return Cursor((self._session, schema_version), int(stamp))
+        return FeedCursor((self._session, schema_version), int(stamp))
 
     def now(self) -> datetime:
         self.check_open()
         return datetime.now(UTC)
-
-    def _disconnect(self) -> None:
-        # A database in memory lives in its connection. A child gets a copy, as of memory://.
-        if self._path or self._closed:
-            super()._disconnect()
 
 
 def _code_of(error: Exception) -> int:
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
-def _identity_of(path: Path | None) -> tuple[int, int] | None:
+def _file_id(path: Path | str) -> _FileId:
     try:
-        status = path.stat() if path else None
+        status = os.stat(path)
     except OSError:
         return None
-    return status and (status.st_dev, status.st_ino)
+    return status.st_dev, status.st_ino
 
 
 def _size_of(path: Path | str) -> int | None:
@@ -169,7 +197,7 @@ def _size_of(path: Path | str) -> int | None:
         return None
 
 
-def _timeout_in(url: URL) -> float:
+def _parse_timeout(url: URL) -> float:
     if url.host or url.username or url.password:
         raise MalformedLocation(
             "a SQLite URL has three slashes before a relative path, and four before an absolute"

@@ -37,14 +37,14 @@ from numasched.stores._sql.schema import (
     spent,
 )
 
-# What a row is, in the first column of those statements that return several sorts.
+# The first column of a statement that reads several tables says which kind of row this is.
 POSITION, INVENTORY, ALLOCATION, ENTRY = "position", "inventory", "allocation", "entry"
 
 #: Any statement. The type parameters of SQLAlchemy's differ between 2.0 and 2.1.
 Query = Any
 
 # A write prunes up to this many old ids for each that it spends, so a backlog shrinks.
-_PRUNED_AT_ONCE = 16
+_MAX_PRUNED = 16
 
 _step = bindparam("step", type_=BigInteger)
 _request_id = bindparam("request_id", type_=Text)
@@ -56,13 +56,13 @@ _document = bindparam("document", type_=Text)
 _server_group = bindparam("server_group", type_=Text)
 
 
-class Idioms(NamedTuple):
-    """What SQLite and PostgreSQL say differently."""
+class DialectSql(NamedTuple):
+    """The pieces of SQL that differ between SQLite and PostgreSQL."""
 
     insert: Callable[[Table], Any]
     #: The stamp of the commit being made.
     stamp: str
-    #: Text for the moment that the statement sees.
+    #: The feed position that the statement sees, as text.
     position: str
     #: The database's time, in whole seconds since 1970.
     clock: str
@@ -71,68 +71,74 @@ class Idioms(NamedTuple):
     #: The names in the JSON array ``:names``, as rows.
     names: Query
     #: Whether the column is among the rows of a subquery, in a way that uses its index.
-    among: Callable[[ColumnElement[str], Any], ColumnElement[bool]]
+    is_in: Callable[[ColumnElement[str], Any], ColumnElement[bool]]
     #: Whether one statement can write to two tables.
-    chains_writes: bool
+    has_writable_cte: bool
+    #: Lists the tables of the schema that the store uses.
+    list_tables: str
 
 
 class Statements:
-    def __init__(self, dialect: Dialect, idioms: Idioms) -> None:
+    def __init__(self, dialect: Dialect, dialect_sql: DialectSql) -> None:
         def sql(statement: ClauseElement) -> str:
             return str(statement.compile(dialect=dialect))
 
-        self.feed = sql(union_all(*_feed(idioms)))
-        self.feed_with_contents = sql(_feed_with_contents(idioms))
+        self.feed = sql(union_all(*_feed(dialect_sql)))
+        self.feed_with_contents = sql(_feed_with_contents(dialect_sql))
         self.host = sql(_one_host())
         self.host_names = sql(select(hosts.c.name).order_by(hosts.c.id))
         self.holdings = sql(_holdings())
         self.members = sql(_members())
         self.catalogue = sql(select(catalogue.c.kind, catalogue.c.document).order_by(catalogue.c.id))
-        self.released = sql(select(released).where(idioms.among(released.c.instance, idioms.names)))
+        self.released = sql(select(released).where(dialect_sql.is_in(released.c.instance, dialect_sql.names)))
         self.spent = sql(
-            select(spent.c.instance, spent.c.request_id).where(idioms.among(spent.c.instance, idioms.names))
+            select(spent.c.instance, spent.c.request_id).where(
+                dialect_sql.is_in(spent.c.instance, dialect_sql.names)
+            )
         )
 
-        self.swap = sql(_swap(idioms))
-        self.start = sql(_start(idioms, generations.c.removed))
-        self.touch = sql(_start(idioms, None))
-        self.put_host = sql(_put_host(idioms))
+        self.compare_and_swap = sql(_compare_and_swap(dialect_sql))
+        self.first_generation = sql(_upsert_generation(dialect_sql, generations.c.removed))
+        self.next_generation = sql(_upsert_generation(dialect_sql, None))
+        self.put_host = sql(_put_host(dialect_sql))
         self.drop_host = sql(delete(hosts).where(hosts.c.name == _name))
-        self.put_allocation = sql(_put_allocation(idioms))
+        self.put_allocation = sql(_put_allocation(dialect_sql))
         self.drop_allocations = sql(_drop_allocations())
         self.drop_allocation = sql(
             _drop_allocations().where(
                 allocations.c.instance == _instance, allocations.c.destination == _destination
             )
         )
-        self.note_release = sql(idioms.insert(released).values(instance=_instance).on_conflict_do_nothing())
-        self.spend = sql(_spend(idioms))
-        self.prune_spent = sql(_prune_spent(idioms))
-        self.put_entry = sql(_put_entry(idioms))
+        self.mark_released = sql(
+            dialect_sql.insert(released).values(instance=_instance).on_conflict_do_nothing()
+        )
+        self.spend = sql(_spend(dialect_sql))
+        self.prune_spent = sql(_prune_spent(dialect_sql))
+        self.put_entry = sql(_put_entry(dialect_sql))
         self.drop_entry = sql(delete(catalogue).where(catalogue.c.kind == _kind, catalogue.c.name == _name))
-        #: A whole claim on one host, where that can be one statement.
-        self.claim = sql(_claim(idioms)) if idioms.chains_writes else None
+        #: A whole claim on one host as one statement, or None if the database cannot do that.
+        self.claim = sql(_claim(dialect_sql)) if dialect_sql.has_writable_cte else None
 
 
-def _word(text: str) -> ColumnElement[str]:
+def _literal(text: str) -> ColumnElement[str]:
     return literal_column(f"'{text}'", Text)
 
 
-def _rows(sort: str, *columns: Any) -> Query:
-    """Rows in the shape of `_rows.Row`. With one shape a read is one statement, which sees one moment."""
-    return select(_word(sort), *columns, *[null()] * (6 - len(columns)))
+def _rows(kind: str, *columns: Any) -> Query:
+    """Select rows in the shape of `FeedRow`. One shape lets a read be one consistent statement."""
+    return select(_literal(kind), *columns, *[null()] * (6 - len(columns)))
 
 
-def _heads() -> Query:
+def _generation_rows() -> Query:
     columns = generations.c
     return select(
         columns.kind, columns.name, columns.generation, columns.removed, literal_column("0"), null(), null()
     )
 
 
-def _feed(idioms: Idioms) -> tuple[Query, ...]:
-    position = _rows(POSITION, null(), null(), null(), null(), literal_column(idioms.position))
-    return _heads().where(idioms.is_new), position
+def _feed(dialect_sql: DialectSql) -> tuple[Query, ...]:
+    position = _rows(POSITION, null(), null(), null(), null(), literal_column(dialect_sql.position))
+    return _generation_rows().where(dialect_sql.is_new), position
 
 
 def _contents(wanted: Callable[[ColumnElement[str]], ColumnElement[bool]]) -> tuple[Query, ...]:
@@ -145,22 +151,24 @@ def _contents(wanted: Callable[[ColumnElement[str]], ColumnElement[bool]]) -> tu
     )
 
 
-def _feed_with_contents(idioms: Idioms) -> Query:
-    """The feed, with the documents of all that it names and of ``:names``."""
-    changed = select(generations.c.name).where(idioms.is_new, generations.c.kind != _word(GROUP))
-    wanted = select(union(idioms.names, changed).cte("wanted"))
+def _feed_with_contents(dialect_sql: DialectSql) -> Query:
+    """The feed, with the documents of everything that changed and of the hosts in ``:names``."""
+    changed = select(generations.c.name).where(dialect_sql.is_new, generations.c.kind != _literal(GROUP))
+    wanted = select(union(dialect_sql.names, changed).cte("wanted"))
     entry = catalogue.c
     entries = _rows(ENTRY, entry.kind, null(), null(), entry.id, entry.document)
     return union_all(
-        *_contents(lambda name: idioms.among(name, wanted)),
-        entries.where(idioms.among(entry.kind, wanted)),
-        *_feed(idioms),
+        *_contents(lambda name: dialect_sql.is_in(name, wanted)),
+        entries.where(dialect_sql.is_in(entry.kind, wanted)),
+        *_feed(dialect_sql),
     )
 
 
 def _one_host() -> Query:
-    head = _heads().where(generations.c.name == _name, generations.c.kind == _word(HOST))
-    return union_all(*_contents(lambda name: name == _name), head)
+    generation_row = _generation_rows().where(
+        generations.c.name == _name, generations.c.kind == _literal(HOST)
+    )
+    return union_all(*_contents(lambda name: name == _name), generation_row)
 
 
 def _holdings() -> Query:
@@ -170,14 +178,16 @@ def _holdings() -> Query:
 
 def _members() -> Query:
     """A row for each allocation of a server group, and one without a host for its generation."""
-    on, head = allocations.c, generations.c
+    on, generation_row = allocations.c, generations.c
     return union_all(
         select(on.host, on.instance, null()).where(on.server_group == _name),
-        select(null(), null(), head.generation).where(head.name == _name, head.kind == _word(GROUP)),
+        select(null(), null(), generation_row.generation).where(
+            generation_row.name == _name, generation_row.kind == _literal(GROUP)
+        ),
     )
 
 
-def _swap(idioms: Idioms) -> Query:
+def _compare_and_swap(dialect_sql: DialectSql) -> Query:
     columns = generations.c
     return (
         update(generations)
@@ -186,23 +196,23 @@ def _swap(idioms: Idioms) -> Query:
         .values(
             generation=columns.generation + _step,
             removed=bindparam("remove", type_=Boolean),
-            stamp=literal_column(idioms.stamp),
+            stamp=literal_column(dialect_sql.stamp),
         )
     )
 
 
-def _start(idioms: Idioms, may_go_on: ColumnElement[bool] | None) -> Query:
-    """Give a name its first generation or, where it ``may_go_on``, its next."""
-    state = {"removed": bindparam("remove", type_=Boolean), "stamp": literal_column(idioms.stamp)}
+def _upsert_generation(dialect_sql: DialectSql, condition: ColumnElement[bool] | None) -> Query:
+    """Give a name its first generation, or its next if it has a row that meets the condition."""
+    state = {"removed": bindparam("remove", type_=Boolean), "stamp": literal_column(dialect_sql.stamp)}
     return (
-        idioms.insert(generations)
+        dialect_sql.insert(generations)
         .values(
             name=bindparam("key", type_=Text), kind=bindparam("of", type_=Text), generation=_step, **state
         )
         .on_conflict_do_update(
             index_elements=["name", "kind"],
             set_={"generation": generations.c.generation + _step, **state},
-            where=may_go_on,
+            where=condition,
         )
     )
 
@@ -210,26 +220,32 @@ def _start(idioms: Idioms, may_go_on: ColumnElement[bool] | None) -> Query:
 def _host_generation() -> ColumnElement[int]:
     columns = generations.c
     return (
-        select(columns.generation).where(columns.name == _name, columns.kind == _word(HOST)).scalar_subquery()
+        select(columns.generation)
+        .where(columns.name == _name, columns.kind == _literal(HOST))
+        .scalar_subquery()
     )
 
 
-def _put_host(idioms: Idioms) -> Query:
+def _put_host(dialect_sql: DialectSql) -> Query:
     insert = (
-        idioms.insert(hosts).inline().values(name=_name, generation=_host_generation(), document=_document)
+        dialect_sql.insert(hosts)
+        .inline()
+        .values(name=_name, generation=_host_generation(), document=_document)
     )
-    news = {"generation": insert.excluded.generation, "document": insert.excluded.document}
-    return insert.on_conflict_do_update(index_elements=["name"], set_=news)
+    updated = {"generation": insert.excluded.generation, "document": insert.excluded.document}
+    return insert.on_conflict_do_update(index_elements=["name"], set_=updated)
 
 
-def _put_allocation(idioms: Idioms) -> Query:
+def _put_allocation(dialect_sql: DialectSql) -> Query:
     values = {
         "instance": _instance,
         "destination": _destination,
         "document": _document,
         "server_group": _server_group,
     }
-    insert = idioms.insert(allocations).inline().values(host=_name, generation=_host_generation(), **values)
+    insert = (
+        dialect_sql.insert(allocations).inline().values(host=_name, generation=_host_generation(), **values)
+    )
     return insert.on_conflict_do_nothing(index_elements=["instance", "destination"])
 
 
@@ -237,33 +253,35 @@ def _drop_allocations() -> Query:
     return delete(allocations).where(allocations.c.host == _name)
 
 
-def _spend(idioms: Idioms) -> Query:
-    now: dict[str, Any] = {"spent_at": literal_column(idioms.clock)}
-    insert = idioms.insert(spent).values(instance=_instance, request_id=_request_id, **now)
+def _spend(dialect_sql: DialectSql) -> Query:
+    now: dict[str, Any] = {"spent_at": literal_column(dialect_sql.clock)}
+    insert = dialect_sql.insert(spent).values(instance=_instance, request_id=_request_id, **now)
     return insert.on_conflict_do_update(index_elements=["instance", "request_id"], set_=now)
 
 
-def _prune_spent(idioms: Idioms) -> Query:
+def _prune_spent(dialect_sql: DialectSql) -> Query:
     """Drop a few of the oldest ids. Those that another writer is dropping are skipped, not waited for."""
     old = spent.alias("old")
     expired = (
         select(old.c.instance, old.c.request_id)
-        .where(old.c.spent_at < literal_column(f"{idioms.clock} - {SPENT_FOR.total_seconds():.0f}"))
+        .where(old.c.spent_at < literal_column(f"{dialect_sql.clock} - {SPENT_FOR.total_seconds():.0f}"))
         .order_by(old.c.spent_at)
-        .suffix_with(f"LIMIT {_PRUNED_AT_ONCE}")  # limit() would add a parameter for SQLite's OFFSET
+        .suffix_with(f"LIMIT {_MAX_PRUNED}")  # limit() would add a parameter for SQLite's OFFSET
         .suffix_with("FOR UPDATE SKIP LOCKED", dialect="postgresql")
     )
     return delete(spent).where(tuple_(spent.c.instance, spent.c.request_id).in_(expired))
 
 
-def _put_entry(idioms: Idioms) -> Query:
-    insert = idioms.insert(catalogue).inline().values(kind=_kind, name=_name, document=_document)
+def _put_entry(dialect_sql: DialectSql) -> Query:
+    insert = dialect_sql.insert(catalogue).inline().values(kind=_kind, name=_name, document=_document)
     return insert.on_conflict_do_update(index_elements=["kind", "name"], set_={"document": _document})
 
 
-def _claim(idioms: Idioms) -> Query:
+def _claim(dialect_sql: DialectSql) -> Query:
     """A stale generation inserts no row; a second claim for the instance breaks the unique constraint."""
-    swapped = _swap(idioms).returning(generations.c.name, generations.c.generation).cte("swapped")
+    swapped = (
+        _compare_and_swap(dialect_sql).returning(generations.c.name, generations.c.generation).cte("swapped")
+    )
     row = select(swapped.c.name, swapped.c.generation, _instance, _destination, _document, _server_group)
     columns = ["host", "generation", "instance", "destination", "document", "server_group"]
-    return idioms.insert(allocations).from_select(columns, row)
+    return dialect_sql.insert(allocations).from_select(columns, row)

@@ -22,8 +22,8 @@ def scripts() -> ScriptDirectory:
 
 
 @contextmanager
-def borrowed(driver: str, raw: Any) -> Iterator[Connection]:
-    """A driver's connection as SQLAlchemy's. It rolls back at both ends, so begin and commit inside."""
+def wrap_connection(driver: str, raw: Any) -> Iterator[Connection]:
+    """Wrap a driver's connection for SQLAlchemy. That rolls back at both ends, so commit in the block."""
     engine = create_engine(f"{driver}://", creator=lambda: raw, poolclass=StaticPool)
     with engine.connect() as connection:
         connection.begin()  # so that Alembic leaves the transaction to us

@@ -1,4 +1,4 @@
-"""What a store's URL means, and how to speak of it without its password."""
+"""Parsing a store's URL, and showing it without its password."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from numasched.errors import InvalidInput, StoreError, printable
 
 _SCHEME = re.compile(r"[A-Za-z][\w+]*://")
 # A mistyped URL or a libpq string. As a file name it would put the password on the disk and in messages.
-_HOLDS_A_SECRET = re.compile(
+_CONTAINS_SECRET = re.compile(
     r"://|^[\w+.-]{2,}:.*@|^\w:[^\\/].*@|^[\w+]+/+[^/]*:.*@|password\s*=", re.DOTALL | re.IGNORECASE
 )
 # With a bare @ in it, part of the password would be taken for the host and shown as such.
@@ -30,11 +30,11 @@ _EXAMPLES = "write sqlite:///fleet.db, postgresql://user:password@host/database 
 
 
 class MalformedLocation(StoreError, InvalidInput):
-    """A store's URL is wrong as written, whatever is at the other end."""
+    """A store's URL is malformed, so no connection was tried."""
 
 
 def parse_url(location: str | os.PathLike[str]) -> URL:
-    """A store's URL, with its driver spelt out."""
+    """Parse a store's URL or file name into a URL that names its driver."""
     url = read_location(os.fsdecode(location))
     if isinstance(url, str):
         raise MalformedLocation(f"the store's location {url}; {_EXAMPLES}")
@@ -45,9 +45,9 @@ def parse_url(location: str | os.PathLike[str]) -> URL:
 
 
 def read_location(text: str) -> URL | str:
-    """Its URL, or what is wrong. That never repeats the text: it may be secret."""
+    """The URL of a location, or a description of what is wrong. It quotes nothing, to keep secrets."""
     if not _SCHEME.match(text):
-        if not text or "\0" in text or _HOLDS_A_SECRET.search(text):
+        if not text or "\0" in text or _CONTAINS_SECRET.search(text):
             return "is neither a URL nor a file name"
         return URL.create("sqlite", database=text)
     if _AMBIGUOUS.search(text):

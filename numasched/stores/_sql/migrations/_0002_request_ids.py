@@ -17,7 +17,7 @@ _TABLES = ("hosts", "allocations", "catalogue", "released", "generations")
 def upgrade(op: Operations) -> None:
     on_postgresql = op.get_bind().dialect.name == "postgresql"
     if on_postgresql:
-        op.execute("LOCK TABLE numasched_generations IN EXCLUSIVE MODE")  # writes in progress end first
+        op.execute("LOCK TABLE numasched_generations IN ACCESS EXCLUSIVE MODE")  # calls in progress end first
     for table in _TABLES:
         op.rename_table(f"numasched_{table}", f"numasched_store_{table}")
     op.create_table(
@@ -32,6 +32,7 @@ def upgrade(op: Operations) -> None:
     op.execute("INSERT INTO numasched_timeline VALUES (1)")
     if on_postgresql:
         _retire_postgresql_names(op)
+        _copy_grants(op)
     else:
         _retire_sqlite_names(op)
 
@@ -47,6 +48,17 @@ def _retire_postgresql_names(op: Operations) -> None:
             f"CREATE VIEW numasched_{table} AS SELECT * FROM numasched_store_{table} "
             "WHERE numasched_refuse() WITH CHECK OPTION"
         )
+
+
+def _copy_grants(op: Operations) -> None:
+    """Give every role the privileges on the new tables and views that it has on the allocations."""
+    new = ", ".join(f"numasched_{name}" for name in ("store_spent", "timeline", *_TABLES))
+    grants = op.get_bind().exec_driver_sql(
+        "SELECT privilege_type, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC') "
+        "FROM pg_class, aclexplode(relacl) WHERE oid = 'numasched_store_allocations'::regclass"
+    )
+    for privilege, role in grants.all():
+        op.execute(f"GRANT {privilege} ON {new} TO {role}".replace(":", r"\:"))
 
 
 def _retire_sqlite_names(op: Operations) -> None:
