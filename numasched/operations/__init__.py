@@ -1,8 +1,8 @@
-"""Work on a store beside its schedulers."""
+"""Operations that run on a store beside its schedulers: the agent, the audit and the pinning upgrade."""
 
-from numasched.operations._agent import Agent
-from numasched.operations._audit import AuditFinding, AuditReport, audit
-from numasched.operations._reshape import ConvertedClaim, Reshape, reshape
+from numasched.operations._agent.agent import Agent
+from numasched.operations._audit.audit import AuditFinding, AuditReport, audit
+from numasched.operations._reshape.reshape import ConvertedClaim, Reshape, reshape
 from numasched.operations._upgrade import RequestMigration, UpgradeStatus, migrate_requests, upgrade_status
 
 __all__ = [

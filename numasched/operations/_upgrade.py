@@ -1,4 +1,4 @@
-"""How far a fleet is on its way from ``vcpu_pin_set``, and the migration of its stored requests."""
+"""The status of the upgrade from ``vcpu_pin_set``, and the migration of stored requests to PCPU."""
 
 from __future__ import annotations
 
@@ -11,17 +11,19 @@ import attrs
 from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidFleet, InvalidInput, InvalidRequest, some_of, warn
+from numasched.formats import load_fleet
 from numasched.model import Allocation, Fleet, Host, Request
 from numasched.model._internal import with_allocations
-from numasched.operations._reshape_guests import floating_vcpus, pin_count
+from numasched.operations._arguments import checked_backend
+from numasched.operations._reshape.guests import floating_vcpus, pin_count
 from numasched.specs._internal import name_pcpu
 from numasched.stores import Store
-from numasched.stores._internal import Backend, backend_of, edit_host
+from numasched.stores._internal import Backend, edit_host
 
 
 @attrs.frozen
 class UpgradeStatus:
-    """How far the upgrade is. ``next_step`` is a sentence, or None once it is over.
+    """The progress of the upgrade. ``next_step`` is a sentence, or None once the upgrade is complete.
 
     Each ``dedicated`` guest is counted once: ``on_legacy_hosts``, or on an upgraded host with a stored
     request that is ``pending`` or already ``migrated``. One whose request is pending but cannot be
@@ -47,8 +49,8 @@ class RequestMigration:
     dry_run: bool
 
 
-class _Stage(IntEnum):
-    """Where one guest is. A guest that is being moved is at the earlier stage of its two ends."""
+class _UpgradeStage(IntEnum):
+    """One guest's progress. A guest that is being moved is at the earlier stage of its two allocations."""
 
     ON_LEGACY_HOST = auto()
     MOVING = auto()
@@ -57,18 +59,23 @@ class _Stage(IntEnum):
 
 
 def upgrade_status(fleet_or_store: Fleet | Store, conf: ConfigSource = None) -> UpgradeStatus:
-    """Which hosts are still legacy hosts, how many stored requests await migration, and what to do next."""
-    fleet = fleet_or_store.export_fleet() if isinstance(fleet_or_store, Store) else fleet_or_store
+    """Report the remaining legacy hosts, the stored requests that await migration, and the next step."""
+    conf = load_config(conf)
+    fleet = (
+        fleet_or_store.export_fleet()
+        if isinstance(fleet_or_store, Store)
+        else load_fleet(fleet_or_store, conf=conf)
+    )
     legacy = _legacy_hosts(fleet)
     stages = Counter(_stages(fleet).values())
-    fallback = not load_config(conf).workarounds.disable_fallback_pcpu_query
+    fallback = not conf.workarounds.disable_fallback_pcpu_query
     return UpgradeStatus(
         legacy_hosts=tuple(legacy),
         upgraded_hosts=len(fleet.hosts) - len(legacy),
-        on_legacy_hosts=stages[_Stage.ON_LEGACY_HOST],
-        pending=stages[_Stage.PENDING],
-        moving=stages[_Stage.MOVING],
-        migrated=stages[_Stage.MIGRATED],
+        on_legacy_hosts=stages[_UpgradeStage.ON_LEGACY_HOST],
+        pending=stages[_UpgradeStage.PENDING],
+        moving=stages[_UpgradeStage.MOVING],
+        migrated=stages[_UpgradeStage.MIGRATED],
         fallback=fallback,
         next_step=_next_step(bool(legacy), stages, fallback),
     )
@@ -91,23 +98,24 @@ def migrate_requests(
     """
     if max_count is not None and (type(max_count) is not int or max_count < 1):
         raise InvalidInput("must be a whole number, 1 or more", key="max_count", value=max_count)
-    fleet = store.export_fleet()
+    backend, fleet = checked_backend(store), store.export_fleet()
     stages = _stages(fleet)
-    pending = [instance for instance, stage in stages.items() if stage is _Stage.PENDING]
+    pending = [instance for instance, stage in stages.items() if stage is _UpgradeStage.PENDING]
     chosen = set(pending[:max_count])
     if chosen and (legacy := _legacy_hosts(fleet)):
         warn(f"a migrated request no longer fits a legacy host, and {len(legacy)} remain: {some_of(legacy)}")
     if dry_run:
-        return RequestMigration(tuple(pending[:max_count]), _left(stages) - len(chosen), dry_run)
+        return RequestMigration(
+            migrated=tuple(pending[:max_count]), left=_unmigrated(stages) - len(chosen), dry_run=dry_run
+        )
     migrated: list[str] = []
     for host in fleet.hosts:
         if any(allocation.instance in chosen for allocation in host.allocations):
-            migrated += _migrate_host(backend_of(store), host.name, chosen)
+            migrated += _migrate_host(backend, host.name, chosen)
             if progress:
                 progress(len(migrated), len(chosen))
-    return RequestMigration(
-        tuple(migrated), _left(_stages(store.export_fleet()) if chosen else stages), False
-    )
+    left = _unmigrated(_stages(store.export_fleet()) if chosen else stages)
+    return RequestMigration(migrated=tuple(migrated), left=left, dry_run=False)
 
 
 def _migrate_host(backend: Backend, name: str, chosen: set[str]) -> list[str]:
@@ -117,7 +125,7 @@ def _migrate_host(backend: Backend, name: str, chosen: set[str]) -> list[str]:
         migrated.clear()
         allocations = []
         for allocation in host.allocations:
-            if allocation.instance in chosen and _stage(host, allocation) is _Stage.PENDING:
+            if allocation.instance in chosen and _stage(host, allocation) is _UpgradeStage.PENDING:
                 allocation = attrs.evolve(allocation, request=_rewritten(allocation))
                 migrated.append(allocation.instance)
             allocations.append(allocation)
@@ -138,21 +146,21 @@ def _rewritten(allocation: Allocation) -> Request | None:
         return allocation.request
 
 
-def _stage(host: Host, allocation: Allocation) -> _Stage | None:
-    """None for a guest that is not ``dedicated``, or that has no stored request to rewrite."""
+def _stage(host: Host, allocation: Allocation) -> _UpgradeStage | None:
+    """Return the guest's stage, or None if it is not ``dedicated`` or has no stored request to rewrite."""
     request = allocation.request
     if not pin_count(allocation) or floating_vcpus(allocation):
         return None
     if host.legacy:
-        return _Stage.ON_LEGACY_HOST
+        return _UpgradeStage.ON_LEGACY_HOST
     if _rewritten(allocation) is not request:
-        return _Stage.PENDING if allocation.role is None else _Stage.MOVING
+        return _UpgradeStage.PENDING if allocation.role is None else _UpgradeStage.MOVING
     names_pcpu = request and request.flavor and "resources:PCPU" in request.flavor.extra_specs
-    return _Stage.MIGRATED if names_pcpu else None
+    return _UpgradeStage.MIGRATED if names_pcpu else None
 
 
-def _stages(fleet: Fleet) -> dict[str, _Stage]:
-    stages: dict[str, _Stage] = {}
+def _stages(fleet: Fleet) -> dict[str, _UpgradeStage]:
+    stages: dict[str, _UpgradeStage] = {}
     for host in fleet.hosts:
         for allocation in host.allocations:
             if stage := _stage(host, allocation):
@@ -160,23 +168,23 @@ def _stages(fleet: Fleet) -> dict[str, _Stage]:
     return stages
 
 
-def _left(stages: dict[str, _Stage]) -> int:
-    return sum([stage in (_Stage.PENDING, _Stage.MOVING) for stage in stages.values()])
+def _unmigrated(stages: dict[str, _UpgradeStage]) -> int:
+    return sum([stage in (_UpgradeStage.PENDING, _UpgradeStage.MOVING) for stage in stages.values()])
 
 
 def _legacy_hosts(fleet: Fleet) -> list[str]:
     return sorted([host.name for host in fleet.hosts if host.legacy])
 
 
-def _next_step(legacy: bool, stages: Counter[_Stage], fallback: bool) -> str | None:
+def _next_step(legacy: bool, stages: Counter[_UpgradeStage], fallback: bool) -> str | None:
     if legacy and not fallback:
         return (
             "reshape the legacy hosts, which take no pinned guests while disable_fallback_pcpu_query is set"
         )
     if legacy:
         return "reshape the legacy hosts"
-    if stages[_Stage.PENDING]:
+    if stages[_UpgradeStage.PENDING]:
         return "migrate the stored requests"
-    if stages[_Stage.MOVING]:
+    if stages[_UpgradeStage.MOVING]:
         return "confirm or revert the moves, then migrate the stored requests"
     return "set [workarounds] disable_fallback_pcpu_query = true" if fallback else None

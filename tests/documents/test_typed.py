@@ -41,7 +41,7 @@ from numasched.model import (
     Request,
     ServerGroup,
 )
-from numasched.operations import Agent, audit
+from numasched.operations import Agent, audit, upgrade_status
 from numasched.planning import capacity
 from numasched.testing import make_fleet, make_host, make_request
 from tests.documents.samples import EVERY_KEY
@@ -161,6 +161,7 @@ def fitted(request):
 FLEET_DOORS = {
     "load_fleet": lambda fleet: repr(dump(load_fleet(fleet))),
     "Scheduler": lambda fleet: Scheduler(fleet).fleet,
+    "upgrade_status": upgrade_status,
     "audit": lambda fleet: audit(fleet).findings,
 }
 REQUEST_DOORS = {

@@ -197,8 +197,8 @@ def test_mistakes_are_named():
     agent = Agent(store, "a")
     with pytest.raises(InvalidInput, match="role = 'target'"):
         agent.fetch("vm", "target")
-    with pytest.raises(InvalidRequest, match="instance = 7: must be an id, as text"):
-        agent.fetch(7)
+    with pytest.raises(InvalidRequest, match="instance = '': must not be empty"):
+        agent.fetch("")
     with pytest.raises(InvalidRequest, match="instance: is required"):
         agent.claim(make_request())
     with pytest.raises(InvalidRequest, match="num_instances: an agent claims for one"):

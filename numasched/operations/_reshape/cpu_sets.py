@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from numasched.hardware._internal import Overcommit
 from numasched.model import Aggregate, Cell, CpuSet, Host
 from numasched.model._internal import NO_CPUS, bits_of, is_true, positions
-from numasched.operations._reshape_guests import floating_vcpus, held_cpus
+from numasched.operations._reshape.guests import floating_vcpus, held_cpus
 
 
 def guest_cpus(host: Host) -> CpuSet:
@@ -20,7 +20,7 @@ def guest_cpus(host: Host) -> CpuSet:
 
 
 def proposed_sets(host: Host, aggregates: Iterable[Aggregate], defaults: Overcommit) -> tuple[CpuSet, CpuSet]:
-    """The dedicated and the shared set. They strand no guest, unless all sets of these CPUs would."""
+    """Propose a dedicated and a shared set. Every guest fits them, if it would fit any such split."""
     if not host.legacy:
         return host.cpu_dedicated_set or NO_CPUS, host.cpu_shared_set or NO_CPUS
     held = held_cpus(host)
@@ -30,38 +30,45 @@ def proposed_sets(host: Host, aggregates: Iterable[Aggregate], defaults: Overcom
     overcommit = defaults.on(host)
     ratio = overcommit.cpu_allocation_ratio
     floating = [vcpus for allocation in host.allocations if (vcpus := floating_vcpus(allocation))]
-    needed = _cpus_to_carry(floating, ratio, overcommit.reserved_host_cpus)
-    division = _Division(host.cells, cpus.bits, held.bits, (host.cpu_shared_set or NO_CPUS).bits)
+    needed = _shared_cpus_for(floating, ratio, overcommit.reserved_host_cpus)
+    shared_set = _SharedSet(host.cells, cpus.bits, held.bits, (host.cpu_shared_set or NO_CPUS).bits)
     for cell in host.cells:
-        division.share(_cpus_to_carry(_floating_on(host, cell), ratio), [cell], split_cores=True)
-    division.share(needed, host.cells, split_cores=True)
-    part = needed / (needed + len(held)) if needed or held else _part_to_share_when_empty(aggregates)
-    division.share(round(len(cpus) * part), host.cells, split_cores=False)
-    shared = CpuSet.from_bits(division.shared)
+        shared_set.share(_shared_cpus_for(_floating_on(host, cell), ratio), [cell], split_cores=True)
+    shared_set.share(needed, host.cells, split_cores=True)
+    fraction = needed / (needed + len(held)) if needed or held else _shared_fraction_when_empty(aggregates)
+    shared_set.share(round(len(cpus) * fraction), host.cells, split_cores=False)
+    shared = CpuSet.from_bits(shared_set.shared)
     return cpus - shared, shared
 
 
 def _floating_on(host: Host, cell: Cell) -> list[int]:
-    placed = [each for held in host.allocations for each in held.cells if each.host_cell == cell.id]
-    return [vcpus for each in placed if (vcpus := len(each.vcpus) - len(each.pins))]
+    placed = [
+        guest_cell
+        for held in host.allocations
+        for guest_cell in held.cells
+        if guest_cell.host_cell == cell.id
+    ]
+    return [vcpus for guest_cell in placed if (vcpus := len(guest_cell.vcpus) - len(guest_cell.pins))]
 
 
-def _cpus_to_carry(floating: Sequence[int], ratio: float, reserved: int = 0) -> int:
-    """The fewest shared CPUs for guests of these sizes. No guest overcommits against itself."""
+def _shared_cpus_for(floating: Sequence[int], ratio: float, reserved: int = 0) -> int:
+    """The fewest shared CPUs for guests of these sizes. No guest may have more vCPUs than the set has."""
     if not floating:
         return 0
     cpus = math.floor(sum(floating) / ratio)
     return max(cpus + (int(cpus * ratio) < sum(floating)) + reserved, *floating)
 
 
-def _part_to_share_when_empty(aggregates: Iterable[Aggregate]) -> float:
-    """Legacy fleets keep the two kinds of guest apart with the aggregate key ``pinned``."""
-    marks = {is_true(each.metadata["pinned"]) for each in aggregates if "pinned" in each.metadata}
+def _shared_fraction_when_empty(aggregates: Iterable[Aggregate]) -> float:
+    """Choose by the aggregate key ``pinned``, with which legacy fleets separate the two kinds of guest."""
+    marks = {
+        is_true(aggregate.metadata["pinned"]) for aggregate in aggregates if "pinned" in aggregate.metadata
+    }
     return 0.5 if len(marks) != 1 else float(False in marks)
 
 
-class _Division:
-    """The shared set as it grows. Whatever it never takes is dedicated."""
+class _SharedSet:
+    """A shared set that is being built. The CPUs that it does not take become dedicated."""
 
     def __init__(self, cells: Sequence[Cell], cpus: int, held: int, shared: int) -> None:
         self.shared = shared & ~held
@@ -74,8 +81,10 @@ class _Division:
         for beside_pins in (False, True) if split_cores else (False,):
             spare = {cell: self._spare(cell, beside_pins) for cell in cells}
             while (self.shared & everywhere).bit_count() < count and any(spare.values()):
-                poorest = min(filter(spare.get, cells), key=lambda c: (self.shared & c.cpus.bits).bit_count())
-                self.shared |= spare[poorest].pop(0)
+                smallest = min(
+                    filter(spare.get, cells), key=lambda c: (self.shared & c.cpus.bits).bit_count()
+                )
+                self.shared |= spare[smallest].pop(0)
 
     def _spare(self, cell: Cell, beside_pins: bool) -> list[int]:
         cores = [core for core in self._cores[cell.id] if core & ~self.shared]

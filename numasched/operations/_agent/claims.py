@@ -1,4 +1,4 @@
-"""Claiming on one host: the scheduling cycle, on just the hosts that the claim touches."""
+"""An agent's claim: the scheduling cycle for one given host, without reading the whole fleet."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ CLAIMED_ELSEWHERE = Code("claimed-elsewhere", "not the host of the claim", "{sub
 
 
 def local_plugins(conf: Config) -> PluginSet:
-    """Only those that always run. The controller has chosen the host, and its plugins may not be here."""
+    """Return the plugins that always run. The controller's own may not be installed on a compute host."""
     overrides: dict[str, dict[str, object]] = {
         "DEFAULT": {"allow_resize_to_same_host": True},
         "filter_scheduler": {"enabled_filters": [], "weight_classes": []},
@@ -61,7 +61,7 @@ def _claim(host: str, request: Request, preparer: Preparer, txn: Transaction) ->
     instance = request.instance or ""
     for claimed in claims_by_request_id(txn, request, [instance]):
         return claimed.allocation if claimed.host == host else _elsewhere(claimed.host, instance)
-    if (answer := _standing_answer(txn.holdings(instance), host, request)) is not None:
+    if (answer := _existing_answer(txn.holdings(instance), host, request)) is not None:
         return answer
     txn.host(host)
     prepared = _prepare(txn, request, preparer)
@@ -78,8 +78,8 @@ def _elsewhere(host: str, instance: str) -> Reason:
     return Reason(CLAIMED_ELSEWHERE, found=host, subject=instance)
 
 
-def _standing_answer(holdings: Sequence[Holding], host: str, request: Request) -> Allocation | Reason | None:
-    """The claim that the request has got already, here or elsewhere, or None if one is to be made."""
+def _existing_answer(holdings: Sequence[Holding], host: str, request: Request) -> Allocation | Reason | None:
+    """Return the claim that the request already has, here or elsewhere, or None if it needs a new one."""
     if not holdings:
         return None
     last_host, last = holdings[-1]
@@ -100,7 +100,7 @@ def _standing_answer(holdings: Sequence[Holding], host: str, request: Request) -
 
 
 def _prepare(txn: Transaction, request: Request, preparer: Preparer) -> PreparedRequest:
-    """Read what the request depends on beyond its hosts: the catalogue, and its server group."""
+    """Prepare the request, after reading the aggregates, device profiles and server group that it needs."""
     snapshot, instance = txn.snapshot, request.instance or ""
     assert isinstance(snapshot, PartialSnapshot)
     snapshot.read_catalogue()

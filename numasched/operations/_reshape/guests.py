@@ -1,4 +1,4 @@
-"""What a running guest's allocation tells of its CPUs."""
+"""Counting the pinned and floating CPUs of running guests."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ def floating_vcpus(allocation: Allocation) -> int:
 
 
 def held_cpus(host: Host) -> CpuSet:
-    """Those that guests have pinned or reserved."""
+    """The CPUs that guests have pinned or reserved."""
     cells = [cell for allocation in host.allocations for cell in allocation.cells]
     return CpuSet(cpu for cell in cells for cpu in (*cell.pins.values(), *cell.reserved_cpus))
 
 
-def pcpus_owed(host: Host, allocation: Allocation) -> int:
-    """One for each pin, and one for an isolated emulator thread. Idle siblings are held, but not counted."""
+def pcpus_needed(host: Host, allocation: Allocation) -> int:
+    """Count the pins and any isolated emulator thread. Idle siblings are held, but not counted."""
     flavor = request_of(allocation, host).flavor
     isolated = flavor is not None and flavor.extra_specs.get("hw:emulator_threads_policy") == "isolate"
     return pin_count(allocation) + (isolated and any(cell.reserved_cpus for cell in allocation.cells))
@@ -32,4 +32,4 @@ def pcpus_owed(host: Host, allocation: Allocation) -> int:
 def isolates_cores(host: Host, allocation: Allocation) -> bool:
     """Whether the guest keeps the siblings of its pins idle."""
     reserved = sum([len(cell.reserved_cpus) for cell in allocation.cells])
-    return bool(pin_count(allocation)) and pin_count(allocation) + reserved > pcpus_owed(host, allocation)
+    return bool(pin_count(allocation)) and pin_count(allocation) + reserved > pcpus_needed(host, allocation)

@@ -10,27 +10,28 @@ import attrs
 from numasched.conf import Config, load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import LOG, InvalidInput, printable, some_of
+from numasched.fleet._internal import Holding
 from numasched.formats import load_fleet
 from numasched.formats._internal import Source, repeated_instances
-from numasched.hardware._internal import faults_of
+from numasched.hardware._internal import violations_of
 from numasched.model import Fleet, Host
-from numasched.operations._audit_listing import Life, Listing, ListingSource, load_listing
-from numasched.operations._audit_rules import Holding, HostNames, Verdict, judge
+from numasched.operations._audit.listing import Listing, ListingSource, Phase, load_listing
+from numasched.operations._audit.rules import ClaimProblem, HostNames, find_problem
 from numasched.scheduler._internal import keep_only
 from numasched.stores import Store
 from numasched.stores._internal import Backend, Transaction, backend_of, transact
 
 GRACE = timedelta(hours=1)
-_MOST_MISSING = 100
+_MAX_MISSING = 100
 
 
 @attrs.frozen
 class AuditFinding:
-    """One thing that an `audit` found. `str` gives a sentence.
+    """One problem that an `audit` found. `str` describes it in a sentence.
 
     ``kind`` is ``missing``, ``deleted``, ``offloaded``, ``failed``, ``abandoned-move``, ``wrong-host``,
     ``unclaimed``, ``on-two-hosts``, ``given-twice``, ``overfull`` or ``misplaced``. ``remedy`` is
-    ``release``, ``confirm`` or ``revert``, or None where that takes a person's judgement. ``done`` says
+    ``release``, ``confirm`` or ``revert``, or None if an operator must decide. ``done`` says
     whether the audit has applied it.
     """
 
@@ -47,9 +48,9 @@ class AuditFinding:
 
 @attrs.frozen
 class AuditReport:
-    """The ``findings`` of an `audit` of this many ``instances``.
+    """The result of an `audit`: its ``findings``, and the number of ``instances`` that have claims.
 
-    ``spared`` are those that would have been findings, but whose claims are too young to be judged or
+    ``spared`` are those that would have been findings, but whose claims are too recent to be audited or
     have changed during the audit.
     """
 
@@ -77,9 +78,9 @@ def audit(
     :param instances: every instance that exists. It maps each to its state in Nova's words, or to
         ``{"state", "task_state", "host", "flavor"}``; or it is what ``openstack server list --long -f json``
         prints; or a file with either. Without it, claims are only checked against each other.
-    :param release: apply the remedies, which needs a store. A claim that has changed since it was judged
+    :param release: apply the remedies, which needs a store. A claim that has changed since it was audited
         is left alone, so schedulers may go on running.
-    :param grace: spare claims that were made less than this before the list was, or since.
+    :param grace: spare claims that were made after the list, or less than this long before it.
     :param max_missing: with ``release``, raise `InvalidInput` and release nothing if more instances than
         this are missing from the list. The default is a tenth of them, but from 1 to 100, and 0 for a list
         that has none of them.
@@ -87,7 +88,7 @@ def audit(
     conf = load_config(conf)
     _check_options(fleet_or_store, instances, release, grace, max_missing)
     backend = backend_of(fleet_or_store) if isinstance(fleet_or_store, Store) else None
-    # The time comes first: a claim that is made while the list and the fleet are read is younger than it.
+    # Take the time first, so that a claim made while the list and the fleet are read counts as recent.
     now = (backend and backend.now()) or datetime.now(UTC)
     listing = None if instances is None else load_listing(instances)
     source = fleet_or_store.export_fleet() if isinstance(fleet_or_store, Store) else fleet_or_store
@@ -98,26 +99,26 @@ def audit(
     spared: list[str] = []
     if listing is not None:
         names = HostNames(hosts)
-        verdicts = {}
+        problems = {}
         for instance, holdings in claims.items():
-            if verdict := judge(holdings, listing.find(instance), names):
+            if found := find_problem(holdings, listing.find(instance), names):
                 times = [allocation.claimed_at for _, allocation in holdings if allocation.claimed_at]
                 if times and now - max(times) - listing.age < grace:
                     spared.append(instance)
                 else:
-                    verdicts[instance] = verdict
+                    problems[instance] = found
         if release:
-            _doubt_listing(listing, claims, verdicts, max_missing)
-        for instance, verdict in verdicts.items():
-            if release and backend and verdict.remedy:
-                if (after := _apply(backend, instance, claims[instance], verdict)) is None:
+            _refuse_incomplete_listing(listing, claims, problems, max_missing)
+        for instance, found in problems.items():
+            if release and backend and found.remedy:
+                if (after := _apply(backend, instance, claims[instance], found)) is None:
                     spared.append(instance)
                     continue
                 hosts |= after
-            findings.append(_finding(instance, claims[instance], verdict, release))
+            findings.append(_finding(instance, claims[instance], found, release))
         findings += _unclaimed(listing, claims, names)
-    findings += _faults(list(hosts.values()), conf)
-    return AuditReport(len(claims), tuple(findings), tuple(spared))
+    findings += _violations(list(hosts.values()), conf)
+    return AuditReport(instances=len(claims), findings=tuple(findings), spared=tuple(spared))
 
 
 def _check_options(
@@ -141,14 +142,14 @@ def _claims_in(fleet: Fleet) -> dict[str, list[Holding]]:
     return claims
 
 
-def _doubt_listing(
-    listing: Listing, claims: Mapping[str, object], verdicts: Mapping[str, Verdict], limit: int | None
+def _refuse_incomplete_listing(
+    listing: Listing, claims: Mapping[str, object], problems: Mapping[str, ClaimProblem], limit: int | None
 ) -> None:
-    """A list of one project, of another cloud or of nothing looks just like a cloud that was deleted."""
-    missing = [instance for instance, verdict in verdicts.items() if verdict.kind == "missing"]
+    """Refuse a list that lacks too many instances. It may cover only one project, or another cloud."""
+    missing = [instance for instance, found in problems.items() if found.kind == "missing"]
     if limit is None:
         knows_any = any(map(listing.ids_of, claims))
-        limit = min(max(len(claims) // 10, 1), _MOST_MISSING) if knows_any else 0
+        limit = min(max(len(claims) // 10, 1), _MAX_MISSING) if knows_any else 0
     if len(missing) > limit:
         raise InvalidInput(
             f"the list lacks {len(missing)} of the store's {len(claims)} instances ({some_of(missing)}), "
@@ -160,42 +161,59 @@ def _doubt_listing(
 
 
 def _apply(
-    backend: Backend, instance: str, judged: Sequence[Holding], verdict: Verdict
+    backend: Backend, instance: str, audited: Sequence[Holding], found: ClaimProblem
 ) -> dict[str, Host] | None:
-    """The hosts after the remedy, or None if the instance no longer holds exactly what was judged."""
+    """Apply the remedy and return the changed hosts, or None if the claims changed during the audit."""
 
     def attempt(txn: Transaction) -> dict[str, Host] | None:
         holdings = txn.holdings(instance)
-        if len(holdings) != len(judged) or any(holding not in judged for holding in holdings):
+        if len(holdings) != len(audited) or any(holding not in audited for holding in holdings):
             return None
-        keep_only(txn, instance, next((held for _, held in holdings if held == verdict.kept), None))
+        keep_only(txn, instance, next((held for _, held in holdings if held == found.kept), None))
         txn.commit()
         return {name: txn.host(name) for name, _ in holdings}
 
     after = transact(backend, attempt)
     if after is not None:
-        LOG.info("%s", printable(f"audit: {verdict.remedy} {instance}, which {verdict.problem}"))
+        LOG.info("%s", printable(f"audit: {found.remedy} {instance}, which {found.problem}"))
     return after
 
 
-def _finding(instance: str, holdings: Sequence[Holding], verdict: Verdict, applied: bool) -> AuditFinding:
+def _finding(instance: str, holdings: Sequence[Holding], found: ClaimProblem, applied: bool) -> AuditFinding:
     hosts = tuple(dict.fromkeys(name for name, _ in holdings))
-    done = applied and verdict.remedy is not None
-    return AuditFinding(verdict.kind, (instance,), hosts, verdict.problem, verdict.remedy, done)
+    done = applied and found.remedy is not None
+    return AuditFinding(
+        kind=found.kind,
+        instances=(instance,),
+        hosts=hosts,
+        problem=found.problem,
+        remedy=found.remedy,
+        done=done,
+    )
 
 
 def _unclaimed(listing: Listing, claims: Mapping[str, object], names: HostNames) -> Iterator[AuditFinding]:
-    """Guests on the fleet's hosts whose CPUs and memory the fleet takes for free."""
-    claimed = {each for instance in claims for each in listing.ids_of(instance)}
+    """Find guests that run on the fleet's hosts without a claim, so that their resources look free."""
+    claimed = {listed_id for instance in claims for listed_id in listing.ids_of(instance)}
     for instance, listed in listing.by_id.items():
-        if listed.life is Life.SETTLED and instance not in claimed and (host := names.ours(listed.host)):
-            yield AuditFinding("unclaimed", (instance,), (host,), f"is {listed.state}, but has no claim")
+        if listed.phase is Phase.ON_HOST and instance not in claimed and (host := names.resolve(listed.host)):
+            yield AuditFinding(
+                kind="unclaimed",
+                instances=(instance,),
+                hosts=(host,),
+                problem=f"is {listed.state}, but has no claim",
+            )
 
 
-def _faults(hosts: Sequence[Host], conf: Config) -> Iterator[AuditFinding]:
+def _violations(hosts: Sequence[Host], conf: Config) -> Iterator[AuditFinding]:
     for instance, first, second in repeated_instances(hosts):
         problem = "has claims on two hosts that are not the ends of a move"
-        yield AuditFinding("on-two-hosts", (instance,), (first, second), problem)
+        yield AuditFinding(kind="on-two-hosts", instances=(instance,), hosts=(first, second), problem=problem)
     for host in hosts:
-        for fault in faults_of(host, conf) if host.allocations else ():
-            yield AuditFinding(fault.kind, fault.instances, (fault.host,), fault.problem)
+        for violation in violations_of(host, conf) if host.allocations else ():
+            yield AuditFinding(
+                kind=violation.kind,
+                instances=violation.instances,
+                hosts=(violation.host,),
+                problem=violation.problem,
+            )

@@ -1,4 +1,4 @@
-"""Bringing the store into line with what became of a host's reconfigurable devices."""
+"""Recording what an agent reports about a host's reconfigurable devices."""
 
 from __future__ import annotations
 
@@ -18,21 +18,21 @@ from numasched.stores._internal import Backend, Transaction, edit_host, transact
 def record_configured(
     backend: Backend, name: str, address: str, functions: Iterable[str]
 ) -> Reconfiguration | None:
-    try:
-        address, held = fields.address(address), fields.names(functions)
-    except InvalidInput as error:
-        raise as_error(InvalidFleet, error) from None
+    address = fields.argument("address", address, fields.address)
+    held = fields.argument("functions", functions, fields.names)
 
     def edit(host: Host) -> Host:
-        owed = _owed(host, _reported(host, address, held))
-        host = with_allocations(host, tuple([programmed(each, address, held) for each in host.allocations]))
-        return _configured(host, address, [each for each in held if not owed or each not in owed.replaces])
+        needed = _needed_reconfiguration(host, _reported_device(host, address, held))
+        host = with_allocations(host, tuple([programmed(guest, address, held) for guest in host.allocations]))
+        return _with_configured(
+            host, address, [name for name in held if not needed or name not in needed.replaces]
+        )
 
     after = edit_host(backend, name, edit)
-    return _owed(after, _reported(after, address, held))
+    return _needed_reconfiguration(after, _reported_device(after, address, held))
 
 
-def _reported(host: Host, address: str, functions: tuple[str, ...]) -> Device:
+def _reported_device(host: Host, address: str, functions: tuple[str, ...]) -> Device:
     devices = {device.address: device for device in host.devices if device.functions}
     if address not in devices:
         problem = f"host {host.name} has no such reconfigurable device"
@@ -43,24 +43,27 @@ def _reported(host: Host, address: str, functions: tuple[str, ...]) -> Device:
         raise as_error(InvalidFleet, under("devices", at(address, error))) from None
 
 
-def _owed(host: Host, device: Device) -> Reconfiguration | None:
-    """What the device lacks for its guests, and what must make way."""
-    in_use = [function for each in host.allocations for function in shares_on(each, device.address)]
-    lacking = tuple(dict.fromkeys(function for function in in_use if function not in device.configured))
-    if not lacking:
+def _needed_reconfiguration(host: Host, device: Device) -> Reconfiguration | None:
+    """Return the functions that the device's guests still need, and the idle ones that they replace."""
+    in_use = [
+        function for allocation in host.allocations for function in shares_on(allocation, device.address)
+    ]
+    missing = tuple(dict.fromkeys(function for function in in_use if function not in device.configured))
+    if not missing:
         return None
-    # Programming that is under way will replace what its claim said, whatever is said here.
-    doomed = {
+    # Programming that is under way will replace the functions that its claim named, so prefer those.
+    being_replaced = {
         function
-        for each in host.allocations
-        for change in each.reconfigurations
-        if change.address == device.address and not set(change.program).isdisjoint(lacking)
+        for allocation in host.allocations
+        for change in allocation.reconfigurations
+        if change.address == device.address and not set(change.program).isdisjoint(missing)
         for function in change.replaces
     }
     idle = [function for function in device.configured if function not in in_use]
-    idle.sort(key=lambda function: function not in doomed)
-    surplus = len(device.configured) + len(lacking) - device.regions
-    return Reconfiguration(device.address, lacking, tuple(idle[: max(surplus, len(doomed & {*idle}))]))
+    idle.sort(key=lambda function: function not in being_replaced)
+    surplus = len(device.configured) + len(missing) - device.regions
+    replaced = idle[: max(surplus, len(being_replaced & {*idle}))]
+    return Reconfiguration(address=device.address, program=missing, replaces=tuple(replaced))
 
 
 def record_failure(backend: Backend, name: str, instance: str) -> tuple[str, ...]:
@@ -72,47 +75,49 @@ def record_failure(backend: Backend, name: str, instance: str) -> tuple[str, ...
         if failed.role is Role.SOURCE or not failed.reconfigurations:
             warn(f"{instance} had nothing to program on {name}, so its claim stays")
             return ()
-        host, heirs = without_functions(txn.host(name), failed)
+        host, reassigned = without_functions(txn.host(name), failed)
         txn.put(host)
         ends = [held for _, held in txn.holdings(instance)]
         keep_only(txn, instance, ends[0] if len(ends) > 1 and failed.role is Role.DESTINATION else None)
         txn.commit()
-        return heirs
+        return reassigned
 
     return transact(backend, attempt)
 
 
 def without_functions(host: Host, failed: Allocation) -> tuple[Host, tuple[str, ...]]:
-    """The host whose devices lack what failed, and the guests that must now program it for themselves.
+    """Remove the functions that failed to program. Return the host, and the guests that now need them.
 
-    They keep their claims: one may be half built on its pins, and its own attempt may succeed.
+    Those guests keep their claims: they may be half built on their pins, and their own attempt may succeed.
     """
-    heirs: dict[str, None] = {}
+    reassigned: dict[str, None] = {}
     # The source of a resize on this host was programmed long ago. If it went on listing that, a repeated
     # report would release a running guest.
     allocations = [
-        attrs.evolve(each, reconfigurations=()) if each.instance == failed.instance else each
-        for each in host.allocations
+        attrs.evolve(allocation, reconfigurations=())
+        if allocation.instance == failed.instance
+        else allocation
+        for allocation in host.allocations
     ]
     for change in failed.reconfigurations:
-        left = [each for each in _functions_on(host, change.address) if each not in change.program]
-        host = _configured(host, change.address, left)
+        left = [name for name in _functions_on(host, change.address) if name not in change.program]
+        host = _with_configured(host, change.address, left)
         staying = [
             held for held in allocations if (held.instance, held.role) != (failed.instance, failed.role)
         ]
         needed = {*left, *(function for held in staying for function in shares_on(held, change.address))}
         for index, allocation in enumerate(allocations):
-            if allocation in staying and (heir := inheriting(allocation, change, needed)):
-                allocations[index] = heir
-                heirs[heir.instance] = None
-    return with_allocations(host, tuple(allocations)), tuple(heirs)
+            if allocation in staying and (updated := inheriting(allocation, change, needed)):
+                allocations[index] = updated
+                reassigned[updated.instance] = None
+    return with_allocations(host, tuple(allocations)), tuple(reassigned)
 
 
 def _functions_on(host: Host, address: str) -> tuple[str, ...]:
     return next((device.configured for device in host.devices if device.address == address), ())
 
 
-def _configured(host: Host, address: str, functions: Iterable[str]) -> Host:
+def _with_configured(host: Host, address: str, functions: Iterable[str]) -> Host:
     devices = [
         attrs.evolve(device, configured=tuple(functions)) if device.address == address else device
         for device in host.devices

@@ -1,4 +1,4 @@
-"""Giving a legacy host the new CPU sets while its guests run."""
+"""The public `reshape` call."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidFleet, some_of, warn
 from numasched.formats._internal import check_host, fields
-from numasched.hardware._internal import Overcommit, policy_of, usage_of
+from numasched.hardware._internal import Overcommit, fit_config, usage_of
 from numasched.model import Allocation, CpuSet, Host, Role
 from numasched.model._internal import PCPU, VCPU, FrozenDict
-from numasched.operations._reshape_guests import floating_vcpus, isolates_cores, pcpus_owed, pin_count
-from numasched.operations._reshape_sets import guest_cpus, proposed_sets
+from numasched.operations._arguments import checked_backend
+from numasched.operations._reshape.cpu_sets import guest_cpus, proposed_sets
+from numasched.operations._reshape.guests import floating_vcpus, isolates_cores, pcpus_needed, pin_count
 from numasched.stores import Store
-from numasched.stores._internal import backend_of, edit_host, refusal, stranded
+from numasched.stores._internal import edit_host, refusal, stranded
 
 
 @attrs.frozen
@@ -53,13 +54,16 @@ def reshape(
 
     No pin changes. Given one set, the other is the rest of the CPUs that guests have now; given neither,
     both are proposed from the guests that run there. It is safe beside running schedulers, and to repeat.
-    Raises `InvalidFleet`, naming the guests, if the sets would strand any.
+    Raises `InvalidFleet`, naming the guests, if any would not fit the new sets.
 
     :param conf: the schedulers' configuration, for the ratio and the reserve of a host that states none.
     """
-    dedicated, shared = _read(cpu_dedicated_set, "cpu_dedicated_set"), _read(cpu_shared_set, "cpu_shared_set")
-    defaults = policy_of(load_config(conf)).defaults
-    backend = backend_of(store)
+    dedicated, shared = (
+        _read_cpu_set(cpu_dedicated_set, "cpu_dedicated_set"),
+        _read_cpu_set(cpu_shared_set, "cpu_shared_set"),
+    )
+    defaults = fit_config(load_config(conf)).defaults
+    backend, host = checked_backend(store), fields.argument("host", host, fields.name)
     aggregates = [aggregate for aggregate in backend.catalogue()[0] if host in aggregate.hosts]
     attempts: list[tuple[Host, Host]] = []
 
@@ -79,15 +83,21 @@ def reshape(
     before, after = attempts[-1]
     _warn_of_isolated_cores(before)
     converted = [
-        ConvertedClaim(old.instance, old.role, old.resources, new.resources)
+        ConvertedClaim(instance=old.instance, role=old.role, before=old.resources, after=new.resources)
         for old, new in zip(before.allocations, after.allocations, strict=True)
         if old is not new
     ]
-    sets = after.cpu_dedicated_set or CpuSet(), after.cpu_shared_set or CpuSet()
-    return Reshape(host, *sets, tuple(converted), after != before, dry_run)
+    return Reshape(
+        host=host,
+        cpu_dedicated_set=after.cpu_dedicated_set or CpuSet(),
+        cpu_shared_set=after.cpu_shared_set or CpuSet(),
+        converted=tuple(converted),
+        changed=after != before,
+        dry_run=dry_run,
+    )
 
 
-def _read(cpus: str | Iterable[int] | None, key: str) -> CpuSet | None:
+def _read_cpu_set(cpus: str | Iterable[int] | None, key: str) -> CpuSet | None:
     if cpus is None:
         return None
     return fields.argument(key, list(cpus) if isinstance(cpus, Iterator) else cpus, fields.cpu_set)
@@ -105,7 +115,7 @@ def _reshaped(before: Host, dedicated: CpuSet, shared: CpuSet, defaults: Overcom
         allocations=tuple([_converted(before, allocation) for allocation in before.allocations]),
     )
     check_host(after)
-    if causes := _crowded_out(before, after, defaults) | stranded(before, after):
+    if causes := _without_shared_room(before, after, defaults) | stranded(before, after):
         hint = "choose other sets, or move those guests first"
         raise refusal(before.name, "the new CPU sets would strand", causes, hint)
     return after
@@ -114,14 +124,14 @@ def _reshaped(before: Host, dedicated: CpuSet, shared: CpuSet, defaults: Overcom
 def _converted(host: Host, allocation: Allocation) -> Allocation:
     if not pin_count(allocation) or allocation.resources.get(PCPU):
         return allocation
-    cpus = {PCPU: pcpus_owed(host, allocation), VCPU: floating_vcpus(allocation)}
+    cpus = {PCPU: pcpus_needed(host, allocation), VCPU: floating_vcpus(allocation)}
     others = {name: amount for name, amount in allocation.resources.items() if name not in cpus}
     resources = FrozenDict({name: amount for name, amount in cpus.items() if amount} | others)
     return attrs.evolve(allocation, resources=resources)
 
 
-def _crowded_out(before: Host, after: Host, defaults: Overcommit) -> dict[str, str]:
-    """The floating guests for which the shared set is too small, unless their lot was as bad before."""
+def _without_shared_room(before: Host, after: Host, defaults: Overcommit) -> dict[str, str]:
+    """Find the floating guests for which the shared set is too small, and tighter than before."""
     old = {(instance, place): excess for instance, place, excess, _ in _excesses(before, defaults)}
     return {
         instance: why
@@ -131,7 +141,7 @@ def _crowded_out(before: Host, after: Host, defaults: Overcommit) -> dict[str, s
 
 
 def _excesses(host: Host, defaults: Overcommit) -> Iterator[tuple[str, object, int, str]]:
-    """For each floating guest and each limit on it: how many vCPUs are over that limit, and in words."""
+    """Yield each floating guest, a limit on it, the vCPUs over that limit, and a description."""
     usage = usage_of(host, defaults)
     inventory = usage.inventory
     used, capacity = usage.used.get(VCPU, 0), inventory.capacity.get(VCPU, 0)
@@ -141,13 +151,8 @@ def _excesses(host: Host, defaults: Overcommit) -> Iterator[tuple[str, object, i
             if floating := len(cell.vcpus) - len(cell.pins):
                 counts = usage.cells[inventory.topology.index[cell.host_cell]]
                 why = f"cell {cell.host_cell} would have {counts.shared_cpus} shared CPUs"
-                place = allocation.role, cell.host_cell
-                yield (
-                    instance,
-                    (place, "all"),
-                    -counts.floating_room,
-                    f"{why}, too few for its floating vCPUs",
-                )
+                place, excess = (allocation.role, cell.host_cell), -counts.floating_room
+                yield instance, (place, "all"), excess, f"{why}, too few for its floating vCPUs"
                 yield instance, place, floating - counts.shared_cpus, f"{why}, for a guest cell of {floating}"
         if own := allocation.resources.get(VCPU, 0):
             yield instance, "all", used - capacity, f"the shared set would carry {capacity} vCPUs, not {used}"

@@ -1,4 +1,4 @@
-"""The compute agent's side of a store."""
+"""The public `Agent` class."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidInput
 from numasched.formats import load_request
-from numasched.formats._internal import Source
+from numasched.formats._internal import Source, fields, read_instance
 from numasched.model import Allocation, Reason, Reconfiguration, Request, Role
-from numasched.operations._agent_claims import claim_locally, local_plugins
-from numasched.operations._agent_devices import record_configured, record_failure
-from numasched.scheduler._internal import read_id
+from numasched.operations._agent.claims import claim_locally, local_plugins
+from numasched.operations._agent.devices import record_configured, record_failure
+from numasched.operations._arguments import checked_backend
 from numasched.stores import Store
-from numasched.stores._internal import backend_of, existing_host
+from numasched.stores._internal import existing_host
 
 
 class Agent:
-    """What runs on one compute host, and builds the guests that are claimed there.
+    """The compute agent's access to a store: it fetches and makes the claims on one host.
 
     It never reads the whole fleet, keeps no state, and is safe across threads. Every call is safe to
     repeat, and raises `StoreUnavailable` if the store cannot be reached. Raises `InvalidFleet` if the store
@@ -26,28 +26,25 @@ class Agent:
     """
 
     def __init__(self, store: Store, host: str, conf: ConfigSource = None) -> None:
-        if not isinstance(store, Store):
-            raise InvalidInput(f"must be what open_store returns, not a {type(store).__name__}", key="store")
-        self._backend = backend_of(store)
+        self._backend = checked_backend(store)
         self._plugins = local_plugins(load_config(conf))
-        # Under a mistyped name every fetch would be empty.
-        self._host = existing_host(self._backend, host).host.name
+        # Check the name now: with a mistyped one, every fetch would just find nothing.
+        self._host = existing_host(self._backend, fields.argument("host", host, fields.name)).host.name
 
     def fetch(self, instance: str, role: Role | str | None = None) -> Allocation | None:
-        """The instance's allocation on this host, or None if it has none here.
+        """Return the instance's allocation on this host, or None if it has none here.
 
-        During a move each host gets its own end. A resize on one host has both, and gives the destination
-        unless ``role`` is ``source``. With a ``role``, any other allocation counts as none.
+        During a move each host gets its own allocation. A resize on one host has both, and gives the
+        destination unless ``role`` is ``source``. With a ``role``, only an allocation in that role is
+        returned.
         """
         if role is not None and role not in list(Role):
             raise InvalidInput("must be source or destination", key="role", value=role)
-        here = [
-            held for host, held in self._backend.holdings(read_id("instance", instance)) if host == self._host
-        ]
+        here = [held for host, held in self._backend.holdings(read_instance(instance)) if host == self._host]
         return next((held for held in reversed(here) if role in (None, held.role)), None)
 
     def claim(self, request: Request | Source) -> Allocation | Reason:
-        """The allocation that was made here for the request's instance, or else a new one, made here.
+        """Return the instance's existing allocation on this host, or else claim a new one here.
 
         The request is a boot, or a move to this host. The configured filters are skipped, but not
         capacity, traits, zone, the fit or a hard server-group policy. The answer is a falsy `Reason` if the
@@ -58,10 +55,10 @@ class Agent:
     def report_configured(self, address: str, functions: Iterable[str]) -> Reconfiguration | None:
         """Record the functions that a reconfigurable device really holds, oldest first.
 
-        That takes them off the ``reconfigurations`` of its guests, so call it after programming too.
-        If guests have shares of others, the answer says what to program for them. What that replaces is
-        not recorded, so that no new guest counts on it. Raises `InvalidFleet` for a device or a function
-        that the host does not have.
+        This removes them from the ``reconfigurations`` of the device's guests, so call it after programming
+        too. If guests have shares of other functions, the result says what to program for them. Functions
+        that this would replace are not recorded, so that no new guest relies on them. Raises `InvalidFleet`
+        for a device or a function that the host does not have.
         """
         return record_configured(self._backend, self._host, address, functions)
 
@@ -69,8 +66,8 @@ class Agent:
         """Record that the instance's ``reconfigurations`` failed, and give up its claim here.
 
         A move is reverted, and a claim that has nothing to program stays.
-        The store forgets both what was to be programmed and what that was to replace.
+        The store drops both the functions that were to be programmed and those that they were to replace.
         Returns the instances that have meanwhile taken a share of those functions: their allocations now
         have the reconfiguration, so fetch them again.
         """
-        return record_failure(self._backend, self._host, read_id("instance", instance))
+        return record_failure(self._backend, self._host, read_instance(instance))

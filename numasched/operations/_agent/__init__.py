@@ -1,0 +1,1 @@
+"""The compute agent's calls to a store."""

@@ -1,0 +1,1 @@
+"""The audit of claims against the instances that exist."""

@@ -1,0 +1,1 @@
+"""Converting a legacy host to the dedicated and shared CPU sets."""
