@@ -12,13 +12,13 @@ from itertools import combinations, combinations_with_replacement, product
 
 from numasched.model import AllocatedCell, AllocatedDevice, Allocation, CpuSet, ThreadPolicy
 from numasched.model._guest import DeviceSource
-from numasched.testing._rules.cells import memory_faults, network_faults
-from numasched.testing._rules.cpus import floating_faults, pin_faults
-from numasched.testing._rules.devices import holding_faults, serving_faults
-from numasched.testing._rules.functions import function_faults
-from numasched.testing._rules.locality import locality_faults
-from numasched.testing._rules.totals import host_faults, owed_resources
-from numasched.testing._validity import allocation_faults, case_of
+from numasched.testing._rules.cells import memory_violations, network_violations
+from numasched.testing._rules.cpus import floating_violations, pin_violations
+from numasched.testing._rules.devices import holding_violations, serving_violations
+from numasched.testing._rules.functions import function_violations
+from numasched.testing._rules.locality import locality_violations
+from numasched.testing._rules.totals import expected_resources, host_violations
+from numasched.testing._validity import allocation_violations, case_of
 
 
 def find(host, request, conf=None, device_profiles=()):
@@ -45,7 +45,7 @@ def changes(host, allocation):
 
 def _allocations(case, request):
     """A valid allocation for each choice of host cells and function devices that has one."""
-    if any(host_faults(case)):
+    if any(host_violations(case)):
         return
     options = [
         [given for cell in case.host.cells if (given := _on_cell(case, asked, cell))]
@@ -53,15 +53,15 @@ def _allocations(case, request):
     ]
     with_whole_devices = cache(partial(_with_whole_devices, case))
     for cells in _placements(case, options):
-        placement = {cell.guest_cell: cell.host_cell for cell in cells}
-        if any(network_faults(case, set(placement.values()))):
+        host_cell_of = {cell.guest_cell: cell.host_cell for cell in cells}
+        if any(network_violations(case, set(host_cell_of.values()))):
             continue
-        for shares in _share_choices(case, placement):
-            devices = with_whole_devices(_menus(case, placement), shares)
+        for shares in _share_choices(case, host_cell_of):
+            devices = with_whole_devices(_menus(case, host_cell_of), shares)
             if devices is not None:
-                allocation = Allocation(request.instance or "found", owed_resources(case), cells, devices)
-                if faults := list(allocation_faults(case, allocation)):
-                    raise AssertionError(f"valid parts made an invalid whole: {faults}")
+                allocation = Allocation(request.instance or "found", expected_resources(case), cells, devices)
+                if violations := list(allocation_violations(case, allocation)):
+                    raise AssertionError(f"valid parts made an invalid whole: {violations}")
                 yield allocation
 
 
@@ -92,13 +92,13 @@ def _placements(case, options):
 def _on_cell(case, asked, cell):
     """Some valid way to put a guest cell on a host cell, or None."""
     sizes = [None, cell.small_page_kb, *cell.hugepages]
-    sizes = [size for size in sizes if not any(memory_faults(case, asked, cell, size))]
-    if not sizes or any(floating_faults(case, asked, cell)):
+    sizes = [size for size in sizes if not any(memory_violations(case, asked, cell, size))]
+    if not sizes or any(floating_violations(case, asked, cell)):
         return None
     for cpus in _pin_choices(_like_cores(case, cell), len(asked.pinned)):
         pins = dict(zip(asked.pinned, cpus, strict=True))
         for reserved in _reserve_choices(case, cell, set(cpus)):
-            if not any(pin_faults(case, asked, cell, pins, reserved)):
+            if not any(pin_violations(case, asked, cell, pins, reserved)):
                 return AllocatedCell(
                     asked.id, cell.id, asked.vcpus, asked.memory_mb, pins, CpuSet(reserved), sizes[0]
                 )
@@ -141,7 +141,7 @@ def _reserve_choices(case, cell, pinned):
     return [always, *(always | extra for extra in extras if case.guest.isolates_emulator)]
 
 
-def _share_choices(case, placement):
+def _share_choices(case, host_cell_of):
     """Every way to give each accel:functions key a reconfigurable device."""
     keys = case.guest.functions
     for devices in product([device for device in case.host.devices if device.functions], repeat=len(keys)):
@@ -150,11 +150,11 @@ def _share_choices(case, placement):
             for key, device in zip(keys, devices, strict=True)
             for name in key.functions
         )
-        if not any(function_faults(case, placement, shares)):
+        if not any(function_violations(case, host_cell_of, shares)):
             yield shares
 
 
-def _menus(case, placement):
+def _menus(case, host_cell_of):
     """For each request, the devices that could serve it.
 
     Ports come last. Then a selection that breaks a rule is never mended by adding to it, even if it must be
@@ -163,7 +163,9 @@ def _menus(case, placement):
 
     def usable(want, device):
         alone = [AllocatedDevice(device.address)]
-        return not any(serving_faults(case, placement, want, device)) and not any(holding_faults(case, alone))
+        return not any(serving_violations(case, host_cell_of, want, device)) and not any(
+            holding_violations(case, alone)
+        )
 
     wants = sorted(case.guest.devices, key=lambda want: want.source is DeviceSource.PORT)
     return tuple((want, tuple(d.address for d in case.host.devices if usable(want, d))) for want in wants)
@@ -175,7 +177,9 @@ def _with_whole_devices(case, menus, shares, served=()):
         *shares,
         *(AllocatedDevice(address, want.requester, want.guest_cell) for want, address in served),
     )
-    if any(holding_faults(case, entries)) or any(locality_faults(case, served, {s.address for s in shares})):
+    if any(holding_violations(case, entries)) or any(
+        locality_violations(case, served, {s.address for s in shares})
+    ):
         return None
     if not menus:
         return entries

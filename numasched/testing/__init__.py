@@ -1,4 +1,4 @@
-"""Builders and checks for tests, ours and anyone's. They need neither pytest nor Hypothesis."""
+"""Builders and checks for tests of numasched and of plugins. They need neither pytest nor Hypothesis."""
 
 from numasched.testing._builders import make_fleet, make_host, make_request
 from numasched.testing._cards import CONFIG, DEVICE_PROFILES, make_fpga, make_gpus, make_nic

@@ -1,4 +1,4 @@
-"""Checking the builders' own arguments, with the readers and the errors of documents."""
+"""Reading the builders' lists and mappings, with the same errors as for documents."""
 
 from __future__ import annotations
 
@@ -10,16 +10,14 @@ import attrs
 from numasched.errors import InvalidFleet, InvalidInput, as_error, refuse
 from numasched.formats._internal import fields
 
-argument = fields.argument
-
 
 def mapping(key: str, value: object, error: type[InvalidInput] = InvalidFleet) -> dict[Any, Any]:
-    """None stands for an empty one."""
-    return {} if value is None else dict(argument(key, value, fields.entries_of, error))
+    """Read a mapping argument. None stands for an empty one."""
+    return {} if value is None else dict(fields.argument(key, value, fields.entries_of, error))
 
 
 def listed(key: str, items: Any, error: type[InvalidInput] = InvalidFleet) -> list[Any]:
-    """One value or document stands for a list of one, and None for an empty one."""
+    """Read a list argument. A single value stands for a list of one, and None for an empty list."""
     if isinstance(items, Mapping | str) or attrs.has(type(items)):
         return [items]
     if items is not None and not isinstance(items, Iterable):

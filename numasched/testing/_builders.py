@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import inspect
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import attrs
 
-from numasched.conf import load_config
+from numasched.conf import Config, load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidFleet, InvalidRequest
 from numasched.fleet import HostState
 from numasched.formats import dump, load_fleet, load_request
 from numasched.formats._internal import fields, read_aggregate, read_host, read_image
-from numasched.model import Aggregate, Device, DeviceProfile, Flavor, Fleet, Host
-from numasched.model._internal import INVENTORY_FIELDS, copier, trusted, with_allocations
+from numasched.model import Aggregate, Device, DeviceProfile, Flavor, Fleet, Host, Request
+from numasched.model._internal import (
+    HOST_HINTS,
+    INVENTORY_FIELDS,
+    FrozenDict,
+    copier,
+    trusted,
+    with_allocations,
+)
 from numasched.plugins import RequestContext
-from numasched.testing._arguments import argument, listed, mapping
+from numasched.plugins._internal import Environment, request_fields
+from numasched.testing._arguments import listed, mapping
 from numasched.testing._cards import Card, Document
-from numasched.testing._context import context_of
 
 _copy_as_state = copier(HostState, (*INVENTORY_FIELDS, "allocations"))
 _FIRST_BUS = 0x10
@@ -42,10 +50,10 @@ def make_host(
     aggregates: Iterable[Aggregate | Mapping[str, Any]] = (),
     **keys: Any,
 ) -> HostState:
-    """A validated host. By default it has two cells, each with 4 shared and 12 dedicated CPUs and 32 GB.
+    """Build a valid host. By default it has two cells, each with 4 shared CPUs, 12 dedicated and 32 GB.
 
     It can be handed to a plugin, and is also a `Host` like any other. Ratios and reserves that it does not
-    state stay open, for the configuration of whichever scheduler gets it.
+    state come from the configuration of the scheduler that gets it.
 
     ``cores``, ``hugepages`` (page size in KiB: pages), ``l3_groups`` and ``shared_cores`` are for each
     cell; ``memory_mb`` is shared evenly among the cells. CPUs are numbered as Linux does: the first
@@ -60,35 +68,43 @@ def make_host(
     Any other key of a host's document passes through, and may hold model objects. ``cells`` replaces the
     regular cells, and ``vcpus`` makes a host without any.
     """
-    document: Document = {"name": name, **_plain(keys)}
+    document: Document = {"name": name, **_as_document(keys)}
     if "vcpus" in document:
         document["memory_mb"] = memory_mb
     elif "cells" not in document:
-        layout = _Layout(sockets, cells_per_socket, cores, threads, l3_groups)
-        document["cells"] = layout.cells(
-            argument("memory_mb", memory_mb, fields.amount), mapping("hugepages", hugepages)
+        layout = _RegularMachine(
+            sockets=sockets,
+            cells_per_socket=cells_per_socket,
+            cores=cores,
+            threads=threads,
+            l3_groups=l3_groups,
         )
-    _plug_in(document, devices)
+        document["cells"] = layout.cells(
+            fields.argument("memory_mb", memory_mb, fields.amount), mapping("hugepages", hugepages)
+        )
+    _add_devices(document, devices)
     if shared_cores is not None:
-        shared_cores = argument("shared_cores", shared_cores, fields.amount)
-    if not argument("legacy", legacy or False, fields.flag) and _CPU_SETS.isdisjoint(document):
+        shared_cores = fields.argument("shared_cores", shared_cores, fields.amount)
+    if not fields.argument("legacy", legacy or False, fields.flag) and _CPU_SETS.isdisjoint(document):
         document |= _cpu_sets(read_host({**document, "allocations": []}), shared_cores)
     host = read_host(document)
-    return trusted(as_state(host, [_joined(item, host.name) for item in listed("aggregates", aggregates)]))
+    return trusted(
+        as_state(host, [_with_member(item, host.name) for item in listed("aggregates", aggregates)])
+    )
 
 
 def as_state(host: Host, aggregates: Iterable[Aggregate] = ()) -> HostState:
     return _copy_as_state(host, aggregates=tuple(aggregates))
 
 
-def _joined(item: Aggregate | Mapping[str, Any], host: str) -> Aggregate:
-    aggregate = read_aggregate(_plain(item))
+def _with_member(item: Aggregate | Mapping[str, Any], host: str) -> Aggregate:
+    aggregate = read_aggregate(_as_document(item))
     return attrs.evolve(aggregate, hosts=tuple(dict.fromkeys((*aggregate.hosts, host))))
 
 
 @attrs.frozen
-class _Layout:
-    """A regular machine."""
+class _RegularMachine:
+    """The shape of a machine whose cells are all the same."""
 
     sockets: int
     cells_per_socket: int
@@ -133,13 +149,13 @@ def _cpu_sets(host: Host, shared_cores: int | None) -> Document:
     return {key: cpus for key, cpus in sets.items() if cpus}
 
 
-def _plug_in(document: Document, devices: Iterable[Card | Device | Mapping[str, Any]]) -> None:
+def _add_devices(document: Document, devices: Iterable[Card | Device | Mapping[str, Any]]) -> None:
     document["devices"] = []
     for bus, item in enumerate(listed("devices", devices), _FIRST_BUS):
         if not isinstance(item, Card):
-            document["devices"].append(_plain(item))
+            document["devices"].append(_as_document(item))
             continue
-        placed = _plain(item.on_bus(bus))
+        placed = _as_document(item.on_bus(bus))
         document["devices"] += placed
         if item.linked:
             groups = listed("link_groups", document.get("link_groups"))
@@ -160,30 +176,30 @@ def make_request(
     conf: ConfigSource = None,
     **keys: Any,
 ) -> RequestContext:
-    """A validated request. By default it is for a small floating guest.
+    """Build a valid request. By default it is for a small floating guest.
 
     It can be handed to a plugin, and is also a `Request` like any other. ``fleet`` and ``conf`` matter only
-    for the former: they supply the group's members, the hinted hosts, the aggregates, the profiles and the
+    to a plugin: they supply the group's members, the hinted hosts, the aggregates, the profiles and the
     PCI aliases. A scheduler uses its own.
 
     ``pinned``, ``page_size`` and ``cells`` stand for ``hw:cpu_policy=dedicated``, ``hw:mem_page_size`` and
     ``hw:numa_nodes``. ``sriov`` adds a ``direct`` port for each physical network that it names.
 
     Any other key passes through: ``name``, ``root_gb``, ``ephemeral_gb`` and ``swap`` to the flavor, and
-    the rest to the request's document. A whole ``flavor`` rules out the arguments that make one.
+    the rest to the request's document. With ``flavor``, the arguments that build one are refused.
     """
-    pinned = argument("pinned", pinned or False, fields.flag, InvalidRequest)
+    pinned = fields.argument("pinned", pinned or False, fields.flag, InvalidRequest)
     shorthands = {
         "hw:cpu_policy": "dedicated" if pinned else None,
         "hw:mem_page_size": page_size,
         "hw:numa_nodes": cells,
     }
     specs = {key: str(value) for key, value in shorthands.items() if value is not None}
-    document: Document = _plain(keys)
+    document: Document = _as_document(keys)
     flavor = {key: document.pop(key) for key in attrs.fields_dict(Flavor) if key in document}
     flavor |= {"vcpus": vcpus, "memory_mb": memory_mb}
     if "flavor" in document:
-        _refuse_beside_a_flavor(
+        _refuse_flavor_arguments(
             **flavor, extra_specs=extra_specs or None, pinned=pinned, page_size=page_size, cells=cells
         )
     flavor["extra_specs"] = {**specs, **mapping("extra_specs", extra_specs, InvalidRequest)}
@@ -191,16 +207,18 @@ def make_request(
         ports = listed("ports", document.get("ports"), InvalidRequest)
         document["ports"] = [*ports, {"vnic_type": "direct", "physnet": physnet}]
     if added := mapping("image_properties", image_properties, InvalidRequest):
-        image = argument("image", document.get("image") or {}, read_image, InvalidRequest)
+        image = fields.argument("image", document.get("image") or {}, read_image, InvalidRequest)
         document["image"] = {**dump(image), "properties": {**image.properties, **added}}
     request = load_request({"flavor": flavor, **document})
     config = None if conf is None else load_config(conf)
     return trusted(context_of(request, Fleet() if fleet is None else load_fleet(fleet, conf=config), config))
 
 
-def _refuse_beside_a_flavor(**arguments: Any) -> None:
-    """A test would not get the facts that it names."""
-    defaults = {name: each.default for name, each in inspect.signature(make_request).parameters.items()}
+def _refuse_flavor_arguments(**arguments: Any) -> None:
+    """Refuse arguments that a whole ``flavor`` would silently override."""
+    defaults = {
+        name: parameter.default for name, parameter in inspect.signature(make_request).parameters.items()
+    }
     for key, value in arguments.items():
         if value != defaults.get(key):
             raise InvalidRequest("has no effect together with flavor", key=key, value=value)
@@ -212,31 +230,33 @@ def make_fleet(
     aggregates: Iterable[Aggregate | Mapping[str, Any]] = (),
     device_profiles: Iterable[DeviceProfile | Mapping[str, Any]] = (),
 ) -> Fleet:
-    """A validated fleet, of model objects or their documents. Give the hosts one by one, or as a list.
+    """Build a valid fleet from model objects or documents. Give the hosts one by one, or as a list.
 
     A number stands for that many default hosts, named ``host0``, ``host1`` and so on. The hosts' own
-    aggregates join ``aggregates``; those of one name are one, and may not disagree about a key.
+    aggregates join ``aggregates``; those of one name are merged, and may not disagree about a key.
     """
     if isinstance(hosts, int):
-        hosts = [make_host(f"host{number}") for number in range(argument("hosts", hosts, fields.amount))]
+        hosts = [
+            make_host(f"host{number}") for number in range(fields.argument("hosts", hosts, fields.amount))
+        ]
     members = [*listed("hosts", hosts), *more]
     document: Document = {
         "hosts": [_as_host(member) for member in members],
-        "aggregates": [read_aggregate(_plain(item)) for item in listed("aggregates", aggregates)],
-        "device_profiles": _plain(listed("device_profiles", device_profiles)),
+        "aggregates": [read_aggregate(_as_document(item)) for item in listed("aggregates", aggregates)],
+        "device_profiles": _as_document(listed("device_profiles", device_profiles)),
     }
     for host in (member for member in members if isinstance(member, HostState)):
         for aggregate in host.aggregates:
-            _enrol(document["aggregates"], aggregate, host.name)
+            _add_to_aggregate(document["aggregates"], aggregate, host.name)
     return load_fleet(document)
 
 
 def _as_host(member: Any) -> Any:
-    """A fleet holds plain hosts, and lists their aggregates beside them."""
-    return with_allocations(member, member.allocations) if isinstance(member, Host) else _plain(member)
+    """Turn a `HostState` into a plain `Host`. A fleet lists the aggregates separately."""
+    return with_allocations(member, member.allocations) if isinstance(member, Host) else _as_document(member)
 
 
-def _enrol(aggregates: list[Aggregate], aggregate: Aggregate, host: str) -> None:
+def _add_to_aggregate(aggregates: list[Aggregate], aggregate: Aggregate, host: str) -> None:
     """Put the host in the aggregate of this name. Its other members may not be in this fleet."""
     if all(known.name != aggregate.name for known in aggregates):
         aggregates.append(Aggregate(name=aggregate.name))
@@ -246,18 +266,44 @@ def _enrol(aggregates: list[Aggregate], aggregate: Aggregate, host: str) -> None
         if known.metadata.get(key, value) != value:
             problem = f"as host {host} has it, but it is {known.metadata[key]!r} elsewhere"
             raise InvalidFleet(problem, key=f"aggregates[{known.name}].metadata.{key}", value=value)
-    aggregates[index] = attrs.evolve(_joined(known, host), metadata={**known.metadata, **aggregate.metadata})
+    aggregates[index] = attrs.evolve(
+        _with_member(known, host), metadata={**known.metadata, **aggregate.metadata}
+    )
 
 
-def _plain(value: Any) -> Any:
+def _as_document(value: Any) -> Any:
     """A copy with fresh dicts and lists. Model objects stay as they are, since the readers take them."""
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _as_document(item) for key, item in value.items()}
     if isinstance(value, Set):
         try:
             return sorted(value)
         except TypeError:
             return list(value)
     if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value]
+        return [_as_document(item) for item in value]
     return value
+
+
+def context_of(request: Request, fleet: Fleet, conf: Config | None) -> RequestContext:
+    """Return the request as a scheduler with this fleet would show it to plugins."""
+    held = {
+        (host.name, allocation.instance, allocation.server_group)
+        for host in fleet.hosts
+        for allocation in host.allocations
+    }
+    group = request.server_group
+    members = [
+        host for host, instance, own in held if group and own == group.name and instance != request.instance
+    ]
+    hinted = {
+        hint: frozenset(host for host, instance, _ in held if instance in request.scheduler_hints[hint])
+        for hint in HOST_HINTS
+        if hint in request.scheduler_hints
+    }
+    return RequestContext(
+        **request_fields(request),
+        group_hosts=FrozenDict(Counter(sorted(members))),
+        hinted_hosts=FrozenDict(hinted),
+        environment=Environment(conf, fleet.aggregates, fleet.device_profiles),
+    )

@@ -10,8 +10,8 @@ import attrs
 
 from numasched.formats._internal import fields
 from numasched.model import DeviceProfile
-from numasched.model._internal import MAX_DEVICES, freeze
-from numasched.testing._arguments import argument, mapping
+from numasched.model._internal import MAX_DEVICES
+from numasched.testing._arguments import mapping
 
 Document = dict[str, Any]
 
@@ -45,30 +45,28 @@ CONFIG: Mapping[str, Mapping[str, Any]] = {
 
 #: Device profiles that ask for the same devices.
 DEVICE_PROFILES: tuple[DeviceProfile, ...] = (
-    DeviceProfile("one-gpu", freeze([{"resources:PGPU": "1"}])),
-    DeviceProfile("two-gpus", freeze([{"resources:PGPU": "2"}])),
+    DeviceProfile(name="one-gpu", groups=({"resources:PGPU": "1"},)),
+    DeviceProfile(name="two-gpus", groups=({"resources:PGPU": "2"},)),
     DeviceProfile(
-        "unlike-gpus",
-        freeze(
-            [
-                {"resources:PGPU": "1", "trait:CUSTOM_GPU_BIG": "required"},
-                {"resources:PGPU": "1", "trait:CUSTOM_GPU_BIG": "forbidden"},
-            ]
+        name="unlike-gpus",
+        groups=(
+            {"resources:PGPU": "1", "trait:CUSTOM_GPU_BIG": "required"},
+            {"resources:PGPU": "1", "trait:CUSTOM_GPU_BIG": "forbidden"},
         ),
     ),
-    DeviceProfile("one-fpga", freeze([{"resources:FPGA": "1"}])),
+    DeviceProfile(name="one-fpga", groups=({"resources:FPGA": "1"},)),
 )
 
 
 @attrs.frozen
 class Card:
-    """Devices that wait for a host to give them addresses. Those after a PF are its children."""
+    """The devices of one PCI card, without addresses. If the first is a PF, the others are its children."""
 
     devices: tuple[Document, ...]
     linked: bool = False
 
     def on_bus(self, bus: int) -> list[Document]:
-        """The documents of the devices, once the card is plugged in."""
+        """Return the devices' documents, with addresses on this bus."""
         prefix = f"{bus // 256:04x}:{bus % 256:02x}"
         placed = [
             {"address": f"{prefix}:{number // 8:02x}.{number % 8}", **device}
@@ -80,29 +78,29 @@ class Card:
 
 
 def make_nic(physnet: str | None = "physnet0", *, vfs: int = 4, cell: int | None = 0, **keys: Any) -> Card:
-    """A PF and its VFs on one physical network, for the ``devices`` of `make_host`.
+    """Build a PF and its VFs on one physical network, for the ``devices`` of `make_host`.
 
     Any other key of a device's document, such as ``pcie_switch``, is given to all of them.
     """
     network = {} if physnet is None else {"physical_network": physnet}
     common = {**_on(cell), **keys, "tags": {**network, **mapping("tags", keys.get("tags"))}}
-    return Card(({**PF, **common}, *[{**VF, **common}] * argument("vfs", vfs, _device_count)))
+    return Card(({**PF, **common}, *[{**VF, **common}] * fields.argument("vfs", vfs, _device_count)))
 
 
 def make_gpus(count: int = 1, *, cell: int | None = 0, linked: bool = False, **keys: Any) -> Card:
-    """GPUs, for the ``devices`` of `make_host`. If ``linked``, they are one of the host's link groups.
+    """Build GPUs for the ``devices`` of `make_host`. If ``linked``, they form one link group.
 
     The alias ``gpu`` of `CONFIG` and the profile ``one-gpu`` of `DEVICE_PROFILES` ask for one. Any other
     key of a device's document, such as ``pcie_switch``, is given to all of them.
     """
     return Card(
-        ({**GPU, **_on(cell), **keys},) * argument("count", count, _device_count),
-        argument("linked", linked, fields.flag),
+        ({**GPU, **_on(cell), **keys},) * fields.argument("count", count, _device_count),
+        fields.argument("linked", linked, fields.flag),
     )
 
 
 def make_fpga(functions: Mapping[str, int] | None = None, *, cell: int | None = 0, **keys: Any) -> Card:
-    """An FPGA, for the ``devices`` of `make_host`.
+    """Build an FPGA for the ``devices`` of `make_host`.
 
     With ``functions`` it is reconfigurable and given out by shares; ``regions``, ``configured`` and any
     other key of a device's document pass through. Without, the profile ``one-fpga`` takes it whole.

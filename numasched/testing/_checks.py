@@ -1,4 +1,4 @@
-"""Check that a plugin keeps the contract that a scheduler relies on."""
+"""The public checks of a plugin's contract."""
 
 from __future__ import annotations
 
@@ -18,19 +18,17 @@ from numasched.prefilters import Prefilter
 from numasched.testing._arguments import listed
 from numasched.testing._builders import make_fleet
 from numasched.testing._cards import DEVICE_PROFILES
-from numasched.testing._contracts import filter_rules as _filter_rules
-from numasched.testing._contracts import prefilter_rules as _prefilter_rules
-from numasched.testing._contracts import weigher_rules as _weigher_rules
+from numasched.testing._contracts import filter_rules, prefilter_rules, weigher_rules
 from numasched.testing._contracts.guesses import sample_for
-from numasched.testing._contracts.reach import Memory
-from numasched.testing._contracts.sample import Recipe, Sample, host_recipe, request_recipe, shrink
-from numasched.testing._contracts.world import Broken, Subject, World, copy_of
+from numasched.testing._contracts.harness import ContractViolation, Harness, PluginUnderTest, copy_of
+from numasched.testing._contracts.introspection import SharedState
+from numasched.testing._contracts.sample import BuilderCall, CheckInput, host_call, request_call, shrink
 from numasched.weighers import Weigher
 
 Hosts = Fleet | Iterable[Host | Mapping[str, Any]] | None
 Requests = Iterable[Request | Mapping[str, Any]] | None
 
-_MOST_SHOWN = 6
+_MAX_SHOWN = 6
 
 
 def check_filter(
@@ -54,7 +52,7 @@ def check_filter(
     filter passes all hosts or refuses all, the check proves little and gives a `NumaschedWarning`.
     """
     __tracebackhide__ = True
-    _check(plugin, Filter, _filter_rules, hosts, requests, conf)
+    _check(plugin, Filter, filter_rules, hosts, requests, conf)
 
 
 def check_weigher(
@@ -70,7 +68,7 @@ def check_weigher(
     ``multiplier`` may read only the aggregates.
     """
     __tracebackhide__ = True
-    _check(plugin, Weigher, _weigher_rules, hosts, requests, conf)
+    _check(plugin, Weigher, weigher_rules, hosts, requests, conf)
 
 
 def check_prefilter(
@@ -82,7 +80,7 @@ def check_prefilter(
 ) -> None:
     """Like `check_filter`, for a pre-filter. Of the ``hosts`` it sees only the aggregates."""
     __tracebackhide__ = True
-    _check(plugin, Prefilter, _prefilter_rules, hosts, requests, conf)
+    _check(plugin, Prefilter, prefilter_rules, hosts, requests, conf)
 
 
 def _check(
@@ -95,81 +93,88 @@ def _check(
     config = plugin.conf if conf is None else load_config(conf)
     plugin = copy_of(plugin)
     plugin.configure(config)
-    fleet = (
-        None
-        if hosts is None
-        else load_fleet(hosts, conf=config)
-        if isinstance(hosts, Fleet)
-        else make_fleet(hosts)
-    )
+    fleet = hosts if hosts is None or isinstance(hosts, Fleet) else make_fleet(hosts)
+    fleet = fleet and load_fleet(fleet, conf=config)
     profiles = (fleet and fleet.device_profiles) or DEVICE_PROFILES
-    subject = Subject(plugin, config, profiles, rules.exercise, Memory(plugin))
-    given = _host_recipes(fleet), _request_recipes(requests)
+    subject = PluginUnderTest(
+        plugin=plugin,
+        conf=config,
+        device_profiles=profiles,
+        exercise=rules.exercise,
+        shared_state=SharedState(plugin),
+    )
+    given = _host_calls(fleet), _request_calls(requests)
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", NumaschedWarning)  # of the values that we made up
+        warnings.simplefilter("ignore", NumaschedWarning)  # they would be about guessed values
         sample = sample_for(subject, *given)
-        world = World(subject, sample)
+        harness = Harness(subject, sample)
         try:
-            untried = _run(rules, world)
-        except Broken as first:
-            sample, broken = _smallest(rules, world, sample, first)
-            lines = [f"{plugin.name} breaks its contract: {broken.rule}.", broken.facts, *sample.lines()]
-            raise AssertionError("\n  ".join(lines)) from broken.__cause__
+            untested = _run(rules, harness)
+        except ContractViolation as first:
+            sample, violation = _smallest(rules, harness, sample, first)
+            lines = [
+                f"{plugin.name} breaks its contract: {violation.rule}.",
+                violation.details,
+                *sample.lines(),
+            ]
+            raise AssertionError("\n  ".join(lines)) from violation.__cause__
         finally:
-            subject.memory.restore()
-    if untried:
-        warn(f"{plugin.name} {untried}, so its check proves little; give it hosts, requests or conf")
+            subject.shared_state.restore()
+    if untested:
+        warn(f"{plugin.name} {untested}, so its check proves little; give it hosts, requests or conf")
 
 
-def _host_recipes(fleet: Fleet | None) -> list[Recipe] | None:
+def _host_calls(fleet: Fleet | None) -> list[BuilderCall] | None:
     if fleet is None:
         return None
     if not fleet.hosts:
         raise AssertionError("hosts is empty, so nothing would be checked")
     return [
-        host_recipe(host, [each for each in fleet.aggregates if host.name in each.hosts])
+        host_call(host, [aggregate for aggregate in fleet.aggregates if host.name in aggregate.hosts])
         for host in fleet.hosts
     ]
 
 
-def _request_recipes(requests: Requests) -> list[Recipe] | None:
+def _request_calls(requests: Requests) -> list[BuilderCall] | None:
     if requests is None:
         return None
-    if not (
-        recipes := [
-            request_recipe(load_request(request)) for request in listed("requests", requests, InvalidRequest)
-        ]
-    ):
+    calls = [request_call(load_request(request)) for request in listed("requests", requests, InvalidRequest)]
+    if not calls:
         raise AssertionError("requests is empty, so nothing would be checked")
-    return recipes
+    return calls
 
 
-def _run(rules: ModuleType, world: World) -> str | None:
+def _run(rules: ModuleType, harness: Harness) -> str | None:
     try:
-        return rules.check(world)  # type: ignore[no-any-return]
+        return rules.check(harness)  # type: ignore[no-any-return]
     finally:
-        world.check_unchanged()  # a change would be the cause of whatever else went wrong
+        harness.check_unchanged()  # a mutation may have caused any other failure, so it is reported first
 
 
-def _smallest(rules: ModuleType, world: World, sample: Sample, first: Broken) -> tuple[Sample, Broken]:
+def _smallest(
+    rules: ModuleType, harness: Harness, sample: CheckInput, first: ContractViolation
+) -> tuple[CheckInput, ContractViolation]:
+    """Shrink the input for as long as it breaks the same rule."""
     found = [first]
 
-    def still_fails(smaller: Sample) -> bool:
+    def still_fails(smaller: CheckInput) -> bool:
         try:
-            _run(rules, World(world.subject, smaller))
+            _run(rules, Harness(harness.subject, smaller))
         except InvalidInput:
             return False
-        except Broken as broken:
-            if broken.rule == first.rule:
-                found.append(broken)
+        except ContractViolation as violation:
+            if violation.rule == first.rule:
+                found.append(violation)
                 return True
         return False
 
-    pairs = zip(sample.requests, world.requests, strict=True)
-    requests = tuple(recipe for recipe, request in pairs if request is first.request) or sample.requests
-    hosts = tuple(recipe for recipe in sample.hosts if recipe.keys["name"] in first.hosts) or sample.hosts
-    # A plugin that reads the clock or throws dice may never fail in the same way again.
-    start = next(filter(still_fails, [Sample(hosts, requests), Sample(sample.hosts, requests), sample]), None)
+    pairs = zip(sample.requests, harness.requests, strict=True)
+    requests = tuple(call for call, request in pairs if request is first.request) or sample.requests
+    hosts = tuple(call for call in sample.hosts if call.keys["name"] in first.hosts) or sample.hosts
+    # A plugin that reads the clock or uses random numbers may never fail in the same way again.
+    start = next(
+        filter(still_fails, [CheckInput(hosts, requests), CheckInput(sample.hosts, requests), sample]), None
+    )
     if start is None:
-        return Sample(hosts[:_MOST_SHOWN], requests[:_MOST_SHOWN]), first
+        return CheckInput(hosts[:_MAX_SHOWN], requests[:_MAX_SHOWN]), first
     return shrink(start, still_fails), found[-1]

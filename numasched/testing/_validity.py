@@ -1,4 +1,4 @@
-"""Judge an allocation by the rules, whoever made it."""
+"""The public check of an allocation against the rules."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from numasched.conf._internal import ConfigSource
 from numasched.formats._internal import read_host, read_request_shape
 from numasched.model import Allocation, DeviceProfile, Host, Request
 from numasched.specs import guest_of
-from numasched.testing._rules.case import Case, Fault, Faults
-from numasched.testing._rules.cells import layout_faults, memory_faults, network_faults
-from numasched.testing._rules.cpus import floating_faults, pin_faults
-from numasched.testing._rules.devices import device_faults
-from numasched.testing._rules.totals import host_faults, resource_faults
+from numasched.testing._rules.case import BrokenRule, Case, Violations
+from numasched.testing._rules.cells import layout_violations, memory_violations, network_violations
+from numasched.testing._rules.cpus import floating_violations, pin_violations
+from numasched.testing._rules.devices import device_violations
+from numasched.testing._rules.totals import host_violations, resource_violations
 
 
 def assert_valid_allocation(
@@ -25,11 +25,11 @@ def assert_valid_allocation(
     conf: ConfigSource = None,
     device_profiles: Iterable[DeviceProfile] = (),
 ) -> None:
-    """Raise `AssertionError`, with each broken rule and its facts, unless ``host`` may give out this.
+    """Raise `AssertionError`, listing each violated rule, unless the allocation is valid on ``host``.
 
-    ``host`` is as it was before the claim; if it already holds this very allocation, the others count.
-    Preferences are not judged, nor is whether the host is enabled and up. The check shares no code with
-    the fit in `numasched.hardware`.
+    ``host`` is the host before the claim. If it already holds this allocation, only its other allocations
+    count. Preferences are not checked, nor is whether the host is enabled and up. The check shares no code
+    with the fit in `numasched.hardware`.
     """
     __tracebackhide__ = True
     if not isinstance(allocation, Allocation):
@@ -38,9 +38,9 @@ def assert_valid_allocation(
     case = case_of(
         read_host(attrs.evolve(host, allocations=others)), read_request_shape(request), conf, device_profiles
     )
-    if faults := list(allocation_faults(case, allocation)):
+    if violations := list(allocation_violations(case, allocation)):
         lines = [f"the allocation of {allocation.instance} on {host.name} is not valid"]
-        raise AssertionError("\n  ".join(lines + [f"{rule}: {facts}" for rule, facts in faults]))
+        raise AssertionError("\n  ".join(lines + [f"{rule}: {details}" for rule, details in violations]))
 
 
 def case_of(
@@ -50,21 +50,21 @@ def case_of(
     return Case(host, guest_of(request, conf, tuple(device_profiles)), conf)
 
 
-def allocation_faults(case: Case, allocation: Allocation) -> Faults:
-    yield from resource_faults(case, allocation.resources)
-    yield from host_faults(case)
-    if faults := list(layout_faults(case, allocation.cells)):
-        yield from faults  # the other rules speak of cells that are not there
+def allocation_violations(case: Case, allocation: Allocation) -> Violations:
+    yield from resource_violations(case, allocation.resources)
+    yield from host_violations(case)
+    if violations := list(layout_violations(case, allocation.cells)):
+        yield from violations  # the other rules need the right cells
         return
-    placement = {cell.guest_cell: cell.host_cell for cell in allocation.cells}
-    yield from network_faults(case, set(placement.values()))
+    host_cell_of = {cell.guest_cell: cell.host_cell for cell in allocation.cells}
+    yield from network_violations(case, set(host_cell_of.values()))
     guest_cells = {cell.id: cell for cell in case.guest.cells}
     for given in allocation.cells:
         asked, cell = guest_cells[given.guest_cell], case.cells[given.host_cell]
-        for rule, facts in (
-            *pin_faults(case, asked, cell, given.pins, given.reserved_cpus),
-            *floating_faults(case, asked, cell),
-            *memory_faults(case, asked, cell, given.page_size_kb),
+        for rule, details in (
+            *pin_violations(case, asked, cell, given.pins, given.reserved_cpus),
+            *floating_violations(case, asked, cell),
+            *memory_violations(case, asked, cell, given.page_size_kb),
         ):
-            yield Fault(rule, f"{facts} (guest cell {asked.id} on host cell {cell.id})")
-    yield from device_faults(case, placement, allocation.devices)
+            yield BrokenRule(rule, f"{details} (guest cell {asked.id} on host cell {cell.id})")
+    yield from device_violations(case, host_cell_of, allocation.devices)

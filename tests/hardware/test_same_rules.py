@@ -15,8 +15,8 @@ from numasched.hardware import claim
 from numasched.model import AllocatedCell, Allocation, Cell, CpuPolicy, CpuSet, Guest, GuestCell, Host
 from numasched.operations import audit
 from numasched.testing._rules.case import Case
-from numasched.testing._rules.cells import memory_faults
-from numasched.testing._rules.cpus import floating_faults
+from numasched.testing._rules.cells import memory_violations
+from numasched.testing._rules.cpus import floating_violations
 
 pytestmark = pytest.mark.filterwarnings("ignore::numasched.NumaschedWarning")
 CONF = load_config()
@@ -75,7 +75,10 @@ def broken_rules(host, others, allocation):
     return [
         fault
         for asked, cell in zip(cells, host.cells, strict=False)
-        for fault in (*floating_faults(case, asked, cell), *memory_faults(case, asked, cell, asked.page_size))
+        for fault in (
+            *floating_violations(case, asked, cell),
+            *memory_violations(case, asked, cell, asked.page_size),
+        )
     ]
 
 

@@ -8,7 +8,6 @@ import pytest
 from numasched.conf import load_config
 from numasched.errors import InvalidRequest
 from numasched.formats import load_fleet, load_request
-from numasched.formats._documents.fleet import read_host
 from numasched.model import AllocatedDevice
 from numasched.testing import CONFIG, assert_valid_allocation, make_fpga, make_gpus, make_host, make_request
 from tests.brute_force import fewest_changes, find
@@ -99,7 +98,7 @@ def test_it_answers_for_the_large_hosts_of_the_benchmarks(monkeypatch):
     monkeypatch.syspath_prepend(SHARED / "peer")
     workloads = __import__("workloads")
     request, conf = load_request(workloads.requests()["asymmetric"]), load_config(workloads.CONFIG)
-    hosts = [read_host(document) for document in workloads.iter_hosts(150, seed=1)]
+    hosts = load_fleet({"hosts": list(workloads.iter_hosts(150, seed=1))}, conf=conf).hosts
     found = [(host, find(host, request, conf)) for host in hosts if len(host.cells) >= 8]
     assert {(len(host.cells), allocation is None) for host, allocation in found} >= {(16, True), (8, False)}
     for host, allocation in found:

@@ -11,8 +11,7 @@ from hypothesis import event, given, settings
 import numasched
 from numasched.openstack import NovaFilter, NovaWeigher
 from numasched.testing import check_filter, check_weigher, make_fleet, make_host, make_request
-from numasched.testing._builders import as_state
-from numasched.testing._context import context_of
+from numasched.testing._builders import as_state, context_of
 from tests.manual.pages import run_page
 from tests.nova.clouds import clouds
 from tests.nova.test_differential import nova  # noqa: F401

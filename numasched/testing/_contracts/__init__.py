@@ -1,1 +1,1 @@
-"""What a scheduler relies on in a plugin, and the search for a case in which the plugin breaks it."""
+"""The rules that plugins must follow, and the search for an input on which a plugin breaks one."""

@@ -1,4 +1,4 @@
-"""Samples that have the free-form keys which a plugin reads, with values that are likely to matter to it."""
+"""Guessing test data: find the free-form keys that a plugin reads, and try likely values for them."""
 
 from __future__ import annotations
 
@@ -12,57 +12,63 @@ from numasched.errors import InvalidInput
 from numasched.model._internal import freeze
 from numasched.testing._builders import make_host, make_request
 from numasched.testing._cards import Document
-from numasched.testing._contracts.constants import Constants, constants_of
-from numasched.testing._contracts.sample import Recipe, Sample
-from numasched.testing._contracts.spies import IN_FIELDS, IN_PARTS, Read, spied_host, spied_request
-from numasched.testing._contracts.variety import usual_hosts, usual_requests
-from numasched.testing._contracts.world import Subject, World, may_be_the_data
+from numasched.testing._contracts.default_sample import default_hosts, default_requests
+from numasched.testing._contracts.harness import Harness, PluginUnderTest, may_be_caused_by_guess
+from numasched.testing._contracts.introspection import Constants, constants_of
+from numasched.testing._contracts.sample import BuilderCall, CheckInput
+from numasched.testing._contracts.spies import IN_FIELDS, IN_PARTS, KeyRead, spied_host, spied_request
 
 _ON_HOSTS = (*IN_FIELDS, *IN_PARTS, "aggregates")
 _ON_REQUESTS = ("extra_specs", "image_properties", "scheduler_hints")
 _AS_TEXT = ("aggregates", "devices.tags", "extra_specs", "image_properties")
-_USUAL_KEYS = frozenset({"availability_zone", "same_host", "different_host", "io_workload", "failed_builds"})
-_SPARE_SLOT = {"address": "0000:99:00.0"}
-_MOST_KEYS = 8  # in one place
-_MOST_ROUNDS = 6
+_DEFAULT_KEYS = frozenset(
+    {"availability_zone", "same_host", "different_host", "io_workload", "failed_builds"}
+)
+_SPARE_ADDRESS = {"address": "0000:99:00.0"}
+_MAX_KEYS = 8  # for each mapping, such as metadata
+_MAX_ROUNDS = 6
 
 Values = dict[tuple[str, str], list[Any]]  # by place and key
 
 
-def sample_for(subject: Subject, hosts: list[Recipe] | None, requests: list[Recipe] | None) -> Sample:
-    """The given hosts and requests; for either that is None, our own."""
+def sample_for(
+    subject: PluginUnderTest, hosts: list[BuilderCall] | None, requests: list[BuilderCall] | None
+) -> CheckInput:
+    """Return the given hosts and requests. For either that is None, use the defaults with guessed keys."""
     constants = constants_of(subject.plugin)
-    plain_hosts, plain_requests = usual_hosts(constants), usual_requests(constants)
+    plain_hosts, plain_requests = default_hosts(constants), default_requests(constants)
     places = (_ON_HOSTS if hosts is None else ()) + (_ON_REQUESTS if requests is None else ())
     values: Values = {}
     # A key may be read only once another is there, and a value may prove to be of the wrong kind.
-    for _ in range(_MOST_ROUNDS):
-        sample = Sample(
+    for _ in range(_MAX_ROUNDS):
+        sample = CheckInput(
             tuple(hosts or _with_guesses(plain_hosts, values, _ON_HOSTS)),
             tuple(requests or _with_guesses(plain_requests, values, _ON_REQUESTS)),
         )
         before = copy.deepcopy(values)
         if places:
-            reads, unwelcome = _watch(subject, sample)
-            _learn(values, [read for read in reads if read.place in places], unwelcome, constants)
+            reads, rejected = _record_reads(subject, sample)
+            _update_guesses(values, [read for read in reads if read.place in places], rejected, constants)
         if values == before:
             break
     subject.known_keys.update(key for _, key in values)
     return sample
 
 
-def _watch(subject: Subject, sample: Sample) -> tuple[Iterable[Read], set[Read]]:
-    """All that the plugin reads, and those reads after which it always balks."""
-    reads: list[Read] = []
-    suspects: dict[Read, bool] = {}
-    world, plugin = World(subject, sample), subject.fresh()
-    hosts = [spied_host(host, reads) for host in world.hosts]
-    for request, host in itertools.product([spied_request(each, reads) for each in world.requests], hosts):
+def _record_reads(subject: PluginUnderTest, sample: CheckInput) -> tuple[Iterable[KeyRead], set[KeyRead]]:
+    """Return every key and value that the plugin reads, and those after which it always raises."""
+    reads: list[KeyRead] = []
+    suspects: dict[KeyRead, bool] = {}
+    harness, plugin = Harness(subject, sample), subject.fresh()
+    hosts = [spied_host(host, reads) for host in harness.hosts]
+    for request, host in itertools.product(
+        [spied_request(plain, reads) for plain in harness.requests], hosts
+    ):
         reads.clear()
         try:
             subject.exercise(plugin, host, request)
         except Exception as error:
-            is_suspect = may_be_the_data(error, {read.key for read in reads})
+            is_suspect = may_be_caused_by_guess(error, {read.key for read in reads})
         else:
             is_suspect = False
         for read in reads:
@@ -70,22 +76,26 @@ def _watch(subject: Subject, sample: Sample) -> tuple[Iterable[Read], set[Read]]
     return suspects, {read for read, is_suspect in suspects.items() if is_suspect}
 
 
-def _learn(values: Values, reads: list[Read], unwelcome: set[Read], constants: Constants) -> None:
+def _update_guesses(
+    values: Values, reads: list[KeyRead], rejected: set[KeyRead], constants: Constants
+) -> None:
     # Where the plugin goes through all keys, it probably looks for one of its words, or for a prefix.
     likely = [f"{word}a" if word[-1] in ":._" else word for word in constants.words]
     named = [(read.place, read.key) for read in reads if read.key is not None]
     searched = [(read.place, key) for read in reads if read.key is None for key in likely]
     for place, key in dict.fromkeys(named + searched):
-        room = sum(place == other for other, _ in values) < _MOST_KEYS
-        if (place, key) not in values and key not in _USUAL_KEYS and room:
-            values[place, key] = [each for each in _values(place, key, constants) if _loads(place, key, each)]
+        room = sum(place == other for other, _ in values) < _MAX_KEYS
+        if (place, key) not in values and key not in _DEFAULT_KEYS and room:
+            values[place, key] = [
+                value for value in _values(place, key, constants) if _is_valid_value(place, key, value)
+            ]
     for (place, key), options in values.items():
-        if place != "metrics":  # any number is a fair metric
-            options[:] = [each for each in options if unwelcome.isdisjoint(_as_read(place, key, each))]
+        if place != "metrics":  # a plugin must cope with any number as a metric
+            options[:] = [value for value in options if rejected.isdisjoint(_as_read(place, key, value))]
 
 
-def _as_read(place: str, key: str, value: Any) -> list[Read]:
-    return [Read(place, key, freeze(value)), Read(place, key, frozenset([str(value)]))]
+def _as_read(place: str, key: str, value: Any) -> list[KeyRead]:
+    return [KeyRead(place, key, freeze(value)), KeyRead(place, key, frozenset([str(value)]))]
 
 
 def _values(place: str, key: str, constants: Constants) -> list[Any]:
@@ -98,7 +108,7 @@ def _values(place: str, key: str, constants: Constants) -> list[Any]:
     return [*words, *numbers, True, ["a"], "1"]
 
 
-def _loads(place: str, key: str, value: Any) -> bool:
+def _is_valid_value(place: str, key: str, value: Any) -> bool:
     build: Callable[..., object] = make_request
     if place in _ON_HOSTS:
         build = lambda **keys: make_host(vcpus=1, **keys)  # noqa: E731
@@ -109,15 +119,15 @@ def _loads(place: str, key: str, value: Any) -> bool:
     return True
 
 
-def _with_guesses(documents: list[Document], values: Values, places: tuple[str, ...]) -> list[Recipe]:
-    """The first stays plain. The others take each key's values in turn, now and then none."""
-    dice = Random(0)
+def _with_guesses(documents: list[Document], values: Values, places: tuple[str, ...]) -> list[BuilderCall]:
+    """Add guessed values to all documents but the first. Each key's values take turns, with some gaps."""
+    random = Random(0)
     turns = {}
     for (place, key), options in values.items():
         if place in places and options:
             drawn = [*options, *[None] * (1 + len(options) // 6)]
-            turns[place, key] = itertools.cycle(dice.sample(drawn, len(drawn)))
-    recipes = [Recipe(documents[0])]
+            turns[place, key] = itertools.cycle(random.sample(drawn, len(drawn)))
+    calls = [BuilderCall(documents[0])]
     for document in documents[1:]:
         guesses: dict[str, Document] = {}
         for (place, key), turn in turns.items():
@@ -126,8 +136,8 @@ def _with_guesses(documents: list[Document], values: Values, places: tuple[str, 
         keys = _with(document, guesses, f"of-{document.get('name')}")
         if places == _ON_REQUESTS and guesses and not _is_valid_request(keys):
             keys = document
-        recipes.append(Recipe(keys, guessed=bool(guesses.keys() - {"metrics"})))
-    return recipes
+        calls.append(BuilderCall(keys, guessed=bool(guesses.keys() - {"metrics"})))
+    return calls
 
 
 def _is_valid_request(keys: Document) -> bool:
@@ -138,7 +148,7 @@ def _is_valid_request(keys: Document) -> bool:
 
 
 def _with(document: Document, guesses: Mapping[str, Document], name: str) -> Document:
-    """Guesses for a kind of part go on one more such part, of this ``name``."""
+    """Add guesses to a document. Those for an aggregate, allocation or device go on a new one."""
     keys = dict(document)
     parts: dict[str, Document] = {}
     for place, entries in guesses.items():
@@ -147,5 +157,5 @@ def _with(document: Document, guesses: Mapping[str, Document], name: str) -> Doc
             parts.setdefault(part, {})[field] = entries
         else:
             keys[place] = {**keys.get(place, {}), **entries}
-    labels = {"aggregates": {"name": name}, "allocations": {"instance": name}, "devices": _SPARE_SLOT}
+    labels = {"aggregates": {"name": name}, "allocations": {"instance": name}, "devices": _SPARE_ADDRESS}
     return keys | {part: [*keys.get(part, ()), labels[part] | fields] for part, fields in parts.items()}

@@ -9,8 +9,13 @@ from numasched.errors import InvalidRequest
 from numasched.fleet import HostState
 from numasched.plugins import RequestContext
 from numasched.prefilters import Prefilter
-from numasched.testing._contracts.variants import like_request
-from numasched.testing._contracts.world import Broken, Excused, World, facts_of
+from numasched.testing._contracts.harness import (
+    ContractViolation,
+    Harness,
+    SkippedCase,
+    cache_equivalent,
+    request_state,
+)
 
 _CACHEABLE = (
     "being cacheable, it may read only the flavor, the image, the ports and the aggregates, "
@@ -23,51 +28,53 @@ def exercise(plugin: Prefilter, host: HostState, request: RequestContext) -> Non
     plugin.rewrite(request)
 
 
-def check(world: World) -> str | None:
-    """Raise `Broken`, or say what the sample left untried."""
-    plugin = world.subject.fresh()
-    if not world.call(plugin.is_enabled):
+def check(harness: Harness) -> str | None:
+    """Raise `ContractViolation` if the contract is broken. Otherwise say what the input left untested."""
+    plugin = harness.subject.fresh()
+    if not harness.call(plugin.is_enabled):
         return "is not enabled by its configuration"
     results = []
-    for request in world.requests:
-        with suppress(Excused):
-            result = _outcome(world, plugin, request)
-            if changed := _differences(result, _outcome(world, plugin, request)):
-                raise Broken("it must be deterministic", f"two calls differ in {changed}", request)
+    for request in harness.requests:
+        with suppress(SkippedCase):
+            result = _outcome(harness, plugin, request)
+            if changed := _differences(result, _outcome(harness, plugin, request)):
+                raise ContractViolation("it must be deterministic", f"two calls differ in {changed}", request)
             results.append((request, result))
     for request, result in results:
-        with suppress(Excused):
-            if changed := _differences(result, _outcome(world, world.subject.fresh(), request)):
+        with suppress(SkippedCase):
+            if changed := _differences(result, _outcome(harness, harness.subject.fresh(), request)):
                 rule = "its answer must not depend on earlier calls"
-                raise Broken(rule, f"a new one's result differs in {changed}", request)
+                raise ContractViolation(rule, f"a new instance's result differs in {changed}", request)
             if plugin.cacheable:
-                _check_cacheable(world, plugin, request, result)
-    return None if any(result != facts_of(request) for request, result in results) else "changed no request"
+                _check_cacheable(harness, plugin, request, result)
+    return (
+        None if any(result != request_state(request) for request, result in results) else "changed no request"
+    )
 
 
-def _outcome(world: World, plugin: Prefilter, request: RequestContext) -> dict[str, Any]:
+def _outcome(harness: Harness, plugin: Prefilter, request: RequestContext) -> dict[str, Any]:
     def rewrite(request: RequestContext) -> dict[str, Any] | tuple[object]:
         try:
             result = plugin.rewrite(request)
-            return facts_of(result) if isinstance(result, RequestContext) else (result,)
+            return request_state(result) if isinstance(result, RequestContext) else (result,)
         except InvalidRequest as error:
             return {"refusal": str(error)}
 
-    outcome = world.call(rewrite, request)
+    outcome = harness.call(rewrite, request)
     if isinstance(outcome, tuple):
-        raise Broken("it must give the request to go on with", f"rewrite gave {outcome[0]!r}", request)
+        raise ContractViolation("it must return a request", f"rewrite gave {outcome[0]!r}", request)
     return outcome
 
 
 def _check_cacheable(
-    world: World, plugin: Prefilter, request: RequestContext, result: dict[str, Any]
+    harness: Harness, plugin: Prefilter, request: RequestContext, result: dict[str, Any]
 ) -> None:
-    before = facts_of(request)
+    before = request_state(request)
     if "refusal" not in result and (changed := _differences(before, result, but=_DERIVED)):
-        raise Broken(_CACHEABLE, f"it changed the {changed}", request)
-    other = _outcome(world, plugin, like_request(request, zone=False))
+        raise ContractViolation(_CACHEABLE, f"it changed the {changed}", request)
+    other = _outcome(harness, plugin, cache_equivalent(request, zone=False))
     if any(result.get(key) != other.get(key) for key in _DERIVED):
-        raise Broken(_CACHEABLE, "its result is another if the request has nothing else", request)
+        raise ContractViolation(_CACHEABLE, "its result differs without the request's other keys", request)
 
 
 def _differences(first: dict[str, Any], second: dict[str, Any], but: tuple[str, ...] = ()) -> str:

@@ -1,4 +1,4 @@
-"""Hosts and requests as arguments for the builders, in which form they are easy to shrink and to print."""
+"""A check's hosts and requests, kept as builder arguments so that they are easy to shrink and print."""
 
 from __future__ import annotations
 
@@ -13,57 +13,59 @@ from numasched.testing._cards import Document
 _HARDWARE = ("cells", "cpu_shared_set", "cpu_dedicated_set", "vcpu_pin_set")
 
 
-class Recipe(NamedTuple):
+class BuilderCall(NamedTuple):
     keys: Document
-    guessed: bool = False  # it has free-form values that the plugin may be right not to expect
+    guessed: bool = False  # it has made-up values, which a correct plugin may reject
 
     def as_call(self, builder: str) -> str:
         return f"{builder}({', '.join(f'{key}={value!r}' for key, value in self.keys.items())})"
 
 
-class Sample(NamedTuple):
-    hosts: tuple[Recipe, ...]
-    requests: tuple[Recipe, ...]
+class CheckInput(NamedTuple):
+    hosts: tuple[BuilderCall, ...]
+    requests: tuple[BuilderCall, ...]
 
     def lines(self) -> list[str]:
-        hosts = [recipe.as_call("make_host") for recipe in self.hosts]
-        return hosts + [recipe.as_call("make_request") for recipe in self.requests]
+        hosts = [call.as_call("make_host") for call in self.hosts]
+        return hosts + [call.as_call("make_request") for call in self.requests]
 
 
-def host_recipe(host: Host, aggregates: list[Aggregate]) -> Recipe:
-    keys, usual = dump(host), dump(make_host())
-    if all(keys.get(key) == usual.get(key) for key in _HARDWARE):
+def host_call(host: Host, aggregates: list[Aggregate]) -> BuilderCall:
+    keys, default = dump(host), dump(make_host())
+    if all(keys.get(key) == default.get(key) for key in _HARDWARE):
         keys = {key: value for key, value in keys.items() if key not in _HARDWARE}
     else:
         keys |= {"legacy": True} if host.legacy else {}
         keys |= {} if host.cells else {"vcpus": host.vcpus, "memory_mb": host.memory_mb}
     if aggregates:
-        keys["aggregates"] = [{"name": each.name, "metadata": dump(each.metadata)} for each in aggregates]
-    return Recipe(keys)
+        keys["aggregates"] = [
+            {"name": aggregate.name, "metadata": dump(aggregate.metadata)} for aggregate in aggregates
+        ]
+    return BuilderCall(keys)
 
 
-def request_recipe(request: Request) -> Recipe:
+def request_call(request: Request) -> BuilderCall:
     keys = dump(request)
-    return Recipe(keys.pop("flavor", {}) | keys)
+    return BuilderCall(keys.pop("flavor", {}) | keys)
 
 
-def shrink(sample: Sample, still_fails: Callable[[Sample], bool]) -> Sample:
+def shrink(sample: CheckInput, still_fails: Callable[[CheckInput], bool]) -> CheckInput:
     """Leave out hosts, requests and keys for as long as the failure stays."""
     while simpler := next(filter(still_fails, _simpler(sample)), None):
         sample = simpler
     return sample
 
 
-def _simpler(sample: Sample) -> Iterator[Sample]:
+def _simpler(sample: CheckInput) -> Iterator[CheckInput]:
     hosts, requests = sample
-    yield from (Sample(hosts, fewer) for fewer in _shorter(requests) if fewer)
-    yield from (Sample(fewer, requests) for fewer in _shorter(hosts) if fewer)
-    yield from (Sample(plainer, requests) for plainer in _one_plainer(hosts))
-    yield from (Sample(hosts, plainer) for plainer in _one_plainer(requests))
+    yield from (CheckInput(hosts, fewer) for fewer in _shorter(requests) if fewer)
+    yield from (CheckInput(fewer, requests) for fewer in _shorter(hosts) if fewer)
+    yield from (CheckInput(simpler, requests) for simpler in _with_one_simplified(hosts))
+    yield from (CheckInput(hosts, simpler) for simpler in _with_one_simplified(requests))
 
 
 def _shorter(items: Any) -> Iterator[Any]:
-    """Without a half, then without a quarter, and so on down to one item."""
+    """Yield the items without each half, then without each quarter, and so on down to one item."""
     size = len(items)
     while size:
         size = size // 2 or 1
@@ -71,20 +73,20 @@ def _shorter(items: Any) -> Iterator[Any]:
         size -= size == 1
 
 
-def _one_plainer(recipes: tuple[Recipe, ...]) -> Iterator[tuple[Recipe, ...]]:
-    for index, recipe in enumerate(recipes):
-        for keys in _plainer(recipe.keys):
-            if keys.get("name") == recipe.keys.get("name") or len(recipes) == 1:
-                yield (*recipes[:index], recipe._replace(keys=keys), *recipes[index + 1 :])
+def _with_one_simplified(calls: tuple[BuilderCall, ...]) -> Iterator[tuple[BuilderCall, ...]]:
+    for index, call in enumerate(calls):
+        for keys in _simplified(call.keys):
+            if keys.get("name") == call.keys.get("name") or len(calls) == 1:
+                yield (*calls[:index], call._replace(keys=keys), *calls[index + 1 :])
 
 
-def _plainer(value: Any) -> Iterator[Any]:
+def _simplified(value: Any) -> Iterator[Any]:
     if isinstance(value, Mapping):
         yield from map(dict, _shorter(list(value.items())))
         for key, item in value.items():
             if key != "cells":  # half a machine is seldom valid, and never easier to read
-                yield from ({**value, key: plainer} for plainer in _plainer(item))
+                yield from ({**value, key: simpler} for simpler in _simplified(item))
     elif isinstance(value, list):
         yield from _shorter(value)
         for index, item in enumerate(value):
-            yield from ([*value[:index], plainer, *value[index + 1 :]] for plainer in _plainer(item))
+            yield from ([*value[:index], simpler, *value[index + 1 :]] for simpler in _simplified(item))

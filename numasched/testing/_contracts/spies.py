@@ -1,4 +1,4 @@
-"""Hosts and requests that note which of their free-form keys are read."""
+"""Hosts and requests that record which of their free-form keys are read."""
 
 from __future__ import annotations
 
@@ -16,20 +16,20 @@ IN_FIELDS = ("metrics", "metadata", "stats", "cpu_info")
 IN_PARTS = ("allocations.metadata", "devices.metadata", "devices.tags")
 
 
-class Read(NamedTuple):
+class KeyRead(NamedTuple):
     place: str
-    key: str | None  # None if all the keys were gone through
+    key: str | None  # None if the plugin iterated over all keys
     value: Any = None
 
 
 class _Spy(FrozenDict[str, Any]):
-    def __init__(self, data: Mapping[str, Any], place: str, reads: list[Read]) -> None:
+    def __init__(self, data: Mapping[str, Any], place: str, reads: list[KeyRead]) -> None:
         super().__init__(data)
         self._place, self._reads = place, reads
 
     def _note(self, key: object) -> None:
         if isinstance(key, str):
-            self._reads.append(Read(self._place, key, dict.get(self, key)))
+            self._reads.append(KeyRead(self._place, key, dict.get(self, key)))
 
     def __getitem__(self, key: str) -> Any:
         self._note(key)
@@ -44,15 +44,15 @@ class _Spy(FrozenDict[str, Any]):
         return super().get(key, default)
 
     def __iter__(self) -> Iterator[str]:
-        self._reads.append(Read(self._place, None))
+        self._reads.append(KeyRead(self._place, None))
         return super().__iter__()
 
     def items(self) -> Any:
-        self._reads.append(Read(self._place, None))
+        self._reads.append(KeyRead(self._place, None))
         return super().items()
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return id(self)  # so that no cache answers in its place
+        return id(self)  # a cache hit would hide the read
 
 
 class _SpiedHost(HostState):
@@ -63,7 +63,7 @@ class _SpiedHost(HostState):
         return self.merged
 
 
-def spied_host(host: HostState, reads: list[Read]) -> HostState:
+def spied_host(host: HostState, reads: list[KeyRead]) -> HostState:
     keys = {field.name: getattr(host, field.name) for field in attrs.fields(HostState) if field.init}
     for place in IN_FIELDS:
         keys[place] = _Spy(keys[place], place, reads)
@@ -71,14 +71,14 @@ def spied_host(host: HostState, reads: list[Read]) -> HostState:
     for place in IN_PARTS:
         part, field = place.split(".")
         keys[part] = tuple(
-            attrs.evolve(each, **{field: _Spy(getattr(each, field), place, reads)}) for each in keys[part]
+            attrs.evolve(item, **{field: _Spy(getattr(item, field), place, reads)}) for item in keys[part]
         )
     spied = _SpiedHost(**keys)
     object.__setattr__(spied, "merged", _Spy(host.aggregate_metadata, "aggregates", reads))
-    return trusted(spied)  # or a call's checks would count as the plugin's reading
+    return trusted(spied)  # so that validation is not recorded as a read
 
 
-def spied_request(request: RequestContext, reads: list[Read]) -> RequestContext:
+def spied_request(request: RequestContext, reads: list[KeyRead]) -> RequestContext:
     flavor, image = request.flavor, request.image
     spied = attrs.evolve(
         request,
@@ -87,11 +87,12 @@ def spied_request(request: RequestContext, reads: list[Read]) -> RequestContext:
         scheduler_hints=_Spy(request.scheduler_hints, "scheduler_hints", reads),
         environment=request._environment._replace(aggregates=_spied_aggregates(request, reads)),
     )
-    attach_guest(spied, request.guest, None)  # or the parser's reading would count as the plugin's
+    attach_guest(spied, request.guest, None)  # so that parsing is not recorded as a read
     return trusted(spied)
 
 
-def _spied_aggregates(owner: HostState | RequestContext, reads: list[Read]) -> tuple[Any, ...]:
+def _spied_aggregates(owner: HostState | RequestContext, reads: list[KeyRead]) -> tuple[Any, ...]:
     return tuple(
-        attrs.evolve(each, metadata=_Spy(each.metadata, "aggregates", reads)) for each in owner.aggregates
+        attrs.evolve(aggregate, metadata=_Spy(aggregate.metadata, "aggregates", reads))
+        for aggregate in owner.aggregates
     )

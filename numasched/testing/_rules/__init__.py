@@ -1,1 +1,1 @@
-"""The rules of a valid allocation, written plainly and apart from the fit, so that each checks the other."""
+"""The rules of a valid allocation. They share no code with the fit, so that each checks the other."""

@@ -1,4 +1,4 @@
-"""A host and a guest, as the plain sets and sums that the rules speak of."""
+"""One host and one guest, as the plain sets and sums that the rules use."""
 
 from __future__ import annotations
 
@@ -12,18 +12,18 @@ from numasched.model import AllocatedCell, Cell, Guest, Host
 SMT_TRAIT = "HW_CPU_HYPERTHREADING"
 
 
-class Fault(NamedTuple):
-    """A rule that is broken, and the facts that break it."""
+class BrokenRule(NamedTuple):
+    """The name of a violated rule, and the details."""
 
     rule: str
-    facts: str
+    details: str
 
 
-Faults = Iterator[Fault]
+Violations = Iterator[BrokenRule]
 
 
 class Case:
-    """What a guest asks for, and what a host has and has given to others."""
+    """What a guest asks for, what a host has, and what other guests hold there."""
 
     def __init__(self, host: Host, guest: Guest, conf: Config) -> None:
         self.host, self.guest, self.conf = host, guest, conf
@@ -56,7 +56,7 @@ class Case:
         return [other for other in self.other_cells if other.host_cell == cell.id]
 
     def dedicated_cores(self, cell: Cell) -> list[set[int]]:
-        """The dedicated threads of each core that has some."""
+        """The dedicated threads of each core that has any."""
         return [threads for core in cell.cores if (threads := set(core) & self.dedicated)]
 
     def functions_in_use(self, address: str) -> set[str]:

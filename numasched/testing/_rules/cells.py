@@ -5,23 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from numasched.model import AllocatedCell, Cell, CpuPolicy, GuestCell, PageChoice
-from numasched.testing._rules.case import Case, Fault, Faults
+from numasched.testing._rules.case import BrokenRule, Case, Violations
 
 
-def layout_faults(case: Case, cells: Sequence[AllocatedCell]) -> Faults:
-    """Whether these are the guest's cells, each on a host cell of its own."""
-    asked = sorted((cell.id, sorted(cell.vcpus), cell.memory_mb) for cell in case.guest.cells)
+def layout_violations(case: Case, cells: Sequence[AllocatedCell]) -> Violations:
+    """Check that these are the guest's cells, each on a different host cell."""
+    requested = sorted((cell.id, sorted(cell.vcpus), cell.memory_mb) for cell in case.guest.cells)
     given = sorted((cell.guest_cell, sorted(cell.vcpus), cell.memory_mb) for cell in cells)
-    if given != asked:
-        yield Fault("N1", f"the guest cells (id, vCPUs, MB) are {given}, not {asked}")
+    if given != requested:
+        yield BrokenRule("N1", f"the guest cells (id, vCPUs, MB) are {given}, not {requested}")
     host_cells = [cell.host_cell for cell in cells]
     if unknown := set(host_cells) - set(case.cells):
-        yield Fault("N2", f"the host has no cell {min(unknown)}")
+        yield BrokenRule("N2", f"the host has no cell {min(unknown)}")
     if len(set(host_cells)) < len(host_cells):
-        yield Fault("N2", f"two guest cells share a host cell: they are on {host_cells}")
+        yield BrokenRule("N2", f"two guest cells share a host cell: they are on {host_cells}")
 
 
-def network_faults(case: Case, host_cells: set[int]) -> Faults:
+def network_violations(case: Case, host_cells: set[int]) -> Violations:
     declared = {
         f"physical network {physnet}": {cell.id for cell in case.host.cells if physnet in cell.physnets}
         for physnet in sorted(case.guest.physnets)
@@ -30,34 +30,36 @@ def network_faults(case: Case, host_cells: set[int]) -> Faults:
         declared["the tunnel"] = {cell.id for cell in case.host.cells if cell.tunneled}
     for network, near in declared.items():
         if host_cells and near and not near & host_cells:
-            yield Fault("N3", f"{network} is on cells {sorted(near)}, the guest on {sorted(host_cells)}")
+            yield BrokenRule("N3", f"{network} is on cells {sorted(near)}, the guest on {sorted(host_cells)}")
 
 
-def memory_faults(case: Case, asked: GuestCell, cell: Cell, page_size_kb: int | None) -> Faults:
-    if page_size_kb not in _page_sizes(asked, cell):
-        facts = f"page_size_kb is {page_size_kb}, but {asked.page_size or 'no size'} was asked for"
-        yield Fault("M1", f"{facts} and the sizes there are {[cell.small_page_kb, *cell.hugepages]}")
+def memory_violations(case: Case, requested: GuestCell, cell: Cell, page_size_kb: int | None) -> Violations:
+    if page_size_kb not in _page_sizes(requested, cell):
+        details = f"page_size_kb is {page_size_kb}, but {requested.page_size or 'no size'} was asked for"
+        yield BrokenRule("M1", f"{details} and the sizes there are {[cell.small_page_kb, *cell.hugepages]}")
         return
-    yield from _pool_faults(case, asked, cell, page_size_kb)
+    yield from _pool_violations(case, requested, cell, page_size_kb)
     if case.guest.cpu_policy is not CpuPolicy.DEDICATED:
         used, ratio = sum(other.memory_mb for other in case.neighbours(cell)), case.ratio("ram")
-        if used + asked.memory_mb > cell.memory_mb * ratio:
-            yield Fault("M4", f"{used} MB in use + {asked.memory_mb} is over {cell.memory_mb} x {ratio}")
+        if used + requested.memory_mb > cell.memory_mb * ratio:
+            yield BrokenRule(
+                "M4", f"{used} MB in use + {requested.memory_mb} is over {cell.memory_mb} x {ratio}"
+            )
 
 
-def _page_sizes(asked: GuestCell, cell: Cell) -> set[int | None]:
-    if asked.page_size is None:
+def _page_sizes(requested: GuestCell, cell: Cell) -> set[int | None]:
+    if requested.page_size is None:
         return {None}
-    if asked.page_size is PageChoice.SMALL:
+    if requested.page_size is PageChoice.SMALL:
         return {cell.small_page_kb}
     every: set[int | None] = {cell.small_page_kb, *cell.hugepages}
-    if asked.page_size is PageChoice.LARGE:
+    if requested.page_size is PageChoice.LARGE:
         return every - {cell.small_page_kb}
-    return every if asked.page_size is PageChoice.ANY else every & {asked.page_size}
+    return every if requested.page_size is PageChoice.ANY else every & {requested.page_size}
 
 
-def _pool_faults(case: Case, asked: GuestCell, cell: Cell, page_size_kb: int | None) -> Faults:
-    size, needed = page_size_kb or cell.small_page_kb, asked.memory_mb * 1024
+def _pool_violations(case: Case, requested: GuestCell, cell: Cell, page_size_kb: int | None) -> Violations:
+    size, needed = page_size_kb or cell.small_page_kb, requested.memory_mb * 1024
     if size == cell.small_page_kb:
         total = cell.memory_mb * 1024 - sum(huge * pages for huge, pages in cell.hugepages.items())
     else:
@@ -67,11 +69,11 @@ def _pool_faults(case: Case, asked: GuestCell, cell: Cell, page_size_kb: int | N
 
     if page_size_kb is not None:
         if needed % size:
-            yield Fault("M2", f"{asked.memory_mb} MB is not a whole number of {size} KiB pages")
+            yield BrokenRule("M2", f"{requested.memory_mb} MB is not a whole number of {size} KiB pages")
         if needed > free:
-            yield Fault("M2", f"{needed} KiB is more than the {free} that are free in {size} KiB pages")
+            yield BrokenRule("M2", f"{needed} KiB is more than the {free} that are free in {size} KiB pages")
     elif any(guest_cell.pinned for guest_cell in case.guest.cells):
         if needed > free:
-            yield Fault("M3", f"{needed} KiB is more than the {free} that are free in small pages")
+            yield BrokenRule("M3", f"{needed} KiB is more than the {free} that are free in small pages")
     elif needed > total:
-        yield Fault("M3", f"{needed} KiB is more than all {total} in small pages")
+        yield BrokenRule("M3", f"{needed} KiB is more than all {total} in small pages")

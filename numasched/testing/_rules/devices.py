@@ -10,61 +10,67 @@ import attrs
 
 from numasched.model import AllocatedDevice, Device, NumaPolicy
 from numasched.model._internal import DeviceKind, DeviceRequest, DeviceSource
-from numasched.testing._rules.case import Case, Fault, Faults
-from numasched.testing._rules.functions import function_faults
-from numasched.testing._rules.locality import Served, locality_faults
+from numasched.testing._rules.case import BrokenRule, Case, Violations
+from numasched.testing._rules.functions import function_violations
+from numasched.testing._rules.locality import Served, locality_violations
 
 #: The host cell of each guest cell.
-Placement = Mapping[int, int]
+CellMap = Mapping[int, int]
 
 _RULE_OF_KIND = {DeviceSource.ALIAS: "D3", DeviceSource.PORT: "D4", DeviceSource.PROFILE: "A1"}
 
 
-def device_faults(case: Case, placement: Placement, entries: Sequence[AllocatedDevice]) -> Faults:
+def device_violations(case: Case, host_cell_of: CellMap, entries: Sequence[AllocatedDevice]) -> Violations:
     if unknown := {entry.address for entry in entries} - set(case.devices):
-        yield Fault("D1", f"the host has no device {min(unknown)}")
+        yield BrokenRule("D1", f"the host has no device {min(unknown)}")
         return
     whole = [entry for entry in entries if entry.function is None]
     shares = [entry for entry in entries if entry.function is not None]
-    yield from holding_faults(case, entries)
-    yield from function_faults(case, placement, shares)
-    yield from _matching_faults(case, placement, whole, {share.address for share in shares})
+    yield from holding_violations(case, entries)
+    yield from function_violations(case, host_cell_of, shares)
+    yield from _matching_violations(case, host_cell_of, whole, {share.address for share in shares})
 
 
-def holding_faults(case: Case, entries: Sequence[AllocatedDevice]) -> Faults:
-    """Whether these can be held together, and beside what others hold. More entries never mend a fault."""
+def holding_violations(case: Case, entries: Sequence[AllocatedDevice]) -> Violations:
+    """Check that the devices can be held together and beside other guests'. More never fix a violation."""
     taken = Counter(entry.address for entry in entries if entry.function is None)
     mine = {entry.address for entry in entries}
     held = mine | case.held_devices
     for address in sorted(mine):
         device = case.devices[address]
         if taken[address] > 1:
-            yield Fault("D1", f"{address} is listed {taken[address]} times")
+            yield BrokenRule("D1", f"{address} is listed {taken[address]} times")
         if address in (case.held_devices if taken[address] else case.held_whole):
-            yield Fault("D1", f"{address} is held by another guest")
+            yield BrokenRule("D1", f"{address} is held by another guest")
         if taken[address] and device.functions:
-            yield Fault("A3", f"{address} has functions, but is taken whole")
+            yield BrokenRule("A3", f"{address} has functions, but is taken whole")
         for other in (other for other in case.host.devices if other.address in held - {address}):
             if device.parent == other.address or other.parent == address:
-                yield Fault("D2", f"{address} and {other.address} are a PF and its child, and both held")
+                yield BrokenRule("D2", f"{address} and {other.address} are a PF and its child, and both held")
             same_group = device.iommu_group is not None and device.iommu_group == other.iommu_group
             if same_group and other.address in case.held_devices:
-                facts = f"{address} is in group {device.iommu_group} with {other.address} of another guest"
-                yield Fault("iommu_group", facts)
+                details = f"{address} is in group {device.iommu_group} with {other.address} of another guest"
+                yield BrokenRule("iommu_group", details)
 
 
-def serving_faults(case: Case, placement: Placement, want: DeviceRequest, device: Device) -> Faults:
-    """Whether this device is of the kind, and in the place, that one request asks for."""
-    subject = f"{want.source} {want.requester}"
-    if not want.accepts(DeviceKind.of(device)):
-        yield Fault(_RULE_OF_KIND[want.source], f"{device.address} is not of the kind that {subject} takes")
-    elif want.guest_cell is not None:
-        if device.cell != placement[want.guest_cell]:
-            facts = f"{device.address} is on cell {device.cell}, not {placement[want.guest_cell]}"
-            yield Fault("A5", f"{facts}, where {subject} needs it for guest cell {want.guest_cell}")
-    elif not _near_enough(case, set(placement.values()), want.policy, device):
-        facts = f"{device.address} is on cell {device.cell} and the guest on {sorted(placement.values())}"
-        yield Fault("D5", f"{facts}, which the {want.policy} policy of {subject} does not allow")
+def serving_violations(
+    case: Case, host_cell_of: CellMap, request: DeviceRequest, device: Device
+) -> Violations:
+    """Check that a device is of the kind, and in the place, that one request asks for."""
+    subject = f"{request.source} {request.requester}"
+    if not request.accepts(DeviceKind.of(device)):
+        yield BrokenRule(
+            _RULE_OF_KIND[request.source], f"{device.address} is not of the kind that {subject} takes"
+        )
+    elif request.guest_cell is not None:
+        if device.cell != host_cell_of[request.guest_cell]:
+            details = f"{device.address} is on cell {device.cell}, not {host_cell_of[request.guest_cell]}"
+            yield BrokenRule("A5", f"{details}, where {subject} needs it for guest cell {request.guest_cell}")
+    elif not _near_enough(case, set(host_cell_of.values()), request.policy, device):
+        details = (
+            f"{device.address} is on cell {device.cell} and the guest on {sorted(host_cell_of.values())}"
+        )
+        yield BrokenRule("D5", f"{details}, which the {request.policy} policy of {subject} does not allow")
 
 
 def _near_enough(case: Case, host_cells: set[int], policy: NumaPolicy, device: Device) -> bool:
@@ -76,63 +82,71 @@ def _near_enough(case: Case, host_cells: set[int], policy: NumaPolicy, device: D
     return policy is NumaPolicy.LEGACY and device.cell is None
 
 
-def _matching_faults(
-    case: Case, placement: Placement, whole: Sequence[AllocatedDevice], shared: set[str]
-) -> Faults:
-    """Entries need not say whom they serve, so any reading of them that keeps the rules will do."""
-    wants = case.guest.devices
-    if len(whole) != (asked := sum(want.count for want in wants)):
-        yield Fault("D1", f"{len(whole)} whole devices are listed, but {asked} were asked for")
+def _matching_violations(
+    case: Case, host_cell_of: CellMap, whole: Sequence[AllocatedDevice], shared: set[str]
+) -> Violations:
+    """Check that some matching of devices to requests is valid. An entry need not name its request."""
+    requests = case.guest.devices
+    if len(whole) != (requested := sum(request.count for request in requests)):
+        yield BrokenRule("D1", f"{len(whole)} whole devices are listed, but {requested} were asked for")
         return
-    suited: dict[DeviceRequest, set[str]] = {want: set() for want in wants}
+    eligible: dict[DeviceRequest, set[str]] = {request: set() for request in requests}
     for entry in whole:
-        objections = {want: _objections(case, placement, want, entry) for want in wants}
-        if all(objections.values()):
-            yield from _most_telling(objections)
+        mismatches = {request: _mismatches(case, host_cell_of, request, entry) for request in requests}
+        if all(mismatches.values()):
+            yield from _nearest_miss(mismatches)
             return
-        for want in (want for want in suited if not objections[want]):
-            suited[want].add(entry.address)
+        for request in (request for request in eligible if not mismatches[request]):
+            eligible[request].add(entry.address)
 
-    verdicts = (list(locality_faults(case, served, shared)) for served in _readings(_merged(case, suited)))
+    verdicts = (
+        list(locality_violations(case, served, shared)) for served in _matchings(_merged(case, eligible))
+    )
     first = next(verdicts, None)
     if first is None:
-        choices = ", ".join(f"{w.requester} needs {w.count} of {sorted(suited[w])}" for w in wants)
-        yield Fault("D1", f"the requests cannot each have devices of their own: {choices}")
+        choices = ", ".join(f"{w.requester} needs {w.count} of {sorted(eligible[w])}" for w in requests)
+        yield BrokenRule("D1", f"the requests cannot each have devices of their own: {choices}")
     elif first and all(verdicts):
         yield from first
 
 
-def _objections(case: Case, placement: Placement, want: DeviceRequest, entry: AllocatedDevice) -> list[Fault]:
-    if entry.requester not in (None, want.requester):
-        return [Fault("D1", f"{entry.address} is listed for {entry.requester}, which asked for no device")]
-    faults = list(serving_faults(case, placement, want, case.devices[entry.address]))
-    if not faults and entry.guest_cell != want.guest_cell:
-        return [Fault("A5", f"{entry.address} has guest_cell {entry.guest_cell}, not {want.guest_cell}")]
-    return faults
+def _mismatches(
+    case: Case, host_cell_of: CellMap, request: DeviceRequest, entry: AllocatedDevice
+) -> list[BrokenRule]:
+    if entry.requester not in (None, request.requester):
+        return [
+            BrokenRule("D1", f"{entry.address} is listed for {entry.requester}, which asked for no device")
+        ]
+    violations = list(serving_violations(case, host_cell_of, request, case.devices[entry.address]))
+    if not violations and entry.guest_cell != request.guest_cell:
+        return [
+            BrokenRule("A5", f"{entry.address} has guest_cell {entry.guest_cell}, not {request.guest_cell}")
+        ]
+    return violations
 
 
-def _most_telling(objections: Mapping[DeviceRequest, list[Fault]]) -> list[Fault]:
-    """Those of the request that came nearest to taking the device."""
+def _nearest_miss(mismatches: Mapping[DeviceRequest, list[BrokenRule]]) -> list[BrokenRule]:
+    """The violations of the request that came nearest to accepting the device."""
     nearest_first = ["A5", "D5", *_RULE_OF_KIND.values(), "D1"]
-    return min(objections.values(), key=lambda faults: nearest_first.index(faults[0].rule))
+    return min(mismatches.values(), key=lambda violations: nearest_first.index(violations[0].rule))
 
 
-def _merged(case: Case, suited: Mapping[DeviceRequest, set[str]]) -> list[tuple[DeviceRequest, set[str]]]:
-    """The requests, pickiest first, with like ports as one, so that their orders are not all tried."""
+def _merged(case: Case, eligible: Mapping[DeviceRequest, set[str]]) -> list[tuple[DeviceRequest, set[str]]]:
+    """Sort the requests by fewest options, and merge equal ports so that their orders are not all tried."""
     merged: dict[object, tuple[DeviceRequest, set[str]]] = {}
-    for number, want in enumerate(case.guest.devices):
-        key = frozenset(suited[want]) if want.source is DeviceSource.PORT else number
-        count = want.count + (merged[key][0].count if key in merged else 0)
-        merged[key] = attrs.evolve(want, count=count), suited[want]
+    for number, request in enumerate(case.guest.devices):
+        key = frozenset(eligible[request]) if request.source is DeviceSource.PORT else number
+        count = request.count + (merged[key][0].count if key in merged else 0)
+        merged[key] = attrs.evolve(request, count=count), eligible[request]
     return sorted(merged.values(), key=lambda pair: len(pair[1]) - pair[0].count)
 
 
-def _readings(wants: list[tuple[DeviceRequest, set[str]]]) -> Iterator[Served]:
-    """Every way to give each request its number of the devices that suit it."""
-    if not wants:
+def _matchings(requests: list[tuple[DeviceRequest, set[str]]]) -> Iterator[Served]:
+    """Yield every way to give each request its number of eligible devices."""
+    if not requests:
         yield []
         return
-    (want, suited), *rest = wants
-    for chosen in combinations(sorted(suited), want.count):
-        for others in _readings([(other, theirs - set(chosen)) for other, theirs in rest]):
-            yield [*((want, address) for address in chosen), *others]
+    (request, eligible), *rest = requests
+    for chosen in combinations(sorted(eligible), request.count):
+        for others in _matchings([(other, theirs - set(chosen)) for other, theirs in rest]):
+            yield [*((request, address) for address in chosen), *others]

@@ -6,53 +6,57 @@ import math
 from collections.abc import Mapping
 
 from numasched.model import CpuPolicy, ThreadPolicy
-from numasched.testing._rules.case import SMT_TRAIT, Case, Fault, Faults
+from numasched.testing._rules.case import SMT_TRAIT, BrokenRule, Case, Violations
 
 
-def owed_resources(case: Case) -> dict[str, int]:
-    """What the guest's claim on this host must be."""
-    owed = dict(case.guest.resources)
-    if case.host.legacy and owed.pop("PCPU", 0):
-        owed["VCPU"] = case.guest.vcpus
-    return owed
+def expected_resources(case: Case) -> dict[str, int]:
+    """The resources that the guest must claim on this host."""
+    expected = dict(case.guest.resources)
+    if case.host.legacy and expected.pop("PCPU", 0):
+        expected["VCPU"] = case.guest.vcpus
+    return expected
 
 
-def resource_faults(case: Case, resources: Mapping[str, int]) -> Faults:
-    owed, claimed = owed_resources(case), dict(resources)
+def resource_violations(case: Case, resources: Mapping[str, int]) -> Violations:
+    expected, claimed = expected_resources(case), dict(resources)
     if case.host.disk_gb is None and "DISK_GB" not in claimed:
-        owed.pop("DISK_GB", None)
-    if claimed != owed:
-        yield Fault("T1", f"the resources are {claimed}, not {owed}")
+        expected.pop("DISK_GB", None)
+    if claimed != expected:
+        yield BrokenRule("T1", f"the resources are {claimed}, not {expected}")
 
 
-def host_faults(case: Case) -> Faults:
-    """The rules that no choice of cells, CPUs or devices can mend."""
-    yield from _legacy_faults(case)
-    yield from _capacity_faults(case)
-    yield from _thread_faults(case)
-    yield from _trait_faults(case)
+def host_violations(case: Case) -> Violations:
+    """Check the rules that hold whichever cells, CPUs and devices are chosen."""
+    yield from _legacy_violations(case)
+    yield from _capacity_violations(case)
+    yield from _thread_violations(case)
+    yield from _trait_violations(case)
 
 
-def _legacy_faults(case: Case) -> Faults:
+def _legacy_violations(case: Case) -> Violations:
     guest = case.guest
     if not case.host.legacy or "PCPU" not in guest.resources:
         return
     if guest.cpu_policy is not CpuPolicy.DEDICATED or not guest.cpu_policy_named:
-        yield Fault("T3", "a legacy host has no PCPU, and only the dedicated policy may take VCPU instead")
+        yield BrokenRule(
+            "T3", "a legacy host has no PCPU, and only the dedicated policy may take VCPU instead"
+        )
     elif case.conf.workarounds.disable_fallback_pcpu_query:
-        yield Fault("T3", "a legacy host has no PCPU, and disable_fallback_pcpu_query is set")
+        yield BrokenRule("T3", "a legacy host has no PCPU, and disable_fallback_pcpu_query is set")
 
 
-def _capacity_faults(case: Case) -> Faults:
-    for name, amount in owed_resources(case).items():
+def _capacity_violations(case: Case) -> Violations:
+    for name, amount in expected_resources(case).items():
         if name == "DISK_GB" and case.host.disk_gb is None:
             continue
         total, reserved, ratio = _inventory(case, name)
         used = sum(other.resources.get(name, 0) for other in case.host.allocations)
         if amount > total:
-            yield Fault("T2", f"{amount} {name} is more than the host's total of {total}")
+            yield BrokenRule("T2", f"{amount} {name} is more than the host's total of {total}")
         elif used + amount > (total - reserved) * ratio:
-            yield Fault("T2", f"{used} {name} in use + {amount} is over ({total} - {reserved}) x {ratio}")
+            yield BrokenRule(
+                "T2", f"{used} {name} in use + {amount} is over ({total} - {reserved}) x {ratio}"
+            )
 
 
 def _inventory(case: Case, name: str) -> tuple[int, int, float]:
@@ -71,17 +75,17 @@ def _inventory(case: Case, name: str) -> tuple[int, int, float]:
     return host.resources.get(name, 0), 0, 1.0
 
 
-def _thread_faults(case: Case) -> Faults:
+def _thread_violations(case: Case) -> Violations:
     policy = case.guest.thread_policy
     if policy is ThreadPolicy.REQUIRE and not case.smt:
-        yield Fault("C5", "require needs a host with SMT")
+        yield BrokenRule("C5", "require needs a host with SMT")
     if policy is ThreadPolicy.ISOLATE and case.smt and not case.host.legacy:
-        yield Fault("C6", "isolate needs a legacy host or one without SMT")
+        yield BrokenRule("C6", "isolate needs a legacy host or one without SMT")
 
 
-def _trait_faults(case: Case) -> Faults:
+def _trait_violations(case: Case) -> Violations:
     traits = case.host.traits | ({SMT_TRAIT} if case.smt else set())
     if missing := case.guest.required_traits - traits:
-        yield Fault("traits", f"the host lacks {sorted(missing)}")
+        yield BrokenRule("traits", f"the host lacks {sorted(missing)}")
     if present := case.guest.forbidden_traits & traits:
-        yield Fault("traits", f"the host has the forbidden {sorted(present)}")
+        yield BrokenRule("traits", f"the host has the forbidden {sorted(present)}")

@@ -1,4 +1,4 @@
-"""What a request asks of devices: SR-IOV ports, aliases, profiles, functions and locality."""
+"""Drawing the device keys of a request: SR-IOV ports, aliases, profiles, functions and locality."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from numasched.testing._cards import (
     make_nic,
 )
 from numasched.testing.strategies._devices import FUNCTIONS
-from numasched.testing.strategies._dice import DEVICE_FEATURES, Dice, stated
-from numasched.testing.strategies._draft import Draft
+from numasched.testing.strategies._dice import DEVICE_FEATURES, Dice, without_empty
+from numasched.testing.strategies._draft import RequestDraft
 from numasched.testing.strategies._machines import PAGE_1G, PAGE_2M, PHYSNETS
 
 _POLICIES = ("required", "socket", "legacy", "preferred")
@@ -35,8 +35,8 @@ _ALIASES = {
 _PROFILES = {"PGPU": ("one-gpu", "one-gpu", "one-gpu", "two-gpus", "unlike-gpus"), "FPGA": ("one-fpga",)}
 
 
-def showroom() -> Host:
-    """The host that requests are made for if none is given: each kind of device, the common ones often."""
+def host_with_everything() -> Host:
+    """The host that requests are drawn for by default. It has every kind of device."""
     cards: list[Card | Document] = [
         make_gpus(4),
         make_gpus(2, **BIG_GPU),
@@ -54,14 +54,14 @@ def showroom() -> Host:
     return make_host(sockets=16, cores=2, hugepages={PAGE_2M: 1, PAGE_1G: 1}, devices=cards)
 
 
-def ask_for_devices(draft: Draft, host: Host, allowed: frozenset[str], max_devices: int) -> None:
+def ask_for_devices(draft: RequestDraft, host: Host, allowed: frozenset[str], max_devices: int) -> None:
     dice = draft.dice
-    if dice.has("locality"):  # which asks nothing without devices, and most of unlike ones
+    if dice.has("locality"):  # locality matters only with devices, and most with several kinds
         dice = Dice(dice.draw, dice.features | frozenset(dice.some(sorted(allowed & DEVICE_FEATURES), 60)))
         _ask_for_locality(draft)
     whole = [device for device in host.devices if _ways_to_ask(dice, device)]
     if whole and max_devices:
-        _ask_for_whole(draft, _asks(dice, host, whole, max_devices, draft.cells))
+        _ask_for_whole(draft, _device_drafts(dice, host, whole, max_devices, draft.cells))
     reconfigurable = [device for device in host.devices if device.functions]
     if reconfigurable and dice.has("functions"):
         for suffix, names in dice.several(1, dice.pick(1, 1, 2, 3), _functions, reconfigurable, draft.cells):
@@ -70,9 +70,9 @@ def ask_for_devices(draft: Draft, host: Host, allowed: frozenset[str], max_devic
             draft.image["accel_functions"] = draft.specs.pop("accel:functions")
 
 
-def _ask_for_locality(draft: Draft) -> None:
+def _ask_for_locality(draft: RequestDraft) -> None:
     dice = draft.dice
-    keys = stated(
+    keys = without_empty(
         pcie=dice.pick(None, "required", "paired"),
         links="required" if dice.chance(50) else None,
         distinct_pfs="true" if dice.chance(50) else None,
@@ -103,22 +103,24 @@ def _vnic_types(device: Device) -> tuple[str, ...]:
     return "direct", "direct", "macvtap", "virtio-forwarder"
 
 
-def _asks(dice: Dice, host: Host, devices: list[Device], most: int, cells: int) -> list[Draft]:
-    """Ask mostly for what is there and free, so that it is places and rivals that decide."""
+def _device_drafts(
+    dice: Dice, host: Host, devices: list[Device], most: int, cells: int
+) -> list[RequestDraft]:
+    """Ask mostly for devices that are free, so that locality and competition decide the outcome."""
     held = {entry.address for allocation in host.allocations for entry in allocation.devices}
     left = [device for device in devices if device.address not in held or dice.chance(25)] or devices
     most = min(most, len(left))
-    return dice.several(min(most, 2 if dice.has("locality") else 1), most, _ask, left, cells)
+    return dice.several(min(most, 2 if dice.has("locality") else 1), most, _device_draft, left, cells)
 
 
-def _ask(dice: Dice, left: list[Device], cells: int) -> Draft:
+def _device_draft(dice: Dice, left: list[Device], cells: int) -> RequestDraft:
     """A draft that asks for one of these devices, in one of the ways that could get it."""
-    device, draft = dice.pick(*left), Draft(dice)
+    device, draft = dice.pick(*left), RequestDraft(dice)
     if not dice.chance(5):
         left.remove(device)
     way = dice.pick(*_ways_to_ask(dice, device))
     if way == "port":
-        port = stated(
+        port = without_empty(
             vnic_type=dice.pick(*_vnic_types(device)),
             physnet=device.tags.get("physical_network"),
             numa_affinity_policy=dice.pick(None, None, None, "preferred", *_POLICIES),
@@ -132,11 +134,11 @@ def _ask(dice: Dice, left: list[Device], cells: int) -> Draft:
     return draft
 
 
-def _ask_for_whole(draft: Draft, asks: list[Draft]) -> None:
-    for ask in asks:
-        draft.ports += ask.ports
-        draft.specs |= ask.specs
-    if aliases := Counter(name for ask in asks for name in ask.aliases):
+def _ask_for_whole(draft: RequestDraft, parts: list[RequestDraft]) -> None:
+    for part in parts:
+        draft.ports += part.ports
+        draft.specs |= part.specs
+    if aliases := Counter(name for part in parts for name in part.aliases):
         draft.specs["pci_passthrough:alias"] = ",".join(f"{name}:{n}" for name, n in aliases.items())
     if draft.dice.has("pci", 35):
         draft.ask(pci_numa_affinity_policy=draft.dice.pick(*_POLICIES))

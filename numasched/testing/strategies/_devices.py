@@ -1,11 +1,11 @@
-"""The devices of a host, as part of its document."""
+"""Drawing the devices of a host's document."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from numasched.testing._cards import BIG_GPU, FPGA, GPU, PF, VF, Card, Document
-from numasched.testing.strategies._dice import Dice, stated
+from numasched.testing.strategies._dice import Dice, without_empty
 from numasched.testing.strategies._machines import PHYSNETS
 
 FUNCTIONS = ("A", "B", "C")
@@ -25,8 +25,10 @@ def roll_devices(dice: Dice, cell_ids: list[int], max_cards: int) -> Document:
         min(max_cards, dice.pick(0, 1, 2, 2, 3, 3, 3, 4, 4, 4)), max_cards, _card, kinds, cell_ids
     )
     placed = [card.on_bus(bus) for bus, card in enumerate(cards, 0x10)]
-    devices = [device for card in placed for device in card if not device.pop("withheld", False)]
-    return stated(devices=devices, link_groups=_link_groups(dice, devices) if dice.has("locality") else None)
+    devices = [device for card in placed for device in card if not device.pop("unlisted", False)]
+    return without_empty(
+        devices=devices, link_groups=_link_groups(dice, devices) if dice.has("locality") else None
+    )
 
 
 def _card(dice: Dice, kinds: list[Callable[[Dice], list[Document]]], cell_ids: list[int]) -> Card:
@@ -35,7 +37,7 @@ def _card(dice: Dice, kinds: list[Callable[[Dice], list[Document]]], cell_ids: l
     switch = dice.pick("s0", "s0", "s0", "s1", "s1", None) if dice.has("locality") else None
     inherits = switch and devices[0].get("type") == PF["type"] and dice.chance(50)
     for number, device in enumerate(devices):
-        device |= stated(
+        device |= without_empty(
             cell=cell,
             pcie_switch=None if number and inherits else switch,
             iommu_group=dice.pick(1, 2) if dice.has("locality", 25) else None,
@@ -53,15 +55,15 @@ def _fpga(dice: Dice) -> list[Document]:
 
 def _nic(dice: Dice) -> list[Document]:
     physnet = dice.pick(*PHYSNETS[:1] * 6, *PHYSNETS[1:] * 2, None)
-    tags = stated(physical_network=physnet)
+    tags = without_empty(physical_network=physnet)
     child_tags = {**tags, "remote_managed": "true"} if dice.chance(10) else tags
     children = [
-        {**VF, **stated(type="vdpa" if dice.chance(10) else None, tags=child_tags)}
+        {**VF, **without_empty(type="vdpa" if dice.chance(10) else None, tags=child_tags)}
         for _ in range(dice.pick(1, 1, 2, 2, 3))
     ]
     if dice.chance(10):
         return children  # their parent is unknown
-    pf = {**PF, **stated(tags=tags), "withheld": dice.chance(15)}
+    pf = {**PF, **without_empty(tags=tags), "unlisted": dice.chance(15)}
     return [pf | (_regions(dice) if dice.has("functions", 15) else {}), *children]
 
 
@@ -72,7 +74,7 @@ def _reconfigurable(dice: Dice) -> list[Document]:
 def _regions(dice: Dice) -> Document:
     functions = {name: dice.pick(1, 2, 2, 3) for name in (FUNCTIONS[0], *dice.some(FUNCTIONS[1:], 75))}
     regions = dice.pick(1, 2, 2, 3)
-    return stated(functions=functions, regions=regions, configured=dice.some(functions, 45)[-regions:])
+    return without_empty(functions=functions, regions=regions, configured=dice.some(functions, 45)[-regions:])
 
 
 def _link_groups(dice: Dice, devices: list[Document]) -> list[list[str]]:

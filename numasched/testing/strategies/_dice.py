@@ -1,4 +1,4 @@
-"""Weighted draws. Each shrinks to its plainest outcome: the lowest number, the first option, no."""
+"""Weighted random choices. Each shrinks to its simplest result: the lowest number, first option or no."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ _SIDES = 20
 
 @attrs.frozen
 class Dice:
+    """Hypothesis's ``draw``, with the features that may vary."""
+
     draw: st.DrawFn
     features: frozenset[str]
 
@@ -33,7 +35,7 @@ class Dice:
         return least if outcomes == 1 else least + self.draw(st.integers(0, sides - 1)) * outcomes // sides
 
     def pick(self, *options: T) -> T:
-        """One of the options; name one twice to make it likelier."""
+        """Choose one of the options. Name one twice to make it likelier."""
         return options[self.number(0, len(options) - 1)]
 
     def chance(self, percent: int) -> bool:
@@ -46,7 +48,7 @@ class Dice:
         return [option for option in options if self.chance(percent)]
 
     def several(self, least: int, most: int, roll: Callable[..., T], *args: Any) -> list[T]:
-        """A list of rolls, from which the shrinker can drop any one."""
+        """Call ``roll`` several times, in such a way that the shrinker can drop any one result."""
         items: list[T] = []
         while len(items) < most:
             item = self.draw(rolled(self.features, _one_more, len(items) < least, roll, *args))
@@ -56,14 +58,14 @@ class Dice:
         return items
 
     def narrowed(self, to: float) -> Dice:
-        """Dice with about this many of the features: with all of them at once, next to nothing would fit."""
+        """Keep about this many of the features. With all of them at once, almost no request would fit."""
         percent = min(90, int(100 * to / max(1, len(self.features))))
         return Dice(self.draw, frozenset(self.some(sorted(self.features), percent)))
 
 
 @st.composite
 def rolled(draw: st.DrawFn, features: frozenset[str], roll: Callable[..., T], *args: Any) -> T:
-    """The strategy that calls ``roll`` with dice."""
+    """A strategy that calls ``roll`` with `Dice`."""
     return roll(Dice(draw, features), *args)
 
 
@@ -84,6 +86,6 @@ def check_at_least(least: int, **sizes: int) -> None:
             raise InvalidArgument(f"{name}={size} must be at least {least}")
 
 
-def stated(**keys: Any) -> dict[str, Any]:
-    """The keys of a document that have something to say."""
+def without_empty(**keys: Any) -> dict[str, Any]:
+    """Build a document from the keys whose values are not None or empty."""
     return {key: value for key, value in keys.items() if value not in (None, [], {})}

@@ -9,7 +9,7 @@ from numasched.testing.strategies._dice import Dice
 
 
 @attrs.define
-class Draft:
+class RequestDraft:
     dice: Dice
     specs: dict[str, str] = attrs.Factory(dict)
     image: dict[str, str] = attrs.Factory(dict)

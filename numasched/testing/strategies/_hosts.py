@@ -12,7 +12,6 @@ from numasched.conf import Config, load_config
 from numasched.fleet import HostState
 from numasched.formats._internal import read_host
 from numasched.model import Aggregate, Allocation, Fleet, Host, Request
-from numasched.model._internal import freeze
 from numasched.testing._builders import as_state
 from numasched.testing._cards import CONFIG, DEVICE_PROFILES
 from numasched.testing.strategies._devices import roll_devices
@@ -25,8 +24,8 @@ from numasched.testing.strategies._dice import (
     rolled,
 )
 from numasched.testing.strategies._machines import roll_machine
+from numasched.testing.strategies._random_guests import RandomGuest, roll_random_guest, with_random_guest
 from numasched.testing.strategies._requests import roll_request
-from numasched.testing.strategies._tenants import Tenant, moved_in, roll_tenant
 
 
 def hosts(
@@ -37,7 +36,7 @@ def hosts(
     max_cards: int = 4,
     max_guests: int = 4,
 ) -> st.SearchStrategy[HostState]:
-    """Small hosts named ``host``, with guests placed at random and by the fit. None is overfull.
+    """Draw small hosts named ``host``, with guests placed by the fit or at random. None is overfull.
 
     ``max_cores`` is for each cell, and a card has up to four devices. ``max_guests=0`` gives empty hosts.
     """
@@ -57,8 +56,8 @@ def _roll_host(
         document["traits"] = [*document.get("traits", ()), "COMPUTE_REMOTE_MANAGED_PORTS"]
     empty = host = read_host({"name": "host", **document})
     for number, guest in enumerate(dice.several(0, max_guests, _roll_guest, empty)):
-        if isinstance(guest, Tenant):
-            host = moved_in(host, guest, f"vm{number}", conf)
+        if isinstance(guest, RandomGuest):
+            host = with_random_guest(host, guest, f"vm{number}", conf)
             continue
         found = hardware.fit(host, attrs.evolve(guest, instance=f"vm{number}"), conf, DEVICE_PROFILES)
         if isinstance(found, Allocation):
@@ -66,16 +65,18 @@ def _roll_host(
     return as_state(host)
 
 
-def _roll_guest(dice: Dice, host: Host) -> Tenant | Request:
+def _roll_guest(dice: Dice, host: Host) -> RandomGuest | Request:
     return (
-        roll_request(dice, host, max_cells=2, max_devices=1) if dice.chance(25) else roll_tenant(dice, host)
+        roll_request(dice, host, max_cells=2, max_devices=1)
+        if dice.chance(25)
+        else roll_random_guest(dice, host)
     )
 
 
 def fleets(
     of: st.SearchStrategy[Host] | None = None, *, min_hosts: int = 1, max_hosts: int = 4
 ) -> st.SearchStrategy[Fleet]:
-    """Fleets of ``host0``, ``host1`` and so on, with `~numasched.testing.DEVICE_PROFILES`.
+    """Draw fleets of ``host0``, ``host1`` and so on, with `~numasched.testing.DEVICE_PROFILES`.
 
     The hosts are drawn from ``of``, by default `hosts`. Some are in the zones ``az0`` and ``az1``.
     """
@@ -90,13 +91,14 @@ def _fleet(members: list[tuple[Host, str | None]]) -> Fleet:
         if zone:
             zones[zone] = (*zones.get(zone, ()), host.name)
     aggregates = [
-        Aggregate(zone, names, freeze({"availability_zone": zone})) for zone, names in zones.items()
+        Aggregate(name=zone, hosts=names, metadata={"availability_zone": zone})
+        for zone, names in zones.items()
     ]
-    return Fleet(tuple(named), tuple(aggregates), DEVICE_PROFILES)
+    return Fleet(hosts=tuple(named), aggregates=tuple(aggregates), device_profiles=DEVICE_PROFILES)
 
 
 def _renamed(host: Host, name: str) -> Host:
-    """The host under another name, and its guests too, as a fleet has each instance once."""
+    """Rename the host and its guests, since instance names must be unique in a fleet."""
     allocations = []
     for allocation in host.allocations:
         instance = f"{name}-{allocation.instance}"

@@ -1,11 +1,11 @@
-"""The cells, CPUs, memory and totals of a host, as a document."""
+"""Drawing the cells, CPUs, memory and totals of a host's document."""
 
 from __future__ import annotations
 
 from itertools import count
 
 from numasched.testing._cards import Document
-from numasched.testing.strategies._dice import Dice, stated
+from numasched.testing.strategies._dice import Dice, without_empty
 
 PAGE_2M, PAGE_1G = 2048, 1048576
 PHYSNETS = ("physnet0", "physnet1")
@@ -26,15 +26,20 @@ def roll_machine(dice: Dice, max_cells: int, max_cores: int) -> Document:
     _number_cells(dice, cells)
     if dice.has("cpus", 25):
         sets = {"vcpu_pin_set": sets["cpu_dedicated_set"] if dice.chance(50) else []}
-    ratios = stated(
+    ratios = without_empty(
         cpu_allocation_ratio=dice.pick(None, 1.0, 1.0, 1.5) if dice.has("cpus") else None,
         ram_allocation_ratio=dice.pick(None, None, 1.5, 2.0, 0.75) if dice.has("pages") else None,
     )
-    return {"cells": cells, **stated(**sets), **ratios, **(_totals(dice) if dice.has("totals") else {})}
+    return {
+        "cells": cells,
+        **without_empty(**sets),
+        **ratios,
+        **(_totals(dice) if dice.has("totals") else {}),
+    }
 
 
 def _totals(dice: Dice) -> Document:
-    return stated(
+    return without_empty(
         cpu_allocation_ratio=dice.pick(None, 1.0, 1.5, 1.5, 0.5),
         ram_allocation_ratio=dice.pick(None, None, 1.5, 0.5),
         disk_allocation_ratio=dice.pick(None, None, 2.0),
@@ -48,7 +53,7 @@ def _totals(dice: Dice) -> Document:
 
 
 def _cell(dice: Dice, threads: int, max_cores: int) -> Document:
-    """A cell whose ``cores`` hold, until they are numbered, the CPU set of each thread."""
+    """Draw a cell. Until the CPUs are numbered, ``cores`` holds the name of each thread's CPU set."""
     if dice.has("cells", 5):
         cores = []
     elif dice.has("cpus") or dice.has("l3"):
@@ -59,7 +64,7 @@ def _cell(dice: Dice, threads: int, max_cores: int) -> Document:
     return {
         "cores": cores[:max_cores],
         **_memory(dice),
-        **stated(
+        **without_empty(
             socket=dice.pick(0, 0, 0, 1, 1, None) if cores else None,
             physnets=dice.some(PHYSNETS, 35) if dice.has("networks") else None,
             tunneled=dice.has("networks", 35) or None,
@@ -82,7 +87,7 @@ def _memory(dice: Dice) -> Document:
     pages = {PAGE_2M: dice.pick(0, 256, 512, 1024, 1024), PAGE_1G: dice.pick(0, 0, 1, 2, 3)}
     pages = {size: number for size, number in pages.items() if number}
     small_mb = dice.pick(2048, 2048, 4096, 1024, 512, 0)
-    return stated(
+    return without_empty(
         memory_mb=small_mb + sum(size * number for size, number in pages.items()) // 1024,
         hugepages=pages,
         reserved_hugepages=dict.fromkeys(dice.some(pages, 20), 1),
@@ -105,7 +110,7 @@ def _number_cpus(dice: Dice, cells: list[Document]) -> dict[str, list[int]]:
         groups: dict[int, list[int]] = {}
         for core in cell["cores"]:
             groups.setdefault(dice.pick(0, 0, 1, 1, 2), []).extend(core)
-        cell |= stated(l3_groups=list(groups.values()))
+        cell |= without_empty(l3_groups=list(groups.values()))
     return sets
 
 

@@ -14,11 +14,11 @@ from numasched.model import CpuSet, Fleet, Host
 from numasched.plugins import RequestContext
 from numasched.testing._builders import make_request
 from numasched.testing._cards import CONFIG, DEVICE_PROFILES
-from numasched.testing.strategies._device_requests import ask_for_devices, showroom
+from numasched.testing.strategies._device_requests import ask_for_devices, host_with_everything
 from numasched.testing.strategies._dice import FEATURES, Dice, check_at_least, known_features, rolled
-from numasched.testing.strategies._draft import Draft
+from numasched.testing.strategies._draft import RequestDraft
 from numasched.testing.strategies._machines import LICENSE, PHYSNETS, PMEM, TRAITS
-from numasched.testing.strategies._tenants import held_cpus, pinnable
+from numasched.testing.strategies._random_guests import held_cpus, pinnable
 
 
 def requests(
@@ -28,7 +28,7 @@ def requests(
     max_cells: int = 3,
     max_devices: int = 4,
 ) -> st.SearchStrategy[RequestContext]:
-    """Valid requests to boot one small guest, each with a few of the features.
+    """Draw valid requests to boot one small guest, each with a few of the features.
 
     Given a ``host`` from `hosts` or the builders, they ask for no more cells than it has, and for its
     kinds of device and page. Many more of them then fit it, or only just fail to. ``max_devices`` limits
@@ -36,8 +36,10 @@ def requests(
     """
     check_at_least(1, max_cells=max_cells)
     check_at_least(0, max_devices=max_devices)
-    if host is None:  # a host drawn apart seldom has all that a demanding request asks for
-        return rolled(known_features(features), roll_request, showroom(), max_cells, max_devices, 1.5)
+    if host is None:  # use fewer features: an unrelated host seldom has all that a request asks for
+        return rolled(
+            known_features(features), roll_request, host_with_everything(), max_cells, max_devices, 1.5
+        )
     return rolled(known_features(features), roll_request, host, max_cells, max_devices)
 
 
@@ -45,17 +47,17 @@ def roll_request(
     dice: Dice, host: Host, max_cells: int, max_devices: int, at_once: float = 3
 ) -> RequestContext:
     allowed, dice = dice.features, dice.narrowed(to=at_once)
-    draft = Draft(dice)
+    draft = RequestDraft(dice)
     policy = _cpu_policy(dice, host)
     most = min(max_cells, max(1, len(host.cells))) if dice.has("cells") else 1
-    shapes = dice.several(1, most, _shape, host)
-    if len(shapes) > 1 and dice.chance(40):
-        shapes = [shapes[0]] * len(shapes)
-    if policy == "mixed" and len(shapes) == 1:
-        shapes = [attrs.evolve(shapes[0], vcpus=max(2, shapes[0].vcpus))]
-    vcpus = sum(shape.vcpus for shape in shapes)
+    cell_sizes = dice.several(1, most, _cell_size, host)
+    if len(cell_sizes) > 1 and dice.chance(40):
+        cell_sizes = [cell_sizes[0]] * len(cell_sizes)
+    if policy == "mixed" and len(cell_sizes) == 1:
+        cell_sizes = [attrs.evolve(cell_sizes[0], vcpus=max(2, cell_sizes[0].vcpus))]
+    vcpus = sum(cell_size.vcpus for cell_size in cell_sizes)
 
-    _ask_for_cells(draft, shapes, policy)
+    _ask_for_cells(draft, cell_sizes, policy)
     if policy:
         _ask_for_cpus(draft, policy, vcpus, host)
     if dice.has("pages", 80):
@@ -64,7 +66,7 @@ def roll_request(
         draft.ports += dice.several(1, 2, _plain_port)
     flavor = _ask_for_totals(draft) if dice.has("totals") else {}
     ask_for_devices(draft, host, allowed, max_devices)
-    memory_mb = sum(shape.memory_mb for shape in shapes)
+    memory_mb = sum(cell_size.memory_mb for cell_size in cell_sizes)
     keys = {"image_properties": draft.image, "ports": draft.ports, **flavor}
     fleet = Fleet(device_profiles=DEVICE_PROFILES)
     return make_request(vcpus, memory_mb, draft.specs, fleet=fleet, conf=_conf(), **keys)
@@ -76,23 +78,23 @@ def _conf() -> Config:
 
 
 @attrs.frozen
-class _Shape:
+class _CellSize:
     """The size of a guest cell."""
 
     vcpus: int
     memory_mb: int
 
 
-def _shape(dice: Dice, host: Host) -> _Shape:
+def _cell_size(dice: Dice, host: Host) -> _CellSize:
     vcpus = dice.pick(1, 1, 1, 2, 2, 2, 3, 4) if dice.has("cpus") or dice.has("l3") else dice.pick(1, 1, 2)
     if host.cells and (dice.has("l3", 70) or dice.has("cpus", 30)):
         vcpus = _nearly_all_cpus(dice, host) or vcpus
     much_memory = dice.has("pages") or dice.has("totals") or dice.has("cells")
-    return _Shape(vcpus, dice.pick(512, 512, 1024, 1024, 1024, 2048, 511) if much_memory else 512)
+    return _CellSize(vcpus, dice.pick(512, 512, 1024, 1024, 1024, 2048, 511) if much_memory else 512)
 
 
 def _nearly_all_cpus(dice: Dice, host: Host) -> int:
-    """About as many CPUs as one cell has left to pin, or as one of its L3 groups has at all."""
+    """Return about as many CPUs as one cell has left to pin, or as its largest L3 group has."""
     cell = dice.pick(*host.cells)
     cpus = pinnable(host, cell)
     room = len(cpus - held_cpus(host))
@@ -110,24 +112,24 @@ def _cpu_policy(dice: Dice, host: Host) -> str | None:
     return dice.pick(None, "dedicated")
 
 
-def _ask_for_cells(draft: Draft, shapes: list[_Shape], policy: str | None) -> None:
+def _ask_for_cells(draft: RequestDraft, cell_sizes: list[_CellSize], policy: str | None) -> None:
     if policy in ("dedicated", "mixed"):
         draft.cells = 1
-    if len(shapes) > 1 or draft.dice.chance(20 if draft.cells else 55):
-        draft.cells = len(shapes)
+    if len(cell_sizes) > 1 or draft.dice.chance(20 if draft.cells else 55):
+        draft.cells = len(cell_sizes)
     else:
         return
-    layout: dict[str, object] = {"numa_nodes": len(shapes)}
-    if len(set(shapes)) > 1:
+    layout: dict[str, object] = {"numa_nodes": len(cell_sizes)}
+    if len(set(cell_sizes)) > 1:
         first = 0
-        for number, shape in enumerate(shapes):
-            layout[f"numa_cpus.{number}"] = CpuSet(range(first, first + shape.vcpus))
-            layout[f"numa_mem.{number}"] = shape.memory_mb
-            first += shape.vcpus
+        for number, cell_size in enumerate(cell_sizes):
+            layout[f"numa_cpus.{number}"] = CpuSet(range(first, first + cell_size.vcpus))
+            layout[f"numa_mem.{number}"] = cell_size.memory_mb
+            first += cell_size.vcpus
     draft.ask(**layout)
 
 
-def _ask_for_cpus(draft: Draft, policy: str, vcpus: int, host: Host) -> None:
+def _ask_for_cpus(draft: RequestDraft, policy: str, vcpus: int, host: Host) -> None:
     dice = draft.dice
     if policy == "shared":
         draft.ask(cpu_policy=policy)
@@ -149,7 +151,7 @@ def _ask_for_cpus(draft: Draft, policy: str, vcpus: int, host: Host) -> None:
         _ask_for_threads(draft, host)
 
 
-def _ask_for_threads(draft: Draft, host: Host) -> None:
+def _ask_for_threads(draft: RequestDraft, host: Host) -> None:
     smt = any(len(core) > 1 for cell in host.cells for core in cell.cores)
     possible = ["require"] * smt + ["isolate"] * (host.legacy or not smt)
     policy = draft.dice.pick("prefer", "require", "isolate", *possible * (6 // len(possible)))
@@ -159,7 +161,7 @@ def _ask_for_threads(draft: Draft, host: Host) -> None:
         draft.ask(cpu_thread_policy=policy)
 
 
-def _ask_for_pages(draft: Draft, host: Host) -> None:
+def _ask_for_pages(draft: RequestDraft, host: Host) -> None:
     sizes = sorted({size for cell in host.cells for size in (cell.small_page_kb, *cell.hugepages)})
     size = draft.dice.pick("small", "large", "large", "any", "any", *map(str, sizes))
     draft.cells = draft.cells or 1
@@ -173,7 +175,7 @@ def _plain_port(dice: Dice) -> dict[str, Any]:
     return {"tunneled": True} if dice.chance(30) else {"physnet": dice.pick(*PHYSNETS)}
 
 
-def _ask_for_totals(draft: Draft) -> dict[str, Any]:
+def _ask_for_totals(draft: RequestDraft) -> dict[str, Any]:
     dice = draft.dice
     for trait in dice.some(TRAITS, 15):
         draft.specs[f"trait:{trait}"] = dice.pick("required", "forbidden")

@@ -1,4 +1,4 @@
-"""Assorted hosts and requests, the same on every run."""
+"""The varied hosts and requests that a check uses by default. They are the same on every run."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from string import ascii_lowercase
 from typing import Any
 
 from numasched.testing._cards import GPU, VF, Document
-from numasched.testing._contracts.constants import Constants
+from numasched.testing._contracts.introspection import Constants
 
 HOST_NAMES = ascii_lowercase[:24]
 REQUESTS = 20
@@ -37,19 +37,19 @@ _GUESTS: Sequence[Document] = (
 _POLICIES = ("affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity")
 
 
-def usual_hosts(constants: Constants) -> list[Document]:
-    """The first is the default host."""
-    dice = Random(0)
-    return [{"name": "a"}, *(_host(dice, name, constants) for name in HOST_NAMES[1:])]
+def default_hosts(constants: Constants) -> list[Document]:
+    """Return arguments for `make_host`. The first host has only the builder's defaults."""
+    random = Random(0)
+    return [{"name": "a"}, *(_host(random, name, constants) for name in HOST_NAMES[1:])]
 
 
-def _host(dice: Random, name: str, constants: Constants) -> Document:
-    machine = dice.choice(_MACHINES)
+def _host(random: Random, name: str, constants: Constants) -> Document:
+    machine = random.choice(_MACHINES)
     cards = [[{"address": "0000:11:00.0", **GPU}]] + ([] if "vcpus" in machine else [[_NIC]])
     zones = [[{"name": zone, "metadata": {"availability_zone": zone}}] for zone in ("az0", "az1")]
     guests = [
-        {"instance": f"{name}{number}", "resources": {"MEMORY_MB": 1024}, **_some(dice, _labels(constants))}
-        for number in range(dice.choice((0, 0, 1, 2, 4)))
+        {"instance": f"{name}{number}", "resources": {"MEMORY_MB": 1024}, **_some(random, _labels(constants))}
+        for number in range(random.choice((0, 0, 1, 2, 4)))
     ]
     choices: Mapping[str, Sequence[Any]] = {
         "up": (True, False),
@@ -65,12 +65,12 @@ def _host(dice: Random, name: str, constants: Constants) -> Document:
         "cpu_allocation_ratio": (1.0, 16.0),
         "aggregates": [*zones, [{"name": "a"}]],
     }
-    return {"name": name, **machine, **_some(dice, choices), **({"allocations": guests} if guests else {})}
+    return {"name": name, **machine, **_some(random, choices), **({"allocations": guests} if guests else {})}
 
 
-def usual_requests(constants: Constants) -> list[Document]:
-    """The first is the default request."""
-    dice = Random(0)
+def default_requests(constants: Constants) -> list[Document]:
+    """Return arguments for `make_request`. The first request has only the builder's defaults."""
+    random = Random(0)
     images = [{"id": word, "disk_format": "qcow2"} for word in _words(constants)]
     choices: Mapping[str, Sequence[Any]] = {
         "name": _words(constants),
@@ -80,7 +80,7 @@ def usual_requests(constants: Constants) -> list[Document]:
         "extra_specs": [{f"trait:{trait}": "required"} for trait in _traits(constants)],
         "availability_zone": ("az0", "nova"),
     }
-    requests = [{**_GUESTS[number % len(_GUESTS)], **_some(dice, choices)} for number in range(REQUESTS)]
+    requests = [{**_GUESTS[number % len(_GUESTS)], **_some(random, choices)} for number in range(REQUESTS)]
     requests[0] = {}
     # One group has members and the other none, under each policy.
     for number, (policy, name) in enumerate((policy, name) for policy in _POLICIES for name in ("g", "new")):
@@ -105,5 +105,5 @@ def _traits(constants: Constants) -> list[str]:
     return ["CUSTOM_A", *filter(_TRAIT.fullmatch, constants.words)]
 
 
-def _some(dice: Random, choices: Mapping[str, Sequence[Any]]) -> Document:
-    return {key: dice.choice(values) for key, values in choices.items() if dice.random() < 0.5}
+def _some(random: Random, choices: Mapping[str, Sequence[Any]]) -> Document:
+    return {key: random.choice(values) for key, values in choices.items() if random.random() < 0.5}

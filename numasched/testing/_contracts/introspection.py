@@ -1,22 +1,28 @@
-"""What a plugin's own code can reach, and a way to make it forget what it keeps there."""
+"""Inspecting a plugin's code, for the constants that it compares with and the state that it shares."""
 
 from __future__ import annotations
 
 import copy
 import inspect
+import math
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
+from numasched.model import Code
 from numasched.model._internal import FrozenDict
 from numasched.plugins import Plugin
 
-_MOST_ITEMS = 32
+_MAX_CONSTANTS = 8
+_MAX_WORD_LENGTH = 64
+_MAX_NUMBER = 10**15
+
+_MAX_ITEMS = 32
 
 
 def reachable(plugin: Plugin) -> list[Any]:
-    """Its options, its attributes, its methods' constants, and the globals of its module that those name."""
+    """List the plugin's options and attributes, and the constants and globals that its methods use."""
     group = getattr(plugin.conf, plugin.option_group)
     roots = [
         *(getattr(group, option.dest) for option in plugin.options),
@@ -28,7 +34,7 @@ def reachable(plugin: Plugin) -> list[Any]:
     return [value for root in roots for value in _walk(root, modules, seen)]
 
 
-class Memory:
+class SharedState:
     """The state that a plugin keeps outside its instance: in its class, its module or a closure."""
 
     def __init__(self, plugin: Plugin) -> None:
@@ -47,7 +53,7 @@ class Memory:
         for container, content in self._containers:
             if isinstance(container, list):
                 container[:] = content
-            elif _identities(container) != _identities(content):  # others may be reading it
+            elif _identities(container) != _identities(content):  # other threads may read it
                 container.clear()
                 container.update(content)
 
@@ -79,11 +85,11 @@ def _walk(value: Any, modules: set[str], seen: dict[int, Any]) -> Iterator[Any]:
 
 def _parts(value: Any, modules: set[str]) -> list[Any]:
     if isinstance(value, Mapping):
-        return [*value, *value.values()][:_MOST_ITEMS]
+        return [*value, *value.values()][:_MAX_ITEMS]
     if isinstance(value, Set):
-        return sorted(value, key=repr)[:_MOST_ITEMS]
+        return sorted(value, key=repr)[:_MAX_ITEMS]
     if isinstance(value, list | tuple):
-        return list(value[:_MOST_ITEMS])
+        return list(value[:_MAX_ITEMS])
     if isinstance(value, CodeType):
         return list(value.co_consts)
     function = value.fget if isinstance(value, property) else value
@@ -100,3 +106,29 @@ def _parts(value: Any, modules: set[str]) -> list[Any]:
 def _names_in(code: CodeType) -> list[str]:
     inner = [name for part in code.co_consts if isinstance(part, CodeType) for name in _names_in(part)]
     return [*code.co_names, *inner]
+
+
+class Constants(NamedTuple):
+    """The words and numbers that a plugin is likely to compare with."""
+
+    words: list[str]
+    numbers: list[float]  # also each plus and minus one
+
+
+def constants_of(plugin: Plugin) -> Constants:
+    found = reachable(plugin)
+    words = [leaf for leaf in found if isinstance(leaf, str) and _is_word(leaf)]
+    numbers = [leaf for leaf in found if type(leaf) in (int, float) and _is_usable(leaf)]
+    near = [
+        number + step for number in list(dict.fromkeys(numbers))[: _MAX_CONSTANTS // 2] for step in (0, 1, -1)
+    ]
+    return Constants(list(dict.fromkeys(words))[:_MAX_CONSTANTS], list(dict.fromkeys(near)))
+
+
+def _is_word(text: str) -> bool:
+    plain = text.isprintable() and " " not in text and any(map(str.isalnum, text))
+    return plain and len(text) <= _MAX_WORD_LENGTH and not isinstance(text, Code)
+
+
+def _is_usable(number: float) -> bool:
+    return abs(number) < _MAX_NUMBER and math.isfinite(number)
