@@ -77,7 +77,7 @@ def _read_at_most(stream: BinaryIO, limit_bytes: int) -> bytes | None:
 def write_whole(path: FilePath, content: str | bytes) -> None:
     """Replace the file at ``path``, so that a reader or a crash finds the old content or the new.
 
-    The file keeps its mode, and a symbolic link its target. A pipe, a device or an open descriptor such
+    The file keeps its mode, and a symbolic link is followed. A pipe, a device or an open descriptor such
     as ``/dev/stdout`` is simply written to. A failure is an `InvalidInput` that names the file.
     """
     file = os.fsdecode(path)
@@ -87,7 +87,7 @@ def write_whole(path: FilePath, content: str | bytes) -> None:
         data = content.encode() if isinstance(content, str) else content
         descriptor = _descriptor_behind(file)
         if descriptor is not None:
-            sys.stdout.flush()  # what was printed before must come out before
+            sys.stdout.flush()  # earlier output must come first
             with open(descriptor, "wb", closefd=False) as stream:
                 stream.write(data)
         elif file.endswith(os.sep) or (os.path.exists(file) and not os.path.isfile(file)):
@@ -100,7 +100,7 @@ def write_whole(path: FilePath, content: str | bytes) -> None:
 
 
 def _descriptor_behind(path: str) -> int | None:
-    """The open descriptor that a path such as /dev/stdout stands for.
+    """Return the open file descriptor that a path such as /dev/stdout refers to, if any.
 
     A shell may have opened it on a file, perhaps to append; replacing that file would lose its content.
     """
@@ -124,20 +124,20 @@ def _replace(target: str, data: bytes) -> None:
         raise PermissionError("permission denied")
     if old and is_sqlite_database(target):
         raise PermissionError("it is a SQLite database, perhaps a store; remove it first if that is meant")
-    draft = os.path.join(os.path.dirname(target), f".numasched-{secrets.token_hex(8)}.tmp")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
+    temporary = os.path.join(os.path.dirname(target), f".numasched-{secrets.token_hex(8)}.tmp")
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
     try:
         with open(descriptor, "wb") as stream:
             if old:
-                with contextlib.suppress(PermissionError):  # only root may give a file away
+                with contextlib.suppress(PermissionError):  # only root may change a file's owner
                     os.fchown(descriptor, old.st_uid, old.st_gid)
                 os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
             stream.write(data)
             stream.flush()
             os.fsync(descriptor)
-        os.replace(draft, target)
+        os.replace(temporary, target)
     except BaseException:
-        os.unlink(draft)
+        os.unlink(temporary)
         raise
 
 
@@ -148,6 +148,7 @@ def is_sqlite_database(path: str) -> bool:
 
 
 def cause_of(failure: Exception) -> str:
+    """Return the operating system's description of a failure, starting in lower case."""
     words = getattr(failure, "strerror", None) or str(failure)
     return words[:1].lower() + words[1:]
 

@@ -1,4 +1,4 @@
-"""The exceptions and the warning that numasched raises."""
+"""The exceptions and the warning that numasched raises, and helpers for their messages."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class InvalidInput(NumaschedError):
         self.file = file
 
     def in_file(self, file: str | None) -> Self:
-        """This error, naming ``file`` unless it names one already."""
+        """Return this error, with ``file`` set unless it already names a file."""
         self.file = self.file or file
         return self
 
@@ -137,27 +137,27 @@ class MissingExtra(NumaschedError):
 
 
 def warn(message: str) -> None:
-    """Tell both a person at a terminal and a service's log."""
+    """Issue a `NumaschedWarning` and log it, so that both a terminal and a service's log show it."""
     message = printable(message)
     LOG.warning("%s", message)
     warnings.warn(message, NumaschedWarning, stacklevel=3)
 
 
 def printable(text: str) -> str:
-    """``text`` with control characters spelt out, so that it cannot drive a terminal or forge a log line."""
+    """Escape control characters, so that the text cannot control a terminal or forge a log line."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def some_of(names: Collection[str], most: int = 20, separator: str = ", ") -> str:
-    """The names for a message, cut short if they are many."""
+    """Join names for a message. A long list ends in "and N more"."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return separator.join(islice(names, most)) + rest
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:
-    """A hint that names the likely spelling, if one is close."""
+    """Return a hint that names the closest known word, or None if no word is close."""
     by_lower_case = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word[:_MAX_VALUE_LENGTH].lower(), by_lower_case, n=1)
     return f"did you mean {by_lower_case[close[0]]}?" if close else None
@@ -174,8 +174,11 @@ def _brief(value: object) -> str:
 E = TypeVar("E", bound=InvalidInput)
 
 
-class Repeated:
-    """What a parser leaves under a key that was given twice. No reader takes it, so its path is found."""
+class DuplicateKey:
+    """The value that a parser stores under a duplicate key.
+
+    Every reader rejects it, so the error gets the key's full path like any other.
+    """
 
     def __init__(self, line: int | None = None) -> None:
         self.line = line
@@ -185,28 +188,29 @@ class Repeated:
 
 
 def refuse(value: object, problem: str, hint: str | None = None, key: str | None = None) -> InvalidInput:
-    """The error for a value that cannot be used."""
-    if isinstance(value, Repeated):
+    """Build the error for an invalid value. A large value is shortened."""
+    if isinstance(value, DuplicateKey):
         return InvalidInput("is given twice" + (f", again in line {value.line}" if value.line else ""))
     return InvalidInput(problem, key=key, value=_abridged(value), hint=hint)
 
 
 def under(key: object, error: E) -> E:
-    """``error``, one key further down."""
+    """Prefix the error's path with a mapping key: ``id`` becomes ``key.id``."""
     return _prefix_key(_key_text(key), error)
 
 
 def at(label: object, error: E) -> E:
-    """``error``, in the entry of a list that has this name or index."""
+    """Prefix the error's path with a list entry's name or index: ``id`` becomes ``[label].id``."""
     return _prefix_key(f"[{_key_text(label)}]", error)
 
 
 def as_error(kind: type[E], error: InvalidInput, file: str | None = None) -> E:
-    """A reader's error as the kind that the caller was promised."""
+    """Convert a reader's error to the class that the public call documents."""
     return kind(error.problem, key=error.key, value=error.value, hint=error.hint, file=error.file or file)
 
 
 def refuse_repeats(values: Iterable[Hashable], problem: str, key: str | None = None) -> None:
+    """Raise `InvalidInput` for the first value that occurs twice."""
     seen = set()
     for value in values:
         if value in seen:
@@ -229,7 +233,7 @@ def _key_text(key: object) -> str:
 
 
 def _abridged(value: object, depth: int = 3) -> object:
-    """Enough of a value to know it by. Printing all of one that is full of aliases might never end."""
+    """Shorten a value for a message. With YAML aliases, the whole value can be too large to print."""
     if isinstance(value, Mapping):
         entries = islice(value.items(), _MAX_ENTRIES_SHOWN)
         return {key: _abridged(item, depth - 1) for key, item in entries} if depth else "..."

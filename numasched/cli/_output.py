@@ -73,14 +73,20 @@ def complain(message: str) -> None:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """Aligned columns, with those that hold only numbers set to the right."""
-    lines = [[printable(str(value)) for value in row] for row in (header, *rows)]
+    """Format rows as aligned columns. A column of numbers is aligned to the right."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table.grid(padding=(0, 2))
     for column in range(len(header)):
-        width = max(len(line[column]) for line in lines)
         numeric = all(isinstance(row[column], int | float) for row in rows)
-        for line in lines:
-            line[column] = line[column].rjust(width) if numeric else line[column].ljust(width)
-    return "\n".join("  ".join(line).rstrip() for line in lines)
+        grid.add_column(justify="right" if numeric else "left", no_wrap=True)
+    for row in (header, *rows):
+        grid.add_row(*(Text(printable(str(value))) for value in row))
+    console = Console(width=sys.maxsize, height=1)  # a row is never wrapped or cut, so that grep finds it
+    lines = console.render_lines(grid, pad=False)
+    return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)
 
 
 @contextlib.contextmanager

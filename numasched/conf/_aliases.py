@@ -1,4 +1,4 @@
-"""``[pci] alias``: JSON entries, checked and grouped by name."""
+"""Parse and validate the JSON entries of ``[pci] alias``, and group them by name."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from numasched.conf._convert import ReadOnlyMapping
 from numasched.errors import InvalidConfig, did_you_mean
-from numasched.model._internal import NO, YES
+from numasched.model._internal import NO, YES, FrozenDict
 
 _CHOICES = {
     "capability_type": ("pci",),
@@ -17,7 +16,7 @@ _CHOICES = {
     "numa_policy": ("required", "socket", "legacy", "preferred"),
 }
 _FIELDS = ("name", "vendor_id", "product_id", "resource_class", "traits", "live_migratable", *_CHOICES)
-_LONGEST_NAME = 256
+_MAX_NAME_LENGTH = 256
 
 
 class AliasEntry(NamedTuple):
@@ -34,7 +33,7 @@ class AliasEntry(NamedTuple):
 
 
 def load_json(text: str) -> Any:
-    """Raises `ValueError` with the cause."""
+    """Parse JSON, rejecting duplicate keys. Raises `ValueError` with the cause."""
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
@@ -53,15 +52,15 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def parse_entry(text: str) -> AliasEntry:
-    """Raises `ValueError` with the cause."""
+    """Parse one alias. Raises `ValueError` with the cause."""
     fields = load_json(text)
     if not isinstance(fields, dict):
         raise ValueError("must be one JSON object; repeat the option for each alias")
     for field, value in fields.items():
         _check_field(field, value)
     name = fields.get("name", "").strip()
-    if not 0 < len(name) <= _LONGEST_NAME:
-        raise ValueError(f"needs a name of 1 to {_LONGEST_NAME} characters")
+    if not 0 < len(name) <= _MAX_NAME_LENGTH:
+        raise ValueError(f"needs a name of 1 to {_MAX_NAME_LENGTH} characters")
     migratable = fields.get("live_migratable")
     return AliasEntry(
         name,
@@ -90,7 +89,7 @@ def _check_field(field: str, value: object) -> None:
 
 
 def group_aliases(texts: Iterable[str], in_placement: bool) -> Mapping[str, tuple[AliasEntry, ...]]:
-    """The entries of each alias. They have passed `parse_entry` one by one."""
+    """Group entries by alias name, and check that they agree. Each must already pass `parse_entry`."""
     aliases: dict[str, dict[AliasEntry, None]] = {}
     for text in texts:
         entry = parse_entry(text)
@@ -98,7 +97,7 @@ def group_aliases(texts: Iterable[str], in_placement: bool) -> Mapping[str, tupl
         if problem := _conflict(entry, next(iter(entries), entry), in_placement):
             raise InvalidConfig(problem, key="[pci] alias", value=text)
         entries[entry] = None
-    return ReadOnlyMapping({name: tuple(entries) for name, entries in aliases.items()})
+    return FrozenDict({name: tuple(entries) for name, entries in aliases.items()})
 
 
 def _conflict(entry: AliasEntry, first: AliasEntry, in_placement: bool) -> str | None:

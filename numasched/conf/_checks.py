@@ -1,6 +1,6 @@
-"""The rules for values that an option's type cannot express.
+"""Extra validation for options whose oslo.config type does not cover every rule.
 
-Each takes a typed value and returns the one to keep, or raises `ValueError` with the cause.
+Each check takes a typed value and returns the value to keep, or raises `ValueError` with the cause.
 """
 
 from __future__ import annotations
@@ -12,19 +12,11 @@ from typing import Any
 
 from numasched.conf._aliases import load_json, parse_entry
 from numasched.conf._layer import Key
-from numasched.model._internal import MAX_CPU_ID
+from numasched.model import CpuSet
 
 
 def _cpu_set(text: str) -> str:
-    for rule in filter(None, map(str.strip, text.split(","))):
-        match = re.fullmatch(r"\^?\s*([0-9]+)\s*(?:-\s*([0-9]+))?", rule)
-        if not match:
-            raise ValueError("must be CPU ids, ranges and exclusions, such as 0-7,^3")
-        first, last = float(match[1]), float(match[2] or match[1])  # int() refuses very long digit strings
-        if max(first, last) > MAX_CPU_ID:
-            raise ValueError(f"has a CPU id above the limit of {MAX_CPU_ID}")
-        if first > last:
-            raise ValueError("has a range that runs backwards")
+    CpuSet.parse(text)
     return text
 
 

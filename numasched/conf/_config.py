@@ -1,19 +1,22 @@
-"""The loaded configuration."""
+"""The `Config` class, and `load_config`, which builds one from any kind of source."""
 
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from oslo_config import cfg
 
-from numasched.conf import _spelling
+from numasched._io import FilePath
+from numasched.conf import _typos
 from numasched.conf._aliases import AliasEntry, group_aliases
+from numasched.conf._config_opts import files_of, layers_of
 from numasched.conf._files import read_layers
 from numasched.conf._layer import Key, Layer, group_key, label, layer_of_mapping, names_of
 from numasched.conf._options import PRESETS, list_opts
-from numasched.conf._source import Reader, Setting, Source
+from numasched.conf._source import OptionReader, OptionSources, Setting
 from numasched.errors import InvalidConfig, warn
 
 
@@ -45,7 +48,7 @@ class Config(_ReadOnly):
 
     #: The files that it was read from, if any.
     files: tuple[str, ...]
-    _source: Source
+    _source: OptionSources
     _settings: Mapping[Key, Setting]
     _aliases: Mapping[str, tuple[AliasEntry, ...]]
 
@@ -56,12 +59,12 @@ class Config(_ReadOnly):
         return f"<Config from {', '.join(self.files)}>" if self.files else "<Config>"
 
     def is_set(self, group: str, option: str) -> bool:
-        """Whether the source gives this option a value, as against a default or a preset."""
+        """Return whether the source sets this option. A default or a preset does not count."""
         setting = self._settings.get((group_key(group), option))
         return setting is not None and setting.is_set
 
     def with_options(self, group: str, opts: Sequence[cfg.Opt]) -> Config:
-        """A copy that also has these options, read from the same source. Plugins declare theirs so.
+        """Return a copy with more options, read from the same source. Plugins declare theirs this way.
 
         An option that is already declared keeps its value, provided that its type is the same.
         """
@@ -79,9 +82,9 @@ class Config(_ReadOnly):
         return _assemble(self._source, self._settings, new, {*_groups_of(self), group})
 
     def with_overrides(self, overrides: Mapping[str, Mapping[str, Any]]) -> Config:
-        """A copy in which these values, given as ``{"group": {"option": value}}``, replace the source's."""
+        """Return a copy in which these values, given as ``{"group": {"option": value}}``, win."""
         layer = layer_of_mapping(overrides)
-        _warn_of_slips([layer])
+        _warn_of_typos([layer])
         changed = [
             (setting.group, setting.opt)
             for setting in self._settings.values()
@@ -95,31 +98,70 @@ class Config(_ReadOnly):
 
         Call it once every plugin has declared its own.
         """
-        declared = {name for one in self._settings.values() for name in names_of(one.group, one.opt)}
+        declared = {
+            name for setting in self._settings.values() for name in names_of(setting.group, setting.opt)
+        }
         layers = [*self._source.layers, *self._source.overrides]
-        for message in _spelling.unread(layers, _built_in_names(), declared):
+        for message in _typos.unread(layers, _built_in_names(), declared):
             warn(message)
 
 
-def config_of(source: Source) -> Config:
-    _warn_of_slips(source.layers)
+ConfigSource = Config | cfg.ConfigOpts | Mapping[str, Any] | FilePath | Sequence[FilePath] | None
+
+
+def load_config(source: ConfigSource = None) -> Config:
+    """Read and validate a configuration. Raises `InvalidConfig`, naming the file, option and value.
+
+    :param source: a path to a ``nova.conf`` or a directory of ``*.conf`` files; a list of such paths,
+        of which the later win; a mapping ``{"group": {"option": value}}``; your own ``ConfigOpts``,
+        which is left unchanged; a `Config`, which is returned; or nothing, for the defaults.
+    """
+    if source is None:
+        return _defaults()
+    if isinstance(source, Config):
+        return source
+    if isinstance(source, cfg.ConfigOpts):
+        return _config_of(OptionSources(tuple(layers_of(source)), files_of(source), source))
+    if isinstance(source, Mapping):
+        return _config_of(OptionSources((layer_of_mapping(source),)))
+    paths: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise InvalidConfig(
+                f"a configuration cannot be read from {type(path).__name__}",
+                hint="give a path, a list of paths, a mapping or a ConfigOpts",
+            )
+    layers = tuple(layer for path in paths for layer in read_layers(path))
+    return _config_of(OptionSources(layers, tuple(layer.file for layer in layers if layer.file)))
+
+
+@functools.cache
+def _defaults() -> Config:
+    return _config_of(OptionSources())
+
+
+def _config_of(source: OptionSources) -> Config:
+    _warn_of_typos(source.layers)
     return _with_built_in(source)
 
 
 def with_files(conf: Config, paths: Iterable[str]) -> Config:
-    """The built-in options, with these files above those of ``conf`` and below its overrides.
+    """Return the built-in options with more files added.
 
-    Its own files are not read again: one may have been a pipe.
+    The new files win over those of ``conf``, and its overrides win over both. Its own files are not read
+    again, because one of them may have been a pipe.
     """
     layers = [layer for path in paths for layer in read_layers(path)]
-    _warn_of_slips(layers)
+    _warn_of_typos(layers)
     files = [layer.file for layer in layers if layer.file]
     old = conf._source
-    return _with_built_in(Source((*old.layers, *layers), (*old.files, *files), overrides=old.overrides))
+    return _with_built_in(
+        OptionSources((*old.layers, *layers), (*old.files, *files), overrides=old.overrides)
+    )
 
 
 def aliases_of(conf: Config) -> Mapping[str, tuple[AliasEntry, ...]]:
-    """The parsed entries of ``[pci] alias``, by name."""
+    """Return the parsed entries of ``[pci] alias``, by name."""
     return conf._aliases
 
 
@@ -133,12 +175,12 @@ def _built_in_names() -> frozenset[Key]:
     return frozenset(name for group, opt in _built_in() for name in names_of(group, opt))
 
 
-def _warn_of_slips(layers: Sequence[Layer]) -> None:
-    for message in _spelling.slips(layers, _built_in_names()):
+def _warn_of_typos(layers: Sequence[Layer]) -> None:
+    for message in _typos.likely_typos(layers, _built_in_names()):
         warn(message)
 
 
-def _with_built_in(source: Source) -> Config:
+def _with_built_in(source: OptionSources) -> Config:
     return _assemble(source, {}, _built_in(), {group for group, _ in _built_in()})
 
 
@@ -153,11 +195,14 @@ def _check_same_kind(key: Key, first: cfg.Opt, second: cfg.Opt) -> None:
 
 
 def _assemble(
-    source: Source, kept: Mapping[Key, Setting], to_read: Sequence[tuple[str, cfg.Opt]], groups: Iterable[str]
+    source: OptionSources,
+    kept: Mapping[Key, Setting],
+    to_read: Sequence[tuple[str, cfg.Opt]],
+    groups: Iterable[str],
 ) -> Config:
     defaults = {key: setting.opt.default for key, setting in kept.items()}
     defaults.update({(group_key(group), opt.dest): opt.default for group, opt in to_read})
-    reader = Reader(source, defaults)
+    reader = OptionReader(source, defaults)
     settings = {**kept, **{(group_key(group), opt.dest): reader.read(group, opt) for group, opt in to_read}}
 
     preset = PRESETS.get(settings["numasched", "preset"].value, {})

@@ -1,55 +1,32 @@
-"""From a written value to a typed, frozen one. Every `ValueError` here has a cause that quotes nothing."""
+"""Convert an option's raw value to a typed, immutable one.
+
+The messages here never quote the value, because it may be a secret.
+"""
 
 from __future__ import annotations
 
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from typing import Any
 
 from oslo_config import cfg, types
 
 from numasched._io import SAVE_AS_UTF8
 from numasched.errors import did_you_mean
+from numasched.model._internal import freeze
 
 MAX_ITEMS = 20_000
 
 
-class ReadOnlyMapping(Mapping[str, Any]):
-    """The value of a dict option. Unlike a mapping proxy, it can be pickled."""
-
-    def __init__(self, items: Mapping[str, Any]) -> None:
-        self._items = dict(items)
-
-    def __getitem__(self, key: str) -> Any:
-        return self._items[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._items)
-
-    def __len__(self) -> int:
-        return len(self._items)
-
-    def __repr__(self) -> str:
-        return repr(self._items)
-
-
-def frozen(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return tuple(map(frozen, value))
-    if isinstance(value, Mapping):
-        return ReadOnlyMapping({key: frozen(item) for key, item in value.items()})
-    return value
-
-
-def swallowed_options(text: str) -> list[str]:
-    """The names of ``name = value`` lines that indentation made part of the value above them."""
+def indented_options(text: str) -> list[str]:
+    """Return the names of ``name = value`` lines that were indented, and so became part of this value."""
     return re.findall(r"(?<!,)\n([A-Za-z_]\w*)[ \t]*=", text)
 
 
 def convert(opt: cfg.Opt, value: Any, expand: Callable[[str], str]) -> Any:
-    """One value of an option, or one entry of a repeated option. None means that it is not set."""
+    """Convert an option's value, or one entry of a repeated option. None means that it is not set."""
     if value is None:
         return None
     try:
@@ -64,11 +41,11 @@ def convert(opt: cfg.Opt, value: Any, expand: Callable[[str], str]) -> Any:
         raise ValueError(_expectation(opt.type, value)) from None
     if isinstance(typed, float) and not math.isfinite(typed):
         raise ValueError("must be a finite number")
-    return frozen([item for item in typed if item != ""] if isinstance(typed, list) else typed)
+    return freeze([item for item in typed if item != ""] if isinstance(typed, list) else typed)
 
 
 def _prepared(opt: cfg.Opt, value: Any, expand: Callable[[str], str]) -> Any:
-    """The value in a form that oslo's types check. They trust Python values, taking True for 1."""
+    """Turn Python values into text. oslo's types check only text: they would accept True as a number."""
     if isinstance(value, Mapping):
         if isinstance(opt.type, types.Dict):
             return {str(key): opt.type.value_type(_text(item, expand)) for key, item in value.items()}
@@ -85,7 +62,7 @@ def _text(value: Any, expand: Callable[[str], str]) -> str:
         raise TypeError
     if not isinstance(value, str):
         return str(value)
-    if swallowed_options(value):
+    if indented_options(value):
         raise ValueError("the indented option below it is read as part of this value; remove the indentation")
     text = expand(value)
     if "\ufffd" in text:

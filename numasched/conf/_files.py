@@ -1,4 +1,4 @@
-"""Reading ``nova.conf`` files and directories of them."""
+"""Read ``nova.conf`` files, and directories of them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ MAX_FILE_BYTES = 4 * 2**20
 
 
 def read_layers(path: FilePath) -> list[Layer]:
-    """A file, or the ``*.conf`` files of a directory in the order of their names."""
+    """Read a file, or the ``*.conf`` files of a directory in the order of their names."""
     name = os.path.expanduser(os.fsdecode(path))
     if not os.path.isdir(name):
         return [_read(name)]
@@ -31,9 +31,9 @@ def _read(file: str) -> Layer:
     data = read_bytes(file, limit_bytes=MAX_FILE_BYTES, error=InvalidConfig)
     # Text copied from a web page has no-break spaces where ordinary ones were meant.
     text = decode(data, error=InvalidConfig, file=file, strict=False).replace("\xa0", " ")
-    # Files that were joined end to end have a byte order mark at each seam.
+    # Concatenated files have a byte order mark wherever one of them started.
     lines = [line.lstrip("\ufeff") for line in text.split("\n")]
-    parser = _Parser(file)
+    parser = _IniParser(file)
     try:
         parser.parse(lines)
     except iniparser.ParseError as error:
@@ -41,18 +41,18 @@ def _read(file: str) -> Layer:
     else:
         return Layer(parser.values, file)
     # Raised out here so that the parser's error, which quotes a line that may be secret, is not chained.
-    raise InvalidConfig(_fault_of(lines[line_number - 1]), key=f"line {line_number}", file=file)
+    raise InvalidConfig(_syntax_problem(lines[line_number - 1]), key=f"line {line_number}", file=file)
 
 
-def _fault_of(line: str) -> str:
+def _syntax_problem(line: str) -> str:
     if line[0] in " \t":
         return "an indented line continues a value, but no option comes before it; remove the indentation"
     if line[0] == "[":
-        return "a group's name stands alone on its line, as [name]"
+        return "a group header must be alone on its line, as [name]"
     return "expected [group], option = value or a comment that starts with #"
 
 
-class _Parser(iniparser.BaseParser):
+class _IniParser(iniparser.BaseParser):
     """oslo.config's own syntax, except that options before the first group belong to DEFAULT."""
 
     def __init__(self, file: str) -> None:

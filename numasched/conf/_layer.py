@@ -1,4 +1,4 @@
-"""Options as they were written, before any is given a type."""
+"""The raw option values of one file or mapping, before they are converted to their types."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from oslo_config import cfg
 
 from numasched.errors import InvalidConfig
 
-#: A group, as `group_key` spells it, and an option's name.
+#: A group name, normalised by `group_key`, and an option name.
 Key = tuple[str, str]
 
 
@@ -21,8 +21,8 @@ class Layer(NamedTuple):
     from_mapping: bool = False
 
 
-class Written(NamedTuple):
-    """One value, and where it stands."""
+class RawValue(NamedTuple):
+    """One unconverted value, with the option and the file in which it was found."""
 
     value: Any
     key: Key
@@ -30,7 +30,7 @@ class Written(NamedTuple):
 
 
 def group_key(group: str) -> str:
-    """Group names ignore case, but for DEFAULT."""
+    """Normalise a group name. Case is ignored, except in DEFAULT."""
     return group if group == "DEFAULT" else group.lower()
 
 
@@ -39,7 +39,7 @@ def label(key: Key) -> str:
 
 
 def names_of(group: str, opt: cfg.Opt) -> list[Key]:
-    """Where an option may be written: its own place, then its former ones."""
+    """Return the keys under which an option is read: its current name, then its deprecated names."""
     former = [
         (group_key(old.group or group), (old.name or opt.dest).replace("-", "_"))
         for old in opt.deprecated_opts
@@ -47,10 +47,10 @@ def names_of(group: str, opt: cfg.Opt) -> list[Key]:
     return list(dict.fromkeys([(group_key(group), opt.dest), *former]))
 
 
-def find(layers: Sequence[Layer], names: Sequence[Key], repeats: bool) -> list[Written]:
-    """All the values of an option that can be repeated, or the last of any other."""
+def find(layers: Sequence[Layer], names: Sequence[Key], repeats: bool) -> list[RawValue]:
+    """Return every value of a repeatable option, or only the last value of any other."""
     found = [
-        Written(value, key, layer.file)
+        RawValue(value, key, layer.file)
         for layer in layers
         for key in reversed(names)
         for value in layer.values.get(key, ())

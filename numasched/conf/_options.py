@@ -44,8 +44,8 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
     ]
 
 
-def _count(name: str, default: int, least: int, text: str) -> cfg.Opt:
-    return cfg.IntOpt(name, default=default, min=least, max=MAX_AMOUNT, help=text)
+def _count(name: str, default: int, minimum: int, text: str) -> cfg.Opt:
+    return cfg.IntOpt(name, default=default, min=minimum, max=MAX_AMOUNT, help=text)
 
 
 def _switch(name: str, text: str, default: bool = False) -> cfg.Opt:
@@ -77,7 +77,7 @@ def _ratios() -> list[cfg.Opt]:
     for kind, what, initial in (("cpu", "shared CPUs", 4.0), ("ram", "memory", 1.0), ("disk", "disk", 1.0)):
         name = f"{kind}_allocation_ratio"
         stated = (
-            f"How many times over guests may claim the {what} of a host that states no ratio of its own. "
+            f"The overcommit ratio for the {what} of a host that has no ratio of its own. "
             f"Unset or zero means ``initial_{name}``."
         )
         fallback = f"The ratio that applies where neither the host nor ``{name}`` gives one."
@@ -159,7 +159,7 @@ def _filter_settings() -> list[cfg.Opt]:
         cfg.StrOpt(
             "aggregate_image_properties_isolation_separator",
             default=".",
-            help="What stands between that prefix and the rest of a key.",
+            help="The separator between that prefix and the rest of a key.",
         ),
         _switch("pci_in_placement", "Match the ``resource_class`` and ``traits`` of PCI aliases too."),
     ]
@@ -173,17 +173,17 @@ def _multipliers() -> list[cfg.Opt]:
         ("hypervisor_version", 1.0, None, "Above zero favours newer hypervisors."),
         ("num_instances", 0.0, None, "Above zero favours hosts with many guests; below zero spreads."),
         ("io_ops", -1.0, None, "Below zero favours hosts with few I/O operations under way."),
-        ("image_props", 0.0, None, "Above zero favours hosts whose guests have like image properties."),
+        ("image_props", 0.0, None, "Above zero favours hosts whose guests have similar image properties."),
         ("pci", 1.0, 0.0, "How strongly to favour hosts with few free PCI devices."),
         ("soft_affinity", 1.0, 0.0, "How strongly a soft-affinity group draws its members together."),
         ("soft_anti_affinity", 1.0, 0.0, "How strongly a soft-anti-affinity group keeps them apart."),
-        ("build_failure", 1_000_000.0, None, "How strongly to shun hosts with recent failed builds."),
+        ("build_failure", 1_000_000.0, None, "How strongly to avoid hosts with recent failed builds."),
         ("cross_cell_move", 1_000_000.0, None, _NO_EFFECT),
     )
     return [
         *(
-            cfg.FloatOpt(f"{name}_weight_multiplier", default=default, min=least, help=text)
-            for name, default, least, text in rows
+            cfg.FloatOpt(f"{name}_weight_multiplier", default=default, min=minimum, help=text)
+            for name, default, minimum, text in rows
         ),
         cfg.ListOpt(
             "image_props_weight_setting",
@@ -296,7 +296,7 @@ def _own() -> list[cfg.Opt]:
         cfg.ListOpt(
             "enabled_prefilters",
             default=[],
-            help="Pre-filters to run beside the built-in ones, by entry-point name or dotted path.",
+            help="Pre-filters to run in addition to the built-in ones, by entry-point name or dotted path.",
         ),
         _count(
             "search_limit",
@@ -312,7 +312,7 @@ def _own() -> list[cfg.Opt]:
             "placement_owner",
             default="numasched",
             regex=r"^[!-~]{1,255}$",
-            help="Sets a store's providers and consumers apart. Each store of one Placement needs its own.",
+            help="Marks a store's providers and consumers. Each store in one Placement needs its own.",
         ),
         cfg.StrOpt(
             "preset",

@@ -1,4 +1,4 @@
-"""Finding an option's value in whatever the configuration was loaded from."""
+"""Look up an option's value in the files, mappings, ``ConfigOpts`` and overrides of a configuration."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from oslo_config import cfg
 
-from numasched.conf._caller import UnreadableOption, registered
 from numasched.conf._checks import CHECKS
-from numasched.conf._convert import convert, frozen
-from numasched.conf._layer import Key, Layer, Written, find, group_key, label, names_of
+from numasched.conf._config_opts import UnreadableOption, registered
+from numasched.conf._convert import convert
+from numasched.conf._layer import Key, Layer, RawValue, find, group_key, label, names_of
 from numasched.conf._substitute import Substitution
 from numasched.errors import InvalidConfig
+from numasched.model._internal import freeze
 
 
 class Setting(NamedTuple):
@@ -25,8 +26,12 @@ class Setting(NamedTuple):
     is_set: bool
 
 
-class Source(NamedTuple):
-    """Layers, later ones winning; above them the caller's registered options; above all, overrides."""
+class OptionSources(NamedTuple):
+    """Where options are looked up.
+
+    From highest priority to lowest: ``overrides``, the options registered on ``caller``, and ``layers``.
+    Among overrides and among layers, the later one wins.
+    """
 
     layers: tuple[Layer, ...] = ()
     files: tuple[str, ...] = ()
@@ -34,13 +39,18 @@ class Source(NamedTuple):
     overrides: tuple[Layer, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Source, (self.layers, self.files, None, self.overrides)  # a ConfigOpts cannot be pickled
+        return OptionSources, (
+            self.layers,
+            self.files,
+            None,
+            self.overrides,
+        )  # a ConfigOpts cannot be pickled
 
 
-class Reader:
-    """Reads options from a source. ``defaults`` are what a ``$`` reference to an unset option gives."""
+class OptionReader:
+    """Reads typed options. A ``$`` reference to an unset option takes its value from ``defaults``."""
 
-    def __init__(self, source: Source, defaults: Mapping[Key, Any]) -> None:
+    def __init__(self, source: OptionSources, defaults: Mapping[Key, Any]) -> None:
         self._source = source
         self._defaults = defaults
         self._substitution = Substitution(self._text_of)
@@ -52,14 +62,16 @@ class Reader:
             return _setting(group, opt, written, expand)
         written = find(self._source.layers, names, opt.multi)
         try:
-            theirs = None if self._source.caller is None else registered(self._source.caller, group, opt.dest)
+            from_caller = (
+                None if self._source.caller is None else registered(self._source.caller, group, opt.dest)
+            )
         except UnreadableOption:
-            _setting(group, opt, written, expand)  # for a better message, if we see the fault too
+            _setting(group, opt, written, expand)  # raises a clearer error if our own parsing fails too
             raise
-        if theirs is None:
+        if from_caller is None:
             return _setting(group, opt, written, expand)
-        setting = _setting(group, opt, [theirs.written], str)  # oslo.config has expanded it
-        return setting._replace(is_set=False) if theirs.is_default else setting
+        setting = _setting(group, opt, [from_caller.written], str)  # oslo.config has expanded it
+        return setting._replace(is_set=False) if from_caller.is_default else setting
 
     def _text_of(self, key: Key) -> str | None:
         written = find([*self._source.layers, *self._source.overrides], [key], repeats=False)
@@ -69,9 +81,9 @@ class Reader:
         return "" if value is None else str(value)
 
 
-def _setting(group: str, opt: cfg.Opt, written: list[Written], expand: Callable[[str], str]) -> Setting:
+def _setting(group: str, opt: cfg.Opt, written: list[RawValue], expand: Callable[[str], str]) -> Setting:
     key = (group_key(group), opt.dest)
-    entries = [entry for one in written for entry in _entries(one)] if opt.multi else written
+    entries = [entry for raw in written for entry in _entries(raw)] if opt.multi else written
     values = [value for entry in entries if (value := _value(key, opt, entry, expand)) is not None]
     emptied = opt.multi and written and not entries
     if values or emptied:
@@ -79,25 +91,25 @@ def _setting(group: str, opt: cfg.Opt, written: list[Written], expand: Callable[
     if opt.default is None and opt.required:
         raise InvalidConfig("must be set", key=label(key))
     if opt.multi:
-        return Setting(group, opt, frozen(opt.default or ()), False)
+        return Setting(group, opt, freeze(opt.default or ()), False)
     if isinstance(opt.default, str):
-        return Setting(group, opt, _value(key, opt, Written(opt.default, key, None), expand), False)
-    return Setting(group, opt, frozen(opt.default), False)
+        return Setting(group, opt, _value(key, opt, RawValue(opt.default, key, None), expand), False)
+    return Setting(group, opt, freeze(opt.default), False)
 
 
-def _entries(written: Written) -> list[Written]:
+def _entries(written: RawValue) -> list[RawValue]:
     if isinstance(written.value, list | tuple):
         return [written._replace(value=entry) for entry in written.value]
     return [written]
 
 
-def _value(key: Key, opt: cfg.Opt, written: Written, expand: Callable[[str], str]) -> Any:
+def _value(key: Key, opt: cfg.Opt, written: RawValue, expand: Callable[[str], str]) -> Any:
     try:
         value = convert(opt, written.value, expand)
         return CHECKS[key](value) if key in CHECKS and value is not None else value
     except ValueError as error:
         problem = str(error)
-    # Neither an indented next line nor what a reference stands for is shown: either may be a password.
+    # Show only the first line, with its references unexpanded: the rest may contain a password.
     shown = written.value.partition("\n")[0] if isinstance(written.value, str) else written.value
     raise InvalidConfig(
         problem, key=label(written.key), value=None if opt.secret else shown, file=written.file

@@ -1,4 +1,4 @@
-"""oslo.config's ``$name`` and ``${group.name}`` references."""
+"""Expand oslo.config's ``$name`` and ``${group.name}`` references."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from collections.abc import Callable
 from numasched.conf._layer import Key, group_key
 
 MAX_VALUE_LENGTH = 2**20
-_DEEPEST = 20
+_MAX_DEPTH = 20
 _REFERENCE = re.compile(r"[\\$]\$|\$([A-Za-z_][\w.]*)|\$\{([A-Za-z_][\w.]*)\}", re.ASCII)
 
 
 class Substitution:
-    """Replaces references by what ``look_up`` gives.
+    """Replaces each reference with the text that ``look_up`` returns.
 
-    One that it does not know stays as written: it may be to one of Nova's many other defaults, such
-    as ``$state_path``, or part of a password.
+    An unknown reference is left as written. It may refer to one of Nova's many other defaults, such as
+    ``$state_path``, or be part of a password.
     """
 
     def __init__(self, look_up: Callable[[Key], str | None]) -> None:
@@ -24,9 +24,9 @@ class Substitution:
         self._expanded: dict[Key, str | None] = {}
 
     def expand(self, text: str, group: str, depth: int = 0) -> str:
-        """Raises `ValueError`, with a cause that quotes nothing."""
-        if depth > _DEEPEST:
-            raise ValueError("its $ references go round in a circle; write a dollar sign as $$")
+        """Expand every reference in ``text``. The message of a `ValueError` never quotes a value."""
+        if depth > _MAX_DEPTH:
+            raise ValueError("its $ references are circular; write a dollar sign as $$")
         length = len(text)
 
         def replace(match: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""Fleet and request documents, host descriptions in, and libvirt XML and pictures out."""
+"""Read and write fleet and request documents, import hosts, and produce libvirt XML and pictures."""
 
 from __future__ import annotations
 

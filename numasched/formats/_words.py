@@ -1,4 +1,4 @@
-"""Counts, and parts of a host or an allocation, in the words that every picture and printout uses."""
+"""Format counts, resources and devices the same way in every picture and command."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def in_usual_order(resources: Mapping[str, object]) -> list[str]:
-    """CPUs, memory and disk, and then the other resource classes by name."""
+    """Order resource classes for display: CPUs, memory and disk, then the others by name."""
     return [*(name for name in _FIRST if name in resources), *sorted(resources.keys() - _FIRST)]
 
 
@@ -32,7 +32,7 @@ def memory_in_words(cell: AllocatedCell) -> str:
 
 
 def device_in_words(device: Device) -> str:
-    """Such as ``VF 8086:154c physnet1``. It is empty for a device of which nothing is known."""
+    """Describe a device, such as ``VF 8086:154c physnet1``. It is empty if nothing is known."""
     ids = f"{device.vendor_id or '?'}:{device.product_id or '?'}"
     facts = (
         _KINDS.get(device.type),

@@ -47,7 +47,7 @@ def test_names_add_no_elements_and_the_page_refers_to_nothing():
 
 
 def test_an_empty_fleet_has_a_page():
-    assert "0 hosts, 0 guests, 0 faults." in fleet_html(Fleet())
+    assert "0 hosts, 0 guests, 0 violations." in fleet_html(Fleet())
 
 
 def test_an_instance_on_two_hosts_is_a_fault():
@@ -122,7 +122,7 @@ def test_a_picture_opens_by_a_link_and_closes_by_a_click(visit):
 def test_a_fault_leads_to_its_host_and_names_stay_text(visit):
     page = visit(unruly_fleet())
     page.fill("input", "plain")
-    page.click(".faults button")
+    page.click(".violations button")
     assert page.inner_text(".picture h3") == f"{UNRULY_AS_SHOWN} enabled"
     assert page.locator(".cores .given-twice").all_inner_texts() == ["4!"]
     assert page.locator("img").count() == 0

@@ -52,7 +52,7 @@ def test_each_use_of_a_cpu_has_its_own_mark():
     host = make_host(sockets=1, threads=1, cpu_shared_set="1", cpu_dedicated_set="2-7", allocations=guests)
     text = host_text(host)
     assert "".join(marks(text).values()) == "-~A!a..."
-    assert "fault: host host: CPUs 3 are given out twice (one, two)" in text
+    assert "violation: host host: CPUs 3 are given out twice (one, two)" in text
 
 
 def test_a_legacy_host_says_so_and_keeps_what_is_outside_its_pin_set():
@@ -135,7 +135,7 @@ def test_the_configuration_gives_the_ratio_that_a_host_does_not_state(tmp_path):
     status, out, err = run("show", "--fleet", fleet, "--config-file", tmp_path / "nova.conf")
     assert (status, err) == (0, "") and "40 of 128" in out
     status, out, err = run("show", "--fleet", fleet)
-    assert status == 0 and "overfull" in err and "fault: host host: overfull" in out
+    assert status == 0 and "overfull" in err and "violation: host host: overfull" in out
 
 
 @pytest.mark.parametrize(

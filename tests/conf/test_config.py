@@ -7,10 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from oslo_config import cfg, types
 
-from numasched.conf import _options, list_opts, load_config
+from numasched.conf import list_opts, load_config
 from numasched.conf._config import aliases_of
 from numasched.errors import InvalidConfig, NumaschedWarning
-from numasched.model import _limits
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -25,11 +24,6 @@ def test_the_defaults_are_built_once_and_a_config_is_returned_as_is():
     assert conf.files == ()
     assert conf.numasched.search_limit == 200_000
     assert "NUMATopologyFilter" in conf.filter_scheduler.enabled_filters
-
-
-def test_the_limits_are_the_models():
-    for name in ("MAX_AMOUNT", "MAX_RATIO", "MAX_CPU_ID"):
-        assert getattr(_options, name) == getattr(_limits, name)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +75,7 @@ def test_a_mapping_takes_python_values_and_strings_alike(group, option, values, 
         ("DEFAULT", "reserved_huge_pages", "node:0,size:2MB", "a count"),
         ("DEFAULT", "vcpu_pin_set", "3-1", "backwards"),
         ("compute", "cpu_dedicated_set", "0-99999999999", "limit"),
-        ("compute", "cpu_shared_set", "0..3", "CPU ids"),
+        ("compute", "cpu_shared_set", "0..3", "not a CPU id"),
         ("metrics", "weight_setting", "cpu.percent", "name=number"),
         ("numasched", "preset", "packed", "did you mean pack"),
         ("pci", "device_spec", "{address: 1}", "not JSON"),

@@ -37,6 +37,12 @@ def test_a_file_reads_the_same_however_it_was_saved(write, encoding, newline):
     assert conf.filter_scheduler.enabled_filters == ("ComputeFilter", "NUMATopologyFilter")
 
 
+def test_a_value_in_a_legacy_code_page_is_refused_and_not_misread(write):
+    path = write("[DEFAULT]\ndefault_availability_zone = Zürich\n".encode("cp1252"))
+    with pytest.raises(InvalidConfig, match=r"default_availability_zone = .*save the file as UTF-8"):
+        load_config(path)
+
+
 def test_no_break_spaces_from_a_web_page_are_spaces(write):
     text = f"{CLEAN}[pci]\nalias = {alias('gpu')}"
     conf = load_config(write(text.replace(" ", "\xa0")))
@@ -98,7 +104,7 @@ def test_references_are_replaced_where_known(write, written, meant):
 
 
 def test_circular_references_are_refused(write):
-    with pytest.raises(InvalidConfig, match=r"host.*circle"):
+    with pytest.raises(InvalidConfig, match=r"host.*circular"):
         load_config(write("host = $other\nother = $host"))
 
 

@@ -184,8 +184,8 @@ def test_a_request_file_gets_the_same_care(saved):
 def test_reading_json_imports_neither_yaml_nor_the_importers(saved):
     code = (
         "import sys, numasched.formats as formats; formats.load_fleet(sys.argv[1]);"
-        "print([name for name in sys.modules if name.startswith('numasched.formats.')])"
+        "print([name for name in sys.modules if name.startswith(('numasched.formats.', 'yaml'))])"
     )
     command = [sys.executable, "-c", code, saved(json.dumps(fleet()))]
     modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert "._fleet" in modules and not re.search(r"\._(yaml|hosts|domain)", modules)
+    assert "._documents" in modules and not re.search(r"yaml|_importers|_libvirt|_rendering", modules)

@@ -1,1 +1,1 @@
-"""The fleet and request documents: reading, checking and writing."""
+"""Read, validate and write the fleet and request documents."""

@@ -1,7 +1,7 @@
-"""What must agree within a cell, a device, a host and a fleet.
+"""Consistency checks across the fields of a cell, a device, a host and a fleet.
 
-These are contradictions, which no state of a real machine gives. A host that is merely overfull is
-consistent; `numasched.hardware` finds that.
+They reject descriptions that no real machine could have. An overfull host is possible, so it passes here;
+`numasched.hardware` reports it.
 """
 
 from __future__ import annotations
@@ -113,7 +113,7 @@ def check_device(device: Device) -> Device:
 
 
 def check_across_parts(host: Host) -> None:
-    """The checks that remain when each cell and each device is sound by itself."""
+    """Check a host's cells, devices and allocations against each other."""
     cells = {cell.id: cell for cell in host.cells}
     devices = {device.address: device for device in host.devices}
     if len(cells) < len(host.cells):
@@ -123,7 +123,7 @@ def check_across_parts(host: Host) -> None:
             (device.address for device in host.devices), "two devices have this address", "devices"
         )
     _check_cpus(host)
-    _check_device_places(host, cells, devices)
+    _check_device_references(host, cells, devices)
     for resource, key in _DERIVED_RESOURCES.items() if host.resources else ():
         if resource in host.resources:
             raise refuse(host.resources[resource], f"is derived from {key}", key=f"resources.{resource}")
@@ -157,7 +157,7 @@ def _check_cpus(host: Host) -> None:
         raise refuse(str(host.vcpu_pin_set), problem, key="vcpu_pin_set")
 
 
-def _check_device_places(host: Host, cells: Mapping[int, Cell], devices: Mapping[str, Device]) -> None:
+def _check_device_references(host: Host, cells: Mapping[int, Cell], devices: Mapping[str, Device]) -> None:
     for device in host.devices if cells else ():
         if device.cell is not None and device.cell not in cells:
             raise _no_such_cell(device.cell, cells, f"devices[{device.address}].cell")
@@ -172,18 +172,19 @@ def _check_device_places(host: Host, cells: Mapping[int, Cell], devices: Mapping
 def check_allocation(
     allocation: Allocation, cells: Mapping[int, Cell], devices: Mapping[str, Device]
 ) -> None:
+    """Check that every cell, CPU, page size and device of an allocation exists on its host."""
     if len(allocation.cells) > 1:
         refuse_repeats((cell.guest_cell for cell in allocation.cells), "two have this guest_cell", "cells")
     for index, held in enumerate(allocation.cells):
         try:
-            _check_held_cell(held, cells)
+            _check_allocated_cell(held, cells)
         except InvalidInput as error:
             raise under("cells", at(index, error)) from None
     for taken in allocation.devices:
-        _check_held_device(taken, devices)
+        _check_allocated_device(taken, devices)
 
 
-def _check_held_cell(held: AllocatedCell, cells: Mapping[int, Cell]) -> None:
+def _check_allocated_cell(held: AllocatedCell, cells: Mapping[int, Cell]) -> None:
     cell = cells.get(held.host_cell)
     if cell is None:
         raise _no_such_cell(held.host_cell, cells, "host_cell")
@@ -200,7 +201,7 @@ def _check_held_cell(held: AllocatedCell, cells: Mapping[int, Cell]) -> None:
         raise refuse(size_kb, f"cell {cell.id} has no such pages", f"it has {sizes}", "page_size_kb")
 
 
-def _check_held_device(held: AllocatedDevice, devices: Mapping[str, Device]) -> None:
+def _check_allocated_device(held: AllocatedDevice, devices: Mapping[str, Device]) -> None:
     device = devices.get(held.address)
     if device is None:
         raise _unknown(held.address, devices, "the host has no such device", "devices")
@@ -213,9 +214,11 @@ def _check_held_device(held: AllocatedDevice, devices: Mapping[str, Device]) -> 
 
 
 def check_across_hosts(fleet: Fleet) -> None:
-    """The checks that remain when each host is sound by itself."""
+    """Check that names are unique in the fleet, and that aggregates list only its hosts."""
     refuse_repeats((host.name for host in fleet.hosts), "two hosts have this name", "hosts")
-    refuse_repeats((each.name for each in fleet.aggregates), "two aggregates have this name", "aggregates")
+    refuse_repeats(
+        (aggregate.name for aggregate in fleet.aggregates), "two aggregates have this name", "aggregates"
+    )
     profiles = (profile.name for profile in fleet.device_profiles)
     refuse_repeats(profiles, "two profiles have this name", "device_profiles")
     hosts = {host.name for host in fleet.hosts}
@@ -226,7 +229,7 @@ def check_across_hosts(fleet: Fleet) -> None:
 
 
 def repeated_instances(hosts: Sequence[Host]) -> Iterator[tuple[str, str, str]]:
-    """Each instance that is there twice, other than as the two ends of a move, with both its hosts."""
+    """Yield each instance that has two allocations outside a move, with the names of both hosts."""
     instances = [allocation.instance for host in hosts for allocation in host.allocations]
     if len(set(instances)) == len(instances):
         return

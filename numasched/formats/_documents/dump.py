@@ -42,7 +42,7 @@ _ALREADY_PLAIN = frozenset({str, int, bool, type(None)})
 
 
 def dump(value: object) -> Any:
-    """``value`` as fresh dicts, lists, text and numbers, ready for JSON or YAML.
+    """Convert ``value`` to new dicts, lists, text and numbers, ready for JSON or YAML.
 
     A fleet, a request and their parts take the shape of their documents, without the keys that have their
     default, and load again as equal values. Any other result gives its public fields. Raises `TypeError`
@@ -59,10 +59,10 @@ def _dump(value: Any) -> Any:
         return _public(value, (field.name for field in dataclasses.fields(value)))
     if hasattr(value, "dtype") and hasattr(value, "tolist"):  # numpy's scalars and arrays
         return dump(value.tolist())
-    raise TypeError(f"a {type(value).__name__} has no form as plain data")
+    raise TypeError(f"a {type(value).__name__} cannot be converted to plain data")
 
 
-#: Decorates the function that gives a type of a higher layer its own form.
+#: A decorator with which other packages register how their own types are dumped.
 register = _dump.register
 
 
@@ -116,7 +116,7 @@ def _reason(reason: Reason) -> dict[str, Any]:
 
 
 def _fact(value: object) -> Any:
-    """A plugin may put anything in its reason."""
+    """Dump a field of a reason. A plugin may put any object there, so unknown types become text."""
     try:
         return dump(value)
     except TypeError:
@@ -126,10 +126,10 @@ def _fact(value: object) -> Any:
 def _as_document(
     model: Any, first: str = "", last: str = "", always: str = ""
 ) -> Callable[[Any], dict[str, Any]]:
-    """A function that dumps the fields of ``model``, and none that a subclass adds.
+    """Build a function that dumps the fields of ``model``. Fields that a subclass adds are left out.
 
-    The keys named in ``first`` and ``last`` go there, for the reader's sake. Those in ``always`` are
-    written even with their default.
+    The keys in ``first`` and ``last`` are moved there to make the document easier to read. The keys in
+    ``always`` are written even if they have their default.
     """
     defaults = {field.name: field.default for field in attrs.fields(model) if field.init}
     defaults |= dict.fromkeys(always.split(), attrs.NOTHING)
@@ -177,7 +177,7 @@ def _host(host: Host) -> dict[str, Any]:
 
 
 @register(AllocatedCell)
-def _held_cell(cell: AllocatedCell) -> dict[str, Any]:
+def _allocated_cell(cell: AllocatedCell) -> dict[str, Any]:
     data: dict[str, Any] = {
         "guest_cell": int(cell.guest_cell),
         "host_cell": int(cell.host_cell),
@@ -194,14 +194,14 @@ def _held_cell(cell: AllocatedCell) -> dict[str, Any]:
 
 _COLLECTIONS = (dict, list, tuple)
 _WIDTH = 110
-_LONGEST_INLINE = 90
-# Whatever starts otherwise, or is one of these words, some YAML reader takes for a number, a date or a flag.
+_MAX_INLINE_LENGTH = 90
+# Text needs no quotes if it matches _BARE and is not in _WORDS. Other text could parse as another type.
 _BARE = re.compile(r"[A-Za-z_][A-Za-z0-9_./-]*")
 _WORDS = frozenset({"y", "n", "yes", "no", "on", "off", "true", "false", "null"})
 
 
 def to_json(data: Any) -> str:
-    """What `dump` gave, as JSON in ASCII that ends with a newline."""
+    """Format plain data as ASCII JSON that ends with a newline. Short collections stay on one line."""
     return _json(data, "") + "\n"
 
 
@@ -220,14 +220,14 @@ def _json_key(key: object) -> str:
 
 
 def to_yaml(data: Any) -> str:
-    """What `dump` gave, as YAML that any reader of version 1.1 or 1.2 takes the same way."""
+    """Format plain data as YAML that parsers of versions 1.1 and 1.2 read the same way."""
     import yaml
 
     stream = io.StringIO()
     dumper: Any = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
     emit = dumper(stream, width=_WIDTH, allow_unicode=True).emit
 
-    # Events, since PyYAML's representers take several times as long and hold the whole document twice.
+    # Emit events directly. PyYAML's representers are several times slower, and copy the whole document.
     def write(value: Any, inline: bool) -> None:
         if isinstance(value, str):
             emit(yaml.ScalarEvent(None, None, (True, True), str.__str__(value), style=_quote_for(value)))
@@ -270,7 +270,7 @@ def _yaml_word(value: object) -> str:
 
 
 def _is_inline(data: Any) -> bool:
-    """Single values, lists of numbers (the cores of a cell, too), and other short and flat collections."""
+    """Return whether to write data on one line: scalars, lists of numbers and short flat collections."""
     if not isinstance(data, _COLLECTIONS):
         return True
     if isinstance(data, dict):
@@ -283,4 +283,4 @@ def _is_inline(data: Any) -> bool:
             return True
     if any(issubclass(kind, _COLLECTIONS) for kind in kinds):
         return False
-    return len(repr(data)) <= _LONGEST_INLINE
+    return len(repr(data)) <= _MAX_INLINE_LENGTH

@@ -63,7 +63,7 @@ _RESOURCE_CLASS = re.compile(r"[A-Z0-9_]+")
 _FLAGS = dict.fromkeys(("true", "yes", "on", "y", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "n", "0"), False
 )
-_LONGEST_NUMBER = 40
+_MAX_NUMBER_LENGTH = 40
 _QUOTE_IT = "if it is meant as text, put it in quotes"
 
 
@@ -76,8 +76,8 @@ def argument(key: str | None, value: object, read: Read[T], error: type[InvalidI
 
 
 def number(raw: Any) -> int | float:
-    """A finite number, whole if it was written so."""
-    value = _spelt_number(raw) if isinstance(raw, str) else raw
+    """Read a finite number. It is an int if it was written as one."""
+    value = _parse_number(raw) if isinstance(raw, str) else raw
     if isinstance(value, bool) or not isinstance(value, Real):
         raise refuse(raw, "must be a number")
     found = int(value) if isinstance(value, Integral) else float(value)
@@ -89,9 +89,9 @@ def number(raw: Any) -> int | float:
     return found
 
 
-def _spelt_number(raw: str) -> int | float | None:
+def _parse_number(raw: str) -> int | float | None:
     spelling = raw.strip()
-    if len(spelling) > _LONGEST_NUMBER or not _DECIMAL.fullmatch(spelling):
+    if len(spelling) > _MAX_NUMBER_LENGTH or not _DECIMAL.fullmatch(spelling):
         return None
     digits = spelling.replace("_", "")
     if _LEADING_ZERO.fullmatch(spelling) and _octal_differs(digits):
@@ -103,30 +103,30 @@ def _octal_differs(digits: str) -> bool:
     return abs(int(digits)) > 7 and "8" not in digits and "9" not in digits
 
 
-def integer(least: int = 0, most: int = MAX_AMOUNT) -> Read[int]:
-    """A reader of whole numbers in a range."""
+def integer(minimum: int = 0, maximum: int = MAX_AMOUNT) -> Read[int]:
+    """Build a reader of whole numbers in a range."""
 
     def read(raw: Any) -> int:
-        if type(raw) is int and least <= raw <= most:
+        if type(raw) is int and minimum <= raw <= maximum:
             return raw
         if isinstance(raw, str) and _GROUPED.fullmatch(raw):
             raise refuse(raw, "is ambiguous: the dot may mark thousands", "write digits only")
         value = number(raw)
         if value != int(value):
             raise refuse(raw, "must be a whole number")
-        if value < least:
-            raise refuse(raw, f"must be at least {least}")
-        if value > most:
-            raise refuse(raw, f"is above the limit of {most}")
+        if value < minimum:
+            raise refuse(raw, f"must be at least {minimum}")
+        if value > maximum:
+            raise refuse(raw, f"is above the limit of {maximum}")
         return int(value)
 
     return read
 
 
 amount = integer()
-positive = integer(least=1)
-cpu_id = integer(most=MAX_CPU_ID)
-cell_id = integer(most=MAX_CELL_ID)
+positive = integer(minimum=1)
+cpu_id = integer(maximum=MAX_CPU_ID)
+cell_id = integer(maximum=MAX_CELL_ID)
 
 
 def ratio(raw: Any) -> float:
@@ -156,7 +156,7 @@ def flag(raw: Any) -> bool:
 
 
 def text(raw: Any) -> str:
-    """Any text that a database can hold. Numbers and booleans are spelt as YAML and OpenStack do."""
+    """Read text that a database can store. Numbers and booleans are written as YAML writes them."""
     if isinstance(raw, str):
         if len(raw) > MAX_TEXT_LENGTH:
             raise refuse(raw, f"is longer than the limit of {MAX_TEXT_LENGTH} characters")
@@ -190,7 +190,7 @@ def name(raw: Any) -> str:
 
 
 def choice(options: type[Choice]) -> Read[Choice]:
-    """A reader of an enumeration's values, in any case."""
+    """Build a reader of an enumeration's values. It ignores case."""
     by_spelling = {option.lower(): option for option in options}
     problem = f"must be one of {', '.join(options)}"
 
@@ -214,7 +214,7 @@ def resource_class(raw: Any) -> str:
 
 
 def pci_id(raw: Any) -> str:
-    """A vendor's or product's id. A number with fewer digits may be what another parser made of 0710."""
+    """Read a vendor or product id. Fewer digits are refused: another parser may have read 0710 as octal."""
     match = _PCI_ID.fullmatch(text(raw).strip())
     if not match:
         raise refuse(raw, "must be four hexadecimal digits", 'write it in quotes, such as "0710"')
@@ -222,8 +222,8 @@ def pci_id(raw: Any) -> str:
 
 
 def address(raw: Any) -> str:
-    """The name of a device. A PCI address gets its one full spelling, so that equal ones compare equal."""
-    if isinstance(raw, float):  # what another parser makes of 0000:41:00.1
+    """Read a device's address. A PCI address is normalised, so that equal addresses compare equal."""
+    if isinstance(raw, float):  # YAML 1.1 parsers read 0000:41:00.1 as a number in base 60
         raise refuse(raw, "must be an address, not a number", 'write it in quotes, such as "0000:41:00.1"')
     found = name(raw)
     match = _PCI_ADDRESS.fullmatch(found.strip())
@@ -240,7 +240,7 @@ def ip_address(raw: Any) -> str:
 
 
 def moment(raw: Any) -> datetime:
-    """A time in UTC. One without a zone is taken to be in UTC, as YAML has it."""
+    """Read a time and convert it to UTC. A time without a zone is in UTC, as in YAML."""
     try:
         found = datetime.fromisoformat(text(raw).strip().upper() if isinstance(raw, str | date) else "")
         return found.astimezone(UTC) if found.tzinfo else found.replace(tzinfo=UTC)
@@ -250,19 +250,20 @@ def moment(raw: Any) -> datetime:
 
 K = TypeVar("K")
 
-#: What wraps a reader to make its results shared: `shared`, or `unshared`.
+#: A wrapper that decides whether a reader caches its results: `shared` or `unshared`.
 Share = Callable[[Read[Any]], Read[Any]]
 
 _CACHE_BYTES = 4 << 20
 _ENTRY_BYTES = 256
-_MOST_KEYS_LISTED = 12
+_MAX_KEYS_LISTED = 12
 
 
-def entries_of(raw: Any, most: int = MAX_ENTRIES) -> Mapping[Any, Any]:
+def entries_of(raw: Any, limit: int = MAX_ENTRIES) -> Mapping[Any, Any]:
+    """Check that ``raw`` is a mapping of at most ``limit`` keys, and return it."""
     if not isinstance(raw, dict | Mapping):
         raise refuse(raw, "must be a mapping of keys to values")
-    if len(raw) > most:
-        raise InvalidInput(f"has more than the limit of {most} keys")
+    if len(raw) > limit:
+        raise InvalidInput(f"has more than the limit of {limit} keys")
     return raw
 
 
@@ -273,16 +274,16 @@ def record(
     model: type[Any] | None = None,
     remember: bool = True,
 ) -> Read[T]:
-    """A reader of a mapping with fixed keys, which become the arguments of ``build``. Null means absent.
+    """Build a reader of a mapping with fixed keys, which become arguments of ``build``. Null means absent.
 
-    It reads an object of the class ``model`` in the same way, and returns that object if no field had to
-    be converted. ``model`` is ``build`` itself, if that is a model class. Results are marked as checked,
-    unless ``remember`` is false because the caller has more to check.
+    The reader also accepts an object of the class ``model``, and returns that same object if no field needs
+    converting. If ``build`` is a model class, it is the ``model``. Results are marked as checked; pass
+    ``remember=False`` if the caller has more to check.
     """
     needed = frozenset(required)
     if isinstance(build, type) and attrs.has(build):
         model = build
-    stated = stated_fields(model) if model else None
+    stated = _non_default_fields(model) if model else None
     remember = remember and model is not None and issubclass(model, Checkable)
 
     def read(raw: Any) -> T:
@@ -307,13 +308,13 @@ def record(
 
     def read_object(raw: T, given: dict[str, Any]) -> T:
         found = raw
-        if not is_as_read(given):
+        if not needs_no_conversion(given):
             found = read(given)
         elif build is not model:
             build(**given)  # it checks the fields against each other
         return remember_check(raw, found) if remember else found
 
-    def is_as_read(given: dict[str, Any]) -> bool:
+    def needs_no_conversion(given: dict[str, Any]) -> bool:
         try:
             for key, value in given.items():
                 if value is None:
@@ -329,7 +330,7 @@ def record(
 
 
 def document(build: Callable[..., T], readers: Mapping[str, Read[Any]], *required: str) -> Read[T]:
-    """A `record` that may be a whole file, and so may have a ``version``, and ``x-`` keys for anchors."""
+    """Build a `record` reader for a whole file, which may also have a ``version`` and ``x-`` keys."""
     read_record = record(build, readers, *required, remember=False)
 
     def read(raw: Any) -> T:
@@ -338,7 +339,7 @@ def document(build: Callable[..., T], readers: Mapping[str, Read[Any]], *require
         entries = entries_of(raw)
         if entries.keys() <= readers.keys():
             return read_record(entries)
-        # First, since a newer version explains whatever else would be refused.
+        # Check the version first: a newer version is the real cause of any unknown keys.
         _version({"version": entries.get("version")})
         return read_record({key: value for key, value in entries.items() if not _is_preamble(key)})
 
@@ -356,18 +357,18 @@ def _unknown_key(key: object, value: object, known: Collection[str]) -> InvalidI
             hint = "inside { }, a comma ends a value: put the value before it in quotes"
         elif key.partition(":")[0] in known and ":" in key:
             hint = "put a space after the colon"
-    if not hint and len(known) <= _MOST_KEYS_LISTED:
+    if not hint and len(known) <= _MAX_KEYS_LISTED:
         hint = f"the keys are {', '.join(known)}"
     return under(key, InvalidInput("unknown key", hint=hint))
 
 
-def list_of(read_item: Read[T], most: int = MAX_ENTRIES, named_by: str | None = None) -> Read[tuple[T, ...]]:
-    """A reader of a list. An error calls an entry by its value for ``named_by``, else by its index."""
+def list_of(read_item: Read[T], limit: int = MAX_ENTRIES, named_by: str | None = None) -> Read[tuple[T, ...]]:
+    """Build a reader of a list. Errors identify an entry by its ``named_by`` key, or else by its index."""
 
     def read(raw: Any) -> tuple[T, ...]:
         items: list[T] = []
         for item in (
-            raw if (type(raw) is list or type(raw) is tuple) and len(raw) <= most else _items_of(raw, most)
+            raw if (type(raw) is list or type(raw) is tuple) and len(raw) <= limit else _items_of(raw, limit)
         ):
             try:
                 items.append(read_item(item))
@@ -378,19 +379,20 @@ def list_of(read_item: Read[T], most: int = MAX_ENTRIES, named_by: str | None = 
     return read
 
 
-def _items_of(raw: Any, most: int) -> Iterator[Any]:
+def _items_of(raw: Any, limit: int) -> Iterator[Any]:
     if not isinstance(raw, list | tuple | range | Set | Iterator):
         raise refuse(raw, "must be a list", "write it in [ ], or each entry on a line that starts with -")
-    too_many = InvalidInput(f"has more than the limit of {most} entries")
-    if isinstance(raw, list | tuple) and len(raw) > most:
+    too_many = InvalidInput(f"has more than the limit of {limit} entries")
+    if isinstance(raw, list | tuple) and len(raw) > limit:
         raise too_many
     items = iter(raw)
-    yield from islice(items, most)
+    yield from islice(items, limit)
     for _ in items:
         raise too_many
 
 
 def label_of(item: Any, named_by: str | None, index: int) -> object:
+    """Return what identifies a list entry in an error path: its name, its id or its index."""
     label = None
     if named_by and isinstance(item, Mapping):
         label = item.get(named_by)
@@ -406,7 +408,7 @@ _version: Read[object] = record(dict, {"version": version})
 
 
 def names(raw: Any) -> tuple[str, ...]:
-    """A list of names. One name may stand alone, unless it looks like several."""
+    """Read a list of names. A single name needs no list, unless it contains a comma."""
     if isinstance(raw, str | int) and "," not in text(raw):
         return (name(raw),)
     return _names(raw)
@@ -416,12 +418,12 @@ def name_set(raw: Any) -> frozenset[str]:
     return frozenset(names(raw))
 
 
-def table(read_key: Read[K], read_value: Read[T], most: int = MAX_ENTRIES) -> Read[Mapping[K, T]]:
-    """A reader of a mapping whose keys are the author's to choose."""
+def table(read_key: Read[K], read_value: Read[T], limit: int = MAX_ENTRIES) -> Read[Mapping[K, T]]:
+    """Build a reader of a mapping with arbitrary keys."""
 
     def read(raw: Any) -> Mapping[K, T]:
         entries: dict[K, T] = {}
-        for raw_key, value in entries_of(raw, most).items():
+        for raw_key, value in entries_of(raw, limit).items():
             try:
                 key = read_key(raw_key)
                 if key in entries:
@@ -434,12 +436,12 @@ def table(read_key: Read[K], read_value: Read[T], most: int = MAX_ENTRIES) -> Re
     return read
 
 
-#: Extra specs, image properties and the like, where OpenStack has only text.
+#: Reads a mapping whose values OpenStack stores as text, such as extra specs or image properties.
 texts = table(name, text)
 
 
 def cpu_set(raw: Any) -> CpuSet:
-    """Nova's spelling, one CPU id, or a list of ids and ranges."""
+    """Read a CPU set: Nova's syntax (``0-7,^3``), one CPU id, or a list of ids and ranges."""
     if isinstance(raw, str):
         try:
             return CpuSet.parse(text(raw))
@@ -463,11 +465,11 @@ def _cpu_span(raw: Any) -> int:
     return cpu_set(raw).bits if isinstance(raw, str) and "-" in raw and "^" not in raw else 1 << cpu_id(raw)
 
 
-_cpu_spans = list_of(_cpu_span, most=MAX_CPU_ID + 1)
+_cpu_spans = list_of(_cpu_span, MAX_CPU_ID + 1)
 
 
 def free_form(known: Mapping[str, Read[Any]] = EMPTY) -> Read[Mapping[str, Any]]:
-    """A reader of a mapping that holds whatever JSON can. Only the ``known`` keys have a type."""
+    """Build a reader of a mapping of any JSON data. Only the ``known`` keys have a fixed type."""
 
     def read(raw: Any) -> Mapping[str, Any]:
         entries = dict(_any_data(entries_of(raw), 0, count()))
@@ -503,10 +505,11 @@ def _any_data(raw: Any, depth: int, values: Iterator[int]) -> Any:
 
 
 def shared(read: Read[T]) -> Read[T]:
-    """``read``, giving one object for equal results and not reading the same input again.
+    """Wrap a reader with a cache, so that equal input is read once and equal results are one object.
 
-    A fleet is thousands of copies of a few models of host, so this is where both its time and its memory
-    are saved. The cache is bounded: when it is full it starts again.
+    A fleet is thousands of copies of a few models of host, so this saves most of the time and memory of
+    loading it. Inputs range from a few bytes to megabytes, so the cache is bounded by bytes, which
+    ``functools.lru_cache`` cannot do. It is emptied when it is full.
     """
     by_input: dict[str | bytes, T] = {}
     by_result: dict[T, T] = {}
@@ -515,7 +518,7 @@ def shared(read: Read[T]) -> Read[T]:
     def read_once(raw: Any) -> T:
         nonlocal size
         try:
-            # The quickest exact fingerprint of plain data: it tells 1 from 1.0 and True. It is never loaded.
+            # marshal is the fastest key that distinguishes 1, 1.0 and True. The key is never unmarshalled.
             key = raw if type(raw) is str else marshal.dumps(raw)
         except ValueError:  # not plain data
             key = b""
@@ -528,9 +531,9 @@ def shared(read: Read[T]) -> Read[T]:
             by_result.clear()
             size = 0
         size += len(key) + _ENTRY_BYTES
-        twin = by_result.setdefault(found, found)
-        if twin is not found and repr(twin) == repr(found):  # in free-form data, 1 equals True
-            found = twin
+        equal = by_result.setdefault(found, found)
+        if equal is not found and repr(equal) == repr(found):  # in free-form data, 1 equals True
+            found = equal
         if key:
             by_input[key] = found
         return found
@@ -542,13 +545,13 @@ def unshared(read: Read[T]) -> Read[T]:
     return read
 
 
-def stated_fields(model: type[Any]) -> Callable[[Any], dict[str, Any]]:
-    """A function that gives an object's fields as a document would state them: without the defaults."""
+def _non_default_fields(model: type[Any]) -> Callable[[Any], dict[str, Any]]:
+    """Build a function that returns an object's fields as a document has them: without defaults."""
     defaults = {field.name: field.default for field in attrs.fields(model) if field.init}
     names, unstated, values_of = tuple(defaults), tuple(defaults.values()), attrgetter(*defaults)
 
     def stated(source: Any) -> dict[str, Any]:
-        # Identity, not equality: False equals the default 0, and is no number.
+        # Compare by identity: False equals the default 0, but must be rejected as a number.
         fields = {
             name: value
             for name, value, default in zip(names, values_of(source), unstated)  # noqa: B905
@@ -563,7 +566,7 @@ def stated_fields(model: type[Any]) -> Callable[[Any], dict[str, Any]]:
 
 
 def unchanged(given: Any, found: Any) -> bool:
-    """Whether a reader found nothing to convert. Equality would not tell 2.0 from 2, or text from an enum."""
+    """Return whether a reader converted nothing. ``==`` would miss 2.0 becoming 2, or text an enum."""
     if given is found:
         return True
     kind = type(given)
@@ -573,5 +576,5 @@ def unchanged(given: Any, found: Any) -> bool:
         return len(given) == len(found) and all(map(unchanged, given, found))
     if kind is FrozenDict:
         return unchanged((*given, *given.values()), (*found, *found.values()))
-    # A reader returns the very model object that it was given, unless it had to convert a field.
+    # A reader returns the same model object that it was given, unless it had to convert a field.
     return not attrs.has(kind) and bool(given == found)

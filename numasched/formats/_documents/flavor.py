@@ -1,4 +1,4 @@
-"""Flavors and images, in our own shape or as the ``openstack`` command prints them."""
+"""Read flavors and images, in numasched's own format or as the ``openstack`` command prints them."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ _FLAVOR_FIELDS = {
     "swap": ("Swap", "swap"),
     "extra_specs": ("Properties", "properties", "extra_specs"),
 }
-_FLAVOR_FIELD_OF = {theirs: ours for ours, spellings in _FLAVOR_FIELDS.items() for theirs in spellings}
-# Nobody types these. With one of them, an unknown key is a column of a newer client, and no misspelling.
+_FLAVOR_FIELD_OF = {key: field for field, spellings in _FLAVOR_FIELDS.items() for key in spellings}
+# These keys appear only in a client's output. There, an unknown key is a newer column and not a typo.
 _PRINTED_FLAVOR_KEYS = frozenset(
     ("OS-FLV-DISABLED:disabled", "os-flavor-access:is_public", "rxtx_factor", "Is Public", "RXTX Factor")
 )
@@ -47,7 +47,7 @@ _NEXT_PROPERTY = re.compile(r"', (?=[^=',]+=')")
 
 
 def _properties(raw: Any) -> Mapping[str, str]:
-    """A mapping, or the one string ``a='1', b='2'`` that older clients print."""
+    """Read a mapping, or the single string ``a='1', b='2'`` that older clients print."""
     if not isinstance(raw, str):
         return texts(raw)
     entries = {}
@@ -74,52 +74,52 @@ _FLAVOR_READERS: dict[str, Read[Any]] = {
     "swap": _swap,
     "extra_specs": _properties,
 }
-_our_flavor = record(Flavor, _FLAVOR_READERS, "vcpus", "memory_mb")
-_our_image = record(Image, {"id": name, "disk_format": name, "properties": _properties})
-_their_flavor_keys: Read[dict[str, Any]] = record(
+_native_flavor = record(Flavor, _FLAVOR_READERS, "vcpus", "memory_mb")
+_native_image = record(Image, {"id": name, "disk_format": name, "properties": _properties})
+_openstack_flavor_keys: Read[dict[str, Any]] = record(
     dict,
-    {theirs: _FLAVOR_READERS[ours] for theirs, ours in _FLAVOR_FIELD_OF.items()}
+    {key: _FLAVOR_READERS[field] for key, field in _FLAVOR_FIELD_OF.items()}
     | dict.fromkeys(_OTHER_FLAVOR_KEYS, bool),
 )
 
 
 def read_flavor(raw: Any) -> Flavor:
     if isinstance(raw, Flavor):
-        return _our_flavor(raw)
+        return _native_flavor(raw)
     entries = entries_of(raw)
     if "memory_mb" in entries or ("ram" not in entries and "RAM" not in entries):
-        return _our_flavor(entries)
+        return _native_flavor(entries)
     if "RAM" in entries and "Is Public" in entries and "Properties" not in entries:
         raise InvalidInput("has no extra specs", hint="list the flavors with --long, which prints them")
     if not _PRINTED_FLAVOR_KEYS.isdisjoint(entries):
         entries = {key: value for key, value in entries.items() if key in _FLAVOR_FIELD_OF}
-    return _our_flavor(_renamed(_their_flavor_keys(entries).items()))
+    return _native_flavor(_to_native_keys(_openstack_flavor_keys(entries).items()))
 
 
-def _renamed(entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def _to_native_keys(entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    for theirs, value in entries:
-        ours = _FLAVOR_FIELD_OF.get(theirs)
-        if ours and fields.setdefault(ours, value) != value:
-            raise refuse(value, f"contradicts another key that gives {ours}", key=theirs)
+    for key, value in entries:
+        field = _FLAVOR_FIELD_OF.get(key)
+        if field and fields.setdefault(field, value) != value:
+            raise refuse(value, f"contradicts another key that gives {field}", key=key)
     return fields
 
 
 def read_image(raw: Any) -> Image:
     if isinstance(raw, Image):
-        return _our_image(raw)
+        return _native_image(raw)
     entries = entries_of(raw)
     if _PRINTED_IMAGE_KEYS.isdisjoint(entries):
-        return _our_image(entries)
+        return _native_image(entries)
     # Glance keeps an image's properties beside its fields; the client gathers them under one key.
     beside = {key: value for key, value in entries.items() if key not in _OTHER_IMAGE_KEYS}
     fields = {key: beside.pop(key, None) for key in ("id", "disk_format", "properties")}
     if isinstance(fields["properties"], Mapping):
         fields["properties"] = _single_values(fields["properties"])
-    image = _our_image(fields)
+    image = _native_image(fields)
     return attrs.evolve(image, properties=texts({**_single_values(beside), **image.properties}))
 
 
 def _single_values(properties: Mapping[Any, Any]) -> dict[Any, Any]:
-    """Without the likes of ``locations``, which say where the image is kept and no filter reads."""
+    """Drop nested values such as ``locations``. They describe storage, and no filter reads them."""
     return {key: value for key, value in properties.items() if not isinstance(value, list | dict | None)}

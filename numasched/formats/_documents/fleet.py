@@ -64,7 +64,7 @@ from numasched.formats._documents.fields import (
 )
 from numasched.formats._documents.request import request_reader
 from numasched.formats._documents.sources import Source, file_of, load_document
-from numasched.hardware._internal import faults_of
+from numasched.hardware._internal import violations_of
 from numasched.model import (
     Aggregate,
     AllocatedCell,
@@ -93,8 +93,8 @@ from numasched.model._internal import (
     unconverting_init,
 )
 
-# A fleet has so many of these that converting what the readers have frozen would slow its loading.
-_init_host, _init_held_cell = unconverting_init(Host), unconverting_init(AllocatedCell)
+# The readers return frozen values already. Skipping the constructors' converters speeds up a large fleet.
+_init_host, _init_allocated_cell = unconverting_init(Host), unconverting_init(AllocatedCell)
 
 _resources = table(resource_class, amount)
 _pages = table(positive, amount)
@@ -103,7 +103,7 @@ _addresses = list_of(address, MAX_DEVICES)
 
 
 def _host_reader(read_allocation: Read[Allocation], share: Share = shared) -> Read[Host]:
-    """A reader of hosts, with caches of its own."""
+    """Build a reader of hosts, with its own caches."""
     cpus = share(cpu_set)
     return record(
         _host,
@@ -121,7 +121,7 @@ def _host_reader(read_allocation: Read[Allocation], share: Share = shared) -> Re
             "reserved_host_cpus": amount,
             "reserved_host_disk_mb": amount,
             "disk_gb": amount,
-            "vcpus": integer(most=MAX_CPU_ID + 1),
+            "vcpus": integer(maximum=MAX_CPU_ID + 1),
             "memory_mb": amount,
             "traits": share(name_set),
             "resources": share(_resources),
@@ -215,8 +215,8 @@ def _tags(raw: Any) -> Mapping[str, str]:
 
 
 def _allocation_reader(share: Share = shared) -> Read[Allocation]:
-    """A reader of allocations, with caches of its own."""
-    held_device = record(
+    """Build a reader of allocations, with its own caches."""
+    allocated_device = record(
         AllocatedDevice,
         {"address": address, "requester": text, "guest_cell": cell_id, "function": name},
         "address",
@@ -238,8 +238,8 @@ def _allocation_reader(share: Share = shared) -> Read[Allocation]:
             "earlier_request_ids": names,
             "request": share(request_reader(share)),
             "resources": share(_resources),
-            "cells": _held_cells_reader(share),
-            "devices": share(list_of(share(held_device), MAX_DEVICES, named_by="address")),
+            "cells": _allocated_cells_reader(share),
+            "devices": share(list_of(share(allocated_device), MAX_DEVICES, named_by="address")),
             "reconfigurations": list_of(reconfiguration, MAX_GUEST_DEVICES, named_by="address"),
             "metadata": share(_metadata),
         },
@@ -247,9 +247,9 @@ def _allocation_reader(share: Share = shared) -> Read[Allocation]:
     )
 
 
-def _held_cells_reader(share: Share) -> Read[tuple[AllocatedCell, ...]]:
+def _allocated_cells_reader(share: Share) -> Read[tuple[AllocatedCell, ...]]:
     cpus = share(cpu_set)
-    held_cell: Read[dict[str, Any]] = record(
+    allocated_cell: Read[dict[str, Any]] = record(
         dict,
         {
             "guest_cell": cell_id,
@@ -263,11 +263,11 @@ def _held_cells_reader(share: Share) -> Read[tuple[AllocatedCell, ...]]:
         "host_cell",
         model=AllocatedCell,
     )
-    held_cells = list_of(held_cell, MAX_GUEST_CELLS)
-    return lambda raw: tuple(map(_held_cell, held_cells(raw), range(MAX_GUEST_CELLS)))
+    allocated_cells = list_of(allocated_cell, MAX_GUEST_CELLS)
+    return lambda raw: tuple(map(_allocated_cell, allocated_cells(raw), range(MAX_GUEST_CELLS)))
 
 
-def _held_cell(fields: dict[str, Any] | AllocatedCell, position: int) -> AllocatedCell:
+def _allocated_cell(fields: dict[str, Any] | AllocatedCell, position: int) -> AllocatedCell:
     if isinstance(fields, AllocatedCell):
         unstated = fields.vcpus is NO_CPUS and fields.pins
         return attrs.evolve(fields, vcpus=CpuSet(fields.pins)) if unstated else fields
@@ -275,7 +275,7 @@ def _held_cell(fields: dict[str, Any] | AllocatedCell, position: int) -> Allocat
     if "vcpus" not in fields:
         fields["vcpus"] = CpuSet(fields.get("pins", ()))
     cell = object.__new__(AllocatedCell)
-    _init_held_cell(cell, **fields)
+    _init_allocated_cell(cell, **fields)
     return cell
 
 
@@ -329,7 +329,7 @@ _typed_host = _host_reader(_allocation, unshared)
 
 
 def _read_entry(read: Read[T], entry: object, key: str, named_by: str) -> T:
-    """Raises `InvalidFleet`, with the path that the entry would have in a fleet."""
+    """Read one entry of a fleet. An `InvalidFleet` has the path that the entry would have in a fleet."""
     try:
         return read(entry)
     except InvalidInput as error:
@@ -353,14 +353,14 @@ def read_device_profile(profile: DeviceProfile | Mapping[str, Any]) -> DevicePro
     return _read_entry(_device_profile, profile, "device_profiles", "name")
 
 
-_FAULTS_SHOWN = 5
+_MAX_VIOLATIONS_SHOWN = 5
 
 
 class Reader:
-    """Reads records one by one. Their equal parts become one object, however many calls lie between.
+    """Reads hosts and allocations one at a time. Equal parts become one object, across all calls.
 
-    Its caches are bounded, so it may be kept for life, and threads may share it. Each method raises
-    `InvalidFleet`.
+    Its caches are bounded, so it can be kept for the life of a process, and threads can share it. Each
+    method raises `InvalidFleet`.
     """
 
     def __init__(self) -> None:
@@ -390,15 +390,18 @@ def load_fleet(source: Source | Fleet, *, conf: ConfigSource = None) -> Fleet:
 
 
 def warn_of_faults(fleet: Fleet, conf: Config, source: str) -> None:
-    faults = [str(fault) for host in fleet.hosts if host.allocations for fault in faults_of(host, conf)]
-    faults += [on_two_hosts(*repeat) for repeat in repeated_instances(fleet.hosts)]
-    if faults:
-        shown = some_of(faults, _FAULTS_SHOWN, "; ")
+    """Issue one warning that lists overfull hosts and anything that is allocated twice."""
+    violations = [
+        str(violation) for host in fleet.hosts if host.allocations for violation in violations_of(host, conf)
+    ]
+    violations += [on_two_hosts(*repeat) for repeat in repeated_instances(fleet.hosts)]
+    if violations:
+        shown = some_of(violations, _MAX_VIOLATIONS_SHOWN, "; ")
         warn(f"{source} is overfull or has something given out twice: {shown}")
 
 
 def on_two_hosts(instance: str, first: str, second: str) -> str:
-    return f"instance {instance} is on {first} and on {second}, but not as the ends of a move"
+    return f"instance {instance} is on {first} and on {second}, but it is not moving"
 
 
 def _read_fleet(data: Any) -> Fleet:

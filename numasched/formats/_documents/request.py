@@ -1,4 +1,4 @@
-"""The request document, and the flavors and images that go into it."""
+"""The request document: its keys and checks, and the public loaders of requests, flavors and images."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ _port = record(
 _server_group = record(
     ServerGroup, {"name": name, "policy": choice(GroupPolicy), "max_server_per_host": positive}, "name"
 )
-# Other hints pass as they are: they belong to the operator's own filters.
+# Other hints are passed on unchanged, for the operator's own filters.
 _HINTS: dict[str, Read[Any]] = {
     "same_host": names,
     "different_host": names,
@@ -63,20 +63,20 @@ _HINTS: dict[str, Read[Any]] = {
     "cidr": text,
     "query": lambda query: query,
 }
-_MOST_HINTS_DOUBTED = 20
+_MAX_HINT_WARNINGS = 20
 _all_but_instance = attrgetter(*field_names(Request, without="instance"))
-_last_sound: list[tuple[object, ...]] = [(object(),)]  # it starts as one that no request matches
+_last_valid: list[tuple[object, ...]] = [(object(),)]  # no request matches the initial value
 
 
 def _instances(raw: Any) -> tuple[str, ...]:
     instances = list_of(name, MAX_INSTANCES)(raw)
-    if not instances:  # it would pass for a request that names none, and boot one
+    if not instances:  # otherwise it would boot one instance with a generated id
         raise InvalidInput("names no instance")
     return instances
 
 
 def request_reader(share: Share) -> Read[Request]:
-    """A reader that checks a request's shape, but not what its extra specs mean."""
+    """Build a reader that checks a request's keys and types, but not what its extra specs mean."""
     return document(
         Request,
         {
@@ -109,27 +109,30 @@ def load_request(source: Source | Request) -> Request:
     Raises `InvalidRequest`, which names the file, the key and the value, if the request is malformed or
     contradicts itself. What depends on the configuration or the fleet is checked when it is scheduled.
     """
-    if isinstance(source, Request) and (known := checked_form(source) or _renamed(source)):
+    if isinstance(source, Request) and (known := checked_form(source) or _same_as_last(source)):
         return known
     request = read_request_shape(source)
     try:
         _check_operation(request)
         _check_batch(request)
-        doubts = _check_guest(request.flavor, request.image, request.ports, request.operation)
+        warnings = _check_guest(request.flavor, request.image, request.ports, request.operation)
     except InvalidInput as error:
         raise as_error(InvalidRequest, error, file_of(source)) from None
     if request.scheduler_hints:
-        doubts += tuple(_idle_hints(request.scheduler_hints))
-    for doubt in doubts:
-        warn(doubt)
-    if request is source and request.instance and not doubts:
-        _last_sound[0] = _all_but_instance(request)
+        warnings += tuple(_hint_warnings(request.scheduler_hints))
+    for warning in warnings:
+        warn(warning)
+    if request is source and request.instance and not warnings:
+        _last_valid[0] = _all_but_instance(request)
     return remember_check(source, request)
 
 
-def _renamed(request: Request) -> Request | None:
-    """The request, if it is the last sound one with another instance, as in a loop over `attrs.evolve`."""
-    if request.instance is None or not all(map(is_, _all_but_instance(request), _last_sound[0])):
+def _same_as_last(request: Request) -> Request | None:
+    """Return the request if it differs from the last valid one only in its instance id.
+
+    This saves the checks in a loop that makes each request with `attrs.evolve`.
+    """
+    if request.instance is None or not all(map(is_, _all_but_instance(request), _last_valid[0])):
         return None
     return request if read_instance(request.instance) is request.instance else None
 
@@ -138,7 +141,7 @@ def _renamed(request: Request) -> Request | None:
 def _check_guest(
     flavor: Flavor | None, image: Image, ports: tuple[Port, ...], operation: Operation
 ) -> tuple[str, ...]:
-    """The warnings. Parsing the extra specs is the slow part, and most requests repeat a few flavors."""
+    """Check the extra specs and return the warnings. It is slow, and most requests repeat a few flavors."""
     return check_request(Request(flavor=flavor, image=image, ports=ports, operation=operation))
 
 
@@ -172,7 +175,7 @@ def _check_operation(request: Request) -> None:
     elif request.instance is None:
         raise InvalidInput(f"is required for the operation {request.operation}", key="instance")
     elif request.num_instances > 1:
-        raise refuse(request.num_instances, "a move is of one instance", key="num_instances")
+        raise refuse(request.num_instances, "must be 1 for a move", key="num_instances")
 
 
 def _check_batch(request: Request) -> None:
@@ -186,11 +189,11 @@ def _check_batch(request: Request) -> None:
         raise refuse(request.num_instances, problem, key="num_instances")
 
 
-def _idle_hints(hints: Mapping[str, Any]) -> Iterator[str]:
-    """An unknown hint may be for a plugin, so only a near miss of one of ours is doubted."""
+def _hint_warnings(hints: Mapping[str, Any]) -> Iterator[str]:
+    """Warn of hints that look like typos. Any other unknown hint may be meant for a plugin."""
     if "group" in hints:
         yield "the scheduler hint group has no effect; name the group under server_group"
-    for hint in islice((hint for hint in hints if hint not in _HINTS), _MOST_HINTS_DOUBTED):
+    for hint in islice((hint for hint in hints if hint not in _HINTS), _MAX_HINT_WARNINGS):
         for likely in get_close_matches(hint[:MAX_NAME_LENGTH].lower(), _HINTS, n=1, cutoff=0.85):
             yield f"unknown scheduler hint {hint}; did you mean {likely}?"
 
@@ -198,7 +201,7 @@ def _idle_hints(hints: Mapping[str, Any]) -> Iterator[str]:
 def load_flavors(source: Source | Sequence[Flavor | Mapping[str, Any]]) -> tuple[Flavor, ...]:
     """Read a list of flavors, such as ``openstack flavor list --long -f json`` prints.
 
-    The list may stand under the key ``flavors``, and whatever `load_flavor` reads is a list of one. Only
+    The list may be under the key ``flavors``. A single flavor or a request gives a list of one. Only
     their shape is checked, so one flavor with contradictory extra specs does not hide the others.
     """
     return load_document(source, _flavors_in, InvalidRequest)
@@ -216,7 +219,7 @@ def _flavors_in(data: Any) -> tuple[Flavor, ...]:
 
 
 def load_flavor(source: Source | Flavor) -> Flavor:
-    """Read a flavor: ours, a request's, or what ``openstack flavor show -f json`` prints.
+    """Read a flavor document, a request's flavor, or the output of ``openstack flavor show -f json``.
 
     Raises `InvalidRequest` if it is malformed. Its extra specs are checked with the request that has it.
     """
@@ -229,7 +232,7 @@ def load_flavor(source: Source | Flavor) -> Flavor:
 
 
 def load_image(source: Source | Image) -> Image:
-    """Read an image: ours, a request's, or what ``openstack image show -f json`` prints.
+    """Read an image document, a request's image, or the output of ``openstack image show -f json``.
 
     Raises `InvalidRequest` if it is malformed. Its properties are checked with the request that has it.
     """

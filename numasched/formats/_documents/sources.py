@@ -1,4 +1,4 @@
-"""From what a caller names, a file or a mapping, to plain data."""
+"""Load a document from a JSON or YAML file, or from a mapping."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from numasched._io import FilePath, decode, read_bytes
-from numasched.errors import InvalidInput, Repeated, as_error, refuse
+from numasched.errors import DuplicateKey, InvalidInput, as_error, refuse
 from numasched.formats._documents.limits import MAX_FLEET_BYTES, MAX_NESTING, MAX_REQUEST_BYTES
 
 T = TypeVar("T")
@@ -18,12 +18,12 @@ Source = FilePath | Mapping[str, Any]
 _XML = re.compile(r"\s*<[?!A-Za-z]")
 _MAY_BE_JSON = re.compile(r"\s*([\[{]|/[/*])")
 _MEANT_AS_JSON = re.compile(r'[\s\[]*+(\{\s*"|\{?\s*+/[/*])')
-# YAML's parser is slow, and would take long to find that a large JSON file was cut short.
-_LONGEST_RETRY = 1 << 20
+# Invalid JSON is tried again as YAML only up to this length, because the YAML parser is slow.
+_MAX_RETRY_LENGTH = 1 << 20
 
 
 def file_of(source: object) -> str | None:
-    """The name of the file that ``source`` is, if it is one."""
+    """Return the file name if ``source`` is a path, and None otherwise."""
     return os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
 
 
@@ -69,7 +69,7 @@ def _parse(text: str) -> Any:
             raise InvalidInput(f"is nested deeper than the limit of {MAX_NESTING} levels") from None
         except ValueError:
             raise InvalidInput("has a number with thousands of digits") from None
-    if json_error and (len(text) > _LONGEST_RETRY or json_error.hint):
+    if json_error and (len(text) > _MAX_RETRY_LENGTH or json_error.hint):
         raise json_error
 
     from numasched.formats._documents.yaml_reader import parse_yaml
@@ -95,5 +95,5 @@ def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(entries) < len(pairs):
         entries = {}
         for key, value in pairs:
-            entries[key] = Repeated() if key in entries else value
+            entries[key] = DuplicateKey() if key in entries else value
     return entries

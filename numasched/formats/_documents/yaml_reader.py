@@ -1,7 +1,7 @@
-"""YAML as plain data, without YAML's guesses.
+"""Parse YAML to plain data, without YAML's implicit type conversions.
 
 An unquoted word becomes a number only if that number prints as the same word, so nothing is lost: ``0710``,
-``0000:41:00.1``, ``1.10`` and ``no`` stay text, and the key that they stand under decides what they mean.
+``0000:41:00.1``, ``1.10`` and ``no`` stay text, and the reader of their key decides what they mean.
 Building from the parser's events is also several times quicker than PyYAML's loaders, and lets the limits
 stop a file before it is read to its end.
 """
@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from numasched.errors import InvalidInput, Repeated
+from numasched.errors import DuplicateKey, InvalidInput
 from numasched.formats._documents.limits import MAX_ALIASED_VALUES, MAX_NESTING
 
 _WORDS = {
@@ -28,7 +28,7 @@ _TEXT_TAGS = {"!", f"{_STANDARD}str"}
 _OTHER_TAGS = {f"{_STANDARD}{kind}" for kind in ("int", "float", "bool", "null", "timestamp", "seq", "map")}
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_NESTING} levels"
 _ODD_SPACE = "[\xa0\u2000-\u200b\u202f\u2060\u3000\ufeff]"
-# What a copy from a web page or a word processor leaves behind. YAML would take it for part of the text.
+# Characters pasted from a web page or a word processor. YAML would silently keep them in the value.
 _PASTED = {
     re.compile(f"^{_ODD_SPACE}|:{_ODD_SPACE}|{_ODD_SPACE}$"): "a no-break or invisible space",
     re.compile("^[\u2018\u2019\u201c-\u201e]"): "curly quotes",
@@ -43,9 +43,9 @@ _LIKELY_CAUSES = (
 
 
 def parse_yaml(text: str) -> Any:
-    """The one document in ``text``, or None. Keys are always text, as in JSON."""
+    """Parse the single document in ``text``. Keys are always text, as in JSON. Empty text gives None."""
     try:
-        return _Builder(text).document()
+        return _YamlBuilder(text).document()
     except yaml.MarkedYAMLError as error:
         raise _not_yaml(error, text) from None
     except yaml.reader.ReaderError as error:
@@ -53,7 +53,7 @@ def parse_yaml(text: str) -> Any:
         raise InvalidInput(f"line {line} has the control character U+{error.character:04X}") from None
 
 
-class _Builder:
+class _YamlBuilder:
     def __init__(self, text: str) -> None:
         parser: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(text)
         self._next_event = parser.get_event
@@ -97,7 +97,7 @@ class _Builder:
         self._values += values
         self._aliased += values
         if self._aliased > MAX_ALIASED_VALUES:
-            raise _error(event, f"the aliases stand for more than the limit of {MAX_ALIASED_VALUES} values")
+            raise _error(event, f"the aliases expand to more than the limit of {MAX_ALIASED_VALUES} values")
         return data
 
     def _list(self, depth: int) -> list[Any]:
@@ -113,7 +113,7 @@ class _Builder:
             key = self._key(event, depth)
             value = self._value(self._next_event(), depth)
             if key != "<<" or getattr(event, "style", None):
-                entries[key] = Repeated(event.start_mark.line + 1) if key in entries else value
+                entries[key] = DuplicateKey(event.start_mark.line + 1) if key in entries else value
             elif inherited is None:
                 inherited = _merged(value, event)
             else:

@@ -1,4 +1,4 @@
-"""Hosts from the descriptions that other tools print."""
+"""Import hosts from the output of virsh, lstopo, lscpu and numactl, or from sysfs."""
 
 from numasched.formats._importers.importing import import_hosts
 

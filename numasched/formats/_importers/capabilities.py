@@ -12,7 +12,7 @@ from numasched.formats._importers.xml_reader import text_at
 from numasched.model import CpuSet
 
 # Linux has no base page above 256 KiB, so a list that starts higher has left it out.
-_LARGEST_SMALL_PAGE_KB = 256
+_MAX_SMALL_PAGE_KB = 256
 
 
 def read_capabilities(root: Element, facts: Facts) -> None:
@@ -33,7 +33,9 @@ def _cell(cell: Element, where: str) -> CellFacts:
     listed = cell.findall("cpus/cpu")
     ids = [cpu_id(cpu.get("id"), f"{where} cpu id") for cpu in listed]
     if len(set(ids)) < len(ids):
-        twice = min(a for a, b in zip(sorted(ids), sorted(ids)[1:], strict=False) if a == b)
+        twice = min(
+            cpu for cpu, following in zip(sorted(ids), sorted(ids)[1:], strict=False) if cpu == following
+        )
         raise InvalidFleet(f"CPU {twice} is listed twice", key=where)
     # libvirt lists an offline CPU with its id alone; before version 1.0.2 it listed all of them so.
     online = [cpu for cpu, element in zip(ids, listed, strict=True) if len(element.attrib) > 1]
@@ -45,7 +47,7 @@ def _cell(cell: Element, where: str) -> CellFacts:
             _kib(page, page.get("size"), f"{where} page size"): number(page.text, f"{where} pages")
             for page in pages
         }
-        if min(found.hugepages) <= _LARGEST_SMALL_PAGE_KB:
+        if min(found.hugepages) <= _MAX_SMALL_PAGE_KB:
             found.small_page_kb = min(found.hugepages)
             del found.hugepages[found.small_page_kb]
     found.distances = {

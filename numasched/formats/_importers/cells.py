@@ -1,4 +1,4 @@
-"""A machine's cells: what its descriptions say, with the user's word for what they leave out."""
+"""Build a host's cells from the imported facts. The user's options fill in what is missing."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from numasched.formats._importers.facts import CellFacts, Facts, union
 from numasched.model import Cell, CpuSet
 from numasched.model._internal import FrozenDict
 
-# x86 numbers the first thread of every core before any second one, unless it is itself a guest.
-_THREADS_APART = (None, "x86_64", "i686")
+# On physical x86 machines, the first threads of all cores are numbered before the second threads.
+_SPREAD_THREAD_ARCHS = (None, "x86_64", "i686")
 
 
 def cells_of(facts: Facts, memory_mb: int | None, threads_per_core: int | None) -> tuple[Cell, ...]:
@@ -28,12 +28,12 @@ def cells_of(facts: Facts, memory_mb: int | None, threads_per_core: int | None) 
     cores_in = _cores_by_cell(cores, cells)
     memory = _memory(cells, memory_mb or 0)
     l3_groups = _partition(facts.l3_groups, facts.cpus, "L3 caches")
-    measured = _has_sound_distances(facts.file, cells)
+    measured = _has_valid_distances(facts.file, cells)
     return tuple(
         Cell(
-            cell_id,
-            cores_in[cell_id],
-            memory[cell_id],
+            id=cell_id,
+            cores=cores_in[cell_id],
+            memory_mb=memory[cell_id],
             socket=_socket(cell.cpus, facts.sockets),
             small_page_kb=cell.small_page_kb or _usual_small_page_kb(cells),
             hugepages=_hugepages(cell_id, cell, memory[cell_id]),
@@ -52,7 +52,7 @@ def cells_of(facts: Facts, memory_mb: int | None, threads_per_core: int | None) 
 def _require_facts(
     facts: Facts, cells: dict[int, CellFacts], memory_mb: int | None, threads: int | None
 ) -> None:
-    """Name everything that is missing at once."""
+    """Raise one error that lists every missing fact."""
     missing = {}
     unsized = [cell_id for cell_id, cell in cells.items() if cell.memory_mb is None]
     if unsized and len(unsized) < len(cells):
@@ -70,7 +70,7 @@ def _require_facts(
 
 
 def _partition(groups: Iterable[CpuSet], online: CpuSet, what: str) -> list[CpuSet]:
-    """The distinct groups of online CPUs, in order. They must not overlap."""
+    """Return the distinct groups of online CPUs in order, and check that they do not overlap."""
     distinct = sorted(
         {group & online for group in groups} - {CpuSet()}, key=lambda g: (g.bits & -g.bits, g.bits)
     )
@@ -99,7 +99,7 @@ def _cores_by_cell(
 
 
 def _assumed_cores(facts: Facts, cells: dict[int, CellFacts], threads: int) -> list[CpuSet]:
-    """The numbering that fits the cells: threads spread over the machine, or side by side."""
+    """Guess which CPUs are siblings. Threads are numbered either far apart or consecutively."""
     populated = [cell.cpus for cell in cells.values() if cell.cpus]
     for cell_id, cell in cells.items():
         if len(cell.cpus) % threads:
@@ -111,7 +111,7 @@ def _assumed_cores(facts: Facts, cells: dict[int, CellFacts], threads: int) -> l
     count = len(cpus) // threads
     cores = [CpuSet(cpus[first::count]) for first in range(count)]
     info = facts.cpu_info
-    usual = info.get("arch") in _THREADS_APART and "hypervisor" not in info.get("features", ())
+    usual = info.get("arch") in _SPREAD_THREAD_ARCHS and "hypervisor" not in info.get("features", ())
     cell_of = {cpu: index for index, cell in enumerate(populated) for cpu in cell}
     within_cells = all(cell_of[cpu] == cell_of[cpus[index % count]] for index, cpu in enumerate(cpus))
     if not within_cells or (len(populated) == 1 and not usual):
@@ -134,7 +134,7 @@ def _memory(cells: dict[int, CellFacts], total_mb: int) -> dict[int, int]:
 
 
 def _usual_small_page_kb(cells: dict[int, CellFacts]) -> int:
-    """A cell without memory does not show the size, which is the same throughout a machine."""
+    """Return the machine's small page size, for cells that have no memory and so report none."""
     return next((cell.small_page_kb for cell in cells.values() if cell.small_page_kb), 4)
 
 
@@ -154,14 +154,14 @@ def _socket(cpus: CpuSet, sockets: dict[int, CpuSet]) -> int | None:
 
 
 def _l3_groups(cpus: CpuSet, caches: list[CpuSet]) -> tuple[CpuSet, ...]:
-    """Nothing for a single group. CPUs without an L3 cache, as on some hybrid chips, are a group too."""
+    """Return a cell's L3 groups, or none if it has only one. CPUs without an L3 cache form a group."""
     groups = [part for cache in caches if (part := cache & cpus)]
     if uncached := cpus - union(groups):
         groups.append(uncached)
     return tuple(groups) if len(groups) > 1 else ()
 
 
-def _has_sound_distances(file: str, cells: dict[int, CellFacts]) -> bool:
+def _has_valid_distances(file: str, cells: dict[int, CellFacts]) -> bool:
     for cell_id, cell in cells.items():
         if cell.distances and cell.distances.get(cell_id, 0) > min(cell.distances.values()):
             warn(f"{file}: cell {cell_id} is nearer to another than to itself, so the distances are left out")

@@ -1,4 +1,4 @@
-"""What a compute node's ``nova.conf`` says about its host."""
+"""Apply a compute node's ``nova.conf`` to an imported host."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _RATIOS = ("cpu_allocation_ratio", "ram_allocation_ratio", "disk_allocation_rati
 
 
 def cpu_sets(conf: Config, given: Mapping[str, CpuSet]) -> dict[str, Any]:
-    """The host's CPU sets: those ``given``, and the configuration's where they leave room."""
+    """Return the host's CPU sets. Those in ``given`` win over the configuration's."""
     stated = {
         "cpu_dedicated_set": conf.compute.cpu_dedicated_set,
         "cpu_shared_set": conf.compute.cpu_shared_set,
@@ -33,7 +33,7 @@ def cpu_sets(conf: Config, given: Mapping[str, CpuSet]) -> dict[str, Any]:
 
 
 def limits(conf: Config) -> dict[str, Any]:
-    """The reserves and ratios that are stated. The others are left to the scheduler's configuration."""
+    """Return the reserves and ratios that are set. The scheduler's configuration supplies the others."""
     return {
         field: getattr(conf.DEFAULT, option)
         for field in (*_RESERVES, *_RATIOS)
@@ -50,7 +50,7 @@ def device_specs(conf: Config) -> list[DeviceSpec]:
 
 
 def configured_cells(conf: Config, cells: tuple[Cell, ...], host: str) -> tuple[Cell, ...]:
-    """The cells with their reserved pages and their networks."""
+    """Return the cells with the configured reserved pages and networks added."""
     by_id = {cell.id: cell for cell in cells}
     reserved = _reserved_pages(conf, by_id, host)
     physnets = {name: _numa_nodes(conf, f"neutron_physnet_{name}", by_id) for name in conf.neutron.physnets}

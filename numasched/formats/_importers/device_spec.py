@@ -1,4 +1,4 @@
-"""Nova's ``[pci] device_spec``: which devices guests may have, and with what tags."""
+"""Parse and apply Nova's ``[pci] device_spec``, which selects and tags the devices that guests may use."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ _NOT_TAGS = ("vendor_id", "product_id", "address", "devname", "resource_class", 
 _FLAGS = ("managed", "live_migratable", "one_time_use", "remote_managed")
 _KNOWN_KEYS = (*_NOT_TAGS, *_FLAGS, "physical_network", "trusted")
 _TRUTH = dict.fromkeys(YES, "true") | dict.fromkeys(NO, "false")
-_LONGEST_PATTERN = 200
+_MAX_PATTERN_LENGTH = 200
 
 
 @attrs.frozen
 class DeviceSpec:
-    """One entry. ``address`` has a pattern for each field; ``single`` is set if they spell one address."""
+    """One entry. ``address`` has a pattern for each field; ``single`` is set if they match one address."""
 
     text: str
     vendor_id: str | None
@@ -42,7 +42,7 @@ class DeviceSpec:
     traits: frozenset[str]
 
     def matches(self, device: Device, netdevs: Mapping[str, str] = EMPTY) -> bool:
-        """The address or interface of a PF, given in full, stands for its VFs too."""
+        """Return whether this entry selects the device. A PF's address or interface also selects its VFs."""
         if self.vendor_id not in (None, device.vendor_id) or self.product_id not in (None, device.product_id):
             return False
         if self.devname:
@@ -64,12 +64,12 @@ class DeviceSpec:
 def spec_for(
     device: Device, specs: Sequence[DeviceSpec], netdevs: Mapping[str, str] = EMPTY
 ) -> DeviceSpec | None:
-    """The first entry that selects the device. ``netdevs`` gives the address of each network interface."""
+    """Return the first entry that selects the device. ``netdevs`` maps interface names to addresses."""
     return next((spec for spec in specs if spec.matches(device, netdevs)), None)
 
 
 def parse_device_specs(sources: DeviceSpecSource | Iterable[DeviceSpecSource]) -> list[DeviceSpec]:
-    """Each source is a mapping, or the JSON of an object or of a list of them."""
+    """Parse device specs. Each source is a mapping, or JSON text of an object or a list of objects."""
     specs = []
     for source in [sources] if isinstance(sources, str | Mapping) else sources:
         try:
@@ -124,7 +124,7 @@ def _hex_field(name: str, text: str, width: int, largest: int) -> str | None:
 
 
 def _glob(address: str) -> list[str]:
-    """``[[[domain]:]bus]:][slot][.[function]]``, where a field that is left out or ``*`` is any."""
+    """Parse ``[[[domain]:]bus]:][slot][.[function]]``. A missing field or ``*`` matches anything."""
     place, _, function = address.partition(".")
     parts = place.split(":")
     if len(parts) > 3:
@@ -145,8 +145,8 @@ def _regular_expressions(address: Mapping[str, Any]) -> list[str]:
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:
-    if len(pattern) > _LONGEST_PATTERN:
-        raise ValueError(f"a field of the address is longer than the limit of {_LONGEST_PATTERN}")
+    if len(pattern) > _MAX_PATTERN_LENGTH:
+        raise ValueError(f"a field of the address is longer than the limit of {_MAX_PATTERN_LENGTH}")
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             return re.compile(pattern, re.IGNORECASE)

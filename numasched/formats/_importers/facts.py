@@ -1,4 +1,4 @@
-"""What one description says about a machine. Every reader gives this, and says no more than its source."""
+"""The facts that one file gives about a machine. Every importer fills in only what its source states."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from numasched.model._internal import MAX_CELLS, MAX_DEVICES
 
 @attrs.define
 class CellFacts:
-    """A NUMA cell. None is a fact that the source does not state; ``cpus`` are the online ones."""
+    """The facts about a NUMA cell. None means that the source does not say. ``cpus`` are online CPUs."""
 
     cpus: CpuSet
     memory_mb: int | None = None
@@ -28,11 +28,11 @@ class CellFacts:
 
 @attrs.define
 class Facts:
-    """A machine, as far as it is known.
+    """The known facts about a machine.
 
-    A source that knows nothing of NUMA has ``cpus`` and no ``cells``. ``cores``, ``sockets`` and
-    ``l3_groups`` may name offline CPUs. ``links`` are pairs of linked devices, and ``netdevs`` gives the
-    device of each network interface. ``offered`` are devices that a device spec has selected already.
+    A source without NUMA information has ``cpus`` and no ``cells``. ``cores``, ``sockets`` and
+    ``l3_groups`` may include offline CPUs. ``links`` are pairs of linked devices, and ``netdevs`` maps
+    network interfaces to device addresses. ``selected_devices`` have already passed a device spec in Nova.
     """
 
     file: str = ""
@@ -45,7 +45,7 @@ class Facts:
     l3_groups: list[CpuSet] = attrs.Factory(list)
     cpu_sets: dict[str, CpuSet] = attrs.Factory(dict)
     devices: dict[str, Device] = attrs.Factory(dict)
-    offered: list[Device] = attrs.Factory(list)
+    selected_devices: list[Device] = attrs.Factory(list)
     knows_sriov: bool = True
     vdpa: set[str] = attrs.Factory(set)
     gpus: set[str] = attrs.Factory(set)
@@ -74,8 +74,8 @@ class Facts:
             raise InvalidFleet(f"has more than the limit of {MAX_DEVICES} PCI devices")
         self.devices[device.address] = device
 
-    def leave_out(self, cpus: CpuSet) -> None:
-        """Tell of online CPUs that no cell has: those of an offline cell, or of one hidden by a cgroup."""
+    def warn_of_cpus_outside_cells(self, cpus: CpuSet) -> None:
+        """Warn of online CPUs that are in no cell. Their cell may be offline or hidden by a cgroup."""
         if cpus:
             warn(f"{self.file}: CPUs {cpus} are in none of the cells described, and are left out")
 
@@ -88,7 +88,7 @@ def union(sets: Iterable[CpuSet]) -> CpuSet:
 
 
 def grouped(keyed_cpus: Iterable[tuple[Any, int]]) -> dict[Any, CpuSet]:
-    """The CPUs of each key, without those whose key is None."""
+    """Group CPUs by key, skipping those whose key is None."""
     bits: dict[Any, int] = {}
     for key, cpu in keyed_cpus:
         if key is not None:

@@ -25,7 +25,7 @@ def read_hwloc(root: Element, facts: Facts) -> None:
         raise InvalidFleet("must describe exactly one machine")
     online = _online_cpus(machine)
     _read_cells(machine, online, facts)
-    facts.leave_out(online - (facts.cpus or CpuSet()))
+    facts.warn_of_cpus_outside_cells(online - (facts.cpus or CpuSet()))
     _read_cpu_groups(machine, online, facts)
     _read_distances(root, facts)
     read_devices(root, facts)
@@ -46,9 +46,9 @@ def _online_cpus(machine: Element) -> CpuSet:
 
 def _read_cells(machine: Element, online: CpuSet, facts: Facts) -> None:
     nodes = [(_cell_id(node), node) for node in objects(machine, "NUMANode")] or [(0, machine)]
-    # hwloc leaves out a size of 0, so only where no cell has one is the memory unknown.
+    # hwloc omits a size of 0, so the memory is unknown only if no cell has a size.
     sized = any(node.get("local_memory", "0") != "0" for _, node in nodes)
-    # hwloc gives a cell the CPUs that are near it. Linux gives each CPU to one: the first with plain memory.
+    # hwloc lists a CPU in every cell near it. Linux puts it in one: the first with ordinary DRAM.
     nodes.sort(key=lambda entry: (entry[1].get("subtype", "DRAM") != "DRAM", entry[0]))
     for cell_id, node in nodes:
         cell = CellFacts((cpus_of(node) & online) - (facts.cpus or CpuSet()))
@@ -98,7 +98,7 @@ def _latencies(root: Element) -> tuple[list[int], list[list[int]]] | None:
 
 
 def _latencies_of_version_1(root: Element) -> tuple[list[int], list[list[int]]] | None:
-    """Here a matrix is of multiples of a base, and its cells are in the order of the document."""
+    """Read version 1's matrix. Values are multiples of a base, and cells are in document order."""
     ids = [_cell_id(node) for node in objects(root, "NUMANode")]
     size = len(ids)
     for table in root.iter("distances"):

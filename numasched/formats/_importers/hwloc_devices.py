@@ -22,7 +22,7 @@ _LINK_MATRICES = ("NVLinkBandwidth", "XGMIBandwidth", "XeLinkBandwidth")
 
 def read_devices(root: Element, facts: Facts) -> None:
     facts.knows_sriov = False
-    # The address of the device that an OS device is part of, by its name and by its index in the file.
+    # The PCI address of each OS device (such as eth0), by name and by index in the file.
     by_name: dict[str, str] = {}
     by_index: dict[str, str] = {}
     for element, device in _devices(root, None, (), facts):
@@ -46,7 +46,7 @@ def _devices(
     children = parent.findall("object")
     functions = [child for child in children if child.get("type") == "PCIDev"]
     physical = [function for function in functions if not _is_virtual(function)]
-    # hwloc does not record a VF's parent. Behind a port with one other function, it can only be that.
+    # hwloc does not record a VF's parent. If its port has only one physical function, that is the parent.
     sole = _address(physical[0]) if bridges and len(physical) == 1 and len(functions) > 1 else None
     for function in functions:
         yield function, _device(function, cell, bridges, sole)
@@ -68,7 +68,15 @@ def _device(element: Element, cell: int | None, bridges: tuple[str, ...], sole_p
     kind, parent = DeviceType.PF if address == sole_pf else DeviceType.PCI, None
     if _is_virtual(element):
         kind, parent = DeviceType.VF, sole_pf
-    return Device(address, ids[1], ids[2], kind, cell, parent, pcie_switch=nearest_switch(bridges))
+    return Device(
+        address=address,
+        vendor_id=ids[1],
+        product_id=ids[2],
+        type=kind,
+        cell=cell,
+        parent=parent,
+        pcie_switch=nearest_switch(bridges),
+    )
 
 
 def _address(element: Element) -> str:
@@ -88,9 +96,9 @@ def _cell_near(element: Element, facts: Facts) -> int | None:
 
 
 def _matrix_links(root: Element, table: Element, by_index: dict[str, str]) -> set[frozenset[str]]:
-    """Direct links, and those through switches.
+    """Return the pairs of devices that are linked directly or through switches.
 
-    A GPU's driver does not see the trunks between NVSwitches, so like hwloc we take them as one fabric.
+    A GPU's driver does not see the trunks between NVSwitches, so they count as one fabric, as in hwloc.
     """
     labels, rows = matrix(table)
     if len(labels) > MAX_LINKED_DEVICES:
@@ -100,15 +108,15 @@ def _matrix_links(root: Element, table: Element, by_index: dict[str, str]) -> se
     indexes = [label.rpartition(":")[2] for label in labels]
     switches = {pci.get("gp_index") for pci in objects(root, "PCIDev") if pci.get("subtype") == "NVSwitch"}
     pairs = [
-        (one, other)
-        for one, row in zip(indexes, rows, strict=True)
-        for other, bandwidth in zip(indexes, row, strict=True)
-        if bandwidth and one not in switches
+        (source, target)
+        for source, row in zip(indexes, rows, strict=True)
+        for target, bandwidth in zip(indexes, row, strict=True)
+        if bandwidth and source not in switches
     ]
-    on_fabric = sorted({one for one, other in pairs if other in switches})
-    direct = [(one, other) for one, other in pairs if other not in switches]
+    on_fabric = sorted({source for source, target in pairs if target in switches})
+    direct = [(source, target) for source, target in pairs if target not in switches]
     return _links([(by_index.get(a), by_index.get(b)) for a, b in (*direct, *combinations(on_fabric, 2))])
 
 
 def _links(pairs: list[tuple[str | None, str | None]]) -> set[frozenset[str]]:
-    return {frozenset((one, other)) for one, other in pairs if one and other and one != other}
+    return {frozenset((source, target)) for source, target in pairs if source and target and source != target}

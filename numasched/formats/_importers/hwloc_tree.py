@@ -1,4 +1,4 @@
-"""The building blocks of hwloc's XML."""
+"""Helpers that find objects, CPU sets and matrices in hwloc's XML."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ def cpus_of(element: Element) -> CpuSet:
 
 
 def info(under: Element, name: str) -> str | None:
-    """The first value of this name, at any depth: each version keeps it somewhere else."""
+    """Return the first ``info`` value of this name at any depth. Its location varies between versions."""
     values = (entry.get("value", "").strip() for entry in under.iter("info") if entry.get("name") == name)
     return next(values, None) or None
 
 
 def matrix(table: Element) -> tuple[list[str], list[list[int]]]:
-    """The indexes of a square matrix, and its rows."""
+    """Return the indexes and the rows of a square matrix."""
     key = table.get("name", table.tag)
     indexes, values = (
         [word for part in table.findall(tag) for word in (part.text or "").split()]

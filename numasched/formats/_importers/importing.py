@@ -1,4 +1,4 @@
-"""From host descriptions to a fleet."""
+"""`import_hosts`: read the files, group them by machine, and build a host from each group."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from numasched.formats._importers.links import link_groups
 from numasched.formats._importers.machines import Machine, files_of, machines_of, names_of
 from numasched.formats._importers.merge import merged
 from numasched.formats._importers.processor import cpu_traits
-from numasched.formats._importers.sources import Kind, Source, local_source, read_sources
+from numasched.formats._importers.sources import HostSource, SourceKind, local_source, read_sources
 from numasched.formats._importers.values import cpu_id, cpu_list
 from numasched.model import CpuSet, Device, DeviceType, Fleet, Host
 from numasched.model._internal import MAX_AMOUNT, freeze
@@ -35,7 +35,7 @@ Cpus = str | Iterable[int] | None
 
 
 @attrs.frozen
-class _Options:
+class _ImportOptions:
     cpu_sets: Mapping[str, CpuSet]
     device_specs: Sequence[DeviceSpec]
     memory_mb: int | None
@@ -60,7 +60,7 @@ def import_hosts(
     """Make a fleet from descriptions of real machines.
 
     Raises `InvalidFleet` if a description is damaged, contradicts itself or another, or lacks a fact that
-    no argument supplies, and `InvalidConfig` for a fault in a ``nova.conf`` or a device spec.
+    no argument supplies, and `InvalidConfig` for an error in a ``nova.conf`` or a device spec.
 
     :param paths: the output of ``virsh capabilities``, ``virsh nodedev-dumpxml``, ``lstopo``, ``lscpu``
         or ``numactl --hardware``; a copy of sysfs, as a directory or a tar archive; a compute node's
@@ -74,7 +74,7 @@ def import_hosts(
     :param device_specs: entries of Nova's ``[pci] device_spec``, as JSON or as mappings. The host gets
         only the devices that these, or those of the configuration, select.
     :param memory_mb: the memory of a host whose description states none, shared evenly among its cells.
-    :param threads_per_core: for a host whose description does not tell sibling threads.
+    :param threads_per_core: for a host whose description does not list sibling threads.
     :param disk_gb: the disk for guests; without it, disk is not tracked.
     :param conf: the compute nodes' configuration, as `load_config` takes it. The other arguments win.
     """
@@ -83,7 +83,7 @@ def import_hosts(
         "cpu_shared_set": cpu_shared_set,
         "vcpu_pin_set": vcpu_pin_set,
     }
-    options = _Options(
+    options = _ImportOptions(
         {key: _cpu_set(cpus, key) for key, cpus in sets.items() if cpus is not None},
         parse_device_specs(device_specs),
         _amount(memory_mb, "memory_mb", least=1),
@@ -93,19 +93,21 @@ def import_hosts(
     machines = machines_of(_sources(paths, local), named=name is not None)
     shared = load_config(conf)
     confs = [_conf_of(machine, shared, given=conf is not None) for machine in machines]
-    facts = [merged([source for source in machine if source.kind is not Kind.CONF]) for machine in machines]
+    facts = [
+        merged([source for source in machine if source.kind is not SourceKind.CONF]) for machine in machines
+    ]
     stated = [own.DEFAULT.host or known.name for own, known in zip(confs, facts, strict=True)]
     names = names_of(machines, stated) if name is None else [name]
     specs = [[*options.device_specs, *compute_conf.device_specs(own)] for own in confs]
     hosts = tuple(_host(*parts, options) for parts in zip(names, machines, facts, confs, specs, strict=True))
     for host, machine, own in zip(hosts, machines, specs, strict=True):
-        if not own and any(source.kind is Kind.NODEDEV for source in machine):
+        if not own and any(source.kind is SourceKind.NODEDEV for source in machine):
             warn(
                 f"{host.name}: no device was selected from the output of virsh nodedev-dumpxml; "
                 "add --device-spec, or a nova.conf with [pci] device_spec"
             )
-    _warn_of_the_unused(facts, specs, options)
-    return Fleet(hosts)
+    _warn_of_unused_options(facts, specs, options)
+    return Fleet(hosts=hosts)
 
 
 def _cpu_set(cpus: str | Iterable[int], key: str) -> CpuSet:
@@ -120,7 +122,7 @@ def _amount(value: int | None, key: str, *, least: int) -> int | None:
     return value
 
 
-def _sources(paths: FilePath | Iterable[FilePath], local: bool) -> list[Source]:
+def _sources(paths: FilePath | Iterable[FilePath], local: bool) -> list[HostSource]:
     sources = [local_source()] if local else []
     seen = set()
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
@@ -132,14 +134,19 @@ def _sources(paths: FilePath | Iterable[FilePath], local: bool) -> list[Source]:
 
 
 def _conf_of(machine: Machine, shared: Config, *, given: bool) -> Config:
-    files = [source.file for source in machine if source.kind is Kind.CONF]
+    files = [source.file for source in machine if source.kind is SourceKind.CONF]
     if files and given and not shared.files:
         raise InvalidConfig("a configuration is given both as an object and as a file", file=files[0])
     return with_files(shared, files) if files else shared
 
 
 def _host(
-    name: str, machine: Machine, facts: Facts, conf: Config, specs: Sequence[DeviceSpec], options: _Options
+    name: str,
+    machine: Machine,
+    facts: Facts,
+    conf: Config,
+    specs: Sequence[DeviceSpec],
+    options: _ImportOptions,
 ) -> Host:
     try:
         if "\ufffd" in name:
@@ -147,9 +154,9 @@ def _host(
         cells = cells_of(facts, options.memory_mb, options.threads_per_core)
         devices = _selected_devices(facts, specs)
         host = Host(
-            name,
+            name=name,
             cells=compute_conf.configured_cells(conf, cells, name),
-            devices=(*devices, *facts.offered),
+            devices=(*devices, *facts.selected_devices),
             link_groups=link_groups(facts.links, {device.address for device in devices}),
             disk_gb=options.disk_gb,
             traits=cpu_traits(facts.cpu_info),
@@ -159,7 +166,7 @@ def _host(
             **(compute_conf.cpu_sets(conf, options.cpu_sets) or facts.cpu_sets),
             **compute_conf.limits(conf),
         )
-        return read_host(dump(host))  # the loader's checks, and so a host that it will read back
+        return read_host(dump(host))  # run the loader's checks, so that the output is sure to load
     except InvalidFleet as error:
         raise error.in_file(files_of(machine)) from None
 
@@ -171,13 +178,13 @@ def _selected_devices(facts: Facts, specs: Sequence[DeviceSpec]) -> tuple[Device
     if plain:
         warn(
             f"{facts.file}: {', '.join(plain[:3])} has a physical_network, but is not known to be a PF or "
-            "a VF, so no port will get it; virsh nodedev-dumpxml or a copy of sysfs would tell"
+            "a VF, so no port will get it; virsh nodedev-dumpxml or a copy of sysfs gives the type"
         )
     return devices
 
 
-def _warn_of_the_unused(
-    facts: Sequence[Facts], specs: Sequence[Sequence[DeviceSpec]], options: _Options
+def _warn_of_unused_options(
+    facts: Sequence[Facts], specs: Sequence[Sequence[DeviceSpec]], options: _ImportOptions
 ) -> None:
     used = {
         spec_for(device, own, known.netdevs)

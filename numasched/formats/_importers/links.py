@@ -1,4 +1,4 @@
-"""From pairs of linked devices to the sets in which every pair is linked."""
+"""Build link groups (sets of devices in which every pair is linked) from pairs of linked devices."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ MAX_LINK_GROUPS = 1_024
 
 
 def link_groups(links: set[frozenset[str]], among: Collection[str]) -> tuple[tuple[str, ...], ...]:
-    """The largest such sets of the devices ``among``."""
+    """Return the maximal link groups of the devices in ``among``."""
     peers: dict[str, set[str]] = {}
-    for one, other in links:
-        if one in among and other in among:
-            peers.setdefault(one, set()).add(other)
-            peers.setdefault(other, set()).add(one)
+    for source, target in links:
+        if source in among and target in among:
+            peers.setdefault(source, set()).add(target)
+            peers.setdefault(target, set()).add(source)
     if len(peers) > MAX_LINKED_DEVICES:
         raise InvalidFleet(f"has more than the limit of {MAX_LINKED_DEVICES} linked devices")
     groups = list(islice(_cliques((), set(peers), set(), peers), MAX_LINK_GROUPS + 1)) if peers else []
@@ -29,7 +29,7 @@ def link_groups(links: set[frozenset[str]], among: Collection[str]) -> tuple[tup
 def _cliques(
     members: tuple[str, ...], candidates: set[str], tried: set[str], peers: dict[str, set[str]]
 ) -> Iterator[tuple[str, ...]]:
-    """Bron and Kerbosch's search, with a pivot."""
+    """Yield the maximal cliques, using the Bron-Kerbosch algorithm with a pivot."""
     if not candidates and not tried:
         yield tuple(sorted(members))
         return

@@ -31,7 +31,7 @@ def is_lscpu(text: str) -> bool:
 
 
 def table_rows(text: str) -> list[Row] | None:
-    """The rows of ``-p`` or ``-e`` by column name, or None if the text is no such table."""
+    """Return the rows of ``-p`` or ``-e`` by column name, or None if the text has no such table."""
     header = _HEADER.search(text)
     if not header:
         return None
@@ -57,7 +57,7 @@ def json_rows(entries: object) -> list[Row]:
 
 
 def _row(values: Row) -> Row:
-    """With names in lower case, and a column for each cache of ``L1d:L1i:L2:L3``."""
+    """Normalise a row: use lower-case names, and split ``L1d:L1i:L2:L3`` into a column for each cache."""
     return {
         name.strip(): part.strip()
         for names, value in values.items()
@@ -77,7 +77,7 @@ def read_table(rows: list[Row], facts: Facts) -> None:
     for cell_id, cpus in sorted(groups("node").items()):
         facts.add_cell(cell_id, CellFacts(cpus))
     facts.cpus = facts.cpus or CpuSet(online)
-    facts.leave_out(CpuSet(online) - facts.cpus)
+    facts.warn_of_cpus_outside_cells(CpuSet(online) - facts.cpus)
     facts.sockets = groups("socket")
     facts.l3_groups = list(groups("l3").values())
     # Core ids start again in each socket, and for each kind of core. Threads of one core share their L2.
@@ -104,7 +104,7 @@ def _online(rows: list[Row]) -> dict[int, Row]:
 
 
 def summary_fields(text: str) -> Fields | None:
-    """The lines of plain ``lscpu``, or None if the text is something else."""
+    """Return the name and value of each line of plain ``lscpu``, or None for any other text."""
     if not _SUMMARY.search(text):
         return None
     lines = (line.partition(":") for line in text.split("\n"))
@@ -134,7 +134,7 @@ def read_summary(fields: Fields, facts: Facts) -> None:
         problem = f"only {len(facts.cells)} are listed"
         raise InvalidFleet(problem, key="NUMA node(s)", value=nodes, hint="is the file cut short?")
     facts.cpus = facts.cpus or online
-    facts.leave_out(online - facts.cpus)
+    facts.warn_of_cpus_outside_cells(online - facts.cpus)
     _read_counts(fields, online, facts)
     arch, vendor, model = (first.get(name) for name in ("Architecture", "Vendor ID", "Model name"))
     facts.cpu_info = cpu_info(arch, vendor, model, first.get("Flags", "").split())
@@ -150,7 +150,7 @@ def _online_in_summary(fields: Row) -> CpuSet:
 
 
 def _read_counts(fields: Fields, online: CpuSet, facts: Facts) -> None:
-    """Keep the counts only where they leave no doubt: they do not with unlike cores or offline threads."""
+    """Use the thread and socket counts only if they add up. With mixed cores or offline CPUs they do not."""
 
     def counts(name: str) -> list[int | None]:
         return [known_number(value, name) for field, value in fields if field == name] or [None]

@@ -1,4 +1,4 @@
-"""Which files describe the same machine, and what each machine is called."""
+"""Group the imported files by machine, and choose each machine's host name."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from numasched.errors import InvalidFleet, some_of, warn
-from numasched.formats._importers.sources import Kind, Source
+from numasched.formats._importers.sources import HostSource, SourceKind
 
-Machine = list[Source]
+Machine = list[HostSource]
 
-_COMPLETE = (Kind.SYSFS, Kind.CAPABILITIES, Kind.HWLOC, Kind.NUMA_TOPOLOGY)
-_ADDITIONS = (Kind.NODEDEV, Kind.PCI_STATS, Kind.CONF)
+_COMPLETE = (SourceKind.SYSFS, SourceKind.CAPABILITIES, SourceKind.HWLOC, SourceKind.NUMA_TOPOLOGY)
+_ADDITIONS = (SourceKind.NODEDEV, SourceKind.PCI_STATS, SourceKind.CONF)
 _EXTENSIONS = re.compile(
     r"(?<=.)(\.(xml|txt|out|json|tar|tgz|gz|bz2|xz|conf|nova\.conf"
     r"|lscpu|numactl|nodedev|numa_topology|pci_stats))+$",
@@ -22,8 +22,8 @@ _EXTENSIONS = re.compile(
 _STREAM = re.compile(r"/dev/stdin|/(dev|proc/self)/fd/[0-9]+")
 
 
-def machines_of(sources: Sequence[Source], *, named: bool) -> list[Machine]:
-    """Sort the sources by machine. A name given by the user says that they are all of one."""
+def machines_of(sources: Sequence[HostSource], *, named: bool) -> list[Machine]:
+    """Group the sources by machine. If the user gave a name, they all describe one machine."""
     topologies = [source for source in sources if source.kind not in _ADDITIONS]
     if not topologies:
         raise InvalidFleet(
@@ -31,64 +31,64 @@ def machines_of(sources: Sequence[Source], *, named: bool) -> list[Machine]:
             hint="add the output of virsh capabilities, lstopo or lscpu, or import the local machine",
             file=files_of(sources) or None,
         )
-    if _complement_each_other(topologies, most_complete=len(_COMPLETE) if named else 1):
+    if _complement_each_other(topologies, max_complete=len(_COMPLETE) if named else 1):
         return [list(sources)]
     if named:
         raise InvalidFleet("several hosts are described, but one name is given", file=files_of(topologies))
-    return _several(topologies, [source for source in sources if source.kind in _ADDITIONS])
+    return _split_by_machine(topologies, [source for source in sources if source.kind in _ADDITIONS])
 
 
-def files_of(sources: Sequence[Source]) -> str:
-    """For a message: the first few."""
+def files_of(sources: Sequence[HostSource]) -> str:
+    """List the first few file names, for a message."""
     return some_of(dict.fromkeys(source.file for source in sources), 3)
 
 
-def _complement_each_other(topologies: Sequence[Source], most_complete: int = 1) -> bool:
+def _complement_each_other(topologies: Sequence[HostSource], max_complete: int = 1) -> bool:
     kinds = [source.kind for source in topologies]
-    return len(set(kinds)) == len(kinds) and sum(kind in _COMPLETE for kind in kinds) <= most_complete
+    return len(set(kinds)) == len(kinds) and sum(kind in _COMPLETE for kind in kinds) <= max_complete
 
 
-def _several(topologies: list[Source], additions: list[Source]) -> list[Machine]:
-    """A folder for each machine, or else a stem for each: a/lscpu.txt or a.lscpu."""
+def _split_by_machine(topologies: list[HostSource], additions: list[HostSource]) -> list[Machine]:
+    """Group sources by folder (a/lscpu.txt), or else by file stem (a.lscpu)."""
     by_folder = _grouped(topologies, _folder)
     key = _folder if all(map(_complement_each_other, by_folder.values())) else _path_without_extensions
-    homes = {
-        place: [group] if _complement_each_other(group) else [[source] for source in group]
-        for place, group in _grouped(topologies, key).items()
+    by_path = {
+        path: [group] if _complement_each_other(group) else [[source] for source in group]
+        for path, group in _grouped(topologies, key).items()
     }
-    machines = [machine for home in homes.values() for machine in home]
-    # A nova.conf that is no machine's own applies to all, and comes first so that their own wins.
-    for source in sorted(additions, key=lambda addition: key(addition) in homes):
-        owners = homes.get(key(source), machines)
-        if source.kind is not Kind.CONF and len(owners) > 1:
+    machines = [machine for group_of_machines in by_path.values() for machine in group_of_machines]
+    # A nova.conf that belongs to no machine applies to all. It comes first, so that a machine's own wins.
+    for source in sorted(additions, key=lambda addition: key(addition) in by_path):
+        owners = by_path.get(key(source), machines)
+        if source.kind is not SourceKind.CONF and len(owners) > 1:
             hint = "give each host's files a folder or a stem of their own"
-            raise InvalidFleet("which host has these devices is not clear", hint=hint, file=source.file)
+            raise InvalidFleet("it is not clear which host has these devices", hint=hint, file=source.file)
         for machine in owners:
             machine.append(source)
     return machines
 
 
-def _grouped(sources: list[Source], key: Callable[[Source], str]) -> dict[str, list[Source]]:
-    groups: dict[str, list[Source]] = {}
+def _grouped(sources: list[HostSource], key: Callable[[HostSource], str]) -> dict[str, list[HostSource]]:
+    groups: dict[str, list[HostSource]] = {}
     for source in sources:
         groups.setdefault(key(source), []).append(source)
     return groups
 
 
-def _folder(source: Source) -> str:
+def _folder(source: HostSource) -> str:
     return os.path.dirname(os.path.abspath(source.file))
 
 
-def _stem(source: Source) -> str:
+def _stem(source: HostSource) -> str:
     return _EXTENSIONS.sub("", os.path.basename(os.path.abspath(source.file)))
 
 
-def _path_without_extensions(source: Source) -> str:
+def _path_without_extensions(source: HostSource) -> str:
     return os.path.join(_folder(source), _stem(source))
 
 
 def names_of(machines: Sequence[Machine], stated: Sequence[str | None]) -> list[str]:
-    """The stated name, else the stem of the first file, else its folder: the first that no other has."""
+    """Name each machine uniquely: by its stated name, else its first file's stem, else its folder."""
     firsts = [next(source for source in machine if source.kind not in _ADDITIONS) for machine in machines]
     names = [name or _stem(first) for name, first in zip(stated, firsts, strict=True)]
     for name, count in Counter(filter(None, stated)).items():

@@ -1,4 +1,4 @@
-"""Several descriptions of one machine as one, unless they contradict each other."""
+"""Merge several descriptions of one machine, and reject those that contradict each other."""
 
 from __future__ import annotations
 
@@ -10,22 +10,24 @@ import attrs
 
 from numasched.errors import InvalidFleet
 from numasched.formats._importers.facts import CellFacts, Facts
-from numasched.formats._importers.sources import Kind, Source
+from numasched.formats._importers.sources import HostSource, SourceKind
 from numasched.model import CpuSet, Device, DeviceType
 
 T = TypeVar("T", Facts, CellFacts, Device)
-#: A subject, and what each of two sources says of it.
-Statement = tuple[str, object, object]
+#: What is compared, and its value in each of two sources.
+Comparison = tuple[str, object, object]
 
 # The memory that Linux reports for a cell shifts a little from one boot to the next.
 _MEMORY_TOLERANCE = 0.02
-_FIRST_MADE_UP_GROUP = 1_000_000  # far above the kernel's
+_FIRST_SYNTHETIC_GROUP = 1_000_000  # far above the kernel's
 
 
-def merged(sources: Sequence[Source]) -> Facts:
-    ranked = [source.facts for source in sorted(sources, key=lambda source: list(Kind).index(source.kind))]
-    for one, other in combinations([facts for facts in ranked if facts.cpus is not None], 2):
-        _agree(one, other, _on_topology(one, other))
+def merged(sources: Sequence[HostSource]) -> Facts:
+    ranked = [
+        source.facts for source in sorted(sources, key=lambda source: list(SourceKind).index(source.kind))
+    ]
+    for first, second in combinations([facts for facts in ranked if facts.cpus is not None], 2):
+        _require_agreement(first, second, _compare_topology(first, second))
     whole = _first_known(ranked)
     whole.cells = {
         cell_id: _first_known([facts.cells[cell_id] for facts in ranked if cell_id in facts.cells])
@@ -40,7 +42,7 @@ def merged(sources: Sequence[Source]) -> Facts:
 
 
 def _first_known(values: Sequence[T]) -> T:
-    """Each field from the first value that states it."""
+    """Combine objects, taking each field from the first object that has it."""
 
     def stated(name: str) -> Any:
         found = [getattr(value, name) for value in values]
@@ -51,40 +53,40 @@ def _first_known(values: Sequence[T]) -> T:
     )
 
 
-def _agree(one: Facts, other: Facts, statements: Iterator[Statement]) -> None:
-    for subject, said, countered in statements:
-        if said is not None and countered is not None and said != countered:
+def _require_agreement(first: Facts, second: Facts, comparisons: Iterator[Comparison]) -> None:
+    for subject, first_value, second_value in comparisons:
+        if first_value is not None and second_value is not None and first_value != second_value:
             raise InvalidFleet(
-                f"{one.file} has {said}, but {other.file} has {countered}",
+                f"{first.file} has {first_value}, but {second.file} has {second_value}",
                 key=subject,
                 hint="if they are different machines, import them one at a time",
             )
 
 
-def _on_topology(one: Facts, other: Facts) -> Iterator[Statement]:
-    yield "the CPUs", one.cpus, other.cpus
-    if one.cells and other.cells:
+def _compare_topology(first: Facts, second: Facts) -> Iterator[Comparison]:
+    yield "the CPUs", first.cpus, second.cpus
+    if first.cells and second.cells:
         # lscpu's tables leave out cells without CPUs.
-        for cell_id in sorted(one.cells.keys() | other.cells.keys()):
-            cells = [facts.cells.get(cell_id, CellFacts(CpuSet())) for facts in (one, other)]
-            yield from _on_cell(f"cell {cell_id}", *cells)
-    cores, other_cores = _core_of_each_cpu(one), _core_of_each_cpu(other)
+        for cell_id in sorted(first.cells.keys() | second.cells.keys()):
+            cells = [facts.cells.get(cell_id, CellFacts(CpuSet())) for facts in (first, second)]
+            yield from _compare_cell(f"cell {cell_id}", *cells)
+    cores, other_cores = _core_of_each_cpu(first), _core_of_each_cpu(second)
     for cpu, core in cores.items():
         yield f"the core of CPU {cpu}", core, other_cores.get(cpu)
-    yield "threads per core", _widest_core(one, cores), _widest_core(other, other_cores)
+    yield "threads per core", _widest_core(first, cores), _widest_core(second, other_cores)
 
 
-def _on_cell(name: str, one: CellFacts, other: CellFacts) -> Iterator[Statement]:
-    yield f"the CPUs of {name}", one.cpus or "none", other.cpus or "none"
-    if one.memory_mb is not None and other.memory_mb is not None:
-        allowed = _MEMORY_TOLERANCE * max(one.memory_mb, other.memory_mb)
-        if abs(one.memory_mb - other.memory_mb) > allowed:
-            yield f"the memory of {name}", f"{one.memory_mb} MB", f"{other.memory_mb} MB"
-    yield f"the small page size of {name}", one.small_page_kb, other.small_page_kb
-    yield f"the distances of {name}", one.distances, other.distances
-    if one.hugepages is not None and other.hugepages is not None:
-        for size in sorted(one.hugepages.keys() & other.hugepages.keys()):
-            yield f"the pages of {size} KiB in {name}", one.hugepages[size], other.hugepages[size]
+def _compare_cell(name: str, first: CellFacts, second: CellFacts) -> Iterator[Comparison]:
+    yield f"the CPUs of {name}", first.cpus or "none", second.cpus or "none"
+    if first.memory_mb is not None and second.memory_mb is not None:
+        allowed = _MEMORY_TOLERANCE * max(first.memory_mb, second.memory_mb)
+        if abs(first.memory_mb - second.memory_mb) > allowed:
+            yield f"the memory of {name}", f"{first.memory_mb} MB", f"{second.memory_mb} MB"
+    yield f"the small page size of {name}", first.small_page_kb, second.small_page_kb
+    yield f"the distances of {name}", first.distances, second.distances
+    if first.hugepages is not None and second.hugepages is not None:
+        for size in sorted(first.hugepages.keys() & second.hugepages.keys()):
+            yield f"the pages of {size} KiB in {name}", first.hugepages[size], second.hugepages[size]
 
 
 def _core_of_each_cpu(facts: Facts) -> dict[int, CpuSet]:
@@ -97,45 +99,49 @@ def _widest_core(facts: Facts, cores: dict[int, CpuSet]) -> int | None:
 
 
 def _devices(ranked: Sequence[Facts]) -> dict[str, Device]:
-    tellers: dict[str, list[Facts]] = {}
+    described_by: dict[str, list[Facts]] = {}
     for facts in ranked:
         for address in facts.devices:
-            tellers.setdefault(address, []).append(facts)
+            described_by.setdefault(address, []).append(facts)
     vdpa = {address for facts in ranked for address in facts.vdpa}
     devices = {}
-    for address, sources in sorted(tellers.items()):
+    for address, sources in sorted(described_by.items()):
         for other in sources[1:]:
-            _agree(sources[0], other, _on_device(address, sources[0], other))
+            _require_agreement(sources[0], other, _compare_device(address, sources[0], other))
         device = _first_known([facts.devices[address] for facts in sources])
         devices[address] = attrs.evolve(device, type=DeviceType.VDPA) if address in vdpa else device
     for address, device in devices.items():
         if parent := devices.get(device.parent or ""):
-            devices[address] = _beside_parent(device, parent)
+            devices[address] = _inherit_location(device, parent)
             devices[parent.address] = attrs.evolve(parent, type=DeviceType.PF)
-    return devices | _gpus_with_their_functions(devices, {gpu for facts in ranked for gpu in facts.gpus})
+    return devices | _synthetic_iommu_groups(devices, {gpu for facts in ranked for gpu in facts.gpus})
 
 
-def _gpus_with_their_functions(devices: dict[str, Device], gpus: set[str]) -> dict[str, Device]:
-    """Where no source tells of IOMMU groups, a GPU and its audio or USB function get one that is made up."""
+def _synthetic_iommu_groups(devices: dict[str, Device], gpus: set[str]) -> dict[str, Device]:
+    """Put a GPU and its audio or USB function in one IOMMU group, if no source gives theirs."""
     slots: dict[str, list[Device]] = {}
     for address, device in devices.items():
         if device.iommu_group is None and device.type is DeviceType.PCI:
             slots.setdefault(address.rpartition(".")[0], []).append(device)
-    cards = [slot for slot in slots.values() if len(slot) > 1 and any(one.address in gpus for one in slot)]
+    cards = [
+        slot
+        for slot in slots.values()
+        if len(slot) > 1 and any(function.address in gpus for function in slot)
+    ]
     return {
         device.address: attrs.evolve(device, iommu_group=group)
-        for group, card in enumerate(cards, _FIRST_MADE_UP_GROUP)
+        for group, card in enumerate(cards, _FIRST_SYNTHETIC_GROUP)
         for device in card
     }
 
 
-def _on_device(address: str, one: Facts, other: Facts) -> Iterator[Statement]:
+def _compare_device(address: str, first: Facts, second: Facts) -> Iterator[Comparison]:
     fields = ["vendor_id", "product_id", "cell", "iommu_group"]
-    for field in [*fields, "parent"] if one.knows_sriov and other.knows_sriov else fields:
-        said, countered = (getattr(facts.devices[address], field) for facts in (one, other))
-        yield f"the {field} of {address}", said, countered
+    for field in [*fields, "parent"] if first.knows_sriov and second.knows_sriov else fields:
+        first_value, second_value = (getattr(facts.devices[address], field) for facts in (first, second))
+        yield f"the {field} of {address}", first_value, second_value
 
 
-def _beside_parent(function: Device, parent: Device) -> Device:
+def _inherit_location(function: Device, parent: Device) -> Device:
     cell = parent.cell if function.cell is None else function.cell
     return attrs.evolve(function, cell=cell, pcie_switch=parent.pcie_switch or function.pcie_switch)

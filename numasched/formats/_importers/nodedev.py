@@ -23,7 +23,7 @@ _PCI_NAME = re.compile(r"pci_([0-9a-f]{4,8})_([0-9a-f]{2})_([0-9a-f]{2})_([0-7])
 
 
 def read_nodedevs(root: Element, facts: Facts) -> None:
-    """PCI devices, with their network interfaces and vDPA devices. Other kinds are of no use here."""
+    """Read the PCI devices, with their network interfaces and vDPA devices. Other kinds are skipped."""
     for device in root.findall("device"):
         if (pci := device.find("capability[@type='pci']")) is not None:
             facts.add_device(_pci_device(device, pci))
@@ -44,7 +44,7 @@ def _pci_device(device: Element, pci: Element) -> Device:
     elif pci.find("capability[@type='virt_functions']") is not None:
         kind = DeviceType.PF
     return Device(
-        address,
+        address=address,
         vendor_id=pci_id(attribute_at(pci, "vendor", "id"), f"{name} vendor id"),
         product_id=pci_id(attribute_at(pci, "product", "id"), f"{name} product id"),
         type=kind,

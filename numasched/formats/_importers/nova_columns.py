@@ -57,7 +57,7 @@ def _page_pools(cell: dict[str, Any]) -> dict[int, dict[str, Any]]:
 
 
 def reserved_pages(cell: dict[str, Any]) -> dict[int, int]:
-    """The reserve of each size, the small one included. Nova lets a reserve exceed its pool; we do not."""
+    """Return the reserved pages by size, small pages included. A reserve is capped at its pool's size."""
     pools = _page_pools(cell)
     asked = {size: count for size, pool in pools.items() if size and (count := _known(pool, "reserved"))}
     if not asked:
@@ -72,7 +72,7 @@ def reserved_pages(cell: dict[str, Any]) -> dict[int, int]:
 
 
 def pool_tags(tags: Mapping[str, Any]) -> Mapping[str, str]:
-    """The operator's tags of a PCI pool, without what Nova keeps among them."""
+    """Return the operator's tags of a PCI pool, without the keys that Nova adds for its own use."""
     kept = {key: str(value) for key, value in tags.items() if key not in _NOT_TAGS and value is not None}
     if kept.get("remote_managed", "").lower() == "false":  # Nova adds this to every SR-IOV pool
         del kept["remote_managed"]
@@ -80,18 +80,18 @@ def pool_tags(tags: Mapping[str, Any]) -> Mapping[str, str]:
 
 
 def read_pci_stats(document: dict[str, Any], facts: Facts) -> None:
-    """A pool counts free devices without naming them, so they are named after it."""
+    """Read the PCI pools. A pool has a count but no addresses, so its devices are named after it."""
     for index, pool in enumerate(map(_data, _field(_data(document), "objects", list))):
         count, tags = _number(pool, "count"), _field(pool, "tags", dict)
-        if len(facts.offered) + count > MAX_DEVICES:
+        if len(facts.selected_devices) + count > MAX_DEVICES:
             raise InvalidFleet(f"has more than the limit of {MAX_DEVICES} PCI devices")
         kind = _field(tags, "dev_type", str) or DeviceType.PCI
         if kind not in list(DeviceType):
             raise InvalidFleet(f"must be one of {', '.join(DeviceType)}", key="dev_type", value=kind)
         kept = pool_tags(tags)
-        facts.offered += [
+        facts.selected_devices += [
             Device(
-                f"pool{index}-{unit}",
+                address=f"pool{index}-{unit}",
                 vendor_id=_field(pool, "vendor_id", str) or None,
                 product_id=_field(pool, "product_id", str) or None,
                 type=DeviceType(kind),
@@ -111,7 +111,7 @@ def _data(document: object) -> dict[str, Any]:
 
 
 def _field(data: dict[str, Any], key: str, kind: type[T]) -> T:
-    """An empty one if it is absent."""
+    """Return a field of the given type, or that type's empty value if the field is absent."""
     value = data.get(key)
     if value is None:
         return kind()

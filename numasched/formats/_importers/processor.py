@@ -1,4 +1,4 @@
-"""A processor's description as ``cpu_info``, and its features as traits."""
+"""Build a host's ``cpu_info``, and derive traits from its CPU features."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 _VENDORS = {"GenuineIntel": "Intel", "AuthenticAMD": "AMD", "HygonGenuine": "Hygon"}
-# Where a trait is not simply the flag's letters and digits. Linux and libvirt spell some flags apart.
+# The flags whose trait has a different name. Linux and libvirt spell some flags differently.
 _X86_TRAITS = {
     "AES": ("AESNI",),
     "BMI1": ("BMI",),
@@ -29,14 +29,14 @@ _X86_TRAITS = {
 def cpu_info(
     arch: str | None, vendor: str | None, model: str | None, features: Iterable[str] = ()
 ) -> dict[str, Any]:
-    """The facts that are known, under Nova's keys."""
+    """Return the known facts about a processor, under Nova's keys."""
     vendor = _VENDORS.get(vendor or "", vendor)
     info = {"arch": arch, "vendor": vendor, "model": model, "features": sorted(set(features))}
     return {key: value for key, value in info.items() if value}
 
 
 def cpu_traits(info: Mapping[str, Any]) -> frozenset[str]:
-    """The standard traits of an architecture and its features."""
+    """Return the standard traits for an architecture and its features."""
     import os_traits
 
     arch = info.get("arch", "").upper()

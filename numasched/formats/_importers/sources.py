@@ -1,4 +1,4 @@
-"""Recognise a file by its content, and read it."""
+"""Recognise the kind of a file from its content, and pass it to the right importer."""
 
 from __future__ import annotations
 
@@ -34,14 +34,14 @@ _INI_GROUP = re.compile(r"^[ \t]*\[[\w. -]+\][ \t]*$", re.MULTILINE)
 _XML_ROOT = re.compile(r"^[ \t]*<(capabilities|topology|device)[\s>]", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _FENCE = re.compile(r"^(```|~~~)\w*[ \t]*$", re.MULTILINE)
-_KNOWN = (
+_SUPPORTED_SOURCES = (
     "give the output of virsh capabilities, virsh nodedev-dumpxml, lstopo --of xml, lscpu or numactl "
     "--hardware (both with LC_ALL=C), a copy of /sys or a nova.conf"
 )
 
 
-class Kind(StrEnum):
-    """The kinds of file. Where two state one fact, the earlier is the more precise."""
+class SourceKind(StrEnum):
+    """The kinds of file, from the most precise to the least. Where two give a fact, the earlier wins."""
 
     SYSFS = "sysfs"
     CAPABILITIES = "virsh capabilities"
@@ -56,8 +56,8 @@ class Kind(StrEnum):
 
 
 @attrs.frozen(eq=False)
-class Source:
-    kind: Kind
+class HostSource:
+    kind: SourceKind
     facts: Facts
 
     @property
@@ -65,8 +65,8 @@ class Source:
         return self.facts.file
 
 
-def read_sources(path: FilePath) -> list[Source]:
-    """What a file describes: one source, or several if it holds the output of several commands."""
+def read_sources(path: FilePath) -> list[HostSource]:
+    """Read a file. It gives several sources if it holds the output of several commands."""
     file = os.fsdecode(path)
     try:
         return _read(file)
@@ -74,24 +74,24 @@ def read_sources(path: FilePath) -> list[Source]:
         raise error.in_file(file) from None
 
 
-def local_source() -> Source:
-    source = Source(Kind.SYSFS, Facts("/sys"))
+def local_source() -> HostSource:
+    source = HostSource(SourceKind.SYSFS, Facts("/sys"))
     read_local(source.facts)
     return source
 
 
-def _source(kind: Kind, read: Callable[[T, Facts], None], content: T, file: str) -> Source:
+def _source(kind: SourceKind, read: Callable[[T, Facts], None], content: T, file: str) -> HostSource:
     facts = Facts(file)
     read(content, facts)
-    return Source(kind, facts)
+    return HostSource(kind, facts)
 
 
-def _read(file: str) -> list[Source]:
+def _read(file: str) -> list[HostSource]:
     if os.path.isdir(file):
-        return [_source(Kind.SYSFS, read_sysfs, Directory(file), file)]
+        return [_source(SourceKind.SYSFS, read_sysfs, Directory(file), file)]
     data = read_bytes(file, limit_bytes=MAX_ARCHIVE_BYTES, error=InvalidFleet)
     if is_archive(data):
-        return [_source(Kind.SYSFS, read_sysfs, Archive(data, FILES), file)]
+        return [_source(SourceKind.SYSFS, read_sysfs, Archive(data, FILES), file)]
     if len(data) > MAX_TEXT_BYTES:
         raise InvalidFleet(f"is larger than the limit of {size_in_words(MAX_TEXT_BYTES)}")
     text = _text(data)
@@ -114,53 +114,55 @@ def _read(file: str) -> list[Source]:
 
 def _text(data: bytes) -> str:
     text = decode(data, error=InvalidFleet, strict=False)  # a stray byte may be in a prompt or a comment
-    # What copying from a terminal, a web page or a chat adds.
+    # Remove what copying from a terminal, a web page or a chat adds.
     return _FENCE.sub("", _COLOUR.sub("", text)).replace("\xa0", " ")
 
 
-def _read_commands(text: str, file: str) -> Iterator[Source]:
+def _read_commands(text: str, file: str) -> Iterator[HostSource]:
     if (rows := lscpu.table_rows(text)) is not None:
-        yield _source(Kind.LSCPU_TABLE, lscpu.read_table, rows, file)
+        yield _source(SourceKind.LSCPU_TABLE, lscpu.read_table, rows, file)
     if (fields := lscpu.summary_fields(text)) is not None:
-        yield _source(Kind.LSCPU_SUMMARY, lscpu.read_summary, fields, file)
+        yield _source(SourceKind.LSCPU_SUMMARY, lscpu.read_summary, fields, file)
     if is_numactl(text):
-        yield _source(Kind.NUMACTL, read_numactl, text, file)
+        yield _source(SourceKind.NUMACTL, read_numactl, text, file)
 
 
-def _conf(text: str, file: str) -> Source:
-    """Only recognised here. It is read later, together with the machine's other configuration files."""
+def _conf(text: str, file: str) -> HostSource:
+    """Recognise a ``nova.conf``. It is read later, together with the machine's other configuration files."""
     if not _INI_GROUP.search(text):
-        raise InvalidFleet("is not a host description", hint=_KNOWN)
+        raise InvalidFleet("is not a host description", hint=_SUPPORTED_SOURCES)
     if not os.path.isfile(file):
         raise InvalidFleet("is a nova.conf in a pipe", hint="give it as the configuration, not as a path")
-    return Source(Kind.CONF, Facts(file))
+    return HostSource(SourceKind.CONF, Facts(file))
 
 
-def _read_json(text: str, file: str) -> Source:
+def _read_json(text: str, file: str) -> HostSource:
     try:
         document = load_json(text)
     except ValueError as cause:
         raise InvalidFleet(str(cause)) from None
     if "cpus" in document:
-        return _source(Kind.LSCPU_TABLE, lscpu.read_table, lscpu.json_rows(document["cpus"]), file)
+        return _source(SourceKind.LSCPU_TABLE, lscpu.read_table, lscpu.json_rows(document["cpus"]), file)
     if "lscpu" in document:
         return _source(
-            Kind.LSCPU_SUMMARY, lscpu.read_summary, list(lscpu.json_fields(document["lscpu"])), file
+            SourceKind.LSCPU_SUMMARY, lscpu.read_summary, list(lscpu.json_fields(document["lscpu"])), file
         )
     if document.get("nova_object.name") == "NUMATopology":
-        return _source(Kind.NUMA_TOPOLOGY, read_numa_topology, document, file)
+        return _source(SourceKind.NUMA_TOPOLOGY, read_numa_topology, document, file)
     if document.get("nova_object.name") == "PciDevicePoolList":
-        return _source(Kind.PCI_STATS, read_pci_stats, document, file)
-    raise InvalidFleet("is JSON, but not a host description", hint=_KNOWN)
+        return _source(SourceKind.PCI_STATS, read_pci_stats, document, file)
+    raise InvalidFleet("is JSON, but not a host description", hint=_SUPPORTED_SOURCES)
 
 
-def _read_xml(root: Element, file: str) -> Source:
+def _read_xml(root: Element, file: str) -> HostSource:
     readers = {
-        "capabilities": (Kind.CAPABILITIES, read_capabilities),
-        "topology": (Kind.HWLOC, read_hwloc),
-        "devices": (Kind.NODEDEV, read_nodedevs),
+        "capabilities": (SourceKind.CAPABILITIES, read_capabilities),
+        "topology": (SourceKind.HWLOC, read_hwloc),
+        "devices": (SourceKind.NODEDEV, read_nodedevs),
     }
     if root.tag not in readers:
-        raise InvalidFleet("is not a host description", key="root element", value=root.tag, hint=_KNOWN)
+        raise InvalidFleet(
+            "is not a host description", key="root element", value=root.tag, hint=_SUPPORTED_SOURCES
+        )
     kind, read = readers[root.tag]
     return _source(kind, read, root, file)

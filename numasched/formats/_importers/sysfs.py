@@ -31,7 +31,7 @@ FILES = frozenset(
     | {"thread_siblings", "thread_siblings_list", "physical_package_id"}
     | {"level", "shared_cpu_list", "shared_cpu_map", "vendor", "device", "numa_node", "sriov_totalvfs"}
 )
-_DEEPEST_PREFIX = 3
+_MAX_PREFIX_DEPTH = 3
 _SMALL_PAGES_KB = (4, 16, 64)
 
 
@@ -55,7 +55,7 @@ def read_sysfs(tree: Tree, facts: Facts) -> None:
     if not facts.cells:  # a kernel without NUMA
         pages = _hugepages(tree, posixpath.join(sys, "kernel/mm/hugepages"))
         facts.add_cell(0, CellFacts(online, _memory_mb(tree, proc), _small_page_kb(tree, proc), pages))
-    facts.leave_out(online - (facts.cpus or CpuSet()))
+    facts.warn_of_cpus_outside_cells(online - (facts.cpus or CpuSet()))
     _read_cpu_groups(tree, f"{system}/cpu", online, facts)
     for path in _device_paths(tree, sys):
         _read_device(tree, path, facts)
@@ -67,9 +67,9 @@ def read_sysfs(tree: Tree, facts: Facts) -> None:
 
 
 def _find_system(tree: Tree) -> str:
-    """The path of devices/system, whether the copy starts at /, at /sys or a few folders above."""
+    """Find the path of devices/system. The copy may start at /, at /sys or a few folders above."""
     tops = [""]
-    for _ in range(_DEEPEST_PREFIX + 1):
+    for _ in range(_MAX_PREFIX_DEPTH + 1):
         systems = [
             posixpath.join(top, tail) for top in tops for tail in ("sys/devices/system", "devices/system")
         ]
@@ -87,7 +87,7 @@ def _find_system(tree: Tree) -> str:
 
 
 def _numbered(tree: Tree, folder: str, pattern: str) -> Iterator[tuple[str, str]]:
-    """The number in each name that matches, and its path."""
+    """Yield the captured number and the path of each entry whose name matches the pattern."""
     for name in tree.names(folder):
         if match := re.fullmatch(pattern, name):
             yield match[1], f"{folder}/{name}"
@@ -131,9 +131,9 @@ def _memory_mb(tree: Tree, folder: str) -> int | None:
 
 
 def _small_page_kb(tree: Tree, folder: str) -> int | None:
-    """No file states it, but the free memory is given both in KiB and in pages.
+    """Derive the small page size from the free memory, which is reported both in KiB and in pages.
 
-    In some virtual machines the two counts do not agree, and then they tell nothing.
+    No file states the size. In some virtual machines the two counts disagree, and the result is None.
     """
     free_kb = _counter(tree, f"{folder}/meminfo", "MemFree")
     free_pages = _counter(tree, f"{folder}/vmstat", "nr_free_pages")
@@ -191,7 +191,7 @@ def _read_device(tree: Tree, path: str, facts: Facts) -> None:
     address, parent = pci_address(posixpath.basename(path), path), linked("physfn")
     facts.add_device(
         Device(
-            address,
+            address=address,
             vendor_id=pci_id(vendor, f"{path}/vendor"),
             product_id=pci_id(tree.read(f"{path}/device"), f"{path}/device"),
             type=DeviceType.VF if parent else DeviceType.PF if count("sriov_totalvfs") else DeviceType.PCI,

@@ -1,4 +1,4 @@
-"""A directory or a tar archive as a read-only tree, whose links never lead out of it."""
+"""Read a directory or a tar archive as a file tree. Symbolic links are resolved inside the tree."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ MAX_UNPACKED_BYTES = 1 << 30
 MAX_FILE_BYTES = 8 << 20
 MAX_KEPT_BYTES = 128 << 20
 MAX_PATH_LENGTH = 1_024
-_MOST_LINKS = 40
+_MAX_SYMLINKS = 40
 _COMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma"}
 
 
 class Tree(abc.ABC):
-    """Paths are relative to the tree's top, with ``/`` between their parts."""
+    """A read-only file tree. Paths are relative to its root, and use ``/``."""
 
     def __init__(self) -> None:
         self._resolved = {"": ""}
@@ -41,7 +41,7 @@ class Tree(abc.ABC):
     def _names(self, path: str) -> Collection[str]: ...
 
     def read(self, path: str) -> str | None:
-        """A file's text, or None if there is none. Archives of a live /sys pad their files with NULs."""
+        """Return a file's text, or None if it is missing. Archives of a live /sys pad files with NULs."""
         content = self._content(self.resolve(path))
         if content is None:
             return None
@@ -51,12 +51,12 @@ class Tree(abc.ABC):
         return sorted(self._names(self.resolve(path)))
 
     def link(self, path: str) -> str | None:
-        """Where a link points, as it is written. Its target need not have been copied."""
+        """Return a link's target as it is written. The target may be missing from the copy."""
         folder, name = posixpath.split(path)
         return self._target(posixpath.join(self.resolve(folder), name))
 
     def resolve(self, path: str) -> str:
-        """The path without links. The tree's top stands for ``/``, and is its own parent."""
+        """Resolve every link in a path. The tree's root acts as ``/``, so ``..`` cannot leave it."""
         if path not in self._resolved:
             folder, name = posixpath.split(path)
             self._resolved[path] = self._follow(self.resolve(folder), name)
@@ -74,7 +74,7 @@ class Tree(abc.ABC):
                     here = posixpath.join(here, part)
                     continue
                 links += 1
-                if links > _MOST_LINKS:
+                if links > _MAX_SYMLINKS:
                     raise InvalidFleet("is a loop of links", key=posixpath.join(here, part))
                 here = "" if target.startswith("/") else here
                 ahead.extend(reversed(target.split("/")))
@@ -127,14 +127,14 @@ class Archive(Tree):
         self._folders: dict[str, set[str]] = {}
         self._kept_bytes = 0
         try:
-            stream = _Bounded(_unpacked(data))
+            stream = _BoundedStream(_unpacked(data))
             with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r:") as archive:
                 for count, member in enumerate(archive):
                     if count == MAX_MEMBERS:
                         raise InvalidFleet(f"has more than the limit of {MAX_MEMBERS} members")
-                    stream.given = 0
+                    stream.bytes_read = 0
                     self._add(archive, member, wanted)
-                    stream.given = 0
+                    stream.bytes_read = 0
             # tarfile takes a missing or garbled header for the end of the archive.
             if stream.last_read != bytes(tarfile.BLOCKSIZE):
                 raise EOFError("it is cut short")
@@ -183,14 +183,14 @@ class Archive(Tree):
         return self._folders.get(path, ())
 
 
-class _Bounded:
-    """A stream that refuses to go far or to give much, whatever sizes the archive's headers claim."""
+class _BoundedStream:
+    """A stream with limits on its position and on each read, whatever the archive's headers claim."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
         self.last_read = b""
-        #: Of the current header or content. Newer Pythons read a long header in small pieces.
-        self.given = 0
+        #: Bytes read for the current header or content. Newer Pythons read a long header in small pieces.
+        self.bytes_read = 0
 
     def tell(self) -> int:
         return self._stream.tell()
@@ -200,10 +200,10 @@ class _Bounded:
         return self._stream.seek(position)
 
     def read(self, size: int) -> bytes:
-        _check_size("a member's header", self.given + size if size >= 0 else MAX_UNPACKED_BYTES)
+        _check_size("a member's header", self.bytes_read + size if size >= 0 else MAX_UNPACKED_BYTES)
         _check_position(self.tell() + size)
         self.last_read = self._stream.read(size)
-        self.given += len(self.last_read)
+        self.bytes_read += len(self.last_read)
         return self.last_read
 
 

@@ -1,4 +1,4 @@
-"""The numbers, CPU sets and PCI names that host descriptions are made of."""
+"""Parse the numbers, CPU sets and PCI addresses that appear in host descriptions."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def number(text: str | None, key: str) -> int:
 
 
 def known_number(text: str | None, key: str) -> int | None:
-    """A number, or None for the ways in which Linux and its tools say that they do not know."""
+    """Parse a number. Return None for the values that Linux and its tools print for "unknown"."""
     return None if text is None or text.strip() in ("", "-", "-1") else number(text, key)
 
 
@@ -50,7 +50,7 @@ def cpu_list(text: str, key: str) -> CpuSet:
 
 
 def cpu_mask(text: str, key: str) -> CpuSet:
-    """Words of 32 bits, the highest first. hwloc leaves a word of zeros empty."""
+    """Parse a mask of 32-bit words, highest first. hwloc leaves a word of zeros empty."""
     words = text.split(",")
     if len(words) > (MAX_CPU_ID + 1) // 32:
         raise InvalidFleet(f"names a CPU above the limit of {MAX_CPU_ID}", key=key, value=text)
@@ -61,7 +61,7 @@ def cpu_mask(text: str, key: str) -> CpuSet:
 
 
 def kibibytes(amount: int, unit: str, key: str) -> int:
-    """``amount`` of a unit as libvirt spells it: ``KiB`` or ``k`` are 1024 bytes, and ``KB`` is 1000."""
+    """Convert one of libvirt's units to KiB. ``KiB`` and ``k`` are 1024 bytes, and ``KB`` is 1000."""
     prefix, rest = unit[:1].lower(), unit[1:].lower()
     if prefix + rest in ("b", "byte", "bytes"):
         return amount >> 10
@@ -84,7 +84,7 @@ def pci_id(text: str | None, key: str) -> str:
 
 
 def nearest_switch(bridges: Sequence[str]) -> str | None:
-    """The upstream port of the last switch among the bridges above a device, else their root port.
+    """Return the upstream port of the nearest switch above a device, or else its root port.
 
     The first bridge is a root port. After it, each switch shows as two: its upstream port and one of
     its downstream ports.
@@ -96,7 +96,7 @@ def nearest_switch(bridges: Sequence[str]) -> str | None:
 
 
 def switch_on_path(path: str) -> str | None:
-    """`nearest_switch` for the device at the end of a path under /sys/devices."""
+    """Return `nearest_switch` for the device at the end of a path under /sys/devices."""
     bridges: list[str] = []
     for part in path.strip().split("/")[:-1]:
         # Anything else starts a new tree, as a volume management device does.

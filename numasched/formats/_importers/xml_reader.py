@@ -1,4 +1,4 @@
-"""XML from an unknown author, as a tree of bounded size."""
+"""Parse untrusted XML, with limits on its depth and size."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _DECLARATION = re.compile(r"\ufeff?<\?xml\s[^<>]*\?>")
 _START = re.compile(r"^[ \t]*<[?!A-Za-z]", re.MULTILINE)
 _DEVICE_FIRST = re.compile(r"(?:\s|<!--.*?-->)*+<device[\s>]", re.DOTALL)
 # Room for a shell prompt or a greeting that was captured with the output.
-_LONGEST_PREAMBLE = 2_000
+_MAX_PREAMBLE_LENGTH = 2_000
 
 
 class _BoundedBuilder(TreeBuilder):
@@ -36,20 +36,20 @@ class _BoundedBuilder(TreeBuilder):
 
 
 def looks_like_xml(text: str) -> bool:
-    return _START.search(text, 0, _LONGEST_PREAMBLE) is not None
+    return _START.search(text, 0, _MAX_PREAMBLE_LENGTH) is not None
 
 
 def parse_xml(text: str) -> Element:
-    """The root element, without namespaces. A run of ``<device>`` documents gets a ``<devices>`` root."""
+    """Return the root element, without namespaces. ``<device>`` documents get a ``<devices>`` root."""
     from defusedxml import DefusedXmlException
     from defusedxml.ElementTree import DefusedXMLParser
 
-    start = _START.search(text, 0, _LONGEST_PREAMBLE)
+    start = _START.search(text, 0, _MAX_PREAMBLE_LENGTH)
     skipped = start.start() if start else 0
     # Blank lines stand in for the preamble, so that errors give the file's own line numbers.
     body = "\n" * text.count("\n", 0, skipped) + _DECLARATION.sub("", text[skipped:])
-    document, end, last_words = body.rpartition(">")
-    if "<" not in last_words:  # the next prompt
+    document, end, trailer = body.rpartition(">")
+    if "<" not in trailer:  # the next prompt
         body = document + end
     if _DEVICE_FIRST.match(body):
         body = f"<devices>{body}</devices>"

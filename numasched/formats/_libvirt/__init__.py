@@ -1,4 +1,4 @@
-"""An allocation as the XML of a libvirt domain."""
+"""Generate the XML of a libvirt domain from an allocation."""
 
 from numasched.formats._libvirt.domain import domain_xml
 

@@ -1,4 +1,4 @@
-"""The PCI devices of a libvirt domain, each on a bus that tells the guest its cell."""
+"""Add PCI devices to a libvirt domain. Each goes on an expander bus that gives it a guest NUMA cell."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 
 from numasched.errors import InvalidFleet
 from numasched.formats._libvirt.elements import child
-from numasched.formats._libvirt.layout import allocation_fault
+from numasched.formats._libvirt.layout import invalid_allocation
 from numasched.model import AllocatedDevice, Allocation, Device, DeviceType, Host, Port, Request
 from numasched.model._internal import PCI_ADDRESS, is_true, port_name
 from numasched.specs._internal import device_of_port
@@ -42,7 +42,7 @@ def add_devices(
     placed, lowest_bus = _add_expanders(devices, by_cell, express)
     if lowest_bus <= _SPARE_BUSES + (len(anywhere) if express else 0):
         problem = f"has more devices than the {_BUS_NUMBERS} buses of a guest can hold"
-        raise allocation_fault(allocation.instance, problem)
+        raise invalid_allocation(allocation.instance, problem)
     for device, bus, slot in placed:
         _add_address(_add_hostdev(devices, device), bus, slot)
     for device in anywhere:
@@ -50,21 +50,21 @@ def add_devices(
 
 
 def _held(allocation: Allocation, host: Host) -> Iterator[tuple[AllocatedDevice, Device, int | None]]:
-    """Each entry with its device and its guest cell."""
+    """Yield each allocated device with the host's device and its guest cell."""
     devices = {device.address: device for device in host.devices}
     on_host_cell: dict[int | None, int] = {cell.host_cell: cell.guest_cell for cell in allocation.cells}
     for entry in allocation.devices:
         if entry.address not in devices:
-            raise allocation_fault(allocation.instance, f"host {host.name} has no device {entry.address}")
+            raise invalid_allocation(allocation.instance, f"host {host.name} has no device {entry.address}")
         if entry.guest_cell not in (None, *on_host_cell.values()):
             problem = f"device {entry.address} is for guest cell {entry.guest_cell}, which it lacks"
-            raise allocation_fault(allocation.instance, problem)
+            raise invalid_allocation(allocation.instance, problem)
         device = devices[entry.address]
         yield entry, device, on_host_cell.get(device.cell) if entry.guest_cell is None else entry.guest_cell
 
 
 def _forwarded(held: list[tuple[AllocatedDevice, Device]], ports: tuple[Port, ...]) -> dict[str, str]:
-    """The ``vnic_type`` by address."""
+    """Return the ``vnic_type`` of each VF that stays with the host, by address."""
     found = {}
     for number, port in enumerate(ports):
         named = [device for entry, device in held if entry.requester == port_name(port, number)]
@@ -74,7 +74,7 @@ def _forwarded(held: list[tuple[AllocatedDevice, Device]], ports: tuple[Port, ..
 
 
 def _add_metadata(domain: Element, others: list[tuple[AllocatedDevice, str, int | None]]) -> None:
-    """List what is not passed through whole. Only the host knows the node or interface that stands for it."""
+    """List the devices that are not passed through whole. Only the host knows their device nodes."""
     if not others:
         return
     listed = child(child(domain, "metadata"), "numasched:devices", **{"xmlns:numasched": NAMESPACE})
@@ -93,7 +93,10 @@ def _add_metadata(domain: Element, others: list[tuple[AllocatedDevice, str, int 
 def _add_expanders(
     devices: Element, by_cell: dict[int | None, list[Device]], express: bool
 ) -> tuple[list[tuple[Device, int, int]], int]:
-    """The controller and slot of each device, and the lowest bus number taken. They go from the top down."""
+    """Add the expander buses, numbering them downwards from the highest bus number.
+
+    Returns each device with its controller and slot, and the lowest bus number used.
+    """
     placed = []
     indexes, bus_number = count(1), _BUS_NUMBERS
     for guest_cell, members in sorted(by_cell.items()):

@@ -1,4 +1,4 @@
-"""An allocation as the XML of a libvirt domain."""
+"""`domain_xml`, and the CPU, memory and NUMA elements of the domain."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from numasched.formats._documents.fleet import read_allocation, read_host
 from numasched.formats._documents.request import read_request_shape
 from numasched.formats._libvirt.devices import add_devices
 from numasched.formats._libvirt.elements import child
-from numasched.formats._libvirt.layout import Layout, layout_of
+from numasched.formats._libvirt.layout import DomainLayout, layout_of
 from numasched.model import Allocation, CpuSet, Host, Request
 from numasched.model._internal import NO_IMAGE
 
@@ -29,18 +29,18 @@ _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 def domain_xml(
     allocation: Allocation, host: Host, *, request: Request | None = None, machine: str = "q35"
 ) -> str:
-    """A minimal libvirt domain that runs a guest exactly where its allocation puts it.
+    """Return a minimal libvirt domain that runs a guest exactly where its allocation puts it.
 
     It has CPUs, memory and PCI devices; disks, networks and a console are for the caller to add. Raises
     `InvalidFleet` if the allocation names something that ``host`` lacks.
 
-    :param request: supplies the realtime CPUs and the emulator's policy. The allocation's own supplies
-        what it leaves out. Without a flavor, no CPU is realtime and an isolated emulator is told from the
-        reserved CPUs.
+    :param request: supplies the realtime CPUs and the emulator's policy. The allocation's stored request
+        fills in what it leaves out. Without a flavor, no CPU is realtime, and an isolated emulator is
+        inferred from the reserved CPUs.
     :param machine: ``q35``, ``i440fx`` (or ``pc``), ``virt`` for ARM, or a version such as ``pc-q35-8.2``.
     """
     allocation, host = read_allocation(allocation), read_host(host)
-    request = _completed(request and read_request_shape(request), allocation.request)
+    request = _with_stored_values(request and read_request_shape(request), allocation.request)
     arch = _architecture(machine, host)
     layout = layout_of(allocation, host, request)
     domain = Element("domain", type="kvm")
@@ -49,7 +49,7 @@ def domain_xml(
         child(domain, "uuid", allocation.instance)
     child(domain, "memory", layout.memory_mb, unit="MiB")
     _add_memory_backing(domain, layout, host)
-    child(domain, "vcpu", layout.vcpus, placement="static", cpuset=layout.floats_on)
+    child(domain, "vcpu", layout.vcpus, placement="static", cpuset=layout.floating_set)
     _add_cputune(domain, layout)
     _add_numatune(domain, layout)
     machine = "pc" if machine == "i440fx" else machine
@@ -64,8 +64,8 @@ def domain_xml(
     return tostring(domain, encoding="unicode") + "\n"
 
 
-def _completed(given: Request | None, stored: Request | None) -> Request | None:
-    """The request of a move leaves out the flavor, the image and the ports that stay as they were."""
+def _with_stored_values(given: Request | None, stored: Request | None) -> Request | None:
+    """Fill in a move's request from the stored one. A move may omit its flavor, image and ports."""
     if given is None or stored is None:
         return given or stored
     image = stored.image if given.image == NO_IMAGE else given.image
@@ -88,14 +88,14 @@ def _architecture(machine: str, host: Host) -> str:
 
 
 def _domain_name(instance: str) -> str:
-    """libvirt refuses a slash or a line break, and XML most control characters."""
+    """Percent-encode what a name cannot hold: libvirt rejects slashes, and XML control characters."""
     return "".join(
         char if char.isprintable() and char not in "/%" else quote(char, safe="", errors="surrogatepass")
         for char in instance
     )
 
 
-def _huge_page_sizes(layout: Layout, host: Host) -> dict[int, int]:
+def _huge_page_sizes(layout: DomainLayout, host: Host) -> dict[int, int]:
     small = {cell.id: cell.small_page_kb for cell in host.cells}
     return {
         cell.guest_cell: cell.page_size_kb
@@ -104,7 +104,7 @@ def _huge_page_sizes(layout: Layout, host: Host) -> dict[int, int]:
     }
 
 
-def _add_memory_backing(domain: Element, layout: Layout, host: Host) -> None:
+def _add_memory_backing(domain: Element, layout: DomainLayout, host: Host) -> None:
     sizes = _huge_page_sizes(layout, host)
     if not sizes and not layout.locked:
         return
@@ -119,18 +119,18 @@ def _add_memory_backing(domain: Element, layout: Layout, host: Host) -> None:
         child(backing, "locked")
 
 
-def _add_cputune(domain: Element, layout: Layout) -> None:
+def _add_cputune(domain: Element, layout: DomainLayout) -> None:
     if not layout.emulator:
         return
     cputune = child(domain, "cputune")
-    for vcpu, cpus in sorted(layout.placement.items()):
+    for vcpu, cpus in sorted(layout.cpus_by_vcpu.items()):
         child(cputune, "vcpupin", vcpu=vcpu, cpuset=cpus)
     child(cputune, "emulatorpin", cpuset=layout.emulator)
     if layout.realtime:
         child(cputune, "vcpusched", vcpus=layout.realtime, scheduler="fifo", priority=1)
 
 
-def _add_numatune(domain: Element, layout: Layout) -> None:
+def _add_numatune(domain: Element, layout: DomainLayout) -> None:
     if not layout.cells:
         return
     numatune = child(domain, "numatune")
@@ -139,7 +139,7 @@ def _add_numatune(domain: Element, layout: Layout) -> None:
         child(numatune, "memnode", cellid=cell.guest_cell, mode="strict", nodeset=cell.host_cell)
 
 
-def _add_cpu(domain: Element, layout: Layout, host: Host) -> None:
+def _add_cpu(domain: Element, layout: DomainLayout, host: Host) -> None:
     cpu = child(domain, "cpu", mode="host-passthrough")
     sockets, cores, threads = layout.topology
     child(cpu, "topology", sockets=sockets, cores=cores, threads=threads)

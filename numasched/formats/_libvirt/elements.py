@@ -1,4 +1,4 @@
-"""A short way to build XML."""
+"""A helper for building XML."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from numasched.errors import printable
 
 
 def child(parent: Element, tag: str, text: object = None, /, **attributes: object) -> Element:
-    """A new last child. An attribute that is None is left out, and control characters are spelt out."""
+    """Append a child element. Attributes that are None are omitted, and control characters are escaped."""
     stated = {name: printable(str(value)) for name, value in attributes.items() if value is not None}
     element = SubElement(parent, tag, stated)
     element.text = None if text is None else printable(str(text))

@@ -1,4 +1,4 @@
-"""Where each thread of a guest runs, and the CPU topology that the guest sees."""
+"""Work out which host CPUs each thread of a guest runs on, and the CPU topology that the guest sees."""
 
 from __future__ import annotations
 
@@ -25,37 +25,37 @@ from numasched.specs import guest_of
 
 
 @attrs.frozen
-class Layout:
-    """``placement`` gives the host CPUs of each vCPU; without cells, they all share ``floats_on``."""
+class DomainLayout:
+    """A guest's CPUs and memory. In a guest without cells, all vCPUs share ``floating_set``."""
 
     vcpus: int
     memory_mb: int
     topology: tuple[int, int, int]
     cells: tuple[AllocatedCell, ...] = ()
-    placement: Mapping[int, CpuSet] = FrozenDict()
-    floats_on: CpuSet | None = None
+    cpus_by_vcpu: Mapping[int, CpuSet] = FrozenDict()
+    floating_set: CpuSet | None = None
     emulator: CpuSet = NO_CPUS
     realtime: CpuSet = NO_CPUS
     locked: bool = False
 
 
-def layout_of(allocation: Allocation, host: Host, request: Request | None) -> Layout:
+def layout_of(allocation: Allocation, host: Host, request: Request | None) -> DomainLayout:
     guest = _guest(request)
     if not allocation.cells:
         return _without_cells(allocation, host, guest)
     cells = _checked_cells(allocation, host)
-    placement = _placement(allocation.instance, cells, host)
-    realtime = (guest.realtime_vcpus if guest else NO_CPUS) & placement.keys()
+    cpus_by_vcpu = _host_cpus(allocation.instance, cells, host)
+    realtime = (guest.realtime_vcpus if guest else NO_CPUS) & cpus_by_vcpu.keys()
     emulator = _emulator(cells, allocation.resources.get("PCPU", 0), host, guest)
     if emulator:  # on a legacy host the shared set may have CPUs that take pins
-        emulator -= CpuSet(cpu for vcpu in realtime for cpu in placement[vcpu])
-    return Layout(
-        vcpus=len(placement),
+        emulator -= CpuSet(cpu for vcpu in realtime for cpu in cpus_by_vcpu[vcpu])
+    return DomainLayout(
+        vcpus=len(cpus_by_vcpu),
         memory_mb=sum(cell.memory_mb for cell in cells),
         topology=_topology(cells, host),
         cells=cells,
-        placement=placement,
-        emulator=emulator or _beside_vcpus(allocation.instance, placement, realtime),
+        cpus_by_vcpu=cpus_by_vcpu,
+        emulator=emulator or _cpus_shared_with_vcpus(allocation.instance, cpus_by_vcpu, realtime),
         realtime=realtime,
         locked=bool(realtime) or _asks_for_locked_memory(request),  # a page fault would break a deadline
     )
@@ -69,9 +69,10 @@ def _asks_for_locked_memory(request: Request | None) -> bool:
 
 
 def _guest(request: Request | None) -> Guest | None:
-    """The guest's size, realtime vCPUs and emulator policy. The allocation tells the rest.
+    """Parse only the guest's size, realtime vCPUs and emulator policy. The allocation gives the rest.
 
-    What pins it may be in neither the flavor nor the image of a move, or after a data migration in both.
+    The CPU policy is forced to ``dedicated``. A move's flavor and image may both leave it out, and after a
+    data migration they may state it in two ways.
     """
     if request is None or request.flavor is None:
         return None
@@ -79,23 +80,23 @@ def _guest(request: Request | None) -> Guest | None:
     kept = {key: specs[key] for key in specs if key.startswith(("hw:cpu_realtime", "hw:emulator_threads_"))}
     flavor = attrs.evolve(request.flavor, extra_specs={**kept, "hw:cpu_policy": "dedicated"})
     mask = {key: properties[key] for key in properties if key == "hw_cpu_realtime_mask"}
-    return guest_of(Request(flavor, Image(properties=mask)))
+    return guest_of(Request(flavor=flavor, image=Image(properties=mask)))
 
 
-def allocation_fault(instance: str, problem: str) -> InvalidFleet:
+def invalid_allocation(instance: str, problem: str) -> InvalidFleet:
     return InvalidFleet(problem, key="allocation", value=instance)
 
 
-def _without_cells(allocation: Allocation, host: Host, guest: Guest | None) -> Layout:
+def _without_cells(allocation: Allocation, host: Host, guest: Guest | None) -> DomainLayout:
     amounts = allocation.resources
     vcpus = guest.vcpus if guest else amounts.get("VCPU", 0) + amounts.get("PCPU", 0)
     memory_mb = guest.memory_mb if guest else amounts.get("MEMORY_MB", 0)
     if not vcpus or not memory_mb:
-        raise allocation_fault(
-            allocation.instance, "has no CPUs or no memory, and no request to tell its size"
+        raise invalid_allocation(
+            allocation.instance, "has no CPUs or no memory, and no request that gives its size"
         )
     shared = host.vcpu_pin_set if host.legacy else host.cpu_shared_set
-    return Layout(vcpus, memory_mb, (1, vcpus, 1), floats_on=shared or None)
+    return DomainLayout(vcpus=vcpus, memory_mb=memory_mb, topology=(1, vcpus, 1), floating_set=shared or None)
 
 
 def _checked_cells(allocation: Allocation, host: Host) -> tuple[AllocatedCell, ...]:
@@ -103,41 +104,41 @@ def _checked_cells(allocation: Allocation, host: Host) -> tuple[AllocatedCell, .
     cells = tuple(attrs.evolve(cell, vcpus=cell.vcpus | cell.pins.keys()) for cell in ordered)
     vcpus = sorted(vcpu for cell in cells for vcpu in cell.vcpus)
     if [cell.guest_cell for cell in cells] != list(range(len(cells))):
-        raise allocation_fault(allocation.instance, "its guest cells must be numbered from 0, each once")
+        raise invalid_allocation(allocation.instance, "its guest cells must be numbered from 0, each once")
     if not vcpus or vcpus != list(range(len(vcpus))):
-        raise allocation_fault(allocation.instance, "its vCPUs must be numbered from 0, each in one cell")
+        raise invalid_allocation(allocation.instance, "its vCPUs must be numbered from 0, each in one cell")
     host_cpus = {cell.id: cell.cpus for cell in host.cells}
     for cell in cells:
         if cell.host_cell not in host_cpus:
-            raise allocation_fault(allocation.instance, f"host {host.name} has no cell {cell.host_cell}")
+            raise invalid_allocation(allocation.instance, f"host {host.name} has no cell {cell.host_cell}")
         if stray := (CpuSet(cell.pins.values()) | cell.reserved_cpus) - host_cpus[cell.host_cell]:
-            raise allocation_fault(
+            raise invalid_allocation(
                 allocation.instance, f"cell {cell.host_cell} of host {host.name} has no CPUs {stray}"
             )
         if twice := [cpu for cpu, count in Counter(cell.pins.values()).items() if count > 1]:
-            raise allocation_fault(allocation.instance, f"CPU {twice[0]} is pinned twice")
+            raise invalid_allocation(allocation.instance, f"CPU {twice[0]} is pinned twice")
         if not cell.memory_mb:
-            raise allocation_fault(allocation.instance, f"guest cell {cell.guest_cell} has no memory")
+            raise invalid_allocation(allocation.instance, f"guest cell {cell.guest_cell} has no memory")
     return cells
 
 
 def floating_cpus(host: Host, cell: Cell) -> CpuSet:
-    """The CPUs of a cell that floating vCPUs run on."""
+    """Return the CPUs of a cell that floating vCPUs run on."""
     shared = host.vcpu_pin_set if host.legacy else host.cpu_shared_set or NO_CPUS
     return cell.cpus if shared is None else cell.cpus & shared
 
 
-def _placement(instance: str, cells: tuple[AllocatedCell, ...], host: Host) -> dict[int, CpuSet]:
+def _host_cpus(instance: str, cells: tuple[AllocatedCell, ...], host: Host) -> dict[int, CpuSet]:
     floating = {cell.id: floating_cpus(host, cell) for cell in host.cells}
-    placement = {}
+    cpus_by_vcpu = {}
     for cell in cells:
         for vcpu in cell.vcpus:
-            placement[vcpu] = CpuSet([cell.pins[vcpu]]) if vcpu in cell.pins else floating[cell.host_cell]
-            if not placement[vcpu]:
-                raise allocation_fault(
+            cpus_by_vcpu[vcpu] = CpuSet([cell.pins[vcpu]]) if vcpu in cell.pins else floating[cell.host_cell]
+            if not cpus_by_vcpu[vcpu]:
+                raise invalid_allocation(
                     instance, f"vCPU {vcpu} floats, but cell {cell.host_cell} has no shared CPUs"
                 )
-    return placement
+    return cpus_by_vcpu
 
 
 def _cores(host: Host) -> dict[int, tuple[int, ...]]:
@@ -145,7 +146,7 @@ def _cores(host: Host) -> dict[int, tuple[int, ...]]:
 
 
 def _emulator(cells: tuple[AllocatedCell, ...], pcpus: int, host: Host, guest: Guest | None) -> CpuSet | None:
-    """The emulator's own CPUs, or None if it runs beside the vCPUs."""
+    """Return the emulator's own CPUs, or None if it shares the CPUs of the vCPUs."""
     if guest and not guest.isolates_emulator:
         return host.cpu_shared_set if guest.emulator_policy is EmulatorPolicy.SHARE else None
     first, core_of = cells[0], _cores(host)
@@ -156,20 +157,20 @@ def _emulator(cells: tuple[AllocatedCell, ...], pcpus: int, host: Host, guest: G
     return CpuSet((apart or list(first.reserved_cpus))[:1]) or None
 
 
-def _beside_vcpus(instance: str, placement: Mapping[int, CpuSet], realtime: CpuSet) -> CpuSet:
-    """A realtime vCPU would starve the emulator, so only the others share their CPUs with it."""
-    ordinary = {cpus for vcpu, cpus in placement.items() if vcpu not in realtime}
+def _cpus_shared_with_vcpus(instance: str, cpus_by_vcpu: Mapping[int, CpuSet], realtime: CpuSet) -> CpuSet:
+    """Return the CPUs of the vCPUs that are not realtime. A realtime vCPU would starve the emulator."""
+    ordinary = {cpus for vcpu, cpus in cpus_by_vcpu.items() if vcpu not in realtime}
     if not ordinary:
         problem = "every vCPU is realtime, so the emulator needs a reserved CPU or the host's cpu_shared_set"
-        raise allocation_fault(instance, problem)
+        raise invalid_allocation(instance, problem)
     return CpuSet(cpu for cpus in ordinary for cpu in cpus)
 
 
 def _isolates_threads(cells: tuple[AllocatedCell, ...], pcpus: int, host: Host) -> bool:
-    """Whether each pin has a core to itself, so that the CPUs reserved beside the pins are idle siblings."""
+    """Return whether each pin has a whole core. The reserved CPUs are then idle siblings."""
     core_of = _cores(host)
     usable = host.cpu_dedicated_set or host.vcpu_pin_set or CpuSet(core_of)
-    # A reshaped host counts an emulator's CPU as PCPU, but not the idle siblings from its legacy days.
+    # A reshaped host counts an emulator's CPU as PCPU, but not idle siblings reserved before the reshape.
     uncounted = host.legacy or pcpus == sum(len(cell.pins) for cell in cells)
     return uncounted and all(
         sibling == cpu or sibling in cell.reserved_cpus or sibling not in usable
@@ -180,7 +181,7 @@ def _isolates_threads(cells: tuple[AllocatedCell, ...], pcpus: int, host: Host) 
 
 
 def _topology(cells: tuple[AllocatedCell, ...], host: Host) -> tuple[int, int, int]:
-    """Sockets, cores and threads. No socket spans two cells, and only real siblings are shown as such."""
+    """Return sockets, cores and threads. No socket spans two cells, and only real siblings share a core."""
     core_of = _cores(host)
     cell_of = {vcpu: cell.guest_cell for cell in cells for vcpu in cell.vcpus}
     host_core = {vcpu: core_of[cpu] for cell in cells for vcpu, cpu in cell.pins.items()}
@@ -191,5 +192,5 @@ def _topology(cells: tuple[AllocatedCell, ...], host: Host) -> tuple[int, int, i
 
 
 def _widest_run(places: list[object], within: int) -> int:
-    """The largest divisor of ``within`` that cuts the vCPUs into runs, each in one place."""
+    """Return the largest divisor of ``within`` that splits the vCPUs into runs with equal ``places``."""
     return math.gcd(within, *(vcpu for vcpu in range(1, len(places)) if places[vcpu] != places[vcpu - 1]))

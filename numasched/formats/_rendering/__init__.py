@@ -1,4 +1,4 @@
-"""Pictures of hosts: as data, for a terminal and as a web page."""
+"""Render hosts as data, as text for a terminal and as a web page."""
 
 from numasched.formats._rendering.page import fleet_html
 from numasched.formats._rendering.picture import host_picture

@@ -1,6 +1,6 @@
-"""The words and marks that the terminal's picture and the page's have in common.
+"""Labels and symbols that the terminal and HTML renderers share.
 
-Names come back as they were given: each way of drawing makes them safe for itself.
+Names are returned unescaped. Each renderer escapes them for its own output.
 """
 
 from __future__ import annotations
@@ -31,16 +31,16 @@ LEGEND = {
     Use.GIVEN_TWICE: ("!", "given out twice"),
 }
 GUEST_COLUMNS = ("guest", "flavor", "vCPUs", "MB", "cells", "pinned CPUs")
-_SHORTEST_RUN = 3
+_MIN_RUN = 3
 
 
 def in_key_order(picture: HostPicture) -> list[Allocation]:
-    """Pinned guests come first, and so get the short keys."""
-    return sorted(picture.allocations, key=lambda each: not any(cell.pins for cell in each.cells))
+    """Order the allocations with pinned guests first, so that those get the shortest keys."""
+    return sorted(picture.allocations, key=lambda allocation: not any(cell.pins for cell in allocation.cells))
 
 
 def guest_keys(picture: HostPicture) -> dict[str, str]:
-    """Letters for each instance, as spreadsheets name columns."""
+    """Give each instance a key of letters: A to Z, then AA, AB and so on."""
     instances = dict.fromkeys(allocation.instance for allocation in in_key_order(picture))
     return {instance: _letters(number) for number, instance in enumerate(instances)}
 
@@ -62,7 +62,7 @@ def state_of(picture: HostPicture) -> str:
 
 
 def subtitle_of(picture: HostPicture) -> str:
-    """A legacy host's free CPUs serve floating guests too, which its marks cannot show."""
+    """Describe the host's state. A legacy host gets a note, since the CPU symbols cannot show that."""
     legacy = picture.legacy and picture.cells
     return state_of(picture) + ("; legacy: its CPUs serve pinned and floating guests" if legacy else "")
 
@@ -79,7 +79,7 @@ def cores_by_cache(cell: CellPicture) -> list[list[Core]]:
 
 
 def cell_amounts(cell: CellPicture) -> Iterator[tuple[str, Amount, str]]:
-    """What a cell counts: a label, the amount and its unit."""
+    """Yield a label, an amount and a unit for each resource of a cell."""
     for pages in cell.pages:
         yield pages_in_words(pages.size_kb), Amount(pages.used_mb, pages.total_mb), "MB"
     if cell.floating_vcpus.total or cell.floating_vcpus.used:
@@ -91,12 +91,12 @@ def networks_of(cell: CellPicture) -> str:
 
 
 def share_used(amount: Amount) -> float:
-    """From 0 to 1."""
+    """Return the fraction in use, from 0 to 1."""
     return min(amount.used / amount.total, 1.0) if amount.total else float(amount.used > 0)
 
 
 def devices_by_cell(picture: HostPicture) -> dict[int | None, list[DevicePicture]]:
-    """Under None are the devices whose cell is not known."""
+    """Group the devices by cell id. Devices whose cell is unknown are under None."""
     found: dict[int | None, list[DevicePicture]] = {None: [], **{cell.id: [] for cell in picture.cells}}
     for device in picture.devices:
         found.get(device.cell, found[None]).append(device)
@@ -104,12 +104,12 @@ def devices_by_cell(picture: HostPicture) -> dict[int | None, list[DevicePicture
 
 
 def device_runs(devices: list[DevicePicture]) -> Iterator[tuple[DevicePicture, str]]:
-    """Each device with its name, except that the first of several idle ones that are alike stands for all."""
+    """Yield each device with its label. Several identical unused devices are collapsed into one."""
     for _, alike in groupby(
-        devices, lambda each: (each.description, each.state, each.instances, each.functions)
+        devices, lambda device: (device.description, device.state, device.instances, device.functions)
     ):
         run = list(alike)
-        if len(run) < _SHORTEST_RUN or run[0].instances:
+        if len(run) < _MIN_RUN or run[0].instances:
             yield from ((device, device.address) for device in run)
         else:
             yield run[0], f"{run[0].address} +{len(run) - 1} more"
@@ -124,7 +124,7 @@ def functions_of(device: DevicePicture) -> Iterator[str]:
 
 
 def guest_row(allocation: Allocation) -> tuple[str, ...]:
-    """The values of `GUEST_COLUMNS`."""
+    """Return the values of `GUEST_COLUMNS` for one guest."""
     amounts = allocation.resources
     in_cells = sum(len(cell.vcpus) for cell in allocation.cells)
     return (

@@ -1,11 +1,13 @@
-"""A host drawn in HTML."""
+"""Render one host as HTML."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from markupsafe import Markup
+
 from numasched.formats._rendering import captions
-from numasched.formats._rendering.markup import Content, Markup, tag
+from numasched.formats._rendering.markup import Content, tag
 from numasched.formats._rendering.picture import Amount, CellPicture, DevicePicture, HostPicture, Thread, Use
 
 _GUEST_COLORS = 8  # the classes g0 to g7 of the style sheet
@@ -21,8 +23,8 @@ def in_words(amount: Amount, unit: str = "") -> str:
 
 
 def host_html(picture: HostPicture, labels: Mapping[str, Iterable[str]]) -> Markup:
-    """``labels`` are lists to show above the cells, such as the host's traits."""
-    guests = _Guests(picture)
+    """Render a host. ``labels`` are lists to show above the cells, such as the host's traits."""
+    guests = _GuestLabels(picture)
     devices = captions.devices_by_cell(picture)
     boxes = [_cell(cell, devices[cell.id], guests) for cell in picture.cells]
     if devices[None]:
@@ -30,7 +32,7 @@ def host_html(picture: HostPicture, labels: Mapping[str, Iterable[str]]) -> Mark
     return tag(
         "div.picture",
         tag("h3", picture.name, " ", tag("small", captions.subtitle_of(picture))),
-        (tag("p.fault", fault) for fault in picture.faults),
+        (tag("p.violation", violation) for violation in picture.faults),
         (tag("p.note", f"{label}: {', '.join(names)}") for label, names in labels.items() if names),
         _amounts((name, amount, "") for name, amount in picture.resources.items()),
         tag("div.cells", boxes),
@@ -39,7 +41,7 @@ def host_html(picture: HostPicture, labels: Mapping[str, Iterable[str]]) -> Mark
     )
 
 
-class _Guests:
+class _GuestLabels:
     def __init__(self, picture: HostPicture) -> None:
         self.keys = captions.guest_keys(picture)
         self.colors = {name: f"g{number % _GUEST_COLORS}" for number, name in enumerate(self.keys)}
@@ -50,12 +52,13 @@ class _Guests:
 
 def _amounts(amounts: Iterable[tuple[str, Amount, str]]) -> Markup:
     rows = (
-        (tag("span", label), bar(each), tag("span", in_words(each, unit))) for label, each, unit in amounts
+        (tag("span", label), bar(amount), tag("span", in_words(amount, unit)))
+        for label, amount, unit in amounts
     )
     return tag("div.amounts", rows)
 
 
-def _cell(cell: CellPicture, devices: list[DevicePicture], guests: _Guests) -> Markup:
+def _cell(cell: CellPicture, devices: list[DevicePicture], guests: _GuestLabels) -> Markup:
     caches = [
         tag("div.cache", (tag("div", (_thread(thread, guests) for thread in core.threads)) for core in cores))
         for cores in captions.cores_by_cache(cell)
@@ -71,7 +74,7 @@ def _cell(cell: CellPicture, devices: list[DevicePicture], guests: _Guests) -> M
     )
 
 
-def _thread(thread: Thread, guests: _Guests) -> Markup:
+def _thread(thread: Thread, guests: _GuestLabels) -> Markup:
     label = f"{thread.cpu}{captions.mark_of(thread, guests.keys)}"
     if not thread.instances:
         return tag(f"span.{thread.use}", label)
@@ -80,7 +83,7 @@ def _thread(thread: Thread, guests: _Guests) -> Markup:
     return tag(f"span.{thread.use}.{color}", label, title=f"{', '.join(thread.instances)}: {role}")
 
 
-def _devices(devices: list[DevicePicture], guests: _Guests) -> Content:
+def _devices(devices: list[DevicePicture], guests: _GuestLabels) -> Content:
     items = [
         tag(
             "li",
@@ -106,14 +109,14 @@ def _legend(picture: HostPicture) -> Markup:
     return tag("p.legend", entries)
 
 
-def _guest_table(picture: HostPicture, guests: _Guests) -> Markup:
+def _guest_table(picture: HostPicture, guests: _GuestLabels) -> Markup:
     rows = (
         tag(
             "tr",
-            tag("td", guests.chip(each.instance)),
-            (tag("td", value) for value in captions.guest_row(each)),
+            tag("td", guests.chip(allocation.instance)),
+            (tag("td", value) for value in captions.guest_row(allocation)),
         )
-        for each in captions.in_key_order(picture)
+        for allocation in captions.in_key_order(picture)
     )
     header = tag("tr", tag("td"), (tag("th", title) for title in captions.GUEST_COLUMNS))
     return tag("table.guests", header, rows)

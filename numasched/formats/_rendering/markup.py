@@ -1,41 +1,31 @@
-"""HTML in which text is escaped unless it was made here."""
+"""Build HTML elements. All text is escaped unless it is already `Markup`."""
 
 from __future__ import annotations
 
-import html
 from collections.abc import Iterable
+
+from markupsafe import Markup, escape
 
 from numasched.errors import printable
 
-
-class Markup(str):
-    """Text that is HTML already."""
-
-    __slots__ = ()
-
-
 Content = str | int | Iterable["Content"] | None
 
-_VOID = frozenset({"input", "link", "meta"})
+_VOID_ELEMENTS = frozenset({"input", "link", "meta"})
 
 
 def tag(name: str, /, *content: Content, **attributes: object) -> Markup:
-    """An element. ``td.number`` has a class, ``aria_sort`` is ``aria-sort``, and None is left out."""
+    """Build an element. ``td.number`` sets a class, ``aria_sort`` is ``aria-sort``, and None is omitted."""
     name, _, classes = name.partition(".")
     opening = f'{name} class="{classes.replace(".", " ")}"' if classes else name
     for key, value in attributes.items():
         if value is not None:
-            opening += f' {key.replace("_", "-")}="{_escaped(str(value))}"'
-    return Markup(f"<{opening}>" if name in _VOID else f"<{opening}>{_joined(content)}</{name}>")
+            opening += f' {key.replace("_", "-")}="{_html(str(value))}"'
+    return Markup(f"<{opening}>" if name in _VOID_ELEMENTS else f"<{opening}>{_html(content)}</{name}>")
 
 
-def _joined(content: Content) -> str:
+def _html(content: Content) -> str:
     if isinstance(content, Markup):
         return content
     if isinstance(content, str | int):
-        return _escaped(str(content))
-    return "" if content is None else "".join(map(_joined, content))
-
-
-def _escaped(text: str) -> str:
-    return html.escape(printable(text))
+        return escape(printable(str(content)))
+    return "" if content is None else "".join(map(_html, content))

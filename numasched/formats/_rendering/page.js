@@ -26,12 +26,12 @@ function showMatches() {
   shown.textContent = `${count.toLocaleString("en")} of ${hosts.length.toLocaleString("en")} shown`;
 }
 
-// Amounts start with the fullest host. A host that has none of a thing comes last either way.
+// Numeric columns start with the fullest host. A host without the resource comes last either way.
 function sortBy(header) {
   const numeric = header.classList.contains("number");
   const before = header.getAttribute("aria-sort");
   const descending = before ? before === "ascending" : numeric;
-  headers.forEach((each) => each.removeAttribute("aria-sort"));
+  headers.forEach((other) => other.removeAttribute("aria-sort"));
   header.setAttribute("aria-sort", descending ? "descending" : "ascending");
   const keyed = hosts.map((host) => {
     const cell = host.rows[0].cells[header.cellIndex];
@@ -54,7 +54,7 @@ function setOpen(host, open) {
 }
 
 function reveal(name) {
-  const host = hosts.find((each) => each.dataset.host === name);
+  const host = hosts.find((row) => row.dataset.host === name);
   if (!host) return;
   if (host.hidden) {
     search.value = "";

@@ -1,4 +1,4 @@
-"""One HTML page about a fleet."""
+"""Render a fleet as one self-contained HTML page."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 
 import attrs
+from markupsafe import Markup
 
 from numasched._collector import collector_paused
 from numasched.conf import load_config
@@ -16,7 +17,7 @@ from numasched.formats._documents.consistency import repeated_instances
 from numasched.formats._documents.fleet import load_fleet, on_two_hosts
 from numasched.formats._rendering import captions
 from numasched.formats._rendering.host_html import bar, host_html, in_words
-from numasched.formats._rendering.markup import Content, Markup, tag
+from numasched.formats._rendering.markup import Content, tag
 from numasched.formats._rendering.picture import Amount, HostPicture, host_picture
 from numasched.formats._words import counted
 from numasched.model import Aggregate, Fleet, Host
@@ -25,16 +26,16 @@ from numasched.model._internal import is_enabled
 _MEASURES = ("PCPU", "VCPU", "Memory, GB", "Huge pages, GB", "Disk, GB", "Devices")
 _COUNTED_IN_MB = ("Memory, GB", "Huge pages, GB")
 _NOTHING = Amount(0, 0)
-_WIDEST_NAME = 64  # characters
+_MAX_NAME_WIDTH = 64  # characters
 
 
 @attrs.frozen
-class _Entry:
-    """What the page keeps of a host."""
+class _HostRow:
+    """A host's rendered table row, with what the totals and the list of violations need from it."""
 
     row: Markup
     amounts: tuple[Amount, ...]
-    faults: tuple[str, ...]
+    violations: tuple[str, ...]
 
 
 def fleet_html(
@@ -44,12 +45,12 @@ def fleet_html(
     title: str = "Fleet",
     progress: Callable[[int, int], None] | None = None,
 ) -> str:
-    """One page that needs no other file and no network: totals, faults, and each host with its picture.
+    """Return a page with totals, violations and a picture of each host. It needs no other file.
 
     The list of hosts can be sorted and searched. The same fleet gives the same page.
 
     :param conf: gives the ratios and reserves that a host does not state.
-    :param progress: is called with the number of hosts drawn, and the number of all.
+    :param progress: is called with the number of hosts drawn, and the total.
     """
     config = load_config(conf)
     fleet = load_fleet(fleet, conf=config)
@@ -58,19 +59,19 @@ def fleet_html(
         for name in aggregate.hosts:
             aggregates.setdefault(name, []).append(aggregate)
     zone = config.DEFAULT.default_availability_zone
-    entries: dict[str, _Entry] = {}
+    entries: dict[str, _HostRow] = {}
     with collector_paused():
         for host in sorted(fleet.hosts, key=lambda host: host.name):
             entries[host.name] = _entry(host, host_picture(host, config), aggregates[host.name], zone)
             if progress:
                 progress(len(entries), len(fleet.hosts))
-    faults = [(name, fault) for name, entry in entries.items() for fault in entry.faults]
-    faults += [(repeat[1], on_two_hosts(*repeat)) for repeat in repeated_instances(fleet.hosts)]
+    violations = [(name, violation) for name, entry in entries.items() for violation in entry.violations]
+    violations += [(repeat[1], on_two_hosts(*repeat)) for repeat in repeated_instances(fleet.hosts)]
     body = (
         tag("h1", title),
-        tag("p.note", _summary(fleet, len(faults))),
+        tag("p.note", _summary(fleet, len(violations))),
         _totals(list(entries.values())),
-        _faults(faults),
+        _violations(violations),
         _host_list([entry.row for entry in entries.values()], max(map(len, entries), default=0)),
     )
     return _document(title, body)
@@ -95,18 +96,18 @@ def _document(title: str, body: Content) -> str:
     return f"<!DOCTYPE html>\n{tag('html', head, tag('body', body, tag('script', script)), lang='en')}\n"
 
 
-def _summary(fleet: Fleet, faults: int) -> str:
+def _summary(fleet: Fleet, violations: int) -> str:
     guests = {allocation.instance for host in fleet.hosts for allocation in host.allocations}
     idle = sum(not (is_enabled(host) and host.up) for host in fleet.hosts)
     hosts = counted(len(fleet.hosts), "host") + (f" ({idle} disabled or down)" if idle else "")
-    return f"{hosts}, {counted(len(guests), 'guest')}, {counted(faults, 'fault')}."
+    return f"{hosts}, {counted(len(guests), 'guest')}, {counted(violations, 'violation')}."
 
 
 def _sum(amounts: Sequence[Amount]) -> Amount:
     return Amount(sum(amount.used for amount in amounts), sum(amount.total for amount in amounts))
 
 
-def _totals(entries: Sequence[_Entry]) -> Markup:
+def _totals(entries: Sequence[_HostRow]) -> Markup:
     totals = [_sum([entry.amounts[index] for entry in entries]) for index in range(len(_MEASURES))]
     cards = (
         tag(
@@ -132,9 +133,9 @@ def _percent(amount: Amount) -> str:
     return f"{amount.used / amount.total:.0%}" if amount.total else "over"
 
 
-def _faults(faults: Sequence[tuple[str, str]]) -> Content:
-    items = [tag("li", tag("button.fault", fault, data_host=host)) for host, fault in faults]
-    return (tag("h2", "Faults"), tag("ul.faults", items)) if items else None
+def _violations(violations: Sequence[tuple[str, str]]) -> Content:
+    items = [tag("li", tag("button.violation", violation, data_host=host)) for host, violation in violations]
+    return (tag("h2", "Violations"), tag("ul.violations", items)) if items else None
 
 
 def _host_list(rows: Sequence[Markup], longest_name: int) -> Content:
@@ -146,36 +147,38 @@ def _host_list(rows: Sequence[Markup], longest_name: int) -> Content:
         tag("h2", "Hosts"),
         tag("p", tag("input", type="search", placeholder=prompt, aria_label=prompt), " ", tag("output.note")),
         tag("noscript", tag("p", "Searching, sorting and the pictures of hosts need JavaScript.")),
-        tag("table.hosts", tag("thead", header), rows, style=f"--name:{min(longest_name, _WIDEST_NAME)}"),
+        tag("table.hosts", tag("thead", header), rows, style=f"--name:{min(longest_name, _MAX_NAME_WIDTH)}"),
     )
 
 
-def _entry(host: Host, picture: HostPicture, aggregates: Sequence[Aggregate], default_zone: str) -> _Entry:
+def _entry(host: Host, picture: HostPicture, aggregates: Sequence[Aggregate], default_zone: str) -> _HostRow:
     amounts = _amounts(host, picture)
-    zone = ", ".join(sorted({each.metadata.get("availability_zone", "") for each in aggregates} - {""}))
+    zone = ", ".join(
+        sorted({aggregate.metadata.get("availability_zone", "") for aggregate in aggregates} - {""})
+    )
     zone = zone or default_zone
-    labels = {"aggregates": [each.name for each in aggregates], "traits": sorted(host.traits)}
-    state = captions.state_of(picture) + (", faults" if picture.faults else "")
-    words = [host.name, state, zone, *labels["aggregates"], *labels["traits"], *_other_words(host, picture)]
+    labels = {"aggregates": [aggregate.name for aggregate in aggregates], "traits": sorted(host.traits)}
+    state = captions.state_of(picture) + (", violations" if picture.faults else "")
+    words = [host.name, state, zone, *labels["aggregates"], *labels["traits"], *_search_terms(host, picture)]
     row = tag(
         "tbody",
         tag(
             "tr",
             tag("th", tag("button", host.name, aria_expanded="false"), scope="row"),
-            tag("td" if state == "enabled" else "td.fault", state),
+            tag("td" if state == "enabled" else "td.violation", state),
             tag("td", zone),
             tag("td.number", len(host.allocations), data_order=len(host.allocations)),
             map(_amount_cell, _MEASURES, amounts),
         ),
-        # A browser skips this as one piece of text, where it would build every node of a template.
+        # A browser keeps a script as text, so the page loads faster than with a <template> for each host.
         tag("script", host_html(picture, labels), type="text/html"),
         data_host=host.name,
         data_words=" ".join(dict.fromkeys(filter(None, words))),
     )
-    return _Entry(Markup(f"\n{row}"), amounts, picture.faults)
+    return _HostRow(Markup(f"\n{row}"), amounts, picture.faults)
 
 
-def _other_words(host: Host, picture: HostPicture) -> Iterator[str | None]:
+def _search_terms(host: Host, picture: HostPicture) -> Iterator[str | None]:
     yield "legacy" if host.legacy else None
     for allocation in host.allocations:
         yield from (allocation.instance, allocation.flavor, allocation.project_id, allocation.server_group)
@@ -184,7 +187,7 @@ def _other_words(host: Host, picture: HostPicture) -> Iterator[str | None]:
 
 
 def _amounts(host: Host, picture: HostPicture) -> tuple[Amount, ...]:
-    """The values of `_MEASURES`."""
+    """Return the values of `_MEASURES` for one host."""
     huge = [
         Amount(pages.used_mb, pages.total_mb)
         for cell, drawn in zip(host.cells, picture.cells, strict=True)

@@ -1,4 +1,4 @@
-"""What a picture of a host shows, whichever way it is drawn."""
+"""The data behind a picture of a host. The terminal and HTML renderers both draw from it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.formats._documents.fleet import read_host
 from numasched.formats._words import device_in_words, in_usual_order
-from numasched.hardware._internal import CellCounts, Usage, faults_of, policy_of, usage_of
+from numasched.hardware._internal import CellCounts, Usage, fit_config, usage_of, violations_of
 from numasched.model import Allocation, Cell, Device, Host
 from numasched.model._internal import DISK_GB, is_enabled
 
@@ -97,25 +97,25 @@ class HostPicture:
 
 
 def host_picture(host: Host, conf: ConfigSource = None) -> HostPicture:
-    """What each CPU, pool of pages and device of a host is doing, as a frozen value for `dump`.
+    """Return the use of each CPU, page pool and device of a host, as a frozen value for `dump`.
 
     :param conf: gives the ratios and reserves that the host does not state.
     """
     host, config = read_host(host), load_config(conf)
-    usage = usage_of(host, policy_of(config).defaults)
+    usage = usage_of(host, fit_config(config).defaults)
     held = _held_threads(host)
     ratio = usage.inventory.overcommit.cpu_allocation_ratio
     shared = 0 if host.legacy or host.cpu_shared_set is None else host.cpu_shared_set.bits
     return HostPicture(
-        host.name,
-        is_enabled(host),
-        host.up,
-        host.legacy,
-        _resources(usage),
-        tuple(_cell(*each, held, shared, ratio) for each in zip(host.cells, usage.cells, strict=True)),
-        tuple(_devices(host, usage)),
-        host.allocations,
-        tuple(map(str, faults_of(host, config))),
+        name=host.name,
+        enabled=is_enabled(host),
+        up=host.up,
+        legacy=host.legacy,
+        resources=_resources(usage),
+        cells=tuple(_cell(*pair, held, shared, ratio) for pair in zip(host.cells, usage.cells, strict=True)),
+        devices=tuple(_devices(host, usage)),
+        allocations=host.allocations,
+        faults=tuple(map(str, violations_of(host, config))),
     )
 
 
@@ -133,8 +133,8 @@ def _held_threads(host: Host) -> dict[int, Thread]:
         for cell in allocation.cells:
             threads = [Thread(cpu, Use.PINNED, holder, vcpu) for vcpu, cpu in cell.pins.items()]
             for thread in threads + [Thread(cpu, Use.RESERVED, holder) for cpu in cell.reserved_cpus]:
-                if rival := held.get(thread.cpu):
-                    thread = Thread(thread.cpu, Use.GIVEN_TWICE, rival.instances + holder)
+                if earlier := held.get(thread.cpu):
+                    thread = Thread(thread.cpu, Use.GIVEN_TWICE, earlier.instances + holder)
                 held[thread.cpu] = thread
     return held
 

@@ -1,4 +1,4 @@
-"""A host drawn in characters. Colour only repeats what the marks say."""
+"""Render one host as text for a terminal. Colour is optional: the symbols carry the same information."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from numasched.formats._rendering.picture import (
 )
 from numasched.model import Host
 
-_NARROWEST, _WIDEST = 40, 1000
+_MIN_WIDTH, _MAX_WIDTH = 40, 1000
 _FRAME = 4  # a panel's two borders and their padding
 _BAR = 10
 _GUEST_STYLES = ("cyan", "magenta", "yellow", "blue", "bright_cyan", "bright_magenta", "bright_blue")
@@ -36,19 +36,19 @@ _STYLES = {Use.FREE: "green", Use.SHARED: "", Use.HOST: "dim", Use.GIVEN_TWICE: 
 def host_text(
     host: Host, conf: ConfigSource = None, *, width: int = 80, color: bool = False, ascii_only: bool = False
 ) -> str:
-    """A host drawn for a terminal: its cells, cores and threads with who is pinned where, pages and devices.
+    """Draw a host for a terminal: its cells, cores, pinned threads, pages and devices.
 
     :param conf: gives the ratios and reserves that the host does not state.
     :param width: the longest line, in columns. Less than 40 counts as 40.
     :param color: add ANSI colours. The picture says the same without them.
-    :param ascii_only: draw the frames in ASCII, and spell out other characters of names.
+    :param ascii_only: draw the frames in ASCII, and escape any other characters in names.
     """
-    width = min(max(width, _NARROWEST), _WIDEST)
+    width = min(max(width, _MIN_WIDTH), _MAX_WIDTH)
     drawn = io.StringIO()
     console = Console(
         file=drawn,
         width=width,
-        height=_WIDEST,  # rich heeds the width of a dumb terminal only if it is also told a height
+        height=_MAX_WIDTH,  # rich heeds the width of a dumb terminal only if it is also told a height
         color_system="standard" if color else None,
         force_terminal=color,
         no_color=False,
@@ -63,7 +63,7 @@ def host_text(
 
 
 class _Drawing:
-    """Rich gets only `Text`, never a string, in which it would look for markup and emoji."""
+    """Builds the parts of the picture. It gives rich only `Text`, because rich parses markup in strings."""
 
     def __init__(self, picture: HostPicture, width: int, ascii_only: bool) -> None:
         self.picture = picture
@@ -88,13 +88,13 @@ class _Drawing:
         if picture.allocations:
             yield self.guests()
         if picture.faults:
-            yield Group(*(self.text(f"fault: {fault}", "red") for fault in picture.faults))
+            yield Group(*(self.text(f"violation: {violation}", "red") for violation in picture.faults))
 
     def amounts(self, amounts: Iterable[tuple[str, Amount, str]]) -> Iterator[Text]:
         rows = list(amounts)
         label_width = max((len(label) for label, _, _ in rows), default=0)
         for label, amount, unit in rows:
-            # An empty bar means none at all, and a full one that nothing is left.
+            # Never round to an empty or a full bar: those mean exactly nothing used and nothing left.
             share = captions.share_used(amount)
             filled = _BAR if share == 1 else min(max(round(share * _BAR), share > 0), _BAR - 1)
             bar = Text("#" * filled + "." * (_BAR - filled), "red" if amount.used > amount.total else "")
@@ -102,7 +102,7 @@ class _Drawing:
             yield Text.assemble(self.text(label.ljust(label_width)), " [", bar, "] ", count)
 
     def panels(self) -> Iterator[RenderableType]:
-        """As many cells side by side as fit with no row of cores broken."""
+        """Yield rows of cell panels. Cells go side by side if they fit without wrapping their cores."""
         devices = captions.devices_by_cell(self.picture)
         room = self.width - _FRAME
         boxes = [
@@ -138,7 +138,7 @@ class _Drawing:
             yield grid
 
     def cores(self, cell: CellPicture, room: int) -> Iterator[Text]:
-        """Each core is a column of its threads, and a bar parts the cores of two L3 caches."""
+        """Draw each core as a column of its threads. A bar separates the cores of two L3 caches."""
         if not cell.cores:
             yield Text("no CPUs", "dim")
         for index, row in enumerate(
@@ -170,7 +170,9 @@ class _Drawing:
 
     def devices(self, devices: list[DevicePicture]) -> Iterator[Text]:
         for device, name in captions.device_runs(devices):
-            holders = Text(" ").join(Text(self.keys[each], self.styles[each]) for each in device.instances)
+            holders = Text(" ").join(
+                Text(self.keys[instance], self.styles[instance]) for instance in device.instances
+            )
             state = holders or Text(device.state, "green" if device.state == "free" else "dim")
             yield Text.assemble(self.text(f"{name} {device.description}".rstrip()), ": ", state)
             yield from (self.text(f"  {line}") for line in captions.functions_of(device))
@@ -201,17 +203,17 @@ class _Drawing:
 
 
 def _rows(groups: Sequence[list[Core]], slot: int, room: int) -> Iterator[list[list[Core]]]:
-    """Lines of cores. A group that is too long for one is cut evenly, and short groups share one."""
-    most = (room + 1) // slot
+    """Split the L3 groups into lines. A long group is split evenly, and short groups share a line."""
+    per_line = (room + 1) // slot
     row: list[list[Core]] = []
     for group in groups:
-        if row and sum(len(each) * slot + 2 for each in row) + len(group) * slot - 1 > room:
+        if row and sum(len(placed) * slot + 2 for placed in row) + len(group) * slot - 1 > room:
             yield row
             row = []
-        if len(group) <= most:
+        if len(group) <= per_line:
             row.append(group)
         else:
-            length = -(-len(group) // -(-len(group) // most))
+            length = -(-len(group) // -(-len(group) // per_line))
             yield from ([group[start : start + length]] for start in range(0, len(group), length))
     if row:
         yield row

@@ -1,4 +1,4 @@
-"""Reading the caller's own ``ConfigOpts``, which is never changed."""
+"""Read options from the caller's own ``ConfigOpts`` without changing it."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from oslo_config import cfg
 
-from numasched.conf._layer import Key, Layer, Written, group_key, label
+from numasched.conf._layer import Key, Layer, RawValue, group_key, label
 from numasched.errors import InvalidConfig
 
 
-class Registered(NamedTuple):
-    """The value of an option that the caller registered, and whether it is just their default."""
+class RegisteredOption(NamedTuple):
+    """The value of an option that the caller registered, and whether it is the caller's default."""
 
-    written: Written
+    written: RawValue
     is_default: bool
 
 
@@ -26,9 +26,9 @@ def files_of(conf: cfg.ConfigOpts) -> tuple[str, ...]:
 
 
 def layers_of(conf: cfg.ConfigOpts) -> list[Layer]:
-    """What ``conf`` would find for an option, were it registered.
+    """Return the raw values in the files and environment that ``conf`` parsed, registered or not.
 
-    oslo.config has no public way to ask that. Registering would break the caller's own later
+    oslo.config has no public call for this. Registering would break the caller's own later
     registration of the same name, and the files may have changed since it parsed them.
     """
     if conf._namespace is None:
@@ -49,8 +49,8 @@ def _environment() -> Layer:
     return Layer(values, "the environment")
 
 
-def registered(conf: cfg.ConfigOpts, group: str, name: str) -> Registered | None:
-    """The option as ``conf`` gives it, or None if it is not registered there."""
+def registered(conf: cfg.ConfigOpts, group: str, name: str) -> RegisteredOption | None:
+    """Return the option's value in ``conf``, or None if it is not registered there."""
     key = (group_key(group), name)
     try:
         if group == "DEFAULT" and name in conf and not isinstance(conf[name], conf.GroupAttr):
@@ -64,7 +64,7 @@ def registered(conf: cfg.ConfigOpts, group: str, name: str) -> Registered | None
     else:
         kind = location.location if location else cfg.Locations.opt_default
         file = location.detail if location and kind is cfg.Locations.user else None
-        return Registered(Written(value, key, file), kind is cfg.Locations.opt_default)
+        return RegisteredOption(RawValue(value, key, file), kind is cfg.Locations.opt_default)
     raise UnreadableOption(
         "the ConfigOpts cannot read it",
         key=label(key),
@@ -74,4 +74,4 @@ def registered(conf: cfg.ConfigOpts, group: str, name: str) -> Registered | None
 
 
 class UnreadableOption(InvalidConfig):
-    """The caller's ``ConfigOpts`` raised for an option that it has registered."""
+    """The caller's ``ConfigOpts`` failed to read an option that is registered on it."""
