@@ -10,8 +10,7 @@ import pytest
 
 from numasched.errors import InvalidFleet, NumaschedWarning
 from numasched.formats import dump, load_fleet
-from numasched.formats._documents.consistency import check_host
-from numasched.formats._documents.fleet import Reader, read_allocation, read_host
+from numasched.formats._internal import Reader, read_allocation
 from numasched.model import Cell, CpuSet, Fleet, Host
 from tests.documents.samples import EVERY_KEY, GPU, cell, fleet, fleet_refusal, guest, host, request
 
@@ -43,7 +42,7 @@ def test_any_mapping_sequence_or_number_will_do():
     exotic = MappingProxyType(
         cell(id=np.int64(0), cores=((0, 2), range(1, 4, 2)), memory_mb=np.float64(4096))
     )
-    loaded = load_fleet({"hosts": (each for each in [host(cells=[exotic])])})
+    loaded = load_fleet({"hosts": iter([host(cells=[exotic])])})
     assert repr(loaded) == repr(load_fleet(fleet()))
 
 
@@ -56,9 +55,8 @@ def test_keys_in_text_and_in_numbers_are_the_same():
 
 
 def test_a_null_tag_is_no_tag():
-    assert (
-        read_host(host(devices=[{"address": GPU, "tags": {"physical_network": None}}])).devices[0].tags == {}
-    )
+    loaded = load_fleet(fleet(devices=[{"address": GPU, "tags": {"physical_network": None}}]))
+    assert loaded.hosts[0].devices[0].tags == {}
 
 
 def test_a_held_cell_takes_its_number_from_its_place_and_its_vcpus_from_its_pins():
@@ -180,11 +178,11 @@ def test_a_host_on_the_right_side_of_each_rule_loads(facts):
 
 def test_a_host_made_in_code_gets_the_same_checks():
     sound = Host("a", (Cell(0, ((0,),), 4),))
-    check_host(sound)
+    assert load_fleet(Fleet(hosts=[sound])).hosts == (sound,)
     with pytest.raises(InvalidFleet, match=re.escape("hosts[a].cells[id=0].hugepages")):
-        check_host(attrs.evolve(sound, cells=(Cell(0, ((0,),), 4, hugepages={2048: 3}),)))
+        load_fleet(Fleet(hosts=[attrs.evolve(sound, cells=(Cell(0, ((0,),), 4, hugepages={2048: 3}),))]))
     with pytest.raises(InvalidFleet, match="no cell has CPU 1"):
-        check_host(attrs.evolve(sound, cpu_shared_set=CpuSet([1])))
+        load_fleet(Fleet(hosts=[attrs.evolve(sound, cpu_shared_set=CpuSet([1]))]))
 
 
 def warnings_of(document):

@@ -34,7 +34,7 @@ def test_any_requirement_matches_or_does_not(value, requirement):
     assert matches(value, " ".join(requirement)) in (True, False)
 
 
-alias_values = words | st.sampled_from([each for choices in _CHOICES.values() for each in choices])
+alias_values = words | st.sampled_from([value for choices in _CHOICES.values() for value in choices])
 aliases = st.dictionaries(st.sampled_from(_FIELDS), alias_values | st.none() | st.lists(words), max_size=2)
 
 

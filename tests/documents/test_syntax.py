@@ -160,7 +160,7 @@ def test_a_hosts_own_keys_win_over_merged_ones_and_earlier_merges_over_later(sav
         ("<capabilities/>", "is XML"),
     ],
 )
-def test_a_fault_of_syntax_is_refused_with_the_file_and_the_cause(saved, text, message):
+def test_a_syntax_error_is_refused_with_the_file_and_the_cause(saved, text, message):
     path = saved(text)
     refusal = fleet_refusal(path)
     assert refusal.startswith(f"{path}: ") and message in refusal

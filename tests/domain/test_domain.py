@@ -5,8 +5,7 @@ import pytest
 
 from numasched.errors import InvalidFleet, InvalidRequest
 from numasched.formats import domain_xml
-from numasched.formats._documents.fleet import read_allocation
-from numasched.formats._libvirt.devices import NAMESPACE
+from numasched.formats._internal import read_allocation
 from numasched.model import AllocatedDevice, CpuSet, Operation, Port, Request
 from numasched.testing import make_host, make_request
 from tests.domain.checks import (
@@ -19,6 +18,7 @@ from tests.domain.checks import (
     vcpu_pins,
 )
 
+NAMESPACE = "urn:numasched:domain:1"
 A, B, C, FPGA, VDPA = (f"0000:8{n}:1f.7" for n in range(5))
 DEVICES = [
     {"address": A, "cell": 0},

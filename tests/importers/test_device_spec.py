@@ -87,7 +87,7 @@ def test_an_alias_finds_the_device_whose_spec_has_the_same_name(key, name):
 )
 def test_a_bad_spec_is_refused(source, message):
     with pytest.raises(InvalidConfig, match=f"device_spec = .*{message}"):
-        parse_device_specs(source)
+        one_host(EXAMPLES / "compute-1.xml", device_specs=source)
 
 
 def test_a_misspelt_key_gets_a_warning():

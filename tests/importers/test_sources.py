@@ -72,7 +72,7 @@ def test_memory_is_read_in_its_unit(tmp_path, unit, memory_mb):
         ("numactl.txt", "1:  21  10", "1:  21", "node distances: row 1 does not match"),
     ],
 )
-def test_a_fault_is_named_with_its_file(tmp_path, name, old, new, message):
+def test_an_error_is_named_with_its_file(tmp_path, name, old, new, message):
     with pytest.raises(InvalidFleet, match=f"{name}: .*{message}"):
         import_hosts(edited(tmp_path, name, old, new))
 

@@ -144,3 +144,11 @@ def test_an_archive_that_is_cut_short_is_refused(tmp_path, compression):
     cut = len(packed) * 3 // 4 if compression else before_the_last_member
     with pytest.raises(InvalidFleet, match="is damaged"):
         import_hosts(written(tmp_path, "a.tar", packed[:cut]))
+
+
+def test_a_host_name_in_a_legacy_code_page_is_refused_unless_a_name_is_given(tmp_path):
+    copy = as_directory(tmp_path, sysfs())
+    (copy / "proc/sys/kernel/hostname").write_bytes("zürich-1".encode("cp1252"))
+    with pytest.raises(InvalidFleet, match=r"host name = .*is not valid UTF-8"):
+        import_hosts(copy)
+    assert one_host(copy, name="zürich-1").name == "zürich-1"
