@@ -15,7 +15,7 @@ from numasched.testing._arguments import mapping
 
 Document = dict[str, Any]
 
-_device_count = fields.integer(most=MAX_DEVICES)
+_device_count = fields.integer(maximum=MAX_DEVICES)
 
 PF = {"vendor_id": "8086", "product_id": "1572", "type": "type-PF"}
 VF = {"vendor_id": "8086", "product_id": "154c", "type": "type-VF"}

@@ -130,7 +130,7 @@ def test_a_bad_value_names_file_option_and_value(write):
         ("[neutron password = hunter2\n", r"line 1.*\[name\]"),
         ("[scheduler]\nmax_attempts = 3\n  password = hunter2\n", "max_attempts.*indent"),
         ("password = hunter2\n[scheduler]\nmax_attempts = $password", "max_attempts.*whole number"),
-        ("[database]\nconnection = mysql://a:hunter2$connection@db", "connection.*circle"),
+        ("[database]\nconnection = mysql://a:hunter2$connection@db", "connection.*circular"),
         ("[scheduler]\nmax_attempts = 3 # tries", "a comment needs a line"),
         ('{"database": {"connection": "hunter2"}}', "format of nova.conf"),
         ("database:\n  connection: hunter2\n", "format of nova.conf"),

@@ -106,7 +106,7 @@ def test_a_number_of_endless_digits_is_refused(saved):
 
 def test_aliases_may_stand_for_much_but_not_for_a_billion(saved):
     assert load_fleet(saved(laughs(6) + "hosts: []")).hosts == ()
-    assert "the aliases stand for more than" in fleet_refusal(saved(laughs(9) + "hosts: []"))
+    assert "the aliases expand to more than" in fleet_refusal(saved(laughs(9) + "hosts: []"))
 
 
 @pytest.mark.parametrize("key", ["metadata", "cells", "name", "traits", "cpu_shared_set", "host_ip"])

@@ -91,7 +91,7 @@ def test_a_hint_that_was_surely_meant_to_count_is_a_warning(hint, advice):
         ({}, "flavor: is required"),
         ({"operation": "unshelve", "instance": "vm"}, "flavor: is required"),
         ({"operation": "migrate"}, "instance: is required"),
-        ({"operation": "migrate", "instance": "vm", "num_instances": 2}, "a move is of one instance"),
+        ({"operation": "migrate", "instance": "vm", "num_instances": 2}, "must be 1 for a move"),
         ({"flavor": "m1.small"}, "flavor = 'm1.small': must be a mapping"),
         ({"flavor": {"vcpus": 0, "memory_mb": 1}}, "flavor.vcpus = 0: must be at least 1"),
         ({"flavor": {"vcpus": 1}}, "flavor.memory_mb: is required"),

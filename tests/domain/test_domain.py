@@ -246,7 +246,7 @@ def test_an_instance_that_is_a_uuid_is_the_domains():
             attrs.evolve(crossed(), devices=(AllocatedDevice(A, guest_cell=2),)),
             "guest cell 2, which it lacks",
         ),
-        (allocation(), "no request to tell its size"),
+        (allocation(), "no request that gives its size"),
     ],
 )
 def test_an_allocation_that_cannot_run_on_the_host_is_refused(held, message):

@@ -121,7 +121,7 @@ def test_a_nova_conf_may_keep_its_name_behind_a_stem(tmp_path):
 
 
 def test_devices_must_belong_to_one_host():
-    with pytest.raises(InvalidFleet, match=r"nodedev.xml: which host has these devices"):
+    with pytest.raises(InvalidFleet, match=r"nodedev.xml: it is not clear which host has these devices"):
         import_hosts([CAPABILITIES, GPU, NODEDEV])
 
 
