@@ -34,7 +34,7 @@ def test_an_instance_that_a_document_has_twice_cannot_move_and_is_released_every
     document = dump(small_fleet("abcd"))
     for host in document["hosts"]:
         host["allocations"] = [guest] * places.count(host["name"])
-    with pytest.warns(NumaschedWarning, match="not as the ends of a move"):
+    with pytest.warns(NumaschedWarning, match="but it is not moving"):
         scheduler = Scheduler(load_fleet(document))
     with pytest.raises(InvalidRequest, match=f"is on {' and on '.join(places)}, but not as the ends"):
         scheduler.schedule(make_request(1, instance="vm", operation="migrate"))

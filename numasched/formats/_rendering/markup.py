@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from markupsafe import Markup, escape
 
@@ -19,7 +20,7 @@ def tag(name: str, /, *content: Content, **attributes: object) -> Markup:
     opening = f'{name} class="{classes.replace(".", " ")}"' if classes else name
     for key, value in attributes.items():
         if value is not None:
-            opening += f' {key.replace("_", "-")}="{_html(str(value))}"'
+            opening += f' {key.replace("_", "-")}="{_escaped(str(value))}"'
     return Markup(f"<{opening}>" if name in _VOID_ELEMENTS else f"<{opening}>{_html(content)}</{name}>")
 
 
@@ -27,5 +28,10 @@ def _html(content: Content) -> str:
     if isinstance(content, Markup):
         return content
     if isinstance(content, str | int):
-        return escape(printable(str(content)))
+        return _escaped(str(content))
     return "" if content is None else "".join(map(_html, content))
+
+
+@lru_cache(maxsize=4096)  # a page repeats the same labels for every host
+def _escaped(text: str) -> str:
+    return str(escape(printable(text)))
