@@ -29,10 +29,11 @@ class Postgres:
     """A server on a free loopback port, gone after `stop` or the ``with`` block.
 
     The role ``postgres`` needs no password; others do. Without ``fsync`` commits survive any end of the
-    server, but not of the machine: benchmarks should turn it on.
+    server, but not of the machine: benchmarks should turn it on. With ``standby_of`` it starts as a standby
+    from a base backup of that server, and receives nothing later unless it is ``streaming``.
     """
 
-    def __init__(self, *, fsync=False):
+    def __init__(self, *, fsync=False, standby_of=None, streaming=False, port=None):
         self._programs = find_programs()
         if self._programs is None:
             raise FileNotFoundError("PostgreSQL's initdb is not installed")
@@ -44,21 +45,33 @@ class Postgres:
             self._user = {"user": "postgres", "group": "postgres", "extra_groups": []}
         self._names = (f"store{number}" for number in itertools.count())
         self._owner = os.getpid()
-        self.port = _free_port()
+        self.port = port or free_port()
         try:
-            self._initialize(fsync)
+            if standby_of:
+                self._copy(standby_of, streaming)
+            else:
+                self._initialize()
+            self._configure(fsync)
             self.start()
         except BaseException:
             self.stop()
             raise
 
-    def _initialize(self, fsync):
+    def _initialize(self):
         self.run(
             "initdb", "-D", self._data, "-A", "trust", "-U", "postgres", "-E", "UTF8", "--locale=C", "-N"
         )
         (self._data / "pg_hba.conf").write_text(
             "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
+            "host replication postgres 127.0.0.1/32 trust\n"
         )
+
+    def _copy(self, primary, streaming):
+        options = ["--checkpoint=fast", "--no-sync", *["--write-recovery-conf"] * streaming]
+        self.run("pg_basebackup", "-D", self._data, "-d", primary.url("postgres"), *options)
+        (self._data / "standby.signal").touch()
+
+    def _configure(self, fsync):
         with (self._data / "postgresql.conf").open("a") as conf:
             conf.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\n")
             conf.write("fsync = on\n" if fsync else "fsync = off\ncheckpoint_flush_after = 0\n")
@@ -100,6 +113,9 @@ class Postgres:
     def start(self):
         self.run("pg_ctl", "-D", self._data, "-l", self._folder / "log", "-w", "start")
 
+    def promote(self):
+        self.run("pg_ctl", "-D", self._data, "-w", "promote")
+
     def halt(self, *, crash=False):
         """Shut the server down but keep its data. After a ``crash`` it must recover from its log."""
         self.run("pg_ctl", "-D", self._data, "-m", "immediate" if crash else "fast", "-w", "stop")
@@ -123,7 +139,7 @@ class Postgres:
         self.stop()
 
 
-def _free_port():
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]

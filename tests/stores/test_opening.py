@@ -6,8 +6,10 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import traceback
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import sqlalchemy
@@ -247,6 +249,60 @@ def test_no_error_shows_the_password(url, caplog, tmp_path, monkeypatch):
         deaf.bind(("127.0.0.1", 0))
         assert_keeps_the_secret(url.format(secret=SECRET, server="{}:{}".format(*deaf.getsockname())), caplog)
     assert files(tmp_path) == {}
+
+
+@pytest.mark.parametrize("scheme", ["postgresql", "postgresql+psycopg2"])
+@pytest.mark.parametrize(
+    ("login", "setup", "problem"),
+    [
+        ("{role}:wrong@{server}/{database}", "SELECT", "authentication failed"),
+        ("{role}@{server}/{database}", "SELECT", "no password supplied"),
+        ("nobody:right@{server}/{database}", "SELECT", "authentication failed"),
+        ("{role}:right@{server}/missing", "SELECT", "does not exist"),
+        ("{role}:right@{server}/{database}?sslmode=maybe", "SELECT", "sslmode"),
+        ("{role}:right@{server}/{database}?sslmode=require", "SELECT", "SSL"),
+        ("{role}:right@{server}/{database}?colour=red", "SELECT", "colour"),
+        ("{role}:right@{server}/{database}", "ALTER ROLE {role} NOLOGIN", "not permitted to log in"),
+        ("{role}:right@{server}/{database}", "REVOKE ALL ON DATABASE {database} FROM PUBLIC", "denied"),
+        ("{role}:right@{server}/{database}", "SELECT", "denied"),
+        (
+            "{role}:right@{server}/{database}",
+            "GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role}",
+            "denied",
+        ),
+    ],
+)
+def test_a_refused_login_or_privilege_is_no_outage(postgres, scheme, login, setup, problem):
+    if scheme.endswith("2"):
+        pytest.importorskip("psycopg2")
+    with postgres.database() as admin:
+        database = admin.rpartition("/")[2]
+        names = {"role": f"user_of_{database}", "database": database, "server": f"127.0.0.1:{postgres.port}"}
+        open_store(admin).close()
+        execute(admin, f"CREATE ROLE {names['role']} LOGIN PASSWORD 'right'", setup.format(**names))
+        url = f"{scheme}://{login.format(**names)}"
+        with pytest.raises(StoreError, match=problem) as caught, open_store(url) as store:
+            store.add_host(host("a"))
+    assert not isinstance(caught.value, StoreUnavailable)
+
+
+@pytest.mark.parametrize(
+    ("file_mode", "folder_mode"), [(0o000, 0o777), (0o444, 0o777), (0o666, 0o555), (None, 0o555)]
+)
+def test_a_sqlite_file_without_permission_is_no_outage(file_mode, folder_mode):
+    def work():
+        if os.geteuid() == 0:  # root has every permission
+            os.setuid(65534)
+        with pytest.raises(StoreError, match=r"unable to open|readonly") as caught, open_store(path) as store:
+            store.add_host(host("a"))
+        assert not isinstance(caught.value, StoreUnavailable)
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "fleet.db")
+        open_store(path).close()
+        path.unlink() if file_mode is None else path.chmod(file_mode)
+        path.parent.chmod(folder_mode)
+        finish(start(work))
 
 
 def test_a_password_is_used_but_never_shown(postgres, caplog):

@@ -187,10 +187,10 @@ def test_a_connection_lost_in_the_middle_of_a_write_is_an_outage_not_a_refusal(c
     assert guests(backend.read_host("a").host) == []
 
 
-def test_a_store_that_was_upgraded_meanwhile_is_refused_on_reconnecting(connect, admin):
+def test_a_store_that_was_upgraded_meanwhile_is_refused(connect, admin):
     backend = connect()
     admin.execute("UPDATE numasched_alembic_version SET version_num = '9999'")
-    backend._connection._disconnect()
+    admin.execute("ALTER TABLE numasched_store_hosts RENAME TO renamed_by_the_upgrade")
     with pytest.raises(StoreError, match="newer release"):
         backend.read_host("a")
 

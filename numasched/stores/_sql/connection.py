@@ -104,7 +104,7 @@ class StoreConnection(ABC):
         """The database's time."""
 
     def _is_conflict(self, error: Exception) -> bool:
-        """Whether the statement failed because of another writer, and a new attempt need not wait."""
+        """Whether the statement failed because of another writer, so that a new attempt can succeed."""
         return False
 
     def _is_replaced(self) -> bool:
@@ -115,7 +115,7 @@ class StoreConnection(ABC):
         """Connect, and migrate the tables if they are old. A foreign database is left untouched."""
         self._may_create = create
         try:
-            self._call(lambda: None)
+            self._call(lambda: None, repeatable=True)
         except BaseException:
             self.close()
             raise
@@ -234,17 +234,19 @@ class StoreConnection(ABC):
                 self._answered_at = time.monotonic()
                 return result
             except (self._driver_error, DBAPIError) as error:
-                failure = self._translate(getattr(error, "orig", error))
+                cause = getattr(error, "orig", error)
+                failure = self._translate(cause)
                 # A new connection also checks the revision, which a restore or an upgrade may have changed.
-                may_help = self._is_disconnected() or not isinstance(failure, StoreUnavailable)
+                is_stale = was_connected and (self._is_disconnected() or not self._is_outage(cause))
+                repeat = repeatable and not self._in_transaction and (is_stale or self._is_conflict(cause))
             except Conflict:
                 raise
             except BaseException:
                 self._disconnect()
                 raise
             self._disconnect()
-            if repeatable and was_connected and may_help and not self._in_transaction:
-                return self._call(action)
+            if repeat:
+                return self._call(action, repeatable=True)
             # Raised outside the handler, so that it has no context: the driver's error knows the password.
             raise failure
 

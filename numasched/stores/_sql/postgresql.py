@@ -137,13 +137,8 @@ class PostgresqlConnection(StoreConnection):
 
     def _begin(self, *, exclusive: bool) -> None:
         self._execute("BEGIN")
-        while exclusive:
-            try:
-                return self._execute(f"LOCK TABLE {generations.name} IN EXCLUSIVE MODE")  # readers go on
-            except self._driver_error as error:
-                if not self._is_conflict(error):
-                    raise
-            self._execute("ROLLBACK AND CHAIN")
+        if exclusive:
+            self._execute(f"LOCK TABLE {generations.name} IN EXCLUSIVE MODE")  # readers go on
 
     def _begin_migration(self) -> None:
         self._execute("BEGIN")
