@@ -7,8 +7,7 @@ import pkgutil
 import textwrap
 
 import numasched
-from numasched.cli._commands import COMMANDS
-from numasched.cli._main import parser_for
+from numasched.cli._main import COMMANDS, parser_for
 from numasched.model import Code
 
 # This one imports Nova.

@@ -1,4 +1,4 @@
-"""``numasched apply``."""
+"""The ``numasched apply`` command."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import shutil
 import subprocess
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, REFUSED, emit, progress, table
+from numasched.cli._output import DONE, REFUSED, print_result, progress, table
 from numasched.cli._plans import moves_table
 from numasched.errors import InvalidInput, printable
 from numasched.formats import dump
@@ -44,17 +44,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     plan = load_plan(args.plan)
-    migrate = None if args.migrate_with is None else _running(args.migrate_with)
+    migrate = None if args.migrate_with is None else _migrate_with(args.migrate_with)
     scheduler = Scheduler(options.store_of(args), options.config_of(args))
     with progress("Moving guests") as report:
         result = apply_plan(
             scheduler, plan, migrate=migrate, steps=args.steps, dry_run=args.dry_run, progress=report
         )
-    emit(args, result, lambda: _text(result, args.dry_run))
+    print_result(args, result, lambda: _text(result, args.dry_run))
     return DONE if result.reason is None else REFUSED
 
 
-def _running(command: str) -> Migrate:
+def _migrate_with(command: str) -> Migrate:
     try:
         words = shlex.split(command)
     except ValueError as error:
@@ -82,7 +82,7 @@ def _text(result: Applied, dry_run: bool) -> str:
     lines[0] += f", after {len(result.earlier)} made earlier" if result.earlier else ""
     left = [(instance, host) for host, instances in result.left_behind.items() for instance in instances]
     if left:
-        lines[0] += f", which leaves {counted(len(left), 'guest')} where the plan was to leave none."
+        lines[0] += f", which leaves {counted(len(left), 'guest')} on hosts that the plan was to empty."
     else:
         lines[0] += f"; {len(result.remaining)} to go." if result.remaining else "; that is the whole plan."
     if move := result.stopped_at:

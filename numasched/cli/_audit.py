@@ -1,4 +1,4 @@
-"""``numasched audit``"""
+"""The ``numasched audit`` command."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, REFUSED, emit
+from numasched.cli._output import DONE, REFUSED, print_result
 from numasched.errors import printable, some_of
 from numasched.formats._internal import counted
 from numasched.operations import AuditReport, audit
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
         grace=args.grace,
         max_missing=args.max_missing,
     )
-    emit(args, report, lambda: "\n".join(map(printable, _lines(report))))
+    print_result(args, report, lambda: "\n".join(map(printable, _lines(report))))
     return DONE if report.clean else REFUSED
 
 
@@ -68,8 +68,8 @@ def _lines(report: AuditReport) -> Iterator[str]:
     done = sum(finding.done for finding in report.findings)
     remedies = sum(finding.remedy is not None for finding in report.findings)
     counts = {
-        "mended": done,
-        "that --release would mend": remedies - done,
+        "fixed": done,
+        "that --release would fix": remedies - done,
         "to look into": len(report.findings) - remedies,
     }
     outcome = ", ".join(f"{count} {what}" for what, count in counts.items() if count)

@@ -1,4 +1,4 @@
-"""``numasched capacity``."""
+"""The ``numasched capacity`` command."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from numasched.cli import _options as options
-from numasched.cli._output import BAD_INPUT, DONE, complain, emit, progress, table
+from numasched.cli._output import BAD_INPUT, DONE, print_error, print_result, progress, table
 from numasched.errors import InvalidRequest, printable
 from numasched.formats import dump, load_flavors
 from numasched.planning import Capacity, capacity
@@ -36,9 +36,9 @@ def run(args: argparse.Namespace) -> int:
         return _run_for_many(args)
     request = options.request_of(args)
     scheduler = Scheduler(options.fleet_or_store_of(args), options.config_of(args))
-    with options.naming_request_files(args), progress("Filling hosts") as report:
+    with options.errors_name_request_files(args), progress("Filling hosts") as report:
         result = capacity(scheduler, request, progress=report)
-    emit(args, result, lambda: _text(result, args.by_host))
+    print_result(args, result, lambda: _text(result, args.by_host))
     return DONE
 
 
@@ -48,19 +48,19 @@ def _run_for_many(args: argparse.Namespace) -> int:
     flavors = load_flavors(args.flavors)
     template = options.unchecked_request_of(args)
     scheduler = Scheduler(options.fleet_of(args), options.config_of(args))
-    results, faults = [], []
+    results, errors = [], []
     with progress("Counting flavors") as report:
         for number, flavor in enumerate(flavors, 1):
             named = attrs.evolve(flavor, name=flavor.name or f"flavor {number}")
             try:
                 results.append(capacity(scheduler, dump(attrs.evolve(template, flavor=named))))
             except InvalidRequest as error:  # it should not hide the other flavors
-                faults.append(f"{args.flavors}: {named.name}: {error}")
+                errors.append(f"{args.flavors}: {named.name}: {error}")
             report(number, len(flavors))
-    emit(args, results, lambda: _text_of_many(results, args.by_host))
-    for fault in faults:
-        complain(fault)
-    return BAD_INPUT if faults else DONE
+    print_result(args, results, lambda: _text_of_many(results, args.by_host))
+    for message in errors:
+        print_error(message)
+    return BAD_INPUT if errors else DONE
 
 
 def _text(result: Capacity, by_host: bool) -> str:
@@ -95,12 +95,18 @@ def _text_of_many(results: Sequence[Capacity], by_host: bool) -> str:
         return "\n\n".join(_text(result, by_host) for result in results)
     zones = list(results[0].zones) if results and len(results[0].zones) > 1 else []
     rows = [
-        (each.flavor, each.total, *[each.zones[zone] for zone in zones], each.stranded, _first_limit(each))
-        for each in results
+        (
+            result.flavor,
+            result.total,
+            *[result.zones[zone] for zone in zones],
+            result.stranded,
+            _first_limit(result),
+        )
+        for result in results
     ]
     return table(("flavor", "total", *zones, "stranded", "what runs out first"), rows)
 
 
 def _first_limit(result: Capacity) -> str:
-    """That of the hosts which take most of the guests, rather than of those that do not suit the flavor."""
+    """The limit of the hosts that take the most guests, and not of those that do not suit the flavor."""
     return max(result.limits, key=lambda limit: limit.guests).text if result.limits else "there are no hosts"

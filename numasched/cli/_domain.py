@@ -1,11 +1,11 @@
-"""``numasched domain``"""
+"""The ``numasched domain`` command."""
 
 from __future__ import annotations
 
 import argparse
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, deliver
+from numasched.cli._output import DONE, write_document
 from numasched.errors import InvalidRequest, did_you_mean
 from numasched.formats import domain_xml
 from numasched.model import Allocation, Fleet, Host, Role
@@ -20,7 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="q35 (the default), i440fx, virt for ARM, or a version such as pc-q35-8.2",
     )
     parser.add_argument(
-        "--source", action="store_true", help="during a move, the domain that it leaves, not the new one"
+        "--source",
+        action="store_true",
+        help="during a move, print the source's domain, not the destination's",
     )
     options.add_output(parser)
 
@@ -29,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     other_end = Role.DESTINATION if args.source else Role.SOURCE
     holdings = _holdings(options.fleet_of(args), args.instance)
     allocation, host = min(holdings, key=lambda holding: holding[0].role is other_end)
-    deliver(args, domain_xml(allocation, host, machine=args.machine))
+    write_document(args, domain_xml(allocation, host, machine=args.machine))
     return DONE
 
 

@@ -1,4 +1,4 @@
-"""``numasched drain``."""
+"""The ``numasched drain`` command."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Sequence
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, REFUSED, emit, progress, table
+from numasched.cli._output import DONE, REFUSED, print_result, progress, table
 from numasched.cli._plans import add_immovable, moves_table
 from numasched.errors import InvalidRequest, printable, some_of
 from numasched.formats._internal import counted
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--failures",
         action="store_true",
-        help="instead, list the hosts whose failure alone could not be absorbed; without HOST, try all",
+        help="instead, list the hosts whose guests could not all be evacuated; without HOST, try all",
     )
     parser.add_argument(
         "--operation", choices=list(map(str, RELOCATIONS)), help="how guests move; default: live-migrate"
@@ -43,12 +43,12 @@ def run(args: argparse.Namespace) -> int:
     if args.failures:
         with progress("Failing hosts") as report:
             failures = unabsorbed_failures(scheduler, args.hosts or None, progress=report)
-        emit(args, failures, lambda: _failures_text(failures, len(set(args.hosts) or fleet.hosts)))
+        print_result(args, failures, lambda: _failures_text(failures, len(set(args.hosts) or fleet.hosts)))
         return REFUSED if failures else DONE
     with progress("Moving guests") as report:
         operation = args.operation or Operation.LIVE_MIGRATE
         result = drain(scheduler, args.hosts, operation=operation, immovable=args.immovable, progress=report)
-    emit(args, result, lambda: _drain_text(result))
+    print_result(args, result, lambda: _drain_text(result))
     return REFUSED if result.stuck else DONE
 
 
@@ -61,7 +61,9 @@ def _drain_text(result: Drain) -> str:
         headline = f"{hosts} cannot be emptied."
     else:
         headline = f"No way to empty {hosts} was found, but one may exist."
-    stuck = table(("stuck", "on", "why"), [(each.instance, each.host, each.reason) for each in result.stuck])
+    stuck = table(
+        ("stuck", "on", "why"), [(guest.instance, guest.host, guest.reason) for guest in result.stuck]
+    )
     rest = f"The other guests can move:\n\n{moves_table(moves)}" if moves else ""
     return f"{headline}\n\n{stuck}\n\n{rest}"
 
@@ -70,9 +72,9 @@ def _failures_text(failures: Sequence[Failure], tried: int) -> str:
     if not failures:
         return f"The failure of any one of {counted(tried, 'host')} could be absorbed."
     rows = [
-        (failure.host, failure.outcome, each.instance, each.reason)
+        (failure.host, failure.outcome, guest.instance, guest.reason)
         for failure in failures
-        for each in failure.stuck
+        for guest in failure.stuck
     ]
     headline = (
         f"The failure of {len(failures)} of {counted(tried, 'host')} would leave guests without a host."

@@ -1,11 +1,11 @@
-"""``numasched export``"""
+"""The ``numasched export`` command."""
 
 from __future__ import annotations
 
 import argparse
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, deliver_fleet
+from numasched.cli._output import DONE, write_fleet
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,5 +15,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    deliver_fleet(args, options.store_of(args).export_fleet())
+    write_fleet(args, options.store_of(args).export_fleet())
     return DONE

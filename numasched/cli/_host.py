@@ -1,11 +1,11 @@
-"""``numasched host``"""
+"""The ``numasched host`` command."""
 
 from __future__ import annotations
 
 import argparse
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, emit
+from numasched.cli._output import DONE, print_result
 from numasched.errors import printable
 from numasched.stores import Store
 
@@ -27,5 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     _ACTIONS[args.action](options.store_of(args), args.host)
     state = f"{args.action}d"
-    emit(args, {"host": args.host, "state": state}, lambda: f"Host {printable(args.host)} is {state}.")
+    print_result(
+        args, {"host": args.host, "state": state}, lambda: f"Host {printable(args.host)} is {state}."
+    )
     return DONE

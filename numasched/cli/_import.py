@@ -1,4 +1,4 @@
-"""``numasched import``"""
+"""The ``numasched import`` command."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import re
 
 from numasched._io import is_sqlite_database
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, deliver_fleet
+from numasched.cli._output import DONE, write_fleet
 from numasched.errors import InvalidFleet
 from numasched.formats import import_hosts
 from numasched.model import Fleet
@@ -52,8 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     host("--cpu-dedicated-set", metavar="CPUS", help="the CPUs for pinned guests, such as 2-7,^3")
     host("--cpu-shared-set", metavar="CPUS", help="the CPUs for floating guests")
     host("--vcpu-pin-set", metavar="CPUS", help="the CPUs of a legacy host, for both kinds of guest")
-    host("--memory-mb", metavar="N", type=int, help="where no file states it; shared evenly among the cells")
-    host("--threads-per-core", metavar="N", type=int, help="where no file tells which CPUs are siblings")
+    host("--memory-mb", metavar="N", type=int, help="memory, if no file has it; split evenly among cells")
+    host("--threads-per-core", metavar="N", type=int, help="SMT threads, if no file lists CPU siblings")
     host("--disk-gb", metavar="N", type=int, help="the disk for guests; without it, disk is not tracked")
 
     nova = parser.add_argument_group("from Nova's databases, which are only read").add_argument
@@ -79,12 +79,12 @@ def run(args: argparse.Namespace) -> int:
         fleet = _from_nova(args, databases)
     else:
         fleet = _from_descriptions(args)
-    deliver_fleet(args, fleet)
+    write_fleet(args, fleet)
     return DONE
 
 
 def _is_database(file: str) -> bool:
-    if not os.path.isfile(file):  # a look into a pipe would use up its start
+    if not os.path.isfile(file):  # reading from a pipe would consume its start
         return bool(_URL.match(file))
     return is_sqlite_database(file)
 

@@ -1,4 +1,4 @@
-"""``numasched lint``."""
+"""The ``numasched lint`` command."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Sequence
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, REFUSED, emit, progress
+from numasched.cli._output import DONE, REFUSED, print_result, progress
 from numasched.formats._internal import counted
 from numasched.model import Fleet
 from numasched.planning import Finding
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     fleet = Fleet() if args.fleet is None and args.store is None else options.fleet_of(args)
     with progress("Checking flavors") as report:
         findings = findings_of(Scheduler(fleet, options.config_of(args)), flavors, report)
-    emit(args, findings, lambda: _text(findings, len(flavors)))
+    print_result(args, findings, lambda: _text(findings, len(flavors)))
     return REFUSED if any(finding.severity == "error" for finding in findings) else DONE
 
 

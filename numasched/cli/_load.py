@@ -1,11 +1,11 @@
-"""``numasched load``"""
+"""The ``numasched load`` command."""
 
 from __future__ import annotations
 
 import argparse
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, emit
+from numasched.cli._output import DONE, print_result
 from numasched.errors import InvalidFleet, InvalidInput
 from numasched.formats import load_fleet
 from numasched.formats._internal import counted
@@ -47,5 +47,5 @@ def run(args: argparse.Namespace) -> int:
         for kind, count in counts.items()
         if count or kind == "hosts"
     )
-    emit(args, counts, lambda: f"Loaded {parts} into {label}.")
+    print_result(args, counts, lambda: f"Loaded {parts} into {label}.")
     return DONE

@@ -1,17 +1,21 @@
-"""From the command line to a subcommand, and from its errors to an exit status."""
+"""Parsing the command line, running a subcommand, and turning its errors into an exit status.
+
+Each subcommand is a module with ``add_arguments(parser)`` and ``run(args)``, imported only when it is used.
+"""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import importlib
 import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, NoReturn
 
-from numasched.cli._commands import COMMANDS, command_named
 from numasched.cli._output import (
     BAD_INPUT,
     INTERRUPTED,
@@ -19,8 +23,8 @@ from numasched.cli._output import (
     REFUSED,
     STANDARD_INPUT,
     STORE_FAILURE,
-    complain,
-    emit,
+    print_error,
+    print_result,
 )
 from numasched.errors import (
     InvalidInput,
@@ -31,11 +35,35 @@ from numasched.errors import (
     did_you_mean,
 )
 
+COMMANDS = {
+    "schedule": "place a guest, and show where its CPUs, pages and devices go",
+    "explain": "say why hosts refuse a request, or why it goes where it goes",
+    "lint": "check flavors against the configuration and a fleet",
+    "import": "make a fleet document from descriptions of hosts, or from Nova's database",
+    "show": "draw a host, and which guest is pinned to each CPU",
+    "report": "write one HTML page about a fleet",
+    "domain": "print the libvirt domain XML of an instance",
+    "load": "add a fleet document to a store, or update the store from it",
+    "export": "print a store's fleet and claims as a fleet document",
+    "host": "disable, enable or remove a host of a store",
+    "release": "free the resources of instances",
+    "move": "resize, migrate, evacuate or rebuild an instance, or end its move",
+    "audit": "find claims that no instance uses, and anything given out twice",
+    "reshape": "give a legacy host the new CPU sets while its guests run",
+    "upgrade": "show how far the CPU-pinning upgrade is, or migrate stored requests",
+    "capacity": "count how many more guests fit, and what runs out first",
+    "drain": "plan the moves that empty hosts, or find hosts whose guests could not be evacuated",
+    "make-room": "plan the fewest live migrations that let a request fit",
+    "apply": "carry out a plan's moves in a store",
+    "simulate": "replay a trace of arrivals and departures",
+    "placement": "keep a Placement service in step with a store, or export to one",
+}
+
 _EXIT_STATUS = "exit status: 0 done, 1 no valid host or another negative answer, 2 bad input, 3 store failure"
 
 
-class _Once(argparse.Action):
-    """argparse would keep the last of ``--fleet a --fleet b``, and drop the other in silence."""
+class _StoreOnce(argparse.Action):
+    """Refuses a repeated option. argparse would silently keep the last of ``--fleet a --fleet b``."""
 
     def __call__(
         self, parser: argparse.ArgumentParser, args: argparse.Namespace, value: Any, flag: str | None = None
@@ -45,17 +73,17 @@ class _Once(argparse.Action):
         setattr(args, self.dest, value)
 
 
-class _Parser(argparse.ArgumentParser):
+class _CommandParser(argparse.ArgumentParser):
     def __init__(self, *arguments: Any, **keys: Any) -> None:
         super().__init__(*arguments, **keys)
-        self.register("action", None, _Once)
+        self.register("action", None, _StoreOnce)
 
     def error(self, message: str) -> NoReturn:
-        complain(f"{message}; see {self.prog} --help")
+        print_error(f"{message}; see {self.prog} --help")
         self.exit(BAD_INPUT)
 
 
-class _Version(argparse.Action):
+class _PrintVersion(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *unused: object, **more: object) -> NoReturn:
         from importlib.metadata import version
 
@@ -65,14 +93,16 @@ class _Version(argparse.Action):
 
 def parser_for(name: str) -> argparse.ArgumentParser:
     # An abbreviation that works today would break when a flag is added.
-    parser = _Parser(f"numasched {name}", description=COMMANDS[name], epilog=_EXIT_STATUS, allow_abbrev=False)
-    command_named(name).add_arguments(parser)
+    parser = _CommandParser(
+        f"numasched {name}", description=COMMANDS[name], epilog=_EXIT_STATUS, allow_abbrev=False
+    )
+    _command_module(name).add_arguments(parser)
     return parser
 
 
-def _command_in(arguments: Sequence[str]) -> str:
+def _command_name(arguments: Sequence[str]) -> str:
     listing = "\n".join(f"  {name:<11}{purpose}" for name, purpose in COMMANDS.items())
-    parser = _Parser(
+    parser = _CommandParser(
         "numasched",
         usage="numasched COMMAND [--help] ...",
         description=f"Place virtual machines on NUMA hosts.\n\ncommands:\n{listing}",
@@ -80,7 +110,7 @@ def _command_in(arguments: Sequence[str]) -> str:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show the version and exit")
     parser.add_argument("command", metavar="COMMAND", nargs="?", help=argparse.SUPPRESS)
     if not arguments:
         parser.exit(BAD_INPUT, parser.format_help())
@@ -104,11 +134,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         stack.callback(_drop_unwritten_output)
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("default", NumaschedWarning)
-        warnings.showwarning = lambda message, *where, **more: complain(f"warning: {message}")
-        return _status_of(sys.argv[1:] if argv is None else argv)
+        warnings.showwarning = lambda message, *where, **more: print_error(f"warning: {message}")
+        return _run_for_status(sys.argv[1:] if argv is None else argv)
 
 
-def _status_of(arguments: Sequence[str]) -> int:
+def _run_for_status(arguments: Sequence[str]) -> int:
     try:
         try:
             return _run(arguments)
@@ -117,19 +147,21 @@ def _status_of(arguments: Sequence[str]) -> int:
     except SystemExit as stop:  # argparse's way to end
         return stop.code if isinstance(stop.code, int) else BAD_INPUT
     except NumaschedError as error:
-        complain(str(error))
+        print_error(str(error))
         store_failed = isinstance(error, StoreError) and not isinstance(error, InvalidInput)
         return STORE_FAILURE if store_failed else BAD_INPUT
     except KeyboardInterrupt:
-        complain("interrupted")
+        print_error("interrupted")
         return INTERRUPTED
     except BrokenPipeError:
         return PIPE_CLOSED
     except OSError as error:
-        complain(str(error) if error.filename else f"the output cannot be written: {error.strerror or error}")
+        print_error(
+            str(error) if error.filename else f"the output cannot be written: {error.strerror or error}"
+        )
         return BAD_INPUT
     except MemoryError:
-        complain("out of memory")
+        print_error("out of memory")
         return BAD_INPUT
 
 
@@ -144,7 +176,7 @@ def _drop_unwritten_output() -> None:
 
 
 def _parsed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argparse.Namespace:
-    """Options may stand between files or names, where argparse can: without subparsers or a ``--``."""
+    """Allow options between positional arguments. argparse cannot do that with subparsers or ``--``."""
     if "--" not in arguments:
         with contextlib.suppress(TypeError):
             return parser.parse_intermixed_args(arguments)
@@ -152,18 +184,22 @@ def _parsed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argpar
 
 
 def _refuse_a_second_standard_input(args: argparse.Namespace) -> None:
-    values = [each for value in vars(args).values() for each in (value if type(value) is list else [value])]
+    values = [item for value in vars(args).values() for item in (value if type(value) is list else [value])]
     if values.count(STANDARD_INPUT) > 1:
         raise InvalidInput("standard input is given twice, but can be read only once", hint="name a file")
 
 
 def _run(arguments: Sequence[str]) -> int:
-    name = _command_in(arguments)
+    name = _command_name(arguments)
     args = _parsed(parser_for(name), arguments[1:])
     _refuse_a_second_standard_input(args)
     with contextlib.ExitStack() as args.opened:
         try:
-            return command_named(name).run(args)
+            return int(_command_module(name).run(args))
         except NoValidHost as refusal:
-            emit(args, refusal.explanation, refusal.explanation.__str__)
+            print_result(args, refusal.explanation, refusal.explanation.__str__)
             return REFUSED
+
+
+def _command_module(name: str) -> ModuleType:
+    return importlib.import_module(f"numasched.cli._{name.replace('-', '_')}")

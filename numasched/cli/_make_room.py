@@ -1,11 +1,11 @@
-"""numasched make-room"""
+"""The ``numasched make-room`` command."""
 
 from __future__ import annotations
 
 import argparse
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, REFUSED, emit, progress
+from numasched.cli._output import DONE, REFUSED, print_result, progress
 from numasched.cli._plans import add_immovable, moves_table
 from numasched.errors import printable
 from numasched.formats._internal import counted
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     request = options.request_of(args)
     scheduler = Scheduler(options.fleet_or_store_of(args), options.config_of(args))
-    with options.naming_request_files(args), progress("making room") as report:
+    with options.errors_name_request_files(args), progress("making room") as report:
         room = make_room(
             scheduler,
             request,
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
             solver=args.solver,
             progress=report,
         )
-    emit(args, room, lambda: _text(room))
+    print_result(args, room, lambda: _text(room))
     return DONE if room else REFUSED
 
 

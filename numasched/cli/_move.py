@@ -1,11 +1,11 @@
-"""``numasched move``"""
+"""The ``numasched move`` command."""
 
 from __future__ import annotations
 
 import argparse
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, emit
+from numasched.cli._output import DONE, print_result
 from numasched.cli._release import release
 from numasched.cli._selections import selections_text
 from numasched.errors import InvalidRequest, printable
@@ -53,10 +53,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    _refuse_strays(args, _MOVE_OPTIONS, args.operation in _MOVES, "an --operation that places the instance")
-    _refuse_strays(args, _PORT_OPTIONS, args.attach_port is not None, "--attach-port")
+    _refuse_unless(args, _MOVE_OPTIONS, args.operation in _MOVES, "an --operation that places the instance")
+    _refuse_unless(args, _PORT_OPTIONS, args.attach_port is not None, "--attach-port")
     on_a_port = args.attach_port is not None or args.detach_port is not None
-    _refuse_strays(args, ("request_id",), not on_a_port, "--operation, --confirm or --revert")
+    _refuse_unless(args, ("request_id",), not on_a_port, "--operation, --confirm or --revert")
     scheduler = Scheduler(options.store_of(args), options.config_of(args))
     if args.operation == _SHELVE:
         return release(args, scheduler, [args.instance])
@@ -66,14 +66,14 @@ def run(args: argparse.Namespace) -> int:
         name = printable(args.instance)
         for_id = "" if args.request_id is None else f" for request {printable(args.request_id)}"
         text = f"The move of {name} is {ending}." if changed else f"{name} is not moving{for_id}."
-        emit(args, {"instance": args.instance, ending: changed}, lambda: text)
+        print_result(args, {"instance": args.instance, ending: changed}, lambda: text)
     else:
         selections = [_place(args, scheduler)]
-        emit(args, selections, lambda: selections_text(selections, scheduler.fleet))
+        print_result(args, selections, lambda: selections_text(selections, scheduler.fleet))
     return DONE
 
 
-def _refuse_strays(args: argparse.Namespace, names: tuple[str, ...], wanted: bool, action: str) -> None:
+def _refuse_unless(args: argparse.Namespace, names: tuple[str, ...], wanted: bool, action: str) -> None:
     for name in names:
         if not wanted and getattr(args, name) is not None:
             raise InvalidRequest(f"goes only with {action}", key=f"--{name.replace('_', '-')}")

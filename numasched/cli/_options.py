@@ -1,4 +1,4 @@
-"""The options that several subcommands share, and what they name."""
+"""Options that several subcommands share, and loading the files and stores that they name."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ def add_output(parser: argparse.ArgumentParser) -> None:
 
 
 def config_of(args: argparse.Namespace) -> Config:
-    """The configuration. It is read once, since it may come from a pipe."""
+    """Load the configuration. It is read only once, since it may come from a pipe."""
     if "loaded_config" not in args:
         args.loaded_config = read_config(getattr(args, "config_file", None))
     return load_config(args.loaded_config)
@@ -106,7 +106,7 @@ def read_config(files: list[str] | None) -> Config:
 
 
 def store_of(args: argparse.Namespace, create: bool = False, mirrored: bool = False) -> Store:
-    """The store, which is closed when the command ends. It is mirrored if the configuration says so."""
+    """Open the store until the command ends. It is mirrored to Placement if the configuration says so."""
     opened: contextlib.ExitStack = args.opened
     conf = config_of(args)
     if not (mirrored or conf.numasched.mirror_to_placement):
@@ -133,12 +133,12 @@ def request_of(args: argparse.Namespace) -> Request:
     if args.flavor is None and args.image is None:
         return load_request(args.request)
     request = unchecked_request_of(args)
-    with naming_request_files(args):
+    with errors_name_request_files(args):
         return load_request(dump(request))
 
 
 def unchecked_request_of(args: argparse.Namespace) -> Request:
-    """What ``--request``, ``--flavor`` and ``--image`` say together. It may lack a flavor."""
+    """Combine ``--request``, ``--flavor`` and ``--image``. The result may lack a flavor."""
     request = Request() if args.request is None else read_request_shape(args.request)
     flavor = request.flavor if args.flavor is None else load_flavor(args.flavor)
     image = request.image if args.image is None else load_image(args.image)
@@ -146,8 +146,8 @@ def unchecked_request_of(args: argparse.Namespace) -> Request:
 
 
 @contextlib.contextmanager
-def naming_request_files(args: argparse.Namespace) -> Iterator[None]:
-    """For faults of a request that show only against the configuration or the fleet."""
+def errors_name_request_files(args: argparse.Namespace) -> Iterator[None]:
+    """Add the request's file names to errors that show up only against the configuration or the fleet."""
     try:
         yield
     except InvalidRequest as error:

@@ -19,29 +19,29 @@ DONE, REFUSED, BAD_INPUT, STORE_FAILURE = 0, 1, 2, 3
 INTERRUPTED, PIPE_CLOSED = 130, 141
 STANDARD_INPUT = "/dev/stdin"
 
-# A URL in the wrong place comes back in a message about an unknown argument or a missing file.
+# Passwords are masked, since a URL given in the wrong place is quoted in the error message.
 _SECRET = re.compile(r"(://[^\s:/@]*:)\S*(?=@)|(password=)[^\s&]+", re.IGNORECASE)
 
 
-def emit(args: argparse.Namespace, result: object, text: Callable[[], str]) -> None:
-    """Print the result in JSON under ``--format json``, and else its text."""
+def print_result(args: argparse.Namespace, result: object, text: Callable[[], str]) -> None:
+    """Print the result as JSON under ``--format json``, and otherwise as text."""
     if getattr(args, "format", None) == "json":
         print(to_json(dump(result)).rstrip("\n"))
     else:
-        say(text())
+        _print_text(text())
 
 
-def say(text: str) -> None:
-    """Print lines that can neither drive the terminal nor fail in its encoding."""
+def _print_text(text: str) -> None:
+    """Print text, escaping control characters and any that the terminal's encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
     safe = "\n".join(map(printable, text.rstrip("\n").split("\n")))
     print(safe.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def deliver(args: argparse.Namespace, document: str) -> None:
+def write_document(args: argparse.Namespace, document: str) -> None:
     """Write a document to ``--output`` or print it, in UTF-8 whatever the locale."""
     if args.output not in (None, "-"):
-        _refuse_an_input(args)
+        _refuse_to_overwrite_input(args)
         write_whole(args.output, document)
     elif hasattr(sys.stdout, "buffer"):
         sys.stdout.flush()
@@ -52,13 +52,13 @@ def deliver(args: argparse.Namespace, document: str) -> None:
         sys.stdout.write(document)
 
 
-def deliver_fleet(args: argparse.Namespace, fleet: Fleet) -> None:
-    """`deliver` its document, in JSON under ``--format json`` and else in YAML."""
+def write_fleet(args: argparse.Namespace, fleet: Fleet) -> None:
+    """Write a fleet's document, as JSON under ``--format json`` and otherwise as YAML."""
     document = dump(fleet)
-    deliver(args, to_json(document) if args.format == "json" else to_yaml(document))
+    write_document(args, to_json(document) if args.format == "json" else to_yaml(document))
 
 
-def _refuse_an_input(args: argparse.Namespace) -> None:
+def _refuse_to_overwrite_input(args: argparse.Namespace) -> None:
     configuration = args.loaded_config.files if "loaded_config" in args else ()
     for path in filter(None, [getattr(args, "fleet", None), *getattr(args, "files", ()), *configuration]):
         with contextlib.suppress(OSError, ValueError):
@@ -66,7 +66,7 @@ def _refuse_an_input(args: argparse.Namespace) -> None:
                 raise InvalidInput("is also read by this command", key="--output", value=args.output)
 
 
-def complain(message: str) -> None:
+def print_error(message: str) -> None:
     line = printable(_SECRET.sub(r"\1\2***", message))
     with contextlib.suppress(OSError):  # there is nowhere left to say so
         print(f"numasched: {line}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""``numasched placement``"""
+"""The ``numasched placement`` command."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import cast
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, REFUSED, emit, progress
+from numasched.cli._output import DONE, REFUSED, print_result, progress
 from numasched.errors import printable
 from numasched.formats._internal import counted
 from numasched.openstack import Drift, MirroredStore, Placement, Provider, candidate_queries, provider_trees
@@ -16,7 +16,7 @@ from numasched.openstack._internal import LEASE, capacity_of
 
 _ACTIONS = {
     "sync": "make Placement's flat providers and consumers match a store",
-    "audit": "finish or give up what crashed processes left half done, and then sync",
+    "audit": "finish or roll back the claims of crashed processes, and then sync",
     "export": "write the hosts to Placement as trees of cells and devices, with their usage",
     "query": "print a request's GET /allocation_candidates queries",
 }
@@ -24,13 +24,13 @@ _ACTIONS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
-    sync, audit, export, query = every = [
+    sync, audit, export, query = parsers = [
         actions.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         for name, purpose in _ACTIONS.items()
     ]
-    for each in (sync, audit):
-        options.add_store(each)
-        each.add_argument("--dry-run", action="store_true", help="only say what differs")
+    for action in (sync, audit):
+        options.add_store(action)
+        action.add_argument("--dry-run", action="store_true", help="only say what differs")
     audit.add_argument(
         "--lease",
         metavar="TIME",
@@ -44,9 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_request(query)
     options.add_fleet_or_store(query, required=False)
     query.add_argument("--ask", action="store_true", help="also ask Placement, and print the hosts it finds")
-    for each in every:
-        options.add_config(each)
-        options.add_format(each)
+    for action in parsers:
+        options.add_config(action)
+        options.add_format(action)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -62,7 +62,7 @@ def _mirror(args: argparse.Namespace) -> int:
             drifts = store.sync(dry_run=args.dry_run, progress=report)
     left = sum(not drift.repaired for drift in drifts)
     summary = f"{len(drifts) - left} repaired, {left} left." if drifts else "Placement matches the store."
-    emit(args, drifts, lambda: _with_drifts(drifts, summary))
+    print_result(args, drifts, lambda: _with_drifts(drifts, summary))
     return REFUSED if left else DONE
 
 
@@ -75,28 +75,32 @@ def _export(args: argparse.Namespace) -> int:
     conf = options.config_of(args)
     trees = provider_trees(options.fleet_of(args), conf)
     if args.dry_run:
-        emit(args, trees, lambda: "\n".join(printable(line) for tree in trees for line in _drawn(tree, "")))
+        print_result(
+            args,
+            trees,
+            lambda: "\n".join(printable(line) for tree in trees for line in _tree_lines(tree, "")),
+        )
         return DONE
     with progress("exporting hosts") as report:
         left = Placement.from_config(conf).export(trees, progress=report)
     summary = f"Exported {counted(len(trees), 'host')}{', except as above' if left else ''}."
-    emit(args, {"hosts": len(trees), "drifts": left}, lambda: _with_drifts(left, summary))
+    print_result(args, {"hosts": len(trees), "drifts": left}, lambda: _with_drifts(left, summary))
     return REFUSED if left else DONE
 
 
-def _drawn(provider: Provider, indent: str) -> Iterator[str]:
+def _tree_lines(provider: Provider, indent: str) -> Iterator[str]:
     yield f"{indent}{provider.name}  {' '.join(sorted(provider.traits))}".rstrip()
     for name, inventory in provider.inventories.items():
         used = sum(held.get(name, 0) for held in provider.allocations.values())
         yield f"{indent}  {name}: {used} of {capacity_of(inventory)}"
     for child in provider.children:
-        yield from _drawn(child, f"{indent}    ")
+        yield from _tree_lines(child, f"{indent}    ")
 
 
 def _query(args: argparse.Namespace) -> int:
     conf, request = options.config_of(args), options.request_of(args)
     source = None if args.fleet is None and args.store is None else options.fleet_or_store_of(args)
-    with options.naming_request_files(args):
+    with options.errors_name_request_files(args):
         queries = candidate_queries(request, source, conf)
     result: dict[str, object] = {
         "queries": [{"path": str(query), "flat": query.flat, "legacy": query.legacy} for query in queries]
@@ -105,5 +109,5 @@ def _query(args: argparse.Namespace) -> int:
     if args.ask:
         result["hosts"] = hosts = Placement.from_config(conf).candidate_hosts(queries)
         lines.append(printable(f"Candidates: {', '.join(hosts) or 'none'}"))
-    emit(args, result, lambda: "\n".join(lines))
+    print_result(args, result, lambda: "\n".join(lines))
     return REFUSED if result.get("hosts") == [] else DONE

@@ -1,4 +1,4 @@
-"""What the commands that make or apply a plan share."""
+"""The option and the table that the planning commands share."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def add_immovable(parser: argparse.ArgumentParser) -> None:
 
 def moves_table(moves: Sequence[Move], first: int = 1) -> str:
     rows = [
-        (n, move.operation, move.instance, move.source, move.destination)
-        for n, move in enumerate(moves, first)
+        (step, move.operation, move.instance, move.source, move.destination)
+        for step, move in enumerate(moves, first)
     ]
     return table(("step", "operation", "instance", "from", "to"), rows)

@@ -1,18 +1,18 @@
-"""``numasched release``"""
+"""The ``numasched release`` command."""
 
 from __future__ import annotations
 
 import argparse
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, emit
+from numasched.cli._output import DONE, print_result
 from numasched.errors import printable
 from numasched.scheduler import Scheduler
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "instances", metavar="INSTANCE", nargs="+", help="an instance; one that holds nothing is no error"
+        "instances", metavar="INSTANCE", nargs="+", help="an instance; it is no error if it has no claim"
     )
     options.add_store(parser)
     options.add_request_id(
@@ -33,5 +33,5 @@ def release(args: argparse.Namespace, scheduler: Scheduler, instances: list[str]
     nothing = "holds nothing" if args.request_id is None else f"holds nothing for request {args.request_id}"
     lines = (f"{name} {'is released' if held else nothing}." for name, held in released.items())
     result = [{"instance": name, "released": held} for name, held in released.items()]
-    emit(args, result, lambda: "\n".join(map(printable, lines)))
+    print_result(args, result, lambda: "\n".join(map(printable, lines)))
     return DONE

@@ -1,11 +1,11 @@
-"""``numasched report``"""
+"""The ``numasched report`` command."""
 
 from __future__ import annotations
 
 import argparse
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, deliver, progress
+from numasched.cli._output import DONE, progress, write_document
 from numasched.formats import fleet_html
 
 
@@ -20,5 +20,5 @@ def run(args: argparse.Namespace) -> int:
     fleet = options.fleet_of(args)
     with progress("Drawing hosts") as advance:
         page = fleet_html(fleet, options.config_of(args), title=args.title, progress=advance)
-    deliver(args, page)
+    write_document(args, page)
     return DONE

@@ -1,4 +1,4 @@
-"""``numasched reshape``."""
+"""The ``numasched reshape`` command."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Mapping
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, deliver_fleet, emit, table
+from numasched.cli._output import DONE, print_result, table, write_fleet
 from numasched.errors import InvalidFleet, InvalidInput, printable
 from numasched.operations import Reshape, reshape
 from numasched.stores import open_store
@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             f"--cpu-{kind}-set",
             metavar="CPUS",
-            help=f"the CPUs for {guests} guests, such as 2-7,^3, or '' for none; default: those that the "
-            "other set leaves, or with neither set a proposal",
+            help=f"the CPUs for {guests} guests, such as 2-7,^3, or '' for none; default: the rest of the "
+            "guests' CPUs, or a proposal if neither set is given",
         )
     parser.add_argument(
         "--dry-run",
@@ -45,9 +45,9 @@ def run(args: argparse.Namespace) -> int:
     except InvalidFleet as error:
         raise error.in_file(args.fleet) from None
     if gives_document:
-        deliver_fleet(args, store.export_fleet())
+        write_fleet(args, store.export_fleet())
     else:
-        emit(args, result, lambda: _text(result))
+        print_result(args, result, lambda: _text(result))
     return DONE
 
 
@@ -59,11 +59,11 @@ def _text(result: Reshape) -> str:
     lines += ["  [compute]", *[f"  {option} = {cpus}" for option, cpus in sets.items() if cpus]]
     rows = [
         (
-            f"{each.instance} ({each.role})" if each.role else each.instance,
-            _cpus(each.before),
-            _cpus(each.after),
+            f"{claim.instance} ({claim.role})" if claim.role else claim.instance,
+            _cpus(claim.before),
+            _cpus(claim.after),
         )
-        for each in result.converted
+        for claim in result.converted
     ]
     return "\n".join([*lines, table(("guest", "before", "after"), rows)] if rows else lines)
 

@@ -1,11 +1,11 @@
-"""``numasched schedule``"""
+"""The ``numasched schedule`` command."""
 
 from __future__ import annotations
 
 import argparse
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, emit
+from numasched.cli._output import DONE, print_result
 from numasched.cli._selections import selections_text
 from numasched.formats import dump, load_request
 from numasched.scheduler import Scheduler
@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     if args.request_id is not None:
         request = load_request({**dump(request), "request_id": args.request_id})
     scheduler = Scheduler(options.fleet_or_store_of(args), options.config_of(args))
-    with options.naming_request_files(args):
+    with options.errors_name_request_files(args):
         selections = scheduler.schedule(request)
-    emit(args, selections, lambda: selections_text(selections, scheduler.fleet))
+    print_result(args, selections, lambda: selections_text(selections, scheduler.fleet))
     return DONE

@@ -1,4 +1,4 @@
-"""Where guests went, in words."""
+"""The text that shows a selection: its host, CPUs, memory and devices."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ _PINS_A_LINE = 12
 _LABEL_WIDTH = 14
 
 
-def selections_text(selections: Iterable[Selection], fleet: Fleet | None) -> str:
-    """A paragraph for each selection. With a fleet it also says what each device is, and where."""
-    hosts = {host.name: host for host in fleet.hosts} if fleet else {}
-    paragraphs = (_lines(selection, hosts.get(selection.host)) for selection in selections)
+def selections_text(selections: Iterable[Selection], fleet: Fleet) -> str:
+    """Return a paragraph for each selection."""
+    hosts = {host.name: host for host in fleet.hosts}
+    paragraphs = (_lines(selection, hosts[selection.host]) for selection in selections)
     return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs)
 
 
-def _lines(selection: Selection, host: Host | None) -> Iterator[str]:
+def _lines(selection: Selection, host: Host) -> Iterator[str]:
     allocation = selection.allocation
     verb = "is moving to" if allocation.role is Role.DESTINATION else "goes to"
     yield f"{selection.instance} {verb} {selection.host}"
@@ -44,10 +44,10 @@ def _labelled(label: str, lines: Iterable[str]) -> Iterator[str]:
         label = ""
 
 
-def _cell_lines(cell: AllocatedCell, host: Host | None) -> Iterator[str]:
+def _cell_lines(cell: AllocatedCell, host: Host) -> Iterator[str]:
     yield from _labelled("    pins", _pin_rows(cell))
     if floating := cell.vcpus - cell.pins.keys():
-        yield from _labelled("    floating", [f"vCPU {floating}{_floats_on(cell, host)}"])
+        yield from _labelled("    floating", [f"vCPU {floating}{_floating_cpus_text(cell, host)}"])
     if cell.reserved_cpus:
         yield from _labelled("    reserved", [f"host CPU {cell.reserved_cpus}"])
     yield from _labelled("    memory", [memory_in_words(cell)])
@@ -62,16 +62,14 @@ def _pin_rows(cell: AllocatedCell) -> Iterator[str]:
         yield "host CPU  " + " ".join(f"{cpu:>{width}}" for _, cpu in row)
 
 
-def _floats_on(held: AllocatedCell, host: Host | None) -> str:
-    if host is None:
-        return ""
+def _floating_cpus_text(held: AllocatedCell, host: Host) -> str:
     cell = next(cell for cell in host.cells if cell.id == held.host_cell)
     return f" on host CPU {floating_cpus(host, cell)}"
 
 
-def _device(held: AllocatedDevice, host: Host | None) -> str:
+def _device(held: AllocatedDevice, host: Host) -> str:
     facts = [] if held.function is None else [f"one share of {held.function}"]
-    for device in host.devices if host else ():
+    for device in host.devices:
         if device.address == held.address:
             facts.append(device_in_words(device))
             if device.cell is not None:

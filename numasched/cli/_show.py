@@ -1,4 +1,4 @@
-"""``numasched show``"""
+"""The ``numasched show`` command."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import sys
 from rich.console import Console
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, emit
+from numasched.cli._output import DONE, print_result
 from numasched.errors import InvalidFleet, some_of
 from numasched.formats import host_picture, host_text
 from numasched.model import Host
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     host, conf = _host(args), options.config_of(args)
     if args.format == "json":
-        emit(args, host_picture(host, conf), str)
+        print_result(args, host_picture(host, conf), str)
         return DONE
     console = Console()
     in_color = bool(console.color_system) and not console.no_color

@@ -1,11 +1,11 @@
-"""numasched simulate"""
+"""The ``numasched simulate`` command."""
 
 from __future__ import annotations
 
 import argparse
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, emit, progress, table
+from numasched.cli._output import DONE, print_result, progress, table
 from numasched.conf import Config, load_config
 from numasched.conf._internal import PRESETS
 from numasched.errors import InvalidInput, InvalidRequest
@@ -51,11 +51,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=options.input_file,
         help="a list of hosts with the columns of Alibaba's trace",
     )
-    hosts.add_argument("--hosts", metavar="N", type=int, help="this many like hosts; default: 50")
-    hosts.add_argument("--cells", metavar="N", type=int, help="of each host; default: 2")
-    hosts.add_argument("--cpus", metavar="N", type=int, help="of each host; default: 80")
-    hosts.add_argument("--memory-mb", metavar="MB", type=int, help="of each host; default: 184320")
-    hosts.add_argument("--gpus", metavar="N", type=int, help="of each host; default: 0")
+    hosts.add_argument("--hosts", metavar="N", type=int, help="this many equal hosts; default: 50")
+    hosts.add_argument("--cells", metavar="N", type=int, help="NUMA cells per host; default: 2")
+    hosts.add_argument("--cpus", metavar="N", type=int, help="CPUs per host; default: 80")
+    hosts.add_argument("--memory-mb", metavar="MB", type=int, help="memory per host; default: 184320")
+    hosts.add_argument("--gpus", metavar="N", type=int, help="GPUs per host; default: 0")
 
     runs = parser.add_argument_group("the runs; the default is one for each preset")
     runs.add_argument("--preset", choices=sorted(PRESETS), action="append", default=[], help="add a run")
@@ -68,10 +68,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="add a run with this nova.conf, or directory of them",
     )
     runs.add_argument("--make-room", action="store_true", help="repeat each run with live migrations allowed")
-    runs.add_argument("--max-moves", metavar="N", type=int, help="with --make-room, the most for one guest")
+    runs.add_argument("--max-moves", metavar="N", type=int, help="with --make-room, the move limit per guest")
     departures = runs.add_mutually_exclusive_group()
     departures.add_argument("--load", metavar="SHARE", type=_share, help="hold a load, such as 0.95 or 95%%")
-    departures.add_argument("--fill", action="store_true", help="let none leave; stop at the first refusal")
+    departures.add_argument("--fill", action="store_true", help="no departures; stop at the first refusal")
     runs.add_argument("--warm-up", metavar="N", type=int, default=0, help="measure after N arrivals")
 
     parser.add_argument("--plot", metavar="FILE", help="also draw the runs, in a .png, .svg or .pdf file")
@@ -111,7 +111,7 @@ def run(args: argparse.Namespace) -> int:
                     )
                 except InvalidRequest as error:
                     raise error.in_file(args.trace) from None
-    emit(args, {"runs": runs}, lambda: _text(runs))
+    print_result(args, {"runs": runs}, lambda: _text(runs))
     if args.plot is not None:
         plot_simulations(runs, args.plot)
     return DONE

@@ -1,11 +1,11 @@
-"""``numasched upgrade``."""
+"""The ``numasched upgrade`` command."""
 
 from __future__ import annotations
 
 import argparse
 
 from numasched.cli import _options as options
-from numasched.cli._output import DONE, REFUSED, emit, progress
+from numasched.cli._output import DONE, REFUSED, print_result, progress
 from numasched.errors import some_of
 from numasched.formats._internal import counted
 from numasched.operations import RequestMigration, UpgradeStatus, migrate_requests, upgrade_status
@@ -35,11 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.action == "status":
         status = upgrade_status(options.fleet_of(args), options.config_of(args))
-        emit(args, status, lambda: _status_text(status))
+        print_result(args, status, lambda: _status_text(status))
         return DONE
     with progress("migrating") as report:
         migration = migrate_requests(options.store_of(args), args.max_count, args.dry_run, report)
-    emit(args, migration, lambda: _migration_text(migration))
+    print_result(args, migration, lambda: _migration_text(migration))
     return REFUSED if migration.left else DONE
 
 

@@ -16,7 +16,7 @@ from numasched.model import Allocation, Fleet, Host, Request
 from numasched.model._internal import with_allocations
 from numasched.operations._arguments import checked_backend
 from numasched.operations._reshape.guests import floating_vcpus, pin_count
-from numasched.specs._internal import name_pcpu
+from numasched.specs._internal import with_pcpu_spec
 from numasched.stores import Store
 from numasched.stores._internal import Backend, edit_host
 
@@ -140,7 +140,7 @@ def _migrate_host(backend: Backend, name: str, chosen: set[str]) -> list[str]:
 
 def _rewritten(allocation: Allocation) -> Request | None:
     try:
-        return allocation.request and name_pcpu(allocation.request)
+        return allocation.request and with_pcpu_spec(allocation.request)
     except InvalidRequest as error:
         warn(f"the stored request of {allocation.instance} is not valid, and stays as it is: {error}")
         return allocation.request

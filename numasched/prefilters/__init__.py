@@ -1,4 +1,4 @@
-"""Pre-filters rewrite a request before any host is looked at. Ours load by entry point, like anyone's."""
+"""Pre-filters, which rewrite a request before filtering. The built-in ones load by entry point too."""
 
 from numasched.prefilters._base import Prefilter
 

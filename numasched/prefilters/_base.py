@@ -1,4 +1,4 @@
-"""The base of pre-filters."""
+"""The base class of pre-filters."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ class Prefilter(Plugin, ABC):
     """Rewrites a request once, before any host is looked at."""
 
     #: Promises that the result depends only on the flavor, the image, the ports and the aggregates, and
-    #: leaves those as they are. It is then reused for like requests.
+    #: leaves those unchanged. It is then reused for requests that have the same ones.
     cacheable = False
 
     def is_enabled(self) -> bool:
-        """Whether the configuration gives it anything to do. It is asked once."""
+        """Whether the configuration turns it on. This is called once."""
         return True
 
     @abstractmethod
     def rewrite(self, request: RequestContext) -> RequestContext:
-        """The request to go on with: this one, or one from its ``with_*`` and ``*_aggregates`` methods.
+        """Return the request, or a copy from its ``with_*`` and ``*_aggregates`` methods.
 
         Raise `InvalidRequest` to refuse it outright.
         """

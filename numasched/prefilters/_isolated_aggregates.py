@@ -5,10 +5,11 @@ from numasched.model._internal import HYPERTHREADING
 from numasched.plugins import RequestContext
 from numasched.prefilters._base import Prefilter
 from numasched.prefilters._image_metadata import TRAIT_STEMS
-from numasched.specs._internal import image_properties, pci_policy, read_placement_keys
+from numasched.specs._internal import image_properties, pci_policy, read_resource_keys
 
-# Nova adds these in request filters of their own, where its isolation does not see them.
-_ONLY_BY_NAME = (
+# Nova's isolation does not see the traits that its other request filters add. These count only if the
+# flavor or the image names them.
+_IMPLIED_TRAIT_PREFIXES = (
     *TRAIT_STEMS.values(),
     "COMPUTE_EPHEMERAL_ENCRYPTION",
     "COMPUTE_IMAGE_TYPE",
@@ -31,15 +32,19 @@ class IsolatedAggregates(Prefilter):
         return bool(self.conf.scheduler.enable_isolated_aggregate_filtering)
 
     def rewrite(self, request: RequestContext) -> RequestContext:
-        asked = _required_traits(request)
-        closed = [aggregate.name for aggregate in request.aggregates if not _entry_traits(aggregate) <= asked]
+        required = _required_traits(request)
+        closed = [
+            aggregate.name for aggregate in request.aggregates if not _traits_to_enter(aggregate) <= required
+        ]
         return request.outside_aggregates(closed) if closed else request
 
 
 def _required_traits(request: RequestContext) -> set[str]:
-    """With the two that Nova asks for where our fit reads the hardware itself."""
-    traits = {trait for trait in request.guest.required_traits if not trait.startswith(_ONLY_BY_NAME)}
-    traits.update(read_placement_keys(request.flavor.extra_specs, request.image.properties).required)
+    """The required traits, with the two that Nova asks for and that our fit reads from the hardware."""
+    traits = {
+        trait for trait in request.guest.required_traits if not trait.startswith(_IMPLIED_TRAIT_PREFIXES)
+    }
+    traits.update(read_resource_keys(request.flavor.extra_specs, request.image.properties).required)
     if request.guest.thread_policy is ThreadPolicy.REQUIRE:
         traits.add(HYPERTHREADING)
     if pci_policy(request.flavor.extra_specs, image_properties(request.image)) is NumaPolicy.SOCKET:
@@ -47,7 +52,7 @@ def _required_traits(request: RequestContext) -> set[str]:
     return traits
 
 
-def _entry_traits(aggregate: Aggregate) -> set[str]:
+def _traits_to_enter(aggregate: Aggregate) -> set[str]:
     return {
         key.removeprefix("trait:")
         for key, value in aggregate.metadata.items()

@@ -11,11 +11,11 @@ class TenantAggregates(Prefilter):
     """Keep a project on the aggregates that name it in a ``filter_tenant_id`` key, with any suffix.
 
     ``[scheduler] limit_tenants_to_placement_aggregate`` turns it on. A key names one project. A project
-    that none names may go anywhere, or nowhere under ``placement_aggregate_required_for_tenants``.
+    that no aggregate names may go anywhere, or nowhere under ``placement_aggregate_required_for_tenants``.
     """
 
     reads_usage = "none"
-    # It runs for every request, and a cloud may have an aggregate for each of its projects.
+    # The index is cached, since this runs for every request and a cloud may have an aggregate per project.
     _indexed: tuple[tuple[Aggregate, ...], Mapping[str | None, list[str]]] = ((), {})
 
     def is_enabled(self) -> bool:

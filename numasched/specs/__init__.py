@@ -1,4 +1,4 @@
-"""What a request's flavor, image and ports mean. The rest of the pipeline reads only the result."""
+"""Parsing a request's flavor, image and ports into a `Guest`. The scheduler reads only the result."""
 
 from numasched.specs._match import matches
 from numasched.specs._parse import guest_of

@@ -1,4 +1,4 @@
-"""A guest's NUMA cells and their page size."""
+"""Parsing a guest's NUMA cells and their page size."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 from numasched.errors import InvalidRequest, did_you_mean
 from numasched.model import CpuSet, Flavor, GuestCell, PageChoice
 from numasched.model._internal import MAX_AMOUNT, MAX_GUEST_CELLS
-from numasched.specs._values import Keys, as_given, cpu_set, image_disagrees, image_key, number, within_guest
+from numasched.specs._values import Keys, cpu_set, given_key, image_disagrees, image_key, number, within_guest
 
 _NODES = "hw:numa_nodes"
 _PAGE_SIZE = "hw:mem_page_size"
@@ -16,7 +16,7 @@ _SIZE = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,12})?|\.[0-9]{1,12})(?:([KMGT])i?)
 _KIB_PER_UNIT = {None: 2**-10, "K": 1, "M": 2**10, "G": 2**20, "T": 2**30}
 
 # A guest cell's vCPUs as bits, and its memory.
-_Share = tuple[int, int]
+_CellSlice = tuple[int, int]
 
 
 def pmem_labels(specs: Keys) -> list[str]:
@@ -32,42 +32,42 @@ def read_cells(flavor: Flavor, image: Keys, pinned: int) -> tuple[GuestCell, ...
         return ()
     cpus, memory = _per_cell("hw:numa_cpus", specs, image), _per_cell("hw:numa_mem", specs, image)
     if cpus or memory:
-        _check_complete(cpus, memory, count, as_given(_NODES, specs) if count else _NODES)
-        shares = list(
+        _check_complete(cpus, memory, count, given_key(_NODES, specs) if count else _NODES)
+        slices = list(
             zip(_cell_cpus(cpus, flavor.vcpus), _cell_memory(memory, flavor.memory_mb), strict=True)
         )
     else:
-        shares = _even_shares(flavor, count or 1)
+        slices = _even_slices(flavor, count or 1)
     cells = []
-    for index, (bits, memory_mb) in enumerate(shares):
+    for index, (bits, memory_mb) in enumerate(slices):
         vcpus = CpuSet.from_bits(bits)
         pins = CpuSet.from_bits(bits & pinned) if bits & ~pinned else vcpus
-        cells.append(GuestCell(index, vcpus, pins, memory_mb, page_size))
+        cells.append(GuestCell(id=index, vcpus=vcpus, pinned=pins, memory_mb=memory_mb, page_size=page_size))
     return tuple(cells)
 
 
 def _cell_count(specs: Keys, image: Keys) -> int | None:
-    ours, theirs = specs.get(_NODES), image.get("hw_numa_nodes")
-    if ours and theirs:
+    from_flavor, from_image = specs.get(_NODES), image.get("hw_numa_nodes")
+    if from_flavor and from_image:
         raise image_disagrees(_NODES, specs, image, "only one of flavor and image may give the cells")
-    text = ours or theirs
-    return number(_NODES if ours else "hw_numa_nodes", text, 1, MAX_GUEST_CELLS) if text else None
+    text = from_flavor or from_image
+    return number(_NODES if from_flavor else "hw_numa_nodes", text, 1, MAX_GUEST_CELLS) if text else None
 
 
 def _page_size(specs: Keys, image: Keys) -> int | PageChoice | None:
-    ours, theirs = specs.get(_PAGE_SIZE), image.get("hw_mem_page_size")
-    size = _one_page_size(_PAGE_SIZE, ours) if ours else None
-    if not theirs:
+    from_flavor, from_image = specs.get(_PAGE_SIZE), image.get("hw_mem_page_size")
+    size = _parse_page_size(_PAGE_SIZE, from_flavor) if from_flavor else None
+    if not from_image:
         return size
     if size in (PageChoice.LARGE, PageChoice.ANY):
-        return _one_page_size("hw_mem_page_size", theirs)
+        return _parse_page_size("hw_mem_page_size", from_image)
     rule = f"an image may choose a page size only where the flavor's {_PAGE_SIZE} is large or any"
-    if ours:
+    if from_flavor:
         raise image_disagrees(_PAGE_SIZE, specs, image, rule)
-    raise InvalidRequest(rule, key="hw_mem_page_size", value=theirs)
+    raise InvalidRequest(rule, key="hw_mem_page_size", value=from_image)
 
 
-def _one_page_size(key: str, text: str) -> int | PageChoice | None:
+def _parse_page_size(key: str, text: str) -> int | PageChoice | None:
     if text in _PAGE_CHOICES:
         return _PAGE_CHOICES[text]
     if text.isdecimal():
@@ -86,14 +86,14 @@ def _one_page_size(key: str, text: str) -> int | PageChoice | None:
     return int(kib) or None
 
 
-def _even_shares(flavor: Flavor, count: int) -> list[_Share]:
+def _even_slices(flavor: Flavor, count: int) -> list[_CellSlice]:
     vcpus, spare_vcpus = divmod(flavor.vcpus, count)
     memory_mb, spare_mb = divmod(flavor.memory_mb, count)
     if spare_vcpus or spare_mb:
         uneven = f"vcpus = {flavor.vcpus}" if spare_vcpus else f"memory_mb = {flavor.memory_mb}"
         raise InvalidRequest(
             f"{uneven} does not divide evenly among {count} cells",
-            key=as_given(_NODES, flavor.extra_specs),
+            key=given_key(_NODES, flavor.extra_specs),
             value=count,
             hint="choose a divisor, or size each cell with hw:numa_cpus.N and hw:numa_mem.N",
         )
@@ -103,11 +103,11 @@ def _even_shares(flavor: Flavor, count: int) -> list[_Share]:
 
 def _per_cell(stem: str, specs: Keys, image: Keys) -> dict[str, str]:
     """The keys ``stem.0``, ``stem.1`` and so on up to the first gap, from the flavor or the image."""
-    ours = _numbered(stem, specs)
-    theirs = _numbered(image_key(stem), image) if image else {}
-    if ours and theirs:
+    from_flavor = _numbered(stem, specs)
+    from_image = _numbered(image_key(stem), image) if image else {}
+    if from_flavor and from_image:
         raise image_disagrees(f"{stem}.0", specs, image, "only one of flavor and image may size the cells")
-    return ours or theirs
+    return from_flavor or from_image
 
 
 def _numbered(stem: str, keys: Keys) -> dict[str, str]:
@@ -150,7 +150,7 @@ def _cell_cpus(cpus: Keys, vcpus: int) -> list[int]:
 
 
 def _cell_memory(memory: Keys, memory_mb: int) -> list[int]:
-    amounts = [number(key, text, least=1) for key, text in memory.items()]
+    amounts = [number(key, text, minimum=1) for key, text in memory.items()]
     if sum(amounts) != memory_mb:
         key, text = list(memory.items())[-1]
         problem = f"the cells have {sum(amounts)} MB in all, but memory_mb = {memory_mb}"

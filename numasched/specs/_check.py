@@ -13,44 +13,47 @@ from numasched.specs._accelerators import ACCEL_KEY
 from numasched.specs._cpus import named_policy
 from numasched.specs._features import feature_needs
 from numasched.specs._image import image_properties
-from numasched.specs._parse import parse_guest, read_own_keys
-from numasched.specs._placement import read_placement_keys
+from numasched.specs._known_keys import is_known, unknown_keys
+from numasched.specs._parse import parse_guest, read_extension_keys
+from numasched.specs._resources import read_resource_keys
 from numasched.specs._values import Keys
-from numasched.specs._vocabulary import is_known, unknown_keys
 
-_MOST_WARNINGS = 20
+_MAX_WARNINGS = 20
 
 
 def check_request(request: Request) -> tuple[str, ...]:
-    """Raise `InvalidRequest` for any fault of the request itself. Returns the warnings of idle keys."""
+    """Raise `InvalidRequest` if the request is invalid by itself. Return warnings about ignored keys."""
     flavor = request.flavor
     specs = flavor.extra_specs if flavor else EMPTY
     if flavor is None or (request.operation not in BOOTS and request.image == NO_IMAGE):
-        _check_parts(request, specs)
-        doubts = []
+        _check_partial_request(request, specs)
+        ineffective = []
     else:
         guest = parse_guest(request, conf=None, profiles=None)
         feature_needs(request)
-        doubts = list(idle_keys(specs, guest))
+        ineffective = list(ineffective_keys(specs, guest))
     unknown = [
         f"unknown extra spec {key[:120]}" + (f"; did you mean {likely[:120]}?" if likely else "")
-        for key, likely in (islice(unknown_keys(flavor), _MOST_WARNINGS) if flavor else ())
+        for key, likely in (islice(unknown_keys(flavor), _MAX_WARNINGS) if flavor else ())
     ]
-    return (*unknown, *islice([*doubts, *_idle_properties(request.image.properties)], _MOST_WARNINGS))
+    return (
+        *unknown,
+        *islice([*ineffective, *_ineffective_properties(request.image.properties)], _MAX_WARNINGS),
+    )
 
 
-def _check_parts(request: Request, specs: Keys) -> None:
-    """What holds whatever a move leaves unsaid: the instance's flavor or image may complete the rest."""
+def _check_partial_request(request: Request, specs: Keys) -> None:
+    """Check a move that omits its flavor or image. The instance's stored request will supply the rest."""
     image = image_properties(request.image)
     named_policy(specs, image)
-    read_placement_keys(specs, request.image.properties)
-    read_own_keys(specs, request.image.properties)
+    read_resource_keys(specs, request.image.properties)
+    read_extension_keys(specs, request.image.properties)
     _pci.alias_counts(specs)
     _pci.port_requests(request.ports, _pci.pci_policy(specs, image))
 
 
-def idle_keys(specs: Keys, guest: Guest) -> Iterator[str]:
-    """Known keys that Nova passes over in silence, as we then must."""
+def ineffective_keys(specs: Keys, guest: Guest) -> Iterator[str]:
+    """Describe the known keys that have no effect here. Nova ignores them, so they are not errors."""
     if specs.get("hw:cpu_realtime_mask") and not is_true(specs.get("hw:cpu_realtime")):
         yield "hw:cpu_realtime_mask has no effect without hw:cpu_realtime = true"
     for key in specs:
@@ -63,7 +66,7 @@ def idle_keys(specs: Keys, guest: Guest) -> Iterator[str]:
             yield f"{key} has no effect: cells are numbered from 0, without gaps"
 
 
-def _idle_properties(properties: Keys) -> Iterator[str]:
+def _ineffective_properties(properties: Keys) -> Iterator[str]:
     for key, text in properties.items():
         if key.startswith("trait:") and text != "required":
             yield f"the image property {key[:120]} has no effect: an image can only require a trait"

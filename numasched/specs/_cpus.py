@@ -1,4 +1,4 @@
-"""Which of a guest's CPUs are pinned, and under which policies."""
+"""Parsing the CPU, thread and emulator policies, and which vCPUs are pinned."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from typing import NamedTuple
 from numasched.errors import InvalidRequest
 from numasched.model import CpuPolicy, EmulatorPolicy, ThreadPolicy
 from numasched.model._internal import HYPERTHREADING, is_true
-from numasched.specs._placement import Asked
+from numasched.specs._resources import ResourceKeys
 from numasched.specs._values import (
     Keys,
-    as_given,
     contradiction,
     cpu_set,
+    enum_value,
+    given_key,
     image_disagrees,
-    member,
     within_guest,
 )
 
@@ -29,8 +29,8 @@ _DEDICATED_MASK = "hw:cpu_dedicated_mask"
 _PINNING = {CpuPolicy.SHARED: 0, CpuPolicy.MIXED: 1, CpuPolicy.DEDICATED: 2}
 
 
-class Cpus(NamedTuple):
-    """The policies, and the pinned and realtime vCPUs as bits."""
+class CpuSpecs(NamedTuple):
+    """The policies, and bitmasks of the pinned and realtime vCPUs. ``named`` means by ``hw:cpu_policy``."""
 
     policy: CpuPolicy
     named: bool
@@ -40,76 +40,83 @@ class Cpus(NamedTuple):
     realtime: int
 
 
-class _Choice(NamedTuple):
+class _Setting(NamedTuple):
     """A key and its value, kept to name them in an error."""
 
     key: str
     value: str
 
 
-def read_cpus(vcpus: int, specs: Keys, image: Keys, asked: Asked) -> Cpus:
+def read_cpus(vcpus: int, specs: Keys, image: Keys, requested: ResourceKeys) -> CpuSpecs:
     named = named_policy(specs, image)
-    emulator = member(specs, _EMULATOR, EmulatorPolicy)
+    emulator = enum_value(specs, _EMULATOR, EmulatorPolicy)
     isolated = emulator is EmulatorPolicy.ISOLATE
-    policy, cause = _policy(named, vcpus, isolated, specs, asked)
-    threads, threads_cause = _thread_policy(specs, image, asked)
+    policy, cause = _policy(named, vcpus, isolated, specs, requested)
+    threads, threads_cause = _thread_policy(specs, image, requested)
     realtime = _realtime(vcpus, specs, image, emulator)
     masked = _dedicated_mask(vcpus, specs)
 
     if masked and policy is not CpuPolicy.MIXED:
-        raise _needs(_Choice(_DEDICATED_MASK, specs[_DEDICATED_MASK]), "mixed", cause)
+        raise _needs_policy(_Setting(_DEDICATED_MASK, specs[_DEDICATED_MASK]), "mixed", cause)
     if policy is CpuPolicy.SHARED:
         pinned = 0
         if threads_cause:
-            raise _needs(threads_cause, "dedicated or mixed", cause)
+            raise _needs_policy(threads_cause, "dedicated or mixed", cause)
         if isolated or realtime:
             key = _EMULATOR if isolated else _REALTIME
-            raise _needs(_Choice(key, specs[key]), "dedicated or mixed", cause)
+            raise _needs_policy(_Setting(key, specs[key]), "dedicated or mixed", cause)
     elif policy is CpuPolicy.DEDICATED:
         pinned = (1 << vcpus) - 1
     else:
         pinned = _mixed_pins(masked, realtime, specs)
-    return Cpus(policy, named is not None, threads, emulator, pinned, realtime)
+    return CpuSpecs(policy, named is not None, threads, emulator, pinned, realtime)
 
 
 def named_policy(specs: Keys, image: Keys) -> CpuPolicy | None:
-    ours, theirs = member(specs, POLICY, CpuPolicy), member(image, "hw_cpu_policy", CpuPolicy)
-    if ours and theirs and _PINNING[theirs] > _PINNING[ours]:
+    """The CPU policy that the flavor or the image sets explicitly, if any."""
+    from_flavor, from_image = (
+        enum_value(specs, POLICY, CpuPolicy),
+        enum_value(image, "hw_cpu_policy", CpuPolicy),
+    )
+    if from_flavor and from_image and _PINNING[from_image] > _PINNING[from_flavor]:
         raise image_disagrees(POLICY, specs, image, "an image cannot pin more CPUs than its flavor does")
-    return ours or theirs
+    return from_flavor or from_image
 
 
 def _policy(
-    named: CpuPolicy | None, vcpus: int, isolated: bool, specs: Keys, asked: Asked
-) -> tuple[CpuPolicy, _Choice | None]:
+    named: CpuPolicy | None, vcpus: int, isolated: bool, specs: Keys, requested: ResourceKeys
+) -> tuple[CpuPolicy, _Setting | None]:
     """The policy, and the key that set it."""
-    keys = asked.amount_keys
-    causes = [_Choice(keys[name], specs[keys[name]]) for name in ("PCPU", "VCPU") if name in keys]
+    keys = requested.amount_keys
+    causes = [_Setting(keys[name], specs[keys[name]]) for name in ("PCPU", "VCPU") if name in keys]
     if named:
-        causes.append(_Choice(as_given(POLICY, specs), named.value))
+        causes.append(_Setting(given_key(POLICY, specs), named.value))
     if not causes:
         return CpuPolicy.SHARED, None
     if len(causes) > 1:
         raise contradiction(*causes[0], *causes[-1], "each of them decides how CPUs are given; keep one")
     if "PCPU" not in keys:
         return named or CpuPolicy.SHARED, causes[0]
-    if asked.amounts["PCPU"] != vcpus + isolated:
+    if requested.amounts["PCPU"] != vcpus + isolated:
         extra = f" and one more for {_EMULATOR} = 'isolate'" if isolated else ""
         problem = f"PCPU must come to {vcpus + isolated}: one for each of vcpus = {vcpus}{extra}"
         raise InvalidRequest(problem, key=causes[0].key, value=causes[0].value)
     return CpuPolicy.DEDICATED, causes[0]
 
 
-def _thread_policy(specs: Keys, image: Keys, asked: Asked) -> tuple[ThreadPolicy, _Choice | None]:
-    ours, theirs = member(specs, _THREADS, ThreadPolicy), member(image, "hw_cpu_thread_policy", ThreadPolicy)
-    if ours and theirs and ours not in (ThreadPolicy.PREFER, theirs):
+def _thread_policy(specs: Keys, image: Keys, requested: ResourceKeys) -> tuple[ThreadPolicy, _Setting | None]:
+    from_flavor, from_image = (
+        enum_value(specs, _THREADS, ThreadPolicy),
+        enum_value(image, "hw_cpu_thread_policy", ThreadPolicy),
+    )
+    if from_flavor and from_image and from_flavor not in (ThreadPolicy.PREFER, from_image):
         raise image_disagrees(_THREADS, specs, image)
-    named = ours or theirs
-    cause = _Choice(as_given(_THREADS, specs), named.value) if named else None
-    if HYPERTHREADING in asked.forbidden:
-        implied, trait = ThreadPolicy.ISOLATE, _Choice(asked.forbidden[HYPERTHREADING], "forbidden")
-    elif HYPERTHREADING in asked.required:
-        implied, trait = ThreadPolicy.REQUIRE, _Choice(asked.required[HYPERTHREADING], "required")
+    named = from_flavor or from_image
+    cause = _Setting(given_key(_THREADS, specs), named.value) if named else None
+    if HYPERTHREADING in requested.forbidden:
+        implied, trait = ThreadPolicy.ISOLATE, _Setting(requested.forbidden[HYPERTHREADING], "forbidden")
+    elif HYPERTHREADING in requested.required:
+        implied, trait = ThreadPolicy.REQUIRE, _Setting(requested.required[HYPERTHREADING], "required")
     else:
         return named or ThreadPolicy.PREFER, cause
     if cause:
@@ -163,11 +170,11 @@ def _mixed_pins(masked: int, realtime: int, specs: Keys) -> int:
         problem = (
             f"needs {_DEDICATED_MASK}, or {_REALTIME} with {_REALTIME_MASK}, to say which vCPUs are pinned"
         )
-        raise InvalidRequest(problem, key=as_given(POLICY, specs), value="mixed")
+        raise InvalidRequest(problem, key=given_key(POLICY, specs), value="mixed")
     return masked or realtime
 
 
-def _needs(given: _Choice, policies: str, cause: _Choice | None) -> InvalidRequest:
+def _needs_policy(given: _Setting, policies: str, cause: _Setting | None) -> InvalidRequest:
     needs = f"needs {POLICY} = {policies}"
     if cause:
         return contradiction(*given, *cause, f"it {needs}")

@@ -12,8 +12,8 @@ from numasched.model import Guest, Request
 from numasched.model._internal import FrozenDict, is_true
 from numasched.specs._cells import pmem_labels
 from numasched.specs._image import CHOICES, image_properties
-from numasched.specs._pci import custom_name
-from numasched.specs._values import Keys, agreed, as_given, choice, image_disagrees, image_key, number
+from numasched.specs._names import custom_name
+from numasched.specs._values import Keys, agreed_value, choice, given_key, image_disagrees, image_key, number
 
 _TOPOLOGY = ("sockets", "cores", "threads")
 _ENCRYPTION_TRAITS = {
@@ -52,7 +52,7 @@ FEATURE_KEYS = frozenset(
 
 
 def with_feature_needs(guest: Guest, request: Request) -> Guest:
-    """The guest with what its vTPM, secure boot, memory encryption and the like need of a host."""
+    """Add the traits and resources that a vTPM, secure boot, memory encryption and the like need."""
     traits, resources = feature_needs(request)
     if not traits and not resources:
         return guest
@@ -66,7 +66,7 @@ def with_feature_needs(guest: Guest, request: Request) -> Guest:
 
 
 def feature_needs(request: Request) -> tuple[set[str], dict[str, int]]:
-    """Traits and amounts. Raises `InvalidRequest` where flavor and image disagree about a feature."""
+    """Return the needed traits and resources. Raises `InvalidRequest` if flavor and image disagree."""
     traits = {"COMPUTE_REMOTE_MANAGED_PORTS" for port in request.ports if port.vnic_type == "remote-managed"}
     flavor, image = request.flavor, image_properties(request.image)
     if flavor is None or (not image and FEATURE_KEYS.isdisjoint(flavor.extra_specs)):
@@ -90,7 +90,7 @@ def _flag(key: str, specs: Keys, image: Keys) -> bool:
 
 
 def _option(key: str, specs: Keys, image: Keys) -> str | None:
-    text = agreed(key, specs, image)
+    text = agreed_value(key, specs, image)
     return text and choice(key, text, CHOICES[image_key(key)])
 
 
@@ -100,8 +100,8 @@ def _tpm_traits(specs: Keys, image: Keys) -> Iterator[str]:
         return
     model = _option("hw:tpm_model", specs, image) or "tpm-tis"
     if model == "tpm-crb" and version != "2.0":
-        problem = f"needs version 2.0, but {as_given('hw:tpm_version', specs)} = {version!r}"
-        raise InvalidRequest(problem, key=as_given("hw:tpm_model", specs), value=model)
+        problem = f"needs version 2.0, but {given_key('hw:tpm_version', specs)} = {version!r}"
+        raise InvalidRequest(problem, key=given_key("hw:tpm_model", specs), value=model)
     key = "hw:tpm_secret_security"
     security = choice(key, specs.get(key) or "user", ("user", "host", "deployment"))
     for suffix in (version.replace(".", "_"), model.removeprefix("tpm-"), f"SECRET_SECURITY_{security}"):
@@ -135,12 +135,12 @@ def _encryption_trait(specs: Keys, image: Keys) -> str:
         needed["hw_firmware_stateless"] = "True"
     if model == "intel-tdx":
         needed["hw_video_model"] = "none"
-    lacking = [f"{name} = {value}" for name, value in needed.items() if image.get(name) != value]
+    missing = [f"{name} = {value}" for name, value in needed.items() if image.get(name) != value]
     if "q35" not in image.get("hw_machine_type", "q35"):
-        lacking.append("a q35 hw_machine_type")
-    if lacking:
-        key = as_given("hw:mem_encryption", specs)
-        problem = f"{model} needs an image with {' and '.join(lacking)}"
+        missing.append("a q35 hw_machine_type")
+    if missing:
+        key = given_key("hw:mem_encryption", specs)
+        problem = f"{model} needs an image with {' and '.join(missing)}"
         raise InvalidRequest(problem, key=key, value=specs.get(key) or image.get(key))
     return _ENCRYPTION_TRAITS[model]
 
@@ -150,7 +150,7 @@ def _check_guest_hardware(vcpus: int, specs: Keys, image: Keys) -> None:
     if vcpus > 1:
         _flag("hw:vif_multiqueue_enabled", specs, image)
     if _flag("hw:locked_memory", specs, image) and not specs.get("hw:mem_page_size"):
-        key = as_given("hw:locked_memory", specs)
+        key = given_key("hw:locked_memory", specs)
         raise InvalidRequest("needs hw:mem_page_size", key=key, value=specs.get(key) or image.get(key))
     if specs.get("hw:serial_port_count"):
         _limit("hw:serial_port_count", specs, image)
@@ -158,10 +158,10 @@ def _check_guest_hardware(vcpus: int, specs: Keys, image: Keys) -> None:
 
 def _limit(key: str, specs: Keys, image: Keys) -> int:
     """The limit that a key sets, which the image may only lower. Zero is no limit."""
-    ours, theirs = number(key, specs.get(key, "0")), int(image.get(image_key(key), 0))
-    if ours and theirs > ours:
+    from_flavor, from_image = number(key, specs.get(key, "0")), int(image.get(image_key(key), 0))
+    if from_flavor and from_image > from_flavor:
         raise image_disagrees(key, specs, image, "the image may not ask for more than the flavor allows")
-    return theirs or ours
+    return from_image or from_flavor
 
 
 def _check_cpu_topology(specs: Keys, image: Keys) -> None:

@@ -125,7 +125,7 @@ PER_CELL_PROPERTIES = ("hw_numa_cpus.", "hw_numa_mem.")
 
 
 def image_properties(image: Image) -> Mapping[str, str]:
-    """The properties as Nova's filters see them. Raises `InvalidRequest` for a value that Nova refuses.
+    """Return the properties as Nova's filters see them. Raises `InvalidRequest` for an invalid value.
 
     Former names and synonyms become the current ones, flags ``True`` or ``False``, and properties that
     Nova does not know are left out.
@@ -156,7 +156,7 @@ def _canonical(key: str, name: str, text: str) -> str:
     if name in FLAG_PROPERTIES:
         return str(is_true(text))
     if name in NUMBER_PROPERTIES:
-        return str(number(key, text, least=-MAX_AMOUNT))
+        return str(number(key, text, minimum=-MAX_AMOUNT))
     if name == "img_hv_requested_version":
         _check_version_tests(key, text)
     return text

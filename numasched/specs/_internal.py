@@ -1,22 +1,21 @@
 """What other packages of numasched may import from this one. None of it is public."""
 
 from numasched.specs._accelerators import profile_requests, read_accel_keys
-from numasched.specs._check import check_request, idle_keys
+from numasched.specs._check import check_request, ineffective_keys
 from numasched.specs._cpus import named_policy
 from numasched.specs._features import feature_needs, with_feature_needs
 from numasched.specs._image import FLAG_PROPERTIES, KNOWN_PROPERTIES, NUMBER_PROPERTIES, image_properties
-from numasched.specs._names import class_name, standard_classes, standard_traits, trait_name
+from numasched.specs._known_keys import OWN_NAMESPACES, is_known, unknown_keys
+from numasched.specs._names import class_name, custom_name, standard_classes, standard_traits, trait_name
 from numasched.specs._parse import parse_guest
 from numasched.specs._pci import (
     ALIAS,
     alias_counts,
     alias_requests,
-    custom_name,
     device_of_port,
     pci_policy,
     port_requests,
 )
-from numasched.specs._pinning import name_pcpu, translate_pinning
-from numasched.specs._placement import read_placement_keys
+from numasched.specs._pinning import translate_pinning, with_pcpu_spec
+from numasched.specs._resources import read_resource_keys
 from numasched.specs._values import choice, cpu_set
-from numasched.specs._vocabulary import OWN_NAMESPACES, is_known, unknown_keys

@@ -7,7 +7,7 @@ from numasched.specs._values import Keys, choice
 
 _BOOLEANS = YES + NO
 
-#: The values of each key. ``preferred`` spells out what leaving the key out means.
+#: The values of each key. ``preferred`` is the same as omitting the key.
 LOCALITY_KEYS = {
     "locality:l3": ("required", "preferred"),
     "locality:pcie": ("required", "paired", "preferred"),

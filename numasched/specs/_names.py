@@ -1,6 +1,6 @@
 """Resource classes and traits in Placement's spelling.
 
-An alias finds the devices of a device spec only if both spell a name alike, so both ask here.
+PCI aliases and device specs both use these functions, because their names must match.
 """
 
 from __future__ import annotations
@@ -36,3 +36,8 @@ def trait_name(name: str) -> str:
 def _placement_name(name: str, standard: Collection[str]) -> str:
     name = re.sub(r"[^0-9A-Z]+", "_", name.upper())
     return name if name in standard or name.startswith("CUSTOM_") else f"CUSTOM_{name}"
+
+
+def custom_name(name: str) -> str:
+    """Prefix a name with ``CUSTOM_``, and spell it as Placement requires."""
+    return f"CUSTOM_{re.sub('[^0-9A-Za-z]+', '_', name).upper()}"

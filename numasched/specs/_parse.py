@@ -1,4 +1,4 @@
-"""From a request to a guest."""
+"""Parsing a whole request into a `Guest`."""
 
 from __future__ import annotations
 
@@ -17,37 +17,37 @@ from numasched.model._internal import (
     Locality,
 )
 from numasched.specs import _accelerators, _pci
-from numasched.specs._accelerators import Accel
+from numasched.specs._accelerators import AccelKey
 from numasched.specs._cells import read_cells
-from numasched.specs._cpus import Cpus, read_cpus
+from numasched.specs._cpus import CpuSpecs, read_cpus
 from numasched.specs._features import with_feature_needs
 from numasched.specs._image import image_properties
+from numasched.specs._known_keys import OWN_NAMESPACES, is_known, likely_key
 from numasched.specs._locality import read_locality
 from numasched.specs._pinning import translate_pinning
-from numasched.specs._placement import Asked, read_placement_keys
+from numasched.specs._resources import ResourceKeys, read_resource_keys
 from numasched.specs._values import Keys
-from numasched.specs._vocabulary import OWN_NAMESPACES, is_known, likely_key
 
 
-class OwnKeys(NamedTuple):
-    """What the ``accel:`` and ``locality:`` keys say."""
+class ExtensionKeys(NamedTuple):
+    """The parsed ``accel:`` and ``locality:`` keys, which extend Nova's extra specs."""
 
-    profiles: list[Accel]
-    function_keys: list[Accel]
+    profiles: list[AccelKey]
+    function_keys: list[AccelKey]
     functions: tuple[FunctionRequest, ...]
     locality: Locality
 
 
-_NO_OWN_KEYS = OwnKeys([], [], (), Locality())
+_NO_EXTENSION_KEYS = ExtensionKeys([], [], (), Locality())
 
 
 def guest_of(
     request: Request, conf: Config | None = None, device_profiles: Iterable[DeviceProfile] = ()
 ) -> Guest:
-    """What one instance of ``request`` needs from a host.
+    """Return what one instance of ``request`` needs from a host.
 
     PCI aliases come from ``conf``, and ``device_profiles`` are the fleet's. Raises `InvalidRequest`,
-    naming the key at fault or the two that contradict each other.
+    naming the invalid key or the two that contradict each other.
     """
     conf = load_config(conf)
     guest = translate_pinning(parse_guest(request, conf, device_profiles), conf)
@@ -55,35 +55,35 @@ def guest_of(
 
 
 def parse_guest(request: Request, conf: Config | None, profiles: Iterable[DeviceProfile] | None) -> Guest:
-    """The guest as its request spells it: a named CPU policy still asks for VCPU.
+    """Parse a request before the pre-filters run, so that ``hw:cpu_policy`` still asks for VCPU.
 
     Where ``conf`` or ``profiles`` is None, the devices that it would name are left out.
     """
     flavor = _checked_flavor(request)
     specs, image, ports = flavor.extra_specs, image_properties(request.image), request.ports
-    asked = read_placement_keys(specs, request.image.properties)
-    cpus = read_cpus(flavor.vcpus, specs, image, asked)
+    requested = read_resource_keys(specs, request.image.properties)
+    cpus = read_cpus(flavor.vcpus, specs, image, requested)
     cells = read_cells(flavor, image, cpus.pinned)
-    own = read_own_keys(specs, request.image.properties)
-    for accel in own.profiles + own.function_keys:
+    extensions = read_extension_keys(specs, request.image.properties)
+    for accel in extensions.profiles + extensions.function_keys:
         _accelerators.check_cell_exists(accel, len(cells))
     return Guest(
         vcpus=flavor.vcpus,
         memory_mb=flavor.memory_mb,
-        resources=_resources(flavor, asked, cpus),
+        resources=_resources(flavor, requested, cpus),
         cpu_policy=cpus.policy,
         cpu_policy_named=cpus.named,
         thread_policy=cpus.threads,
         emulator_policy=cpus.emulator,
         realtime_vcpus=CpuSet.from_bits(cpus.realtime),
         cells=cells,
-        required_traits=frozenset(asked.required),
-        forbidden_traits=frozenset(asked.forbidden),
+        required_traits=frozenset(requested.required),
+        forbidden_traits=frozenset(requested.forbidden),
         physnets=frozenset([port.physnet for port in ports if port.physnet]),
         tunneled=True in [port.tunneled for port in ports],
-        devices=_devices(ports, specs, image, own, conf, profiles),
-        functions=own.functions,
-        locality=own.locality,
+        devices=_devices(ports, specs, image, extensions, conf, profiles),
+        functions=extensions.functions,
+        locality=extensions.locality,
     )
 
 
@@ -91,7 +91,7 @@ def _devices(
     ports: Sequence[Port],
     specs: Keys,
     image: Keys,
-    own: OwnKeys,
+    extensions: ExtensionKeys,
     conf: Config | None,
     profiles: Iterable[DeviceProfile] | None,
 ) -> tuple[DeviceRequest, ...]:
@@ -102,26 +102,28 @@ def _devices(
         count = _pci.within_device_limit(count + sum(aliases.values()), _pci.ALIAS)
         if conf is not None:
             devices += _pci.alias_requests(aliases, policy, conf)
-    for accel, request in zip(own.function_keys, own.functions, strict=True):
+    for accel, request in zip(extensions.function_keys, extensions.functions, strict=True):
         count = _pci.within_device_limit(count + len(request.functions), accel.key)
-    if own.profiles and profiles is not None:
-        accelerators = _accelerators.profile_requests(own.profiles, profiles)
-        _pci.within_device_limit(count + sum(one.count for one in accelerators), own.profiles[-1].key)
+    if extensions.profiles and profiles is not None:
+        accelerators = _accelerators.profile_requests(extensions.profiles, profiles)
+        _pci.within_device_limit(
+            count + sum(device.count for device in accelerators), extensions.profiles[-1].key
+        )
         devices += accelerators
     return tuple(devices)
 
 
-def read_own_keys(specs: Keys, raw_image: Keys) -> OwnKeys:
+def read_extension_keys(specs: Keys, raw_image: Keys) -> ExtensionKeys:
     keys = [key for key in specs if key.startswith(OWN_NAMESPACES)]
     if not keys and not (raw_image and any(key.startswith("accel_") for key in raw_image)):
-        return _NO_OWN_KEYS
+        return _NO_EXTENSION_KEYS
     for key in keys:
         if not is_known(key):
             likely = likely_key(key)
             hint = likely and f"did you mean {likely}?"
             raise InvalidRequest("there is no such extra spec", key=key, value=specs[key], hint=hint)
     profiles, functions = _accelerators.read_accel_keys(specs, raw_image)
-    return OwnKeys(
+    return ExtensionKeys(
         profiles, functions, tuple(map(_accelerators.function_request, functions)), read_locality(specs)
     )
 
@@ -137,12 +139,12 @@ def _checked_flavor(request: Request) -> Flavor:
     return flavor
 
 
-def _resources(flavor: Flavor, asked: Asked, cpus: Cpus) -> FrozenDict[str, int]:
+def _resources(flavor: Flavor, requested: ResourceKeys, cpus: CpuSpecs) -> FrozenDict[str, int]:
     disk_gb = flavor.root_gb + flavor.ephemeral_gb + (flavor.swap + 1023) // 1024
     if disk_gb > MAX_AMOUNT:
         problem = f"with ephemeral_gb and swap it is above the limit of {MAX_AMOUNT}"
         raise InvalidRequest(problem, key="flavor.root_gb", value=flavor.root_gb)
-    amounts = {"VCPU": flavor.vcpus, "MEMORY_MB": flavor.memory_mb, "DISK_GB": disk_gb, **asked.amounts}
+    amounts = {"VCPU": flavor.vcpus, "MEMORY_MB": flavor.memory_mb, "DISK_GB": disk_gb, **requested.amounts}
     if cpus.policy is not CpuPolicy.SHARED:
         amounts["VCPU"] = flavor.vcpus if cpus.named else 0
     return FrozenDict({name: amount for name, amount in amounts.items() if amount})

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Sequence
 
 from numasched.conf import Config
@@ -19,11 +18,11 @@ from numasched.model._internal import (
     port_name,
 )
 from numasched.specs._names import class_name, trait_name
-from numasched.specs._values import Keys, agreed, choice, member
+from numasched.specs._values import Keys, agreed_value, choice, enum_value
 
 ALIAS = "pci_passthrough:alias"
 _POLICY = "hw:pci_numa_affinity_policy"
-_LONGEST_COUNT = 20
+_MAX_COUNT_DIGITS = 20
 
 _DEVICE_OF_VNIC = {
     "normal": None,
@@ -40,11 +39,11 @@ _ALIAS_TYPES = frozenset({DeviceType.PCI, DeviceType.VF})
 
 
 def pci_policy(specs: Keys, image: Keys) -> NumaPolicy | None:
-    ours = member(specs, _POLICY, NumaPolicy)
+    from_flavor = enum_value(specs, _POLICY, NumaPolicy)
     if not image:
-        return ours
-    agreed(_POLICY, specs, image)
-    return ours or member(image, "hw_pci_numa_affinity_policy", NumaPolicy)
+        return from_flavor
+    agreed_value(_POLICY, specs, image)
+    return from_flavor or enum_value(image, "hw_pci_numa_affinity_policy", NumaPolicy)
 
 
 def alias_counts(specs: Keys) -> dict[str, int]:
@@ -53,7 +52,7 @@ def alias_counts(specs: Keys) -> dict[str, int]:
     counts: dict[str, int] = {}
     for item in () if text is None else text.split(","):
         name, _, count = map(str.strip, item.partition(":"))
-        if not name or not count.isdecimal() or len(count) > _LONGEST_COUNT:
+        if not name or not count.isdecimal() or len(count) > _MAX_COUNT_DIGITS:
             hint = "write each alias with its count, as gpu:2,nic:1"
             raise InvalidRequest(f"{item[:40]!r} is not name:count", key=ALIAS, value=text, hint=hint)
         counts[name] = counts.get(name, 0) + int(count)
@@ -78,8 +77,16 @@ def alias_requests(counts: dict[str, int], policy: NumaPolicy | None, conf: Conf
         if count:
             entries = aliases[name]
             selectors = _alias_selectors(entries, conf.filter_scheduler.pci_in_placement)
-            own = NumaPolicy(entries[0].numa_policy)
-            requests.append(DeviceRequest(DeviceSource.ALIAS, name, selectors, count, policy or own))
+            alias_policy = NumaPolicy(entries[0].numa_policy)
+            requests.append(
+                DeviceRequest(
+                    source=DeviceSource.ALIAS,
+                    requester=name,
+                    selectors=selectors,
+                    count=count,
+                    policy=policy or alias_policy,
+                )
+            )
     return requests
 
 
@@ -96,23 +103,18 @@ def _alias_selectors(entries: tuple[AliasEntry, ...], in_placement: bool) -> tup
             required_traits=traits,
         )
         for entry in entries
-        for resource_class, traits in (_spellings(entry) if in_placement else [(None, frozenset[str]())])
+        for resource_class, traits in (_name_variants(entry) if in_placement else [(None, frozenset[str]())])
     ]
     return tuple(dict.fromkeys(selectors))
 
 
-def _spellings(entry: AliasEntry) -> list[tuple[str | None, frozenset[str]]]:
+def _name_variants(entry: AliasEntry) -> list[tuple[str | None, frozenset[str]]]:
     """The class and traits as written, and as Nova reports them: ``gpu`` is ``CUSTOM_GPU`` there."""
     written = entry.resource_class and entry.resource_class.upper()
     classes = [written, written and class_name(written)]
     traits = frozenset(trait.upper() for trait in entry.traits)
     reported = frozenset(map(trait_name, traits))
     return [(resource_class, names) for resource_class in classes for names in (traits, reported)]
-
-
-def custom_name(name: str) -> str:
-    """A resource class or trait of the operator's own, in Placement's spelling."""
-    return f"CUSTOM_{re.sub('[^0-9A-Za-z]+', '_', name).upper()}"
 
 
 def port_requests(ports: Sequence[Port], policy: NumaPolicy | None) -> list[DeviceRequest]:
@@ -127,16 +129,20 @@ def port_requests(ports: Sequence[Port], policy: NumaPolicy | None) -> list[Devi
         if port.vnic_type not in _DEVICE_OF_VNIC:
             _refuse_vnic_type(f"ports[{index}].vnic_type", port.vnic_type)
         if selectors := _port_selectors(port.vnic_type, port.physnet):
-            own = port.numa_affinity_policy or policy or NumaPolicy.LEGACY
-            requests.append(DeviceRequest(DeviceSource.PORT, name, selectors, 1, own))
+            port_policy = port.numa_affinity_policy or policy or NumaPolicy.LEGACY
+            requests.append(
+                DeviceRequest(
+                    source=DeviceSource.PORT, requester=name, selectors=selectors, count=1, policy=port_policy
+                )
+            )
     return requests
 
 
 def device_of_port(port: Port, named: Sequence[Device]) -> Device | None:
-    """The port's own among the held devices that bear its name, which an alias or a profile may have too."""
+    """Find a port's device among those held under its name, which an alias or profile may also have."""
     if not named or not (wanted := port_requests([port], None)):
         return None
-    # The host's description of the device may have changed since, so one of another kind is the last resort.
+    # The host's description of the device may have changed since, so fall back to one of another kind.
     return next((device for device in named if wanted[0].accepts(DeviceKind.of(device))), named[0])
 
 

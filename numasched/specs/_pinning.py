@@ -1,4 +1,4 @@
-"""From a named CPU policy to the PCPU resource class."""
+"""Translating ``hw:cpu_policy`` into the PCPU resource class."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from numasched.model import CpuPolicy, EmulatorPolicy, Guest, Request
 from numasched.model._internal import FrozenDict
 from numasched.specs._cpus import POLICY, read_cpus
 from numasched.specs._image import image_properties
-from numasched.specs._placement import read_placement_keys
+from numasched.specs._resources import read_resource_keys
 
 
 def translate_pinning(guest: Guest, conf: Config) -> Guest:
-    """The guest with PCPU for its pinned CPUs, and with its claim on a legacy host if it may have one."""
+    """Ask for PCPU for the pinned vCPUs, and keep a VCPU fallback if legacy hosts are allowed."""
     if not guest.cpu_policy_named or guest.cpu_policy is CpuPolicy.SHARED:
         return guest
     pinned = sum([len(cell.pinned) for cell in guest.cells])
@@ -31,14 +31,14 @@ def translate_pinning(guest: Guest, conf: Config) -> Guest:
     )
 
 
-def name_pcpu(request: Request) -> Request:
-    """The request with ``resources:PCPU`` in place of a ``dedicated`` policy. Any other is returned as is."""
+def with_pcpu_spec(request: Request) -> Request:
+    """Replace a ``dedicated`` policy with ``resources:PCPU``. Any other request is returned as it is."""
     flavor, image = request.flavor, request.image
     if flavor is None:
         return request
     specs = flavor.extra_specs
     cpus = read_cpus(
-        flavor.vcpus, specs, image_properties(image), read_placement_keys(specs, image.properties)
+        flavor.vcpus, specs, image_properties(image), read_resource_keys(specs, image.properties)
     )
     if not cpus.named or cpus.policy is not CpuPolicy.DEDICATED:
         return request

@@ -1,4 +1,4 @@
-"""The kinds of value that extra specs and image properties have."""
+"""Parsing single values of extra specs and image properties, and the errors for them."""
 
 from __future__ import annotations
 
@@ -21,15 +21,15 @@ def image_key(key: str) -> str:
     return key.replace(":", "_", 1)
 
 
-def number(key: str, text: str, least: int = 0, most: int = MAX_AMOUNT) -> int:
+def number(key: str, text: str, minimum: int = 0, maximum: int = MAX_AMOUNT) -> int:
     try:
         value = int(text)
     except ValueError:
         raise InvalidRequest("must be a whole number", key=key, value=text) from None
-    if value < least:
-        raise InvalidRequest(f"must be at least {least}", key=key, value=text)
-    if value > most:
-        raise InvalidRequest(f"is above the limit of {most}", key=key, value=text)
+    if value < minimum:
+        raise InvalidRequest(f"must be at least {minimum}", key=key, value=text)
+    if value > maximum:
+        raise InvalidRequest(f"is above the limit of {maximum}", key=key, value=text)
     return value
 
 
@@ -39,8 +39,8 @@ def choice(key: str, text: str, choices: Collection[str]) -> str:
     return text
 
 
-def member(keys: Keys, key: str, kind: type[E]) -> E | None:
-    """The member of ``kind`` that a key names. An empty value is as good as none."""
+def enum_value(keys: Keys, key: str, kind: type[E]) -> E | None:
+    """The member of ``kind`` that a key names, or None if the key is absent or empty."""
     text = keys.get(key)
     if not text:
         return None
@@ -80,14 +80,14 @@ def image_disagrees(key: str, specs: Keys, image: Keys, hint: str = "") -> Inval
     return contradiction(name, image[name], key, specs[key], hint or "make them equal, or remove one")
 
 
-def agreed(key: str, specs: Keys, image: Keys) -> str | None:
-    """The value of a key that flavor and image may both give, if they give the same."""
-    ours, theirs = specs.get(key), image.get(image_key(key))
-    if ours and theirs and ours != theirs:
+def agreed_value(key: str, specs: Keys, image: Keys) -> str | None:
+    """The value of a key from the flavor or the image. If both have it, they must agree."""
+    from_flavor, from_image = specs.get(key), image.get(image_key(key))
+    if from_flavor and from_image and from_flavor != from_image:
         raise image_disagrees(key, specs, image)
-    return ours or theirs or None
+    return from_flavor or from_image or None
 
 
-def as_given(key: str, specs: Keys) -> str:
-    """The name under which a key was given: the flavor's if it has it, else the image's."""
+def given_key(key: str, specs: Keys) -> str:
+    """The key as the user wrote it: the extra spec if the flavor has it, or else the image property."""
     return key if specs.get(key) else image_key(key)

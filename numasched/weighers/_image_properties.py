@@ -13,7 +13,7 @@ from numasched.model import Allocation, Image
 from numasched.model._internal import EMPTY
 from numasched.plugins import RequestContext
 from numasched.plugins._internal import factors
-from numasched.specs._internal import image_properties, read_placement_keys
+from numasched.specs._internal import image_properties, read_resource_keys
 from numasched.weighers._base import ArrayWeigher
 from numasched.weighers._multiplied import Multiplied
 
@@ -52,7 +52,7 @@ def _as_counted(image: Image) -> Mapping[str, str]:
     for key, value in sorted(image_properties(image).items()):
         name = key.partition(".")[0]
         counted[name] = f"{counted[name]} {value}" if name in counted else value
-    if traits := read_placement_keys(EMPTY, image.properties).required:
+    if traits := read_resource_keys(EMPTY, image.properties).required:
         counted["traits_required"] = " ".join(sorted(traits))
     return counted
 

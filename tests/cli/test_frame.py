@@ -8,8 +8,7 @@ import sys
 import pytest
 import yaml
 
-from numasched.cli._commands import COMMANDS
-from numasched.cli._main import parser_for
+from numasched.cli._main import COMMANDS, parser_for
 from numasched.testing import make_fleet, make_host, make_request
 from tests.cli.samples import FLEET, HOST_FILES, REQUEST, saved
 from tests.command import run

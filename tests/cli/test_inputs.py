@@ -5,8 +5,7 @@ import json
 import pytest
 
 from numasched import open_store
-from numasched.cli._commands import COMMANDS
-from numasched.cli._main import parser_for
+from numasched.cli._main import COMMANDS, parser_for
 from tests.cli.samples import EXAMPLES, FLEET
 from tests.command import run
 

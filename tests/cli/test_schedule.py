@@ -1,9 +1,10 @@
 """``schedule`` and ``explain``."""
 
+import json
+
 import pytest
 
 from numasched import Scheduler, dump, open_store
-from numasched.cli._selections import selections_text
 from numasched.testing import make_fleet, make_host, make_request
 from tests.cli.samples import FLEET, REQUEST, UNRULY, UNRULY_AS_SHOWN, saved
 from tests.command import run
@@ -46,7 +47,7 @@ def test_the_text_says_where_each_cpu_page_and_device_went():
     ]
 
 
-def test_the_text_has_floating_and_reserved_cpus_and_what_to_program():
+def test_the_text_has_floating_and_reserved_cpus_and_what_to_program(tmp_path):
     specs = {
         "hw:cpu_policy": "mixed",
         "hw:cpu_dedicated_mask": "^0",
@@ -54,13 +55,15 @@ def test_the_text_has_floating_and_reserved_cpus_and_what_to_program():
         "accel:functions.0": "aes",
     }
     fleet = make_fleet(make_host(sockets=1, devices=[FPGA]))
-    selections = Scheduler(fleet).schedule(make_request(2, 512, specs, cells=1))
-    text = " ".join(selections_text(selections, fleet).split())
+    request = make_request(2, 512, specs, cells=1)
+    selections = Scheduler(fleet).schedule(request)
+    (tmp_path / "fleet.json").write_text(json.dumps(dump(fleet)))
+    printed = run("schedule", "--fleet", tmp_path / "fleet.json", "--request", saved(tmp_path, request))
+    text = " ".join(printed.out.split())
     assert "floating vCPU 0 on host CPU 0-1,8-9 " in text
     assert f"reserved host CPU {selections[0].allocation.cells[0].reserved_cpus} " in text
     assert "one share of aes, on host cell 0" in text
     assert "program 0000:5e:00.0 with aes, in place of zip" in text
-    assert "on host CPU" not in selections_text(selections, None)
 
 
 def test_a_batch_has_a_paragraph_for_each_instance(tmp_path):

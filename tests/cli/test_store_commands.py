@@ -161,9 +161,9 @@ def test_a_move_that_cannot_be_made_changes_nothing(arguments, status, message):
 def test_the_audit_fails_until_nothing_is_left_to_do(write):
     audit = ("audit", *STORE, "--instances", write("list.json", RUNNING | {"shop-2": "deleted"}))
     found = "deleted         shop-2 (web-1): is deleted; {}\nAudited 4 instances: 1 {}.\n"
-    assert run(*audit) == (1, found.format("to release", "that --release would mend"), "")
+    assert run(*audit) == (1, found.format("to release", "that --release would fix"), "")
     assert run(*audit, *JSON).json["findings"][0]["instances"] == ["shop-2"]
-    assert run(*audit, "--release") == (0, found.format("released", "mended"), "")
+    assert run(*audit, "--release") == (0, found.format("released", "fixed"), "")
     assert run(*audit) == (0, "Audited 3 instances: nothing found.\n", "")
 
 

@@ -26,7 +26,7 @@ from numasched.errors import InvalidRequest
 from numasched.model import Image
 from numasched.specs import guest_of, matches
 from numasched.specs._image import _FORMER_NAMES, _SYNONYMS, CHOICES, KNOWN_PROPERTIES, image_properties
-from numasched.specs._vocabulary import unknown_keys
+from numasched.specs._known_keys import unknown_keys
 from tests.specs.requests import keys, request
 from tests.specs.strategies import requests
 

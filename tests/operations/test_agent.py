@@ -1,13 +1,14 @@
 """A compute agent fetches its claims, and makes one only where there is none."""
 
+from datetime import UTC, datetime
+
 import attrs
 import pytest
 
 from numasched import InvalidFleet, InvalidInput, InvalidRequest, Scheduler, StoreError, dump, open_store
 from numasched.model import Role
-from numasched.model._allocation import at_rest
 from numasched.operations import Agent, migrate_requests
-from numasched.stores._store import backend_of
+from numasched.stores._internal import backend_of
 from numasched.testing import make_fleet, make_host, make_request
 from tests.postgres import postgres, store_url  # noqa: F401
 
@@ -61,7 +62,7 @@ def test_a_claim_on_another_host_is_neither_fetched_nor_doubled(store):
 
 def test_its_own_claim_is_the_schedulers_and_is_made_once(store):
     (planned,) = Scheduler(store).select(vm(force_hosts=["b"]))
-    before = backend_of(store).now()
+    before = datetime.now(UTC)
     allocation = Agent(store, "b").claim(vm())
     assert attrs.evolve(allocation, claimed_at=None) == planned.allocation
     assert abs(allocation.claimed_at - before).total_seconds() < 60
@@ -150,7 +151,9 @@ def test_a_resize_on_one_host_gives_the_destination_unless_asked():
     assert (destination.resources["PCPU"], agent.fetch("vm", Role.SOURCE).resources["PCPU"]) == (8, 4)
     assert agent.fetch("vm") == agent.claim(resize) == destination
     Scheduler(store).confirm("vm")
-    assert agent.claim(resize) == at_rest(destination)
+    (confirmed,) = store.host("a").allocations
+    assert confirmed == attrs.evolve(destination, role=None, request=confirmed.request)
+    assert agent.claim(resize) == confirmed
 
 
 @pytest.mark.parametrize(
@@ -236,4 +239,6 @@ def test_a_resize_with_the_same_flavor_and_anything_new_is_not_taken_as_done(new
     with pytest.raises(InvalidRequest, match="is being moved"):
         agent.claim({**resize, "image": {"id": "a third"}})
     scheduler.confirm("vm")
-    assert agent.claim({**resize, **news}) == at_rest(claimed)
+    (confirmed,) = store.host("a").allocations
+    assert confirmed == attrs.evolve(claimed, role=None, request=confirmed.request)
+    assert agent.claim({**resize, **news}) == confirmed

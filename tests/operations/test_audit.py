@@ -6,7 +6,7 @@ import pytest
 
 from numasched import InvalidInput, NumaschedWarning, dump, load_fleet, open_store
 from numasched.operations import audit
-from numasched.stores._store import backend_of
+from numasched.stores._internal import backend_of
 from tests.postgres import postgres, store_url  # noqa: F401
 from tests.stores.support import claim, floating, guests, host, pinned
 

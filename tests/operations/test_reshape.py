@@ -1,3 +1,4 @@
+import json
 import warnings
 
 import attrs
@@ -7,10 +8,9 @@ from hypothesis import strategies as st
 
 import numasched
 from numasched import InvalidFleet, NumaschedWarning, dump, hardware, open_store
-from numasched.formats._documents.dump import to_json
 from numasched.model import Aggregate, CpuSet, Role
 from numasched.operations import reshape
-from numasched.stores._store import backend_of
+from numasched.stores._internal import backend_of
 from numasched.testing import assert_valid_allocation, make_fleet, make_host, make_request
 from numasched.testing.strategies import hosts
 from tests.command import run
@@ -271,7 +271,7 @@ def document(tmp_path):
     fleet = make_fleet(
         [legacy(pinned(2, EMULATOR)), make_host("b")], aggregates=[{"name": "g", "hosts": ["a"]}]
     )
-    path.write_text(to_json(dump(fleet)))
+    path.write_text(json.dumps(dump(fleet)))
     return path
 
 

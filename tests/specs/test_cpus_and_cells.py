@@ -2,12 +2,13 @@ import attrs
 import pytest
 from hypothesis import given
 
+from numasched import Scheduler
 from numasched.conf import load_config
 from numasched.errors import InvalidRequest
+from numasched.operations import migrate_requests
 from numasched.specs import guest_of
-from numasched.specs._parse import parse_guest
-from numasched.specs._pinning import name_pcpu, translate_pinning
-from tests.specs.requests import request
+from numasched.testing import make_fleet, make_host
+from tests.specs.requests import prefiltered, request
 from tests.specs.strategies import requests
 
 DEDICATED = "hw:cpu_policy=dedicated"
@@ -55,11 +56,8 @@ def test_the_policy_decides_the_claim(specs, image, policy, resources, legacy):
 
 
 @pytest.mark.parametrize("specs", [DEDICATED, MIXED])
-def test_a_named_policy_asks_for_vcpu_until_it_is_translated(specs):
-    conf = load_config()
-    guest = parse_guest(request(specs), conf, ())
-    assert guest.resources == {"VCPU": 4, "MEMORY_MB": 4096}
-    assert translate_pinning(translate_pinning(guest, conf), conf) == guest_of(request(specs))
+def test_translating_a_policy_to_pcpu_again_changes_nothing(specs):
+    assert prefiltered("CpuPolicyToPcpu", request(specs)) == guest_of(request(specs))
 
 
 def test_the_workaround_ends_the_fallback():
@@ -152,20 +150,29 @@ def test_every_cell_has_the_page_size(flavor, image, size):
     assert [cell.page_size for cell in guest.cells] == [size, size]
 
 
+def after_migration(stored):
+    """The stored request of a pinned guest, after `migrate_requests`."""
+    cell = {"guest_cell": 0, "host_cell": 0, "vcpus": [0], "memory_mb": 512, "pins": {0: 2}}
+    guest = {"instance": "vm", "resources": {"PCPU": 1}, "cells": [cell], "request": stored}
+    store = Scheduler(make_fleet(make_host(allocations=[guest]))).store
+    migrate_requests(store)
+    return store.host("host").allocations[0].request
+
+
 @given(requests())
 def test_naming_pcpu_keeps_the_guest_but_for_its_fallback(original):
     try:
         before = guest_of(original)
     except InvalidRequest:
         return
-    migrated = name_pcpu(original)
+    migrated = after_migration(original)
     if before.legacy_resources is None:
-        assert migrated is original
+        assert migrated == original
     else:
         assert guest_of(migrated) == attrs.evolve(before, legacy_resources=None, cpu_policy_named=False)
-        assert name_pcpu(migrated) is migrated
+        assert after_migration(migrated) == migrated
 
 
 def test_naming_pcpu_counts_the_emulator_and_drops_both_policies():
-    migrated = name_pcpu(request(f"{DEDICATED} {EMULATOR}", "hw_cpu_policy=shared os_type=linux"))
+    migrated = after_migration(request(f"{DEDICATED} {EMULATOR}", "hw_cpu_policy=shared os_type=linux"))
     assert migrated == request(f"{EMULATOR} resources:PCPU=5", "os_type=linux")

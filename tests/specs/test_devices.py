@@ -3,7 +3,7 @@ import pytest
 from numasched.conf import load_config
 from numasched.errors import InvalidRequest
 from numasched.model import Device, DeviceProfile, DeviceType
-from numasched.model._guest import DeviceKind, FunctionRequest, Locality, PciePolicy
+from numasched.model._internal import DeviceKind, FunctionRequest, Locality, PciePolicy
 from numasched.specs import guest_of
 from tests.specs.requests import keys, request
 
@@ -149,7 +149,9 @@ def test_what_the_configuration_or_the_fleet_lacks_is_refused(specs, cause):
     ],
 )
 def test_flavor_and_image_name_one_list_of_functions(specs, image, functions):
-    assert guest_of(request(specs, image)).functions == tuple(FunctionRequest(*one) for one in functions)
+    assert guest_of(request(specs, image)).functions == tuple(
+        FunctionRequest(functions=names, guest_cell=cell) for names, cell in functions
+    )
 
 
 @pytest.mark.parametrize(

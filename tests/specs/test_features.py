@@ -3,9 +3,8 @@ import pytest
 
 from numasched.model import Image
 from numasched.specs import guest_of, matches
-from numasched.specs._features import with_feature_needs
-from numasched.specs._image import image_properties
-from tests.specs.requests import keys, request
+from numasched.specs._internal import image_properties
+from tests.specs.requests import keys, prefiltered, request
 
 UEFI = "hw_firmware_type=uefi"
 TPM = "COMPUTE_SECURITY_TPM"
@@ -54,7 +53,7 @@ def test_a_features_resources_are_claimed_once_on_either_kind_of_host():
     needs = {"CUSTOM_PMEM_NAMESPACE_4GB": 2, "CUSTOM_PMEM_NAMESPACE_SMALL": 1, "MEM_ENCRYPTION_CONTEXT": 1}
     assert guest.resources == {"PCPU": 4, "MEMORY_MB": 4096, **needs}
     assert guest.legacy_resources == {"VCPU": 4, "MEMORY_MB": 4096, **needs}
-    assert with_feature_needs(guest, asked) == guest
+    assert prefiltered("FeatureTraits", asked) == guest
 
 
 @pytest.mark.parametrize(

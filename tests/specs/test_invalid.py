@@ -1,4 +1,5 @@
 import json
+import warnings
 from functools import partial
 
 import attrs
@@ -11,9 +12,8 @@ from numasched.errors import InvalidRequest
 from numasched.formats import load_request
 from numasched.model import Image, Operation, Request
 from numasched.specs import guest_of
-from numasched.specs._check import check_request
 from numasched.specs._image import KNOWN_PROPERTIES
-from numasched.specs._vocabulary import _KEYS, unknown_keys
+from numasched.specs._known_keys import _KEYS
 from tests.shared import ROOT, SHARED, needs_shared
 from tests.specs.requests import keys, request
 from tests.specs.strategies import requests
@@ -90,9 +90,16 @@ hw:cpu_max_cores=2 | hw_cpu_cores=4 | hw:cpu_max_cores hw_cpu_cores
 """
 
 
+def warnings_of(asked):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        load_request(asked)
+    return [str(warning.message) for warning in caught]
+
+
 @pytest.mark.parametrize("row", INVALID.strip().splitlines(), ids=lambda row: row[-60:])
 @pytest.mark.parametrize(
-    "check", [check_request, partial(guest_of, conf=load_config({"pci": {"alias": GPU}}))]
+    "check", [load_request, partial(guest_of, conf=load_config({"pci": {"alias": GPU}}))]
 )
 def test_an_invalid_request_names_its_keys(check, row):
     specs, image, named = row.split("|")
@@ -124,12 +131,20 @@ def test_a_request_at_the_limits_is_valid():
     assert len(guest.cells) == 128
 
 
-def test_a_move_is_not_faulted_for_what_it_leaves_unsaid():
+def test_a_move_is_not_refused_for_what_it_omits():
     boot = request("hw:cpu_thread_policy=isolate")  # the instance's image may name the policy
-    check_request(attrs.evolve(boot, operation=Operation.RESIZE))
-    check_request(Request(image=Image(properties=keys("hw_mem_page_size=1GB")), operation=Operation.REBUILD))
+    load_request(attrs.evolve(boot, instance="vm", operation=Operation.RESIZE))
+    load_request(
+        Request(
+            instance="vm", image=Image(properties=keys("hw_mem_page_size=1GB")), operation=Operation.REBUILD
+        )
+    )
     with pytest.raises(InvalidRequest, match="hw_cpu_policy"):
-        check_request(Request(image=Image(properties=keys("hw_cpu_policy=yes")), operation=Operation.REBUILD))
+        load_request(
+            Request(
+                instance="vm", image=Image(properties=keys("hw_cpu_policy=yes")), operation=Operation.REBUILD
+            )
+        )
 
 
 @pytest.mark.parametrize(
@@ -149,19 +164,18 @@ def test_a_move_is_not_faulted_for_what_it_leaves_unsaid():
         ("aggregate_instance_extra_spec:ssd", "aggregate_instance_extra_specs:ssd"),
     ],
 )
-def test_an_unknown_key_is_told_by_the_check_alone(key, likely):
+def test_an_unknown_key_gives_a_warning_but_still_parses(key, likely):
     asked = request(f"{key}=1")
-    assert unknown_keys(asked.flavor) == [(key, likely)]
     guest_of(asked)
-    (warning,) = check_request(asked)
-    assert (likely or key) in warning
+    (warning,) = warnings_of(asked)
+    assert warning.endswith(f"unknown extra spec {key}" + (f"; did you mean {likely}?" if likely else ""))
 
 
 def test_the_operators_own_keys_are_not_unknown():
     specs = (
         "pinned=true site:note=a quota:cpu_shares=1 hw_rng:allowed=1 hide_hypervisor_id=1 capabilities:a=b"
     )
-    assert unknown_keys(request(f"{specs} trait:HW_CPU_X86_AVX2=required resources:CUSTOM_A=1").flavor) == []
+    assert warnings_of(request(f"{specs} trait:HW_CPU_X86_AVX2=required resources:CUSTOM_A=1")) == []
 
 
 @pytest.mark.parametrize(
@@ -174,8 +188,8 @@ def test_the_operators_own_keys_are_not_unknown():
         ("", "accel_function=A"),
     ],
 )
-def test_a_key_without_effect_is_told(specs, image):
-    assert "has no effect" in check_request(request(specs, image))[0]
+def test_a_key_without_effect_gives_a_warning(specs, image):
+    assert "has no effect" in warnings_of(request(specs, image))[0]
 
 
 def test_the_manual_has_every_key():
@@ -215,7 +229,7 @@ ODD_PROPERTIES = st.sampled_from([*sorted(KNOWN_PROPERTIES), "hw_numa_mem.0", "a
 def test_any_strings_give_a_whole_guest_or_an_invalid_request(base, specs, image):
     asked = request(base.flavor.extra_specs | specs, base.image.properties | image)
     try:
-        check_request(asked)
+        warnings_of(asked)
         guest = guest_of(asked)
     except InvalidRequest as error:
         assert error.key and str(error).isprintable()

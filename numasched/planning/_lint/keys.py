@@ -24,7 +24,7 @@ from numasched.specs._internal import (
     alias_requests,
     choice,
     feature_needs,
-    idle_keys,
+    ineffective_keys,
     is_known,
     parse_guest,
     pci_policy,
@@ -154,7 +154,7 @@ def page_faults(guest: Guest) -> Iterator[Finding]:
 
 def keys_without_effect(flavor: Flavor, guest: Guest, conf: Config) -> Iterator[Finding]:
     specs = flavor.extra_specs
-    for message in idle_keys(specs, guest):
+    for message in ineffective_keys(specs, guest):
         key, _, rest = message.partition(" ")
         yield warning("idle-key", key, rest)
     if guest.locality.l3 and not any(cell.pinned for cell in guest.cells):

@@ -17,7 +17,7 @@ from numasched.scheduler._lifecycle.inferred import (
     membership,
 )
 from numasched.scheduler._lifecycle.inferred_flavor import completed_flavor
-from numasched.specs._internal import name_pcpu, port_requests
+from numasched.specs._internal import port_requests, with_pcpu_spec
 
 EMPTY_REQUEST = Request()
 
@@ -74,7 +74,7 @@ def completes_to(given: Request, before: Request, held: Allocation, host: Host) 
     merged = overlay(given, before)
     completed = attrs.evolve(merged, flavor=completed_flavor(merged, held, host))
     try:
-        return before.flavor in (completed.flavor, name_pcpu(completed).flavor)
+        return before.flavor in (completed.flavor, with_pcpu_spec(completed).flavor)
     except InvalidRequest:  # it may as_plugin_error an inferred key, which the caller never gave
         return False
 

@@ -36,7 +36,7 @@ from numasched.scheduler._lifecycle.merging import (
     with_ports_restated,
 )
 from numasched.specs import guest_of
-from numasched.specs._internal import name_pcpu
+from numasched.specs._internal import with_pcpu_spec
 from numasched.stores._internal import slot_of
 
 
@@ -65,7 +65,7 @@ def request_of(allocation: Allocation, host: Host) -> Request:
 def same_guest(first: Request, other: Request) -> bool:
     """Whether two requests describe one guest, though a data migration may have rewritten either."""
     first, other = as_stored(first), as_stored(other)
-    return first == other or name_pcpu(first) == name_pcpu(other)
+    return first == other or with_pcpu_spec(first) == with_pcpu_spec(other)
 
 
 def is_resized_to(held: Allocation, resize: Request) -> bool:

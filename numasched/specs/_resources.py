@@ -9,10 +9,10 @@ from numasched.errors import InvalidRequest
 from numasched.model._internal import MAX_AMOUNT
 from numasched.specs._values import Keys, choice, contradiction, number
 
-PLACEMENT_KEY = re.compile(r"(resources|trait)([a-zA-Z0-9_-]{0,64}):(.*)", re.DOTALL)
+RESOURCE_KEY = re.compile(r"(resources|trait)([a-zA-Z0-9_-]{0,64}):(.*)", re.DOTALL)
 
 
-class Asked(NamedTuple):
+class ResourceKeys(NamedTuple):
     """Amounts by class and traits by name, with the key that asked for each."""
 
     amounts: dict[str, int]
@@ -21,21 +21,23 @@ class Asked(NamedTuple):
     forbidden: dict[str, str]
 
 
-def read_placement_keys(specs: Keys, raw_image: Keys) -> Asked:
-    asked = Asked({}, {}, {}, {})
+def read_resource_keys(specs: Keys, raw_image: Keys) -> ResourceKeys:
+    requested = ResourceKeys({}, {}, {}, {})
     numbered: dict[str, str] = {}
     for key, text in specs.items():
-        if key.startswith(("resources", "trait")) and (match := PLACEMENT_KEY.fullmatch(key)):
+        if key.startswith(("resources", "trait")) and (match := RESOURCE_KEY.fullmatch(key)):
             kind, group, name = match.groups()
-            add_placement_key(asked, key, kind, name, text)
+            add_resource_key(requested, key, kind, name, text)
             if group and kind == "resources" and int(text):
                 numbered[group] = key
     for key, text in raw_image.items():
         if text == "required" and key.startswith("trait:"):
-            add_placement_key(asked, key, "trait", key.removeprefix("trait:"), text)
-    for name, key in asked.required.items():
-        if name in asked.forbidden:
-            raise contradiction(key, "required", asked.forbidden[name], "forbidden", "no host can do both")
+            add_resource_key(requested, key, "trait", key.removeprefix("trait:"), text)
+    for name, key in requested.required.items():
+        if name in requested.forbidden:
+            raise contradiction(
+                key, "required", requested.forbidden[name], "forbidden", "no host can do both"
+            )
     if len(numbered) > 1 and specs.get("group_policy") == "isolate":
         first, second, *_ = numbered.values()
         raise InvalidRequest(
@@ -44,19 +46,19 @@ def read_placement_keys(specs: Keys, raw_image: Keys) -> Asked:
             value="isolate",
             hint="use group_policy = none, or a device profile for separate devices",
         )
-    return asked
+    return requested
 
 
-def add_placement_key(asked: Asked, key: str, kind: str, name: str, text: str) -> None:
+def add_resource_key(requested: ResourceKeys, key: str, kind: str, name: str, text: str) -> None:
     if not name:
         raise InvalidRequest("needs a name after the colon", key=key, value=text)
     if kind == "resources":
-        so_far = asked.amounts.get(name, 0)
-        amount = number(key, text, most=MAX_AMOUNT - so_far)
-        asked.amounts[name] = so_far + amount
+        so_far = requested.amounts.get(name, 0)
+        amount = number(key, text, maximum=MAX_AMOUNT - so_far)
+        requested.amounts[name] = so_far + amount
         if amount:
-            asked.amount_keys[name] = key
+            requested.amount_keys[name] = key
     elif choice(key, text, ("required", "forbidden")) == "required":
-        asked.required[name] = key
+        requested.required[name] = key
     else:
-        asked.forbidden[name] = key
+        requested.forbidden[name] = key

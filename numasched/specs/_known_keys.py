@@ -1,4 +1,4 @@
-"""Every extra spec that has a meaning, and the likely spelling of one that has none."""
+"""The known extra specs, and suggestions for misspelled ones."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from numasched.model import Flavor
 from numasched.specs._features import FEATURE_KEYS
 from numasched.specs._locality import LOCALITY_KEYS
 from numasched.specs._names import standard_classes, standard_traits
-from numasched.specs._placement import PLACEMENT_KEY
+from numasched.specs._resources import RESOURCE_KEY
 
-#: Our own namespaces. Nothing else gives their keys a meaning, so an unknown one is an error.
+#: numasched's own namespaces. No other service reads their keys, so an unknown one is an error.
 OWN_NAMESPACES = ("accel:", "locality:")
 
 _PER_CELL_KEYS = ("hw:numa_cpus", "hw:numa_mem", "accel:device_profile", "accel:functions")
@@ -42,11 +42,11 @@ _KEYS = FEATURE_KEYS | {
 _CLOSED_NAMESPACES = ("hw:", "pci_passthrough:", *OWN_NAMESPACES)
 _OPEN_NAMESPACES = ("resources", "trait", "aggregate_instance_extra_specs", "capabilities")
 _NEAR, _VERY_NEAR = 0.7, 0.88
-_LONGEST_KEY = 255
+_MAX_KEY_LENGTH = 255
 
 
 def unknown_keys(flavor: Flavor) -> list[tuple[str, str | None]]:
-    """The extra specs that look meant for the scheduler but mean nothing, each with its likely spelling."""
+    """List the unknown extra specs that seem meant for the scheduler, each with its likely spelling."""
     return [found for key in flavor.extra_specs if key not in _KEYS and (found := _unknown(key))]
 
 
@@ -59,11 +59,11 @@ def is_known(key: str) -> bool:
 def _unknown(key: str) -> tuple[str, str | None] | None:
     if is_known(key):
         return None
-    if match := PLACEMENT_KEY.fullmatch(key):
+    if match := RESOURCE_KEY.fullmatch(key):
         return _unknown_name(key, match[1], match[3])
     if key.startswith(_CLOSED_NAMESPACES):
         return key, likely_key(key)
-    # Any other key may be the operator's own, so it is told only if it is all but one of ours.
+    # Any other key may be the operator's own, so report it only if it is very close to a known one.
     namespace, colon, rest = key.partition(":")
     if namespace in _OPEN_NAMESPACES:
         return None
@@ -77,13 +77,13 @@ def _unknown(key: str) -> tuple[str, str | None] | None:
 
 def likely_key(key: str, cutoff: float = _NEAR) -> str | None:
     """The known key that is nearest, if any is near."""
-    digits = re.search("[0-9]{1,9}$", key[:_LONGEST_KEY])
+    digits = re.search("[0-9]{1,9}$", key[:_MAX_KEY_LENGTH])
     cell = int(digits[0]) if digits else 0
     return _nearest(key.lower(), (*sorted(_KEYS), *(f"{stem}.{cell}" for stem in _PER_CELL_KEYS)), cutoff)
 
 
 def _unknown_name(key: str, kind: str, name: str) -> tuple[str, str | None] | None:
-    """A resource class or trait that is neither standard nor custom."""
+    """Suggest a spelling for a resource class or trait that is neither standard nor custom."""
     if name.startswith("CUSTOM_"):
         return None
     standard = standard_classes() if kind == "resources" else standard_traits()
@@ -94,4 +94,4 @@ def _unknown_name(key: str, kind: str, name: str) -> tuple[str, str | None] | No
 
 
 def _nearest(word: str, known: Iterable[str], cutoff: float) -> str | None:
-    return next(iter(difflib.get_close_matches(word[:_LONGEST_KEY], known, n=1, cutoff=cutoff)), None)
+    return next(iter(difflib.get_close_matches(word[:_MAX_KEY_LENGTH], known, n=1, cutoff=cutoff)), None)
