@@ -107,7 +107,7 @@ class Refusals(Replay):
         self.cases: list[tuple[Fleet, Request]] = []
 
     def room_for(self, request: Request) -> Room:
-        self.cases.append((self.scheduler.fleet, request))
+        self.cases.append((self.dry_run.fleet, request))
         return Room(RoomOutcome.NOT_FOUND)
 
 

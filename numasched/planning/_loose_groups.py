@@ -1,9 +1,9 @@
-"""Server groups whose policy is not known, as after an import. No filter minds them, so plans try to."""
+"""Server groups whose policy is not known, as after an import. No filter enforces them, so plans try to."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from numasched.errors import warn
 from numasched.model import Fleet, Request
@@ -14,6 +14,13 @@ class Relocation(Protocol):
     def instance(self) -> str: ...
     @property
     def destination(self) -> str: ...
+
+
+class GroupLocations(NamedTuple):
+    """A guest's fellow members, one for each host, split by whether they started on the guest's host."""
+
+    apart: dict[str, str]
+    together: dict[str, str]
 
 
 class LooseGroups:
@@ -29,49 +36,49 @@ class LooseGroups:
                 if held.server_group is not None:
                     homes.setdefault(held.server_group, {})[held.instance] = host.name
                     requests.append(held.request)
-        for each in requests:
-            if each and each.server_group and each.server_group.policy is not None:
-                homes.pop(each.server_group.name, None)
+        for known in requests:
+            if known and known.server_group and known.server_group.policy is not None:
+                homes.pop(known.server_group.name, None)
         self._homes = {group: members for group, members in homes.items() if len(members) > 1}
         self._group_of = {instance: group for group, members in self._homes.items() for instance in members}
 
     def __contains__(self, instance: str) -> bool:
         return instance in self._group_of
 
-    def company(self, instance: str, moves: Iterable[Relocation]) -> tuple[dict[str, str], dict[str, str]]:
-        """Other members by their host after the moves: those that began apart from this one, and with it."""
+    def locations(self, instance: str, moves: Iterable[Relocation]) -> GroupLocations:
+        """Return where the other members of the instance's group are after these moves."""
         homes = self._homes[self._group_of[instance]] if instance in self else {}
         now = homes | {move.instance: move.destination for move in moves if move.instance in homes}
-        apart, together = dict[str, str](), dict[str, str]()
+        found = GroupLocations(apart={}, together={})
         for member, host in now.items():
             if member != instance:
-                (together if homes[member] == homes[instance] else apart)[host] = member
-        return apart, together
+                (found.together if homes[member] == homes[instance] else found.apart)[host] = member
+        return found
 
     def best_host(self, instance: str, hosts: Iterable[str], moves: Iterable[Relocation]) -> str:
-        """The first of those that disturb its group least."""
-        apart, together = self.company(instance, moves)
+        """Return the first of the hosts that disturb the instance's group least."""
+        apart, together = self.locations(instance, moves)
         return min(hosts, key=lambda host: (host in apart, host not in together))
 
     def joins(self, moves: Iterable[Relocation]) -> Iterator[tuple[int, str]]:
-        """The index of each move that takes its guest to a member that it was apart from, and that member."""
+        """Yield the index of each move that joins its guest to a member it was apart from, and the member."""
         earlier: list[Relocation] = []
         for index, move in enumerate(moves):
             if move.instance in self:
-                if member := self.company(move.instance, earlier)[0].get(move.destination):
+                if member := self.locations(move.instance, earlier).apart.get(move.destination):
                     yield index, member
                 earlier.append(move)
 
     def warn_of(self, moves: Iterable[Relocation]) -> None:
-        """Once for each group that the moves join, and each that they part."""
+        """Warn once for each group whose members the moves join, and once for each that they separate."""
         moves = [move for move in moves if move.instance in self]
         joined, parted = dict[str, str](), dict[str, str]()
         for index, member in self.joins(moves):
             instance, host = moves[index].instance, moves[index].destination
             joined.setdefault(self._group_of[instance], f"puts {instance} with {member} on {host}")
         for instance, end in {move.instance: move.destination for move in moves}.items():
-            for host, member in self.company(instance, moves)[1].items():
+            for host, member in self.locations(instance, moves).together.items():
                 if host != end:
-                    parted.setdefault(self._group_of[instance], f"parts {instance} from {member}")
-        for group, deed in (*joined.items(), *parted.items()):
-            warn(f"the plan {deed}; both are in the server group {group}, whose policy is not known")
+                    parted.setdefault(self._group_of[instance], f"separates {instance} from {member}")
+        for group, change in (*joined.items(), *parted.items()):
+            warn(f"the plan {change}; both are in the server group {group}, whose policy is not known")

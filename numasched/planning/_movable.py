@@ -6,16 +6,8 @@ from collections.abc import Collection
 from typing import Literal
 
 from numasched.errors import InvalidFleet, InvalidRequest, did_you_mean
-from numasched.model import (
-    AllocatedDevice,
-    Allocation,
-    Code,
-    Fleet,
-    Host,
-    Operation,
-    Reason,
-    Request,
-)
+from numasched.fleet._internal import FleetView
+from numasched.model import AllocatedDevice, Allocation, Code, Host, Operation, Reason, Request
 from numasched.model._internal import is_true, port_name
 from numasched.scheduler._internal import held_ports, request_of
 from numasched.specs._internal import feature_needs
@@ -45,7 +37,7 @@ def can_move(
     immovable: Collection[str] = (),
     operation: Operation = Operation.LIVE_MIGRATE,
 ) -> Literal[True] | Reason:
-    """True, or the falsy reason why this guest of ``host`` must stay. Only a live migration minds devices."""
+    """Return True, or the falsy reason why the guest must stay. Devices hinder only a live migration."""
     if allocation.instance in immovable:
         return Reason(NAMED)
     if "movable" in allocation.metadata and not is_true(str(allocation.metadata["movable"])):
@@ -57,7 +49,7 @@ def can_move(
     if operation is not Operation.LIVE_MIGRATE:
         return True
     for held in allocation.devices:
-        if code := _tie(held, host, allocation):
+        if code := _device_obstacle(held, host, allocation):
             return Reason(code, subject=held.address)
     if allocation.resources.get("MEM_ENCRYPTION_CONTEXT"):
         return Reason(FEATURE, subject="encrypted memory")
@@ -66,10 +58,10 @@ def can_move(
     return True
 
 
-def immovable_among(fleet: Fleet, names: Collection[str]) -> frozenset[str]:
-    """The names, checked: a slip in one would let the very guest move that was meant to stay."""
+def immovable_among(view: FleetView, names: Collection[str]) -> frozenset[str]:
+    """Check that the names exist, since a typo would move the guest that was meant to stay."""
     wanted = frozenset([names] if isinstance(names, str) else names)
-    known = {held.instance for host in fleet.hosts for held in host.allocations} if wanted else set()
+    known = {held.instance for host in view.hosts.values() for held in host.allocations} if wanted else set()
     for name in sorted(wanted - known):
         raise InvalidFleet(
             "no guest has this name", key="immovable", value=name, hint=did_you_mean(name, known)
@@ -85,7 +77,7 @@ def _has_a_fixed_tpm(request: Request) -> bool:
     return not _FIXED_TPMS.isdisjoint(traits)
 
 
-def _tie(held: AllocatedDevice, host: Host, allocation: Allocation) -> Code | None:
+def _device_obstacle(held: AllocatedDevice, host: Host, allocation: Allocation) -> Code | None:
     if held.function is not None or held.guest_cell is not None:
         return ACCELERATOR
     # Nova unplugs a port's VF, PF or vDPA device before the move, and plugs in another after it.

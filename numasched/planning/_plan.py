@@ -11,14 +11,15 @@ import attrs
 from numasched.errors import InvalidInput, refuse, under
 from numasched.formats import dump
 from numasched.formats._internal import Source, fields, load_document, register
-from numasched.model import Allocation, Host, Operation
+from numasched.model import Allocation, Host, Operation, Reason, Request
+from numasched.scheduler._internal import DryRun
 
-#: Told how much of a long run is done, and how much there is in all.
+#: A callback that gets how much of a long run is done, and how much there is in all.
 Progress = Callable[[int, int], None]
 
 
-def unwatched(done: int, total: int) -> None:
-    """The `Progress` of a caller who gave none."""
+def no_progress(done: int, total: int) -> None:
+    """Ignore progress, for a caller who gave no callback."""
 
 
 #: The operations that take a guest, as it is, to another host.
@@ -29,9 +30,8 @@ RELOCATIONS = (Operation.LIVE_MIGRATE, Operation.MIGRATE, Operation.EVACUATE)
 class Move:
     """One step of a plan: take ``instance`` from the host ``source`` to the host ``destination``.
 
-    ``fingerprint`` stands for what the guests of both hosts hold just before the step, so that
-    `apply_plan` notices any change there, and for what the guest holds after it. A move without one is
-    made if it still fits.
+    ``fingerprint`` is a digest of the allocations on both hosts just before the step, and of the guest's
+    allocation after it. It lets `apply_plan` notice any change. A move without one is made if it still fits.
     """
 
     instance: str
@@ -58,23 +58,27 @@ def _dump_plan(plan: Plan) -> dict[str, Any]:
     return {"version": fields.VERSION, "moves": dump(plan.moves), **empties}
 
 
-def fingerprint_of(source: Host, destination: Host, arrived: Allocation) -> str:
-    """Of both hosts just before a move, and of what the guest holds after it."""
-    return f"{_digest(source.allocations, destination.allocations)}-{_digest([arrived])}"
+def make_move(run: DryRun, request: Request, source: str, destination: str) -> Move | None:
+    """Make a move in a dry run and return it as a step of a plan, or None if the destination refuses."""
+    before = _digest(run.txn.host(source).allocations, run.txn.host(destination).allocations)
+    arrived = run.move(request, destination)
+    if isinstance(arrived, Reason):
+        return None
+    return Move(arrived.instance, source, destination, request.operation, f"{before}-{_digest([arrived])}")
 
 
 def starts_from(move: Move, source: Host, destination: Host) -> bool:
-    """Whether the move has a fingerprint, and that is of these hosts."""
+    """Whether the move has a fingerprint that matches these hosts before the move."""
     return (move.fingerprint or "").partition("-")[0] == _digest(source.allocations, destination.allocations)
 
 
 def ends_in(move: Move, held: Allocation) -> bool:
-    """Whether the move has a fingerprint, and by that leaves its guest holding this."""
+    """Whether the move has a fingerprint that matches this allocation after the move."""
     return (move.fingerprint or "").partition("-")[2] == _digest([held])
 
 
 def _digest(*hosts: Iterable[Allocation]) -> str:
-    """Only what guests hold counts: metrics change all the time, and a host is disabled to be drained."""
+    """Digest only the allocations, since metrics change all the time and a host is disabled to be drained."""
     held = [sorted(map(_holding, allocations)) for allocations in hosts]
     return hashlib.sha256(repr(held).encode(errors="backslashreplace")).hexdigest()[:16]
 

@@ -1,4 +1,4 @@
-"""Small pieces of the planners' messages."""
+"""Summarising a refusal for the planners' messages."""
 
 from __future__ import annotations
 
@@ -11,6 +11,6 @@ _REASONS_SHOWN = 3
 
 
 def tally_in_words(tally: Iterable[Tally]) -> str:
-    """The commonest reasons for a refusal, on one line."""
-    reasons = [f"{counted(each.count, 'host')}: {each.text}" for each in tally]
+    """Return the commonest reasons for a refusal, on one line."""
+    reasons = [f"{counted(entry.count, 'host')}: {entry.text}" for entry in tally]
     return "; ".join(reasons[:_REASONS_SHOWN] + ["..."] * (len(reasons) > _REASONS_SHOWN))

@@ -9,16 +9,17 @@ from numasched.conf import Config
 from numasched.errors import NoValidHost
 from numasched.filters._internal import needs_whole_fleet
 from numasched.fleet._internal import FleetView
-from numasched.hardware._internal import add_allocation, usage_of
-from numasched.model import Fleet, Host, Reason, Request, Role
-from numasched.model._internal import instances_of
+from numasched.model import Allocation, Fleet, Host, Reason, Request, Role
+from numasched.model._internal import FrozenDict, at_rest, instances_of
 from numasched.scheduler._claims import Call
+from numasched.scheduler._cycle import place_on
 from numasched.scheduler._explain.explaining import explain, explanation_of
 from numasched.scheduler._explain.explanation import Explanation
 from numasched.scheduler._filtering import reasons_on, refusal_on
 from numasched.scheduler._lifecycle.release import end_move, release
 from numasched.scheduler._pipeline import Pipeline
 from numasched.scheduler._plugins import PluginSet
+from numasched.scheduler._prepare import hinted_hosts
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._results import RankedHost, Selection
 from numasched.scheduler._scheduler import Scheduler, plugins_of
@@ -26,14 +27,14 @@ from numasched.stores._internal import Snapshot, Transaction
 
 
 def dry_run(scheduler: Scheduler, fleet: Fleet | None = None) -> DryRun:
-    """The scheduler's plugins and configuration, on its fleet as it is now or on another."""
+    """Start a dry run with the scheduler's plugins and configuration, on its current fleet or on another."""
     plugins = plugins_of(scheduler)
     snapshot = Snapshot(scheduler.fleet if fleet is None else fleet, plugins.policy.defaults)
     return DryRun(Pipeline(plugins, Random(0)), Transaction(snapshot))
 
 
 class DryRun:
-    """It answers as a `Scheduler` would after the same changes. It and its forks are for one thread."""
+    """Answers as a `Scheduler` would after the same changes. Use it and its forks from one thread."""
 
     def __init__(self, pipeline: Pipeline, txn: Transaction) -> None:
         self._pipeline = pipeline
@@ -56,9 +57,15 @@ class DryRun:
     def fleet(self) -> Fleet:
         return self.txn.view.to_fleet()
 
-    def fork(self) -> DryRun:
-        """Its cost, and that of switching between forks, depends on the changes and not on the fleet."""
-        return DryRun(self._pipeline, self.txn.fork())
+    def fork(self, *hosts: Host) -> DryRun:
+        """Return an independent dry run, in which these hosts replace those of the same names.
+
+        The cost of forking, and of switching between forks, depends on the changes and not on the fleet.
+        """
+        txn = self.txn.fork()
+        for host in hosts:
+            txn.put(host)
+        return DryRun(self._pipeline, txn)
 
     def prepare(self, request: Request) -> PreparedRequest:
         return self._pipeline.preparer.prepare(request, request.instance, self.txn.view)
@@ -87,20 +94,41 @@ class DryRun:
     def revert(self, instance: str) -> bool:
         return end_move(self.txn, instance, keep=Role.SOURCE)
 
-    def refusal_if(self, prepared: PreparedRequest, host: Host, building: int = 0) -> Reason | None:
-        """Why the host could not take the instance if it were like this, by every filter and the fit."""
+    def move(self, request: Request, destination: str) -> Allocation | Reason:
+        """Make and confirm a move to this host. Unlike ``force_hosts``, this skips no filter."""
+        allocation = place_on(self.txn, self.prepare(request), destination, None)
+        if not isinstance(allocation, Reason):
+            self.confirm(allocation.instance)
+        return allocation
+
+    # A search asks about one prepared request in many forks. The methods below are its inner loop, so they
+    # bring the shared view up to date only if the request or a filter reads other hosts.
+
+    def refresh(self, prepared: PreparedRequest, instance: str | None) -> PreparedRequest:
+        """Return the request for this instance, with its group and its hinted instances where they are."""
+        request = prepared.request
+        group, hints = request.server_group, request.scheduler_hints
+        members = FrozenDict(self.view.group_hosts(group.name, instance)) if group else request.group_hosts
+        hinted = hinted_hosts(hints, self.view) if request.hinted_hosts else request.hinted_hosts
+        if (instance, members, hinted) == (request.instance, request.group_hosts, request.hinted_hosts):
+            return prepared
+        return prepared.changed(instance=instance, group_hosts=members, hinted_hosts=hinted)
+
+    def refusal(self, prepared: PreparedRequest, name: str) -> Reason | None:
+        """Return the first reason why a filter or the fit refuses the host, or None."""
         request, filters = prepared.request, prepared.chain.filters
         if any(needs_whole_fleet(plugin) and plugin.applies(request) for plugin in filters):
-            fork = self.txn.fork()
-            fork.put(host, building)
-            return refusal_on(prepared, fork.view, host.name)
-        # Filters that read one host need no change to the view, which searches would make very often.
-        return next(reasons_on(self.txn.snapshot.view.state_if(host, building), request, filters), None)
+            return refusal_on(prepared, self.view, name)
+        state = self.txn.snapshot.view.state_if(self.txn.host(name))
+        return next(reasons_on(state, request, filters), None)
 
-    def place_if(self, prepared: PreparedRequest, host: Host) -> Host | Reason:
-        """That host with the allocation that `schedule` would make there, as its last. Nothing changes."""
-        refusal = self.refusal_if(prepared, host)
-        allocation = prepared.allocate(host, None) if refusal is None else refusal
+    def place(self, prepared: PreparedRequest, name: str) -> Host | Reason:
+        """Filter the host, add the allocation as its last, and return the host.
+
+        For a move this is the allocation after `confirm`. The caller takes the guest off its source.
+        """
+        refusal = self.refusal(prepared, name)
+        allocation = prepared.allocate(self.txn.host(name), None) if refusal is None else refusal
         if isinstance(allocation, Reason):
             return allocation
-        return add_allocation(host, usage_of(host, prepared.policy.defaults), allocation)
+        return self.txn.add(name, allocation if prepared.move is None else at_rest(allocation))

@@ -2,6 +2,7 @@
 
 from numasched.scheduler._claims import VETOED
 from numasched.scheduler._cycle import place_on
+from numasched.scheduler._dry_run import DryRun, dry_run
 from numasched.scheduler._filtering import REFUSED, scopes_of
 from numasched.scheduler._lifecycle.inferred import held_ports, retained_devices
 from numasched.scheduler._lifecycle.moves import is_resized_to, request_of
@@ -11,4 +12,3 @@ from numasched.scheduler._lifecycle.request_ids import digest_of, read_id
 from numasched.scheduler._plugins import PluginSet
 from numasched.scheduler._prepare import Preparer
 from numasched.scheduler._prepared import PreparedRequest
-from numasched.scheduler._trial import Trial, copy_of, filters_of, prefilters_of, trial_of

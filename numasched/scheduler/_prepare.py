@@ -141,7 +141,7 @@ class Preparer:
         return RequestContext(
             **fields,
             group_hosts=EMPTY if group is None else FrozenDict(view.group_hosts(group.name, instance)),
-            hinted_hosts=_hinted_hosts(hints, view) if hints else EMPTY,
+            hinted_hosts=hinted_hosts(hints, view) if hints else EMPTY,
             environment=self._environment,
             constraints=constraints,
         )
@@ -164,7 +164,7 @@ class Preparer:
         return RequestClass(request, needs, fit)
 
 
-def _hinted_hosts(hints: Mapping[str, Iterable[str]], view: FleetView) -> Mapping[str, frozenset[str]]:
+def hinted_hosts(hints: Mapping[str, Iterable[str]], view: FleetView) -> Mapping[str, frozenset[str]]:
     return FrozenDict(
         {
             hint: frozenset(host for instance in hints[hint] for host in view.hosts_of(instance))

@@ -7,8 +7,10 @@ import pytest
 
 from numasched import InvalidInput, Scheduler, dump, open_store
 from numasched.filters import Filter
+from numasched.model import Operation, Request
 from numasched.planning import Move, Plan, apply_plan, drain, load_plan
-from numasched.planning._rehearsal import rehearse
+from numasched.planning._plan import make_move
+from numasched.scheduler._internal import dry_run
 from numasched.testing import make_fleet
 from tests.command import run
 from tests.planning.fleets import boot, guests_by_host, pinning_host, scheduler_of
@@ -151,8 +153,8 @@ def round_trip():
     for instance in ("gone", "vm"):
         boot(scheduler, instance, "a", pinned=True)
     scheduler.release("gone")
-    copy = Scheduler(scheduler.fleet)
-    return scheduler, Plan((rehearse(copy, "vm", "a", "b"), rehearse(copy, "vm", "b", "a")))
+    run, live = dry_run(scheduler), Request(instance="vm", operation=Operation.LIVE_MIGRATE)
+    return scheduler, Plan((make_move(run, live, "a", "b"), make_move(run, live, "b", "a")))
 
 
 def test_a_round_trip_is_not_taken_as_made_because_the_fleet_changed(round_trip):

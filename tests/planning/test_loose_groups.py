@@ -41,7 +41,7 @@ def test_a_plan_that_joins_members_warns(planner):
 @pytest.mark.parametrize("planner", [emptying_a, room_on_a])
 def test_a_plan_that_parts_members_warns(planner):
     scheduler = scheduler_of(host("a", 4, "db1", "db2"), host("b", 2), host("c", 2))
-    with pytest.warns(NumaschedWarning, match="parts db. from db.") as caught:
+    with pytest.warns(NumaschedWarning, match="separates db. from db.") as caught:
         assert len(planner(scheduler).moves) == 2
     assert len(caught) == 1
 

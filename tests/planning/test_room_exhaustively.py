@@ -14,8 +14,8 @@ from numasched.hardware import release
 from numasched.model import Operation, Request
 from numasched.planning import RoomOutcome, make_room
 from numasched.planning._make_room import solver as _solver
-from numasched.planning._make_room.board import Board
-from numasched.scheduler._trial import copy_of
+from numasched.planning._make_room.space import SearchSpace
+from numasched.scheduler._internal import dry_run
 from numasched.testing import CONFIG, make_fleet, make_host, make_nic, make_request, strategies
 from tests.planning.fleets import replay
 from tests.planning.rooms import fits
@@ -102,7 +102,7 @@ def fewest_moves(scheduler, request, immovable):
                 if frozenset(state.items()) in seen:
                     continue
                 seen.add(frozenset(state.items()))
-                after = copy_of(before)
+                after = Scheduler(fleet, before.conf)
                 after.schedule(there)
                 after.confirm(instance)
                 if after.rank(request):
@@ -135,7 +135,7 @@ def check(seed, with_solver):
         assert not hurried.proven_smallest or len(hurried.plan.moves) == expected
 
     if with_solver and expected is not None:
-        assert _solver.solver_bound(Board(scheduler, request, immovable), 20, 1.0) <= expected
+        assert _solver.solver_bound(SearchSpace(dry_run(scheduler), request, immovable), 20, 1.0) <= expected
     return expected
 
 
@@ -155,13 +155,13 @@ def test_the_solvers_bound_is_never_above_the_truth(seed):
 def test_on_any_hardware_plans_hold_and_the_bound_never_overstates(fleet, data):
     request = data.draw(strategies.requests(fleet.hosts[0]))
     scheduler = Scheduler(fleet, CONFIG)
-    board = Board(scheduler, request, ())
-    for site in board.sites(board.start):
-        host = site.host
-        for gone, tenant in enumerate([None, *site.tenants]):
-            host = host if tenant is None else release(host, tenant.instance)
-            if copy_of(scheduler, attrs.evolve(fleet, hosts=(host,))).rank(request):
-                assert board.distance(board.start, site) <= gone
+    space = SearchSpace(dry_run(scheduler), request, ())
+    for snapshot in space.hosts(space.start):
+        host = snapshot.host
+        for gone, guest in enumerate([None, *snapshot.movable]):
+            host = host if guest is None else release(host, guest.instance)
+            if any(ranked.host == host.name for ranked in dry_run(scheduler).fork(host).rank(request)):
+                assert space.min_moves_on(space.start, snapshot) <= gone
                 break
     if room := make_room(scheduler, request, solver=False, effort=0.05):
         assert fits(replay(scheduler, room.plan), request)

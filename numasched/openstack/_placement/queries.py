@@ -33,7 +33,7 @@ from numasched.model._internal import HYPERTHREADING, MEMORY_MB, PCPU, VCPU, Dev
 from numasched.openstack._placement import names as _names
 from numasched.openstack._placement.providers import spelt
 from numasched.scheduler import Scheduler
-from numasched.scheduler._internal import trial_of
+from numasched.scheduler._internal import dry_run
 from numasched.stores import Store
 
 # Placement's time multiplies with each group.
@@ -66,7 +66,7 @@ def candidate_queries(
     for its device profiles and aggregates, or to move one of its instances.
     """
     scheduler = Scheduler(Fleet() if fleet_or_store is None else fleet_or_store, conf)
-    whole = trial_of(scheduler, load_request(request)).request
+    whole = dry_run(scheduler).prepare(load_request(request)).request
     if whole.operation is Operation.REBUILD:
         problem = "needs no room, and Placement answers no such query"
         raise InvalidRequest(problem, key="operation", value=whole.operation.value, hint="use explain")

@@ -1,4 +1,4 @@
-"""How many more of a guest the fleet can take."""
+"""`capacity`: the count for the whole fleet, and its parts by zone, aggregate and host."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from numasched.formats import load_request
 from numasched.formats._internal import Source
 from numasched.model import Flavor, Fleet, GroupPolicy, Request
 from numasched.model._internal import BOOTS, FrozenDict, trusted
-from numasched.planning._capacity.fill import Filler, HostCapacity, check_count
-from numasched.planning._plan import Progress, unwatched
-from numasched.planning._plugins import looks_across_hosts
+from numasched.planning._capacity.fill import HostCapacity, HostFiller, check_count
+from numasched.planning._plan import Progress, no_progress
+from numasched.planning._plugins import reads_other_hosts
 from numasched.scheduler import Explanation, Scheduler
-from numasched.scheduler._internal import copy_of, trial_of
+from numasched.scheduler._internal import DryRun, dry_run
 
 _HOSTS_PER_REPORT = 64
 
@@ -35,8 +35,8 @@ class Limit:
 class Capacity:
     """How many more guests of one kind fit: the ``total``, and its parts by zone, aggregate and host.
 
-    ``limits`` says what runs out first, the commonest first. ``stranded`` more would fit if what each host
-    then has free were not on the wrong cells, and they would take ``stranded_resources``.
+    ``limits`` says what runs out first, the commonest first. ``stranded`` counts the further guests that
+    would fit if each host's cells were merged into one, and ``stranded_resources`` is what they would take.
     """
 
     flavor: str | None
@@ -54,67 +54,60 @@ def capacity(
 ) -> Capacity:
     """Count the guests that calling ``schedule`` again and again would place. Nothing is claimed.
 
-    The request's instance names and number are left aside. Raises `InvalidRequest` for a move, and for a
-    guest that takes so little that there is no end to them.
+    The request's instance names and number are ignored. Raises `InvalidRequest` for a move, and for a
+    guest that takes so little that over 10,000 would fit on one host.
     """
-    one = _one_more(load_request(Request(flavor=request) if isinstance(request, Flavor) else request))
-    report = progress or unwatched
-    # A copy stands still while others write to the store.
-    copy = copy_of(scheduler)
-    trial, fleet = trial_of(copy, one), copy.fleet
-    if looks_across_hosts(copy, one.server_group is not None):
-        placed, refusal = _schedule_until_full(copy, one, report)
-        filler = Filler(trial, copy.conf, trial_of(copy, one).request.group_hosts)
+    single = _single(load_request(Request(flavor=request) if isinstance(request, Flavor) else request))
+    run, report = dry_run(scheduler), progress or no_progress
+    prepared, fleet = run.prepare(single), run.fleet
+    group = prepared.request.server_group
+    # The first member of an affinity group decides the host for all, so hosts cannot be filled one by one.
+    if reads_other_hosts(run, prepared) or (group and group.policy is GroupPolicy.AFFINITY):
+        placed, refusal = _schedule_until_full(run, single, report)
+        prepared = run.prepare(single)
+        filler = HostFiller(run, prepared)
         hosts = {
             host.name: filler.already_full(host, placed[host.name], refusal.hosts[host.name].reasons[0])
-            for host in copy.fleet.hosts
+            for host in run.fleet.hosts
         }
     else:
-        filler = Filler(trial, copy.conf, trial.request.group_hosts or _first_member(copy, one))
-        hosts = {}
+        filler, hosts = HostFiller(run, run.refresh(prepared, "capacity-0")), {}
         for host in fleet.hosts:
             if len(hosts) % _HOSTS_PER_REPORT == 0:
                 report(len(hosts), len(fleet.hosts))
             hosts[host.name] = filler.fill(host)
     report(len(hosts), len(hosts))
     return Capacity(
-        flavor=trial.request.flavor.name,
-        total=sum(each.count for each in hosts.values()),
-        stranded=sum(each.stranded for each in hosts.values()),
+        flavor=prepared.request.flavor.name,
+        total=sum(host.count for host in hosts.values()),
+        stranded=sum(host.stranded for host in hosts.values()),
         stranded_resources=FrozenDict(filler.stranded_resources),
         limits=_limits(hosts.values()),
         zones=_by_zone(fleet, hosts, scheduler.conf.DEFAULT.default_availability_zone),
         aggregates=FrozenDict(
-            {each.name: sum(hosts[name].count for name in each.hosts) for each in fleet.aggregates}
+            {
+                aggregate.name: sum(hosts[name].count for name in aggregate.hosts)
+                for aggregate in fleet.aggregates
+            }
         ),
         hosts=FrozenDict(sorted(hosts.items())),
     )
 
 
-def _one_more(request: Request) -> Request:
+def _single(request: Request) -> Request:
+    """Return the request for one new guest without a name."""
     if request.operation not in BOOTS:
         problem = "capacity counts new guests, not moves"
         raise InvalidRequest(problem, key="operation", value=request.operation, hint="leave it out")
     return trusted(attrs.evolve(request, instance=None, instances=(), num_instances=1, request_id=None))
 
 
-def _first_member(scheduler: Scheduler, request: Request) -> Mapping[str, int]:
-    """A new affinity group gets the best host, and no other."""
-    group = request.server_group
-    if group is None or group.policy is not GroupPolicy.AFFINITY:
-        return {}
-    ranked = scheduler.rank(request)
-    return {ranked[0].host: 1} if ranked else {}
-
-
-def _schedule_until_full(
-    copy: Scheduler, request: Request, report: Progress
-) -> tuple[Counter[str], Explanation]:
+def _schedule_until_full(run: DryRun, request: Request, report: Progress) -> tuple[Counter[str], Explanation]:
     placed: Counter[str] = Counter()
-    hosts = len(copy.fleet.hosts)
+    hosts = len(run.view.hosts)
     while True:
         try:
-            host = copy.schedule(request)[0].host
+            host = run.schedule(request)[0].host
         except NoValidHost as refusal:
             return placed, refusal.explanation
         placed[host] += 1

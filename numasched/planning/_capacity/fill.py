@@ -1,64 +1,50 @@
-"""Filling one host with like guests.
+"""Filling one host with equal guests, and counting the room that is then stranded on the wrong cells.
 
-Where a guest goes on a host depends on that host alone. So unless a plugin looks at other hosts, each can
+Where a guest goes on a host depends on that host alone. So unless a plugin reads other hosts, each host can
 be filled by itself, in any order, and ends as repeated scheduling would leave it.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import attrs
 
-from numasched.conf import Config
 from numasched.errors import InvalidRequest
-from numasched.filters import Filter
-from numasched.filters._internal import (
-    AggregateIoOpsFilter,
-    AggregateMultiTenancyIsolation,
-    Capacity,
-    DifferentHostFilter,
-    IoOpsFilter,
-    NUMATopologyFilter,
-    PciPassthroughFilter,
-    RequestedHosts,
-    SameHostFilter,
-    ServerGroupAffinityFilter,
-    SimpleCIDRAffinityFilter,
-)
 from numasched.hardware._internal import (
-    Needs,
+    GuestDemand,
     Usage,
     allocate,
     charge,
     claim_on,
-    find_placement,
-    policy_of,
+    codes,
+    find_assignment,
+    fit_config,
     usage_of,
 )
 from numasched.model import Allocation, GroupPolicy, Host, Reason
 from numasched.model._internal import with_allocations
-from numasched.planning._capacity.stranded import ABOUT_CELLS, count_by_totals, count_if_pooled
-from numasched.scheduler._internal import Trial
+from numasched.planning._bounds import count_if_pooled, counts_by_totals
+from numasched.planning._plugins import filters_reading
+from numasched.scheduler._internal import DryRun, PreparedRequest
 
-_MOST_GUESTS_ON_A_HOST = 10_000
+_MAX_GUESTS_ON_A_HOST = 10_000
 
-# Once these pass a host, they pass it for as long as the guest fits its hardware.
-_STEADY = frozenset(
+# The refusals that depend on which cell has what is free.
+_CELL_REFUSALS = frozenset(
     {
-        AggregateIoOpsFilter,
-        AggregateMultiTenancyIsolation,
-        Capacity,
-        DifferentHostFilter,
-        IoOpsFilter,
-        NUMATopologyFilter,
-        PciPassthroughFilter,
-        RequestedHosts,
-        SameHostFilter,
-        ServerGroupAffinityFilter,
-        SimpleCIDRAffinityFilter,
+        codes.CELL_CONFLICT,
+        codes.CELL_DEDICATED_CPUS,
+        codes.CELL_MEMORY,
+        codes.CELL_PAGES,
+        codes.CELL_SHARED_CPUS,
+        codes.CELL_SIBLING_THREADS,
+        codes.CELL_WHOLE_CORES,
+        codes.DEVICE_NOT_LOCAL,
+        codes.FUNCTION_NOT_LOCAL,
+        codes.NETWORK_NOT_LOCAL,
     }
 )
 
@@ -72,105 +58,101 @@ class HostCapacity:
     stranded: int = 0
 
 
-class _Full(NamedTuple):
+class _FullHost(NamedTuple):
     guests: int
     limit: Reason
     usage: Usage
 
 
 def check_count(guests: int) -> None:
-    if guests > _MOST_GUESTS_ON_A_HOST:
-        problem = f"takes so little that one host holds more than the limit of {_MOST_GUESTS_ON_A_HOST}"
+    if guests > _MAX_GUESTS_ON_A_HOST:
+        problem = f"takes so little that one host holds more than the limit of {_MAX_GUESTS_ON_A_HOST}"
         raise InvalidRequest(problem, key="flavor")
 
 
-def _is_steady(plugin: Filter) -> bool:
-    return type(plugin) in _STEADY or getattr(plugin, "cacheable", False)
+class HostFiller:
+    """Counts the guests of one request that each host of a dry run takes. It never changes the dry run."""
 
-
-class Filler:
-    """``members`` counts the guest's server group on each host."""
-
-    def __init__(self, trial: Trial, conf: Config, members: Mapping[str, int]) -> None:
-        self._trial = trial
-        self._members = members
-        self._policy = policy_of(conf)
-        self._needs = Needs(trial.request.guest)
+    def __init__(self, run: DryRun, prepared: PreparedRequest) -> None:
+        self._run = run
+        self._prepared = prepared
+        self._config = fit_config(run.conf)
+        self._demand = GuestDemand(prepared.request.guest)
+        # If no filter reads the guests, a host that passes once passes for as long as its hardware has room.
         # Programming a function changes the host's inventory, which any filter may read.
-        self._steady = not self._needs.functions and all(map(_is_steady, trial.filters))
-        self._filled: dict[Hashable, _Full] = {}
+        self._fit_decides = not (
+            self._demand.functions or filters_reading(prepared, None, "all", "counts", "group")
+        )
+        self._filled: dict[Hashable, _FullHost] = {}
         self.stranded_resources: Counter[str] = Counter()
 
     def fill(self, host: Host) -> HostCapacity:
-        full = self._fill_hardware(host) if self._steady else self._fill_one_by_one(host)
+        full = self._fill_hardware(host) if self._fit_decides else self._fill_one_by_one(host)
         return HostCapacity(full.guests, full.limit, self._count_stranded(host, full))
 
     def already_full(self, host: Host, guests: int, limit: Reason) -> HostCapacity:
-        """For a host that has been given its guests."""
-        full = _Full(0, limit, usage_of(host, self._policy.defaults))
+        """Describe a host to which the dry run has given these guests already."""
+        full = _FullHost(0, limit, usage_of(host, self._config.defaults))
         return HostCapacity(guests, limit, self._count_stranded(host, full))
 
-    def _group_on(self, host: Host, added: int) -> Mapping[str, int]:
-        group = self._trial.request.server_group
-        if group is None or group.policy is GroupPolicy.AFFINITY:
-            return self._members
-        return {host.name: self._members.get(host.name, 0) + added}
-
-    def _fill_one_by_one(self, host: Host) -> _Full:
-        guests = 0
-        while True:
-            after = self._trial.place(host, f"capacity-{guests}", self._group_on(host, guests))
-            if isinstance(after, Reason):
-                return _Full(guests, after, usage_of(host, self._policy.defaults))
+    def _fill_one_by_one(self, host: Host) -> _FullHost:
+        run, prepared, guests = self._run.fork(), self._prepared, 0
+        while not isinstance(after := run.place(prepared, host.name), Reason):
             host, guests = after, guests + 1
             check_count(guests)
+            prepared = prepared.next_in_batch(host.name, f"capacity-{guests}")
+        return _FullHost(guests, after, usage_of(host, self._config.defaults))
 
-    def _fill_hardware(self, host: Host) -> _Full:
-        usage = usage_of(host, self._policy.defaults)
-        refusal = self._trial.refusal(host, self._group_on(host, 0))
+    def _fill_hardware(self, host: Host) -> _FullHost:
+        usage = usage_of(host, self._config.defaults)
+        refusal = self._run.refusal(self._prepared, host.name)
         if refusal is not None:
-            return _Full(0, refusal, usage)
-        if not (self._needs.guest.cells or self._needs.units):
+            return _FullHost(0, refusal, usage)
+        if not (self._demand.guest.cells or self._demand.device_slots):
             return self._fill_totals(usage)
-        key = _state_of(usage)
+        key = _usage_key(usage)
         if key not in self._filled:
             self._filled[key] = self._fit_until_full(usage, 0)
         return self._filled[key]
 
-    def _fill_totals(self, usage: Usage) -> _Full:
+    def _fill_totals(self, usage: Usage) -> _FullHost:
         # A guest that claims nothing at all is left to run into the limit.
-        guests = min(count_by_totals(usage, self._needs.guest), default=0)
-        claim = claim_on(usage.inventory, self._needs.guest)
-        all_of_them = Allocation("", {resource: amount * guests for resource, amount in claim.items()})
-        return self._fit_until_full(charge(usage, (all_of_them,)), guests)
+        guests = min(counts_by_totals(usage, self._demand.guest), default=0)
+        claim = claim_on(usage.inventory, self._demand.guest)
+        total = Allocation(instance="", resources={name: amount * guests for name, amount in claim.items()})
+        return self._fit_until_full(charge(usage, (total,)), guests)
 
-    def _fit_until_full(self, usage: Usage, guests: int) -> _Full:
-        needs, request = self._needs, self._trial.request
-        while not isinstance(placement := find_placement(usage, needs, self._policy), Reason):
-            usage = charge(usage, (allocate(usage, needs, placement, "", request),))
+    def _fit_until_full(self, usage: Usage, guests: int) -> _FullHost:
+        demand, request = self._demand, self._prepared.request
+        while not isinstance(assignment := find_assignment(usage, demand, self._config), Reason):
+            usage = charge(usage, (allocate(usage, demand, assignment, "", request),))
             guests += 1
             check_count(guests)
-        return _Full(guests, placement, usage)
+        return _FullHost(guests, assignment, usage)
 
-    def _count_stranded(self, host: Host, full: _Full) -> int:
-        if full.limit.code not in ABOUT_CELLS:
+    def _count_stranded(self, host: Host, full: _FullHost) -> int:
+        if full.limit.code not in _CELL_REFUSALS:
             return 0
-        pooled = count_if_pooled(full.usage, self._needs)
-        group = self._trial.request.server_group
-        members = self._group_on(host, full.guests)
+        request = self._prepared.request
+        pooled, group = count_if_pooled(full.usage, self._demand), request.server_group
         if group is not None and group.policy is GroupPolicy.ANTI_AFFINITY:
-            pooled = min(pooled, group.max_server_per_host - members[host.name])
-        # What is free on a host that could never take the guest is of no use to it on any cell.
-        if pooled <= 0 or not (
-            full.guests or self._trial.refusal(with_allocations(host, ()), members) is None
-        ):
+            members = request.group_hosts.get(host.name, 0) + full.guests
+            pooled = min(pooled, group.max_server_per_host - members)
+        # A host that could not take the guest even when empty strands nothing.
+        if pooled <= 0 or not (full.guests or self._fits_when_empty(host)):
             return 0
-        for resource, amount in claim_on(full.usage.inventory, self._needs.guest).items():
+        for resource, amount in claim_on(full.usage.inventory, request.guest).items():
             self.stranded_resources[resource] += amount * pooled
         return pooled
 
+    def _fits_when_empty(self, host: Host) -> bool:
+        return self._run.fork(with_allocations(host, ())).refusal(self._prepared, host.name) is None
 
-def _state_of(usage: Usage) -> Hashable:
-    """Equal for like hosts that have the same left. The memo keeps the inventory alive, and so its id."""
+
+def _usage_key(usage: Usage) -> Hashable:
+    """Return a key that is equal for hosts of one model with the same free resources.
+
+    The cached result keeps the inventory alive, so its id is not reused.
+    """
     cells = [(cell.free, cell.floating_room, cell.memory_room, cell.pool_room) for cell in usage.cells]
     return id(usage.inventory), *usage.used.items(), *cells, usage.blocked

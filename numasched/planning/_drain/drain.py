@@ -1,4 +1,4 @@
-"""Emptying hosts, and surviving the loss of one."""
+"""`drain` and `unabsorbed_failures`: a greedy pass, and then a search for the guests that it leaves."""
 
 from __future__ import annotations
 
@@ -10,15 +10,13 @@ import attrs
 
 from numasched.errors import InvalidRequest
 from numasched.model import Allocation, Code, Host, Operation, Reason
-from numasched.planning._drain.evacuees import Leaver, are_tangled
-from numasched.planning._drain.search import NONE_FOUND, Arrangement, Search
+from numasched.planning._drain.evacuees import Evacuee, are_interdependent
+from numasched.planning._drain.search import NONE_FOUND, Arrangement, PackingSearch
 from numasched.planning._loose_groups import LooseGroups
 from numasched.planning._movable import can_move, immovable_among
-from numasched.planning._plan import RELOCATIONS, Move, Plan, Progress, unwatched
-from numasched.planning._plugins import looks_across_hosts
-from numasched.planning._rehearsal import is_allowed, rehearse
+from numasched.planning._plan import RELOCATIONS, Move, Plan, Progress, make_move, no_progress
 from numasched.scheduler import Scheduler
-from numasched.scheduler._internal import copy_of
+from numasched.scheduler._internal import dry_run
 
 Outcome = Literal["possible", "impossible", "not-found"]
 
@@ -42,7 +40,7 @@ class Stuck:
 class Drain:
     """Whether ``hosts`` can be emptied. ``impossible`` is proven, and ``not-found`` is not.
 
-    ``plan`` moves every guest that is not ``stuck``, so it is of use whatever the ``outcome``.
+    ``plan`` moves every guest that is not ``stuck``, so it is useful whatever the ``outcome``.
     """
 
     hosts: tuple[str, ...]
@@ -75,17 +73,17 @@ def drain(
     """
     if operation not in RELOCATIONS:
         raise InvalidRequest(f"must be one of {', '.join(RELOCATIONS)}", key="operation", value=operation)
-    copy = copy_of(scheduler)
-    names, groups = _each_once(hosts), LooseGroups(copy.fleet)
-    search = Search(copy, groups)
-    job = _Job(copy, search, names, Operation(operation))
-    staying = immovable_among(copy.fleet, immovable)
-    for host in map(search.host, names):
-        for allocation in _each_guest_once(host):
-            job.add(allocation, host, can_move(allocation, host, staying, Operation(operation)))
-    moves = job.plan(_STEPS_FOR_A_DRAIN, progress or unwatched, groups)
+    run, names = dry_run(scheduler), _distinct(hosts)
+    groups = LooseGroups(run.fleet)
+    evacuation = _Evacuation(PackingSearch(run, groups), names, Operation(operation))
+    staying = immovable_among(run.view, immovable)
+    for host in map(run.txn.host, names):
+        # A guest that is being resized in place holds two allocations.
+        for allocation in {held.instance: held for held in host.allocations}.values():
+            evacuation.add(allocation, host, can_move(allocation, host, staying, Operation(operation)))
+    moves = evacuation.plan(_STEPS_FOR_A_DRAIN, progress or no_progress, groups)
     groups.warn_of(moves)
-    return Drain(names, job.outcome, Plan(tuple(moves), names), job.stuck)
+    return Drain(names, evacuation.outcome, Plan(tuple(moves), names), evacuation.stuck)
 
 
 def unabsorbed_failures(
@@ -97,53 +95,44 @@ def unabsorbed_failures(
     out, since it has room on another host; one that is being resized in place counts at its new size.
     Nothing is changed.
     """
-    copy = copy_of(scheduler)
-    search = Search(copy)
-    names = _each_once(sorted(host.name for host in copy.fleet.hosts) if hosts is None else hosts)
+    search = PackingSearch(dry_run(scheduler))
+    names = _distinct(sorted(search.run.view.hosts) if hosts is None else hosts)
     failures = []
     for done, name in enumerate(names, 1):
-        job = _evacuation(copy, search, name)
-        job.decide(_STEPS_FOR_A_FAILURE)
-        if job.stuck:
-            failures.append(Failure(name, job.outcome, job.stuck))
-        (progress or unwatched)(done, len(names))
+        evacuation = _after_failure_of(name, search)
+        evacuation.decide(_STEPS_FOR_A_FAILURE)
+        if evacuation.stuck:
+            failures.append(Failure(name, evacuation.outcome, evacuation.stuck))
+        (progress or no_progress)(done, len(names))
     return tuple(failures)
 
 
-def _evacuation(scheduler: Scheduler, search: Search, name: str) -> _Job:
-    ends = Counter(held.instance for held in search.host(name).allocations if held.role is not None)
+def _after_failure_of(name: str, search: PackingSearch) -> _Evacuation:
+    ends = Counter(held.instance for held in search.run.txn.host(name).allocations if held.role is not None)
     if resized_in_place := [instance for instance, count in ends.items() if count > 1]:
-        scheduler = copy_of(scheduler)
+        run = search.run.fork()
         for instance in resized_in_place:
-            scheduler.confirm(instance)
-        search = Search(scheduler)
-    host, job = search.host(name), _Job(scheduler, search, (name,), Operation.EVACUATE)
+            run.confirm(instance)
+        search = PackingSearch(run)
+    host, evacuation = search.run.txn.host(name), _Evacuation(search, (name,), Operation.EVACUATE)
     for allocation in host.allocations:
         if allocation.role is None:
-            job.add(allocation, host)
-    return job
+            evacuation.add(allocation, host)
+    return evacuation
 
 
-def _each_once(hosts: str | Iterable[str]) -> tuple[str, ...]:
+def _distinct(hosts: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys([hosts] if isinstance(hosts, str) else hosts))
 
 
-def _each_guest_once(host: Host) -> Iterable[Allocation]:
-    """A guest that is resized in place holds two allocations."""
-    return {allocation.instance: allocation for allocation in host.allocations}.values()
+class _Evacuation:
+    """The guests of the ``closed`` hosts, and which of them are known to be stuck."""
 
-
-class _Job:
-    """The guests of some hosts, and what is known about getting them out. The scheduler is never changed."""
-
-    def __init__(
-        self, scheduler: Scheduler, search: Search, closed: tuple[str, ...], operation: Operation
-    ) -> None:
-        self._scheduler = scheduler
+    def __init__(self, search: PackingSearch, closed: tuple[str, ...], operation: Operation) -> None:
+        self._search = search
         self._closed = closed
         self._operation = operation
-        self._search = search
-        self._leavers: list[Leaver] = []
+        self._evacuees: list[Evacuee] = []
         self._stuck: list[Stuck] = []
         self._proven = False
 
@@ -153,14 +142,13 @@ class _Job:
 
     @property
     def stuck(self) -> tuple[Stuck, ...]:
-        return tuple(sorted(self._stuck, key=lambda each: (each.host, each.instance)))
+        return tuple(sorted(self._stuck, key=lambda stuck: (stuck.host, stuck.instance)))
 
     def add(self, allocation: Allocation, host: Host, movable: Literal[True] | Reason = True) -> None:
         if movable is True:
             try:
-                self._leavers.append(
-                    Leaver(self._scheduler, allocation, host.name, self._closed, self._operation)
-                )
+                evacuee = Evacuee(self._search.run, allocation, host.name, self._closed, self._operation)
+                self._evacuees.append(evacuee)
                 return
             except InvalidRequest as error:  # such as an alias that the configuration has lost
                 movable = Reason(INVALID_MOVE, found=str(error))
@@ -168,86 +156,86 @@ class _Job:
         self._proven = True
 
     def plan(self, steps: int, progress: Progress, groups: LooseGroups | None = None) -> list[Move]:
-        """The scheduler's own choices if they serve, and else those of a search."""
-        moves, left = self._follow_the_scheduler(progress, groups)
+        """Return the scheduler's own choices if they place every guest, and else try a search."""
+        moves, left = self._schedule_each(progress, groups)
         if left and groups and any(move.instance in groups for move in moves):
-            # Keeping to a policy that is only a guess must not cost a guest its place.
-            moves, left = min(
-                (moves, left), self._follow_the_scheduler(progress), key=lambda way: len(way[1])
-            )
-        progress(len(self._leavers), len(self._leavers))
-        if not left:
+            # Keeping to a policy that is only a guess must not leave a guest without a host.
+            moves, left = min((moves, left), self._schedule_each(progress), key=lambda result: len(result[1]))
+        progress(len(self._evacuees), len(self._evacuees))
+        arrangement = self._arrange(left, steps) if left else None
+        if arrangement is None:
             return moves
-        arrangement = self._arrange(left, steps)
-        better = None if arrangement is None else self._rehearse(arrangement)
-        if arrangement is not None and better is None:
-            self._stuck += [
-                Stuck(each.instance, each.source, Reason(NONE_FOUND)) for each in left if each.ranking
-            ]
-        return moves if better is None else better
+        if (better := self._rehearse(arrangement)) is not None:
+            return better
+        self._mark_stuck([evacuee for evacuee in left if evacuee.ranking], Reason(NONE_FOUND))
+        return moves
 
     def decide(self, steps: int) -> None:
-        """Find the outcome alone, which seldom needs a copy of the fleet."""
-        if self._is_tangled():
-            self.plan(steps, unwatched)
+        """Find the outcome without a plan, which mostly saves running the weighers for each guest."""
+        if are_interdependent(self._evacuees):
+            self.plan(steps, no_progress)
         elif left := self._search.first_fit(self._hardest_first()):
             self._arrange(left, steps)
 
-    def _hardest_first(self) -> list[Leaver]:
-        return sorted(self._leavers, key=lambda leaver: leaver.size, reverse=True)
+    def _hardest_first(self) -> list[Evacuee]:
+        return sorted(self._evacuees, key=lambda evacuee: evacuee.size, reverse=True)
 
-    def _is_tangled(self) -> bool:
-        in_groups = any(leaver.group for leaver in self._leavers)
-        return are_tangled(self._leavers) or looks_across_hosts(self._scheduler, in_groups)
+    def _mark_stuck(self, evacuees: Iterable[Evacuee], reason: Reason) -> None:
+        self._stuck += [Stuck(evacuee.instance, evacuee.source, reason) for evacuee in evacuees]
 
-    def _follow_the_scheduler(
+    def _schedule_each(
         self, progress: Progress, groups: LooseGroups | None = None
-    ) -> tuple[list[Move], list[Leaver]]:
-        copy, waiting = copy_of(self._scheduler), self._hardest_first()
+    ) -> tuple[list[Move], list[Evacuee]]:
+        """Move each guest to its best host. Return the moves, and the guests that no host took."""
+        run, waiting = self._search.run.fork(), self._hardest_first()
         moves: list[Move] = []
         while True:
             left = []
-            for leaver in waiting:
-                if ranked := copy.rank(leaver.request):
-                    host = ranked[0].host
-                    if groups and leaver.instance in groups:
-                        host = groups.best_host(leaver.instance, (each.host for each in ranked), moves)
-                    moves.append(rehearse(copy, leaver.instance, leaver.source, host, self._operation))
-                    progress(len(moves), len(self._leavers))
+            for evacuee in waiting:
+                move = None
+                if ranking := run.rank(evacuee.request):
+                    host = ranking[0].host
+                    if groups and evacuee.instance in groups:
+                        host = groups.best_host(evacuee.instance, (ranked.host for ranked in ranking), moves)
+                    move = make_move(run, evacuee.request, evacuee.source, host)
+                if move is None:
+                    left.append(evacuee)
                 else:
-                    left.append(leaver)
-            # A guest with the hint same_host can only follow its companion.
+                    moves.append(move)
+                    progress(len(moves), len(self._evacuees))
+            # Go round again, because a guest with the hint same_host can only follow the guest it names.
             if len(left) in (0, len(waiting)):
                 return moves, left
             waiting = left
 
-    def _arrange(self, left: Sequence[Leaver], steps: int) -> Arrangement | None:
-        """Places for all that have any host to go to, if the greedy pass ``left`` some of those."""
-        provable = not self._is_tangled()
-        for leaver in left:
-            if not leaver.ranking:
-                self._stuck.append(Stuck(leaver.instance, leaver.source, leaver.why_homeless()))
-                self._proven |= provable or not (
-                    leaver.minds_others or looks_across_hosts(self._scheduler, False)
-                )
-        crowded_out = [leaver for leaver in left if leaver.ranking]
+    def _arrange(self, left: Sequence[Evacuee], steps: int) -> Arrangement | None:
+        """After a greedy pass has ``left`` some guests, search for hosts for all that have a destination."""
+        provable = not are_interdependent(self._evacuees)
+        for evacuee in left:
+            if not evacuee.ranking:
+                self._mark_stuck([evacuee], evacuee.why_no_destination())
+                self._proven |= provable or not evacuee.depends_on_others
+        crowded_out = [evacuee for evacuee in left if evacuee.ranking]
         if not crowded_out:
             return None
-        found = self._search.backtrack([each for each in self._hardest_first() if each.ranking], steps)
+        found = self._search.backtrack(
+            [evacuee for evacuee in self._hardest_first() if evacuee.ranking], steps
+        )
         if not isinstance(found, Reason):
             return found
         reason = found if provable else Reason(NONE_FOUND)
         self._proven |= reason.code != NONE_FOUND
-        self._stuck += [Stuck(leaver.instance, leaver.source, reason) for leaver in crowded_out]
+        self._mark_stuck(crowded_out, reason)
         return None
 
     def _rehearse(self, arrangement: Arrangement) -> list[Move] | None:
-        """The moves, or None if a hint or a plugin that the search did not see refuses one."""
-        copy, moves = copy_of(self._scheduler), []
-        for leaver, destination in arrangement:
-            if not is_allowed(copy, leaver.request, destination):
+        """Return the moves, or None if a hint or a plugin refuses one when they are made in this order."""
+        run, moves = self._search.run.fork(), []
+        for evacuee, destination in arrangement:
+            move = make_move(run, evacuee.request, evacuee.source, destination)
+            if move is None:
                 return None
-            moves.append(rehearse(copy, leaver.instance, leaver.source, destination, self._operation))
-        # One that only followed its companion in the greedy pass has no place in the arrangement.
-        accounted = {move.instance for move in moves} | {each.instance for each in self._stuck}
-        return moves if all(leaver.instance in accounted for leaver in self._leavers) else None
+            moves.append(move)
+        # A guest that could only follow another in the greedy pass is missing from the arrangement.
+        accounted = {move.instance for move in moves} | {stuck.instance for stuck in self._stuck}
+        return moves if all(evacuee.instance in accounted for evacuee in self._evacuees) else None

@@ -6,12 +6,13 @@ import functools
 from collections.abc import Collection, Sequence
 
 from numasched.filters._internal import IGNORED
-from numasched.hardware._internal import Needs
+from numasched.hardware._internal import GuestDemand
 from numasched.model import Allocation, Code, GroupPolicy, Operation, Reason, Request
 from numasched.model._internal import HOST_HINTS, description_of
+from numasched.planning._plugins import filters_reading, reads_other_hosts
 from numasched.planning._words import tally_in_words
-from numasched.scheduler import RankedHost, Scheduler
-from numasched.scheduler._internal import trial_of
+from numasched.scheduler import RankedHost
+from numasched.scheduler._internal import DryRun, PreparedRequest
 
 NO_DESTINATION = Code("no-destination", "no other host can take it", "no other host can take it ({found})")
 HELD_BY_GROUP = Code(
@@ -21,64 +22,70 @@ HELD_BY_GROUP = Code(
 )
 
 
-class Leaver:
-    """A guest of one of the ``closed`` hosts. Raises `InvalidRequest` if the scheduler refuses its move."""
+class Evacuee:
+    """A guest of one of the ``closed`` hosts. Raises `InvalidRequest` if its move is not a valid request."""
 
     def __init__(
-        self,
-        scheduler: Scheduler,
-        allocation: Allocation,
-        source: str,
-        closed: tuple[str, ...],
-        operation: Operation,
+        self, run: DryRun, allocation: Allocation, source: str, closed: tuple[str, ...], operation: Operation
     ) -> None:
-        self._scheduler = scheduler
+        self._run = run
+        self.allocation = allocation
         self.instance = allocation.instance
         self.source = source
-        self.group = allocation.server_group
         self.request = Request(instance=self.instance, operation=operation, ignore_hosts=closed)
-        self.trial = trial_of(scheduler, self.request)
-        guest = self.trial.request.guest
+        self.prepared = run.prepare(self.request)
+        self.guest = guest = self.prepared.request.guest
         pins = max([len(cell.pinned) for cell in guest.cells], default=0)
         #: Greater for guests that are harder to place.
         self.size = (len(guest.devices) + len(guest.functions), pins, guest.vcpus, guest.memory_mb)
+        #: Whether a custom plugin may let another guest's move change where this one can go.
+        self.reads_other_hosts = reads_other_hosts(run, self.prepared)
 
     @functools.cached_property
-    def needs(self) -> Needs:
-        return Needs(self.trial.request.guest)
+    def demand(self) -> GuestDemand:
+        return GuestDemand(self.guest)
 
     @functools.cached_property
     def ranking(self) -> Sequence[RankedHost]:
         """The hosts that could take it before any other guest has moved."""
-        return self._scheduler.rank(self.request)
+        return self._run.rank(self.request)
+
+    @functools.cached_property
+    def counting_only(self) -> PreparedRequest:
+        """Its request with only the filters that count guests, whose verdicts no order of arrival changes."""
+        chain = self.prepared.chain._replace(filters=filters_reading(self.prepared, "counts", "group"))
+        return self.prepared._replace(chain=chain)
 
     @property
-    def minds_others(self) -> bool:
-        """Whether it matters to it where other guests are."""
-        return self.group is not None or bool(self.trial.request.hinted_hosts)
+    def depends_on_others(self) -> bool:
+        """Whether its destinations depend on where other guests are."""
+        return bool(
+            self.allocation.server_group or self.prepared.request.hinted_hosts or self.reads_other_hosts
+        )
 
-    def is_like(self, other: Leaver) -> bool:
-        ours, theirs = self.trial.request, other.trial.request
+    def is_like(self, other: Evacuee) -> bool:
+        ours, theirs = self.prepared.request, other.prepared.request
         return ours.guest == theirs.guest and description_of(ours) == description_of(theirs)
 
-    def why_homeless(self) -> Reason:
-        group, members = self.trial.request.server_group, self.trial.request.group_hosts
+    def why_no_destination(self) -> Reason:
+        group, members = self.prepared.request.server_group, self.prepared.request.group_hosts
         closed = set(self.request.ignore_hosts)
         if group and group.policy is GroupPolicy.AFFINITY and members and members.keys() <= closed:
             return Reason(HELD_BY_GROUP, subject=group.name)
-        tally = [each for each in self._scheduler.explain(self.request).tally if each.code != IGNORED]
+        tally = [entry for entry in self._run.explain(self.request).tally if entry.code != IGNORED]
         return Reason(NO_DESTINATION, found=tally_in_words(tally) or "there is none")
 
 
-def are_tangled(leavers: Collection[Leaver]) -> bool:
-    """Whether one guest's move could open a host to another, which no search here allows for."""
-    instances = {leaver.instance for leaver in leavers}
+def are_interdependent(evacuees: Collection[Evacuee]) -> bool:
+    """Whether one guest's move could open a host to another. A failed search then proves nothing."""
+    instances = {evacuee.instance for evacuee in evacuees}
     groups: dict[str, object] = {}
-    for leaver in leavers:
-        request = leaver.trial.request
-        for hint in HOST_HINTS:
-            if not instances.isdisjoint(request.scheduler_hints.get(hint, ())):
-                return True
-        if leaver.group and groups.setdefault(leaver.group, request.server_group) != request.server_group:
+    for evacuee in evacuees:
+        request, group = evacuee.prepared.request, evacuee.allocation.server_group
+        if (
+            evacuee.reads_other_hosts
+            or any(not instances.isdisjoint(request.scheduler_hints.get(hint, ())) for hint in HOST_HINTS)
+            or (group and groups.setdefault(group, request.server_group) != request.server_group)
+        ):
             return True
     return False

@@ -1,4 +1,4 @@
-"""What is wrong with flavors on one particular fleet."""
+"""Checks of flavors against one particular fleet."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ import attrs
 
 from numasched.conf import Config
 from numasched.errors import some_of
-from numasched.filters._internal import Capacity, NUMATopologyFilter, PciPassthroughFilter
 from numasched.model import Aggregate, CpuPolicy, Flavor, Guest, Host, Image, Request
 from numasched.model._internal import STATUS_DISABLED, FrozenDict, trusted
 from numasched.planning._lint.keys import Finding, error, warning
+from numasched.planning._plugins import plugins_of, usage_read_by
 from numasched.planning._words import tally_in_words
 from numasched.scheduler import Explanation, RankedHost, Scheduler
-from numasched.scheduler._internal import copy_of
+from numasched.scheduler._internal import dry_run
 
-_TRAP = "floating guests run on the CPUs that others have pinned"
-_WAY_OUT = "keep the two kinds in different aggregates, or set cpu_dedicated_set"
+_RISK = "floating guests run on the CPUs that others have pinned"
+_ADVICE = "keep the two kinds in different aggregates, or set cpu_dedicated_set"
 
 
 class EmptyFleet:
@@ -27,42 +27,47 @@ class EmptyFleet:
     def __init__(self, scheduler: Scheduler) -> None:
         fleet = scheduler.fleet
         self._has_hosts = bool(fleet.hosts)
-        #: None if there is no fleet to tell.
+        #: None if no fleet was given.
         self.device_profiles = fleet.device_profiles if fleet.hosts or fleet.device_profiles else None
-        self._scheduler = copy_of(
-            scheduler, trusted(attrs.evolve(fleet, hosts=tuple(map(_emptied, fleet.hosts))))
-        )
-        self._users = _users_of(fleet.aggregates, scheduler.conf)
+        self._run = dry_run(scheduler, attrs.evolve(fleet, hosts=tuple(map(_emptied, fleet.hosts))))
+        self.plugins = plugins_of(self._run)
+        self._requests = _sample_requests(fleet.aggregates, scheduler.conf)
         legacy = [host for host in fleet.hosts if host.legacy]
         self._legacy = {host.name for host in legacy}
-        with_legacy = [each for each in fleet.aggregates if not self._legacy.isdisjoint(each.hosts)]
-        self._legacy_users = _users_of(with_legacy, scheduler.conf) if legacy else []
-        #: The legacy hosts that run pinned guests, at True, and floating ones.
+        with_legacy = [aggregate for aggregate in fleet.aggregates if self._legacy & set(aggregate.hosts)]
+        self._legacy_requests = _sample_requests(with_legacy, scheduler.conf) if legacy else []
+        #: The legacy hosts that run floating guests, and those that run pinned guests.
         self._running: tuple[set[str], set[str]] = (set(), set())
         for host in legacy:
             for allocation in host.allocations:
                 self._running[any(cell.pins for cell in allocation.cells)].add(host.name)
-        #: The legacy hosts that take each flavor, in the same way.
+        #: The legacy hosts that take each floating flavor, and each pinned flavor, by its index.
         self._taking: tuple[dict[int, set[str]], dict[int, set[str]]] = ({}, {})
 
     def try_flavor(self, index: int, flavor: Flavor, guest: Guest) -> Iterator[Finding]:
         if not self._has_hosts:
             return
-        if any(self._rank(user, flavor) for user in self._users):
-            hosts = {each.host for user in self._legacy_users for each in self._rank(user, flavor)}
+        if any(self._rank(request, flavor) for request in self._requests):
+            hosts = {
+                ranked.host for request in self._legacy_requests for ranked in self._rank(request, flavor)
+            }
             self._taking[guest.cpu_policy is not CpuPolicy.SHARED][index] = hosts & self._legacy
             return
         refusals = (
-            self._scheduler.explain(trusted(attrs.evolve(user, flavor=flavor))) for user in self._users
+            self._run.explain(trusted(attrs.evolve(request, flavor=flavor))) for request in self._requests
         )
-        reasons = tally_in_words(max(refusals, key=_hosts_too_small).tally)
+        reasons = tally_in_words(max(refusals, key=self._hosts_too_small).tally)
         yield error("never-fits", None, f"no host could take it, even when empty ({reasons})")
 
-    def _rank(self, user: Request, flavor: Flavor) -> Sequence[RankedHost]:
-        return self._scheduler.rank(trusted(attrs.evolve(user, flavor=flavor)))
+    def _rank(self, request: Request, flavor: Flavor) -> Sequence[RankedHost]:
+        return self._run.rank(trusted(attrs.evolve(request, flavor=flavor)))
 
-    def legacy_traps(self, names: Sequence[str]) -> Iterator[tuple[int, Finding]]:
-        """Flavors that could mix pinned and floating guests. A pair is told under the pinned one."""
+    def _hosts_too_small(self, refusal: Explanation) -> int:
+        """Count the hosts that lack the hardware. Those reserved for others say nothing about the flavor."""
+        return sum(refusal.stages.get(p.name, 0) for p in self.plugins if usage_read_by(p) == "fit")
+
+    def legacy_conflicts(self, names: Sequence[str]) -> Iterator[tuple[int, Finding]]:
+        """Find flavors that could mix pinned and floating guests. A pair is reported under the pinned one."""
         floating, pinned = self._taking
         for is_pinned, flavors in ((True, pinned), (False, floating)):
             others = "floating" if is_pinned else "pinned"
@@ -74,17 +79,17 @@ class EmptyFleet:
                     shared, what = hosts & floating[rival], f"the floating flavor {names[rival]} fits too"
                 else:
                     continue
-                message = f"it fits legacy hosts where {what} ({some_of(sorted(shared))}), and there {_TRAP}"
-                yield index, warning("pinned-and-floating", None, f"{message}; {_WAY_OUT}")
+                message = f"it fits legacy hosts where {what} ({some_of(sorted(shared))}), and there {_RISK}"
+                yield index, warning("pinned-and-floating", None, f"{message}; {_ADVICE}")
 
     def mixed_legacy_hosts(self) -> Iterator[Finding]:
         if both := self._running[0] & self._running[1]:
-            message = f"legacy hosts run both kinds of guest ({some_of(sorted(both))}), so {_TRAP}"
-            yield warning("pinned-and-floating", None, f"{message}; {_WAY_OUT}")
+            message = f"legacy hosts run both kinds of guest ({some_of(sorted(both))}), so {_RISK}"
+            yield warning("pinned-and-floating", None, f"{message}; {_ADVICE}")
 
 
-def _users_of(aggregates: Sequence[Aggregate], conf: Config) -> list[Request]:
-    """A host may be open only to some projects, images or zone, and a flavor says nothing of those."""
+def _sample_requests(aggregates: Sequence[Aggregate], conf: Config) -> list[Request]:
+    """Return a request for each project, image and zone that hosts are reserved for. Flavors name none."""
     projects = [None, *_listed_under(aggregates, "filter_tenant_id")]
     images = [Image(), *map(Image, conf.filter_scheduler.isolated_images[:1])]
     zones: list[str | None] = [None]
@@ -97,16 +102,9 @@ def _users_of(aggregates: Sequence[Aggregate], conf: Config) -> list[Request]:
 
 
 def _listed_under(aggregates: Sequence[Aggregate], prefix: str) -> list[str]:
-    texts = [text for each in aggregates for key, text in each.metadata.items() if key.startswith(prefix)]
+    pairs = [pair for aggregate in aggregates for pair in aggregate.metadata.items()]
+    texts = [text for key, text in pairs if key.startswith(prefix)]
     return list(dict.fromkeys(item.strip() for text in texts for item in text.split(",")))
-
-
-def _hosts_too_small(refusal: Explanation) -> int:
-    """That a host is kept for others says nothing of the flavor; that it is too small does."""
-    return sum(
-        refusal.stages.get(stage.__name__, 0)
-        for stage in (Capacity, PciPassthroughFilter, NUMATopologyFilter)
-    )
 
 
 def _emptied(host: Host) -> Host:

@@ -1,4 +1,4 @@
-"""What is wrong with a flavor, whatever the fleet."""
+"""Checks of a flavor's extra specs that need no fleet."""
 
 from __future__ import annotations
 
@@ -11,11 +11,9 @@ import attrs
 from numasched.conf import Config
 from numasched.conf._internal import aliases_of
 from numasched.errors import InvalidInput, InvalidRequest, printable
-from numasched.filters._internal import AggregateInstanceExtraSpecsFilter, ComputeCapabilitiesFilter
 from numasched.hardware._internal import pages_in_words
 from numasched.model import CpuPolicy, DeviceProfile, Flavor, Guest, NumaPolicy, Request
 from numasched.model._internal import NO, YES
-from numasched.planning._plugins import is_built_in
 from numasched.plugins import Plugin
 from numasched.specs._internal import (
     ALIAS,
@@ -36,6 +34,7 @@ from numasched.specs._internal import (
 Severity = Literal["error", "warning"]
 
 _AGGREGATE_SCOPE, _CAPABILITY_SCOPE = "aggregate_instance_extra_specs:", "capabilities:"
+_BUILT_IN = ("numasched.filters.", "numasched.prefilters.")
 _READ_BY_NOVA_UNSCOPED = ("group_policy", "hide_hypervisor_id")
 _CHOICES = {
     "hw:redirected_usb_ports": [str(ports) for ports in range(16)],
@@ -88,7 +87,7 @@ def misspellings(flavor: Flavor) -> Iterator[Finding]:
 
 
 def wrong_values(flavor: Flavor) -> Iterator[Finding]:
-    """Of keys that no placement depends on, so that only the hypervisor would object."""
+    """Check the keys that scheduling ignores, whose values only the hypervisor would refuse."""
     for key, text in flavor.extra_specs.items():
         try:
             if key in _CHOICES:
@@ -100,13 +99,13 @@ def wrong_values(flavor: Flavor) -> Iterator[Finding]:
 
 
 def without_misspellings(flavor: Flavor) -> Flavor:
-    """Such keys are refused outright, which would hide the flavor's other faults."""
+    """Drop unknown keys that would make the flavor invalid, and so hide its other faults."""
     specs = {k: v for k, v in flavor.extra_specs.items() if is_known(k) or not k.startswith(OWN_NAMESPACES)}
     return attrs.evolve(flavor, extra_specs=specs)
 
 
-def guest_alone(flavor: Flavor) -> Guest:
-    """The guest, without the devices that names stand for. Raises `InvalidRequest`."""
+def guest_without_devices(flavor: Flavor) -> Guest:
+    """Parse the guest without resolving aliases or device profiles. Raises `InvalidRequest`."""
     guest = parse_guest(Request(flavor), conf=None, profiles=None)
     feature_needs(Request(flavor))
     return guest
@@ -115,11 +114,11 @@ def guest_alone(flavor: Flavor) -> Guest:
 def unknown_names(
     flavor: Flavor, conf: Config, profiles: Sequence[DeviceProfile] | None
 ) -> Iterator[Finding]:
-    """``profiles`` is None where there is no fleet to define any."""
+    """Find undefined aliases and device profiles. ``profiles`` is None if no fleet was given."""
     try:
         aliases = alias_counts(flavor.extra_specs)
         accelerators = read_accel_keys(flavor.extra_specs, {})[0]
-    except InvalidRequest:  # told as the flavor's own fault
+    except InvalidRequest:  # reported when the guest is parsed
         return
     for alias in aliases:
         try:
@@ -144,12 +143,12 @@ def page_faults(guest: Guest) -> Iterator[Finding]:
     if not guest.cells or guest.cells[0].page_size is not None:
         return
     if guest.cpu_policy is CpuPolicy.SHARED:
-        trap = "such guests are checked only against a cell's size, and can overfill its small pages"
-        way_out = "set it, to small if nothing else"
+        risk = "such guests are checked only against a cell's size, and can overfill its small pages"
+        advice = "set it, to small if nothing else"
     else:
-        trap = "the guest is bound to a cell's small pages, which guests without a page size can overfill"
-        way_out = "set it on every flavor that shares its hosts"
-    yield warning("no-page-size", key, f"is not set: {trap}; {way_out}")
+        risk = "the guest is bound to a cell's small pages, which guests without a page size can overfill"
+        advice = "set it on every flavor that shares its hosts"
+    yield warning("no-page-size", key, f"is not set: {risk}; {advice}")
 
 
 def keys_without_effect(flavor: Flavor, guest: Guest, conf: Config) -> Iterator[Finding]:
@@ -169,15 +168,16 @@ def _asks_for_near_devices(flavor: Flavor, conf: Config) -> str | None:
     if policy := pci_policy(flavor.extra_specs, {}):
         return "hw:pci_numa_affinity_policy" if policy in strict else None
     known = {name: n for name, n in alias_counts(flavor.extra_specs).items() if name in aliases_of(conf)}
-    return ALIAS if any(each.policy in strict for each in alias_requests(known, None, conf)) else None
+    return ALIAS if any(device.policy in strict for device in alias_requests(known, None, conf)) else None
 
 
-def unhonoured_keys(flavor: Flavor, plugins: Sequence[Plugin]) -> Iterator[Finding]:
-    """Keys that only a filter gives a meaning."""
-    by_aggregate = any(isinstance(each, AggregateInstanceExtraSpecsFilter) for each in plugins)
-    by_capability = any(isinstance(each, ComputeCapabilitiesFilter) for each in plugins)
-    # Someone else's plugin might read any key.
-    only_ours = all(map(is_built_in, plugins))
+def ignored_keys(flavor: Flavor, plugins: Sequence[Plugin]) -> Iterator[Finding]:
+    """Find the keys that need a filter which is not enabled."""
+    enabled = {base.__name__ for plugin in plugins for base in type(plugin).__mro__}
+    by_aggregate = "AggregateInstanceExtraSpecsFilter" in enabled
+    by_capability = "ComputeCapabilitiesFilter" in enabled
+    # A custom plugin might read any key.
+    only_ours = all(type(plugin).__module__.startswith(_BUILT_IN) for plugin in plugins)
     ignored = error if only_ours else warning
     for key, value in flavor.extra_specs.items():
         if key.startswith(_AGGREGATE_SCOPE) and not by_aggregate:

@@ -1,4 +1,4 @@
-"""Checking flavors against the configuration and the fleet."""
+"""`lint`: run every check on each flavor, and order the findings."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from numasched.planning._lint.fleet import EmptyFleet
 from numasched.planning._lint.keys import Finding
 from numasched.planning._lint.reading import Malformed, flavors_to_lint
 from numasched.planning._plan import Progress
-from numasched.planning._plugins import plugins_of
 from numasched.scheduler import Scheduler
 
 
@@ -38,7 +37,7 @@ def lint(
 def findings_of(
     scheduler: Scheduler, listed: Sequence[Flavor | Malformed], progress: Progress | None
 ) -> tuple[Finding, ...]:
-    """`lint`, for what `flavors_to_lint` has read."""
+    """Run `lint` on what `flavors_to_lint` has read."""
     fleet = EmptyFleet(scheduler)
     found: list[tuple[int, Finding]] = []
     names = [flavor.name or f"flavor {number}" for number, flavor in enumerate(listed, 1)]
@@ -46,7 +45,7 @@ def findings_of(
         found += [(index, finding) for finding in _faults_of(index, flavor, scheduler, fleet)]
         if progress:
             progress(index + 1, len(listed))
-    found += fleet.legacy_traps(names)
+    found += fleet.legacy_conflicts(names)
     found.sort(key=lambda pair: (pair[0], pair[1].severity))
     named = [attrs.evolve(finding, flavor=names[index]) for index, finding in found]
     return (*named, *fleet.mixed_legacy_hosts())
@@ -60,11 +59,11 @@ def _faults_of(
         return
     yield from keys.misspellings(flavor)
     yield from keys.wrong_values(flavor)
-    yield from keys.unhonoured_keys(flavor, plugins_of(scheduler))
+    yield from keys.ignored_keys(flavor, fleet.plugins)
     flavor = keys.without_misspellings(flavor)
     faults = list(keys.unknown_names(flavor, scheduler.conf, fleet.device_profiles))
     try:
-        guest = keys.guest_alone(flavor)
+        guest = keys.guest_without_devices(flavor)
         faults += [*keys.page_faults(guest), *keys.keys_without_effect(flavor, guest, scheduler.conf)]
         if all(fault.severity != "error" for fault in faults):
             faults += fleet.try_flavor(index, flavor, guest)

@@ -1,7 +1,8 @@
-"""The shortest plan, or the proof that there is none: A* over the states of the fleet.
+"""An A* search over the states of the fleet, which finds the shortest plan or proves that there is none.
 
-A state's estimate is the fewest tenants that must leave any host. A move that lowers it keeps the total,
-and any other raises it, so the other moves, which are nearly all, are made only when they are due.
+The heuristic is the fewest guests that must leave any one host. A move that lowers it keeps the estimated
+total, and every other move raises the total. Nearly all moves are of the second sort, so they are generated
+only when the search reaches that higher total.
 """
 
 from __future__ import annotations
@@ -11,32 +12,32 @@ import itertools
 from collections.abc import Hashable, Iterator
 
 from numasched.hardware._internal import BudgetSpent
-from numasched.planning._make_room.board import Board, State
-from numasched.planning._make_room.sites import NEVER, Site, Tenant
+from numasched.planning._make_room.hosts import NEVER, HostSnapshot, MovableGuest
+from numasched.planning._make_room.space import SearchSpace, SearchState
 
 
-class Exhaustive:
-    def __init__(self, board: Board) -> None:
-        self._board = board
+class ExhaustiveSearch:
+    def __init__(self, space: SearchSpace) -> None:
+        self._space = space
         self._order = itertools.count()
-        # By the total that its children have at best, the deepest first.
-        self._open: list[tuple[int, int, int, State, Iterator[State]]] = []
+        # A heap of states, by the lowest total that their children can have and then by depth.
+        self._open: list[tuple[int, int, int, SearchState, Iterator[SearchState]]] = []
         self._seen: dict[Hashable, int] = {}
-        #: No plan is shorter.
+        #: No plan has fewer moves than this.
         self.lower_bound = 0
 
-    def plan(self, most: int) -> State | None:
-        """The shortest plan, if it has at most ``most`` moves and the budget lasts."""
+    def plan(self, max_moves: int) -> SearchState | None:
+        """Return the shortest plan, if it has at most ``max_moves`` moves and the budget lasts."""
         try:
-            return self._search(most)
+            return self._search(max_moves)
         except BudgetSpent:
             return None
 
-    def _search(self, most: int) -> State | None:
-        self._enter(self._board.start, 0)
+    def _search(self, max_moves: int) -> SearchState | None:
+        self._visit(self._space.start, 0)
         while self._open:
             self.lower_bound, _, _, state, children = self._open[0]
-            if self.lower_bound > most:
+            if self.lower_bound > max_moves:
                 return None
             child = next(children, None)
             if child is None:
@@ -44,43 +45,43 @@ class Exhaustive:
             elif child is state:
                 return state
             else:
-                self._enter(child, self.lower_bound)
+                self._visit(child, self.lower_bound)
         self.lower_bound = NEVER
         return None
 
-    def _enter(self, state: State, floor: int) -> None:
-        board = self._board
-        board.budget.spend(1)
-        key = board.identity(state)
+    def _visit(self, state: SearchState, floor: int) -> None:
+        space = self._space
+        space.budget.spend(1)
+        key = space.signature(state)
         if self._seen.get(key, NEVER) <= state.length:
             return
         self._seen[key] = state.length
-        left = board.fewest(state)
-        if left == 0 and board.seated(state) is not None:
+        estimate = space.min_moves(state)
+        if estimate == 0 and space.with_request_placed(state) is not None:
             self._queue(state, max(floor, state.length), iter([state]))
-        elif left < NEVER:
-            self._queue(state, max(floor, state.length + left), self._gains(state, left))
-            self._queue(state, max(floor, state.length + left + 1), self._all_moves(state))
+        elif estimate < NEVER:
+            self._queue(state, max(floor, state.length + estimate), self._helpful_moves(state, estimate))
+            self._queue(state, max(floor, state.length + estimate + 1), self._all_moves(state))
 
-    def _queue(self, state: State, total: int, children: Iterator[State]) -> None:
+    def _queue(self, state: SearchState, total: int, children: Iterator[SearchState]) -> None:
         heapq.heappush(self._open, (total, -state.length, next(self._order), state, children))
 
-    def _gains(self, state: State, left: int) -> Iterator[State]:
-        board = self._board
-        for site in board.nearest(state, left) if left else ():
-            for tenant in board.distinct_tenants(site):
-                if board.distance(state, site.without(tenant)) < left:
-                    yield from self._moves_of(state, tenant, site)
+    def _helpful_moves(self, state: SearchState, estimate: int) -> Iterator[SearchState]:
+        space = self._space
+        for host in space.hosts_within(state, estimate) if estimate else ():
+            for guest in space.distinct_guests(host):
+                if space.min_moves_on(state, host.without(guest)) < estimate:
+                    yield from self._moves_of(state, guest, host)
 
-    def _all_moves(self, state: State) -> Iterator[State]:
-        for site in self._board.sites(state):
-            for tenant in self._board.distinct_tenants(site):
-                yield from self._moves_of(state, tenant, site)
+    def _all_moves(self, state: SearchState) -> Iterator[SearchState]:
+        for host in self._space.hosts(state):
+            for guest in self._space.distinct_guests(host):
+                yield from self._moves_of(state, guest, host)
 
-    def _moves_of(self, state: State, tenant: Tenant, site: Site) -> Iterator[State]:
-        board = self._board
-        board.budget.spend(1)
-        openings = board.openings(state, board.kind_of(tenant, site), vacant=True)
-        for host in dict.fromkeys(opening.host for opening in openings):
-            if host != site.name and (after := board.move(state, tenant, site.name, host)):
+    def _moves_of(self, state: SearchState, guest: MovableGuest, host: HostSnapshot) -> Iterator[SearchState]:
+        space = self._space
+        space.budget.spend(1)
+        candidates = space.candidates(state, space.kind_of(guest, host), vacant=True)
+        for name in dict.fromkeys(candidate.host for candidate in candidates):
+            if name != host.name and (after := space.move(state, guest, host.name, name)):
                 yield after

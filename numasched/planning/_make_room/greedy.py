@@ -1,4 +1,4 @@
-"""A good plan, quickly: clear the most promising hosts, always moving whoever frees most for each move."""
+"""A greedy search: clear the most promising hosts, always moving the guest that frees most per move."""
 
 from __future__ import annotations
 
@@ -7,156 +7,177 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from numasched.hardware._internal import BudgetSpent
-from numasched.planning._make_room.amounts import RESOURCE, Amounts, Measure
-from numasched.planning._make_room.board import Board, State, Step
-from numasched.planning._make_room.kinds import Kind
-from numasched.planning._make_room.sites import Opening, Site, Tenant
+from numasched.hardware._internal import BudgetSpent, Pool
+from numasched.model._internal import MEMORY_MB
+from numasched.planning._bounds import Amounts
+from numasched.planning._make_room.hosts import Candidate, HostSnapshot, MovableGuest
+from numasched.planning._make_room.kinds import GuestKind
+from numasched.planning._make_room.space import Migration, SearchSpace, SearchState
 
-# How many hosts a guest tries to clear for itself: with plain moves, and then with chains of their own.
+# How many hosts are cleared for a displaced guest: first by direct moves, then by moves that displace others.
 _HOSTS_TRIED = (8, 2)
 _TRIES_WITHOUT_GAIN = 8
 
 
-class Scope(NamedTuple):
-    """What a search may do."""
+class GreedyLimits(NamedTuple):
+    """What the greedy search may do."""
 
-    most: int  # moves, in all
+    max_moves: int  # for the whole plan
     closed: frozenset[str] = frozenset()  # hosts that take no guest
-    stuck: frozenset[Kind] = frozenset()  # guests that are not worth moving
-    chain: int = len(_HOSTS_TRIED)  # how far a guest's need for room may be passed on
+    stuck: frozenset[GuestKind] = frozenset()  # guests that are not worth moving
+    chain: int = len(_HOSTS_TRIED)  # how many guests in a row may displace another
 
 
-def greedy_plan(board: Board, start: State, scope: Scope) -> State | None:
-    """A state in which the request fits."""
+def greedy_plan(space: SearchSpace, start: SearchState, limits: GreedyLimits) -> SearchState | None:
+    """Return a state in which the request fits, if one is found."""
     best, tries = None, 0
     with contextlib.suppress(BudgetSpent):
-        for opening in board.openings(start, board.wanted):
-            if start.length + opening.fewest > scope.most or tries == _TRIES_WITHOUT_GAIN:
+        for candidate in space.candidates(start, space.wanted):
+            if start.length + candidate.min_moves > limits.max_moves or tries == _TRIES_WITHOUT_GAIN:
                 break
-            found = clear(board, start, board.wanted, opening, scope)
+            found = clear(space, start, space.wanted, candidate, limits)
             if found is not None:
-                best, scope, tries = found, scope._replace(most=found.length - 1), 0
-            if best is not None and scope.most < start.length + opening.fewest:
-                break  # the next opening is no better, and may be costly to find
+                best, limits, tries = found, limits._replace(max_moves=found.length - 1), 0
+            if best is not None and limits.max_moves < start.length + candidate.min_moves:
+                break  # the next candidate is no better, and may be costly to find
             tries += best is not None
     return best
 
 
 def clear(
-    board: Board, state: State, kind: Kind, opening: Opening, scope: Scope, instance: str | None = None
-) -> State | None:
-    """Move tenants off the opening's host until a guest of this kind fits there."""
-    scope = scope._replace(closed=scope.closed | {opening.host})
-    while not board.admits(state, kind, site := board.site(state, opening.host), instance):
-        if state.length + max(site.fewest(opening.amounts), 1) > scope.most:
+    space: SearchSpace,
+    state: SearchState,
+    kind: GuestKind,
+    candidate: Candidate,
+    limits: GreedyLimits,
+    instance: str | None = None,
+) -> SearchState | None:
+    """Move guests off the candidate's host until a guest of this kind fits there."""
+    limits = limits._replace(closed=limits.closed | {candidate.host})
+    while not space.admits(state, kind, host := space.host(state, candidate.host), instance):
+        if state.length + max(host.min_moves(candidate.amounts), 1) > limits.max_moves:
             return None
-        worth = _worth(board, state, kind, site, opening.amounts, instance)
-        for tenant in _by_yield(board, state, site, worth, scope):
-            if board.kind_of(tenant, site) in scope.stuck:
+        benefits = _benefits(space, state, kind, host, candidate.amounts, instance)
+        for guest in _by_benefit_per_move(space, state, host, benefits, limits):
+            if space.kind_of(guest, host) in limits.stuck:
                 continue
-            if after := _rehouse(board, state, tenant, site, scope):
+            if after := _move_away(space, state, guest, host, limits):
                 state = after
                 break
-            scope = scope._replace(stuck=scope.stuck | {board.kind_of(tenant, site)})
+            limits = limits._replace(stuck=limits.stuck | {space.kind_of(guest, host)})
         else:
             return None
     return state
 
 
-def _worth(
-    board: Board, state: State, kind: Kind, site: Site, amounts: Amounts, instance: str | None
-) -> list[tuple[float, Tenant]]:
-    """The tenants whose leaving helps, with how much."""
-    gaps = site.gaps(amounts)
+def _benefits(
+    space: SearchSpace,
+    state: SearchState,
+    kind: GuestKind,
+    host: HostSnapshot,
+    amounts: Amounts,
+    instance: str | None,
+) -> list[tuple[float, MovableGuest]]:
+    """Return the guests whose leaving helps, each with the share of the gaps that it closes."""
+    gaps = host.gaps(amounts)
     if not gaps:
-        return _in_the_way(board, state, kind, site, instance)
-    shares = [(_share_closed(alike[0], gaps), alike[0]) for alike in board.classes(site)]
-    return [(share, tenant) for share, tenant in shares if share]
+        return _blocking_guests(space, state, kind, host, instance)
+    shares = [(_share_closed(alike[0], gaps), alike[0]) for alike in space.classes(host)]
+    return [(share, guest) for share, guest in shares if share]
 
 
-def _share_closed(tenant: Tenant, gaps: dict[Measure, int]) -> float:
-    return sum([min(tenant.holding.frees(measure), gap) / gap for measure, gap in gaps.items()])
+def _share_closed(guest: MovableGuest, gaps: dict[Pool, int]) -> float:
+    return sum([min(guest.frees(pool), gap) / gap for pool, gap in gaps.items()])
 
 
-def _in_the_way(
-    board: Board, state: State, kind: Kind, site: Site, instance: str | None
-) -> list[tuple[float, Tenant]]:
-    """The amounts are there, so only the scheduler can tell who must leave."""
+def _blocking_guests(
+    space: SearchSpace, state: SearchState, kind: GuestKind, host: HostSnapshot, instance: str | None
+) -> list[tuple[float, MovableGuest]]:
+    """Ask the scheduler which guests must leave, when the pools have room and it still refuses."""
 
     def fits_without(leaving: set[str]) -> bool:
-        return board.admits(state, kind, site.less(leaving), instance)
+        return space.admits(state, kind, host.without_all(leaving), instance)
 
-    alone = [(1.0, tenant) for tenant in site.tenants if fits_without({tenant.instance})]
-    leaving = {tenant.instance for tenant in site.tenants}
+    alone = [(1.0, guest) for guest in host.movable if fits_without({guest.instance})]
+    leaving = {guest.instance for guest in host.movable}
     if alone or not fits_without(leaving):
         return alone
-    for tenant in sorted(site.tenants, key=_size):
-        if fits_without(leaving - {tenant.instance}):
-            leaving.remove(tenant.instance)
-    return [(1.0, tenant) for tenant in site.tenants if tenant.instance in leaving]
+    for guest in sorted(host.movable, key=_memory_mb):
+        if fits_without(leaving - {guest.instance}):
+            leaving.remove(guest.instance)
+    return [(1.0, guest) for guest in host.movable if guest.instance in leaving]
 
 
-def _size(tenant: Tenant) -> int:
-    return tenant.holding.frees((RESOURCE, "MEMORY_MB"))
+def _memory_mb(guest: MovableGuest) -> int:
+    return guest.frees(Pool(MEMORY_MB))
 
 
-def _by_yield(
-    board: Board, state: State, site: Site, worth: list[tuple[float, Tenant]], scope: Scope
-) -> Iterator[Tenant]:
-    """By worth for each move that it would take. That is looked up only for those that could be best."""
-    queue = [(share, 0, tenant) for share, tenant in worth if board.kind_of(tenant, site) not in scope.stuck]
+def _by_benefit_per_move(
+    space: SearchSpace,
+    state: SearchState,
+    host: HostSnapshot,
+    benefits: list[tuple[float, MovableGuest]],
+    limits: GreedyLimits,
+) -> Iterator[MovableGuest]:
+    """Yield the guests by benefit per move. The moves are counted only for a guest that could be best."""
+    queue = [(share, 0, guest) for share, guest in benefits if space.kind_of(guest, host) not in limits.stuck]
     while queue:
-        queue.sort(key=lambda entry: (entry[0], -entry[1], -_size(entry[2])))
-        share, moves, tenant = queue.pop()
+        queue.sort(key=lambda entry: (entry[0], -entry[1], -_memory_mb(entry[2])))
+        share, moves, guest = queue.pop()
         if moves:
-            yield tenant
-        elif home := next(_homes(board, state, board.kind_of(tenant, site), scope, not scope.chain), None):
-            if home.fewest:
-                queue.append((share / (1 + home.fewest), 1 + home.fewest, tenant))
+            yield guest
+        elif destination := next(
+            _destinations(space, state, space.kind_of(guest, host), limits, not limits.chain), None
+        ):
+            if destination.min_moves:
+                queue.append((share / (1 + destination.min_moves), 1 + destination.min_moves, guest))
             else:
-                yield tenant
+                yield guest
 
 
-def _homes(board: Board, state: State, kind: Kind, scope: Scope, vacant: bool) -> Iterator[Opening]:
-    board.budget.spend(1)
-    return (each for each in board.openings(state, kind, vacant) if each.host not in scope.closed)
+def _destinations(
+    space: SearchSpace, state: SearchState, kind: GuestKind, limits: GreedyLimits, vacant: bool
+) -> Iterator[Candidate]:
+    space.budget.spend(1)
+    return (c for c in space.candidates(state, kind, vacant) if c.host not in limits.closed)
 
 
-def _rehouse(board: Board, state: State, tenant: Tenant, site: Site, scope: Scope) -> State | None:
-    kind = board.kind_of(tenant, site)
-    for opening in _homes(board, state, kind, scope, vacant=True):
-        if after := board.move(state, tenant, site.name, opening.host):
+def _move_away(
+    space: SearchSpace, state: SearchState, guest: MovableGuest, host: HostSnapshot, limits: GreedyLimits
+) -> SearchState | None:
+    kind = space.kind_of(guest, host)
+    for candidate in _destinations(space, state, kind, limits, vacant=True):
+        if after := space.move(state, guest, host.name, candidate.host):
             return after
-    for chain, hosts in enumerate(_HOSTS_TRIED[: scope.chain]):
-        # To move a like guest out of the way would only pass the problem on.
-        inner = Scope(scope.most - 1, scope.closed, scope.stuck | {kind}, chain)
-        for opening in islice(_homes(board, state, kind, scope, vacant=False), hosts):
-            if ready := clear(board, state, kind, opening, inner, tenant.instance):
-                return board.move(ready, tenant, site.name, opening.host)
+    for chain, hosts in enumerate(_HOSTS_TRIED[: limits.chain]):
+        # Displacing a guest of the same kind would only pass the problem on.
+        inner = GreedyLimits(limits.max_moves - 1, limits.closed, limits.stuck | {kind}, chain)
+        for candidate in islice(_destinations(space, state, kind, limits, vacant=False), hosts):
+            if ready := clear(space, state, kind, candidate, inner, guest.instance):
+                return space.move(ready, guest, host.name, candidate.host)
     return None
 
 
-def without_needless_moves(board: Board, state: State) -> State:
-    """An early move may have been overtaken by later ones. Drop each that the plan works without."""
+def without_needless_moves(space: SearchSpace, state: SearchState) -> SearchState:
+    """Drop each move that the plan works without. Later moves can make an early one needless."""
     with contextlib.suppress(BudgetSpent):
-        for step in reversed(state.steps):
-            end = board.seated(state)
+        for move in reversed(state.moves):
+            end = space.with_request_placed(state)
             assert end is not None
-            held = {(RESOURCE, name): n for name, n in step.allocation.resources.items()}
-            if board.site(end, step.source).gaps(held):
+            held = {Pool(name): n for name, n in move.allocation.resources.items()}
+            if space.host(end, move.source).gaps(held):
                 continue
-            shorter = board.replay(each for each in state.steps if each.instance != step.instance)
-            if shorter is not None and board.seated(shorter) is not None:
+            shorter = space.replay(other for other in state.moves if other.instance != move.instance)
+            if shorter is not None and space.with_request_placed(shorter) is not None:
                 state = shorter
     return state
 
 
-def without_detours(board: Board, state: State) -> State | None:
-    """Each guest goes straight to where it ends, if the scheduler allows that."""
-    direct: dict[str, Step] = {}
-    for step in state.steps:
-        direct[step.instance] = direct.pop(step.instance, step)._replace(destination=step.destination)
+def without_detours(space: SearchSpace, state: SearchState) -> SearchState | None:
+    """Send each guest straight to its final host. Return None if the scheduler refuses that."""
+    direct: dict[str, Migration] = {}
+    for move in state.moves:
+        direct[move.instance] = direct.pop(move.instance, move)._replace(destination=move.destination)
     with contextlib.suppress(BudgetSpent):
-        return board.replay(step for step in direct.values() if step.source != step.destination)
+        return space.replay(move for move in direct.values() if move.source != move.destination)
     return None

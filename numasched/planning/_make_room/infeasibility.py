@@ -5,37 +5,38 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 
-from numasched.hardware._internal import BudgetSpent, claim_on
+from numasched.hardware._internal import BudgetSpent, Pool
 from numasched.model._internal import DISK_GB, MEMORY_MB, PCPU, VCPU, awaits_reshape
-from numasched.planning._make_room.amounts import RESOURCE
-from numasched.planning._make_room.board import Board
+from numasched.planning._bounds import claims_on
+from numasched.planning._make_room.space import SearchSpace
 
 _REASONS_SHOWN = 3
 
 
-def why_hopeless(board: Board, instances: int) -> str | None:
-    if next(board.openings(board.start, board.wanted), None) is None:
-        return _no_host_ever(board)
-    if shortage := _too_little_in_all(board, instances):
+def why_infeasible(space: SearchSpace, instances: int) -> str | None:
+    """Return why no plan can exist, or None if a search is needed to tell."""
+    if next(space.candidates(space.start, space.wanted), None) is None:
+        return _why_no_host_could(space)
+    if shortage := _fleet_shortage(space, instances):
         return shortage
     with contextlib.suppress(BudgetSpent):
-        if not _anyone_has_somewhere_to_go(board):
+        if not _any_move_is_possible(space):
             return "no guest that can move fits on any other host"
     return None
 
 
-def _anyone_has_somewhere_to_go(board: Board) -> bool:
-    start = board.start
+def _any_move_is_possible(space: SearchSpace) -> bool:
+    start = space.start
     return any(
-        opening.host != site.name
-        for site in board.sites(start)
-        for alike in board.classes(site)
-        for opening in board.openings(start, board.kind_of(alike[0], site), vacant=True)
+        candidate.host != host.name
+        for host in space.hosts(start)
+        for alike in space.classes(host)
+        for candidate in space.candidates(start, space.kind_of(alike[0], host), vacant=True)
     )
 
 
-def _no_host_ever(board: Board) -> str:
-    reasons = [board.last_refusal(board.wanted, site.name) for site in board.sites(board.start)]
+def _why_no_host_could(space: SearchSpace) -> str:
+    reasons = [space.best_case_refusal(space.wanted, host.name) for host in space.hosts(space.start)]
     tally = Counter(reason.summary() for reason in reasons if reason is not None).most_common(_REASONS_SHOWN)
     if not reasons:
         return "the fleet has no hosts"
@@ -43,29 +44,27 @@ def _no_host_ever(board: Board) -> str:
     return f"no host would take it even if every guest that can move had left ({details})"
 
 
-def _too_little_in_all(board: Board, instances: int) -> str | None:
-    """Moves change where resources are free, but not how much, provided that all hosts count them alike."""
-    sites = list(board.sites(board.start))
-    inventories = [site.blank.inventory for site in sites]
+def _fleet_shortage(space: SearchSpace, instances: int) -> str | None:
+    """Compare the request with the fleet's free totals, which moves do not change if hosts count alike."""
+    hosts = list(space.hosts(space.start))
+    inventories = [host.empty.inventory for host in hosts]
     conserved: list[tuple[str, ...]] = [(MEMORY_MB,), (PCPU,), (VCPU,)]
     if len({inventory.legacy for inventory in inventories}) > 1 or any(
-        awaits_reshape(site.host, held) for site in sites for held in site.host.allocations
+        awaits_reshape(host.host, held) for host in hosts for held in host.host.allocations
     ):
         conserved[1:] = [(PCPU, VCPU)]  # a pinned guest holds VCPU on a legacy host, and PCPU on the others
     if all(inventory.tracks_disk for inventory in inventories):
         conserved.append((DISK_GB,))
-    assert board.wanted.needs is not None
-    kinds = {(inventory.legacy, inventory.tracks_disk): inventory for inventory in inventories}
-    claims = [claim_on(inventory, board.wanted.needs.guest) for inventory in kinds.values()]
+    claims = claims_on([host.empty for host in hosts], space.wanted.request.guest)
     for resources in conserved:
-        needed = min(sum(claim.get(name, 0) for name in resources) for claim in claims) * instances
-        free = sum(max(site.room((RESOURCE, name)), 0) for site in sites for name in resources)
-        if needed > free + (_emulator_cpus(board) if len(resources) > 1 else 0):
+        needed = min(sum(claim.get(Pool(name), 0) for name in resources) for claim in claims) * instances
+        free = sum(max(host.free(Pool(name)), 0) for host in hosts for name in resources)
+        if needed > free + (_emulator_cpus(space) if len(resources) > 1 else 0):
             return f"it needs {needed} {' or '.join(resources)}, and the whole fleet has {free} free"
     return None
 
 
-def _emulator_cpus(board: Board) -> int:
-    """At least as many as guests would cease to claim by moving to a legacy host, which counts only vCPUs."""
-    held = (each for site in board.sites(board.start) for each in site.host.allocations)
-    return sum(any(cell.reserved_cpus for cell in each.cells) for each in held)
+def _emulator_cpus(space: SearchSpace) -> int:
+    """Return the most emulator CPUs that moves could free, since a legacy host counts only vCPUs."""
+    allocations = (held for host in space.hosts(space.start) for held in host.host.allocations)
+    return sum(any(cell.reserved_cpus for cell in held.cells) for held in allocations)

@@ -1,7 +1,7 @@
-"""Counting moves with CP-SAT: how many guests of each class leave each host, and where they arrive.
+"""A CP-SAT model of how many guests of each class leave each host, and where they arrive.
 
-The model knows only the amounts, and chooses cells where in truth the scheduler does. So what it finds is
-a proposal, which is then played through the scheduler, while what it rules out is ruled out for good.
+The model is a relaxation: it knows only the pools, and it chooses the cells, which is really the scheduler's
+job. So its solution is only a proposal to replay through the scheduler, but its lower bound is a true one.
 """
 
 from __future__ import annotations
@@ -14,41 +14,46 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from numasched.hardware._internal import BudgetSpent
+from numasched.hardware._internal import BudgetSpent, Pool
 from numasched.model._internal import MEMORY_MB
-from numasched.planning._make_room.amounts import RESOURCE, Amounts, Measure
-from numasched.planning._make_room.board import Board, State
-from numasched.planning._make_room.greedy import Scope, clear
-from numasched.planning._make_room.kinds import Kind
-from numasched.planning._make_room.sites import NEVER, Opening, Site, Tenant
+from numasched.planning._bounds import Amounts
+from numasched.planning._make_room.greedy import GreedyLimits, clear
+from numasched.planning._make_room.hosts import NEVER, Candidate, HostSnapshot, MovableGuest
+from numasched.planning._make_room.kinds import GuestKind
+from numasched.planning._make_room.space import SearchSpace, SearchState
 
-_MOST_PAIRS = 1_500  # of a host and a kind of guest
-_OPENINGS_TRIED = 6
+_MAX_PAIRS = 1_500  # hosts times kinds of guest, in one model
+_CANDIDATES_TRIED = 6
 
 
 def is_installed() -> bool:
     return importlib.util.find_spec("ortools") is not None
 
 
-class _Leaving(NamedTuple):
-    site: Site
-    kind: Kind
-    alike: list[Tenant]
+class _Outflow(NamedTuple):
+    host: HostSnapshot
+    kind: GuestKind
+    guests: list[MovableGuest]
     number: Any
 
 
-class _Arriving(NamedTuple):
-    site: Site
-    kind: Kind
+class _Inflow(NamedTuple):
+    host: HostSnapshot
+    kind: GuestKind
     amounts: Amounts
     number: Any
 
 
-class _Model:
-    """With ``in_order``, smaller guests move first and only they make room, so the moves have an order."""
+class _FlowModel:
+    """With ``in_order``, a guest may use only room that smaller guests free, so that a valid order exists."""
 
     def __init__(
-        self, board: Board, sites: Sequence[Site], targets: Sequence[Opening], most: int, in_order: bool
+        self,
+        space: SearchSpace,
+        hosts: Sequence[HostSnapshot],
+        targets: Sequence[Candidate],
+        max_moves: int,
+        in_order: bool,
     ) -> None:
         from ortools.sat.python import cp_model
 
@@ -56,72 +61,72 @@ class _Model:
         self._model = model = self._cp.CpModel()
         self._in_order = in_order
         self.leaving = [
-            _Leaving(site, board.kind_of(alike[0], site), alike, model.new_int_var(0, len(alike), ""))
-            for site in sites
-            for alike in board.classes(site)
+            _Outflow(host, space.kind_of(guests[0], host), guests, model.new_int_var(0, len(guests), ""))
+            for host in hosts
+            for guests in space.classes(host)
         ]
-        population: dict[Kind, int] = defaultdict(int)
-        for each in self.leaving:
-            population[each.kind] += len(each.alike)
+        population: dict[GuestKind, int] = defaultdict(int)
+        for flow in self.leaving:
+            population[flow.kind] += len(flow.guests)
         self.arriving = [
-            _Arriving(site, kind, opening.amounts, model.new_int_var(0, min(count, most), ""))
-            for site in sites
+            _Inflow(host, kind, candidate.amounts, model.new_int_var(0, min(count, max_moves), ""))
+            for host in hosts
             for kind, count in population.items()
-            if site.openings(kind) and board.could_take(kind, site.name)
-            for opening in site.openings(kind)
+            if host.candidates(kind) and space.could_take(kind, host.name)
+            for candidate in host.candidates(kind)
         ]
-        self.targets = [(opening, model.new_bool_var("")) for opening in targets]
+        self.targets = [(candidate, model.new_bool_var("")) for candidate in targets]
         model.add_exactly_one(chosen for _, chosen in self.targets)
         leaving, arriving = _by_host(self.leaving), _by_host(self.arriving)
-        for site in sites:
-            self._keep_within(site, leaving[site.name], arriving[site.name])
-        moves = sum(each.number for each in self.leaving) + sum(self._conserve(most))
-        model.add(moves <= most)
+        for host in hosts:
+            self._keep_within(host, leaving[host.name], arriving[host.name])
+        moves = sum(flow.number for flow in self.leaving) + sum(self._conserve(max_moves))
+        model.add(moves <= max_moves)
         model.minimize(moves)
 
-    def _keep_within(self, site: Site, leaving: list[_Leaving], arriving: list[_Arriving]) -> None:
-        targets = [(opening, chosen) for opening, chosen in self.targets if opening.host == site.name]
-        demands = [each.amounts for each in arriving] + [opening.amounts for opening, _ in targets]
-        for measure in dict.fromkeys(itertools.chain.from_iterable(demands)):
-            takers = [each for each in arriving if measure in each.amounts]
-            # An overfull host may stay so, but the request pays the whole debt.
-            room = max(site.room(measure), 0)
+    def _keep_within(self, host: HostSnapshot, leaving: list[_Outflow], arriving: list[_Inflow]) -> None:
+        targets = [(candidate, chosen) for candidate, chosen in self.targets if candidate.host == host.name]
+        demands = [flow.amounts for flow in arriving] + [candidate.amounts for candidate, _ in targets]
+        for pool in dict.fromkeys(itertools.chain.from_iterable(demands)):
+            takers = [flow for flow in arriving if pool in flow.amounts]
+            # An overfull host may stay overfull, unless the request goes there.
+            room = max(host.free(pool), 0)
             wanted = [
-                (opening.amounts[measure] + room - site.room(measure), chosen)
-                for opening, chosen in targets
-                if measure in opening.amounts
+                (candidate.amounts[pool] + room - host.free(pool), chosen)
+                for candidate, chosen in targets
+                if pool in candidate.amounts
             ]
-            growth = _growth(measure, takers, leaving)
+            growth = _growth(pool, takers, leaving)
             self._model.add(growth + sum(amount * chosen for amount, chosen in wanted) <= room)
-            if wanted:  # implied, but far tighter where the choice of host is a fraction
+            if wanted:  # this follows from the above, but makes the linear relaxation far tighter
                 gap = sum(max(amount - room, 0) * chosen for amount, chosen in wanted)
-                self._model.add(_growth(measure, [], leaving) + gap <= 0)
-            for size in sorted({each.kind.size for each in takers}) if self._in_order else ():
-                so_far = [each for each in takers if each.kind.size <= size]
-                gone = [each for each in leaving if each.kind.size < size]
-                self._model.add(_growth(measure, so_far, gone) <= room)
+                self._model.add(_growth(pool, [], leaving) + gap <= 0)
+            for size in sorted({flow.kind.size for flow in takers}) if self._in_order else ():
+                so_far = [flow for flow in takers if flow.kind.size <= size]
+                gone = [flow for flow in leaving if flow.kind.size < size]
+                self._model.add(_growth(pool, so_far, gone) <= room)
         if targets:
-            fewest = sum(opening.fewest * chosen for opening, chosen in targets)
-            self._model.add(sum(each.number for each in leaving) >= fewest)
+            min_moves = sum(candidate.min_moves * chosen for candidate, chosen in targets)
+            self._model.add(sum(flow.number for flow in leaving) >= min_moves)
 
-    def _conserve(self, most: int) -> Iterator[Any]:
-        """Whoever leaves arrives. It yields the second moves of guests that return to their own host."""
-        flows: dict[Kind, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
-        for each in self.leaving:
-            flows[each.kind][0].append(each)
+    def _conserve(self, max_moves: int) -> Iterator[Any]:
+        """Make every guest that leaves arrive. Yield the extra moves of guests that return to their host."""
+        flows: dict[GuestKind, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
+        for flow in self.leaving:
+            flows[flow.kind][0].append(flow)
         for other in self.arriving:
             flows[other.kind][1].append(other)
         for leaving, arriving in flows.values():
-            movers = self._model.new_int_var(0, most, "")
-            returns = self._model.new_int_var(0, 0 if self._in_order else most, "")
-            self._model.add(sum(each.number for each in leaving) == movers)
-            self._model.add(sum(each.number for each in arriving) == movers)
+            movers = self._model.new_int_var(0, max_moves, "")
+            returns = self._model.new_int_var(0, 0 if self._in_order else max_moves, "")
+            self._model.add(sum(flow.number for flow in leaving) == movers)
+            self._model.add(sum(flow.number for flow in arriving) == movers)
             for here in _by_host(leaving + arriving).values():
-                self._model.add(sum(each.number for each in here) <= movers + returns)
+                self._model.add(sum(flow.number for flow in here) <= movers + returns)
             yield returns
 
     def solve(self, seconds: float) -> tuple[Any, int]:
-        """The solver if it found an answer, and a lower bound."""
+        """Return the solver if it found a solution, and a lower bound on the moves."""
         solver = self._cp.CpSolver()
         solver.parameters.num_workers = 1  # with more, the answer would depend on timing
         solver.parameters.max_deterministic_time = seconds
@@ -137,92 +142,97 @@ class _Model:
 
 def _by_host(flows: Sequence[Any]) -> dict[str, list[Any]]:
     found = defaultdict(list)
-    for each in flows:
-        found[each.site.name].append(each)
+    for flow in flows:
+        found[flow.host.name].append(flow)
     return found
 
 
-def _growth(measure: Measure, arriving: list[_Arriving], leaving: list[_Leaving]) -> Any:
-    taken = sum(each.amounts[measure] * each.number for each in arriving)
-    return taken - sum(n * each.number for each in leaving if (n := each.alike[0].holding.frees(measure)))
+def _growth(pool: Pool, arriving: list[_Inflow], leaving: list[_Outflow]) -> Any:
+    taken = sum(flow.amounts[pool] * flow.number for flow in arriving)
+    return taken - sum(n * flow.number for flow in leaving if (n := flow.guests[0].frees(pool)))
 
 
-def _neighbourhood(board: Board, targets: Sequence[Opening]) -> list[Site]:
-    """The hosts of these openings, and as many of the emptiest others as a model of modest size takes."""
-    start = board.start
-    first = {opening.host: board.site(start, opening.host) for opening in targets}
-    sites = list(first.values())
-    evicted = list(dict.fromkeys(board.kind_of(tenant, site) for site in sites for tenant in site.tenants))
+def _neighbourhood(space: SearchSpace, targets: Sequence[Candidate]) -> list[HostSnapshot]:
+    """Return the hosts of these candidates, and as many of the emptiest others as fit in the model."""
+    start = space.start
+    first = {candidate.host: space.host(start, candidate.host) for candidate in targets}
+    hosts = list(first.values())
+    evicted = list(dict.fromkeys(space.kind_of(guest, host) for host in hosts for guest in host.movable))
     kinds = set(evicted)
-    for site in sorted(board.sites(start), key=lambda site: -site.room((RESOURCE, MEMORY_MB))):
-        if len(sites) * len(kinds) > _MOST_PAIRS:
+    for host in sorted(space.hosts(start), key=lambda host: -host.free(Pool(MEMORY_MB))):
+        if len(hosts) * len(kinds) > _MAX_PAIRS:
             break
-        if site.name not in first and any(board.could_take(kind, site.name) for kind in evicted):
-            sites.append(site)
-            kinds.update(board.kind_of(tenant, site) for tenant in site.tenants)
-    return sites
+        if host.name not in first and any(space.could_take(kind, host.name) for kind in evicted):
+            hosts.append(host)
+            kinds.update(space.kind_of(guest, host) for guest in host.movable)
+    return hosts
 
 
-def solver_plan(board: Board, most: int, seconds: float) -> State | None:
-    """A plan of at most ``most`` moves."""
+def solver_plan(space: SearchSpace, max_moves: int, seconds: float) -> SearchState | None:
+    """Return a plan of at most ``max_moves`` moves, if the model leads to one."""
     with contextlib.suppress(BudgetSpent):
-        openings = itertools.islice(board.openings(board.start, board.wanted), _OPENINGS_TRIED)
-        targets = [opening for opening in openings if opening.fewest <= most]
+        candidates = itertools.islice(space.candidates(space.start, space.wanted), _CANDIDATES_TRIED)
+        targets = [candidate for candidate in candidates if candidate.min_moves <= max_moves]
         if not targets:
             return None
-        model = _Model(board, _neighbourhood(board, targets), targets, most, in_order=True)
+        model = _FlowModel(space, _neighbourhood(space, targets), targets, max_moves, in_order=True)
         solver, _ = model.solve(seconds)
         if solver is not None:
-            target = next(opening for opening, chosen in model.targets if solver.value(chosen))
-            return clear(board, _played(board, model, solver), board.wanted, target, Scope(most))
+            target = next(candidate for candidate, chosen in model.targets if solver.value(chosen))
+            return clear(
+                space, _replay_solution(space, model, solver), space.wanted, target, GreedyLimits(max_moves)
+            )
     return None
 
 
-def _played(board: Board, model: _Model, solver: Any) -> State:
-    """As much of the proposal as the scheduler allows. The greedy search makes up for the rest."""
-    movers: dict[Kind, list[tuple[Tenant, str]]] = defaultdict(list)
-    for each in model.leaving:
-        movers[each.kind] += [(tenant, each.site.name) for tenant in each.alike[: solver.value(each.number)]]
-    seats = [each for each in model.arriving for _ in range(solver.value(each.number))]
-    state = board.start
-    while seats:
-        ready = _ready(board, state, seats, movers)
-        # Large guests first, while there is most choice, and those that land on the planned cells.
-        found = next((each for each in ready if each[0]), None) or next(
-            _ready(board, state, seats, movers), None
+def _replay_solution(space: SearchSpace, model: _FlowModel, solver: Any) -> SearchState:
+    """Make as many of the proposed moves as the scheduler allows. The greedy search does the rest."""
+    movers: dict[GuestKind, list[tuple[MovableGuest, str]]] = defaultdict(list)
+    for flow in model.leaving:
+        movers[flow.kind] += [(guest, flow.host.name) for guest in flow.guests[: solver.value(flow.number)]]
+    arrivals = [flow for flow in model.arriving for _ in range(solver.value(flow.number))]
+    state = space.start
+    while arrivals:
+        ready = _possible_moves(space, state, arrivals, movers)
+        # Prefer a guest that lands on the planned cells, and a large one while there is most choice.
+        found = next((option for option in ready if option[0]), None) or next(
+            _possible_moves(space, state, arrivals, movers), None
         )
         if found is None:
             break
-        _, state, seat, mover = found
-        del seats[seat]
-        movers[board.kind_of(mover[0], board.site(board.start, mover[1]))].remove(mover)
+        _, state, arrival, mover = found
+        del arrivals[arrival]
+        movers[space.kind_of(mover[0], space.host(space.start, mover[1]))].remove(mover)
     return state
 
 
-def _ready(
-    board: Board, state: State, seats: list[_Arriving], movers: dict[Kind, list[tuple[Tenant, str]]]
-) -> Iterator[tuple[bool, State, int, tuple[Tenant, str]]]:
-    """The moves that can be made now, each with whether the guest gets the cells that the model meant."""
-    for index in sorted(range(len(seats)), key=lambda index: seats[index].kind.size, reverse=True):
-        seat = seats[index]
-        host = seat.site.name
-        mover = next((each for each in movers[seat.kind] if each[1] != host), None)
-        if mover is None or board.site(state, host).gaps(seat.amounts):
+def _possible_moves(
+    space: SearchSpace,
+    state: SearchState,
+    arrivals: list[_Inflow],
+    movers: dict[GuestKind, list[tuple[MovableGuest, str]]],
+) -> Iterator[tuple[bool, SearchState, int, tuple[MovableGuest, str]]]:
+    """Yield the moves that can be made now, each with whether the guest gets the planned cells."""
+    for index in sorted(range(len(arrivals)), key=lambda index: arrivals[index].kind.size, reverse=True):
+        arrival = arrivals[index]
+        name = arrival.host.name
+        mover = next((mover for mover in movers[arrival.kind] if mover[1] != name), None)
+        if mover is None or space.host(state, name).gaps(arrival.amounts):
             continue
-        if after := board.move(state, *mover, host):
-            arrived = board.site(after, host).tenants[-1].holding
-            yield all(arrived.frees(m) >= n for m, n in seat.amounts.items()), after, index, mover
+        if after := space.move(state, *mover, name):
+            arrived = space.host(after, name).movable[-1]
+            yield all(arrived.frees(pool) >= n for pool, n in arrival.amounts.items()), after, index, mover
 
 
-def solver_bound(board: Board, most: int, seconds: float) -> int:
-    """A lower bound on any plan's moves: above ``most`` if no plan is that short, and 0 for a large fleet."""
-    sites = list(board.sites(board.start))
-    kinds: set[Kind] = set()
-    for site in sites:
-        kinds.update(board.kind_of(tenant, site) for tenant in site.tenants)
-        if len(sites) * len(kinds) > _MOST_PAIRS:
+def solver_bound(space: SearchSpace, max_moves: int, seconds: float) -> int:
+    """Return a lower bound on the moves: above ``max_moves`` if no plan is so short, 0 if too large."""
+    hosts = list(space.hosts(space.start))
+    kinds: set[GuestKind] = set()
+    for host in hosts:
+        kinds.update(space.kind_of(guest, host) for guest in host.movable)
+        if len(hosts) * len(kinds) > _MAX_PAIRS:
             return 0
     with contextlib.suppress(BudgetSpent):
-        targets = [each for each in board.openings(board.start, board.wanted) if each.fewest <= most]
-        return _Model(board, sites, targets, most, in_order=False).solve(seconds)[1]
+        targets = [c for c in space.candidates(space.start, space.wanted) if c.min_moves <= max_moves]
+        return _FlowModel(space, hosts, targets, max_moves, in_order=False).solve(seconds)[1]
     return 0

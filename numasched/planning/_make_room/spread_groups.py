@@ -1,4 +1,4 @@
-"""Other destinations for the moves of a plan that would join members of a group without a known policy."""
+"""Redirecting the moves that would bring together members of a group whose policy is not known."""
 
 from __future__ import annotations
 
@@ -8,33 +8,39 @@ from itertools import islice
 
 from numasched.hardware._internal import BudgetSpent
 from numasched.planning._loose_groups import LooseGroups
-from numasched.planning._make_room.board import Board, State
+from numasched.planning._make_room.space import SearchSpace, SearchState
 
 _HOSTS_TRIED = 16
 
 
-def kept_apart(board: Board, state: State, groups: LooseGroups) -> State:
-    """A plan of the same length. It is the same object if no better one is found."""
+def kept_apart(space: SearchSpace, state: SearchState, groups: LooseGroups) -> SearchState:
+    """Return a plan of the same length that joins fewer members, or else ``state`` itself."""
     with contextlib.suppress(BudgetSpent):
-        for index, _ in list(groups.joins(state.steps)):
-            joins = set(dict(groups.joins(state.steps)))
-            for other in islice(_redirected(board, state, index, groups), _HOSTS_TRIED):
-                if other and set(dict(groups.joins(other.steps))) < joins and board.seated(other):
+        for index, _ in list(groups.joins(state.moves)):
+            joins = set(dict(groups.joins(state.moves)))
+            for other in islice(_redirected(space, state, index, groups), _HOSTS_TRIED):
+                if (
+                    other
+                    and set(dict(groups.joins(other.moves))) < joins
+                    and space.with_request_placed(other)
+                ):
                     state = other
                     break
     return state
 
 
-def _redirected(board: Board, state: State, index: int, groups: LooseGroups) -> Iterator[State | None]:
-    earlier, step, later = state.steps[:index], state.steps[index], state.steps[index + 1 :]
-    before = board.replay(earlier)
-    if before is None or any(each.instance == step.instance for each in later):
+def _redirected(
+    space: SearchSpace, state: SearchState, index: int, groups: LooseGroups
+) -> Iterator[SearchState | None]:
+    earlier, move, later = state.moves[:index], state.moves[index], state.moves[index + 1 :]
+    before = space.replay(earlier)
+    if before is None or any(other.instance == move.instance for other in later):
         return
-    site = board.site(before, step.source)
-    tenant = next(each for each in site.tenants if each.instance == step.instance)
-    shunned = {step.source, *groups.company(step.instance, earlier)[0]}
-    openings = board.openings(before, board.kind_of(tenant, site), vacant=True)
-    for opening in openings:
-        if opening.host not in shunned:
-            shunned.add(opening.host)
-            yield board.replay((*earlier, step._replace(destination=opening.host), *later))
+    host = space.host(before, move.source)
+    guest = next(guest for guest in host.movable if guest.instance == move.instance)
+    excluded = {move.source, *groups.locations(move.instance, earlier).apart}
+    candidates = space.candidates(before, space.kind_of(guest, host), vacant=True)
+    for candidate in candidates:
+        if candidate.host not in excluded:
+            excluded.add(candidate.host)
+            yield space.replay((*earlier, move._replace(destination=candidate.host), *later))

@@ -20,30 +20,30 @@ T = TypeVar("T")
 
 MAX_TABLE_BYTES = 256 << 20  # unpacked
 MAX_ROWS = 2_000_000
-_MOST_TITLE_LINES = 50
-_LONGEST_HEADER = 65_535
+_MAX_TITLE_LINES = 50
+_MAX_HEADER_LENGTH = 65_535
 _DELIMITERS = ",;\t|"
 _GZIP = b"\x1f\x8b"
-_NOTHING = frozenset({"", "-", "null", "none", "n/a", "na", "nan", "\\n"})
+_NULLS = frozenset({"", "-", "null", "none", "n/a", "na", "nan", "\\n"})
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(?P<mark>[,. '’])[0-9]{3}(?:(?P=mark)[0-9]{3})*(?P<rest>[.,][0-9]+)?")  # noqa: RUF001
 
 
-class Table:
+class CsvTable:
     """The rows below the first line that names at least two of the ``known`` columns."""
 
     def __init__(self, path: FilePath, known: Collection[str], expected: str) -> None:
         self._lines = io.StringIO(_text_of(path))
-        for number, line in enumerate(islice(self._lines, _MOST_TITLE_LINES), 1):
+        for number, line in enumerate(islice(self._lines, _MAX_TITLE_LINES), 1):
             for delimiter in _DELIMITERS:
-                names = _names_in(line[:_LONGEST_HEADER], delimiter)
+                names = _names_in(line[:_MAX_HEADER_LENGTH], delimiter)
                 if sum(name in known for name in names) >= 2:
                     refuse_repeats(filter(None, names), "is the name of two columns")
                     self.columns, self._header_line, self._delimiter = names, number, delimiter
                     return
         raise InvalidInput("has no header line that names its columns", hint=f"expected {expected}")
 
-    def read(self, make: Callable[[Row], T]) -> list[T]:
-        """``make(row)`` for each row that is not blank. Its errors get the line's number."""
+    def read(self, make: Callable[[CsvRow], T]) -> list[T]:
+        """Call ``make`` on each row that is not blank, and add the line number to its errors."""
         reader = csv.reader(self._lines, delimiter=self._delimiter, skipinitialspace=True, strict=True)
         width = max(index for index, name in enumerate(self.columns, 1) if name)
         made: list[T] = []
@@ -56,7 +56,7 @@ class Table:
                     raise InvalidInput(f"has {len(cells)} values, but the header names {width} columns")
                 if len(made) == MAX_ROWS:
                     raise InvalidInput(f"is beyond the limit of {MAX_ROWS:,} rows")
-                made.append(make(Row(dict(zip(self.columns, cells, strict=False)), self._delimiter)))
+                made.append(make(CsvRow(dict(zip(self.columns, cells, strict=False)), self._delimiter)))
         except csv.Error as error:
             line = self._header_line + reader.line_num
             raise InvalidInput(f"is not valid CSV: {error}", key=f"line {line}") from None
@@ -68,7 +68,7 @@ class Table:
         return made
 
     def _is_data(self, cells: list[str], width: int) -> bool:
-        """False for a blank row, a comment, and the header again, as in files that were joined."""
+        """Return False for a blank row, a comment, or a repeated header, as in files that were joined."""
         if not any(cells) or (cells[0].startswith("#") and (len(cells) < width or not any(cells[1:]))):
             return False
         if cells[0].lower() in ("total", "totals", "grand total"):
@@ -76,13 +76,13 @@ class Table:
         return any(_name(cell) != name for cell, name in zip(cells, self.columns, strict=False))
 
 
-class Row:
+class CsvRow:
     def __init__(self, cells: dict[str, str], delimiter: str) -> None:
         self._cells = cells
         self._delimiter = delimiter
 
     def has(self, column: str) -> bool:
-        return self.text(column).lower() not in _NOTHING
+        return self.text(column).lower() not in _NULLS
 
     def text(self, column: str) -> str:
         return self._cells.get(column, "")
@@ -104,14 +104,14 @@ class Row:
 
     def _number(self, text: str, whole: bool) -> float:
         if not text.isdecimal():
-            text = self._without_marks(" ".join(text.split()), whole)
+            text = self._without_separators(" ".join(text.split()), whole)
         # A leading zero is padding here, and never octal.
         found = fields.number(text.lstrip("0") or "0" if text.isdecimal() else text)
         if found < 0:
             raise refuse(text, "must not be negative")
         return found
 
-    def _without_marks(self, text: str, whole: bool) -> str:
+    def _without_separators(self, text: str, whole: bool) -> str:
         grouped = _GROUPED.fullmatch(text)
         if grouped is None or (grouped["rest"] or "").startswith(grouped["mark"]):
             return text.replace(",", ".")
@@ -145,7 +145,7 @@ def _names_in(line: str, delimiter: str) -> list[str]:
 
 
 def _name(cell: str) -> str:
-    """An extra spec keeps its case after the colon, where traits and resource classes have capitals."""
+    """Normalise a column name. An extra spec keeps its case after the colon, for traits and resources."""
     scope, colon, rest = cell.strip().partition(":")
     if colon:
         return f"{scope.lower()}:{rest.lower() if scope.lower() == 'hw' else rest}"

@@ -1,4 +1,4 @@
-"""Fleets to replay a trace on: like hosts, or Alibaba's list of nodes."""
+"""Fleets to replay a trace on: identical hosts, or Alibaba's list of nodes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from numasched.errors import InvalidFleet, InvalidInput, as_error, refuse, refus
 from numasched.formats._internal import fields
 from numasched.model import Cell, CpuSet, Device, Fleet, Host
 from numasched.model._internal import MAX_CELLS, MAX_CPU_ID, MAX_GUEST_DEVICES
-from numasched.planning._simulate.csv_table import Row, Table
+from numasched.planning._simulate.csv_table import CsvRow, CsvTable
 
 #: A trace's GPUs are the devices of this resource class. A trait with this prefix names the model.
 GPU_CLASS, GPU_TRAIT_PREFIX = "PGPU", "CUSTOM_GPU_"
@@ -36,7 +36,7 @@ def uniform_fleet(
     gpus: int = 0,
     pinned: bool = True,
 ) -> Fleet:
-    """Like hosts without SMT, reserves or tracked disk. Cells share a host's CPUs, memory and GPUs.
+    """Make identical hosts without SMT, reserves or tracked disk, each split evenly into its cells.
 
     All CPUs are dedicated, or all shared if ``pinned`` is false. The defaults are the hosts that papers use
     with Huawei's trace. Raises `InvalidFleet` for a size that no host can have.
@@ -58,7 +58,7 @@ def load_nodes(path: FilePath, *, cells: int = 2, pinned: bool = True) -> Fleet:
     """
     _check("cells", cells, fields.integer(1, MAX_CELLS))
 
-    def node(row: Row) -> Host:
+    def node(row: CsvRow) -> Host:
         cpus = row.whole("cpu_milli", fields.integer(1000, MAX_CPU_ID * 1000)) // 1000
         memory_mb = row.whole("memory_mib", fields.positive)
         gpus = row.whole("gpu", _gpus) if row.has("gpu") else 0
@@ -67,7 +67,7 @@ def load_nodes(path: FilePath, *, cells: int = 2, pinned: bool = True) -> Fleet:
         return attrs.evolve(host, name=row.value("sn", fields.name))
 
     try:
-        table = Table(path, _NODE_COLUMNS, ", ".join(_NODE_COLUMNS))
+        table = CsvTable(path, _NODE_COLUMNS, ", ".join(_NODE_COLUMNS))
         for name in _NODE_COLUMNS[:3]:
             if name not in table.columns:
                 raise refuse(None, f"has no column {name}", f"expected {', '.join(_NODE_COLUMNS)}")

@@ -1,4 +1,4 @@
-"""A trace's guests as requests to one fleet, and that fleet's size in their terms."""
+"""Turning a trace's guests into flavors for one fleet, and measuring the fleet's capacity for them."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Size(NamedTuple):
 
 
 class Shape(NamedTuple):
-    """What like arrivals ask for."""
+    """A flavor and GPU request that occurs in the trace, and how many ``arrivals`` have it."""
 
     flavor: Flavor
     size: Size
@@ -81,7 +81,7 @@ class Workload:
         return attrs.evolve(flavor, extra_specs={**flavor.extra_specs, "accel:device_profile": name})
 
     def measure(self, host: Host) -> tuple[Size, Size]:
-        """What the host has for the trace's guests, and how much of that is in use."""
+        """Return what the host has for the trace's guests, and how much of that is in use."""
         if not (is_enabled(host) and host.up):
             return Size(0, 0, 0), Size(0, 0, 0)
         usage = usage_of(host, self._defaults)

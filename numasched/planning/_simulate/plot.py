@@ -1,4 +1,4 @@
-"""Simulations side by side, as a picture."""
+"""Plotting several simulations in one figure."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _PANELS: tuple[tuple[str, Callable[[Sample], float], bool], ...] = (
 
 
 def plot_format(path: FilePath) -> str:
-    """The format that the name asks for. This tells, before a long run, that its plot would fail."""
+    """Return the format for this file name. Call it before a long run, to learn early if plotting fails."""
     file = os.fsdecode(path)
     suffix = os.path.splitext(file)[1][1:].lower()
     if suffix not in _METADATA:
@@ -69,7 +69,7 @@ def _figure(runs: Mapping[str, Simulation]) -> Any:
 
     panels = _PANELS if any(run.moves for run in runs.values()) else _PANELS[:-1]
     figure = Figure(figsize=(8, 0.6 + 1.8 * len(panels)), layout="constrained")
-    label, position = _abscissa(runs)
+    label, position = _x_axis(runs)
     for axes, (title, value, is_share) in zip(figure.subplots(len(panels), sharex=True), panels, strict=True):
         for number, run in enumerate(runs.values()):
             turn, colour = divmod(number, len(_COLOURS))
@@ -92,10 +92,10 @@ def _figure(runs: Mapping[str, Simulation]) -> Any:
     return figure
 
 
-def _abscissa(runs: Mapping[str, Simulation]) -> tuple[str, Callable[[Sample], float]]:
-    """At a held load the trace's clock means nothing."""
+def _x_axis(runs: Mapping[str, Simulation]) -> tuple[str, Callable[[Sample], float]]:
+    """Return the x axis: time, or arrivals at a held load, where the trace's clock means nothing."""
     span = max(run.samples[-1].time for run in runs.values())
     if not span or any(run.load is not None for run in runs.values()):
         return "arrivals", attrgetter("arrivals")
-    unit, seconds = next((each for each in _UNITS if span >= 3 * each[1]), _UNITS[-1])
+    unit, seconds = next((unit for unit in _UNITS if span >= 3 * unit[1]), _UNITS[-1])
     return f"{unit} since the first arrival", lambda sample: sample.time / seconds

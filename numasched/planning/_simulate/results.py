@@ -12,6 +12,9 @@ class Sample:
     ``arrivals`` counts the guests so far, and ``time`` is in seconds since the first. ``cpu_use``,
     ``memory_use`` and ``stranded`` are shares of the fleet, from 0 to 1. The other three are sums since the
     end of the warm-up.
+
+    ``stranded`` is the share of CPUs that are free on hosts which refuse the trace's guests, for any reason.
+    `Capacity.stranded` is narrower: it counts only the room that is lost to cell boundaries.
     """
 
     arrivals: int

@@ -14,15 +14,13 @@ import attrs
 from numasched.errors import InvalidInput, NoValidHost, warn
 from numasched.model import Flavor, Request
 from numasched.model._internal import trusted, with_allocations
-from numasched.planning._make_room import Room, RoomOutcome
-from numasched.planning._make_room.search import check_limits, find_room
-from numasched.planning._plan import Progress, unwatched
-from numasched.planning._rehearsal import request_for
+from numasched.planning._make_room.search import Room, RoomOutcome, check_limits, find_room
+from numasched.planning._plan import Progress, no_progress
 from numasched.planning._simulate.guests import Shape, Size, Workload, describe, total
 from numasched.planning._simulate.results import Sample, Simulation
 from numasched.planning._simulate.trace import Arrival
 from numasched.scheduler import Scheduler
-from numasched.scheduler._internal import copy_of
+from numasched.scheduler._internal import dry_run
 
 _SAMPLES = 100
 _SHAPES_PROBED = 16
@@ -63,10 +61,12 @@ def simulate(
         raise InvalidInput(problem, key="warm_up", value=warm_up)
     check_limits(max_moves)
     replay = Replay(scheduler, arrivals, load, fill, warm_up, max_moves if make_room else 0)
-    return replay.run(progress or unwatched)
+    return replay.run(progress or no_progress)
 
 
 class Replay:
+    """One simulation, in a dry run of the scheduler."""
+
     def __init__(
         self,
         scheduler: Scheduler,
@@ -80,10 +80,10 @@ class Replay:
         self._load, self._fill, self._warm_up, self._max_moves = load, fill, warm_up, max_moves
         self._workload = Workload(arrivals, scheduler.fleet, scheduler.conf)
         fleet = self._workload.fleet
-        self.scheduler = copy_of(scheduler, trusted(fleet))
+        self.dry_run = dry_run(scheduler, fleet)
         measured = [self._workload.measure(host) for host in fleet.hosts]
         self._capacity = total([capacity for capacity, _ in measured])
-        # What has been offered and has not left, placed or not, with the fleet's own guests.
+        # The load: the fleet's own guests, and every arrival that has not left, even if it was refused.
         self._present = total([used for _, used in measured])
         self._leaving: list[tuple[float, int, Size]] = []
         self._prefix = "simulated-"
@@ -95,24 +95,24 @@ class Replay:
         self._probes = by_cpus[:_SHAPES_PROBED]
         # As in `capacity`, a host that could not take a guest even when empty strands nothing.
         emptied = attrs.evolve(fleet, hosts=tuple([with_allocations(host, ()) for host in fleet.hosts]))
-        vacant = copy_of(scheduler, trusted(emptied))
+        vacant = dry_run(scheduler, emptied)
         self._suitable = [
-            {each.host for each in vacant.rank(trusted(Request(flavor=p.flavor)))} for p in self._probes
+            {ranked.host for ranked in vacant.rank(trusted(Request(flavor=p.flavor)))} for p in self._probes
         ]
         self._offered_cpus = self._refused_cpus = self._refused = 0
         self._plans: list[int] = []
-        # Refused since the fleet last changed. Guests come in bursts, and the answer would be the same.
-        self._hopeless: set[Flavor] = set()
+        # The flavors refused since the fleet last changed. Guests come in bursts, so this saves searches.
+        self._just_refused: set[Flavor] = set()
 
     def run(self, progress: Progress) -> Simulation:
         arrivals = self._arrivals
-        self._warn_of_misfits()
+        self._warn_of_unplaceable()
         samples: list[Sample] = []
         first_refusal = None
         stride = self._stride()
         for done, arrival in enumerate(arrivals, 1):
             shape = self._workload.shape_of(arrival)
-            self._let_leave(arrival, shape.size)
+            self._process_departures(arrival, shape.size)
             placed = self._offer(done, arrival, shape)
             if not placed and first_refusal is None:
                 first_refusal = self._sample(done)
@@ -132,7 +132,7 @@ class Replay:
         return self._outcome(first_refusal, samples)
 
     def _stride(self) -> int:
-        """The arrivals between samples. A fill ends, at the latest, when all CPUs have been asked for."""
+        """Return the arrivals between samples. A fill ends at the latest when all CPUs are asked for."""
         expected, asked = len(self._arrivals), self._present.cpus
         for done, arrival in enumerate(self._arrivals if self._fill else (), 1):
             asked += arrival.flavor.vcpus
@@ -141,27 +141,27 @@ class Replay:
                 break
         return math.ceil(expected / _SAMPLES)
 
-    def _warn_of_misfits(self) -> None:
-        """Guests that even the fleet at the start refuses say nothing about a policy."""
+    def _warn_of_unplaceable(self) -> None:
+        """Warn of guests that no host takes even at the start, since they say nothing about a policy."""
         shapes = self._workload.shapes.values()
-        misfits = [
-            shape for shape in shapes if not self.scheduler.rank(trusted(Request(flavor=shape.flavor)))
+        unplaceable = [
+            shape for shape in shapes if not self.dry_run.rank(trusted(Request(flavor=shape.flavor)))
         ]
-        if misfits:
-            commonest = max(misfits, key=attrgetter("arrivals"))
-            tally = self.scheduler.explain(trusted(Request(flavor=commonest.flavor))).tally
+        if unplaceable:
+            commonest = max(unplaceable, key=attrgetter("arrivals"))
+            tally = self.dry_run.explain(trusted(Request(flavor=commonest.flavor))).tally
             warn(
-                f"{sum(shape.arrivals for shape in misfits)} of the trace's {len(self._arrivals)} guests "
+                f"{sum(shape.arrivals for shape in unplaceable)} of the trace's {len(self._arrivals)} guests "
                 f"fit no host even before the first arrives, such as those of {describe(commonest)}"
                 + (f" ({tally[0].text})" if tally else "")
             )
 
-    def _let_leave(self, arrival: Arrival, size: Size) -> None:
+    def _process_departures(self, arrival: Arrival, size: Size) -> None:
         while self._leaving and self._must_leave(arrival, size):
             _, number, gone = heapq.heappop(self._leaving)
             self._present = Size(*[a - b for a, b in zip(self._present, gone, strict=True)])
-            if self.scheduler.release(f"{self._prefix}{number}"):
-                self._hopeless.clear()
+            if self.dry_run.release(f"{self._prefix}{number}"):
+                self._just_refused.clear()
 
     def _must_leave(self, arrival: Arrival, size: Size) -> bool:
         if self._load is None:
@@ -176,8 +176,8 @@ class Replay:
         departure = math.inf if arrival.departure is None else arrival.departure
         heapq.heappush(self._leaving, (departure, number, size))
         self._present = Size(*[a + b for a, b in zip(self._present, size, strict=True)])
-        moves = None if shape.flavor in self._hopeless else self._place(request)
-        self._hopeless = self._hopeless | {shape.flavor} if moves is None else set()
+        moves = None if shape.flavor in self._just_refused else self._place(request)
+        self._just_refused = self._just_refused | {shape.flavor} if moves is None else set()
         if number > self._warm_up:
             self._offered_cpus += size.cpus
             if moves is None:
@@ -188,34 +188,33 @@ class Replay:
         return moves is not None
 
     def _place(self, request: Request) -> int | None:
-        """The moves that it took, or None if the guest was refused."""
+        """Place the guest. Return the number of moves that it took, or None if it was refused."""
         with contextlib.suppress(NoValidHost):
-            self.scheduler.schedule(request)
+            self.dry_run.schedule(request)
             return 0
         plan = None if self._max_moves == 0 else self.room_for(request).plan
         if plan is None:
             return None
         for move in plan.moves:
-            self.scheduler.schedule(request_for(move))
-            self.scheduler.confirm(move.instance)
-        self.scheduler.schedule(request)
+            self.dry_run.move(Request(instance=move.instance, operation=move.operation), move.destination)
+        self.dry_run.schedule(request)
         return len(plan.moves)
 
     def room_for(self, request: Request) -> Room:
         for effort in ROOM_EFFORTS:
-            room = find_room(self.scheduler, request, max_moves=self._max_moves, effort=effort, solver=False)
+            room = find_room(self.dry_run, request, max_moves=self._max_moves, effort=effort, solver=False)
             if room.outcome is not RoomOutcome.NOT_FOUND:
                 break
         return room
 
     def _sample(self, done: int) -> Sample:
-        measured = {host.name: self._workload.measure(host) for host in self.scheduler.fleet.hosts}
+        measured = {host.name: self._workload.measure(host) for host in self.dry_run.fleet.hosts}
         used = total([used for _, used in measured.values()])
         free = {name: max(capacity.cpus - used.cpus, 0) for name, (capacity, used) in measured.items()}
         stranded = []
         for probe, suitable in zip(self._probes, self._suitable, strict=True):
             refusing = suitable - {
-                each.host for each in self.scheduler.rank(trusted(Request(flavor=probe.flavor)))
+                ranked.host for ranked in self.dry_run.rank(trusted(Request(flavor=probe.flavor)))
             }
             stranded.append(sum(free[name] for name in refusing))
         weights = [probe.arrivals * probe.size.cpus for probe in self._probes]

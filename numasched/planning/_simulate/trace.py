@@ -16,7 +16,7 @@ from numasched.errors import InvalidInput, did_you_mean, refuse, warn
 from numasched.formats._internal import fields
 from numasched.model import Flavor
 from numasched.model._internal import MAX_AMOUNT, MAX_GUEST_DEVICES, MAX_GUEST_VCPUS
-from numasched.planning._simulate.csv_table import Row, Table
+from numasched.planning._simulate.csv_table import CsvRow, CsvTable
 
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _OTHER_DATE = re.compile(r"[0-9]{1,4}([/.-])\w{1,3}\1[0-9]{2,4}(?![0-9.])|[0-9]+:[0-9]")
@@ -38,7 +38,7 @@ class Arrival:
     gpu_models: frozenset[str] = frozenset()
 
 
-class _Entry(NamedTuple):
+class _TraceRow(NamedTuple):
     time: float
     departure: float | None
     vcpus: int
@@ -49,7 +49,7 @@ class _Entry(NamedTuple):
     rounded: bool = False
 
 
-def _own_entry(row: Row) -> _Entry:
+def _own_entry(row: CsvRow) -> _TraceRow:
     time, departure = _seconds(row, "arrival"), None
     if row.has("departure"):
         if _is_date(row, "departure") != _is_date(row, "arrival"):
@@ -57,7 +57,7 @@ def _own_entry(row: Row) -> _Entry:
         departure = _end(row, "departure", time)
     elif row.has("lifetime"):
         departure = time + row.number("lifetime")
-    return _Entry(
+    return _TraceRow(
         time,
         departure,
         row.whole("vcpus", _vcpus),
@@ -68,20 +68,20 @@ def _own_entry(row: Row) -> _Entry:
     )
 
 
-def _huawei_entry(row: Row) -> _Entry:
+def _huawei_entry(row: CsvRow) -> _TraceRow:
     time, memory_mb = row.number("at"), row.number("mem") * 1024
     if not 0 < memory_mb <= MAX_AMOUNT:
         raise refuse(row.text("mem"), f"must be above 0, and at most {MAX_AMOUNT // 1024}", key="mem")
     departure = time + row.number("lt") if row.has("lt") else None
-    return _Entry(time, departure, row.whole("cpu", _vcpus), math.ceil(memory_mb))
+    return _TraceRow(time, departure, row.whole("cpu", _vcpus), math.ceil(memory_mb))
 
 
-def _openb_entry(row: Row) -> _Entry:
+def _openb_entry(row: CsvRow) -> _TraceRow:
     time = row.number("creation_time")
     milli = row.whole("cpu_milli", fields.integer(0, MAX_GUEST_VCPUS * 1000))
     gpus = row.whole("num_gpu", _gpus)
     shares_a_gpu = gpus == 1 and row.has("gpu_milli") and row.whole("gpu_milli") < 1000
-    return _Entry(
+    return _TraceRow(
         time,
         _end(row, "deletion_time", time) if row.has("deletion_time") else None,
         max(math.ceil(milli / 1000), 1),
@@ -92,11 +92,11 @@ def _openb_entry(row: Row) -> _Entry:
     )
 
 
-def _is_date(row: Row, column: str) -> bool:
+def _is_date(row: CsvRow, column: str) -> bool:
     return _ISO_DATE.match(row.text(column)) is not None
 
 
-def _seconds(row: Row, column: str) -> float:
+def _seconds(row: CsvRow, column: str) -> float:
     if _is_date(row, column):
         return row.value(column, fields.moment).timestamp()
     if _OTHER_DATE.match(row.text(column)):
@@ -104,36 +104,36 @@ def _seconds(row: Row, column: str) -> float:
     return row.number(column)
 
 
-def _end(row: Row, column: str, start: float) -> float:
+def _end(row: CsvRow, column: str, start: float) -> float:
     end = _seconds(row, column)
     if end < start:
         raise refuse(row.text(column), "is before the guest arrives", key=column)
     return end
 
 
-class _Layout(NamedTuple):
+class _TraceFormat(NamedTuple):
     required: tuple[str, ...]
     optional: tuple[str, ...]
-    entry: Callable[[Row], _Entry]
+    entry: Callable[[CsvRow], _TraceRow]
     split_above_mb: int
 
 
-_LAYOUTS = (
-    _Layout(
+_FORMATS = (
+    _TraceFormat(
         ("arrival", "vcpus", "memory_mb"),
         ("departure", "lifetime", "root_gb", "gpus", "gpu_models"),
         _own_entry,
         0,
     ),
-    _Layout(("cpu", "mem", "at", "lt"), (), _huawei_entry, 10 * 1024),
-    _Layout(
+    _TraceFormat(("cpu", "mem", "at", "lt"), (), _huawei_entry, 10 * 1024),
+    _TraceFormat(
         ("cpu_milli", "memory_mib", "num_gpu", "creation_time", "deletion_time"),
         ("gpu_milli", "gpu_spec"),
         _openb_entry,
         32 * 1024,
     ),
 )
-_KNOWN = frozenset(column for layout in _LAYOUTS for column in layout.required + layout.optional)
+_KNOWN = frozenset(column for layout in _FORMATS for column in layout.required + layout.optional)
 
 
 def load_trace(
@@ -152,8 +152,8 @@ def load_trace(
         raise refuse(split_above_mb, "must not be negative", key="split_above_mb")
     file = os.fsdecode(path)
     try:
-        table = Table(path, _KNOWN, "arrival, departure, vcpus and memory_mb")
-        layout = _layout_of(table.columns, file)
+        table = CsvTable(path, _KNOWN, "arrival, departure, vcpus and memory_mb")
+        layout = _format_of(table.columns, file)
         threshold = layout.split_above_mb if split_above_mb is None else split_above_mb
         maker = _ArrivalMaker(layout, table.columns, pinned, threshold)
         arrivals = table.read(maker.arrival)
@@ -164,10 +164,10 @@ def load_trace(
     return tuple(sorted(arrivals, key=attrgetter("time")))
 
 
-def _layout_of(columns: list[str], file: str) -> _Layout:
+def _format_of(columns: list[str], file: str) -> _TraceFormat:
     if "sn" in columns and "creation_time" not in columns:
         raise InvalidInput("lists hosts, not guests", hint="read it with --nodes, or with load_nodes")
-    layout = max(_LAYOUTS, key=lambda each: sum(name in columns for name in each.required + each.optional))
+    layout = max(_FORMATS, key=lambda known: sum(name in columns for name in known.required + known.optional))
     others = [name for name in columns if name not in layout.required + layout.optional]
     for name in layout.required:
         if name not in columns:
@@ -180,9 +180,9 @@ def _layout_of(columns: list[str], file: str) -> _Layout:
 
 
 class _ArrivalMaker:
-    """Like rows share one flavor, which keeps a long trace small."""
+    """Turns rows into arrivals. Equal rows share one flavor, which keeps a long trace small in memory."""
 
-    def __init__(self, layout: _Layout, columns: list[str], pinned: bool, split_above_mb: int) -> None:
+    def __init__(self, layout: _TraceFormat, columns: list[str], pinned: bool, split_above_mb: int) -> None:
         self._entry = layout.entry
         self._spec_columns = [name for name in columns if ":" in name]
         self._pinned = pinned
@@ -191,7 +191,7 @@ class _ArrivalMaker:
         self._dated: bool | None = None
         self.rounded = 0
 
-    def arrival(self, row: Row) -> Arrival:
+    def arrival(self, row: CsvRow) -> Arrival:
         entry = self._entry(row)
         dated = _is_date(row, "arrival")
         if self._dated not in (None, dated):
@@ -205,7 +205,7 @@ class _ArrivalMaker:
             self._shapes[key] = (self._flavor(entry, dict(specs)), entry.gpus, models)
         return Arrival(entry.time, entry.departure, *self._shapes[key])
 
-    def _flavor(self, entry: _Entry, specs: dict[str, str]) -> Flavor:
+    def _flavor(self, entry: _TraceRow, specs: dict[str, str]) -> Flavor:
         vcpus, memory_mb = entry.vcpus, entry.memory_mb
         if self._pinned and "resources:PCPU" not in specs:
             specs.setdefault("hw:cpu_policy", "dedicated")

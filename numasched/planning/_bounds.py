@@ -1,0 +1,206 @@
+"""Bounds on what fits on a host, from adding up its pools.
+
+Enough room in every pool is necessary for a fit but not sufficient: the filters and the relations between
+devices are left to the scheduler. A bound can prove that guests do not fit, and can guide a search.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from numasched.hardware._internal import (
+    DEDICATED_CPUS,
+    PAGES,
+    SHARES,
+    GuestDemand,
+    Matching,
+    Pool,
+    Usage,
+    allowed_cells,
+    cell_demand,
+    device_demand,
+    emulator_cpus,
+    free,
+    host_demand,
+    host_refusal,
+    pages_needed,
+    providers,
+)
+from numasched.model import Code, Guest, Reason, ThreadPolicy
+from numasched.model._internal import bits_of, positions
+
+TOO_LITTLE = Code(
+    "too-little-room",
+    "the other hosts have too little {subject}",
+    "it is one of several guests that need {needed} {subject} in all, and their possible hosts have {found}",
+)
+TOO_SCATTERED = Code(
+    "room-too-scattered",
+    "too few places have {subject}",
+    "it is one of {needed} guests or cells that each need {subject}, and there is room for {found} of them",
+)
+
+#: How much of each pool a guest takes.
+Amounts = Mapping[Pool, int]
+
+_MAX_FOOTPRINTS = 128
+_MAX_PACKING_STEPS = 2_000
+_MAX_HOST_SETS = 32
+
+
+def footprints(usage: Usage, demand: GuestDemand) -> list[Amounts]:
+    """Return what the guest would take of the host's pools, for each choice of cells and page sizes."""
+    if host_refusal(usage, demand.guest) is not None:
+        return []
+    totals = host_demand(usage, demand.guest)
+    choices = list(itertools.islice(_cell_choices(usage, demand), _MAX_FOOTPRINTS + 1))
+    if len(choices) > _MAX_FOOTPRINTS:  # leaving out the cells gives a weaker bound, but still a true one
+        choices = [device_demand(usage, demand)]
+    return [{**totals, **amounts} for amounts in choices if amounts is not None and _has_room(usage, amounts)]
+
+
+def _cell_choices(usage: Usage, demand: GuestDemand) -> Iterator[Amounts | None]:
+    """Yield None for a choice that fails, so that the caller can limit the work as well as the results."""
+    guest, networks = demand.guest, usage.inventory.topology.networks
+    options = [
+        {index: cell_demand(usage, guest, cell, index) for index in positions(allowed)}
+        for cell, allowed in zip(guest.cells, allowed_cells(usage, demand, l3=False), strict=True)
+    ]
+    symmetric = all(option == options[0] for option in options) and all(
+        slot.guest_cell is None for slot in demand.device_slots
+    )
+    arrange = itertools.combinations if symmetric else itertools.permutations
+    for host_cells in arrange(sorted(set[int]().union(*options)), len(options)):
+        per_cell = [option.get(index, []) for option, index in zip(options, host_cells, strict=True)]
+        reachable = all(networks[name] & bits_of(host_cells) for name in demand.networks if name in networks)
+        if not (reachable and all(per_cell)):
+            yield None
+            continue
+        devices = device_demand(usage, demand, host_cells)
+        for parts in itertools.product(*per_cell):
+            yield {**devices, **{pool: amount for part in parts for pool, amount in part.items()}}
+
+
+def _has_room(usage: Usage, amounts: Amounts) -> bool:
+    return all(amount <= free(usage, pool) for pool, amount in amounts.items())
+
+
+def could_hold(usage: Usage, demands: Sequence[GuestDemand]) -> bool:
+    """Return False only if the host cannot take all these guests, in any order and on any cells."""
+    totals: Counter[Pool] = Counter()
+    for demand in demands:
+        totals.update(host_demand(usage, demand.guest))
+    if not _has_room(usage, totals):
+        return False
+    table = usage.inventory.devices
+    slots = [table.accepted_by(slot) & usage.free_devices for d in demands for slot in d.device_slots]
+    return Matching(slots).add_all() and _can_pack(usage, [footprints(usage, demand) for demand in demands])
+
+
+def _can_pack(usage: Usage, guests: Sequence[Sequence[Amounts]]) -> bool:
+    """Search for one footprint of each guest such that their sum fits. If cut short, return True."""
+    pools = list({pool: None for choices in guests for amounts in choices for pool in amounts})
+    vectors = [[[amounts.get(pool, 0) for pool in pools] for amounts in choices] for choices in guests]
+    stack = [(0, tuple([max(free(usage, pool), 0) for pool in pools]))]
+    seen = set(stack)
+    while stack:
+        packed, room = stack.pop()
+        if packed == len(guests) or len(seen) > _MAX_PACKING_STEPS:
+            return True
+        for vector in vectors[packed]:
+            rest = tuple([left - taken for left, taken in zip(room, vector, strict=True)])
+            if min(rest, default=0) >= 0 and (packed + 1, rest) not in seen:
+                seen.add((packed + 1, rest))
+                stack.append((packed + 1, rest))
+    return False
+
+
+def shortfall(
+    guests: Sequence[Guest], candidates: Sequence[frozenset[str]], usages: Mapping[str, Usage]
+) -> Reason | None:
+    """Find a resource of which some guests need more than all their ``candidates`` have between them."""
+    host_sets = dict.fromkeys([frozenset[str]().union(*candidates), *candidates])
+    for hosts in itertools.islice(host_sets, _MAX_HOST_SETS):
+        confined = [guest for guest, own in zip(guests, candidates, strict=True) if own <= hosts]
+        for subject, sizes, bins in _bin_packings(confined, [usages[name] for name in hosts]):
+            if sum(sizes) > sum(bins):
+                return Reason(TOO_LITTLE, sum(sizes), sum(bins), subject)
+            for size in sorted(set(sizes) - {0}, reverse=True):
+                count, slots = sum([other >= size for other in sizes]), sum([room // size for room in bins])
+                if count > slots:
+                    return Reason(TOO_SCATTERED, count, slots, f"{size} {subject}")
+    return None
+
+
+def _bin_packings(
+    guests: Sequence[Guest], hosts: Sequence[Usage]
+) -> Iterator[tuple[str, list[int], list[int]]]:
+    """Yield each resource's name, the sizes of the items to pack, and the room in each bin."""
+    claims = [claims_on(hosts, guest) for guest in guests]
+    for resource in dict.fromkeys(resource for guest in guests for resource in guest.resources):
+        pool = Pool(resource)
+        sizes = [min(claim.get(pool, 0) for claim in alternatives) for alternatives in claims]
+        yield resource, sizes, [max(free(host, pool), 0) for host in hosts]
+    pins = [len(cell.pinned) + emulator_cpus(guest, cell) for guest in guests for cell in guest.cells]
+    bins = [free(host, Pool(DEDICATED_CPUS, index)) for host in hosts for index in range(len(host.cells))]
+    yield "dedicated CPUs on a cell", pins, bins
+
+
+def claims_on(hosts: Sequence[Usage], guest: Guest) -> list[dict[Pool, int]]:
+    """Return the different totals that the guest claims on these hosts. Only the least of them is certain."""
+    distinct = {(host.inventory.legacy, host.inventory.tracks_disk): host for host in hosts}
+    return [host_demand(host, guest) for host in distinct.values()]
+
+
+def counts_by_totals(usage: Usage, guest: Guest) -> Iterator[int]:
+    """Yield, for each resource class, how many such guests the host has room for."""
+    for pool, amount in host_demand(usage, guest).items():
+        # `Usage.room` also limits what a single guest may take of an overcommitted total.
+        yield free(usage, pool) // amount if usage.room(pool.kind) >= amount else 0
+
+
+def count_if_pooled(usage: Usage, demand: GuestDemand) -> int:
+    """Return how many more such guests with cells would fit if the host's cells were merged into one."""
+    by_totals = min(counts_by_totals(usage, demand.guest))
+    return by_totals and min(
+        by_totals, *_counts_by_cells(usage, demand.guest), *_counts_by_devices(usage, demand)
+    )
+
+
+def _counts_by_cells(usage: Usage, guest: Guest) -> Iterator[int]:
+    indexes, first = range(len(usage.cells)), guest.cells[0]
+    needed: Counter[str] = Counter()
+    pages: set[Pool] = set()
+    for cell in guest.cells:
+        options = [amounts for index in indexes for amounts in cell_demand(usage, guest, cell, index)]
+        if not options:
+            yield 0
+            return
+        needed.update({pool.kind: amount for pool, amount in options[0].items()})
+        pages.update([pool for amounts in options for pool in amounts if pool.kind == PAGES])
+    if needed.pop(PAGES, 0):  # the memory of one guest cell comes from pages of one size
+        by_size: Counter[int] = Counter()
+        for pool in pages:
+            by_size[pool.detail] += max(free(usage, pool), 0)
+        yield sum([room // first.memory_mb for room in by_size.values()]) * first.memory_mb // guest.memory_mb
+    for kind, amount in needed.items():
+        yield sum([max(free(usage, Pool(kind, index)), 0) for index in indexes]) // amount
+    # Two rules are not pools: sibling threads, and the size of the small pages that a guest overcommits.
+    pins = sum([len(cell.pinned) for cell in guest.cells])
+    if pins and guest.thread_policy is ThreadPolicy.REQUIRE:
+        yield sum([cell.paired_cpus for cell in usage.cells]) // pins
+    if pages_needed(guest, first) is None and sum([c.small_total for c in usage.cells]) < guest.memory_mb:
+        yield 0
+
+
+def _counts_by_devices(usage: Usage, demand: GuestDemand) -> Iterator[int]:
+    for pool, amount in device_demand(usage, demand).items():
+        yield free(usage, pool) // amount
+    for request in demand.functions:
+        wanted = Counter(request.functions).items()
+        yield sum(
+            min(free(usage, Pool(SHARES, device, function)) // shares for function, shares in wanted)
+            for device in providers(usage, request.functions)
+        )

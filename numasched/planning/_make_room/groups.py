@@ -1,0 +1,86 @@
+"""What server groups and host hints imply for the search's bounds. The filters enforce the rules."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+
+from numasched.model import Allocation, GroupPolicy, Host, Request
+from numasched.model._internal import EMPTY, HOST_HINTS, SAME_HOST, FrozenDict
+from numasched.scheduler._internal import DryRun, PreparedRequest
+
+
+def _has_affinity(request: Request | None) -> bool:
+    return bool(request and request.server_group and request.server_group.policy is GroupPolicy.AFFINITY)
+
+
+class GroupConstraints:
+    """``custom_rules`` says that a plugin may have its own rule for groups, such as one member per rack."""
+
+    def __init__(
+        self, run: DryRun, request: Request, can_move: Callable[[Allocation, Host], bool], custom_rules: bool
+    ) -> None:
+        self._run = run
+        self._request = request
+        self._can_move = can_move
+        self._custom_rules = custom_rules
+        self._members = functools.cache(self._find_members)
+        self._group_can_move = functools.cache(lambda group: self._any_movable(self._members(group)))
+
+    @functools.cached_property
+    def hinted(self) -> set[str]:
+        """The instances that any hint names, and that the search must therefore tell from their like."""
+        stored = [held.request for host in self._run.view.hosts.values() for held in host.allocations]
+        return {
+            instance
+            for request in (self._request, *stored)
+            if request and request.scheduler_hints
+            for hint in HOST_HINTS
+            for instance in request.scheduler_hints.get(hint) or ()
+        }
+
+    def _find_members(self, group: str) -> list[tuple[str, Allocation]]:
+        view = self._run.view
+        hosts = [view.hosts[name] for name in view.group_hosts(group, None)]
+        return [
+            (host.name, held) for host in hosts for held in host.allocations if held.server_group == group
+        ]
+
+    def is_movable(self, allocation: Allocation, host: Host) -> bool:
+        return self._can_move(allocation, host) and not self._is_held_by_affinity(allocation, host.name)
+
+    def _is_held_by_affinity(self, allocation: Allocation, host: str) -> bool:
+        """Members of an affinity group that share a host can never leave it: one would have to go first."""
+        if allocation.server_group is None or not _has_affinity(allocation.request):
+            return False
+        members = self._members(allocation.server_group)
+        return len(members) > 1 and all(
+            name == host and _has_affinity(held.request) for name, held in members
+        )
+
+    def _any_movable(self, holdings: Iterable[tuple[str, Allocation]]) -> bool:
+        return any(self.is_movable(held, self._run.txn.host(name)) for name, held in holdings)
+
+    def _members_can_help(self, request: Request) -> bool:
+        group = request.server_group
+        if group is None or not (self._custom_rules or _has_affinity(request)):
+            return False
+        return self._group_can_move(group.name)
+
+    def _hinted_can_help(self, request: Request) -> bool:
+        instances = request.scheduler_hints.get(SAME_HOST) or ()
+        return any(self._any_movable(self._run.txn.holdings(instance)) for instance in instances)
+
+    def other_moves_can_help(self, request: Request) -> bool:
+        """Whether a move that takes no guest off a host could still open that host to the request."""
+        return self._members_can_help(request) or self._hinted_can_help(request)
+
+    def relaxed(self, prepared: PreparedRequest, host: str) -> PreparedRequest:
+        """Return the request as if its group and its hinted instances had moved to suit the host."""
+        request = prepared.request
+        if self._members_can_help(request):
+            prepared = prepared.changed(group_hosts=EMPTY)
+        if self._hinted_can_help(request):
+            hinted_hosts = FrozenDict({**request.hinted_hosts, SAME_HOST: frozenset([host])})
+            prepared = prepared.changed(hinted_hosts=hinted_hosts)
+        return prepared

@@ -1,0 +1,262 @@
+"""The states that live migrations can reach, the moves between them, and lower bounds on the moves left."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from numasched.hardware._internal import Budget, Holding, codes, empty_usage, usage_of
+from numasched.model import Allocation, Host, Reason, Request
+from numasched.model._internal import bits_of
+from numasched.planning._make_room.groups import GroupConstraints
+from numasched.planning._make_room.hosts import NEVER, Candidate, CandidateIndex, HostSnapshot, MovableGuest
+from numasched.planning._make_room.kinds import GuestKind, migration_key, migration_kind
+from numasched.planning._movable import can_move
+from numasched.planning._plugins import plugins_of, usage_read_by
+from numasched.scheduler._internal import DryRun
+
+_HOSTS_INDEXED_PER_STEP = 20
+
+
+class Migration(NamedTuple):
+    allocation: Allocation  # on the source
+    source: str
+    destination: str
+
+    @property
+    def instance(self) -> str:
+        return self.allocation.instance
+
+
+class SearchState(NamedTuple):
+    """The fleet after some moves: as a dry run, and as snapshots of the hosts that have changed."""
+
+    run: DryRun
+    changed: Mapping[str, HostSnapshot]
+    moves: tuple[Migration, ...]
+
+    @property
+    def length(self) -> int:
+        return len(self.moves)
+
+
+class SearchSpace:
+    """It makes its moves in forks of the dry run, and charges each fit to its ``budget``."""
+
+    def __init__(self, run: DryRun, request: Request, immovable: Collection[str]) -> None:
+        self._defaults = run.view.defaults
+        # A plugin that declares nothing may treat otherwise equal guests differently, by their names.
+        self._names_matter = any(usage_read_by(plugin) is None for plugin in plugins_of(run))
+        staying = {*immovable, request.instance or ""}
+        self._groups = GroupConstraints(
+            run, request, lambda held, host: bool(can_move(held, host, staying)), self._names_matter
+        )
+        self._base = {name: self._snapshot(host) for name, host in sorted(run.view.hosts.items())}
+        self._kinds: dict[Hashable, GuestKind] = {}
+        self._kind_of: dict[str, GuestKind] = {}
+        self._indexes: dict[GuestKind, CandidateIndex] = {}
+        self._could_take: dict[tuple[GuestKind, str], bool] = {}
+        #: The request that needs the room.
+        self.wanted = GuestKind(run, run.prepare(request))
+        self.start = SearchState(run, {}, ())
+        self.budget = Budget(NEVER)
+        #: Whether a fit reached its search limit, so that one of the refusals proves nothing.
+        self.undecided = False
+        #: Whether a plugin that reads the whole fleet may have refused. Any move might have changed that.
+        self.refused_across_hosts = False
+
+    def _snapshot(self, host: Host) -> HostSnapshot:
+        def find_movable() -> list[MovableGuest]:
+            movable = [held for held in host.allocations if self._groups.is_movable(held, host)]
+            return [MovableGuest(held, Holding(empty, held)) for held in movable]
+
+        empty = empty_usage(host, self._defaults)
+        return HostSnapshot(host, usage_of(host, self._defaults), empty, find_movable)
+
+    def host(self, state: SearchState, name: str) -> HostSnapshot:
+        return state.changed.get(name) or self._base[name]
+
+    def hosts(self, state: SearchState) -> Iterator[HostSnapshot]:
+        return (self.host(state, name) for name in self._base)
+
+    def kind_of(self, guest: MovableGuest, host: HostSnapshot) -> GuestKind:
+        kind = self._kind_of.get(guest.instance)
+        if kind is None:
+            unique = self._names_matter or guest.instance in self._groups.hinted
+            key = guest.instance if unique else migration_key(guest.allocation, host.host)
+            if key not in self._kinds:
+                group = self.wanted.request.server_group
+                self._kinds[key] = migration_kind(self.start.run, guest.instance, group)
+            kind = self._kind_of[guest.instance] = self._kinds[key]
+        return kind
+
+    def classes(self, host: HostSnapshot) -> list[list[MovableGuest]]:
+        """Return the movable guests, grouped by their kind and the amounts that they hold."""
+        if host.classes is None:
+            found: dict[Hashable, list[MovableGuest]] = {}
+            for guest in host.movable:
+                key = (self.kind_of(guest, host), guest.holding.key, guest.allocation.server_group)
+                found.setdefault(key, []).append(guest)
+            host.classes = list(found.values())
+        return host.classes
+
+    def distinct_guests(self, host: HostSnapshot) -> list[MovableGuest]:
+        """Return one guest of each interchangeable set, so that the search tries each kind of move once."""
+        return list({self._guest_signature(guest, host): guest for guest in host.movable}.values())
+
+    def signature(self, state: SearchState) -> Hashable:
+        """Return a key that is equal for states in which the same guests fit."""
+        return frozenset(
+            (name, signature)
+            for name, host in state.changed.items()
+            if (signature := self._host_signature(host)) != self._host_signature(self._base[name])
+        )
+
+    def _host_signature(self, host: HostSnapshot) -> Hashable:
+        if host.signature is None:
+            guests = Counter(self._guest_signature(guest, host) for guest in host.movable)
+            host.signature = frozenset(guests.items())
+        return host.signature
+
+    def _guest_signature(self, guest: MovableGuest, host: HostSnapshot) -> Hashable:
+        topology, held = host.empty.inventory.topology, guest.allocation
+        cpus = 0
+        if topology.smt or topology.split_l3:  # elsewhere one CPU of a cell is as good as another
+            cpus = bits_of(cpu for cell in held.cells for cpu in (*cell.pins.values(), *cell.reserved_cpus))
+        return self.kind_of(guest, host), guest.holding.key, held.server_group, cpus, held.devices
+
+    def candidates(self, state: SearchState, kind: GuestKind, vacant: bool = False) -> Iterator[Candidate]:
+        """Yield where such a guest could fit, best first. With ``vacant``, only where none must leave."""
+        if kind not in self._indexes:
+            self._spend(kind, len(self._base) // _HOSTS_INDEXED_PER_STEP)
+            self._indexes[kind] = CandidateIndex(self._base, kind)
+        for candidate in self._indexes[kind].with_changes(state.changed, vacant):
+            if self.could_take(kind, candidate.host):
+                yield candidate
+
+    def _spend(self, kind: GuestKind, steps: int) -> None:
+        if kind is not self.wanted:  # one look at each host for the request itself is free
+            self.budget.spend(steps)
+
+    def could_take(self, kind: GuestKind, name: str) -> bool:
+        """Return False if the host would refuse this kind of guest after any moves."""
+        if (kind, name) not in self._could_take:
+            self._spend(kind, 1)
+            fits_empty = bool(kind.footprints(self._base[name].empty))
+            self._could_take[kind, name] = fits_empty and self.best_case_refusal(kind, name) is None
+        return self._could_take[kind, name]
+
+    def best_case_refusal(self, kind: GuestKind, name: str) -> Reason | None:
+        """Return why the host would refuse even once every movable guest had left it."""
+        run = self.start.run.fork(self._base[name].emptied.host)
+        prepared = self._groups.relaxed(run.refresh(kind.prepared, kind.request.instance), name)
+        return self._record(kind, run.refusal(prepared, name))
+
+    def _record(self, kind: GuestKind, reason: Reason | None) -> Reason | None:
+        """Note a refusal that cannot be part of a proof."""
+        if reason is not None:
+            self.undecided |= reason.code == codes.SEARCH_LIMIT
+            self.refused_across_hosts |= kind.reads_whole_fleet
+        return reason
+
+    def admits(
+        self, state: SearchState, kind: GuestKind, host: HostSnapshot, instance: str | None = None
+    ) -> bool:
+        """Return the scheduler's verdict, with this snapshot in the place of the host of its name."""
+        if not host.vacancies(kind):
+            return False
+        if kind in host.verdicts:
+            return host.verdicts[kind]
+        run = state.run.fork(host.host)
+        prepared = run.refresh(kind.prepared, instance or kind.request.instance)
+        request = prepared.request
+        key: Hashable = kind
+        if request.server_group or request.hinted_hosts:
+            key = (kind, request.group_hosts, request.hinted_hosts)
+        verdict = host.verdicts.get(key)
+        if verdict is None:
+            self.budget.spend(1)
+            verdict = self._record(kind, run.refusal(prepared, host.name)) is None
+            if not kind.reads_whole_fleet:
+                host.verdicts[key] = verdict
+        return verdict
+
+    def _place(self, run: DryRun, kind: GuestKind, name: str, instance: str) -> Host | None:
+        self.budget.spend(1)
+        after = run.place(run.refresh(kind.prepared, instance), name)
+        if isinstance(after, Reason):
+            self._record(kind, after)
+            return None
+        return after
+
+    def move(
+        self, state: SearchState, guest: MovableGuest, source: str, destination: str
+    ) -> SearchState | None:
+        """Return the state after one live migration, or None if the scheduler refuses it."""
+        origin, target, run = self.host(state, source), self.host(state, destination), state.run.fork()
+        after = self._place(run, self.kind_of(guest, origin), destination, guest.instance)
+        if after is None:
+            return None
+        arrived = after.allocations[-1]
+        movable = [*target.movable, MovableGuest(arrived, Holding(target.empty, arrived))]
+        filled = HostSnapshot(after, usage_of(after, self._defaults), target.empty, lambda: movable)
+        vacated = origin.without(guest)
+        run.txn.put(vacated.host)
+        changed = {**state.changed, source: vacated, destination: filled}
+        return SearchState(run, changed, (*state.moves, Migration(guest.allocation, source, destination)))
+
+    def replay(self, moves: Iterable[Migration]) -> SearchState | None:
+        """Return the state after these moves from the start, or None if one is refused."""
+        state = self.start
+        for move in moves:
+            guest = next(g for g in self.host(state, move.source).movable if g.instance == move.instance)
+            after = self.move(state, guest, move.source, move.destination)
+            if after is None:
+                return None
+            state = after
+        return state
+
+    def with_request_placed(self, state: SearchState, instance: str | None = None) -> SearchState | None:
+        """Return the state with one instance of the request added as an immovable guest, if it fits."""
+        instance = instance or self.wanted.request.instance or "the request"
+        for name in dict.fromkeys(c.host for c in self.candidates(state, self.wanted, vacant=True)):
+            host = self.host(state, name)
+            if self.admits(state, self.wanted, host, instance):
+                run = state.run.fork()
+                if after := self._place(run, self.wanted, name, instance):
+                    filled = HostSnapshot(
+                        after, usage_of(after, self._defaults), host.empty, host.movable.copy
+                    )
+                    return SearchState(run, {**state.changed, name: filled}, state.moves)
+        return None
+
+    def min_moves_on(self, state: SearchState, host: HostSnapshot) -> int:
+        """Return a lower bound on the guests that must leave this host before the request fits there."""
+        candidates = host.candidates(self.wanted)
+        if not candidates:
+            return NEVER
+        if candidates[0].min_moves or self._groups.other_moves_can_help(self.wanted.request):
+            return candidates[0].min_moves
+        return 0 if self.admits(state, self.wanted, host) else 1
+
+    def min_moves(self, state: SearchState) -> int:
+        """Return a lower bound on the moves that are still needed."""
+        bound = NEVER
+        for candidate in self.candidates(state, self.wanted):
+            if candidate.min_moves >= bound:
+                break
+            bound = min(bound, self.min_moves_on(state, self.host(state, candidate.host)))
+            if bound == candidate.min_moves:
+                break
+        return bound
+
+    def hosts_within(self, state: SearchState, moves: int) -> Iterator[HostSnapshot]:
+        """Yield the hosts that might take the request after at most this many moves."""
+        seen = set()
+        for candidate in self.candidates(state, self.wanted):
+            if candidate.min_moves > moves:
+                return
+            if candidate.host not in seen:
+                seen.add(candidate.host)
+                yield self.host(state, candidate.host)
