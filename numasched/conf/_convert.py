@@ -13,7 +13,6 @@ from typing import Any
 
 from oslo_config import cfg, types
 
-from numasched._io import SAVE_AS_UTF8
 from numasched.errors import did_you_mean
 from numasched.model._internal import freeze
 
@@ -65,8 +64,6 @@ def _text(value: Any, expand: Callable[[str], str]) -> str:
     if indented_options(value):
         raise ValueError("the indented option below it is read as part of this value; remove the indentation")
     text = expand(value)
-    if "\ufffd" in text:
-        raise ValueError(f"has a character that is not valid UTF-8; {SAVE_AS_UTF8}")
     if text.count(",") > MAX_ITEMS:
         raise ValueError(f"has more than the limit of {MAX_ITEMS} items")
     return text

@@ -8,7 +8,7 @@ from typing import Any
 
 from oslo_config import iniparser
 
-from numasched._io import FilePath, cause_of, decode, read_bytes
+from numasched._io import SAVE_AS_UTF8, FilePath, cause_of, decode, read_bytes
 from numasched.conf._layer import Key, Layer, group_key
 from numasched.errors import InvalidConfig
 
@@ -33,6 +33,9 @@ def _read(file: str) -> Layer:
     text = decode(data, error=InvalidConfig, file=file, strict=False).replace("\xa0", " ")
     # Concatenated files have a byte order mark wherever one of them started.
     lines = [line.lstrip("\ufeff") for line in text.split("\n")]
+    for number, line in enumerate(lines, 1):
+        if "\ufffd" in line and not line.lstrip().startswith(("#", ";")):  # it is harmless in a comment
+            raise InvalidConfig("is not valid UTF-8", key=f"line {number}", hint=SAVE_AS_UTF8, file=file)
     parser = _IniParser(file)
     try:
         parser.parse(lines)

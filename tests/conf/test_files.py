@@ -37,9 +37,10 @@ def test_a_file_reads_the_same_however_it_was_saved(write, encoding, newline):
     assert conf.filter_scheduler.enabled_filters == ("ComputeFilter", "NUMATopologyFilter")
 
 
-def test_a_value_in_a_legacy_code_page_is_refused_and_not_misread(write):
-    path = write("[DEFAULT]\ndefault_availability_zone = Zürich\n".encode("cp1252"))
-    with pytest.raises(InvalidConfig, match=r"default_availability_zone = .*save the file as UTF-8"):
+@pytest.mark.parametrize("line", ["default_availability_zone = Zürich", "reserved_host_cpus\xa0= 2"])
+def test_an_option_in_a_legacy_code_page_is_refused_and_not_misread(write, line):
+    path = write(f"[DEFAULT]\n{line}\n".encode("cp1252"))
+    with pytest.raises(InvalidConfig, match="line 2: is not valid UTF-8; save the file"):
         load_config(path)
 
 
