@@ -115,7 +115,7 @@ class SqlBackend(Backend):
         """The fast path for the usual write, which adds one allocation to one host."""
         generation = _generation_row(change.name, HOST, change.generation, step)
         allocation = self._allocation_row(change, change.added[0])
-        if self._sql.claim:
+        if self._connection.dialect_sql.has_writable_cte:
             return self._connection.write_one(self._sql.claim, {**generation, **allocation})
         swap = BulkStatement(self._sql.compare_and_swap, [generation], checked=True)
         insert = BulkStatement(self._sql.put_allocation, [allocation], checked=True)

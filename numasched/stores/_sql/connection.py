@@ -53,7 +53,7 @@ class StoreConnection(ABC):
     Any error or interrupt during a statement drops the connection, since that ends its transaction and
     frees its locks whatever state the driver is in. The next call reconnects.
 
-    Statements are compiled by SQLAlchemy once and run on the driver, which halves the cost of a claim.
+    Statements run directly on the driver. Going through SQLAlchemy would double the cost of a claim.
     """
 
     dialect_sql: ClassVar[DialectSql]

@@ -9,14 +9,12 @@ from contextlib import closing, suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import JSON, BigInteger, Text, any_, bindparam, cast, func, literal_column, select
-from sqlalchemy.dialects.postgresql import ARRAY, insert
 from sqlalchemy.engine import URL, Dialect
 from sqlalchemy.exc import ArgumentError
 
 from numasched.errors import MissingExtra, StoreError, StoreUnavailable
 from numasched.stores._sql.connection import LOCK_TIMEOUT_S, FeedCursor, Parameters, StoreConnection
-from numasched.stores._sql.schema import generations, timeline
+from numasched.stores._sql.schema import GENERATIONS, TIMELINE
 from numasched.stores._sql.statements import DialectSql
 from numasched.stores._sql.url import MalformedLocation
 
@@ -24,9 +22,10 @@ _OLDEST_SERVER = 13
 _MIGRATION_LOCK = int.from_bytes(b"numasche")
 _CLOCK_TTL_S = 60.0
 _CLOCK = "extract(epoch FROM clock_timestamp())"
+_HORIZON = "CAST(CAST(pg_snapshot_xmax(pg_current_snapshot()) AS text) AS bigint)"
 # A failover changes the server's start time, and a restore rewrites the row. During a restore it is empty.
-_TIMELINE = f"""coalesce((
-    SELECT concat_ws('/', extract(epoch FROM pg_postmaster_start_time()), tableoid, xmin) FROM {timeline.name}
+_CURRENT_TIMELINE = f"""coalesce((
+    SELECT concat_ws('/', extract(epoch FROM pg_postmaster_start_time()), tableoid, xmin) FROM {TIMELINE}
 ), '')"""
 # Without these a server that vanishes from the network keeps its clients waiting for hours.
 _CONNECTION_DEFAULTS = {
@@ -59,7 +58,7 @@ _END_FROZEN_SESSIONS = f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE application_name = current_setting('application_name') AND datname = current_database()
     AND wait_event_type = 'Client' AND state_change < now() - %(idle_limit)s::interval
-    AND pid IN (SELECT pid FROM pg_locks WHERE relation = '{generations.name}'::regclass AND granted)
+    AND pid IN (SELECT pid FROM pg_locks WHERE relation = '{GENERATIONS}'::regclass AND granted)
 """
 _LOCK_TIMEOUT = "55P03"
 _CONFLICTS = {"40001", "40P01"}  # a serialization failure, a deadlock
@@ -72,10 +71,6 @@ _REFUSALS = re.compile(
     r"|invalid \w+ value|invalid value for parameter|unrecognized configuration parameter"
 )
 _READ_ONLY = "25006"  # a standby, as during a failover
-
-_stamp = generations.c.stamp
-_horizon: Any = literal_column("CAST(CAST(pg_snapshot_xmax(pg_current_snapshot()) AS text) AS bigint)")
-_end = func.coalesce(bindparam("stop", type_=BigInteger), _horizon)
 
 
 class _XidSnapshot(NamedTuple):
@@ -95,15 +90,17 @@ class PostgresqlConnection(StoreConnection):
     """
 
     dialect_sql = DialectSql(
-        insert=insert,
         stamp="CAST(CAST(pg_current_xact_id() AS text) AS bigint)",
-        position=f"CAST(pg_current_snapshot() AS text) || ':' || {_CLOCK} || ':' || {_TIMELINE}",
+        position=f"CAST(pg_current_snapshot() AS text) || ':' || {_CLOCK} || ':' || {_CURRENT_TIMELINE}",
         clock="CAST(extract(epoch FROM now()) AS bigint)",
         # The upper bound keeps out rows restored from a cluster that had counted further.
-        is_new=((_stamp >= bindparam("start", type_=BigInteger)) & (_stamp < _end))
-        | (_stamp == any_(cast(bindparam("running", type_=Text), ARRAY(BigInteger)))),
-        names=select(func.json_array_elements_text(cast(bindparam("names", type_=Text), JSON))),
-        is_in=lambda name, rows: name == any_(func.array(rows.scalar_subquery())),
+        is_new=f"""(
+            stamp >= :start AND stamp < coalesce(CAST(:stop AS bigint), {_HORIZON})
+            OR stamp = ANY (CAST(CAST(:running AS text) AS bigint[]))
+        )""",
+        names="SELECT json_array_elements_text(CAST(CAST(:names AS text) AS json))",
+        is_in="= ANY (ARRAY({}))",
+        skip_locked="FOR UPDATE SKIP LOCKED",
         has_writable_cte=True,
         list_tables="""
             SELECT relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -138,7 +135,7 @@ class PostgresqlConnection(StoreConnection):
     def _begin(self, *, exclusive: bool) -> None:
         self._execute("BEGIN")
         if exclusive:
-            self._execute(f"LOCK TABLE {generations.name} IN EXCLUSIVE MODE")  # readers go on
+            self._execute(f"LOCK TABLE {GENERATIONS} IN EXCLUSIVE MODE")  # readers go on
 
     def _begin_migration(self) -> None:
         self._execute("BEGIN")

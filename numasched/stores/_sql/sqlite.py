@@ -12,18 +12,16 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import bindparam, column, func, select
-from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
 from sqlalchemy.engine import URL
 
 from numasched.errors import StoreError, StoreUnavailable, did_you_mean
 from numasched.stores._sql.connection import LOCK_TIMEOUT_S, FeedCursor, Parameters, StoreConnection
-from numasched.stores._sql.schema import generations
+from numasched.stores._sql.schema import GENERATIONS
 from numasched.stores._sql.statements import DialectSql
 from numasched.stores._sql.url import MalformedLocation
 
-_LAST_STAMP = f"(SELECT coalesce(max(stamp), 0) FROM {generations.name})"
+_LAST_STAMP = f"(SELECT coalesce(max(stamp), 0) FROM {GENERATIONS})"
 _SMALLEST_PAGE, _DEFAULT_PAGE = 512, 4096
 _BUSY = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL}
 _OUTAGES = _BUSY | {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
@@ -38,14 +36,14 @@ class SqliteConnection(StoreConnection):
     """Writers take turns, so stamps simply count up and a cursor is the last one seen."""
 
     dialect_sql = DialectSql(
-        insert=insert,
         stamp=f"{_LAST_STAMP} + 1",
         # A restore through SQLite's backup API raises the schema version.
         position=f"{_LAST_STAMP} || ':' || (SELECT schema_version FROM pragma_schema_version)",
         clock="CAST(strftime('%s', 'now') AS integer)",
-        is_new=generations.c.stamp > bindparam("after"),
-        names=select(column("value")).select_from(func.json_each(bindparam("names"))),
-        is_in=lambda name, rows: name.in_(rows),
+        is_new="stamp > :after",
+        names="SELECT value FROM json_each(:names)",
+        is_in="IN ({})",
+        skip_locked="",
         has_writable_cte=False,
         list_tables="SELECT name FROM sqlite_master WHERE type IN ('table', 'view') "
         "AND name NOT GLOB 'sqlite_*'",
@@ -80,9 +78,8 @@ class SqliteConnection(StoreConnection):
         if not path.is_file() or 0 < size < _SMALLEST_PAGE:
             raise StoreError(f"the store {self.label} cannot be used: file is not a database")
         # A connection that may write would fold another program's unfinished log into its file.
-        if _size_of(f"{path.resolve()}-wal") or (
-            size > _DEFAULT_PAGE and _size_of(f"{path.resolve()}-journal")
-        ):
+        real_path = path.resolve()
+        if _size_of(f"{real_path}-wal") or (size > _DEFAULT_PAGE and _size_of(f"{real_path}-journal")):
             with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", self._timeout_s, uri=True)) as reader:
                 self._revision(lambda sql: reader.execute(sql).fetchall())
 
