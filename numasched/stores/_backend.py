@@ -157,9 +157,9 @@ class Backend(ABC):
     def released(self, instances: Collection[str]) -> set[str]:
         """Those of the instances that once gave up an allocation here without taking another."""
 
+    @abstractmethod
     def spent(self, requests: Collection[RequestKey]) -> set[RequestKey]:
         """Those of the requests that a write has spent."""
-        raise NotImplementedError
 
     @abstractmethod
     def exclusive(self) -> AbstractContextManager[object]:

@@ -4,24 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from numasched.model import Allocation, Host
-from numasched.model._internal import at_rest, unknown_host, with_allocations
+from numasched.model import Host
+from numasched.model._internal import unknown_host
 from numasched.stores._backend import Backend, StoredHost
 from numasched.stores._transaction import Transaction, transact
 from numasched.stores._transaction import change_of as change_of
 from numasched.stores._transaction import changes_anything as changes_anything
-
-
-def keeping_only(host: Host, instance: str, kept: Allocation | None) -> Host:
-    """The host with nothing of the instance's but ``kept``, which is then no longer an end of a move."""
-    return with_allocations(
-        host,
-        tuple(
-            at_rest(held) if held.instance == instance else held
-            for held in host.allocations
-            if held.instance != instance or held == kept
-        ),
-    )
 
 
 def existing_host(backend: Backend, name: str) -> StoredHost:

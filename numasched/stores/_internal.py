@@ -14,10 +14,10 @@ from numasched.stores._backend import (
     slot_of,
 )
 from numasched.stores._cache import FleetCache
-from numasched.stores._edits import change_of, changes_anything, edit_host, existing_host, keeping_only
+from numasched.stores._edits import change_of, changes_anything, edit_host, existing_host
 from numasched.stores._fork import fork_safe_lock
 from numasched.stores._memory import MemoryBackend
 from numasched.stores._snapshot import PartialSnapshot, Snapshot
 from numasched.stores._store import backend_of
 from numasched.stores._stranding import refusal, stranded
-from numasched.stores._transaction import Transaction, request_ids, transact
+from numasched.stores._transaction import Transaction, request_ids, retry, transact

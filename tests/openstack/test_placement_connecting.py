@@ -7,16 +7,21 @@ import logging
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import numasched
 from numasched import InvalidConfig, InvalidInput, StoreError, StoreUnavailable
 from numasched.openstack import MirroredStore, Placement
+from numasched.openstack._placement import client
+from numasched.testing import make_fleet, make_host, make_request
 from tests.command import run
 from tests.shared import ROOT, require
 
 SECRET = "hunter2"
+STALL, HANG_UP = "stall", "hang up"
 
 
 @pytest.fixture
@@ -26,14 +31,21 @@ def keystoneauth():
 
 @pytest.fixture
 def server(keystoneauth, monkeypatch):
-    """A loopback server that gives the ``answers`` for its paths, and notes the tokens that it is sent."""
+    """A loopback server that notes the tokens it is sent. ``answers`` has one, or a list, for each path."""
+    finished = threading.Event()
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.rfile.read(int(self.headers.get("Content-Length", 0)))
             server.seen.append((self.path, self.headers.get("X-Auth-Token")))
-            status, headers, body = server.answers[self.path]
+            answer = server.answers[self.path]
+            answer = answer.pop(0) if isinstance(answer, list) else answer
+            if answer == STALL:
+                finished.wait()
+            if answer in (STALL, HANG_UP):
+                return
+            status, headers, body = answer
             self.send_response(status)
             for name, value in headers.items():
                 self.send_header(name, value)
@@ -45,10 +57,11 @@ def server(keystoneauth, monkeypatch):
         def log_message(self, *arguments):
             pass
 
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url, server.answers, server.seen = f"http://127.0.0.1:{server.server_port}", {}, []
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
+        finished.set()
         server.shutdown()
 
 
@@ -109,6 +122,122 @@ def test_novas_options_log_in_and_find_the_service_in_the_catalogue(server, tmp_
         Placement.from_config(tmp_path / "nova.conf").export([])
 
 
+LOGIN, LISTING = "/v3/auth/tokens", "/placement/resource_providers"
+NO_PROVIDERS = 200, VERSIONED, {"resource_providers": []}
+
+
+@pytest.fixture
+def connect(server, tmp_path):
+    """Gives a `Placement` that logs in at the server, with further lines of ``[placement]``."""
+    catalog = [
+        {"type": "placement", "endpoints": [{"interface": "public", "url": f"{server.url}/placement"}]}
+    ]
+    token = {"expires_at": "2999-01-01T00:00:00Z", "catalog": catalog}
+    server.answers[LOGIN] = 201, {"X-Subject-Token": "issued-t0ken"}, {"token": token}
+    server.answers[LISTING] = NO_PROVIDERS
+
+    def connect(options="", auth_type="v3password"):
+        (tmp_path / "nova.conf").write_text(
+            f"[placement]\nauth_type = {auth_type}\nauth_url = {server.url}/v3\n"
+            f"user_id = nova\npassword = {SECRET}\nproject_id = service\n{options}"
+        )
+        return Placement.from_config(tmp_path / "nova.conf")
+
+    return connect
+
+
+@pytest.fixture
+def short_timeout(monkeypatch):
+    monkeypatch.setattr(client, "_TIMEOUT_S", 0.5)
+
+
+def requests_for(server, path):
+    return [seen for seen, _ in server.seen].count(path)
+
+
+@pytest.mark.parametrize(("auth_type", "stalled"), [("v3password", LOGIN), ("password", "/v3")])
+def test_a_stalled_keystone_gets_one_timeout_in_all(server, connect, short_timeout, auth_type, stalled):
+    working = server.answers[LOGIN]
+    server.answers |= {"/v3": STALL, LOGIN: STALL}
+    placement = connect(auth_type=auth_type)
+    with pytest.raises(StoreUnavailable, match="cannot be reached"):
+        placement.export([])
+    assert server.seen == [(stalled, None)]
+    server.answers |= {"/v3": (404, {}, ""), LOGIN: working}
+    assert placement.export([]) == ()
+
+
+def test_threads_do_not_queue_up_for_a_stalled_keystone(server, connect, short_timeout):
+    server.answers[LOGIN] = STALL
+    placement, start = connect(), time.monotonic()
+    with ThreadPoolExecutor(12) as pool:
+        calls = [pool.submit(placement.export, []) for _ in range(12)]
+    assert all(isinstance(call.exception(), StoreUnavailable) for call in calls)
+    assert time.monotonic() - start < 3  # one after another, they would take 6 seconds
+
+
+def test_the_callers_session_gets_the_timeout_but_is_not_changed(server, connect, short_timeout):
+    from keystoneauth1.identity.v3 import Password
+    from keystoneauth1.session import Session
+
+    session = Session(Password(f"{server.url}/v3", SECRET, user_id="nova", project_id="service"))
+    before = dict(vars(session))
+    # Placement refuses the token, and Keystone stalls when it is asked for a new one.
+    server.answers |= {LOGIN: [server.answers[LOGIN], STALL], LISTING: (401, {}, "")}
+    with pytest.raises(StoreUnavailable, match="cannot be reached"):
+        Placement(session).export([])
+    assert (requests_for(server, LOGIN), vars(session)) == (2, before)
+
+
+def test_a_claim_is_not_sent_again_once_its_time_is_up(server, connect):
+    server.answers["/placement/resource_classes/VCPU"] = 200, VERSIONED, {}
+    server.answers["/placement/allocations"] = STALL
+    store = numasched.open_store("memory://")
+    store.import_fleet(make_fleet([make_host("a")]))
+    with pytest.raises(StoreUnavailable):
+        numasched.Scheduler(MirroredStore(store, connect("timeout = 1"))).schedule(make_request())
+    assert requests_for(server, "/placement/allocations") == 1
+
+
+@pytest.mark.parametrize(
+    ("answer", "unavailable", "words"),
+    [
+        *[((status, {}, SECRET), True, f"Keystone answered {status}") for status in (408, 429, 500, 503)],
+        *[((status, {}, SECRET), False, "check the credentials") for status in (401, 403, 404)],
+        ((201, {}, {"token": {}}), False, "cannot log in"),
+    ],
+)
+def test_a_busy_keystone_is_told_from_bad_credentials(server, connect, answer, unavailable, words):
+    server.answers[LOGIN] = answer
+    with pytest.raises(StoreError, match=words) as failure:
+        connect().export([])
+    assert isinstance(failure.value, StoreUnavailable) == unavailable
+    assert SECRET not in str(failure.value)
+
+
+@pytest.mark.parametrize("path", [LOGIN, LISTING])
+@pytest.mark.parametrize(
+    ("trouble", "options"),
+    [
+        (HANG_UP, "connect_retries = 2\nconnect_retry_delay = 0.01"),
+        (STALL, "connect_retries = 2\nconnect_retry_delay = 0.01\ntimeout = 0.7"),
+        ((503, {}, ""), "status_code_retries = 2\nstatus_code_retry_delay = 0.01"),
+        (
+            (429, {}, ""),
+            "status_code_retries = 2\nstatus_code_retry_delay = 0.01\nretriable_status_codes = 429",
+        ),
+    ],
+)
+def test_the_retry_options_apply_to_both_services(server, connect, path, trouble, options):
+    working = server.answers[path]
+    server.answers[path] = [trouble, trouble, working]
+    assert connect(options).export([]) == ()
+    server.answers[path] = [trouble, trouble, trouble, working]
+    with pytest.raises(StoreUnavailable):
+        connect(options).export([])
+    assert requests_for(server, path) == 6
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -127,6 +256,8 @@ def test_novas_options_log_in_and_find_the_service_in_the_catalogue(server, tmp_
             "[placement] timeout = 'soon'",
         ),
         ("auth_type = admin_token\nendpoint = {url}\ntoken = t\ntimeout = -1", "[placement] timeout"),
+        ("auth_type = admin_token\nendpoint = {url}\ntoken = t\nconnect_retries = -1", "connect_retries"),
+        ("auth_type = admin_token\nendpoint = {url}\ntoken = t\nvalid_interfaces = inner", "'inner'"),
     ],
 )
 def test_a_bad_option_is_named_and_leaves_no_store(server, tmp_path, options, words):

@@ -1,9 +1,12 @@
 import importlib.metadata
+from datetime import timedelta
 
 import pytest
 
 import numasched
 from numasched.openstack import MirroredStore, Placement
+from numasched.openstack._placement.mirror import two_phase
+from numasched.stores import _transaction
 from numasched.testing import make_fleet, make_host
 from tests.placement.service import Service
 from tests.placement.support import CONF, Line
@@ -66,3 +69,23 @@ def store(two_hosts, service, url, line, plain):
 @pytest.fixture
 def scheduler(store):
     return numasched.Scheduler(store, CONF)
+
+
+@pytest.fixture
+def other(service, url, store):
+    """The mirrored store as a second process has it."""
+    with MirroredStore(numasched.open_store(url), Placement(Line(service.url)), CONF) as second:
+        yield second
+
+
+@pytest.fixture(params=["optimistic", "exclusive"])
+def both_commit_modes(request, monkeypatch):
+    """A scheduler that has lost too many races commits in a transaction that locks the others out."""
+    if request.param == "exclusive":
+        monkeypatch.setattr(_transaction, "_MAX_CONFLICTS", 0)
+
+
+@pytest.fixture
+def no_head_start(monkeypatch):
+    """Finish another call's pending claim without waiting for it."""
+    monkeypatch.setattr(two_phase, "HEAD_START", timedelta())

@@ -2,14 +2,17 @@
 
 from collections import Counter
 
+import pytest
 from keystoneauth1 import exceptions
 from keystoneauth1.session import Session
 from keystoneauth1.token_endpoint import Token
 
-from numasched.openstack._placement.mirror.marks import KEY
+from numasched import StoreUnavailable
 from numasched.testing import make_request
 from tests.placement.service import TOKEN
 
+CLAIMING, RELEASING = "POST /allocations", "DELETE /allocations"
+KEY = "numasched:placement"
 CONF = {"DEFAULT": {"allow_resize_to_same_host": True}}
 
 
@@ -50,6 +53,13 @@ def cut(start="", times=1_000):
         raise exceptions.ConnectFailure
 
     return at(start, fail, times)
+
+
+def interrupted(line, side, start, call, *arguments):
+    setattr(line, side, cut(start))
+    with pytest.raises(StoreUnavailable):
+        call(*arguments)
+    line.mend()
 
 
 def pinned(instance, vcpus=4, **keys):

@@ -1,4 +1,4 @@
-"""Silence, outages and drift, and what mends them."""
+"""Lost replies, outages and drift, and how they are repaired."""
 
 import logging
 import socket
@@ -12,33 +12,25 @@ from keystoneauth1.session import Session
 import numasched
 from numasched import NoValidHost, Scheduler, StoreError, StoreUnavailable
 from numasched.openstack import MirroredStore, Placement
-from numasched.openstack._placement.mirror import two_phase
-from numasched.scheduler import _replica
 from numasched.testing import make_host, make_request
 from tests.placement.service import TOKEN
-from tests.placement.support import CONF, Line, assert_mirrored, at, cut, kinds, move, pinned, rows
+from tests.placement.support import (
+    CLAIMING,
+    RELEASING,
+    assert_mirrored,
+    at,
+    cut,
+    interrupted,
+    kinds,
+    move,
+    pinned,
+    rows,
+)
 
 NOW = timedelta()
-CLAIMING, RELEASING = "POST /allocations", "DELETE /allocations"
 
 
-@pytest.fixture(autouse=True)
-def no_head_start(monkeypatch):
-    monkeypatch.setattr(two_phase, "HEAD_START", NOW)
-
-
-@pytest.fixture
-def other(service, url, store):
-    """The mirrored store as a second process has it."""
-    with MirroredStore(numasched.open_store(url), Placement(Line(service.url)), CONF) as second:
-        yield second
-
-
-def interrupted(line, side, start, call, *arguments):
-    setattr(line, side, cut(start))
-    with pytest.raises(StoreUnavailable):
-        call(*arguments)
-    line.mend()
+pytestmark = pytest.mark.usefixtures("no_head_start")
 
 
 def test_a_lost_reply_is_asked_again_and_claims_once(service, line, scheduler, plain):
@@ -58,13 +50,10 @@ def test_a_repeated_call_finishes_a_pending_batch(service, line, scheduler, othe
     assert_mirrored(service, plain)
 
 
-@pytest.mark.parametrize("alone", [False, True])
-def test_a_pending_batch_that_is_then_vetoed_goes_whole(service, line, scheduler, plain, alone, monkeypatch):
+def test_a_pending_batch_that_is_then_vetoed_goes_whole(service, line, scheduler, plain, both_commit_modes):
     batch = make_request(12, pinned=True, instances=["v1", "v2", "v3"])
     interrupted(line, "before", CLAIMING, scheduler.schedule, batch)
     service.add_consumer("b", PCPU=20)
-    if alone:
-        monkeypatch.setattr(_replica, "_MOST_LOST_RACES", 0)
     with pytest.raises(NoValidHost):
         scheduler.schedule(batch)
     assert (rows(plain), service.used("a")) == ([], {})

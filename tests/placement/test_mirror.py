@@ -8,18 +8,10 @@ import pytest
 import numasched
 from numasched import NoValidHost, NumaschedWarning, Scheduler, operations
 from numasched.openstack import MirroredStore, Placement
-from numasched.scheduler import _replica
 from numasched.testing import make_fleet, make_fpga, make_host, make_nic, make_request
 from tests.placement.support import CONF, assert_mirrored, kinds, move, pinned, rows
 
 CLAIM = {"PCPU": 4, "MEMORY_MB": 2048}
-
-
-@pytest.fixture(params=["racing", "alone"])
-def either_way(request, monkeypatch):
-    """A scheduler that has lost too many races commits inside a transaction that shuts the others out."""
-    if request.param == "alone":
-        monkeypatch.setattr(_replica, "_MOST_LOST_RACES", 0)
 
 
 def test_a_host_is_one_provider_with_the_room_that_the_fit_sees(service, line):
@@ -74,7 +66,9 @@ def test_a_batch_is_one_write(service, line, scheduler, plain):
 @pytest.mark.parametrize(
     ("host", "vcpus"), [("b", 6), ("a", 6), ("a", 4)], ids=["away", "in place", "in place and alike"]
 )
-def test_a_move_holds_both_ends_until_it_ends(service, scheduler, plain, host, vcpus, ending, either_way):
+def test_a_move_holds_both_ends_until_it_ends(
+    service, scheduler, plain, host, vcpus, ending, both_commit_modes
+):
     (before,) = scheduler.schedule(pinned("vm"))
     (source,) = service.consumers("a")
     (after,) = scheduler.schedule(pinned("vm", vcpus, name="other", operation="resize", force_hosts=[host]))
@@ -148,7 +142,7 @@ def test_the_agent_and_the_audit_of_instances_are_mirrored(service, store, plain
     assert (service.used("b"), rows(plain)) == ({}, [])
 
 
-def test_a_veto_sends_the_guest_to_the_next_host(service, scheduler, plain, either_way):
+def test_a_veto_sends_the_guest_to_the_next_host(service, scheduler, plain, both_commit_modes):
     theirs = service.add_consumer("a", PCPU=22)
     assert scheduler.rank(pinned("vm"))[0].host == "a"
     assert scheduler.schedule(pinned("vm"))[0].host == "b"
@@ -178,7 +172,7 @@ def test_a_vetoed_batch_is_all_or_none(service, scheduler, plain):
     ]
 
 
-def test_a_vetoed_move_leaves_the_guest_where_it_was(service, scheduler, plain, either_way):
+def test_a_vetoed_move_leaves_the_guest_where_it_was(service, scheduler, plain, both_commit_modes):
     scheduler.schedule(pinned("vm"))
     service.add_consumer("b", PCPU=22)
     with pytest.raises(NoValidHost):

@@ -12,7 +12,6 @@ import pytest
 import numasched
 from numasched import NoValidHost, Scheduler, operations
 from numasched.openstack import MirroredStore, Placement
-from numasched.openstack._placement.mirror import two_phase
 from numasched.testing import make_fleet, make_host, make_request
 from tests.placement.support import CONF, assert_mirrored, move, pinned, rows
 from tests.postgres import durable_url, postgres  # noqa: F401
@@ -78,8 +77,7 @@ def died(work):
     ("name", "mender"),
     [*((name, "audit") for name in STEPS), *((name, "repeat") for name in STEPS if name != "reshape")],
 )
-def test_a_death_between_the_two_is_mended(service, line, store, plain, monkeypatch, name, mender, point):
-    monkeypatch.setattr(two_phase, "HEAD_START", NOW)
+def test_a_death_between_the_two_is_mended(service, line, store, plain, no_head_start, name, mender, point):
     prepare, step, before, after = STEPS[name]
     if prepare:
         prepare(store)

@@ -1,9 +1,10 @@
-"""From a URL and a token, a session or ``[placement]``, to a keystoneauth adapter."""
+"""Builds a keystoneauth adapter from a URL and a token, a session, or the ``[placement]`` options."""
 
 from __future__ import annotations
 
 import re
 from importlib.util import find_spec
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -27,7 +28,7 @@ def adapter_for(connection: object, token: str | None) -> Adapter:
     if isinstance(connection, str):
         connection = Session(auth=Token(_url(connection, "endpoint"), _token(token, "token")))
     elif token is not None:
-        raise InvalidConfig("goes with an endpoint; a session or an adapter has its own", key="token")
+        raise InvalidConfig("is only used with a URL; a session or an adapter has its own token", key="token")
     if isinstance(connection, Session):
         return Adapter(connection, service_type=_GROUP, interface=_INTERFACES)
     if isinstance(connection, Adapter):
@@ -50,23 +51,20 @@ def _configured_adapter(conf: Config) -> Adapter:
     common = loading.get_auth_common_conf_options()
     rest = [*loading.get_session_conf_options(), *loading.get_adapter_conf_options(include_deprecated=False)]
     options = _options(conf, _GROUP, [*common, *rest])
-    if options["timeout"] is not None and options["timeout"] < 0:
-        raise InvalidConfig("must not be negative", key=f"[{_GROUP}] timeout", value=options["timeout"])
-    group = options["auth_section"] or _GROUP
-    session = loading.session.Session().load_from_options(
-        auth=_auth_plugin(conf, group, _options(conf, group, common)["auth_type"]),
-        insecure=options["insecure"],
-        cacert=options["cafile"],
-        cert=options["certfile"],
-        key=options["keyfile"],
-        timeout=options["timeout"],
-    )
-    return loading.adapter.Adapter().load_from_options(
-        session=session,
-        service_type=options["service_type"] or _GROUP,
-        interface=list(options["valid_interfaces"] or _INTERFACES),
-        **{name: options[name] for name in ("service_name", "region_name", "endpoint_override")},
-    )
+    for name, value in options.items():
+        if isinstance(value, int | float) and value < 0:
+            raise InvalidConfig("must not be negative", key=f"[{_GROUP}] {name}", value=value)
+    options |= dict.fromkeys(("version", "min_version", "max_version"))  # Nova ignores these too
+    options["service_type"] = options["service_type"] or _GROUP
+    options["valid_interfaces"] = list(options["valid_interfaces"] or _INTERFACES)
+    auth_group = options["auth_section"] or _GROUP
+    auth = _auth_plugin(conf, auth_group, _options(conf, auth_group, common)["auth_type"])
+    groups: Any = {_GROUP: SimpleNamespace(**options)}
+    try:
+        session = loading.load_session_from_conf_options(groups, _GROUP, auth=auth)
+        return loading.load_adapter_from_conf_options(groups, _GROUP, session=session)
+    except (TypeError, ValueError, OSError) as error:  # a bad interface, cipher list or TLS version
+        raise InvalidConfig(str(error), key=f"[{_GROUP}]") from None
 
 
 def _auth_plugin(conf: Config, group: str, auth_type: str | None) -> Any:
@@ -87,7 +85,9 @@ def _auth_plugin(conf: Config, group: str, auth_type: str | None) -> Any:
         _token(options["token"], f"[{group}] token")
     try:
         return loader.load_from_options_getter(lambda opt: options[opt.dest])
-    except exceptions.AuthPluginException as error:  # these name options, and quote none
+    except (
+        exceptions.AuthPluginException
+    ) as error:  # its message names options, but never quotes their values
         raise InvalidConfig(str(error), key=key, value=auth_type) from None
 
 
@@ -101,7 +101,7 @@ def _options(conf: Config, group: str, opts: list[Any]) -> dict[str, Any]:
 
 
 def _url(url: str, key: str) -> str:
-    """The URL, which is then safe to show. One that is refused is not shown: it may hold a secret."""
+    """Check that the URL is safe to show. The error does not quote it, since it may hold a secret."""
     try:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:

@@ -1,19 +1,20 @@
-"""Our names, as Placement can spell them."""
+"""The names that hosts, traits and resource classes have in Placement."""
 
 from __future__ import annotations
 
 import hashlib
 import re
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from numasched.model import DeviceType
-from numasched.model._internal import STATUS_DISABLED
 from numasched.specs._internal import custom_name, standard_classes, standard_traits
 
 #: The traits that tell our two kinds of root provider from each other, and from anyone else's.
 FLAT_TRAIT, TREE_TRAIT = "CUSTOM_NUMASCHED_FLAT", "CUSTOM_NUMASCHED_TREE"
-CELL, DISABLED = "HW_NUMA_ROOT", STATUS_DISABLED
+CELL = "HW_NUMA_ROOT"
+#: Added to a host's label to name the root of its tree.
+ROOT_SUFFIX = ":tree"
 
 DEVICE = "PCI_DEVICE"
 GUEST_CELL = "CUSTOM_GUEST_CELL"
@@ -23,29 +24,30 @@ SMALL_PAGES, LARGE_PAGES = "CUSTOM_MEMORY_MB_SMALL_PAGES", "CUSTOM_MEMORY_MB_LAR
 _NAMESPACE = uuid.UUID("5d0c3b0e-6f0b-4a49-9d1f-7a2e64c1b8d3")
 _CUSTOM = re.compile(r"CUSTOM_[A-Z0-9_]{1,248}")
 # Placement takes 200 characters, and a tree's providers add to their host's name.
-_LONGEST_HOST = 160
+_MAX_LABEL_LENGTH = 160
 
 
-def identifier(owner: str, *parts: str) -> str:
-    """A UUID that only this owner derives from these words."""
+def derived_uuid(owner: str, *parts: str) -> str:
+    """A UUID that is always the same for these arguments, and differs for each owner."""
     return str(uuid.uuid5(_NAMESPACE, ascii((owner, *parts))))
 
 
 def host_label(host: str) -> str:
-    """What a host's providers are named after."""
-    return host if len(host) <= _LONGEST_HOST else f"{host[: _LONGEST_HOST - 9]}-{_digest(host)}"
-
-
-def trait(name: str) -> str:
-    return name if name in standard_traits() else _custom(name)
+    """The host's name, shortened if it is too long for Placement."""
+    return host if len(host) <= _MAX_LABEL_LENGTH else f"{host[: _MAX_LABEL_LENGTH - 9]}-{_digest(host)}"
 
 
 def traits(names: Iterable[str]) -> frozenset[str]:
-    return frozenset(map(trait, names))
+    return frozenset(name if name in standard_traits() else _custom(name) for name in names)
 
 
 def resource_class(name: str) -> str:
     return name if name in standard_classes() else _custom(name)
+
+
+def amounts(resources: Mapping[str, int]) -> dict[str, int]:
+    """The resources under Placement's class names, without the zeros that it refuses."""
+    return {resource_class(name): amount for name, amount in resources.items() if amount}
 
 
 def page_class(size_kb: int) -> str:
@@ -63,7 +65,7 @@ def device_trait(fact: str, value: str) -> str:
 
 
 def _custom(name: str) -> str:
-    """A name that must be respelt gets a digest too, so that two never become one."""
+    """A valid custom name. One that has to be changed gets a digest, so that no two names collide."""
     if _CUSTOM.fullmatch(name):
         return name
     return f"{custom_name(name.removeprefix('CUSTOM_'))[:240]}_{_digest(name).upper()}"

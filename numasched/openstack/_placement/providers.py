@@ -7,14 +7,14 @@ from collections.abc import Mapping
 import attrs
 
 from numasched.hardware._internal import Inventory, Overcommit, empty_usage
-from numasched.model import Allocation, Host
-from numasched.model._internal import DISK_GB, EMPTY, MAX_AMOUNT, MEMORY_MB, VCPU, FrozenDict
-from numasched.openstack._placement import names as _names
+from numasched.model import Host
+from numasched.model._internal import DISK_GB, EMPTY, MAX_AMOUNT, MEMORY_MB, STATUS_DISABLED, VCPU, FrozenDict
+from numasched.openstack._placement import names
 
 
 @attrs.frozen
 class ProviderInventory:
-    """How much of one resource class a `Provider` has, in Placement's words."""
+    """How much of one resource class a `Provider` has, with Placement's field names."""
 
     total: int
     reserved: int
@@ -26,7 +26,7 @@ class ProviderInventory:
 class Provider:
     """A resource provider with the ``children`` below it.
 
-    ``inventories`` go by resource class, and ``allocations`` by instance and then by resource class.
+    ``inventories`` are keyed by resource class, and ``allocations`` by instance and then by resource class.
     """
 
     name: str
@@ -37,10 +37,12 @@ class Provider:
 
 
 def flat_provider(host: Host, defaults: Overcommit) -> Provider:
-    """The provider that has just the room that the fit gives the host as a whole."""
+    """A single provider with the host's total capacity."""
     inventory = empty_usage(host, defaults).inventory
     return Provider(
-        _names.host_label(host.name), totals_of(inventory), root_traits(host, inventory, _names.FLAT_TRAIT)
+        name=names.host_label(host.name),
+        inventories=totals_of(inventory),
+        traits=root_traits(host, inventory, names.FLAT_TRAIT),
     )
 
 
@@ -54,15 +56,17 @@ def totals_of(inventory: Inventory) -> Mapping[str, ProviderInventory]:
     found = {}
     for name, total in inventory.totals.items():
         reserved, ratio = terms.get(name, (0, 1.0))
-        found[_names.resource_class(name)] = stock(total, reserved, ratio)
-    if not inventory.tracks_disk:  # such a host takes any disk
-        found[DISK_GB] = stock(MAX_AMOUNT)
+        found[names.resource_class(name)] = make_inventory(total, reserved, ratio)
+    if not inventory.tracks_disk:  # such a host accepts any amount of disk
+        found[DISK_GB] = make_inventory(MAX_AMOUNT)
     return FrozenDict(found)
 
 
-def stock(total: int, reserved: int = 0, ratio: float = 1.0) -> ProviderInventory:
+def make_inventory(total: int, reserved: int = 0, ratio: float = 1.0) -> ProviderInventory:
     total = min(total, MAX_AMOUNT)
-    return ProviderInventory(total, min(reserved, total), float(ratio), max_unit=total)
+    return ProviderInventory(
+        total=total, reserved=min(reserved, total), allocation_ratio=float(ratio), max_unit=total
+    )
 
 
 def capacity_of(inventory: ProviderInventory) -> int:
@@ -70,13 +74,4 @@ def capacity_of(inventory: ProviderInventory) -> int:
 
 
 def root_traits(host: Host, inventory: Inventory, kind: str) -> frozenset[str]:
-    return _names.traits([*inventory.traits, kind, *([] if host.enabled else [_names.DISABLED])])
-
-
-def counts_of(allocation: Allocation) -> dict[str, int]:
-    return spelt(allocation.resources)
-
-
-def spelt(amounts: Mapping[str, int]) -> dict[str, int]:
-    """The amounts as Placement takes them, which is without zeros."""
-    return {_names.resource_class(name): amount for name, amount in amounts.items() if amount}
+    return names.traits([*inventory.traits, kind, *([] if host.enabled else [STATUS_DISABLED])])

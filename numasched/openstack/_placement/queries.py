@@ -1,4 +1,4 @@
-"""From a request to ``GET /allocation_candidates``.
+"""Translates a request into ``GET /allocation_candidates``.
 
 A query asks for no more than the fit does. What Placement cannot express is left out, never approximated.
 """
@@ -29,15 +29,22 @@ from numasched.model import (
     Request,
     ThreadPolicy,
 )
-from numasched.model._internal import HYPERTHREADING, MEMORY_MB, PCPU, VCPU, DeviceRequest, DeviceSelector
-from numasched.openstack._placement import names as _names
-from numasched.openstack._placement.providers import spelt
+from numasched.model._internal import (
+    HYPERTHREADING,
+    MEMORY_MB,
+    PCPU,
+    STATUS_DISABLED,
+    VCPU,
+    DeviceRequest,
+    DeviceSelector,
+)
+from numasched.openstack._placement import names
 from numasched.scheduler import Scheduler
 from numasched.scheduler._internal import dry_run
 from numasched.stores import Store
 
-# Placement's time multiplies with each group.
-MOST_DEVICE_GROUPS = 4
+# Each group multiplies the time that Placement takes to answer.
+_MAX_DEVICE_GROUPS = 4
 
 Parameter = tuple[str, str]
 
@@ -46,7 +53,7 @@ Parameter = tuple[str, str]
 class CandidateQuery:
     """One ``GET /allocation_candidates``, for microversion 1.39. `str` gives its path and query string.
 
-    It is meant for the ``flat`` providers or for the trees, and for ``legacy`` hosts or for any.
+    It asks the mirror's providers if ``flat``, and otherwise the trees. ``legacy`` is for legacy hosts.
     """
 
     parameters: tuple[tuple[str, str], ...]
@@ -68,22 +75,27 @@ def candidate_queries(
     scheduler = Scheduler(Fleet() if fleet_or_store is None else fleet_or_store, conf)
     whole = dry_run(scheduler).prepare(load_request(request)).request
     if whole.operation is Operation.REBUILD:
-        problem = "needs no room, and Placement answers no such query"
+        problem = "needs no room, so there is nothing to ask Placement"
         raise InvalidRequest(problem, key="operation", value=whole.operation.value, hint="use explain")
     return _queries_for(whole.guest)
 
 
 def _queries_for(guest: Guest) -> tuple[CandidateQuery, ...]:
     if guest.cells:
-        eras = (False, True) if guest.legacy_resources is not None else (False,)
-        return tuple([CandidateQuery(tuple(_of_trees(guest, legacy)), legacy=legacy) for legacy in eras])
-    if not spelt(guest.resources):
-        raise InvalidRequest("asks for no resources, and Placement answers no such query", key="flavor")
+        variants = (False, True) if guest.legacy_resources is not None else (False,)
+        return tuple(
+            [
+                CandidateQuery(parameters=tuple(_tree_parameters(guest, legacy)), legacy=legacy)
+                for legacy in variants
+            ]
+        )
+    if not names.amounts(guest.resources):
+        raise InvalidRequest("asks for no resources, so there is nothing to ask Placement", key="flavor")
     parameters = (
-        ("resources", _amounts(spelt(guest.resources))),
-        _root_traits(guest, _names.FLAT_TRAIT, False),
+        ("resources", _amounts(names.amounts(guest.resources))),
+        _root_traits(guest, names.FLAT_TRAIT, False),
     )
-    return (CandidateQuery(parameters, flat=True),)
+    return (CandidateQuery(parameters=parameters, flat=True),)
 
 
 class _DeviceGroup(NamedTuple):
@@ -92,43 +104,45 @@ class _DeviceGroup(NamedTuple):
     required: tuple[str, ...] = ()  # each is the value of one parameter
 
 
-def _of_trees(guest: Guest, legacy: bool) -> Iterator[Parameter]:
-    on_root = spelt({n: amount for n, amount in guest.resources.items() if n not in (VCPU, PCPU, MEMORY_MB)})
+def _tree_parameters(guest: Guest, legacy: bool) -> Iterator[Parameter]:
+    on_root = names.amounts(
+        {n: amount for n, amount in guest.resources.items() if n not in (VCPU, PCPU, MEMORY_MB)}
+    )
     if on_root:
         yield "resources", _amounts(on_root)
-    yield _root_traits(guest, _names.TREE_TRAIT, legacy)
-    devices = list(islice(_device_groups(guest), MOST_DEVICE_GROUPS))
+    yield _root_traits(guest, names.TREE_TRAIT, legacy)
+    devices = list(islice(_device_groups(guest), _MAX_DEVICE_GROUPS))
     # The policy holds for all groups, and two devices may well come from one provider.
     isolate = len(devices) < 2
     for cell in guest.cells:
         resources = _cell_resources(guest, cell, legacy)
         if not isolate and len(guest.cells) > 1:
-            resources[_names.GUEST_CELL] = 1
+            resources[names.GUEST_CELL] = 1
         suffix = f"_c{cell.id}"
         yield f"resources{suffix}", _amounts(resources)
-        yield f"required{suffix}", _names.CELL
-        below = {f"{suffix}_d{n}": group for n, group in enumerate(_on(cell.id, devices))}
+        yield f"required{suffix}", names.CELL
+        below = {f"{suffix}_d{n}": group for n, group in enumerate(_groups_on(cell.id, devices))}
         yield from _device_parameters(below)
         if below:
             yield "same_subtree", ",".join([suffix, *below])
-    yield from _device_parameters({f"_d{n}": group for n, group in enumerate(_on(None, devices))})
+    yield from _device_parameters({f"_d{n}": group for n, group in enumerate(_groups_on(None, devices))})
     if len(guest.cells) + len(devices) > 1:
         yield "group_policy", "isolate" if isolate else "none"
 
 
 def _root_traits(guest: Guest, kind: str, legacy: bool) -> Parameter:
-    required, forbidden = {kind, *guest.required_traits}, {_names.DISABLED, *guest.forbidden_traits}
+    required, forbidden = {kind, *guest.required_traits}, {STATUS_DISABLED, *guest.forbidden_traits}
     if guest.thread_policy is ThreadPolicy.REQUIRE:
         required.add(HYPERTHREADING)
     if guest.thread_policy is ThreadPolicy.ISOLATE and PCPU in guest.resources and not legacy:
         forbidden.add(HYPERTHREADING)
-    return "root_required", _traits(_names.traits(required), _names.traits(forbidden))
+    return "root_required", _traits(names.traits(required), names.traits(forbidden))
 
 
 def _cell_resources(guest: Guest, cell: GuestCell, legacy: bool) -> Counter[str]:
     resources = Counter(
         {
-            _names.LEGACY_PCPU if legacy else PCPU: len(cell.pinned) + emulator_cpus(guest, cell),
+            names.LEGACY_PCPU if legacy else PCPU: len(cell.pinned) + emulator_cpus(guest, cell),
             VCPU: len(cell.vcpus) - len(cell.pinned),
             MEMORY_MB: cell.memory_mb,
         }
@@ -137,16 +151,16 @@ def _cell_resources(guest: Guest, cell: GuestCell, legacy: bool) -> Counter[str]
         resources[pool] = cell.memory_mb
     for request in guest.devices:
         if name := request.guest_cell == cell.id and _only_class(request):
-            resources[_names.resource_class(name)] += request.count
+            resources[names.resource_class(name)] += request.count
     return +resources
 
 
 def _pool_class(guest: Guest, cell: GuestCell) -> str | None:
     if isinstance(cell.page_size, int):
-        return _names.page_class(cell.page_size)
+        return names.page_class(cell.page_size)
     if cell.page_size is None:
-        return None if guest.cpu_policy is CpuPolicy.SHARED else _names.SMALL_PAGES
-    return {PageChoice.SMALL: _names.SMALL_PAGES, PageChoice.LARGE: _names.LARGE_PAGES}.get(cell.page_size)
+        return None if guest.cpu_policy is CpuPolicy.SHARED else names.SMALL_PAGES
+    return {PageChoice.SMALL: names.SMALL_PAGES, PageChoice.LARGE: names.LARGE_PAGES}.get(cell.page_size)
 
 
 def _only_class(request: DeviceRequest) -> str | None:
@@ -155,7 +169,10 @@ def _only_class(request: DeviceRequest) -> str | None:
 
 
 def _device_groups(guest: Guest) -> Iterator[_DeviceGroup]:
-    """One for each device that its cell's group does not describe; one of every kind before any second."""
+    """A group for each device that its cell's group does not cover.
+
+    The kinds of device alternate, so that each kind is represented if the list is cut short.
+    """
     kinds = []
     for request in sorted(guest.devices, key=lambda request: request.guest_cell is None):
         name = _only_class(request)
@@ -164,31 +181,33 @@ def _device_groups(guest: Guest) -> Iterator[_DeviceGroup]:
         cell = request.guest_cell
         if cell is None and request.policy is NumaPolicy.REQUIRED and len(guest.cells) == 1:
             cell = guest.cells[0].id
-        kinds.append([_DeviceGroup(cell, {_names.DEVICE: 1}, _required(request.selectors))] * request.count)
+        kinds.append([_DeviceGroup(cell, {names.DEVICE: 1}, _required(request.selectors))] * request.count)
     for shares in guest.functions:
-        kinds.append([_DeviceGroup(shares.guest_cell, Counter(map(_names.function_class, shares.functions)))])
+        kinds.append([_DeviceGroup(shares.guest_cell, Counter(map(names.function_class, shares.functions)))])
     return (group for groups in zip_longest(*kinds) for group in groups if group is not None)
 
 
 def _required(selectors: tuple[DeviceSelector, ...]) -> tuple[str, ...]:
-    """What holds of a device whichever of the selectors takes it."""
-    required = set(_names.traits(frozenset.intersection(*[each.required_traits for each in selectors])))
-    forbidden = _names.traits(frozenset.intersection(*[each.forbidden_traits for each in selectors]))
+    """The traits that a device has, or lacks, whichever of the selectors matches it."""
+    required = set(
+        names.traits(frozenset.intersection(*[selector.required_traits for selector in selectors]))
+    )
+    forbidden = names.traits(frozenset.intersection(*[selector.forbidden_traits for selector in selectors]))
     facts = [_facts(selector) for selector in selectors]
     choices = []
     for fact in facts[0]:
-        values = [value for each in facts for value in each[fact]]
+        values = [value for accepted in facts for value in accepted[fact]]
         if all(values):
-            names = sorted({_names.device_trait(fact, value) for value in values if value})
-            if len(names) == 1:
-                required.add(names[0])
+            traits = sorted({names.device_trait(fact, value) for value in values if value})
+            if len(traits) == 1:
+                required.add(traits[0])
             else:
-                choices.append(f"in:{','.join(names)}")
+                choices.append(f"in:{','.join(traits)}")
     return tuple(filter(None, [_traits(required, forbidden), *choices]))
 
 
 def _facts(selector: DeviceSelector) -> dict[str, Iterable[str | None]]:
-    """The values that the selector takes for each fact. None among them says that no trait is sure."""
+    """The values that the selector accepts for each property of a device. None stands for any value."""
     return {
         "type": [None] if selector.types == DeviceSelector().types else selector.types,
         "vendor": [selector.vendor_id],
@@ -198,7 +217,7 @@ def _facts(selector: DeviceSelector) -> dict[str, Iterable[str | None]]:
     }
 
 
-def _on(guest_cell: int | None, groups: list[_DeviceGroup]) -> list[_DeviceGroup]:
+def _groups_on(guest_cell: int | None, groups: list[_DeviceGroup]) -> list[_DeviceGroup]:
     return [group for group in groups if group.guest_cell == guest_cell]
 
 
@@ -216,10 +235,12 @@ def _traits(required: Set[str], forbidden: Set[str]) -> str:
     return ",".join([*sorted(required), *(f"!{name}" for name in sorted(forbidden - required))])
 
 
-def in_vocabulary(query: CandidateQuery, traits: Set[str], classes: Set[str]) -> CandidateQuery | None:
-    """The same question without the names that a service has never heard of, or None if nothing can match.
+def without_unknown_names(
+    query: CandidateQuery, traits: Set[str], classes: Set[str]
+) -> CandidateQuery | None:
+    """The query without the traits and classes that the service lacks, or None if nothing can match.
 
-    Placement calls an unknown name an error, although no provider can have it.
+    Placement answers 400 to an unknown name, rather than finding no provider with it.
     """
     parameters = []
     for key, value in query.parameters:

@@ -1,4 +1,4 @@
-"""A Placement service."""
+"""The public handle on a Placement service."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidConfig
-from numasched.openstack._placement.client import Client, Refusal
+from numasched.openstack._placement.api import FLAT, TREE, PlacementApi
+from numasched.openstack._placement.client import PlacementClient, PlacementRejected
 from numasched.openstack._placement.connect import adapter_for, configured_adapter
-from numasched.openstack._placement.export import TreeWriter, exported, host_of
-from numasched.openstack._placement.mirror.sync import Drift
+from numasched.openstack._placement.drift import Drift
+from numasched.openstack._placement.export import TreeWriter, exported_trees
+from numasched.openstack._placement.names import ROOT_SUFFIX
 from numasched.openstack._placement.providers import Provider
-from numasched.openstack._placement.queries import CandidateQuery, in_vocabulary
-from numasched.openstack._placement.remote import FLAT, TREE, Remote
+from numasched.openstack._placement.queries import CandidateQuery, without_unknown_names
 
 if TYPE_CHECKING:
     from keystoneauth1.adapter import Adapter
@@ -26,9 +27,9 @@ Progress = Callable[[int, int], None]
 class Placement:
     """A Placement service, reached by its URL and a ``token``, or through a keystoneauth session or adapter.
 
-    The ``owner`` sets one store's providers and consumers apart from all others, which are never changed.
+    The ``owner`` identifies one store's providers and consumers. Those of other owners are never changed.
     It needs the ``placement`` extra. Every call raises `StoreUnavailable` if the service cannot be reached,
-    and `StoreError` if it does not let us in.
+    and `StoreError` if it refuses the credentials.
     """
 
     def __init__(
@@ -36,7 +37,7 @@ class Placement:
     ) -> None:
         if not (isinstance(owner, str) and 0 < len(owner) <= 255 and owner.isprintable()):
             raise InvalidConfig("must be a name of 1 to 255 characters", key="owner", value=owner)
-        self._remote = Remote(Client(adapter_for(connection, token)), owner)
+        self._api = PlacementApi(PlacementClient(adapter_for(connection, token)), owner)
 
     @classmethod
     def from_config(cls, conf: ConfigSource) -> Placement:
@@ -47,18 +48,18 @@ class Placement:
     def export(self, trees: Iterable[Provider], *, progress: Progress | None = None) -> tuple[Drift, ...]:
         """Write what `provider_trees` gives, in place of the owner's earlier export.
 
-        Only what differs is written, so an export that was cut short can be repeated. Returns what stood in
-        the way. ``progress(done, total)`` is called for each tree.
+        Only what differs is written, so an export that was cut short can be repeated. Returns what could
+        not be written. ``progress(done, total)`` is called for each tree.
         """
         roots = {root.name: root for root in trees}
-        earlier = exported(self._remote)
+        earlier = exported_trees(self._api)
         names = [*sorted(earlier.keys() - roots.keys()), *roots]
-        left = []
+        drifts = []
         for done, name in enumerate(names, 1):
-            left += TreeWriter(self._remote, name, roots.get(name), earlier.get(name, [])).write()
+            drifts += TreeWriter(self._api, name, roots.get(name), earlier.get(name, [])).write()
             if progress:
                 progress(done, len(names))
-        return tuple(left)
+        return tuple(drifts)
 
     def candidate_hosts(self, queries: Iterable[CandidateQuery]) -> list[str]:
         """The sorted names of the owner's hosts that are candidates in any of the `candidate_queries`.
@@ -68,27 +69,27 @@ class Placement:
         hosts = set()
         for query in queries:
             roots = self._candidate_roots(query)
-            for provider in self._remote.providers(FLAT if query.flat else TREE) if roots else ():
+            for provider in self._api.providers(FLAT if query.flat else TREE) if roots else ():
                 if provider["uuid"] in roots:
-                    hosts.add(provider["name"] if query.flat else host_of(provider["name"]))
+                    hosts.add(provider["name"] if query.flat else provider["name"].removesuffix(ROOT_SUFFIX))
         return sorted(hosts)
 
     def _candidate_roots(self, query: CandidateQuery) -> set[str]:
-        remote = self._remote
+        api = self._api
         try:
-            answer = remote.client.call("GET", str(query))
-        except Refusal as refusal:
-            if refusal.status != 400:
+            answer = api.client.call("GET", str(query))
+        except PlacementRejected as error:
+            if error.status != 400:
                 raise
-            known = in_vocabulary(query, remote.traits(), remote.resource_classes())
+            known = without_unknown_names(query, api.traits(), api.resource_classes())
             if known is None:
                 return set()
-            answer = remote.client.call("GET", str(known))
+            answer = api.client.call("GET", str(known))
         return {summary["root_provider_uuid"] for summary in answer["provider_summaries"].values()}
 
     def __repr__(self) -> str:
-        return f"<{self._remote.client.label}>"
+        return f"<{self._api.client.label}>"
 
 
-def remote_of(placement: Placement) -> Remote:
-    return placement._remote
+def api_of(placement: Placement) -> PlacementApi:
+    return placement._api

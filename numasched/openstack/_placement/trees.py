@@ -18,22 +18,20 @@ from numasched.formats._internal import Source
 from numasched.hardware._internal import CellCounts, Overcommit, Usage, policy_of, usage_of
 from numasched.model import Device, Fleet, Host
 from numasched.model._internal import MAX_AMOUNT, MEMORY_MB, PCPU, VCPU, DeviceKind, FrozenDict
-from numasched.openstack._placement import names as _names
+from numasched.openstack._placement import names
 from numasched.openstack._placement.providers import (
     Provider,
     ProviderInventory,
     capacity_of,
-    counts_of,
+    make_inventory,
     root_traits,
-    stock,
     totals_of,
 )
 from numasched.stores import Store
 
-ROOT_SUFFIX = ":tree"
 _ON_CELLS = (VCPU, PCPU, MEMORY_MB)
-# Any number of guests may have a cell here, but no guest two: Placement holds one guest's sum to max_unit.
-_ONE_CELL_A_GUEST = ProviderInventory(MAX_AMOUNT, 0, 1.0, max_unit=1)
+# Keeps a guest's cells apart: Placement limits one guest's total on a provider to max_unit.
+_ONE_CELL_PER_GUEST = ProviderInventory(total=MAX_AMOUNT, reserved=0, allocation_ratio=1.0, max_unit=1)
 
 
 def provider_trees(fleet_or_store: Store | Fleet | Source, conf: ConfigSource = None) -> tuple[Provider, ...]:
@@ -44,38 +42,38 @@ def provider_trees(fleet_or_store: Store | Fleet | Source, conf: ConfigSource = 
     return tuple([_tree_of(host, defaults) for host in load_fleet(source, conf=conf).hosts])
 
 
-class _Draft:
-    """A provider that is being put together."""
+class _ProviderBuilder:
+    """A mutable provider, for use while its tree is built."""
 
     def __init__(self, name: str, traits: frozenset[str] = frozenset()) -> None:
         self.name = name
         self.traits = traits
         self.inventories: dict[str, ProviderInventory] = {}
-        self.rooms: dict[str, int] = {}  # what must be left, whatever the inventory says
+        self.min_free: dict[str, int] = {}  # by class; the inventory is enlarged to leave this much
         self.held: dict[str, Counter[str]] = defaultdict(Counter)
-        self.children: list[_Draft] = []
+        self.children: list[_ProviderBuilder] = []
 
     def add(self, name: str, amount: int, reserved: int = 0) -> None:
-        had = self.inventories.get(name) or stock(0)
-        self.inventories[name] = stock(had.total + amount, had.reserved + reserved)
+        had = self.inventories.get(name) or make_inventory(0)
+        self.inventories[name] = make_inventory(had.total + amount, had.reserved + reserved)
 
-    def finished(self) -> Provider:
+    def build(self) -> Provider:
         held = {instance: +amounts for instance, amounts in self.held.items() if +amounts}
-        names = [name for name, inventory in self.inventories.items() if inventory.total]
-        names += [name for amounts in held.values() for name in amounts]
+        classes = [name for name, inventory in self.inventories.items() if inventory.total]
+        classes += [name for amounts in held.values() for name in amounts]
         return Provider(
-            self.name,
-            FrozenDict({name: self._big_enough(name) for name in dict.fromkeys(names)}),
-            self.traits,
-            FrozenDict({instance: FrozenDict(amounts) for instance, amounts in held.items()}),
-            tuple([child.finished() for child in self.children]),
+            name=self.name,
+            inventories=FrozenDict({name: self._enlarged(name) for name in dict.fromkeys(classes)}),
+            traits=self.traits,
+            allocations=FrozenDict({instance: FrozenDict(amounts) for instance, amounts in held.items()}),
+            children=tuple([child.build() for child in self.children]),
         )
 
-    def _big_enough(self, name: str) -> ProviderInventory:
+    def _enlarged(self, name: str) -> ProviderInventory:
         """Placement takes no allocation past the capacity, so an overfull provider gets a higher ratio."""
-        amounts = [each[name] for each in self.held.values()]
-        inventory = self.inventories.get(name) or stock(0)
-        needed = sum(amounts) + self.rooms.get(name, 0)
+        amounts = [held[name] for held in self.held.values()]
+        inventory = self.inventories.get(name) or make_inventory(0)
+        needed = sum(amounts) + self.min_free.get(name, 0)
         if capacity_of(inventory) < needed:
             total = max(inventory.total, inventory.reserved + 1)
             ratio = math.nextafter(needed / (total - inventory.reserved), math.inf)
@@ -84,41 +82,41 @@ class _Draft:
 
 
 def _tree_of(host: Host, defaults: Overcommit) -> Provider:
-    usage, label = usage_of(host, defaults), _names.host_label(host.name)
-    root = _Draft(label + ROOT_SUFFIX, root_traits(host, usage.inventory, _names.TREE_TRAIT))
-    elsewhere = _ON_CELLS if host.cells else ()
-    root.inventories = {n: each for n, each in totals_of(usage.inventory).items() if n not in elsewhere}
+    usage, label = usage_of(host, defaults), names.host_label(host.name)
+    root = _ProviderBuilder(label + names.ROOT_SUFFIX, root_traits(host, usage.inventory, names.TREE_TRAIT))
+    on_cells = _ON_CELLS if host.cells else ()
+    root.inventories = {n: total for n, total in totals_of(usage.inventory).items() if n not in on_cells}
     for allocation in host.allocations:
-        counts = counts_of(allocation)
-        root.held[allocation.instance].update({n: counts[n] for n in counts if n not in elsewhere})
+        counts = names.amounts(allocation.resources)
+        root.held[allocation.instance].update({n: counts[n] for n in counts if n not in on_cells})
     cells = {counts.layout.id: _cell(label, host, usage, counts) for counts in usage.cells}
     root.children += cells.values()
     _add_devices(label, host, usage, root, cells)
-    return root.finished()
+    return root.build()
 
 
-def _cell(label: str, host: Host, usage: Usage, counts: CellCounts) -> _Draft:
+def _cell(label: str, host: Host, usage: Usage, counts: CellCounts) -> _ProviderBuilder:
     layout, overcommit = counts.layout, usage.inventory.overcommit
-    # A legacy host's CPUs have room for pins and for floating vCPUs apart, which one class cannot say.
-    pins = _names.LEGACY_PCPU if host.legacy else PCPU
-    cell = _Draft(f"{label}:cell{layout.id}", frozenset({_names.CELL}))
+    # A legacy host counts pins and floating vCPUs separately on the same CPUs, so pins need their own class.
+    pins = names.LEGACY_PCPU if host.legacy else PCPU
+    cell = _ProviderBuilder(f"{label}:cell{layout.id}", frozenset({names.CELL}))
     cell.inventories = {
-        pins: stock(layout.dedicated.bit_count()),
-        VCPU: stock(layout.shared_cpus, ratio=overcommit.cpu_allocation_ratio),
-        MEMORY_MB: stock(layout.memory_mb, ratio=overcommit.ram_allocation_ratio),
-        _names.GUEST_CELL: _ONE_CELL_A_GUEST,
+        pins: make_inventory(layout.dedicated.bit_count()),
+        VCPU: make_inventory(layout.shared_cpus, ratio=overcommit.cpu_allocation_ratio),
+        MEMORY_MB: make_inventory(layout.memory_mb, ratio=overcommit.ram_allocation_ratio),
+        names.GUEST_CELL: _ONE_CELL_PER_GUEST,
     }
-    cell.rooms[pins] = counts.free_cpus
+    cell.min_free[pins] = counts.free_cpus
     classes = [
-        (_names.page_class(pool.size_kb), _names.SMALL_PAGES if pool.small else _names.LARGE_PAGES)
+        (names.page_class(pool.size_kb), names.SMALL_PAGES if pool.small else names.LARGE_PAGES)
         for pool in layout.pools
     ]
-    for names, total, room in zip(classes, layout.pool_mb, counts.pool_room, strict=True):
-        for name in names:
+    for pool_classes, total, room in zip(classes, layout.pool_mb, counts.pool_room, strict=True):
+        for name in pool_classes:
             cell.add(name, total)
         # A dedicated guest needs only its pool, however full the others are.
-        for name in (*names, MEMORY_MB):
-            cell.rooms[name] = max(cell.rooms.get(name, 0), room)
+        for name in (*pool_classes, MEMORY_MB):
+            cell.min_free[name] = max(cell.min_free.get(name, 0), room)
     for allocation in host.allocations:
         for part in allocation.cells:
             if part.host_cell == layout.id:
@@ -131,42 +129,44 @@ def _cell(label: str, host: Host, usage: Usage, counts: CellCounts) -> _Draft:
     return cell
 
 
-def _add_devices(label: str, host: Host, usage: Usage, root: _Draft, cells: Mapping[int, _Draft]) -> None:
-    """Like devices of a cell share a provider, since Placement lists every way of choosing providers."""
+def _add_devices(
+    label: str, host: Host, usage: Usage, root: _ProviderBuilder, cells: Mapping[int, _ProviderBuilder]
+) -> None:
+    """Identical devices of a cell share a provider, since Placement lists every combination of providers."""
     holders: dict[str, list[tuple[str, str | None]]] = defaultdict(list)
     for allocation in host.allocations:
         for entry in allocation.devices:
             holders[entry.address].append((allocation.instance, entry.function))
-    providers: dict[object, _Draft] = {}
+    providers: dict[object, _ProviderBuilder] = {}
     for index, device in enumerate(host.devices):
         kind = DeviceKind.of(device)
         parent = root if device.cell is None else cells.get(device.cell, root)
         traits = frozenset(_traits_of(kind))
         key = device.address if device.functions else (parent.name, kind.resource_class, traits)
         if key not in providers:
-            providers[key] = _Draft(f"{label}:{device.address}", traits)
+            providers[key] = _ProviderBuilder(f"{label}:{device.address}", traits)
             parent.children.append(providers[key])
         if device.functions:
             _add_shares(providers[key], device, holders[device.address])
             continue
-        counters = [(providers[key], _names.DEVICE)]
+        counters = [(providers[key], names.DEVICE)]
         if kind.resource_class and parent is not root:
-            counters.append((parent, _names.resource_class(kind.resource_class)))
-        # Nobody holds a PF whose VF is in use, or the reverse, and yet nobody can have it.
-        barred = usage.blocked >> index & 1 and not holders[device.address]
+            counters.append((parent, names.resource_class(kind.resource_class)))
+        # A PF whose VF is in use, or the reverse, has no holder but is not free, so it counts as reserved.
+        blocked = usage.blocked >> index & 1 and not holders[device.address]
         for provider, name in counters:
-            provider.add(name, 1, reserved=int(barred))
-            provider.rooms[name] = provider.rooms.get(name, 0) + (usage.free_devices >> index & 1)
+            provider.add(name, 1, reserved=int(blocked))
+            provider.min_free[name] = provider.min_free.get(name, 0) + (usage.free_devices >> index & 1)
             for instance, _ in holders[device.address]:
                 provider.held[instance][name] += 1
 
 
-def _add_shares(provider: _Draft, device: Device, holders: list[tuple[str, str | None]]) -> None:
+def _add_shares(provider: _ProviderBuilder, device: Device, holders: list[tuple[str, str | None]]) -> None:
     for name, shares in device.functions.items():
-        provider.add(_names.function_class(name), shares)
+        provider.add(names.function_class(name), shares)
     for instance, function in holders:
         if function is not None:
-            provider.held[instance][_names.function_class(function)] += 1
+            provider.held[instance][names.function_class(function)] += 1
 
 
 def _traits_of(kind: DeviceKind) -> Iterator[str]:
@@ -177,5 +177,5 @@ def _traits_of(kind: DeviceKind) -> Iterator[str]:
         "physnet": kind.physnet,
         "class": kind.resource_class,
     }
-    yield from (_names.device_trait(fact, value) for fact, value in facts.items() if value)
-    yield from _names.traits(kind.traits)
+    yield from (names.device_trait(fact, value) for fact, value in facts.items() if value)
+    yield from names.traits(kind.traits)

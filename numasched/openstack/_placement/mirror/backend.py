@@ -1,4 +1,4 @@
-"""A backend that wraps another, and tells Placement of every write."""
+"""A store backend that wraps another and mirrors every write in Placement."""
 
 from __future__ import annotations
 
@@ -11,132 +11,128 @@ import attrs
 
 from numasched.errors import StoreError, StoreUnavailable, warn
 from numasched.model import Aggregate, Allocation, DeviceProfile
-from numasched.openstack._placement.mirror.marks import Row, State, mark_of, marked, now_of, unmarked
-from numasched.openstack._placement.mirror.sync import FOREIGN_PROVIDER, REFUSED, Aligner
-from numasched.openstack._placement.mirror.two_phase import Settler
-from numasched.openstack._placement.mirror.writes import HostDifference, rewritten
+from numasched.openstack._placement.drift import FOREIGN_PROVIDER, REFUSED
+from numasched.openstack._placement.mirror.marks import MirrorEntry, Phase, mark_of, marked, now_of, unmarked
+from numasched.openstack._placement.mirror.sync import HostSync
+from numasched.openstack._placement.mirror.two_phase import TwoPhase
+from numasched.openstack._placement.mirror.writes import HostDiff, mark_write
 from numasched.openstack._placement.providers import flat_provider
 from numasched.stores._internal import Backend, Changes, Known, Members, StoredHost, Write
 
 
 @attrs.define
-class _Remainder:
-    """What is left to do once the store has committed."""
+class _FollowUp:
+    """The work in Placement that has to wait until the store has committed."""
 
-    releasing: list[Row] = attrs.Factory(list)
-    behind: dict[str, None] = attrs.Factory(dict)  # hosts that Placement has yet to hear of
-    settled: list[Row] = attrs.Factory(list)  # of others, to settle again if it rolls back instead
+    releasing: list[MirrorEntry] = attrs.Factory(list)
+    hosts_to_sync: dict[str, None] = attrs.Factory(dict)
+    #: Other calls' entries that were finished along the way. A rollback undoes that, so it is done again.
+    finished: list[MirrorEntry] = attrs.Factory(list)
 
 
-class _ThisThread(threading.local):
-    describing = False
-    #: Inside an exclusive block, which is a transaction.
-    remainder: _Remainder | None = None
+class _ThreadState(threading.local):
+    #: Set inside an exclusive block, whose commits take effect only when it ends.
+    follow_up: _FollowUp | None = None
 
 
 class MirrorBackend(Backend):
-    """Readers see no marks, so what a writer believes it wrote is what it reads back."""
+    """Hides the marks from readers, so that a writer reads back exactly what it wrote.
 
-    def __init__(self, aligner: Aligner) -> None:
-        self.label = aligner.backend.label
-        self._inner = aligner.backend
-        self._remote = aligner.remote
-        self._aligner = aligner
-        self._settler = Settler(aligner)
-        self._thread = _ThisThread()
+    Without ``can_veto`` Placement cannot refuse new allocations. That is for guests that already run.
+    """
+
+    def __init__(self, sync: HostSync, *, can_veto: bool) -> None:
+        self.label = sync.backend.label
+        self._inner = sync.backend
+        self._api = sync.api
+        self._sync = sync
+        self._can_veto = can_veto
+        self._two_phase = TwoPhase(sync)
+        self._thread = _ThreadState()
 
     def commit(self, write: Write) -> bool:
-        differences = []
+        diffs = []
         for change in write.hosts:
             stored = self._inner.read_host(change.name)
             if change.generation != (stored.generation if stored else 0):
                 return False
-            differences.append(HostDifference(change, stored, self._remote.flat_uuid(change.name)))
-        if unsettled := next((row for each in differences for row in each.unsettled()), None):
-            self._settle(unsettled)
+            diffs.append(HostDiff(change, stored, self._api.flat_uuid(change.name)))
+        if unfinished := next((entry for diff in diffs for entry in diff.unfinished()), None):
+            self._finish(unfinished)
             return False
-        vetoable = not self._thread.describing
-        ours, pending, releasing = rewritten(write, differences, vetoable, lambda: now_of(self._inner))
-        if pending:  # or every claim during an outage would leave pins held
-            self._remote.client.check()
-        if not self._inner.commit(ours) or (pending and not self._settler.claim(pending)):
+        write, pending, releasing = mark_write(write, diffs, self._can_veto, lambda: now_of(self._inner))
+        if pending:  # otherwise every claim during an outage would leave its pins held
+            self._api.client.check_reachable()
+        if not self._inner.commit(write) or (pending and not self._two_phase.claim(pending)):
             return False
-        deferred = self._thread.remainder
-        remainder = deferred or _Remainder()
-        remainder.releasing += releasing
-        for each in differences:
-            # An audit cannot see the rows of an open transaction, and may take their consumers for orphans.
-            if self._is_behind(each, bool(releasing or (pending and not deferred))):
-                remainder.behind[each.change.name] = None
+        deferred = self._thread.follow_up
+        follow_up = deferred or _FollowUp()
+        follow_up.releasing += releasing
+        # An audit cannot see a claim in an open transaction, and may delete its consumer as an orphan.
+        consumers_are_handled = bool(releasing or (pending and not deferred))
+        for diff in diffs:
+            if self._needs_sync(diff, consumers_are_handled):
+                follow_up.hosts_to_sync[diff.change.name] = None
         if not deferred:
-            self._finish(remainder)
+            self._run(follow_up)
         return True
 
-    def _is_behind(self, difference: HostDifference, rows_are_settled: bool) -> bool:
-        stored, after, defaults = difference.stored, difference.change.after, self._aligner.defaults
-        if stored is None or after is None or difference.changes_consumers():
+    def _needs_sync(self, diff: HostDiff, consumers_are_handled: bool) -> bool:
+        stored, after, defaults = diff.stored, diff.change.after, self._sync.defaults
+        if stored is None or after is None or diff.changes_consumers():
             return True
-        if not rows_are_settled and (difference.new or difference.gone):
+        if not consumers_are_handled and (diff.new or diff.gone):
             return True
-        changed = difference.change.inventory_changed
+        changed = diff.change.inventory_changed
         return changed and flat_provider(stored.host, defaults) != flat_provider(after, defaults)
 
-    def _settle(self, row: Row) -> None:
-        if self._thread.remainder:
-            self._thread.remainder.settled.append(row)
-        self._settler.settle(row)
+    def _finish(self, entry: MirrorEntry) -> None:
+        if self._thread.follow_up:
+            self._thread.follow_up.finished.append(entry)
+        self._two_phase.finish(entry)
 
-    def _finish(self, remainder: _Remainder) -> None:
-        self._settler.release(remainder.releasing)
+    def _run(self, follow_up: _FollowUp) -> None:
+        self._two_phase.release(follow_up.releasing)
         try:
-            for name in remainder.behind:
-                for drift in self._aligner.align(name):
+            for name in follow_up.hosts_to_sync:
+                for drift in self._sync.sync(name):
                     if drift.kind in (FOREIGN_PROVIDER, REFUSED):
                         warn(f"the mirror in Placement is incomplete on {drift}")
         except StoreError as error:
             kind = StoreUnavailable if isinstance(error, StoreUnavailable) else StoreError
-            raise kind(f"{error}; the store has the change, and a sync will give it to Placement") from None
-
-    @contextlib.contextmanager
-    def describing(self) -> Iterator[None]:
-        """A block whose writes add allocations that already run, so Placement has no veto."""
-        before, self._thread.describing = self._thread.describing, True
-        try:
-            yield
-        finally:
-            self._thread.describing = before
+            raise kind(f"{error}; the store has the change, and a sync will write it to Placement") from None
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
-        """Only a claim, which needs its answer, keeps the other writers waiting for Placement."""
-        outer = self._thread.remainder
-        remainder = outer or _Remainder()
+        """Call Placement only after the block, so as not to hold the lock. Only a claim cannot wait."""
+        if self._thread.follow_up:
+            with self._inner.exclusive():
+                yield
+            return
+        follow_up = _FollowUp()
         try:
             with self._inner.exclusive():
-                self._thread.remainder = remainder
                 try:
+                    self._thread.follow_up = follow_up
                     yield
                 finally:
-                    self._thread.remainder = outer
+                    self._thread.follow_up = None
         except Exception:
-            for row in self._settler.current(remainder.settled) if outer is None else ():
-                if row.mark.state is not State.ACTIVE:
-                    self._settler.settle(row)
+            for entry in self._two_phase.reread(follow_up.finished):
+                if entry.mark.state is not Phase.ACTIVE:
+                    self._two_phase.finish(entry)
             raise
-        if outer is None:
-            self._finish(remainder)
+        self._run(follow_up)
 
     def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
-        """Only what Placement has agreed to, so a repeated call finishes the first one's work here."""
-        while True:
-            holdings = self._inner.holdings(instance)
-            for host, allocation in holdings:
-                mark = mark_of(allocation, self._remote.flat_uuid(host))
-                if mark and mark.state is not State.ACTIVE:
-                    self._settle(Row(host, allocation, mark))
-                    break
-            else:
-                return [(host, marked(allocation, None)) for host, allocation in holdings]
+        """Only the active allocations. Others are finished first, which completes an interrupted call."""
+        holdings = self._inner.holdings(instance)
+        for host, allocation in holdings:
+            mark = mark_of(allocation, self._api.flat_uuid(host))
+            if mark and mark.state is not Phase.ACTIVE:
+                self._finish(MirrorEntry(host, allocation, mark))
+                return self.holdings(instance)
+        return [(host, marked(allocation, None)) for host, allocation in holdings]
 
     def changes(self, cursor: object | None, known: Known) -> Changes:
         changes = self._inner.changes(cursor, known)
@@ -156,6 +152,9 @@ class MirrorBackend(Backend):
 
     def released(self, instances: Collection[str]) -> set[str]:
         return self._inner.released(instances)
+
+    def spent(self, requests: Collection[tuple[str, str]]) -> set[tuple[str, str]]:
+        return self._inner.spent(requests)
 
     def now(self) -> datetime | None:
         return self._inner.now()

@@ -1,4 +1,4 @@
-"""The mirror's state, which it keeps in the metadata of the store's allocations."""
+"""The mirror's own state: a mark in the metadata of each allocation, which names its consumer."""
 
 from __future__ import annotations
 
@@ -6,93 +6,98 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import NamedTuple
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import attrs
 
 from numasched.model import Allocation, Host
-from numasched.model._internal import FrozenDict, new_instance_id, with_allocations
-from numasched.openstack._placement.providers import counts_of
-from numasched.openstack._placement.remote import MIRRORED, Consumer
-from numasched.stores._internal import Backend, Write, change_of, changes_anything, slot_of
+from numasched.model._internal import FrozenDict, with_allocations
+from numasched.openstack._placement.api import MIRRORED, Consumer
+from numasched.openstack._placement.names import amounts
+from numasched.stores._internal import Backend, Conflict, Write, change_of, changes_anything, retry, slot_of
 
-KEY = "numasched:placement"
+_METADATA_KEY = "numasched:placement"
 
-#: What `slot_of` gives.
-Slot = tuple[str, bool]
+#: Identifies an allocation in a store: its instance, and whether it is a move's destination.
+AllocationKey = tuple[str, bool]
 
 
-class State(StrEnum):
-    """An allocation holds its pins in every state."""
+class Phase(StrEnum):
+    """How far an allocation has come in Placement. It holds its pins in every phase."""
 
-    PENDING = "pending"  # claimed, but Placement may yet refuse, and nobody has been told
+    PENDING = "pending"  # in the store, but Placement may still refuse it, and the caller is waiting
     ACTIVE = "active"
-    RELEASING = "releasing"
-    WITHDRAWN = "withdrawn"  # releasing, and never active
+    RELEASING = "releasing"  # released, but its consumer may still exist
+    WITHDRAWN = "withdrawn"  # like releasing, for a claim that never became active
 
 
 class Mark(NamedTuple):
-    """A consumer's UUID is never used for a second allocation, so a late write can only make an orphan."""
+    """A consumer's UUID is never reused, so a write that reaches Placement late can only leave an orphan."""
 
     consumer: str
     provider: str
-    state: State
-    since: datetime | None = None  # while pending
-    batch: str | None = None  # while pending, and only if other allocations stand or fall with it
+    state: Phase
+    since: datetime | None = None  # only while pending
+    batch: str | None = None  # only while pending; allocations of one batch succeed or fail together
+
+    def moved_to(self, state: Phase) -> Mark:
+        return Mark(self.consumer, self.provider, state)
 
 
-class Row(NamedTuple):
+class MirrorEntry(NamedTuple):
+    """An allocation with its host's name and its mark."""
+
     host: str
     allocation: Allocation
     mark: Mark
 
     def as_consumer(self, generation: int | None = None) -> Consumer:
-        holds = {self.mark.provider: counts_of(self.allocation)}
+        holds = {self.mark.provider: amounts(self.allocation.resources)}
         return Consumer(self.mark.consumer, holds, MIRRORED, self.allocation.project_id, generation)
 
 
-def new_mark(provider: str, state: State, since: datetime | None = None, batch: str | None = None) -> Mark:
-    return Mark(new_instance_id(), provider, state, since, batch)
+def new_mark(provider: str, state: Phase, since: datetime | None = None, batch: str | None = None) -> Mark:
+    return Mark(str(uuid4()), provider, state, since, batch)
 
 
 def marked(allocation: Allocation, mark: Mark | None) -> Allocation:
-    metadata = {key: value for key, value in allocation.metadata.items() if key != KEY}
+    metadata = {key: value for key, value in allocation.metadata.items() if key != _METADATA_KEY}
     if mark is not None:
-        metadata[KEY] = FrozenDict({name: str(value) for name, value in mark._asdict().items() if value})
+        fields = {name: str(value) for name, value in mark._asdict().items() if value}
+        metadata[_METADATA_KEY] = FrozenDict(fields)
     return attrs.evolve(allocation, metadata=FrozenDict(metadata))
 
 
 def unmarked(host: Host) -> Host:
-    if not any(KEY in allocation.metadata for allocation in host.allocations):
+    if not any(_METADATA_KEY in allocation.metadata for allocation in host.allocations):
         return host
     return with_allocations(host, tuple([marked(allocation, None) for allocation in host.allocations]))
 
 
 def mark_of(allocation: Allocation, provider: str) -> Mark | None:
-    """A process without the mirror may have copied a mark from another host, or a person mangled it."""
+    """The allocation's mark, or None if it is missing, malformed, or was copied from another host."""
     try:
-        found = allocation.metadata[KEY]
-        state = State(found["state"])
-        since = datetime.fromisoformat(found["since"]).astimezone(UTC) if state is State.PENDING else None
+        found = allocation.metadata[_METADATA_KEY]
+        state = Phase(found["state"])
+        since = datetime.fromisoformat(found["since"]).astimezone(UTC) if state is Phase.PENDING else None
         mark = Mark(found["consumer"], found["provider"], state, since, found.get("batch"))
         return mark if mark.provider == provider and str(UUID(mark.consumer)) == mark.consumer else None
     except (LookupError, TypeError, ValueError, AttributeError):
         return None
 
 
-def rows_of(host: Host, provider: str) -> dict[Slot, Row]:
-    """The host's allocations that have a consumer of their own, by slot."""
-    rows: dict[str, Row] = {}
+def entries_of(host: Host, provider: str) -> dict[AllocationKey, MirrorEntry]:
+    """The host's marked allocations. If several name one consumer, only the first counts as marked."""
+    entries: dict[str, MirrorEntry] = {}
     for allocation in host.allocations:
         if mark := mark_of(allocation, provider):
-            rows.setdefault(mark.consumer, Row(host.name, allocation, mark))
-    return {slot_of(row.allocation): row for row in rows.values()}
+            entries.setdefault(mark.consumer, MirrorEntry(host.name, allocation, mark))
+    return {slot_of(entry.allocation): entry for entry in entries.values()}
 
 
-def with_marks(host: Host, marks: Mapping[Slot, Mark]) -> Host:
-    """The host in which the allocations of these slots have these marks."""
+def with_marks(host: Host, marks: Mapping[AllocationKey, Mark]) -> Host:
     allocations = [
-        marked(each, marks[slot_of(each)]) if slot_of(each) in marks else each for each in host.allocations
+        marked(held, marks[slot_of(held)]) if slot_of(held) in marks else held for held in host.allocations
     ]
     return with_allocations(host, tuple(allocations))
 
@@ -100,14 +105,22 @@ def with_marks(host: Host, marks: Mapping[Slot, Mark]) -> Host:
 def edit_hosts(
     backend: Backend, names: Iterable[str], edit: Callable[[dict[str, Host]], dict[str, Host]]
 ) -> dict[str, Host]:
-    """Store in one write what ``edit`` makes of those of the hosts that exist, and return that."""
+    """Apply ``edit`` to those of the hosts that exist, store the result in one write, and return it.
+
+    Unlike a `Transaction`, this spends no request id when it deletes an allocation. A release has spent
+    its ids already, and a withdrawn claim must stay free to be made again.
+    """
     wanted = list(dict.fromkeys(names))
-    while True:
+
+    def attempt() -> dict[str, Host]:
         stored = {name: found for name in wanted if (found := backend.read_host(name))}
-        after = edit({name: each.host for name, each in stored.items()})
+        after = edit({name: found.host for name, found in stored.items()})
         changes = tuple(filter(changes_anything, [change_of(stored[name], after[name]) for name in after]))
-        if not changes or backend.commit(Write(changes)):
-            return after
+        if changes and not backend.commit(Write(hosts=changes)):
+            raise Conflict
+        return after
+
+    return retry(backend, attempt)
 
 
 def now_of(backend: Backend) -> datetime:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -12,15 +12,16 @@ from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidInput
 from numasched.hardware._internal import policy_of
 from numasched.model import Fleet, Host
+from numasched.openstack._placement.api import FLAT
+from numasched.openstack._placement.drift import Drift
 from numasched.openstack._placement.mirror.backend import MirrorBackend
-from numasched.openstack._placement.mirror.marks import Row, State, now_of
-from numasched.openstack._placement.mirror.sync import Aligner, Drift
-from numasched.openstack._placement.mirror.two_phase import Settler
+from numasched.openstack._placement.mirror.marks import MirrorEntry, Phase, now_of
+from numasched.openstack._placement.mirror.sync import HostSync
+from numasched.openstack._placement.mirror.two_phase import TwoPhase
 from numasched.openstack._placement.names import host_label
-from numasched.openstack._placement.remote import FLAT
-from numasched.openstack._placement.service import Placement, Progress, remote_of
+from numasched.openstack._placement.service import Placement, Progress, api_of
 from numasched.stores import Store
-from numasched.stores._internal import StoredHost, backend_of
+from numasched.stores._internal import backend_of
 
 LEASE = timedelta(minutes=5)
 
@@ -30,7 +31,7 @@ class MirroredStore(Store):
 
     Use it wherever ``store`` would do; closing it closes ``store``. Placement may refuse a claim on its
     counts, and the scheduler then goes on to the next host. ``conf`` gives the ratios and reserves of hosts
-    that state none, and without a ``placement`` also says how to reach one.
+    that state none. Without ``placement``, it also says how to reach the service.
     """
 
     def __init__(self, store: Store, placement: Placement | None = None, conf: ConfigSource = None) -> None:
@@ -39,23 +40,23 @@ class MirroredStore(Store):
         if not isinstance(placement, Placement | None):
             raise InvalidInput(f"must be a Placement, not a {type(placement).__name__}", key="placement")
         conf = load_config(conf)
-        remote = remote_of(placement or Placement.from_config(conf))
-        self._aligner = Aligner(backend_of(store), remote, policy_of(conf).defaults)
-        self._mirror = MirrorBackend(self._aligner)
-        super().__init__(self._mirror)
+        api = api_of(placement or Placement.from_config(conf))
+        self._sync = HostSync(backend_of(store), api, policy_of(conf).defaults)
+        self._without_veto = Store(MirrorBackend(self._sync, can_veto=False))
+        super().__init__(MirrorBackend(self._sync, can_veto=True))
 
     def sync(self, *, dry_run: bool = False, progress: Progress | None = None) -> tuple[Drift, ...]:
         """Make Placement's providers and consumers match the store, and return how they differed.
 
-        It gives up no claim, and is safe at any time. ``progress(done, total)`` is called for each host.
+        It never withdraws a claim, and is safe at any time. It calls ``progress(done, total)`` per host.
         """
-        # Placement first: a provider that is made meanwhile has its host in the store by then.
-        providers = [each["name"] for each in self._aligner.remote.providers(FLAT)]
-        names = self._mirror.host_names()
+        # Placement is read first, so that a provider created meanwhile is not taken for a stale one.
+        providers = [provider["name"] for provider in self._sync.api.providers(FLAT)]
+        names = self._sync.backend.host_names()
         names = [*sorted(set(providers) - set(map(host_label, names))), *sorted(names)]
         drifts = []
         for done, name in enumerate(names, 1):
-            drifts += self._aligner.align(name, repair=not dry_run)
+            drifts += self._sync.sync(name, repair=not dry_run)
             if progress:
                 progress(done, len(names))
         return tuple(drifts)
@@ -66,44 +67,47 @@ class MirroredStore(Store):
         """Clear up after crashed processes, and then `sync`.
 
         It finishes releases, and gives up claims that have waited for Placement for longer than ``lease``.
-        Nobody was told of those, and a process that is merely slow will claim again.
+        No caller has received those claims, and a process that is only slow will claim again.
         """
         if not isinstance(lease, timedelta) or lease < timedelta():
             raise InvalidInput("must be a timedelta of zero or more", key="lease", value=lease)
-        self._aligner.remote.client.check()
-        return (*self._unsettled(lease, dry_run), *self.sync(dry_run=dry_run, progress=progress))
+        self._sync.api.client.check_reachable()
+        return (*self._recover(lease, dry_run), *self.sync(dry_run=dry_run, progress=progress))
 
-    def _unsettled(self, lease: timedelta, dry_run: bool) -> Iterator[Drift]:
-        settler = Settler(self._aligner)
-        rows = settler.all_rows()
-        now = now_of(self._mirror)
-        leaving = [row for row in rows if row.mark.state in (State.RELEASING, State.WITHDRAWN)]
-        late = [row for row in rows if row.mark.since and now - row.mark.since >= lease]
-        batches = {row.mark.batch for row in late} - {None}
-        late = [row for row in rows if row.mark.batch in batches] + [
-            row for row in late if not row.mark.batch
-        ]
+    def _recover(self, lease: timedelta, dry_run: bool) -> Iterator[Drift]:
+        two_phase = TwoPhase(self._sync)
+        entries = two_phase.all_entries()
+        now = now_of(self._sync.backend)
+        releasing = [entry for entry in entries if entry.mark.state in (Phase.RELEASING, Phase.WITHDRAWN)]
+        expired = {
+            mark.batch or mark.consumer for _, _, mark in entries if mark.since and now - mark.since >= lease
+        }
+        abandoned = [entry for entry in entries if (entry.mark.batch or entry.mark.consumer) in expired]
         if not dry_run:
-            settler.release(leaving)
-            late = settler.withdraw(late)
-        for row in leaving:
-            yield _drift("unfinished-release", row, "was being released", not dry_run)
-        for row in late:
-            yield _drift("abandoned-claim", row, "was being claimed for longer than the lease", not dry_run)
+            two_phase.release(releasing)
+            abandoned = two_phase.withdraw(abandoned)
+        for entry in releasing:
+            yield _drift("unfinished-release", entry, "was being released", not dry_run)
+        for entry in abandoned:
+            yield _drift("abandoned-claim", entry, "was being claimed for longer than the lease", not dry_run)
 
     def import_fleet(self, fleet: Fleet | Mapping[str, Any] | str | os.PathLike[str]) -> None:
-        """As `Store.import_fleet`. If Placement has no room for what already runs, that only warns."""
-        with self._mirror.describing():
-            super().import_fleet(fleet)
+        """As `Store.import_fleet`. If Placement has no room for guests that already run, it only warns."""
+        self._without_veto.import_fleet(fleet)
 
-    def _put_host(self, host: Host, read: Callable[[str], StoredHost | None]) -> None:
-        with self._mirror.describing():
-            super()._put_host(host, read)
+    def add_host(self, host: Host | Mapping[str, Any]) -> None:
+        """As `Store.add_host`, with the same warning as `import_fleet`."""
+        self._without_veto.add_host(host)
+
+    def update_host(self, host: Host | Mapping[str, Any]) -> None:
+        """As `Store.update_host`, with the same warning as `import_fleet`."""
+        self._without_veto.update_host(host)
 
     def __repr__(self) -> str:
-        return f"<MirroredStore {self._mirror.label} in {self._aligner.remote.client.label}>"
+        return f"<MirroredStore {self._sync.backend.label} in {self._sync.api.client.label}>"
 
 
-def _drift(kind: str, row: Row, problem: str, repaired: bool) -> Drift:
-    instance = row.allocation.instance
-    return Drift(kind, row.host, f"{instance} {problem}", instance, row.mark.consumer, repaired)
+def _drift(kind: str, entry: MirrorEntry, problem: str, repaired: bool) -> Drift:
+    instance, consumer = entry.allocation.instance, entry.mark.consumer
+    problem = f"{instance} {problem}"
+    return Drift(kind, entry.host, problem, instance=instance, consumer=consumer, repaired=repaired)

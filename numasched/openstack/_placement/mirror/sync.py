@@ -1,4 +1,4 @@
-"""Making one flat provider say what the store says of its host. It is safe beside any other work."""
+"""Makes one host's flat provider and its consumers match the store. It is safe while schedulers run."""
 
 from __future__ import annotations
 
@@ -10,203 +10,188 @@ from numasched.errors import printable
 from numasched.formats._internal import amounts_in_words
 from numasched.hardware._internal import Overcommit
 from numasched.model import Allocation, Host
-from numasched.openstack._placement.client import Refusal
-from numasched.openstack._placement.mirror.marks import Row, State, edit_hosts, new_mark, rows_of, with_marks
-from numasched.openstack._placement.providers import Provider, ProviderInventory, counts_of, flat_provider
-from numasched.openstack._placement.remote import MIRRORED, Remote, Seen, keeping_used, same_inventories
+from numasched.openstack._placement.api import (
+    MIRRORED,
+    Inventories,
+    PlacementApi,
+    ProviderState,
+    same_inventories,
+    with_used_classes,
+)
+from numasched.openstack._placement.client import PlacementRejected
+from numasched.openstack._placement.drift import (
+    FOREIGN_CONSUMER,
+    FOREIGN_PROVIDER,
+    REFUSED,
+    Drift,
+    foreign_consumer,
+    foreign_provider,
+    refused_consumer,
+)
+from numasched.openstack._placement.mirror.marks import (
+    MirrorEntry,
+    Phase,
+    edit_hosts,
+    entries_of,
+    new_mark,
+    with_marks,
+)
+from numasched.openstack._placement.names import amounts
+from numasched.openstack._placement.providers import Provider, flat_provider
 from numasched.stores._internal import Backend, slot_of
 
-FOREIGN_PROVIDER, FOREIGN_CONSUMER, REFUSED = "foreign-provider", "foreign-consumer", "refused"
 _BEYOND_REPAIR = (FOREIGN_PROVIDER, FOREIGN_CONSUMER, REFUSED)
 
 
 @attrs.frozen
-class Drift:
-    """One way in which Placement differed from the store, and whether it was ``repaired``.
+class HostSync:
+    backend: Backend
+    api: PlacementApi
+    defaults: Overcommit
 
-    ``kind`` is ``missing-provider``, ``stale-provider``, ``inventory``, ``traits``, ``missing-consumer``,
-    ``amounts``, ``orphan``, ``abandoned-claim`` or ``unfinished-release``; or else ``foreign-provider``,
-    ``foreign-consumer`` or ``refused``, which are never repaired. `str` gives a sentence.
-    """
-
-    kind: str
-    host: str
-    problem: str
-    instance: str | None = None
-    consumer: str | None = None
-    repaired: bool = False
-
-    def __str__(self) -> str:
-        return printable(f"{self.host}: {self.problem}")
-
-
-def foreign_provider(host: str, uuid: str) -> Drift:
-    return Drift(FOREIGN_PROVIDER, host, f"provider {uuid} has its name, and is not ours")
-
-
-def foreign_consumer(host: str, uuid: str, resources: Mapping[str, int]) -> Drift:
-    problem = f"consumer {uuid} holds {amounts_in_words(resources)}, and is not ours"
-    return Drift(FOREIGN_CONSUMER, host, problem, consumer=uuid)
-
-
-class Aligner:
-    def __init__(self, backend: Backend, remote: Remote, defaults: Overcommit) -> None:
-        self.backend = backend
-        self.remote = remote
-        self.defaults = defaults
-
-    def align(self, name: str, *, repair: bool = True) -> list[Drift]:
-        """A repair may rest on a reading that is already old, so it looks again until nothing is left."""
+    def sync(self, name: str, *, repair: bool = True) -> list[Drift]:
+        """Compare and repair until nothing repairable is left, since a repair may act on stale data."""
         tried: dict[Drift, None] = {}
         refused: dict[str, str] = {}
-        objections: set[str] = set()
-        for _ in self.remote.attempts(f"updating host {printable(name)}"):
-            survey = _Survey(self, name, refused)
-            left = list(survey.drifts())
+        errors: set[str] = set()
+        for _ in self.api.attempts(f"updating host {printable(name)}"):
+            comparison = _HostComparison(self, name, refused)
+            left = list(comparison.drifts())
             repairable = [drift for drift in left if drift.kind not in _BEYOND_REPAIR]
             if not (repair and repairable):
                 break
             tried |= dict.fromkeys(repairable)
             try:
-                refused |= survey.repair()
-            except Refusal as refusal:
-                if refusal.detail in objections:  # once, it may only mean that another was quicker
-                    left.append(Drift(REFUSED, name, str(refusal)))
+                refused |= comparison.repair()
+            except PlacementRejected as error:
+                if error.detail in errors:  # the first time, another process may just have been quicker
+                    left.append(Drift(REFUSED, name, str(error)))
                     break
-                if not refusal.is_race:
-                    objections.add(refusal.detail)
-        unplaced = {drift.instance for drift in left if drift.instance}
-        repaired = [drift for drift in tried if drift not in left and drift.instance not in unplaced]
+                if not error.is_race:
+                    errors.add(error.detail)
+        unrepaired = {drift.instance for drift in left if drift.instance}
+        repaired = [drift for drift in tried if drift not in left and drift.instance not in unrepaired]
         return [attrs.evolve(drift, repaired=True) for drift in repaired] + left
 
-    def read(self, name: str) -> Host | None:
-        stored = self.backend.read_host(name)
-        return stored.host if stored else None
 
-    def adopt(self, name: str) -> None:
-        """Give consumers to the allocations that were made without the mirror."""
-        provider = self.remote.flat_uuid(name)
+class _HostComparison:
+    """Reads the store, then Placement, then the store again, so that work under way is not taken for drift.
 
-        def adopted(host: Host) -> Host:
-            slots = {slot_of(each) for each in host.allocations} - rows_of(host, provider).keys()
-            return with_marks(host, {slot: new_mark(provider, State.ACTIVE) for slot in slots})
-
-        edit_hosts(self.backend, [name], lambda hosts: {n: adopted(hosts[n]) for n in hosts})
-
-
-class _Survey:
-    """Placement is read between two readings of the store, so that work under way is not taken for drift.
-
-    A row comes before its consumer and goes after it. So a consumer that the second reading lacks is an
-    orphan, and a row that is active in both should have been seen.
+    An allocation is stored before its consumer is created, and deleted after its consumer is. So a consumer
+    that the second reading lacks is an orphan, and an allocation that is active in both needs a consumer.
     """
 
-    def __init__(self, aligner: Aligner, name: str, refused: Mapping[str, str]) -> None:
-        self._aligner = aligner
-        self._remote = remote = aligner.remote
+    def __init__(self, sync: HostSync, name: str, refused: Mapping[str, str]) -> None:
+        self._backend = backend = sync.backend
+        self._api = api = sync.api
         self._name = name
-        self._uuid = uuid = remote.flat_uuid(name)
+        self._uuid = uuid = api.flat_uuid(name)
         self._refused = refused
-        before = aligner.read(name)
-        self._seen = remote.read(uuid)
-        host = aligner.read(name)
-        self._wanted = None if host is None else flat_provider(host, aligner.defaults)
+        before = backend.read_host(name)
+        self._state = api.read(uuid)
+        after = backend.read_host(name)
+        self._wanted = None if after is None else flat_provider(after.host, sync.defaults)
 
-        rows = rows_of(host, uuid) if host else {}
-        earlier = {row.mark for row in rows_of(before, uuid).values()} if before else set()
-        self._held = held = self._seen.consumers if self._seen else {}
-        self._unadopted = [each for each in host.allocations if slot_of(each) not in rows] if host else []
+        entries = entries_of(after.host, uuid) if after else {}
+        earlier = {entry.mark for entry in entries_of(before.host, uuid).values()} if before else set()
+        self._held = held = self._state.consumers if self._state else {}
+        allocations = after.host.allocations if after else ()
+        self._unmarked = [allocation for allocation in allocations if slot_of(allocation) not in entries]
         self._wrong = [
-            row
-            for row in rows.values()
-            if row.mark.state is State.ACTIVE
-            and row.mark in earlier
-            and counts_of(row.allocation) != self._amounts_of(row)
+            entry
+            for entry in entries.values()
+            if entry.mark.state is Phase.ACTIVE
+            and entry.mark in earlier
+            and amounts(entry.allocation.resources) != self._held_for(entry)
         ]
-        strangers = sorted(held.keys() - {row.mark.consumer for row in rows.values()})
-        verdicts = {consumer: remote.is_ours(consumer, MIRRORED) for consumer in strangers}
-        self._orphans = [consumer for consumer, ours in verdicts.items() if ours]
-        self._foreign = [consumer for consumer, ours in verdicts.items() if ours is False]
-        self._writable = [row for row in self._wrong if row.mark.consumer not in refused]
-        rewritten = {row.mark.consumer for row in self._writable}
-        self._remaining = {consumer for consumer in held if verdicts.get(consumer, False) is False}
-        self._staying = self._remaining - rewritten
+        unknown = sorted(held.keys() - {entry.mark.consumer for entry in entries.values()})
+        is_ours = {consumer: api.is_ours(consumer, MIRRORED) for consumer in unknown}
+        self._orphans = [consumer for consumer, ours in is_ours.items() if ours]
+        self._foreign = [consumer for consumer, ours in is_ours.items() if ours is False]
+        self._to_write = [entry for entry in self._wrong if entry.mark.consumer not in refused]
+        self._remaining = {consumer for consumer in held if is_ours.get(consumer, False) is False}
+        self._unchanged = self._remaining - {entry.mark.consumer for entry in self._to_write}
 
-    def _amounts_of(self, row: Row) -> Mapping[str, int]:
-        held = self._held.get(row.mark.consumer)
+    def _held_for(self, entry: MirrorEntry) -> Mapping[str, int]:
+        held = self._held.get(entry.mark.consumer)
         return held.resources if held else {}
 
     def drifts(self) -> Iterator[Drift]:
-        name, seen, wanted = self._name, self._seen, self._wanted
-        if seen is None and wanted is not None:
-            if other := self._remote.namesake(wanted.name, self._uuid):
+        name, state, wanted = self._name, self._state, self._wanted
+        if state is None and wanted is not None:
+            if other := self._api.other_provider_named(wanted.name, self._uuid):
                 yield foreign_provider(name, other)
                 return
             yield Drift("missing-provider", name, "has no provider")
-        elif seen is not None:
-            if not same_inventories(seen.inventories, self._inventories(seen)) and (wanted or self._foreign):
-                yield Drift("inventory", name, "its provider has another inventory")
+        elif state is not None:
+            if (wanted or self._foreign) and not same_inventories(
+                state.inventories, self._inventories(state)
+            ):
+                yield Drift("inventory", name, "its provider has a different inventory")
             if wanted is None and not self._foreign:
                 yield Drift("stale-provider", name, "has a provider, but is not in the store")
-            if wanted is not None and seen.traits != self._remote.traits_for(wanted):
-                yield Drift("traits", name, "its provider has other traits")
+            if wanted is not None and state.traits != self._api.supported_traits(wanted):
+                yield Drift("traits", name, "its provider has different traits")
         for consumer in self._orphans:
             problem = f"a consumer holds {amounts_in_words(self._held[consumer].resources)} for no claim"
             yield Drift("orphan", name, problem, consumer=consumer)
-        yield from (self._missing(each) for each in self._unadopted if counts_of(each))
+        yield from (self._missing(held) for held in self._unmarked if amounts(held.resources))
         yield from map(self._drift_of, self._wrong)
-        yield from (foreign_consumer(name, each, self._held[each].resources) for each in self._foreign)
+        yield from (foreign_consumer(name, uuid, self._held[uuid].resources) for uuid in self._foreign)
 
-    def _drift_of(self, row: Row) -> Drift:
-        instance, consumer = row.allocation.instance, row.mark.consumer
+    def _drift_of(self, entry: MirrorEntry) -> Drift:
+        instance, consumer = entry.allocation.instance, entry.mark.consumer
         if consumer in self._refused:
-            problem = f"Placement has no room for {instance}: {self._refused[consumer]}"
-            return Drift(REFUSED, self._name, problem, instance, consumer)
+            return refused_consumer(self._name, instance, consumer, self._refused[consumer])
         if consumer not in self._held:
-            return self._missing(row.allocation)
-        problem = (
-            f"{instance} holds {amounts_in_words(counts_of(row.allocation))}, and its consumer other amounts"
-        )
-        return Drift("amounts", self._name, problem, instance, consumer)
+            return self._missing(entry.allocation)
+        held = amounts_in_words(amounts(entry.allocation.resources))
+        problem = f"{instance} holds {held}, but its consumer has different amounts"
+        return Drift("amounts", self._name, problem, instance=instance, consumer=consumer)
 
     def _missing(self, allocation: Allocation) -> Drift:
         problem = f"{allocation.instance} has no consumer"
-        return Drift("missing-consumer", self._name, problem, allocation.instance)
+        return Drift("missing-consumer", self._name, problem, instance=allocation.instance)
 
-    def _inventories(self, seen: Seen) -> dict[str, ProviderInventory]:
-        return keeping_used(self._wanted.inventories if self._wanted else {}, seen, self._staying)
+    def _inventories(self, state: ProviderState) -> Inventories:
+        return with_used_classes(self._wanted.inventories if self._wanted else {}, state, self._unchanged)
 
     def repair(self) -> dict[str, str]:
-        """Returns Placement's reasons for the consumers that it would not take."""
+        """Repair the drifts, and return Placement's reason for each consumer that it refuses."""
         for consumer in self._orphans:
-            self._remote.release(consumer)
-        if self._unadopted:
-            self._aligner.adopt(self._name)
+            self._api.delete_consumer(consumer)
+        if self._unmarked:  # the next comparison finds that they lack their consumers
+            edit_hosts(self._backend, [self._name], self._mark_all)
         if self._wanted is not None:
-            return self._provide(self._wanted)
-        if self._seen is not None:  # emptied first, since someone else's consumer or child may keep it
-            self._remote.put_inventories(self._seen, self._inventories(self._seen))
+            return self._write_provider(self._wanted)
+        if self._state is not None:  # empty it first: someone else's consumer or child may prevent deletion
+            self._api.put_inventories(self._state, self._inventories(self._state))
         if not self._foreign:
-            self._remote.remove(self._uuid)
+            self._api.delete_provider(self._uuid)
         return {}
 
-    def _provide(self, wanted: Provider) -> dict[str, str]:
-        remote = self._remote
-        seen = self._seen or remote.create(wanted.name, self._uuid)
-        if seen.traits != (traits := remote.traits_for(wanted)):
-            seen = remote.put_traits(seen, traits)
+    def _mark_all(self, hosts: dict[str, Host]) -> dict[str, Host]:
+        """Mark the allocations that were made by a process without the mirror."""
+        for name, host in hosts.items():
+            keys = set(map(slot_of, host.allocations)) - entries_of(host, self._uuid).keys()
+            hosts[name] = with_marks(host, {key: new_mark(self._uuid, Phase.ACTIVE) for key in keys})
+        return hosts
+
+    def _write_provider(self, wanted: Provider) -> dict[str, str]:
+        api = self._api
+        state = api.update_traits(self._state or api.create_provider(wanted.name, self._uuid), wanted)
         generations = {consumer: held.generation for consumer, held in self._held.items()}
-        consumers = [row.as_consumer(generations.get(row.mark.consumer)) for row in self._writable]
-        if not same_inventories(seen.inventories, self._inventories(seen)):
-            if changed := [each for each in consumers if each.generation is not None]:
+        consumers = [entry.as_consumer(generations.get(entry.mark.consumer)) for entry in self._to_write]
+        if not same_inventories(state.inventories, self._inventories(state)):
+            if changed := [consumer for consumer in consumers if consumer.generation is not None]:
                 try:
-                    remote.reshape(seen, self._inventories(seen), changed)
+                    api.reshape(state, self._inventories(state), changed)
                     return {}
-                except Refusal as refusal:  # if some of them do not fit, the rest go one by one
-                    if refusal.is_race:
+                except PlacementRejected as error:  # if some do not fit, the rest are written one by one
+                    if error.is_race:
                         raise
-            remote.put_inventories(seen, keeping_used(wanted.inventories, seen, self._remaining))
+            api.put_inventories(state, with_used_classes(wanted.inventories, state, self._remaining))
         for consumer in consumers:
             if not any(consumer.holds.values()):
-                remote.release(consumer.uuid)
-        return remote.write_each(consumers)
+                api.delete_consumer(consumer.uuid)
+        return api.write_each(consumers)

@@ -1,4 +1,7 @@
-"""Taking rows from pending to active, and from releasing to gone. Any process may do it, and many at once."""
+"""The second phase of a claim or a release: call Placement, then record the outcome in the store.
+
+Any process may run it for any allocation, and several may run it at once.
+"""
 
 from __future__ import annotations
 
@@ -6,197 +9,202 @@ import contextlib
 import time
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
+from uuid import uuid4
 
 import attrs
 
 from numasched.errors import StoreError, StoreUnavailable
 from numasched.model import Allocation, Host
-from numasched.model._internal import new_instance_id, with_allocations
-from numasched.openstack._placement.client import Refusal
+from numasched.model._internal import at_rest, with_allocations
+from numasched.openstack._placement.api import MIRRORED
+from numasched.openstack._placement.client import PlacementRejected
+from numasched.openstack._placement.drift import FOREIGN_PROVIDER
 from numasched.openstack._placement.mirror.marks import (
+    AllocationKey,
     Mark,
-    Row,
-    Slot,
-    State,
+    MirrorEntry,
+    Phase,
     edit_hosts,
+    entries_of,
     now_of,
-    rows_of,
     with_marks,
 )
-from numasched.openstack._placement.mirror.sync import FOREIGN_PROVIDER, Aligner
-from numasched.openstack._placement.providers import counts_of
+from numasched.openstack._placement.mirror.sync import HostSync
 from numasched.operations._internal import without_functions
-from numasched.stores._internal import Vetoed, keeping_only, nothing_known, slot_of
+from numasched.stores._internal import Vetoed, nothing_known, slot_of
 
-_SENDS = 3  # of a claim that gets no reply
-#: How long a pending row is left to its maker. Two who create one consumer at once can undo each other.
+_MAX_SENDS = 3  # of a claim whose connection fails
+#: How long a pending claim is left to the call that made it. Two calls that create the same consumer at
+#: the same moment can undo each other's work.
 HEAD_START = timedelta(seconds=1)
 _POLL_S = 0.05
 
 
-class Settler:
-    def __init__(self, aligner: Aligner) -> None:
-        self._aligner = aligner
-        self._backend = aligner.backend
-        self._remote = aligner.remote
+class TwoPhase:
+    def __init__(self, sync: HostSync) -> None:
+        self._sync = sync
+        self._backend = sync.backend
+        self._api = sync.api
 
-    def settle(self, row: Row) -> None:
-        """Finish what another call has begun. A claim that Placement refuses is then gone."""
-        if row.mark.state is not State.PENDING:
-            return self.release([row])
+    def finish(self, entry: MirrorEntry) -> None:
+        """Finish another call's claim or release. A claim that Placement refuses is deleted."""
+        mark = entry.mark
+        if mark.state is not Phase.PENDING:
+            self.release([entry])
+            return
         for _ in range(int(HEAD_START.total_seconds() / _POLL_S)):
-            if row.mark.since is None or now_of(self._backend) - row.mark.since >= HEAD_START:
+            if mark.since is None or now_of(self._backend) - mark.since >= HEAD_START:
                 break
             time.sleep(_POLL_S)
-            if [each.mark for each in self.current([row])] != [row.mark]:
-                return None
+            if [current.mark for current in self.reread([entry])] != [mark]:
+                return
+        batch = [entry]
+        if mark.batch:
+            batch = [other for other in self.all_entries() if other.mark.batch == mark.batch]
         with contextlib.suppress(Vetoed):
-            self.claim(self.batch_of(row))
-        return None
+            self.claim(batch)
 
-    def batch_of(self, row: Row) -> list[Row]:
-        if row.mark.batch is None:
-            return [row]
-        return [each for each in self.all_rows() if each.mark.batch == row.mark.batch]
-
-    def all_rows(self) -> list[Row]:
+    def all_entries(self) -> list[MirrorEntry]:
         everything = self._backend.changes(None, nothing_known).hosts.values()
-        return self._rows_in(stored.host for stored in everything if stored)
+        return self._entries_on(stored.host for stored in everything if stored)
 
-    def current(self, rows: Sequence[Row]) -> list[Row]:
-        """Those of the rows that still exist, as they are now."""
-        return self._remark(rows, lambda mark: mark)
+    def reread(self, entries: Sequence[MirrorEntry]) -> list[MirrorEntry]:
+        """The current state of those entries that still exist."""
+        return self._update_pending(entries, lambda mark: mark)
 
-    def claim(self, rows: list[Row]) -> bool:
-        """Write pending rows to Placement and make them active. False if another has taken them away.
+    def claim(self, entries: list[MirrorEntry]) -> bool:
+        """Write pending entries to Placement and make them active. False if another call withdrew them.
 
-        Raises `Vetoed` once they are gone again, or `StoreUnavailable` while they are still pending.
+        Raises `Vetoed` after deleting them, or `StoreUnavailable`, which leaves them pending.
         """
         try:
-            self._send(rows)
+            self._send(entries)
         except StoreUnavailable:
             raise
         except StoreError:
-            now = self._remark(rows, _withdrawn)
-            if any(row.mark.state is State.ACTIVE for row in now):  # another's attempt has succeeded
+            current = self._update_pending(entries, lambda mark: mark.moved_to(Phase.WITHDRAWN))
+            if any(entry.mark.state is Phase.ACTIVE for entry in current):  # another call has succeeded
                 return True
             with contextlib.suppress(StoreError):  # there is seldom a consumer, and the audit would find it
-                self._delete_consumers(now)
-            self._drop(now)
+                self._delete_consumers(current)
+            self._delete_allocations(current)
             raise
-        now = self._remark(rows, lambda mark: Mark(mark.consumer, mark.provider, State.ACTIVE))
-        active = {row.mark.consumer for row in now if row.mark.state is State.ACTIVE}
-        self._delete_consumers(row for row in rows if row.mark.consumer not in active)
+        current = self._update_pending(entries, lambda mark: mark.moved_to(Phase.ACTIVE))
+        active = {entry.mark.consumer for entry in current if entry.mark.state is Phase.ACTIVE}
+        self._delete_consumers(entry for entry in entries if entry.mark.consumer not in active)
         return bool(active)
 
-    def _send(self, rows: list[Row]) -> None:
-        """If the rows get other consumers on the way, the list is changed to say so."""
-        silences, aligned = 0, set()
-        for _ in self._remote.attempts("a claim"):
+    def _send(self, entries: list[MirrorEntry]) -> None:
+        """Write the consumers. If they need new UUIDs, ``entries`` is updated in place."""
+        deadline = time.monotonic() + self._api.client.timeout
+        failures, synced = 0, set()
+        for _ in self._api.attempts("a claim"):
             try:
-                return self._remote.write(row.as_consumer() for row in rows)
+                self._api.write_all(entry.as_consumer() for entry in entries)
+                return
             except StoreUnavailable:
-                if (silences := silences + 1) == _SENDS:
+                failures += 1
+                if failures == _MAX_SENDS or time.monotonic() >= deadline:
                     raise
-            except Refusal as refusal:
-                if refusal.is_consumer_race:
-                    # Our own write, whose reply was lost; or the remains of one that failed halfway.
-                    first = next(row for row in rows if counts_of(row.allocation))
-                    if self._remote.has(first.mark.consumer):
-                        return None
-                    rows[:] = self._remark(rows, self._renewed)
-                elif not refusal.is_race:
-                    host = next((row for row in rows if row.mark.provider in refusal.detail), rows[0]).host
-                    self._rule_out_drift(host, refusal, host in aligned)
-                    aligned.add(host)
-        return None
+            except PlacementRejected as error:
+                if error.is_consumer_race:
+                    # Either our own write succeeded and its reply was lost, or a write failed halfway.
+                    first = next(entry for entry in entries if any(entry.allocation.resources.values()))
+                    if self._api.is_ours(first.mark.consumer, MIRRORED) is not None:
+                        return
+                    entries[:] = self._update_pending(entries, self._with_new_consumer)
+                elif not error.is_race:
+                    named = [entry for entry in entries if entry.mark.provider in error.detail]
+                    host = (named or entries)[0].host
+                    self._repair_or_veto(host, error, host in synced)
+                    synced.add(host)
 
-    def _rule_out_drift(self, host: str, refusal: Refusal, again: bool) -> None:
-        """A refusal counts once the provider is known to be right: it may be stale, or hold an orphan."""
-        drifts = self._aligner.align(host)
+    def _repair_or_veto(self, host: str, error: PlacementRejected, was_synced: bool) -> None:
+        """Sync the provider, which may be stale or hold an orphan. If that does not help, it is a veto."""
+        drifts = self._sync.sync(host)
         for drift in drifts:
             if drift.kind == FOREIGN_PROVIDER:
                 raise Vetoed(host, f"in Placement, {drift.problem}")
-        if again and not any(drift.repaired for drift in drifts):
-            raise Vetoed(host, str(refusal))
+        if was_synced and not any(drift.repaired for drift in drifts):
+            raise Vetoed(host, str(error))
 
-    def _renewed(self, mark: Mark) -> Mark:
-        return mark._replace(consumer=new_instance_id(), since=now_of(self._backend))
+    def _with_new_consumer(self, mark: Mark) -> Mark:
+        return mark._replace(consumer=str(uuid4()), since=now_of(self._backend))
 
-    def withdraw(self, rows: Sequence[Row]) -> list[Row]:
-        """Give up those of the rows that are still pending, and return them."""
-        withdrawn = [row for row in self._remark(rows, _withdrawn) if row.mark.state is State.WITHDRAWN]
+    def withdraw(self, entries: Sequence[MirrorEntry]) -> list[MirrorEntry]:
+        """Give up those entries that are still pending, and return them."""
+        current = self._update_pending(entries, lambda mark: mark.moved_to(Phase.WITHDRAWN))
+        withdrawn = [entry for entry in current if entry.mark.state is Phase.WITHDRAWN]
         self.release(withdrawn)
         return withdrawn
 
-    def release(self, rows: Sequence[Row]) -> None:
-        self._delete_consumers(rows)
-        self._drop(rows)
+    def release(self, entries: Sequence[MirrorEntry]) -> None:
+        self._delete_consumers(entries)
+        self._delete_allocations(entries)
 
-    def _delete_consumers(self, rows: Iterable[Row]) -> None:
-        for row in rows:
-            self._remote.release(row.mark.consumer)
+    def _delete_consumers(self, entries: Iterable[MirrorEntry]) -> None:
+        for entry in entries:
+            self._api.delete_consumer(entry.mark.consumer)
 
-    def _rows_in(self, hosts: Iterable[Host]) -> list[Row]:
-        return [row for host in hosts for row in rows_of(host, self._remote.flat_uuid(host.name)).values()]
+    def _entries_on(self, hosts: Iterable[Host]) -> list[MirrorEntry]:
+        return [
+            entry for host in hosts for entry in entries_of(host, self._api.flat_uuid(host.name)).values()
+        ]
 
-    def _among(self, hosts: Iterable[Host], rows: Sequence[Row]) -> list[Row]:
-        consumers = {row.mark.consumer for row in rows}
-        return [row for row in self._rows_in(hosts) if row.mark.consumer in consumers]
+    def _find(self, entries: Sequence[MirrorEntry], hosts: Iterable[Host]) -> list[MirrorEntry]:
+        consumers = {entry.mark.consumer for entry in entries}
+        return [entry for entry in self._entries_on(hosts) if entry.mark.consumer in consumers]
 
-    def _remark(self, rows: Sequence[Row], change: Callable[[Mark], Mark]) -> list[Row]:
-        """Change the marks of those that are still pending, in one write. Returns all that still exist."""
-        found: list[Row] = []
+    def _update_pending(
+        self, entries: Sequence[MirrorEntry], change: Callable[[Mark], Mark]
+    ) -> list[MirrorEntry]:
+        """Change the marks of the entries that are still pending, in one write. Return all that exist."""
+        found: list[MirrorEntry] = []
 
         def edit(hosts: dict[str, Host]) -> dict[str, Host]:
             found[:] = [
-                row._replace(mark=change(row.mark)) if row.mark.state is State.PENDING else row
-                for row in self._among(hosts.values(), rows)
+                entry._replace(mark=change(entry.mark)) if entry.mark.state is Phase.PENDING else entry
+                for entry in self._find(entries, hosts.values())
             ]
-            marks: dict[str, dict[Slot, Mark]] = {name: {} for name in hosts}
-            for row in found:
-                marks[row.host][slot_of(row.allocation)] = row.mark
+            marks: dict[str, dict[AllocationKey, Mark]] = {name: {} for name in hosts}
+            for entry in found:
+                marks[entry.host][slot_of(entry.allocation)] = entry.mark
             return {name: with_marks(host, marks[name]) for name, host in hosts.items()}
 
-        edit_hosts(self._backend, [row.host for row in rows], edit)
+        edit_hosts(self._backend, [entry.host for entry in entries], edit)
         return found
 
-    def _drop(self, rows: Sequence[Row]) -> None:
-        """Delete the rows. Where one is an end of a move, that ends the move."""
-        moving = {row.allocation.instance for row in rows if row.allocation.role}
+    def _delete_allocations(self, entries: Sequence[MirrorEntry]) -> None:
+        """Delete the allocations from the store. Deleting one end of a move ends the move."""
+        moving = {entry.allocation.instance for entry in entries if entry.allocation.role}
         other_ends = [name for instance in moving for name, _ in self._backend.holdings(instance)]
 
         def edit(hosts: dict[str, Host]) -> dict[str, Host]:
-            gone = self._among(hosts.values(), rows)
-            for row in gone:
-                left = [each for each in hosts[row.host].allocations if each is not row.allocation]
-                hosts[row.host] = with_allocations(hosts[row.host], tuple(left))
-            for instance in {row.allocation.instance for row in gone} & moving:
-                for name, host in hosts.items():
-                    kept = next((each for each in host.allocations if each.instance == instance), None)
-                    hosts[name] = keeping_only(host, instance, kept)
-            for row in reversed(gone):
-                if row.mark.state is State.WITHDRAWN and row.allocation.reconfigurations:
-                    hosts[row.host] = _never_programmed(hosts[row.host], row.allocation)
+            gone = self._find(entries, hosts.values())
+            deleted = {(entry.host, slot_of(entry.allocation)) for entry in gone}
+            ended = {entry.allocation.instance for entry in gone} & moving
+            for name, host in hosts.items():
+                left = [held for held in host.allocations if (name, slot_of(held)) not in deleted]
+                left = [at_rest(held) if held.instance in ended else held for held in left]
+                hosts[name] = with_allocations(host, tuple(left))
+            for entry in reversed(gone):
+                if entry.mark.state is Phase.WITHDRAWN and entry.allocation.reconfigurations:
+                    hosts[entry.host] = _undo_programming(hosts[entry.host], entry.allocation)
             return hosts
 
-        edit_hosts(self._backend, [*(row.host for row in rows), *other_ends], edit)
+        edit_hosts(self._backend, [*(entry.host for entry in entries), *other_ends], edit)
 
 
-def _withdrawn(mark: Mark) -> Mark:
-    return Mark(mark.consumer, mark.provider, State.WITHDRAWN)
-
-
-def _never_programmed(host: Host, claim: Allocation) -> Host:
-    """The host whose devices still hold what a withdrawn claim was to replace."""
-    host, heirs = without_functions(host, claim)
-    if heirs:  # they do the programming in its place
+def _undo_programming(host: Host, claim: Allocation) -> Host:
+    """Give the host's devices back the functions that a withdrawn claim would have replaced."""
+    host, sharers = without_functions(host, claim)
+    if sharers:  # other guests need the new functions, and will program them instead
         return host
     replaced = {change.address: change.replaces for change in claim.reconfigurations}
     devices = []
     for device in host.devices:
-        back = [name for name in replaced.get(device.address, ()) if name in device.functions]
-        configured = tuple(dict.fromkeys([*back, *device.configured]))
+        restored = [name for name in replaced.get(device.address, ()) if name in device.functions]
+        configured = tuple(dict.fromkeys([*restored, *device.configured]))
         fits = len(configured) <= device.regions
-        devices.append(attrs.evolve(device, configured=configured) if back and fits else device)
+        devices.append(attrs.evolve(device, configured=configured) if restored and fits else device)
     return attrs.evolve(host, devices=tuple(devices))

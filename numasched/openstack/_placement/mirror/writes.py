@@ -1,4 +1,4 @@
-"""What a write means for Placement, and the write that the store gets in its place."""
+"""Adds marks to a write, and tells whether it is a claim, a release or neither."""
 
 from __future__ import annotations
 
@@ -6,117 +6,121 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import NamedTuple
+from uuid import uuid4
 
 import attrs
 
 from numasched.model import Allocation
-from numasched.model._internal import new_instance_id, with_allocations
-from numasched.openstack._placement.mirror.marks import Row, Slot, State, marked, new_mark, rows_of
+from numasched.model._internal import with_allocations
+from numasched.openstack._placement.mirror.marks import (
+    AllocationKey,
+    MirrorEntry,
+    Phase,
+    entries_of,
+    marked,
+    new_mark,
+)
 from numasched.stores._internal import HostChange, StoredHost, Write, change_of, slot_of
 
 
-class Rewritten(NamedTuple):
+class MarkedWrite(NamedTuple):
     write: Write
-    pending: list[Row]
-    releasing: list[Row]
+    pending: list[MirrorEntry]
+    releasing: list[MirrorEntry]
 
 
-class HostDifference:
-    """One host's change, as allocations that are ``new``, ``gone``, or carry on from an earlier one.
+class HostDiff:
+    """Sorts one host's change into allocations that are ``new``, ``gone`` or ``updated``.
 
-    The writer has seen no marks, and only says that a changed allocation is removed and added.
+    A write lists an updated allocation as removed and added. Pairing the two lets it keep its consumer.
     """
 
     def __init__(self, change: HostChange, stored: StoredHost | None, provider: str) -> None:
         self.change = change
         self.stored = stored
         self.provider = provider
-        self.rows = rows_of(stored.host, provider) if stored else {}
-        self._old = {slot_of(each): each for each in (stored.host.allocations if stored else ())}
-        self.removed = list(self._old) if change.after is None else [slot_of(each) for each in change.removed]
-        self.heirs = self._pair()
-        self.gone = [slot for slot in self.removed if slot in self._old and slot not in self.heirs]
-        heirs = {slot_of(each) for each in self.heirs.values()}
-        self.new = [each for each in change.added if slot_of(each) not in heirs]
+        self._entries = entries_of(stored.host, provider) if stored else {}
+        self._old = {slot_of(held): held for held in (stored.host.allocations if stored else ())}
+        removed = self._old if change.after is None else map(slot_of, change.removed)
+        self._removed = {key: self._old[key] for key in removed if key in self._old}
+        self.updated = self._pair_updates()
+        self.gone = [key for key in self._removed if key not in self.updated]
+        paired = set(map(slot_of, self.updated.values()))
+        self.new = [held for held in change.added if slot_of(held) not in paired]
 
-    def _pair(self) -> dict[Slot, Allocation]:
+    def _pair_updates(self) -> dict[AllocationKey, Allocation]:
+        """The new version of each updated allocation, by the key of its old one."""
         removed: dict[str, list[Allocation]] = defaultdict(list)
-        for slot in self.removed:
-            if slot in self._old:
-                removed[slot[0]].append(self._old[slot])
+        for held in self._removed.values():
+            removed[held.instance].append(held)
         pairs = [(old, new) for new in self.change.added for old in removed[new.instance]]
-        heirs: dict[Slot, Allocation] = {}
-        taken: set[Slot] = set()
-        for old, new in sorted(pairs, key=lambda pair: _likeness(*pair), reverse=True):
-            if any(_likeness(old, new)) and slot_of(old) not in heirs and slot_of(new) not in taken:
-                heirs[slot_of(old)] = new
-                taken.add(slot_of(new))
-        return heirs
+        updated: dict[AllocationKey, Allocation] = {}
+        paired: set[AllocationKey] = set()
+        for old, new in sorted(pairs, key=lambda pair: _similarity(*pair), reverse=True):
+            if any(_similarity(old, new)) and slot_of(old) not in updated and slot_of(new) not in paired:
+                updated[slot_of(old)] = new
+                paired.add(slot_of(new))
+        return updated
 
-    def unsettled(self) -> Iterator[Row]:
-        """The rows that it changes, and that another call has not finished with."""
-        rows = [self.rows[slot] for slot in self.removed if slot in self.rows]
-        return (row for row in rows if row.mark.state is not State.ACTIVE)
+    def unfinished(self) -> Iterator[MirrorEntry]:
+        """The entries that it changes while another call is still claiming or releasing them."""
+        entries = [self._entries[key] for key in self._removed if key in self._entries]
+        return (entry for entry in entries if entry.mark.state is not Phase.ACTIVE)
 
     def changes_consumers(self) -> bool:
-        """Whether an allocation that carries on needs a consumer, or other amounts."""
+        """Whether an updated allocation has no consumer yet, or needs other amounts."""
         return any(
-            slot not in self.rows or self._old[slot].resources != heir.resources
-            for slot, heir in self.heirs.items()
+            key not in self._entries or self._old[key].resources != new.resources
+            for key, new in self.updated.items()
         )
 
-    def instances_gone(self) -> set[str]:
-        return {instance for instance, _ in self.gone}
+    def releasing(self) -> Iterator[MirrorEntry]:
+        for key in self.gone:
+            mark = self._entries[key].mark if key in self._entries else new_mark(self.provider, Phase.ACTIVE)
+            yield MirrorEntry(self.change.name, self._old[key], mark.moved_to(Phase.RELEASING))
 
-    def rows_to_release(self) -> list[Row]:
-        marks = {slot: row.mark._replace(state=State.RELEASING) for slot, row in self.rows.items()}
-        return [
-            Row(
-                self.change.name, self._old[slot], marks.get(slot) or new_mark(self.provider, State.RELEASING)
-            )
-            for slot in self.gone
-        ]
-
-    def rewritten(self, rows: list[Row], still_moving: set[str]) -> HostChange:
-        """The change with marks, and with these rows in place of what it has in their slots."""
+    def marked_change(self, entries: list[MirrorEntry], still_moving: set[str]) -> HostChange:
+        """The change that keeps the existing marks, and stores these entries."""
         if self.change.after is None:
             return self.change
-        changed = {slot_of(row.allocation): marked(row.allocation, row.mark) for row in rows}
-        for slot, heir in self.heirs.items():
-            if heir.instance in still_moving:  # until the row of its other end is deleted
-                heir = attrs.evolve(heir, role=self._old[slot].role)
-            changed[slot_of(heir)] = marked(heir, self.rows[slot].mark if slot in self.rows else None)
-        removed = set(self.removed)
-        kept = [each for slot, each in self._old.items() if slot not in removed]
+        changed = {slot_of(entry.allocation): marked(entry.allocation, entry.mark) for entry in entries}
+        for key, new in self.updated.items():
+            if new.instance in still_moving:  # it keeps its role until the move's other end is deleted
+                new = attrs.evolve(new, role=self._old[key].role)
+            changed[slot_of(new)] = marked(new, self._entries[key].mark if key in self._entries else None)
+        kept = [held for key, held in self._old.items() if key not in self._removed]
         return change_of(self.stored, with_allocations(self.change.after, (*kept, *changed.values())))
 
 
-def _likeness(old: Allocation, new: Allocation) -> tuple[bool, bool]:
+def _similarity(old: Allocation, new: Allocation) -> tuple[bool, bool]:
     same = (old.resources, old.cells, old.devices) == (new.resources, new.cells, new.devices)
     return same, slot_of(old) == slot_of(new)
 
 
-def rewritten(
-    write: Write, differences: list[HostDifference], vetoable: bool, now: Callable[[], datetime]
-) -> Rewritten:
-    """A write that only adds allocations is a claim, and one that only drops some is a release.
+def mark_write(
+    write: Write, diffs: list[HostDiff], can_veto: bool, now: Callable[[], datetime]
+) -> MarkedWrite:
+    """Mark a write that only adds allocations as a claim, and one that only removes some as a release.
 
-    Any other could not be undone or finished from its rows alone. It is made at once, and Placement follows.
+    Any other write could not be undone or finished from its marks alone, so it takes effect at once and
+    Placement is updated afterwards. Only the hosts' changes are replaced: the write keeps its step, its
+    guards and its request ids.
     """
-    new = sum(len(each.new) for each in differences)
-    gone = {instance for each in differences for instance in each.instances_gone()}
-    hosts_stay = all(each.change.after is not None for each in differences)
-    hosts_exist = all(each.stored is not None for each in differences)
-    claims = bool(new and not gone and hosts_exist and vetoable)
-    releases = bool(gone and not new and hosts_stay)
-    since, batch = now() if claims else None, new_instance_id() if claims and new > 1 else None
-    state = State.PENDING if claims else State.ACTIVE
-    changes, all_rows = [], []
-    for each in differences:
-        rows = [Row(each.change.name, one, new_mark(each.provider, state, since, batch)) for one in each.new]
-        rows += each.rows_to_release() if releases else []
-        changes.append(each.rewritten(rows, gone if releases else set()))
-        all_rows += rows
-    return Rewritten(
-        write._replace(hosts=tuple(changes)), all_rows if claims else [], all_rows if releases else []
+    new = sum(len(diff.new) for diff in diffs)
+    gone = {instance for diff in diffs for instance, _ in diff.gone}
+    is_claim = bool(can_veto and new and not gone and all(diff.stored is not None for diff in diffs))
+    is_release = bool(gone and not new and all(diff.change.after is not None for diff in diffs))
+    state, since = (Phase.PENDING, now()) if is_claim else (Phase.ACTIVE, None)
+    batch = str(uuid4()) if is_claim and new > 1 else None
+    changes, all_entries = [], []
+    for diff in diffs:
+        name, provider = diff.change.name, diff.provider
+        entries = [MirrorEntry(name, held, new_mark(provider, state, since, batch)) for held in diff.new]
+        entries += diff.releasing() if is_release else ()
+        changes.append(diff.marked_change(entries, gone if is_release else set()))
+        all_entries += entries
+    return MarkedWrite(
+        write._replace(hosts=tuple(changes)),
+        pending=all_entries if is_claim else [],
+        releasing=all_entries if is_release else [],
     )
