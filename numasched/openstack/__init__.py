@@ -1,4 +1,4 @@
-"""Adapters to Nova and Placement. Each loads on first use, so the package itself needs neither.
+"""Adapters to Nova and Placement. Each loads on first use, so importing this package needs neither.
 
 The filter that runs inside Nova's scheduler is in `numasched.openstack.nova`.
 """

@@ -1,4 +1,4 @@
-"""A filter for Nova's own scheduler. This module, alone in the public API, needs Nova to be installed."""
+"""A filter for Nova's own scheduler. It is the only public module that needs Nova to be installed."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from nova.scheduler import filters, utils
 
 from numasched.errors import printable
 from numasched.model import Code, Reason
-from numasched.openstack._nova_filter.fit import Screen
-from numasched.openstack._nova_filter.stock_filters import Confirmation
+from numasched.openstack._nova_filter.fit import ExactFit
+from numasched.openstack._nova_filter.stock_filters import StockFilters
 
 __all__ = ["NumaschedFilter"]
 
 LOG = logging.getLogger(__name__)
 
-_NOVA_REFUSES = Code("nova-refuses", "refused by Nova's own {subject}, which has the last word")
+_NOVA_REFUSES = Code("nova-refuses", "refused by Nova's own {subject}")
 
-_Why = Callable[[], Reason]
+_LazyReason = Callable[[], Reason]
 
 
 class NumaschedFilter(filters.BaseHostFilter):  # type: ignore[misc]
@@ -36,8 +36,8 @@ class NumaschedFilter(filters.BaseHostFilter):  # type: ignore[misc]
         wants_devices = spec_obj.pci_requests and spec_obj.pci_requests.requests
         if utils.request_is_rebuild(spec_obj) or not (spec_obj.numa_topology or wants_devices):
             return states
-        judge = _Judge(spec_obj)
-        verdicts = [(state, judge.objection(state)) for state in states]
+        checker = _HostChecker(spec_obj)
+        verdicts = [(state, checker.refusal(state)) for state in states]
         refused = [(state, why) for state, why in verdicts if why is not None]
         level = logging.INFO if len(refused) == len(states) else logging.DEBUG
         if refused and LOG.isEnabledFor(level):
@@ -49,36 +49,37 @@ class NumaschedFilter(filters.BaseHostFilter):  # type: ignore[misc]
         return bool(self.filter_all([host_state], spec_obj))
 
 
-class _Judge:
+class _HostChecker:
     def __init__(self, spec: Any) -> None:
         self._spec = spec
-        self._confirmation = Confirmation(spec)
-        self._screen: Screen | None = None
-        self._screening = True
+        self._stock_filters = StockFilters(spec)
+        self._fit: ExactFit | None = None
+        self._fit_works = True
 
-    def objection(self, state: Any) -> _Why | None:
-        """None if the host passes. A reason is worked out only if it is logged."""
-        if self._screening:
+    def refusal(self, state: Any) -> _LazyReason | None:
+        """None if the host passes, or else a function that computes the reason if it is to be logged."""
+        if self._fit_works:
             try:
-                self._screen = self._screen or Screen(self._spec)
-                usage = self._screen.usage(state)
-                if self._screen.rules_out(usage):
-                    return partial(self._screen.reason, state, usage)
+                self._fit = self._fit or ExactFit(self._spec)
+                usage = self._fit.usage(state)
+                if self._fit.rules_out(usage):
+                    return partial(self._fit.reason, state, usage)
             except Exception:
-                # Another release of Nova may shape its objects differently. That must not stop a cloud.
-                LOG.exception("Cannot judge host %s; Nova's own filters take over this request", state.host)
-                self._screening = False
-        refuser = self._confirmation.refuser(state)
-        return None if refuser is None else partial(Reason, _NOVA_REFUSES, subject=refuser)
+                # Another release of Nova may shape its objects differently. That must not stop scheduling.
+                LOG.exception("Cannot check host %s; Nova's own filters take over this request", state.host)
+                self._fit_works = False
+        refusing_filter = self._stock_filters.refusing_filter(state)
+        return None if refusing_filter is None else partial(Reason, _NOVA_REFUSES, subject=refusing_filter)
 
 
 def _log(level: int, instance: str, total: int, reasons: list[tuple[str, Reason]]) -> None:
-    alike: dict[str, list[tuple[str, Reason]]] = {}
+    by_summary: dict[str, list[tuple[str, Reason]]] = {}
     for host, reason in reasons:
         LOG.debug("[instance: %s] Refused %s: %s", instance, printable(host), reason)
-        alike.setdefault(reason.summary(), []).append((host, reason))
+        by_summary.setdefault(reason.summary(), []).append((host, reason))
     tally = [
-        _tally(summary, hosts) for summary, hosts in sorted(alike.items(), key=lambda item: -len(item[1]))
+        _tally(summary, hosts)
+        for summary, hosts in sorted(by_summary.items(), key=lambda item: -len(item[1]))
     ]
     LOG.log(
         level,

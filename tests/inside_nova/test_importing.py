@@ -1,9 +1,12 @@
 """The import, on databases that Nova has just written, and checked against what Nova does next."""
 
 import os
+from unittest import mock
 
 import attrs
 import pytest
+from nova import objects
+from nova.compute.manager import ComputeManager
 
 import numasched
 from numasched.model import Role
@@ -78,6 +81,52 @@ class TestABusyCloud(Importing):
             for each in (scheduler.fleet, self.imported()[0])
         ]
         assert cells[0] == cells[1]
+
+
+class TestRevertingAResize(Importing):
+    def claims(self):
+        fleet, _ = self.imported()
+        return [
+            (host.name, held.role, held.flavor, held.resources, held.cells, held.devices)
+            for host in fleet.hosts
+            for held in host.allocations
+        ]
+
+    def check_every_step(self):
+        """Import after each of the writes with which Nova reverts a resize."""
+        with_vf = {**PINNED, "pci_passthrough:alias": "vf:1"}
+        server = self.boot(with_vf, vcpus=1)
+        before = self.claims()
+        self._resize_server(server, self.flavor(with_vf))
+        moving = self.claims()
+        assert len(moving) == 2
+        seen = []
+
+        def importing_after(owner, name):
+            original = getattr(owner, name)
+
+            def watched(*arguments, **keys):
+                result = original(*arguments, **keys)
+                seen.append(self.claims())
+                return result
+
+            return mock.patch.object(owner, name, watched)
+
+        with importing_after(objects.Instance, "save"), importing_after(ComputeManager, "_revert_allocation"):
+            self._revert_resize(server)
+        steps = seen.count(moving)
+        assert seen == [moving] * steps + [before] * (len(seen) - steps)
+        assert 0 < steps < len(seen) - 3
+
+    def test_to_another_host(self):
+        self.add_host("compute-1", vfs=2)
+        self.add_host("compute-2", vfs=2)
+        self.check_every_step()
+
+    def test_on_the_same_host(self):
+        self.flags(allow_resize_to_same_host=True)
+        self.add_host("compute-1", vfs=2)
+        self.check_every_step()
 
 
 class TestLegacyHostsInTwoCells(Importing):

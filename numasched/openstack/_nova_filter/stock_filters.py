@@ -1,4 +1,4 @@
-"""Nova's own two filters, run on one host without the copying that takes most of their time."""
+"""Runs Nova's own NUMA and PCI filters on a host, without the copying that takes most of their time."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from nova.scheduler.filters.pci_passthrough_filter import PciPassthroughFilter
 _STOCK = (PciPassthroughFilter(), NUMATopologyFilter())
 
 
-class _Spec:
-    """A ``RequestSpec`` whose clone has only its NUMA topology anew: Nova's fit writes nowhere else."""
+class _CheapSpec:
+    """A ``RequestSpec`` whose clone copies only the NUMA topology, the one part that Nova's fit changes."""
 
     def __init__(self, spec: Any) -> None:
         self._spec = spec
@@ -25,33 +25,33 @@ class _Spec:
         return name in self._spec
 
     def obj_clone(self) -> Any:
-        clone = _Spec(self._spec)
+        clone = _CheapSpec(self._spec)
         if self._spec.numa_topology:
             vars(clone)["numa_topology"] = self._spec.numa_topology.obj_clone()
         return clone
 
 
-class _Pools(PciDeviceStats):  # type: ignore[misc]
-    """Nova tries each placement on a deep copy of these, the host's topology included. Only pools change."""
+class _CheapPciStats(PciDeviceStats):  # type: ignore[misc]
+    """PCI stats whose deep copy copies only the pools. Nova copies them, topology too, for each attempt."""
 
     def __init__(self, stats: Any) -> None:
         self.__dict__.update(vars(stats))
 
-    def __deepcopy__(self, memo: object) -> _Pools:
-        twin = _Pools(self)
-        twin.pools = [dict(pool) for pool in self.pools]
-        return twin
+    def __deepcopy__(self, memo: object) -> _CheapPciStats:
+        clone = _CheapPciStats(self)
+        clone.pools = [dict(pool) for pool in self.pools]
+        return clone
 
 
-class Confirmation:
-    """The stock filters' verdicts on one request. It leaves their limits, and prunes the candidates."""
+class StockFilters:
+    """Runs the stock filters for one request. Like them, it sets limits and prunes a host's candidates."""
 
     def __init__(self, spec: Any) -> None:
-        self._spec = _Spec(spec)
+        self._spec = _CheapSpec(spec)
         requests = getattr(spec.pci_requests, "requests", ())
         self._aliases = tuple([request.request_id for request in requests if request.alias_name])
 
-    def refuser(self, state: Any) -> str | None:
+    def refusing_filter(self, state: Any) -> str | None:
         """The name of the stock filter that refuses the host, if one does."""
         examples: dict[object, Any] = {}
         keys = [self._key(candidate) for candidate in state.allocation_candidates]
@@ -59,14 +59,14 @@ class Confirmation:
             examples.setdefault(key, candidate)
         trial = copy.copy(state)  # it shares the limits
         trial.allocation_candidates = list(examples.values())
-        trial.pci_stats = state.pci_stats and _Pools(state.pci_stats)
-        refuser = next(
+        trial.pci_stats = state.pci_stats and _CheapPciStats(state.pci_stats)
+        refusing_filter = next(
             (type(stock).__name__ for stock in _STOCK if not stock.host_passes(trial, self._spec)), None
         )
-        good = set() if refuser else set(map(self._key, trial.allocation_candidates))
+        good = set() if refusing_filter else set(map(self._key, trial.allocation_candidates))
         pairs = zip(keys, state.allocation_candidates, strict=True)
         state.allocation_candidates = [candidate for key, candidate in pairs if key in good]
-        return refuser
+        return refusing_filter
 
     def _key(self, candidate: dict[str, Any]) -> object:
         """Candidates that give the PCI aliases the same providers share a verdict."""

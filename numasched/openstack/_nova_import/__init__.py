@@ -1,5 +1,5 @@
-"""A fleet from the databases of a Nova cloud. Nothing here imports Nova, or writes."""
+"""Reads a fleet from the databases of a Nova cloud. It needs no Nova code and writes nothing."""
 
-from numasched.openstack._nova_import.importing import import_nova
+from numasched.openstack._nova_import.fleet import import_nova
 
 __all__ = ["import_nova"]

@@ -1,4 +1,4 @@
-"""What runs on a compute node, as the documents of allocations."""
+"""Turns the instances on a compute node into allocation documents."""
 
 from __future__ import annotations
 
@@ -9,49 +9,53 @@ from numasched.model._internal import DISK_GB, MEMORY_MB, PCPU, VCPU
 from numasched.openstack._nova_import.columns import Document, data_of
 from numasched.openstack._nova_import.database import Row
 from numasched.openstack._nova_import.devices import HELD
-from numasched.openstack._nova_import.instances import Holding
+from numasched.openstack._nova_import.instances import InstanceClaim
 
 
-def totals_of(holding: Holding, asked: Document, claimed: Mapping[str, int] | None) -> Document:
-    """The part of an allocation that needs no topology. ``claimed`` is what Placement has for it."""
-    flavor, row = holding.flavor, holding.row
+def totals_of(claim: InstanceClaim, asked: Document, claimed: Mapping[str, int] | None) -> Document:
+    """The part of an allocation that needs no topology. ``claimed`` is what it holds in Placement."""
+    flavor, row = claim.flavor, claim.row
     disk_gb = flavor["root_gb"] + flavor["ephemeral_gb"] + (flavor.get("swap", 0) + 1023) // 1024
     resources = {VCPU: flavor["vcpus"], MEMORY_MB: flavor["memory_mb"], DISK_GB: disk_gb}
     return {
         "instance": row.uuid,
         "project_id": row.project_id or None,
         "server_group": asked.get("server_group", {}).get("name"),
-        "role": holding.role and holding.role.value,
-        "claimed_at": holding.since and holding.since.isoformat(),
+        "role": claim.role and claim.role.value,
+        "claimed_at": claim.since and claim.since.isoformat(),
         "resources": dict(claimed) if claimed else {name: n for name, n in resources.items() if n},
     }
 
 
 def allocation_of(
-    holding: Holding, host: Host, devices: Sequence[Row], asked: Document, claimed: Mapping[str, int] | None
+    claim: InstanceClaim,
+    host: Host,
+    devices: Sequence[Row],
+    asked: Document,
+    claimed: Mapping[str, int] | None,
 ) -> Document:
-    """``devices`` are the rows that name the instance, and ``asked`` what the API knows of its request."""
-    allocation = totals_of(holding, asked, claimed)
-    guest_cells = [data_of(cell) for cell in holding.topology.get("cells", ())]
+    """The whole allocation. ``asked`` is the part of its request that the API database has."""
+    allocation = totals_of(claim, asked, claimed)
+    guest_cells = [data_of(cell) for cell in claim.topology.get("cells", ())]
     cells = [_cell(cell, host) for cell in guest_cells]
     if not claimed and not host.legacy and (pins := sum(len(cell["pins"]) for cell in cells)):
         emulator = sum(len(cell.get("cpuset_reserved") or ()) for cell in guest_cells)
-        resources = allocation["resources"] | {VCPU: holding.flavor["vcpus"] - pins, PCPU: pins + emulator}
+        resources = allocation["resources"] | {VCPU: claim.flavor["vcpus"] - pins, PCPU: pins + emulator}
         allocation["resources"] = {name: amount for name, amount in resources.items() if amount}
     return allocation | {
-        "flavor": holding.flavor.get("name"),
+        "flavor": claim.flavor.get("name"),
         "cells": cells,
         "devices": [
-            {"address": row.address, "requester": _requester(holding.pci_requests.get(row.request_id, {}))}
+            {"address": row.address, "requester": _requester(claim.pci_requests.get(row.request_id, {}))}
             for row in devices
         ],
-        "request": _request(holding, asked) if holding.sound else None,
-        "metadata": {"name": holding.row.display_name or "", "vm_state": holding.row.vm_state or ""},
+        "request": _request(claim, asked) if claim.is_intact else None,
+        "metadata": {"name": claim.row.display_name or "", "vm_state": claim.row.vm_state or ""},
     }
 
 
 def _cell(cell: Document, host: Host) -> Document:
-    """The id of one of Nova's guest cells is that of the host cell."""
+    """Convert a guest cell. Once a guest is placed, Nova gives each of its cells the host cell's id."""
     pins = cell.get("cpu_pinning_raw") or {}
     reserved = set(cell.get("cpuset_reserved") or ())
     if cell.get("cpu_thread_policy") == "isolate":  # Nova keeps the idle siblings, but does not list them
@@ -73,44 +77,46 @@ def _requester(request: Document) -> str | None:
     return request.get("alias_name") or request.get("requester_id") or None
 
 
-def _request(holding: Holding, asked: Document) -> Document:
-    policies = {_requester(request): request.get("numa_policy") for request in holding.pci_requests.values()}
+def _request(claim: InstanceClaim, asked: Document) -> Document:
+    policies = {_requester(request): request.get("numa_policy") for request in claim.pci_requests.values()}
     return {
-        "flavor": holding.flavor,
-        "image": holding.image,
-        "project_id": holding.row.project_id or None,
-        "ports": [port | {"numa_affinity_policy": policies.get(port["id"])} for port in holding.ports],
+        "flavor": claim.flavor,
+        "image": claim.image,
+        "project_id": claim.row.project_id or None,
+        "ports": [port | {"numa_affinity_policy": policies.get(port["id"])} for port in claim.ports],
         **asked,
     }
 
 
-def devices_held_by(holding: Holding, rows: Sequence[Row], both_ends_here: bool) -> list[Row]:
-    own = [row for row in rows if row.instance_uuid == holding.row.uuid and row.status in HELD]
+def devices_held_by(claim: InstanceClaim, rows: Sequence[Row], both_ends_here: bool) -> list[Row]:
+    own = [row for row in rows if row.instance_uuid == claim.row.uuid and row.status in HELD]
     if both_ends_here:
-        return [
-            row for row in own if (row.address in holding.new_devices) == (holding.role is Role.DESTINATION)
-        ]
+        return [row for row in own if (row.address in claim.new_devices) == (claim.role is Role.DESTINATION)]
     return own
 
 
 def unaccounted(host: Host, cells: Sequence[Document], devices: Sequence[Row]) -> Allocation | None:
-    """What the node counts as in use, though no allocation holds it. Nova would not give it out."""
+    """An allocation for what the node counts as used although no instance holds it, or None."""
     listed = {device.address for allocation in host.allocations for device in allocation.devices}
     lost = [
-        AllocatedDevice(row.address) for row in devices if row.status in HELD and row.address not in listed
+        AllocatedDevice(address=row.address)
+        for row in devices
+        if row.status in HELD and row.address not in listed
     ]
     parts = [(cell["id"], *part) for cell in cells for part in _unaccounted_on(cell, host)]
     if not parts and not lost:
         return None
     held = [
-        AllocatedCell(number, cell, memory_mb=memory_mb, reserved_cpus=cpus, page_size_kb=size_kb)
+        AllocatedCell(
+            guest_cell=number, host_cell=cell, memory_mb=memory_mb, reserved_cpus=cpus, page_size_kb=size_kb
+        )
         for number, (cell, cpus, size_kb, memory_mb) in enumerate(parts)
     ]
-    return Allocation(f"unaccounted-{host.name}"[:255], cells=tuple(held), devices=tuple(lost))
+    return Allocation(instance=f"unaccounted-{host.name}"[:255], cells=tuple(held), devices=tuple(lost))
 
 
 def _unaccounted_on(cell: Document, host: Host) -> Iterator[tuple[CpuSet, int | None, int]]:
-    """CPUs, and for each page size an amount of memory."""
+    """The cell's unaccounted CPUs, then its unaccounted memory for each page size."""
     own = next(own for own in host.cells if own.id == cell["id"])
     guests = [
         held for allocation in host.allocations for held in allocation.cells if held.host_cell == own.id

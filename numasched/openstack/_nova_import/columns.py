@@ -1,4 +1,4 @@
-"""What Nova keeps in text columns, and how damage to them is reported."""
+"""Parses Nova's text columns, and collects warnings about damaged ones."""
 
 from __future__ import annotations
 
@@ -10,10 +10,18 @@ from numasched.errors import InvalidInput, some_of, warn
 
 Document = dict[str, Any]
 
-#: What reading a column raises if it is not shaped as Nova writes it.
-DAMAGE = (InvalidInput, AttributeError, LookupError, TypeError, ValueError, ArithmeticError, RecursionError)
+#: The errors that reading a malformed column can raise.
+DAMAGE_ERRORS = (
+    InvalidInput,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+    ArithmeticError,
+    RecursionError,
+)
 
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
 def parsed(text: str | None, column: str) -> Any:
@@ -24,12 +32,12 @@ def parsed(text: str | None, column: str) -> Any:
 
 
 def data_of(versioned_object: Any) -> Document:
-    """The fields of one of Nova's objects, or none for null."""
+    """The fields of one of Nova's serialised objects, or an empty dict for null."""
     return dict(versioned_object["nova_object.data"]) if versioned_object else {}
 
 
-def moment(value: object) -> datetime | None:
-    """Nova's times are in UTC, with no zone. SQLite gives them as text."""
+def timestamp(value: object) -> datetime | None:
+    """Parse a timestamp. Nova stores UTC without a zone, and SQLite returns text."""
     if isinstance(value, str):
         try:
             value = datetime.fromisoformat(value)
@@ -41,19 +49,19 @@ def moment(value: object) -> datetime | None:
 def cause_of(error: Exception) -> str:
     if isinstance(error, InvalidInput):
         return str(error)
-    return f"no {error}" if isinstance(error, KeyError) else "a column is not as Nova writes it"
+    return f"no {error}" if isinstance(error, KeyError) else "a column is malformed"
 
 
-class Notes:
-    """One warning for each kind of trouble, however many rows have it."""
+class ImportWarnings:
+    """Collects problems, to give one warning for each kind however many rows have it."""
 
     def __init__(self) -> None:
         self._subjects: dict[str, dict[str, None]] = {}
 
-    def add(self, trouble: str, subject: object, error: Exception | None = None) -> None:
+    def add(self, problem: str, subject: object, error: Exception | None = None) -> None:
         text = str(subject) if error is None else f"{subject} ({cause_of(error)})"
-        self._subjects.setdefault(trouble, {})[text] = None
+        self._subjects.setdefault(problem, {})[text] = None
 
     def warn(self) -> None:
-        for trouble, subjects in self._subjects.items():
-            warn(f"{trouble}: {some_of(subjects, _MOST_NAMED)}")
+        for problem, subjects in self._subjects.items():
+            warn(f"{problem}: {some_of(subjects, _MAX_NAMED)}")

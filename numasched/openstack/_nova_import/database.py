@@ -1,4 +1,4 @@
-"""One read-only snapshot of one database."""
+"""Opens a read-only snapshot of one database."""
 
 from __future__ import annotations
 
@@ -36,12 +36,12 @@ _BEGIN = {
     ],
 }
 _CONNECT_SECONDS = "10"
-_ROWS_AT_ONCE = 2000
+_ROWS_PER_FETCH = 2000
 _EXAMPLES = "write mysql://user:password@host/nova, postgresql://user:password@host/nova or sqlite:///nova.db"
 
 
 def url_of(location: Location, what: str) -> sa.URL:
-    """The URL with our driver, whichever Nova uses. No error repeats the text, which may hold a password."""
+    """The URL with our driver in place of Nova's. Errors do not quote it, since it may hold a password."""
     url = read_location(os.fsdecode(location).strip())
     if isinstance(url, str):
         raise InvalidConfig(url, key=what, hint=_EXAMPLES)
@@ -49,11 +49,11 @@ def url_of(location: Location, what: str) -> sa.URL:
     if scheme not in _BACKENDS:
         raise InvalidConfig(f"{scheme[:40]}:// cannot be read", key=what, hint=_EXAMPLES)
     backend = _BACKENDS[scheme]
-    # A plugin, such as DevStack's query counter, is code of the cloud's own, and may write.
+    # A plugin, such as DevStack's query counter, would run the cloud's own code, which may write.
     return url.set(drivername=f"{backend}+{_DRIVERS[backend]}").difference_update_query(["plugin"])
 
 
-class Database:
+class NovaDatabase:
     def __init__(self, connection: sa.Connection, label: str, what: str) -> None:
         self.label = label
         self._connection = connection
@@ -62,33 +62,33 @@ class Database:
         self.tables = set(self._inspector.get_table_names())
 
     def rows(self, table: str, columns: str, *conditions: sa.ColumnElement[bool]) -> Iterator[Row]:
-        """The rows that are not soft-deleted, oldest first. Use them up before asking for others.
+        """The rows that are not soft-deleted, oldest first. Read them all before the next query.
 
         A column written ``name?`` is None in releases that lack it.
         """
         if table not in self.tables:
-            raise self._foreign(f"table {table}")
+            raise self._missing(f"table {table}")
         present = {column["name"] for column in self._inspector.get_columns(table)}
         selected: list[sa.ColumnElement[Any]] = []
         for column in columns.split():
             name = column.removesuffix("?")
             if name not in present and name == column:
-                raise self._foreign(f"column {table}.{name}")
+                raise self._missing(f"column {table}.{name}")
             selected.append(sa.column(name) if name in present else sa.null().label(name))
         query = sa.select(*selected).select_from(sa.table(table)).where(*conditions)
         if "deleted" in present:
             query = query.where(sa.column("deleted") == 0)
         if "id" in present:
             query = query.order_by(sa.column("id"))
-        with self._connection.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)) as result:
+        with self._connection.execute(query.execution_options(yield_per=_ROWS_PER_FETCH)) as result:
             yield from result
 
-    def _foreign(self, part: str) -> InvalidFleet:
+    def _missing(self, part: str) -> InvalidFleet:
         return InvalidFleet(f"is not {self._what}: it has no {part}", file=self.label)
 
 
 @contextmanager
-def snapshot(url: sa.URL, what: str) -> Iterator[Database]:
+def snapshot(url: sa.URL, what: str) -> Iterator[NovaDatabase]:
     label, backend = label_of(url), url.get_backend_name()
     if backend != "sqlite" and find_spec(_DRIVERS[backend]) is None:
         raise MissingExtra(backend, f"reading {label}")
@@ -96,11 +96,11 @@ def snapshot(url: sa.URL, what: str) -> Iterator[Database]:
         raise InvalidFleet("there is no such file", file=label)
     with _translated(url, what, (SQLAlchemyError, OSError, TypeError, ValueError)):
         engine = sa.create_engine(_read_only(url), poolclass=sa.NullPool)
-        connection = engine.connect()  # a driver meets an option that it does not know with any error
+        connection = engine.connect()  # a driver may raise any error for an unknown option
     with _translated(url, what, (SQLAlchemyError,)), connection:
         for statement in _BEGIN[backend]:
             connection.exec_driver_sql(statement)
-        yield Database(connection, label, what)
+        yield NovaDatabase(connection, label, what)
 
 
 def _read_only(url: sa.URL) -> sa.URL:

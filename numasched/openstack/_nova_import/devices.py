@@ -1,4 +1,4 @@
-"""A node's PCI devices. Their rows have no tags, so those are gathered from wherever Nova left them."""
+"""Reads a node's PCI devices. Their rows lack tags, which come from pools, specs and requests instead."""
 
 from __future__ import annotations
 
@@ -9,27 +9,27 @@ import attrs
 from numasched.formats._importers._internal import DeviceSpec, pool_tags, spec_for
 from numasched.model import Device, DeviceType
 from numasched.model._internal import FrozenDict
-from numasched.openstack._nova_import.columns import Document, Notes, data_of, parsed
+from numasched.openstack._nova_import.columns import Document, ImportWarnings, data_of, parsed
+from numasched.openstack._nova_import.compute_nodes import ComputeNode
 from numasched.openstack._nova_import.database import Row
-from numasched.openstack._nova_import.nodes import Node
-from numasched.openstack._nova_import.placement import ProviderTree
+from numasched.openstack._nova_import.placement_database import ProviderTree
 
 HELD = ("claimed", "allocated")
 
 _GONE = ("removed", "deleted")
 _PHYSNET = "physical_network"
 _TAGS_IN_ROWS = ("live_migratable", "managed")
-_UNTAGGED = "no pool of free devices gives the tags of some SR-IOV devices, so add their device_spec"
+_UNTAGGED = "some SR-IOV devices are in no pool of free devices and so have no tags; give their device_spec"
 
 
 def devices_of(
-    node: Node,
+    node: ComputeNode,
     specs: Sequence[DeviceSpec],
     pci_requests: Mapping[str, Document],
     provider: ProviderTree | None,
-    notes: Notes,
+    notes: ImportWarnings,
 ) -> list[Device]:
-    """``pci_requests`` are those of the node's guests, by id."""
+    """The node's devices. ``pci_requests`` has its guests' requests, by id."""
     pools = [data_of(pool) for pool in data_of(parsed(node.row.pci_stats, "pci_stats")).get("objects", ())]
     found, untagged = [], set()
     for row in sorted(node.devices, key=lambda row: (row.status != "available", row.address)):
@@ -58,33 +58,43 @@ def devices_of(
 
 def _untagged(row: Row) -> Device:
     cell = row.numa_node if row.numa_node is not None and row.numa_node >= 0 else None
-    ids = row.vendor_id.lower(), row.product_id.lower()
-    return Device(row.address, *ids, DeviceType(row.dev_type), cell, row.parent_addr or None)
+    return Device(
+        address=row.address,
+        vendor_id=row.vendor_id.lower(),
+        product_id=row.product_id.lower(),
+        type=DeviceType(row.dev_type),
+        cell=cell,
+        parent=row.parent_addr or None,
+    )
 
 
 def _pool_of(row: Row, device: Device, pools: list[Document]) -> Document | None:
-    """The pool that counts the device, or else one that counts its like. It is counted off there."""
+    """The pool of the device, or of identical ones. A free device is subtracted from the pool's count."""
     place = row.parent_addr or row.address
     kind = (row.vendor_id, row.product_id, row.numa_node, row.dev_type)
-    like = [
+    matching = [
         pool
         for pool in pools
         if (pool["vendor_id"], pool["product_id"], pool.get("numa_node"), pool["tags"].get("dev_type"))
         == kind
-        and pool["tags"].get("address", place) == place  # older releases do not say
+        and pool["tags"].get("address", place) == place  # older releases have no address tag
     ]
-    if len(like) > 1:
+    if len(matching) > 1:
         # The pools differ in their tags alone. Only a device spec tells which is which.
-        like = [pool for pool in like if device.tags and pool_tags(pool["tags"]) == device.tags] or like
-        if row.status != "available" and len(like) > 1:
+        matching = [
+            pool for pool in matching if device.tags and pool_tags(pool["tags"]) == device.tags
+        ] or matching
+        if row.status != "available" and len(matching) > 1:
             return None
-    pool = next((pool for pool in like if pool["count"] > 0), like[0] if like else None)
+    pool = next((pool for pool in matching if pool["count"] > 0), matching[0] if matching else None)
     if pool is not None and row.status == "available":
         pool["count"] -= 1
     return pool
 
 
-def _with_physnets(devices: list[Device], untagged: set[str], node: Node, notes: Notes) -> list[Device]:
+def _with_physnets(
+    devices: list[Device], untagged: set[str], node: ComputeNode, notes: ImportWarnings
+) -> list[Device]:
     """A PF and its VFs are one physical port, so the physnet of one is that of the others."""
     physnets: dict[str, set[str]] = {}
     for device in devices if untagged else ():

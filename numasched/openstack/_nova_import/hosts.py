@@ -1,9 +1,9 @@
-"""From a compute node and its guests to a host. Damage never makes a host look emptier than Nova has it."""
+"""Builds a host from a compute node and its instances. Damaged data never makes a host look emptier."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 import attrs
 
@@ -19,17 +19,17 @@ from numasched.openstack._nova_import.allocations import (
     totals_of,
     unaccounted,
 )
-from numasched.openstack._nova_import.api import Cloud
-from numasched.openstack._nova_import.columns import DAMAGE, Document, Notes, data_of, parsed
+from numasched.openstack._nova_import.api_database import ApiData
+from numasched.openstack._nova_import.columns import DAMAGE_ERRORS, Document, ImportWarnings, data_of, parsed
+from numasched.openstack._nova_import.compute_nodes import ComputeNode
 from numasched.openstack._nova_import.devices import devices_of
-from numasched.openstack._nova_import.instances import Holding
+from numasched.openstack._nova_import.instances import InstanceClaim
 from numasched.openstack._nova_import.inventory import inventory_of
-from numasched.openstack._nova_import.nodes import Node
-from numasched.openstack._nova_import.placement import ProviderTree
+from numasched.openstack._nova_import.placement_database import ProviderTree
 
-_MISFIT = "an instance that contradicts its host, or is damaged, is imported with its totals only"
+_INCONSISTENT = "an instance that contradicts its host, or is damaged, is imported with its totals only"
 _UNACCOUNTED = "CPUs, pages or devices are in use that no instance holds; see the allocation unaccounted-HOST"
-_FILE_BACKED = "Nova counts more memory than the cells have, as with file-backed memory; only theirs is taken"
+_FILE_BACKED = "Nova counts more memory than the cells have, as with file-backed memory; the cells' is used"
 _STRAY = "Placement has claims that no instance on the host holds; see the allocations placement-UUID"
 #: Nova's total always differs a little from the sum of the cells' memory.
 _MEMORY_TOLERANCE = 1.05
@@ -37,14 +37,16 @@ _MEMORY_TOLERANCE = 1.05
 
 @attrs.frozen
 class HostBuilder:
-    cloud: Cloud
+    api_data: ApiData
     providers: Mapping[str, ProviderTree] | None
     specs: Sequence[DeviceSpec]
-    notes: Notes
+    notes: ImportWarnings
+    #: The UUIDs of the instances and migrations whose resize is being reverted.
+    reverting: Container[str]
     _reader: Reader = attrs.Factory(Reader)
     _strays: set[str] = attrs.Factory(set)
 
-    def build(self, name: str, node: Node, holdings: Sequence[Holding]) -> Host | None:
+    def build(self, name: str, node: ComputeNode, instance_claims: Sequence[InstanceClaim]) -> Host | None:
         provider = None if self.providers is None else self.providers.get(node.row.uuid)
         if self.providers is not None and provider is None:
             self.notes.add("Placement has no provider for a host, so Nova never chooses it", name)
@@ -53,26 +55,28 @@ class HostBuilder:
                 data_of(cell)
                 for cell in data_of(parsed(node.row.numa_topology, "numa_topology")).get("cells", ())
             ]
-            requests = {key: request for holding in holdings for key, request in holding.pci_requests.items()}
+            requests = {
+                key: request for claim in instance_claims for key, request in claim.pci_requests.items()
+            }
             devices = devices_of(node, self.specs, requests, provider, self.notes)
-            closed = node.row.host in self.cloud.hosts_in_disabled_cells
-            reason = node.disabled_reason or ("its cell is disabled" if closed else None)
+            in_disabled_cell = node.row.host in self.api_data.hosts_in_disabled_cells
+            reason = node.disabled_reason or ("its cell is disabled" if in_disabled_cell else None)
             empty = self._reader.read_host(
                 {
                     "name": name,
-                    "enabled": node.enabled and not closed,
+                    "enabled": node.enabled and not in_disabled_cell,
                     "up": node.up,
                     "devices": [dump(device) for device in devices],
                     "metadata": {"uuid": node.row.uuid, "hypervisor_hostname": node.row.hypervisor_hostname}
                     | ({"disabled_reason": reason} if reason else {}),
-                    **inventory_of(node.row, cells, holdings, provider),
+                    **inventory_of(node.row, cells, instance_claims, provider),
                 }
             )
             if node.row.memory_mb > empty.memory_mb * _MEMORY_TOLERANCE:
                 self.notes.add(_FILE_BACKED, name)
-            host = with_allocations(empty, tuple(self._allocations(empty, node, holdings, provider)))
+            host = with_allocations(empty, tuple(self._allocations(empty, node, instance_claims, provider)))
             rest = unaccounted(host, cells, node.devices)
-        except DAMAGE as error:
+        except DAMAGE_ERRORS as error:
             self.notes.add("a damaged compute node is left out, with its instances", name, error)
             return None
         if rest is None:
@@ -89,26 +93,35 @@ class HostBuilder:
             return bare
 
     def _allocations(
-        self, host: Host, node: Node, holdings: Sequence[Holding], provider: ProviderTree | None
+        self,
+        host: Host,
+        node: ComputeNode,
+        instance_claims: Sequence[InstanceClaim],
+        provider: ProviderTree | None,
     ) -> Iterator[Allocation]:
-        claims = dict(provider.consumers) if provider else {}
-        ends = Counter(holding.row.uuid for holding in holdings)
-        cells, devices = {cell.id: cell for cell in host.cells}, {each.address: each for each in host.devices}
-        for holding in holdings:
-            instance, asked = holding.row.uuid, self.cloud.requests.get(holding.row.uuid, {})
-            claimed = next((claims.pop(each) for each in holding.consumers if each in claims), None)
-            held = devices_held_by(holding, node.devices, ends[instance] > 1)
+        consumers = dict(provider.consumers) if provider else {}
+        ends = Counter(claim.row.uuid for claim in instance_claims)
+        cells, devices = (
+            {cell.id: cell for cell in host.cells},
+            {device.address: device for device in host.devices},
+        )
+        for claim in instance_claims:
+            instance, asked = claim.row.uuid, self.api_data.requests.get(claim.row.uuid, {})
+            claimed = next((consumers.pop(uuid) for uuid in claim.consumers if uuid in consumers), None)
+            held = devices_held_by(claim, node.devices, ends[instance] > 1)
             try:
-                document = allocation_of(holding, host, held, asked, claimed)
+                document = allocation_of(claim, host, held, asked, claimed)
                 allocation = self._read(document)
                 check_allocation(allocation, cells, devices)
-            except DAMAGE as error:
-                self.notes.add(_MISFIT, instance, error)
-                allocation = self._reader.read_allocation(totals_of(holding, asked, claimed))
+            except DAMAGE_ERRORS as error:
+                self.notes.add(_INCONSISTENT, instance, error)
+                allocation = self._reader.read_allocation(totals_of(claim, asked, claimed))
             yield allocation
-        for consumer, claimed in claims.items():
+        for consumer, claimed in consumers.items():
+            if consumer in self.reverting:  # the destination's claim, which Nova is about to drop
+                continue
             self.notes.add(_STRAY, host.name)
-            # Each evacuation leaves one behind, and a store takes no instance on several hosts.
+            # Each evacuation leaves such a claim behind, and one instance name cannot be on several hosts.
             name = f"placement-{consumer}" + (f"-{host.name}" if consumer in self._strays else "")
             self._strays.add(consumer)
             yield self._reader.read_allocation({"instance": name[:255], "resources": dict(claimed)})

@@ -1,4 +1,4 @@
-"""What a compute node has in all, as the keys of a host's document."""
+"""Turns a compute node's inventory into the keys of a host document."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from numasched.formats._importers._internal import (
 from numasched.model._internal import DISK_GB, HYPERTHREADING, MEMORY_MB, PCPU, VCPU
 from numasched.openstack._nova_import.columns import Document, data_of, parsed
 from numasched.openstack._nova_import.database import Row
-from numasched.openstack._nova_import.instances import Holding
-from numasched.openstack._nova_import.placement import ProviderTree, capacity_of
+from numasched.openstack._nova_import.instances import InstanceClaim
+from numasched.openstack._nova_import.placement_database import ProviderTree, capacity_of
 
 _CELL_INVENTORY = ("id", "socket", "cpuset", "pcpuset", "siblings", "memory")
 _RATIOS = {VCPU: "cpu_allocation_ratio", MEMORY_MB: "ram_allocation_ratio", DISK_GB: "disk_allocation_ratio"}
@@ -31,17 +31,17 @@ _RESERVES = {
 
 
 def inventory_of(
-    row: Row, cells: list[Document], holdings: Sequence[Holding], provider: ProviderTree | None
+    row: Row, cells: list[Document], instance_claims: Sequence[InstanceClaim], provider: ProviderTree | None
 ) -> Document:
-    """``cells`` have the fields of Nova's objects."""
+    """The host's description, hardware, ratios and reserves. ``cells`` are Nova's ``NUMACell`` fields."""
     host = _description(row) | {ratio: getattr(row, ratio) or None for ratio in _RATIOS.values()}
     host |= _hardware(cells) if cells else {"vcpus": row.vcpus, "memory_mb": row.memory_mb}
-    host |= {"disk_gb": row.local_gb} | _reserves(row, holdings)
+    host |= {"disk_gb": row.local_gb} | _reserves(row, instance_claims)
     if "cpu_shared_set" in host or "cpu_dedicated_set" in host:
         host["reserved_host_cpus"] = 0  # Nova refuses to start with both
     memory_mb = row.memory_mb
     if provider is not None and MEMORY_MB in provider.inventories:
-        host |= _as_placement_has_it(provider)
+        host |= _from_placement(provider)
         memory_mb = provider.inventories[MEMORY_MB].total
     if cells and host["reserved_host_memory_mb"] is not None:
         # A host's memory is the sum of its cells', which differs a little from the total that Nova counts.
@@ -82,7 +82,7 @@ def _processor(text: str | None) -> tuple[Document, list[str]]:
 
 
 def _hardware(cells: list[Document]) -> Document:
-    """Like hosts differ only in memory, so their cores are read once."""
+    """The cells and CPU sets. Hosts of one model differ only in memory, so their cores are parsed once."""
     layout = json.dumps(
         [{key: cell[key] for key in _CELL_INVENTORY if key in cell} | {"memory": 0} for cell in cells]
     )
@@ -113,9 +113,9 @@ def _memory_and_networks(cell: Document) -> Document:
     }
 
 
-def _reserves(row: Row, holdings: Sequence[Holding]) -> Document:
-    """A node's counters start at its reserves, so those are what its guests do not account for."""
-    flavors = [holding.flavor for holding in holdings]
+def _reserves(row: Row, instance_claims: Sequence[InstanceClaim]) -> Document:
+    """Infer the reserves. Nova's usage counters include them, so they are the usage minus the guests'."""
+    flavors = [claim.flavor for claim in instance_claims]
     left = {
         VCPU: row.vcpus_used - sum(flavor["vcpus"] for flavor in flavors),
         MEMORY_MB: row.memory_mb_used - sum(flavor["memory_mb"] for flavor in flavors),
@@ -127,17 +127,17 @@ def _reserves(row: Row, holdings: Sequence[Holding]) -> Document:
     return {key: left[name] * unit if left[name] >= 0 else None for name, (key, unit) in _RESERVES.items()}
 
 
-def _as_placement_has_it(provider: ProviderTree) -> Document:
+def _from_placement(provider: ProviderTree) -> Document:
     inventories = provider.inventories
-    resources = provider.below + Counter({name: capacity_of(row) for name, row in inventories.items()})
+    resources = provider.of_children + Counter({name: capacity_of(row) for name, row in inventories.items()})
     host: Document = {
         "traits": sorted(provider.traits),
         "resources": {name: amount for name, amount in resources.items() if name not in (*_RATIOS, PCPU)},
-        # Without one of its own, the node's disk is a sharing provider's.
+        # A node without its own DISK_GB inventory uses a sharing provider's disk.
         "disk_gb": inventories[DISK_GB].total if DISK_GB in inventories else None,
     }
     for name, (key, unit) in _RESERVES.items():
         if name in inventories:
             host[key] = inventories[name].reserved * unit
-            host[_RATIOS[name]] = round(inventories[name].allocation_ratio, 5)  # MySQL's floats are narrow
+            host[_RATIOS[name]] = round(inventories[name].allocation_ratio, 5)  # MySQL's floats are inexact
     return host

@@ -1,4 +1,4 @@
-"""Filters and weighers that were written for Nova, as plugins of ours. Nova is imported only to run one."""
+"""Wraps Nova's filters and weighers as numasched plugins. Nova is imported only when one runs."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from numasched.fleet import Columns, HostState
 from numasched.hardware._internal import Array, Mask
 from numasched.model import Operation, Reason, Request
 from numasched.openstack._nova_plugins.host_state import host_state_of, weighed_host_of
-from numasched.openstack._nova_plugins.request_spec import join_group, request_spec_of
+from numasched.openstack._nova_plugins.request_spec import add_group_members, request_spec_of
 from numasched.plugins import Plugin, RequestContext
 from numasched.scheduler._internal import REFUSED
 from numasched.weighers import ArrayWeigher, Weigher
@@ -40,47 +40,47 @@ def _overrides(plugin: object, method: str, bases: frozenset[str]) -> bool:
     return any(method in vars(base) for base in kind.__mro__ if base.__name__ not in bases)
 
 
-def _novas_options_are_read() -> bool:
+def _nova_conf_is_loaded() -> bool:
     return "config_file" in cfg.CONF
 
 
-class _Wrapper(Plugin):
+class _NovaAdapter(Plugin):
     def __init__(self, plugin: Any, *methods: str) -> None:
-        self._ours_to_make = isinstance(plugin, type)
+        self._given_as_class = isinstance(plugin, type)
         self._plugin = plugin() if isinstance(plugin, type) else plugin
-        self._saw_only_defaults = not _novas_options_are_read()
+        self._built_before_conf = not _nova_conf_is_loaded()
         self._last: tuple[Request, Any] | None = None
         if not any(hasattr(self._plugin, method) for method in methods):
             raise InvalidConfig(f"{self.name} was not written for Nova: it has no {' or '.join(methods)}")
 
     @property
     def name(self) -> str:
-        """That of the class which it wraps."""
+        """The name of the wrapped class."""
         return type(self._plugin).__name__
 
     def configure(self, conf: Config) -> None:
-        """Nova's plugins read a global ``CONF``. Unless that has been given files already, it gets ours."""
+        """Load our files into the global ``CONF`` that Nova's plugins read, unless it has files already."""
         super().configure(conf)
-        if not conf.files or not self._saw_only_defaults:
+        if not conf.files or not self._built_before_conf:
             return
-        if not _novas_options_are_read():
+        if not _nova_conf_is_loaded():
             cfg.CONF([], project="nova", default_config_files=list(conf.files), default_config_dirs=[])
         listed = [*conf.filter_scheduler.enabled_filters, *conf.filter_scheduler.weight_classes]
-        if self._ours_to_make or any(path.rpartition(".")[2] == self.name for path in listed):
-            self._plugin = type(self._plugin)()  # many read their options as they are made
-        self._saw_only_defaults = False
+        if self._given_as_class or any(path.rpartition(".")[2] == self.name for path in listed):
+            self._plugin = type(self._plugin)()  # many read their options in their constructors
+        self._built_before_conf = False
 
     def _spec(self, request: RequestContext, hosts: Sequence[HostState]) -> Any:
         last = self._last
         if last is None or last[0] is not request:
             last = self._last = request, request_spec_of(request)
         if request.server_group:
-            join_group(last[1], hosts, request)
+            add_group_members(last[1], hosts, request)
         return last[1]
 
 
-def _with_room(fleet: Columns, request: RequestContext, candidates: Mask) -> list[int]:
-    """In Nova a plugin never sees the hosts that are full, except that a rebuild needs no room."""
+def _rows_with_room(fleet: Columns, request: RequestContext, candidates: Mask) -> list[int]:
+    """The rows of the hosts with room, since Nova never shows a plugin full hosts. A rebuild needs none."""
     if request.operation is Operation.REBUILD:
         return candidates.nonzero()[0].tolist()
     for fit in (Capacity(), NUMATopologyFilter()):
@@ -89,15 +89,15 @@ def _with_room(fleet: Columns, request: RequestContext, candidates: Mask) -> lis
     return candidates.nonzero()[0].tolist()
 
 
-class NovaFilter(_Wrapper, Filter):
+class NovaFilter(_NovaAdapter, Filter):
     """Runs one of Nova's filters, given as an object or a class, on Nova's ``HostState`` and ``RequestSpec``.
 
     A scheduler wraps any subclass of Nova's ``BaseHostFilter`` in this by itself.
     """
 
     def __new__(cls, plugin: object = None) -> Self:
-        whole = cls is NovaFilter and _overrides(plugin, "filter_all", _FILTER_BASES)
-        kind: Any = _ListFilter if whole else cls
+        takes_list = cls is NovaFilter and _overrides(plugin, "filter_all", _FILTER_BASES)
+        kind: Any = _ListFilter if takes_list else cls
         return cast(Self, object.__new__(kind))
 
     def __init__(self, plugin: object) -> None:
@@ -117,24 +117,24 @@ class NovaFilter(_Wrapper, Filter):
 
 
 class _ListFilter(NovaFilter, ArrayFilter):
-    """For a filter with a ``filter_all`` of its own, which expects the whole list at once."""
+    """Wraps a filter that overrides ``filter_all``, and so expects all hosts at once."""
 
     def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
         passes = np.ones(len(fleet), np.bool_)
-        if rows := _with_room(fleet, request, candidates):
+        if rows := _rows_with_room(fleet, request, candidates):
             passes[rows] = self._passing([fleet.hosts[row] for row in rows], request)
         yield Check(REFUSED, passes, subject=self.name)
 
 
-class NovaWeigher(_Wrapper, Weigher):
+class NovaWeigher(_NovaAdapter, Weigher):
     """Runs one of Nova's weighers, given as an object or a class, with its bounds and its multiplier.
 
     A scheduler wraps any subclass of Nova's ``BaseHostWeigher`` in this by itself.
     """
 
     def __new__(cls, plugin: object = None) -> Self:
-        whole = cls is NovaWeigher and _overrides(plugin, "weigh_objects", _WEIGHER_BASES)
-        kind: Any = _ListWeigher if whole else cls
+        takes_list = cls is NovaWeigher and _overrides(plugin, "weigh_objects", _WEIGHER_BASES)
+        kind: Any = _ListWeigher if takes_list else cls
         return cast(Self, object.__new__(kind))
 
     def __init__(self, plugin: object) -> None:
@@ -142,7 +142,7 @@ class NovaWeigher(_Wrapper, Weigher):
         self._take_bounds()
 
     def configure(self, conf: Config) -> None:
-        """Nova's plugins read a global ``CONF``. Unless that has been given files already, it gets ours."""
+        """Load our files into the global ``CONF`` that Nova's plugins read, unless it has files already."""
         super().configure(conf)
         self._take_bounds()
 
@@ -167,10 +167,10 @@ class NovaWeigher(_Wrapper, Weigher):
 
 
 class _ListWeigher(NovaWeigher, ArrayWeigher):
-    """For a weigher with a ``weigh_objects`` of its own."""
+    """Wraps a weigher that overrides ``weigh_objects``, and so expects all hosts at once."""
 
     def weigh_all(self, fleet: Columns, request: RequestContext) -> Array:
         values = np.zeros(len(fleet))
-        if rows := _with_room(fleet, request, np.ones(len(fleet), np.bool_)):
+        if rows := _rows_with_room(fleet, request, np.ones(len(fleet), np.bool_)):
             values[rows] = self._values([fleet.hosts[row] for row in rows], request)
         return values

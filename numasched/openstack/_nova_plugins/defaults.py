@@ -1,4 +1,4 @@
-"""What the fields of Nova's objects hold where a fleet has nothing to say."""
+"""Default values for the fields of Nova's objects that a fleet does not record."""
 
 from __future__ import annotations
 
@@ -6,21 +6,21 @@ import uuid
 from datetime import UTC, datetime
 from typing import Any
 
-#: The time of whatever happened at a time that is not known.
-LONG_AGO = datetime.fromtimestamp(0, UTC)
+#: Stands in for an unknown timestamp.
+UNKNOWN_TIME = datetime.fromtimestamp(0, UTC)
 NIL_UUID = str(uuid.UUID(int=0))
 
 
-def _each(value: object, names: str) -> dict[str, Any]:
+def _fields(value: object, names: str) -> dict[str, Any]:
     return dict.fromkeys(names.split(), value)
 
 
-_ROW = {"created_at": LONG_AGO, "updated_at": None, "deleted_at": None, "deleted": False}
+_ROW = {"created_at": UNKNOWN_TIME, "updated_at": None, "deleted_at": None, "deleted": False}
 
 #: By kind of object. The values are shared, so none may be mutable.
-BLANKS: dict[str, dict[str, Any]] = {
+DEFAULTS: dict[str, dict[str, Any]] = {
     "Aggregate": _ROW,
-    "EC2Ids": _each(None, "ami_id kernel_id ramdisk_id"),
+    "EC2Ids": _fields(None, "ami_id kernel_id ramdisk_id"),
     "Flavor": {
         **_ROW,
         "rxtx_factor": 1.0,
@@ -30,8 +30,8 @@ BLANKS: dict[str, dict[str, Any]] = {
         "disabled": False,
     },
     "ImageMeta": {
-        **_each("", "checksum owner direct_url"),
-        **_each(0, "size virtual_size min_ram min_disk"),
+        **_fields("", "checksum owner direct_url"),
+        **_fields(0, "size virtual_size min_ram min_disk"),
         "id": NIL_UUID,
         "name": "",
         "status": "active",
@@ -39,26 +39,26 @@ BLANKS: dict[str, dict[str, Any]] = {
         "protected": False,
         "container_format": "bare",
         "disk_format": "raw",
-        "created_at": LONG_AGO,
+        "created_at": UNKNOWN_TIME,
         "updated_at": None,
     },
     "Instance": {
         **_ROW,
-        **_each("", "kernel_id ramdisk_id config_drive"),
-        **_each(0, "launch_index progress"),
-        **_each(False, "locked auto_disk_config shutdown_terminate disable_terminate cleaned hidden"),
-        **_each(None, "user_id key_name key_data task_state ephemeral_key_uuid user_data reservation_id"),
-        **_each(None, "terminated_at display_description locked_by root_device_name cell_name fault"),
-        **_each(None, "default_ephemeral_device default_swap_device access_ip_v4 access_ip_v6 info_cache"),
-        **_each(None, "pci_requests device_metadata old_flavor new_flavor vcpu_model migration_context"),
-        **_each(None, "trusted_certs resources"),
+        **_fields("", "kernel_id ramdisk_id config_drive"),
+        **_fields(0, "launch_index progress"),
+        **_fields(False, "locked auto_disk_config shutdown_terminate disable_terminate cleaned hidden"),
+        **_fields(None, "user_id key_name key_data task_state ephemeral_key_uuid user_data reservation_id"),
+        **_fields(None, "terminated_at display_description locked_by root_device_name cell_name fault"),
+        **_fields(None, "default_ephemeral_device default_swap_device access_ip_v4 access_ip_v6 info_cache"),
+        **_fields(None, "pci_requests device_metadata old_flavor new_flavor vcpu_model migration_context"),
+        **_fields(None, "trusted_certs resources"),
     },
     "InstanceGroup": {**_ROW, "user_id": None},
-    "InstanceNUMACell": _each(None, "cpuset_reserved cpu_topology cpu_pinning_raw cpu_thread_policy"),
+    "InstanceNUMACell": _fields(None, "cpuset_reserved cpu_topology cpu_pinning_raw cpu_thread_policy"),
     "InstanceNUMATopology": {"id": 0, "emulator_threads_policy": None},
     "InstancePCIRequest": {"is_new": False},
     "MonitorMetric": {"numa_membw_values": None, "source": "numasched"},
-    "NetworkRequest": _each(None, "network_id address pci_request_id tag arq_uuid device_profile"),
+    "NetworkRequest": _fields(None, "network_id address pci_request_id tag arq_uuid device_profile"),
     "PciDevice": {**_ROW, "status": "allocated", "request_id": None},
     "Service": {**_ROW, "binary": "nova-compute", "topic": "compute", "report_count": 1},
 }

@@ -1,4 +1,4 @@
-"""A host as Nova's ``HostState``. Each field is made when a plugin first reads it."""
+"""Presents a host as Nova's ``HostState``. Each field is computed when a plugin first reads it."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from numasched.fleet._internal import usage_in
 from numasched.hardware._internal import CellCounts
 from numasched.model import Aggregate, Cell, DeviceType
 from numasched.model._internal import positions, thaw
-from numasched.openstack._nova_plugins.defaults import BLANKS
-from numasched.openstack._nova_plugins.instances import Instances, node_name_of, zone_of
+from numasched.openstack._nova_plugins.defaults import DEFAULTS
+from numasched.openstack._nova_plugins.instances import LazyInstances, node_name_of, zone_of
 from numasched.openstack._nova_plugins.objects import (
-    Plain,
-    PlainList,
+    StandIn,
+    StandInList,
     id_of,
     make,
     make_list,
@@ -38,7 +38,7 @@ _PERCENTAGE = re.compile(r"cpu\.((user|kernel|idle|iowait)\.)?percent")
 _SERVICE_VERSION_OF_NOVA_34 = 74
 
 
-class _View:
+class _LazyHostState:
     def __init__(self, host: HostState) -> None:
         self._host = host
         self.host = host.name
@@ -57,16 +57,16 @@ class _View:
 
 
 @functools.cache
-def _classes() -> tuple[type[_View], Callable[..., Any]]:
+def _classes() -> tuple[type[_LazyHostState], Callable[..., Any]]:
     if nova_objects() is None:
-        return _View, Plain
+        return _LazyHostState, StandIn
     from nova.scheduler import host_manager, weights
 
-    return type("HostState", (_View, host_manager.HostState), {}), weights.WeighedHost
+    return type("HostState", (_LazyHostState, host_manager.HostState), {}), weights.WeighedHost
 
 
 def host_state_of(host: HostState) -> Any:
-    """A fresh one, so that whatever a plugin writes on it is lost."""
+    """A new ``HostState`` on every call, so that a plugin's changes to it are discarded."""
     return _classes()[0](host)
 
 
@@ -89,7 +89,7 @@ def _service_version() -> int:
 def _service(host: HostState) -> dict[str, Any]:
     now = datetime.now(UTC)
     return {
-        **BLANKS["Service"],
+        **DEFAULTS["Service"],
         "id": id_of("service", host.name),
         "uuid": uuid_of("service", host.name),
         "version": _service_version(),
@@ -119,14 +119,14 @@ def _aggregate(aggregate: Aggregate) -> Any:
         hosts=list(aggregate.hosts),
         metadata=metadata,
     )
-    if isinstance(made, Plain):
+    if isinstance(made, StandIn):
         made.availability_zone = metadata.get("availability_zone")
     return made
 
 
-class _PlainMetrics(PlainList):
+class _StandInMetrics(StandInList):
     def to_list(self) -> list[dict[str, Any]]:
-        """Here, as in Nova, percentages are fractions."""
+        """The metrics as dicts, with percentages as fractions, as Nova gives them."""
         return [
             {
                 "name": metric.name,
@@ -141,7 +141,7 @@ class _PlainMetrics(PlainList):
 def _metrics(host: HostState) -> Any:
     now = datetime.now(UTC)
     metrics = [make("MonitorMetric", {"name": k, "value": v}, timestamp=now) for k, v in host.metrics.items()]
-    return make_list("MonitorMetricList", metrics) if nova_objects() else _PlainMetrics(metrics)
+    return make_list("MonitorMetricList", metrics) if nova_objects() else _StandInMetrics(metrics)
 
 
 def _numa_topology(host: HostState) -> Any:
@@ -202,7 +202,7 @@ def _pci_stats(host: HostState) -> Any:
         counts[tuple(pool.items())] += 1
     pools = sorted((dict(pool, count=count) for pool, count in counts.items()), key=len)
     if nova_objects() is None:
-        return Plain(pools=pools)
+        return StandIn(pools=pools)
     from nova.pci.stats import PciDeviceStats
 
     stats = PciDeviceStats(_numa_topology(host))
@@ -225,7 +225,7 @@ _DERIVED: dict[str, Callable[[HostState], Any]] = {
     "aggregates": lambda host: list(map(_aggregate, host.aggregates)),
     "service": _service,
     "stats": _stats,
-    "instances": Instances,
+    "instances": LazyInstances,
     "numa_topology": _numa_topology,
     "pci_stats": _pci_stats,
 }

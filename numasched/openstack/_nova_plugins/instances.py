@@ -1,4 +1,4 @@
-"""A host's allocations as Nova's ``Instance`` objects."""
+"""Presents a host's allocations as Nova's ``Instance`` objects."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from numasched.fleet import HostState
 from numasched.model import Allocation, Device, Flavor
 from numasched.model._internal import DISK_GB, MEMORY_MB, NO_IMAGE, PCPU, VCPU
-from numasched.openstack._nova_plugins.defaults import LONG_AGO
+from numasched.openstack._nova_plugins.defaults import UNKNOWN_TIME
 from numasched.openstack._nova_plugins.objects import flavor_of, id_of, make, make_list, uuid_of
 
 _RUNNING, _PAUSED, _SHUT_DOWN, _SUSPENDED = 1, 3, 4, 7
@@ -20,11 +20,13 @@ def node_name_of(host: HostState) -> str:
 
 
 def zone_of(host: HostState) -> str | None:
-    return next(filter(None, (each.metadata.get("availability_zone") for each in host.aggregates)), None)
+    return next(
+        filter(None, (aggregate.metadata.get("availability_zone") for aggregate in host.aggregates)), None
+    )
 
 
-class Instances(MutableMapping[str, Any]):
-    """By id. Most plugins read only the ids, so each instance is made when it is first read."""
+class LazyInstances(MutableMapping[str, Any]):
+    """A host's instances by id. Most plugins read only the ids, so each is built when it is first read."""
 
     def __init__(self, host: HostState) -> None:
         self._host = host
@@ -72,7 +74,7 @@ def _instance(held: Allocation, host: HostState) -> Any:
         compute_id=id_of("host", host.name),
         availability_zone=zone_of(host),
         project_id=held.project_id,
-        launched_at=held.claimed_at or LONG_AGO,
+        launched_at=held.claimed_at or UNKNOWN_TIME,
         flavor=flavor,
         instance_type_id=flavor.id,
         vcpus=flavor.vcpus,
@@ -103,11 +105,12 @@ def _flavor(held: Allocation) -> Flavor:
     vcpu, pcpu, memory_mb, disk_gb = (
         held.resources.get(name, 0) for name in (VCPU, PCPU, MEMORY_MB, DISK_GB)
     )
-    return Flavor(sum(len(cell.vcpus) for cell in held.cells) or vcpu + pcpu, memory_mb, held.flavor, disk_gb)
+    vcpus = sum(len(cell.vcpus) for cell in held.cells) or vcpu + pcpu
+    return Flavor(vcpus=vcpus, memory_mb=memory_mb, name=held.flavor, root_gb=disk_gb)
 
 
 def _topology(held: Allocation) -> Any:
-    """Once a guest is placed, Nova numbers its cells by the host's."""
+    """The guest's NUMA topology. Once a guest is placed, Nova gives each cell the host cell's id."""
     pinned, vcpus = sum(len(cell.pins) for cell in held.cells), sum(len(cell.vcpus) for cell in held.cells)
     cells = [
         make(

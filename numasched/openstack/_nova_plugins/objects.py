@@ -1,4 +1,4 @@
-"""Nova's versioned objects where Nova is installed, and plain look-alikes where it is not."""
+"""Builds Nova's versioned objects, or plain stand-ins with the same fields if Nova is not installed."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from types import SimpleNamespace
 from typing import Any
 
 from numasched.model import Flavor, PageChoice
-from numasched.openstack._nova_plugins.defaults import BLANKS
+from numasched.openstack._nova_plugins.defaults import DEFAULTS
 
 #: Nova's numbers for a page size that is left to the host.
 PAGE_NUMBERS = {PageChoice.SMALL: -1, PageChoice.LARGE: -2, PageChoice.ANY: -3}
 
 
-class Plain(SimpleNamespace):
+class StandIn(SimpleNamespace):
     def __contains__(self, name: str) -> bool:
         return name in vars(self)
 
@@ -30,7 +30,7 @@ class Plain(SimpleNamespace):
     obj_attr_is_set = __contains__
 
 
-class PlainList(list[Any]):
+class StandInList(list[Any]):
     @property
     def objects(self) -> list[Any]:
         return self
@@ -38,7 +38,7 @@ class PlainList(list[Any]):
 
 @functools.cache
 def nova_objects() -> Any:
-    """Nova's registry, or None."""
+    """Nova's ``objects`` module, or None if Nova is not installed."""
     if find_spec("nova") is None or find_spec("nova.objects") is None:
         return None
     from nova import objects
@@ -48,12 +48,12 @@ def nova_objects() -> Any:
 
 
 def make(kind: str, unchecked: dict[str, Any] | None = None, /, **fields: Any) -> Any:
-    """``unchecked`` fields may hold what Nova would not: a name for a UUID, a metric of the operator's."""
+    """Build an object. ``unchecked`` fields skip Nova's validation, so that a name can serve as a UUID."""
     objects = nova_objects()
     if objects is None:
-        return Plain(**{**BLANKS.get(kind, {}), **(unchecked or {}), **fields})
+        return StandIn(**{**DEFAULTS.get(kind, {}), **(unchecked or {}), **fields})
     made = getattr(objects, kind)(**fields)
-    vars(made).update(_stored_blanks(kind) | vars(made) | _as_stored(unchecked or {}))
+    vars(made).update(_stored_defaults(kind) | vars(made) | _as_stored(unchecked or {}))
     return made
 
 
@@ -62,21 +62,21 @@ def _as_stored(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 @functools.cache
-def _stored_blanks(kind: str) -> dict[str, Any]:
-    return _as_stored(BLANKS.get(kind, {}))
+def _stored_defaults(kind: str) -> dict[str, Any]:
+    return _as_stored(DEFAULTS.get(kind, {}))
 
 
 def make_list(kind: str, members: Iterable[Any] = ()) -> Any:
-    return make(kind, objects=list(members)) if nova_objects() else PlainList(members)
+    return make(kind, objects=list(members)) if nova_objects() else StandInList(members)
 
 
 def uuid_of(kind: str, name: str) -> str:
-    """The same UUID each time, for something that has only a name here."""
+    """A stable UUID for something that has only a name in a fleet."""
     return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{kind} {name}"))
 
 
 def id_of(kind: str, name: str) -> int:
-    """Likewise a number that could be the id of a row."""
+    """A stable number to serve as the database id of something that has only a name."""
     return zlib.crc32(f"{kind} {name}".encode(errors="replace")) % (2**31 - 1) + 1
 
 

@@ -1,4 +1,4 @@
-"""A request as Nova's ``RequestSpec``."""
+"""Presents a request as Nova's ``RequestSpec``."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from numasched.model import CpuPolicy, DeviceType, Guest, Host, Image, Operation
 from numasched.model._internal import DeviceRequest, DeviceSelector, DeviceSource, new_instance_id, thaw
 from numasched.openstack._nova_plugins.objects import (
     PAGE_NUMBERS,
-    Plain,
+    StandIn,
     flavor_of,
     id_of,
     make,
@@ -60,7 +60,7 @@ def request_spec_of(request: RequestContext) -> Any:
         limits=None,
         is_bfv=False,
     )
-    if isinstance(spec, Plain):
+    if isinstance(spec, StandIn):
         hints = spec.scheduler_hints
         vars(spec).update(
             {key: flavor[key] for key in ("vcpus", "memory_mb", "root_gb", "ephemeral_gb", "swap")}
@@ -70,13 +70,13 @@ def request_spec_of(request: RequestContext) -> Any:
     return spec
 
 
-def join_group(spec: Any, hosts: Iterable[Host], request: RequestContext) -> None:
-    """A request knows its group only by counts, so members are added as their hosts come up."""
+def add_group_members(spec: Any, hosts: Iterable[Host], request: RequestContext) -> None:
+    """Add the group's members on these hosts to the spec. The request has only their counts per host."""
     group = spec.instance_group
     for host in hosts:
         if host.name in request.group_hosts:
-            mates = {held.instance for held in host.allocations if held.server_group == group.name}
-            group.members.extend(sorted(mates.difference(group.members, [request.instance])))
+            members = {held.instance for held in host.allocations if held.server_group == group.name}
+            group.members.extend(sorted(members.difference(group.members, [request.instance])))
 
 
 def _unwrapped(values: list[Any]) -> Any:
@@ -84,11 +84,11 @@ def _unwrapped(values: list[Any]) -> Any:
 
 
 def _hints(request: RequestContext) -> dict[str, list[str]]:
-    """Nova keeps every hint as a list of texts."""
+    """The scheduler hints, each as a list of strings as Nova keeps them."""
     hints = {}
     for name, value in thaw(request.scheduler_hints).items():
         values = value if isinstance(value, list) and name != "query" else [value]
-        hints[name] = [one if isinstance(one, str) else json.dumps(one) for one in values]
+        hints[name] = [item if isinstance(item, str) else json.dumps(item) for item in values]
     if request.operation is Operation.REBUILD:
         hints["_nova_check_type"] = ["rebuild"]
     return hints
@@ -99,7 +99,7 @@ def _image(image: Image) -> Any:
     properties = (
         objects.ImageMetaProps.from_dict(dict(image.properties))
         if objects
-        else Plain(**image_properties(image))
+        else StandIn(**image_properties(image))
     )
     known = {"id": image.id, "name": image.id, "disk_format": image.disk_format}
     return make(
@@ -130,9 +130,9 @@ def _topology(guest: Guest, owner: dict[str, Any]) -> Any:
 
 
 def _pci_requests(guest: Guest) -> list[Any]:
-    """In Nova's order, on which its answers depend. Accelerators are not PCI requests there."""
+    """The PCI requests in Nova's order, which affects its answers. Accelerators are not among them."""
     sources = (DeviceSource.ALIAS, DeviceSource.PORT)
-    return [_pci_request(one) for source in sources for one in guest.devices if one.source is source]
+    return [_pci_request(asked) for source in sources for asked in guest.devices if asked.source is source]
 
 
 def _pci_request(request: DeviceRequest) -> Any:

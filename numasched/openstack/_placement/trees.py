@@ -15,7 +15,7 @@ from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.formats import load_fleet
 from numasched.formats._internal import Source
-from numasched.hardware._internal import CellCounts, Overcommit, Usage, policy_of, usage_of
+from numasched.hardware._internal import CellCounts, Overcommit, Usage, fit_config, usage_of
 from numasched.model import Device, Fleet, Host
 from numasched.model._internal import MAX_AMOUNT, MEMORY_MB, PCPU, VCPU, DeviceKind, FrozenDict
 from numasched.openstack._placement import names
@@ -38,7 +38,7 @@ def provider_trees(fleet_or_store: Store | Fleet | Source, conf: ConfigSource = 
     """The root `Provider` of each host, with its cells and devices below it and what guests hold of them."""
     conf = load_config(conf)
     source = fleet_or_store.export_fleet() if isinstance(fleet_or_store, Store) else fleet_or_store
-    defaults = policy_of(conf).defaults
+    defaults = fit_config(conf).defaults
     return tuple([_tree_of(host, defaults) for host in load_fleet(source, conf=conf).hosts])
 
 

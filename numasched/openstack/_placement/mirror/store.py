@@ -10,7 +10,7 @@ from typing import Any
 from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidInput
-from numasched.hardware._internal import policy_of
+from numasched.hardware._internal import fit_config
 from numasched.model import Fleet, Host
 from numasched.openstack._placement.api import FLAT
 from numasched.openstack._placement.drift import Drift
@@ -41,7 +41,7 @@ class MirroredStore(Store):
             raise InvalidInput(f"must be a Placement, not a {type(placement).__name__}", key="placement")
         conf = load_config(conf)
         api = api_of(placement or Placement.from_config(conf))
-        self._sync = HostSync(backend_of(store), api, policy_of(conf).defaults)
+        self._sync = HostSync(backend_of(store), api, fit_config(conf).defaults)
         self._without_veto = Store(MirrorBackend(self._sync, can_veto=False))
         super().__init__(MirrorBackend(self._sync, can_veto=True))
 

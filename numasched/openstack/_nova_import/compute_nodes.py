@@ -1,4 +1,4 @@
-"""The compute nodes of one cell database, with their services and PCI rows."""
+"""Reads the compute nodes of one cell database, with their services and PCI rows."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from oslo_config import cfg
 
 from numasched.conf import Config
 from numasched.errors import warn
-from numasched.openstack._nova_import.columns import Notes, moment
-from numasched.openstack._nova_import.database import Database, Row
+from numasched.openstack._nova_import.columns import ImportWarnings, timestamp
+from numasched.openstack._nova_import.database import NovaDatabase, Row
 
 _NODE_COLUMNS = """
     id uuid host hypervisor_hostname hypervisor_type hypervisor_version host_ip cpu_info supported_instances
@@ -30,7 +30,7 @@ _SERVICE_OPTIONS = (
 NodeKey = tuple[str, str]
 
 
-class Node(NamedTuple):
+class ComputeNode(NamedTuple):
     row: Row
     devices: list[Row]
     enabled: bool
@@ -46,7 +46,7 @@ class Node(NamedTuple):
         return str(self.row.hypervisor_type).lower() == "ironic"
 
 
-def read_nodes(cell: Database, conf: Config, notes: Notes) -> list[Node]:
+def read_nodes(cell: NovaDatabase, conf: Config, notes: ImportWarnings) -> list[ComputeNode]:
     rows = list(cell.rows("compute_nodes", _NODE_COLUMNS))
     devices: dict[int, list[Row]] = {row.id: [] for row in rows}
     for device in cell.rows("pci_devices", _DEVICE_COLUMNS):
@@ -60,20 +60,20 @@ def read_nodes(cell: Database, conf: Config, notes: Notes) -> list[Node]:
         service = computes.get(row.host)
         if service is None:
             notes.add("a compute node without a service is imported as down", row.host)
-            nodes.append(Node(row, devices[row.id], True, False, None))
+            nodes.append(ComputeNode(row, devices[row.id], enabled=True, up=False, disabled_reason=None))
         else:
             up = not service.forced_down and row.host not in silent
-            nodes.append(Node(row, devices[row.id], not service.disabled, up, service.disabled_reason))
+            nodes.append(ComputeNode(row, devices[row.id], not service.disabled, up, service.disabled_reason))
     return nodes
 
 
 def _silent_hosts(services: list[Row], conf: Config, label: str) -> set[str]:
-    """The compute services whose heartbeat is overdue. In a copy, time stopped at the last heartbeat."""
+    """The compute services whose heartbeat is overdue. In a backup, ages count from the newest heartbeat."""
     options = conf.with_options("DEFAULT", _SERVICE_OPTIONS).DEFAULT
     if options.servicegroup_driver != "db":
         warn(f"{label}: heartbeats are kept elsewhere, so only hosts that are forced down count as down")
         return set()
-    seen = [(service, moment(service.last_seen_up or service.created_at)) for service in services]
+    seen = [(service, timestamp(service.last_seen_up or service.created_at)) for service in services]
     now = datetime.now(UTC)
     newest = max([time for _, time in seen if time], default=now)
     if (now - newest).total_seconds() > options.service_down_time:

@@ -1,4 +1,4 @@
-"""What Placement's database says about each compute node."""
+"""Reads each compute node's providers and consumers from Placement's database."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import attrs
 
 from numasched.model._internal import STATUS_DISABLED
-from numasched.openstack._nova_import.database import Database, Row
+from numasched.openstack._nova_import.database import NovaDatabase, Row
 
 _PCI_DEVICE = "COMPUTE_MANAGED_PCI_DEVICE"
 
@@ -24,7 +24,7 @@ class ProviderTree:
     """A compute node's whole tree. ``devices`` are by the address of a device or of its parent."""
 
     inventories: dict[str, Row] = attrs.Factory(dict)  # the root's own
-    below: Counter[str] = attrs.Factory(Counter)  # the capacity of its children, PCI devices aside
+    of_children: Counter[str] = attrs.Factory(Counter)  # the capacity of its children, PCI devices aside
     traits: set[str] = attrs.Factory(set)
     devices: dict[str, DeviceProvider] = attrs.Factory(dict)
     consumers: dict[str, Counter[str]] = attrs.Factory(lambda: defaultdict(Counter))
@@ -34,8 +34,8 @@ def capacity_of(inventory: Row) -> int:
     return max(int((inventory.total - inventory.reserved) * inventory.allocation_ratio), 0)
 
 
-def read_providers(placement: Database) -> dict[str, ProviderTree]:
-    """By the root's UUID, which is the compute node's."""
+def read_providers(placement: NovaDatabase) -> dict[str, ProviderTree]:
+    """The provider trees, by their root's UUID, which is also the compute node's."""
     rows = {row.id: row for row in placement.rows("resource_providers", "id uuid name root_provider_id")}
     roots = {key: ProviderTree() for key, row in rows.items() if row.root_provider_id in (None, key)}
     tree_of = {
@@ -59,7 +59,7 @@ def read_providers(placement: Database) -> dict[str, ProviderTree]:
             own = frozenset(traits[key] - {_PCI_DEVICE, "OWNER_NOVA"})
             tree_of[key].devices[address] = DeviceProvider(name, own, not capacity_of(row))
         else:
-            tree_of[key].below[name] += capacity_of(row)
+            tree_of[key].of_children[name] += capacity_of(row)
 
     for row in placement.rows("allocations", "resource_provider_id consumer_id resource_class_id used"):
         key, name = row.resource_provider_id, classes.get(row.resource_class_id)
@@ -68,7 +68,7 @@ def read_providers(placement: Database) -> dict[str, ProviderTree]:
     return {rows[key].uuid: tree for key, tree in roots.items()}
 
 
-def _traits(placement: Database) -> dict[int, set[str]]:
+def _traits(placement: NovaDatabase) -> dict[int, set[str]]:
     names = {row.id: row.name for row in placement.rows("traits", "id name")}
     traits: dict[int, set[str]] = defaultdict(set)
     for row in placement.rows("resource_provider_traits", "resource_provider_id trait_id"):

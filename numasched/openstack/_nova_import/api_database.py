@@ -1,4 +1,4 @@
-"""What Nova's API database says: the cells, aggregates, server groups and requests."""
+"""Reads the cells, aggregates, server groups and request specs from Nova's API database."""
 
 from __future__ import annotations
 
@@ -11,25 +11,25 @@ from urllib.parse import urlsplit
 import sqlalchemy as sa
 
 from numasched.errors import InvalidConfig
-from numasched.openstack._nova_import.columns import DAMAGE, Document, Notes, data_of, parsed
-from numasched.openstack._nova_import.database import Database, url_of
+from numasched.openstack._nova_import.columns import DAMAGE_ERRORS, Document, ImportWarnings, data_of, parsed
+from numasched.openstack._nova_import.database import NovaDatabase, url_of
 
 _CELL0 = "00000000-0000-0000-0000-000000000000"  # it has no hosts
 _PLACEHOLDER = re.compile(r"\{(scheme|username|password|hostname|port|path|query|fragment)\}")
 _SINGLE_HINTS = ("build_near_host_ip", "cidr", "query")
 
 
-def cell_urls(api: Database, base: str | None) -> list[sa.URL]:
-    """A mapping may be a template, whose parts come from ``base``, the option ``[database] connection``."""
+def cell_urls(api: NovaDatabase, base: str | None) -> list[sa.URL]:
+    """The URLs of the cell databases. Templates are filled in from ``base``, or ``[database] connection``."""
     urls = []
     for cell in list(api.rows("cell_mappings", "uuid name database_connection")):
         if cell.uuid != _CELL0:
             what = f"the database of cell {cell.name or cell.uuid}"
-            urls.append(url_of(_filled(str(cell.database_connection or ""), base, what), what))
+            urls.append(url_of(_fill_template(str(cell.database_connection or ""), base, what), what))
     return urls
 
 
-def _filled(template: str, base: str | None, what: str) -> str:
+def _fill_template(template: str, base: str | None, what: str) -> str:
     if not _PLACEHOLDER.search(template):
         return template
     if not base:
@@ -42,32 +42,34 @@ def _filled(template: str, base: str | None, what: str) -> str:
         raise InvalidConfig("the URL is malformed", key="[database] connection") from None
 
 
-class Cloud(NamedTuple):
-    """``requests`` has, by instance, the keys of its request that only the API database knows."""
+class ApiData(NamedTuple):
+    """The API database's contents. ``requests`` has each instance's zone, hints and server group."""
 
     aggregates: list[Document]
     requests: dict[str, Document]
     hosts_in_disabled_cells: set[str]
 
 
-def read_cloud(api: Database, instances: Container[str], notes: Notes) -> Cloud:
+def read_api_data(api: NovaDatabase, instances: Container[str], notes: ImportWarnings) -> ApiData:
     requests: dict[str, Document] = defaultdict(dict)
     for row in api.rows("request_specs", "instance_uuid spec"):
         if row.instance_uuid in instances:
             try:
-                requests[row.instance_uuid] = _asked(data_of(parsed(row.spec, "spec")))
-            except DAMAGE as error:
+                requests[row.instance_uuid] = _zone_and_hints(data_of(parsed(row.spec, "spec")))
+            except DAMAGE_ERRORS as error:
                 notes.add("a damaged request spec loses its zone and hints", row.instance_uuid, error)
     groups = _groups(api, notes)
     for row in api.rows("instance_group_member", "instance_uuid group_id"):
         if row.group_id in groups:
             requests[row.instance_uuid]["server_group"] = groups[row.group_id]
     disabled = {cell.id for cell in api.rows("cell_mappings", "id disabled?") if cell.disabled}
-    closed = {row.host for row in api.rows("host_mappings", "host cell_id") if row.cell_id in disabled}
-    return Cloud(_aggregates(api), dict(requests), closed)
+    disabled_hosts = {
+        row.host for row in api.rows("host_mappings", "host cell_id") if row.cell_id in disabled
+    }
+    return ApiData(_aggregates(api), dict(requests), disabled_hosts)
 
 
-def _asked(spec: Document) -> Document:
+def _zone_and_hints(spec: Document) -> Document:
     hints = {
         hint: values[0] if hint in _SINGLE_HINTS else values
         for hint, values in (spec.get("scheduler_hints") or {}).items()
@@ -76,8 +78,8 @@ def _asked(spec: Document) -> Document:
     return {"availability_zone": spec.get("availability_zone") or None, "scheduler_hints": hints}
 
 
-def _groups(api: Database, notes: Notes) -> dict[int, Document]:
-    # Nova lets groups share a name, so they go by their UUIDs.
+def _groups(api: NovaDatabase, notes: ImportWarnings) -> dict[int, Document]:
+    # Nova lets groups share a name, so the UUID is used as the name.
     groups = {row.id: {"name": row.uuid} for row in api.rows("instance_groups", "id uuid")}
     for row in api.rows("instance_group_policy", "group_id policy rules?"):
         if group := groups.get(row.group_id):
@@ -85,12 +87,12 @@ def _groups(api: Database, notes: Notes) -> dict[int, Document]:
             try:
                 rules = parsed(row.rules, "rules") or {}
                 group["max_server_per_host"] = int(rules.get("max_server_per_host", 1))
-            except DAMAGE as error:
+            except DAMAGE_ERRORS as error:
                 notes.add("a server group's damaged rules are left out", group["name"], error)
     return groups
 
 
-def _aggregates(api: Database) -> list[Document]:
+def _aggregates(api: NovaDatabase) -> list[Document]:
     found: dict[int, Document] = {
         row.id: {"name": row.name or row.uuid, "hosts": [], "metadata": {}}
         for row in api.rows("aggregates", "id uuid name")

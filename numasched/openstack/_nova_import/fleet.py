@@ -1,4 +1,4 @@
-"""Which databases to read, and the fleet that they add up to."""
+"""Finds the databases to read, and assembles the fleet from them."""
 
 from __future__ import annotations
 
@@ -16,18 +16,19 @@ from numasched.errors import InvalidConfig, InvalidFleet, warn
 from numasched.formats._importers._internal import DeviceSpecSource, compute_conf, parse_device_specs
 from numasched.formats._internal import check_across_hosts, read_aggregate, warn_of_faults
 from numasched.model import Aggregate, Fleet
-from numasched.openstack._nova_import.api import Cloud, cell_urls, read_cloud
-from numasched.openstack._nova_import.columns import DAMAGE, Notes
+from numasched.openstack._nova_import.api_database import ApiData, cell_urls, read_api_data
+from numasched.openstack._nova_import.columns import DAMAGE_ERRORS, ImportWarnings
+from numasched.openstack._nova_import.compute_nodes import ComputeNode, NodeKey, read_nodes
 from numasched.openstack._nova_import.database import Location, snapshot, url_of
 from numasched.openstack._nova_import.hosts import HostBuilder
-from numasched.openstack._nova_import.instances import Holding, across_cells, read_holdings
-from numasched.openstack._nova_import.nodes import Node, NodeKey, read_nodes
-from numasched.openstack._nova_import.placement import ProviderTree, read_providers
+from numasched.openstack._nova_import.instances import InstanceClaim, merge_cells, read_instance_claims
+from numasched.openstack._nova_import.placement_database import ProviderTree, read_providers
 from numasched.stores._sql._internal import label_of
 
 _CELL, _API, _PLACEMENT = "a cell database of Nova", "Nova's API database", "Placement's database"
-# In this order, since Nova's databases may still have Placement's old tables.
-_TELLTALES = {_CELL: "compute_nodes", _API: "cell_mappings", _PLACEMENT: "resource_providers"}
+# A table that identifies each kind of database. The order matters, since
+# Nova's databases may still have Placement's old tables.
+_IDENTIFYING_TABLES = {_CELL: "compute_nodes", _API: "cell_mappings", _PLACEMENT: "resource_providers"}
 
 
 def import_nova(
@@ -57,21 +58,24 @@ def import_nova(
     conf = load_config(conf).with_options("placement_database", [cfg.StrOpt("connection", secret=True)])
     specs = [*parse_device_specs(device_specs), *compute_conf.device_specs(conf)]
     listed = _by_kind(database)
-    api = _one(api_database, listed[_API], conf, "api_database")
-    placement = _one(placement_database, listed[_PLACEMENT], conf, "placement_database")
-    notes = Notes()
-    nodes: list[Node] = []
-    holdings: list[Holding] = []
+    api = _single_url(api_database, listed[_API], conf, "api_database")
+    placement = _single_url(placement_database, listed[_PLACEMENT], conf, "placement_database")
+    notes = ImportWarnings()
+    nodes: list[ComputeNode] = []
+    instance_claims: list[InstanceClaim] = []
     with collector_paused():
         for url in listed[_CELL] or _mapped_cells(api, conf):
             with snapshot(url, _CELL) as cell:
                 nodes += read_nodes(cell, conf, notes)
-                holdings = across_cells(holdings, read_holdings(cell, notes))
+                instance_claims = merge_cells(instance_claims, read_instance_claims(cell, notes))
         if not nodes:
             hint = "cell0 never has any; name the other cells' databases, or the API database"
             raise InvalidFleet("the cell databases have no compute node", hint=hint)
-        builder = HostBuilder(_cloud(api, holdings, notes), _providers(placement), specs, notes)
-        fleet = _fleet(nodes, holdings, builder)
+        reverting = {uuid for claim in instance_claims if claim.reverting for uuid in claim.consumers}
+        builder = HostBuilder(
+            _read_api(api, instance_claims, notes), _providers(placement), specs, notes, reverting
+        )
+        fleet = _fleet(nodes, instance_claims, builder)
         notes.warn()
         warn_of_faults(fleet, conf, "the cloud")
     return fleet
@@ -79,15 +83,17 @@ def import_nova(
 
 def _by_kind(given: Location | Iterable[Location] | None) -> dict[str, list[sa.URL]]:
     locations = [given] if isinstance(given, str | os.PathLike) else given or ()
-    found: dict[str, list[sa.URL]] = {kind: [] for kind in _TELLTALES}
+    found: dict[str, list[sa.URL]] = {kind: [] for kind in _IDENTIFYING_TABLES}
     for url in dict.fromkeys([url_of(location, "database") for location in locations]):
         with snapshot(url, _CELL) as database:
-            kind = next((kind for kind, table in _TELLTALES.items() if table in database.tables), _CELL)
+            kind = next(
+                (kind for kind, table in _IDENTIFYING_TABLES.items() if table in database.tables), _CELL
+            )
         found[kind].append(url)
     return found
 
 
-def _one(given: Location | None, listed: list[sa.URL], conf: Config, group: str) -> sa.URL | None:
+def _single_url(given: Location | None, listed: list[sa.URL], conf: Config, group: str) -> sa.URL | None:
     urls = {*listed, *([] if given is None else [url_of(given, group)])}
     if len(urls) > 1:
         raise InvalidConfig(
@@ -102,18 +108,18 @@ def _mapped_cells(api: sa.URL | None, conf: Config) -> list[sa.URL]:
         with snapshot(api, _API) as tables:
             if urls := cell_urls(tables, conf.database.connection):
                 return list(dict.fromkeys(urls))
-    if own := _one(None, [], conf, "database"):
+    if own := _single_url(None, [], conf, "database"):
         return [own]
     hint = "give its URL, or a nova.conf with [database] connection or [api_database] connection"
     raise InvalidConfig("no cell database of Nova is named", hint=hint)
 
 
-def _cloud(api: sa.URL | None, holdings: Sequence[Holding], notes: Notes) -> Cloud:
+def _read_api(api: sa.URL | None, instance_claims: Sequence[InstanceClaim], notes: ImportWarnings) -> ApiData:
     if api is None:
         warn("without Nova's API database the fleet has no aggregates, zones or server groups")
-        return Cloud([], {}, set())
+        return ApiData(aggregates=[], requests={}, hosts_in_disabled_cells=set())
     with snapshot(api, _API) as tables:
-        return read_cloud(tables, {holding.row.uuid for holding in holdings}, notes)
+        return read_api_data(tables, {claim.row.uuid for claim in instance_claims}, notes)
 
 
 def _providers(placement: sa.URL | None) -> dict[str, ProviderTree] | None:
@@ -124,14 +130,16 @@ def _providers(placement: sa.URL | None) -> dict[str, ProviderTree] | None:
         return read_providers(tables)
 
 
-def _fleet(nodes: Sequence[Node], holdings: Sequence[Holding], builder: HostBuilder) -> Fleet:
+def _fleet(
+    nodes: Sequence[ComputeNode], instance_claims: Sequence[InstanceClaim], builder: HostBuilder
+) -> Fleet:
     notes = builder.notes
-    on_node: dict[NodeKey, list[Holding]] = {node.key: [] for node in nodes}
-    for holding in holdings:
-        if holding.node in on_node:
-            on_node[holding.node].append(holding)
+    on_node: dict[NodeKey, list[InstanceClaim]] = {node.key: [] for node in nodes}
+    for claim in instance_claims:
+        if claim.node in on_node:
+            on_node[claim.node].append(claim)
         else:
-            notes.add("an instance on a compute node that does not exist is left out", holding.row.uuid)
+            notes.add("an instance on a compute node that does not exist is left out", claim.row.uuid)
     hosts = []
     names: dict[str, list[str]] = {}
     nodes_of_service = Counter(node.row.host for node in nodes if not node.is_ironic)
@@ -143,21 +151,26 @@ def _fleet(nodes: Sequence[Node], holdings: Sequence[Holding], builder: HostBuil
         elif host := builder.build(name, node, on_node[node.key]):
             hosts.append(host)
             names.setdefault(service, []).append(name)
-    fleet = Fleet(tuple(sorted(hosts, key=lambda host: host.name)), _aggregates(builder.cloud, names, notes))
+    fleet = Fleet(
+        hosts=tuple(sorted(hosts, key=lambda host: host.name)),
+        aggregates=_aggregates(builder.api_data, names, notes),
+    )
     try:
         check_across_hosts(fleet)
-    except DAMAGE as error:
+    except DAMAGE_ERRORS as error:
         raise InvalidFleet(str(error), hint="is one cell named twice, by different URLs?") from None
     return fleet
 
 
-def _aggregates(cloud: Cloud, names: Mapping[str, list[str]], notes: Notes) -> tuple[Aggregate, ...]:
+def _aggregates(
+    api_data: ApiData, names: Mapping[str, list[str]], notes: ImportWarnings
+) -> tuple[Aggregate, ...]:
     """Nova's aggregates list services, each of which may have several nodes or none."""
     found = []
-    for aggregate in cloud.aggregates:
+    for aggregate in api_data.aggregates:
         members = sorted({name for service in aggregate["hosts"] for name in names.get(service, ())})
         try:
             found.append(read_aggregate(aggregate | {"hosts": members}))
-        except DAMAGE as error:
+        except DAMAGE_ERRORS as error:
             notes.add("a damaged aggregate is left out", aggregate["name"], error)
     return tuple(found)
