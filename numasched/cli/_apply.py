@@ -22,11 +22,8 @@ _STANDARD_ERROR = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "plan",
-        metavar="PLAN",
-        type=options.input_file,
-        help="what drain or make-room printed with --format json",
+    options.add_input_file(
+        parser, "plan", "what drain or make-room printed with --format json", metavar="PLAN"
     )
     options.add_store(parser)
     parser.add_argument(

@@ -18,11 +18,10 @@ _DONE = {"release": "released", "confirm": "confirmed", "revert": "reverted"}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_fleet_or_store(parser)
-    parser.add_argument(
+    options.add_input_file(
+        parser,
         "--instances",
-        metavar="FILE",
-        type=options.input_file,
-        help="every instance that exists: a mapping to their states, or what openstack server list "
+        "every instance that exists: a mapping to their states, or what openstack server list "
         "--all-projects --long -f json prints; without it, claims are only checked against each other",
     )
     parser.add_argument(

@@ -20,11 +20,10 @@ _LIMITS_SHOWN = 10
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_fleet_or_store(parser)
     options.add_request(parser)
-    parser.add_argument(
+    options.add_input_file(
+        parser,
         "--flavors",
-        metavar="FILE",
-        type=options.input_file,
-        help="count each flavor of a list, such as openstack flavor list --long -f json prints",
+        "count each flavor of a list, such as openstack flavor list --long -f json prints",
     )
     parser.add_argument("--by-host", action="store_true", help="list every host in the text, as JSON does")
     options.add_config(parser)

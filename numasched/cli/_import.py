@@ -27,13 +27,12 @@ _ONLY_FOR_DESCRIPTIONS = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    options.add_input_file(
+        parser,
         "files",
-        metavar="FILE",
-        nargs="*",
-        type=options.input_file,
-        help="the output of virsh capabilities, virsh nodedev-dumpxml, lstopo --of xml, lscpu or numactl "
+        "the output of virsh capabilities, virsh nodedev-dumpxml, lstopo --of xml, lscpu or numactl "
         "--hardware; a copy of /sys or its tar archive; a compute node's nova.conf; or a database of Nova's",
+        nargs="*",
     )
     parser.add_argument(
         "--device-spec",

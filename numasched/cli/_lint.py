@@ -15,12 +15,11 @@ from numasched.scheduler import Scheduler
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    options.add_input_file(
+        parser,
         "flavors",
-        metavar="FILE",
+        "a flavor, a request, or a list such as openstack flavor list --long -f json prints",
         nargs="+",
-        type=options.input_file,
-        help="a flavor, a request, or a list such as openstack flavor list --long -f json prints",
     )
     options.add_fleet_or_store(parser, required=False)
     options.add_config(parser)

@@ -16,9 +16,7 @@ _IN_MEMORY = ("memory://", "sqlite:///:memory:")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_store(parser)
-    parser.add_argument(
-        "--fleet", metavar="FILE", type=options.input_file, required=True, help="a fleet document, or -"
-    )
+    options.add_input_file(parser, "--fleet", "a fleet document, or -", required=True)
     options.add_config(parser)
     options.add_format(parser)
 

@@ -125,12 +125,9 @@ def _command_name(arguments: Sequence[str]) -> str:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with these arguments, or the process's, and return its exit status."""
     with contextlib.ExitStack() as stack:
-        for stream, redirect in (
-            (sys.stdout, contextlib.redirect_stdout),
-            (sys.stderr, contextlib.redirect_stderr),
-        ):
-            if stream is None:  # it was closed before the start
-                stack.enter_context(redirect(io.StringIO()))
+        # A stream is None if it was closed before the start.
+        stack.enter_context(contextlib.redirect_stdout(sys.stdout or io.StringIO()))
+        stack.enter_context(contextlib.redirect_stderr(sys.stderr or io.StringIO()))
         stack.callback(_drop_unwritten_output)
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("default", NumaschedWarning)

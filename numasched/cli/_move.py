@@ -28,17 +28,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     action.add_argument("--revert", action="store_true", help="end its move, and keep the source")
     action.add_argument("--attach-port", metavar="ID", help="give it a port; it keeps its host and pins")
     action.add_argument("--detach-port", metavar="ID", help="take this port away")
-    options.add_request_id(parser, "the move's id: start it at most once, or end only the move of this id")
+    parser.add_argument(
+        "--request-id",
+        metavar="ID",
+        help="the move's id: start it at most once, or end only the move of this id",
+    )
     move = parser.add_argument_group("with --operation; what is left out stays as it was")
     move.add_argument(
         "--to", metavar="HOST", help="the destination; like force_hosts, it skips the configured filters"
     )
-    move.add_argument(
-        "--flavor", metavar="FILE", type=options.input_file, help="the new flavor, for resize and unshelve"
-    )
-    move.add_argument(
-        "--image", metavar="FILE", type=options.input_file, help="the new image, for rebuild and unshelve"
-    )
+    options.add_input_file(move, "--flavor", "the new flavor, for resize and unshelve")
+    options.add_input_file(move, "--image", "the new image, for rebuild and unshelve")
     move.add_argument("--availability-zone", metavar="ZONE", help="the zone to go to")
     port = parser.add_argument_group("with --attach-port")
     port.add_argument("--vnic-type", metavar="TYPE", help="Neutron's type of port; default: direct")

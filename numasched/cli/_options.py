@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 from datetime import timedelta
+from typing import Any
 
 import attrs
 
@@ -23,8 +24,16 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _STORE_HELP = "a store: sqlite:///FILE or postgresql://..."
 
 
-def input_file(argument: str) -> str:
-    return STANDARD_INPUT if argument == "-" else argument
+def add_input_file(parser: argparse._ActionsContainer, name: str, help: str, **keys: Any) -> None:
+    """Add an argument that names a file to read, or ``-`` for standard input."""
+    keys.setdefault("metavar", "FILE")
+    parser.add_argument(name, help=help, type=lambda file: STANDARD_INPUT if file == "-" else file, **keys)
+
+
+def add_actions(parser: argparse.ArgumentParser, purposes: dict[str, str]) -> list[argparse.ArgumentParser]:
+    """Add a subparser for each action of a command, such as ``upgrade status``."""
+    add = parser.add_subparsers(dest="action", required=True).add_parser
+    return [add(name, help=text, description=text, allow_abbrev=False) for name, text in purposes.items()]
 
 
 def duration(text: str) -> timedelta:
@@ -36,9 +45,7 @@ def duration(text: str) -> timedelta:
 
 def add_fleet_or_store(parser: argparse.ArgumentParser, required: bool = True) -> None:
     source = parser.add_mutually_exclusive_group(required=required)
-    source.add_argument(
-        "--fleet", metavar="FILE", type=input_file, help="a fleet document, which is never written to"
-    )
+    add_input_file(source, "--fleet", "a fleet document, which is never written to")
     source.add_argument("--store", metavar="URL", help=_STORE_HELP)
 
 
@@ -47,33 +54,18 @@ def add_store(parser: argparse.ArgumentParser) -> None:
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    add_input_file(
+        parser,
         "--config-file",
-        metavar="FILE",
-        type=input_file,
+        "a nova.conf, or a directory of them; repeat it to add more, of which the later win",
         action="append",
-        help="a nova.conf, or a directory of them; repeat it to add more, of which the later win",
     )
 
 
 def add_request(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--request", metavar="FILE", type=input_file, help="a request document")
-    parser.add_argument(
-        "--flavor",
-        metavar="FILE",
-        type=input_file,
-        help="the request's flavor, as openstack flavor show -f json prints it",
-    )
-    parser.add_argument(
-        "--image",
-        metavar="FILE",
-        type=input_file,
-        help="the request's image, as openstack image show -f json prints it",
-    )
-
-
-def add_request_id(parser: argparse.ArgumentParser, meaning: str) -> None:
-    parser.add_argument("--request-id", metavar="ID", help=meaning)
+    add_input_file(parser, "--request", "a request document")
+    add_input_file(parser, "--flavor", "the request's flavor, as openstack flavor show -f json prints it")
+    add_input_file(parser, "--image", "the request's image, as openstack image show -f json prints it")
 
 
 def add_format(parser: argparse.ArgumentParser, default: str = "text") -> None:
@@ -122,9 +114,8 @@ def fleet_or_store_of(args: argparse.Namespace) -> Fleet | Store:
 
 
 def fleet_of(args: argparse.Namespace) -> Fleet:
-    return (
-        load_fleet(args.fleet, conf=config_of(args)) if args.store is None else store_of(args).export_fleet()
-    )
+    source = fleet_or_store_of(args)
+    return source if isinstance(source, Fleet) else source.export_fleet()
 
 
 def request_of(args: argparse.Namespace) -> Request:

@@ -23,11 +23,7 @@ _ACTIONS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(dest="action", required=True)
-    sync, audit, export, query = parsers = [
-        actions.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        for name, purpose in _ACTIONS.items()
-    ]
+    sync, audit, export, query = parsers = options.add_actions(parser, _ACTIONS)
     for action in (sync, audit):
         options.add_store(action)
         action.add_argument("--dry-run", action="store_true", help="only say what differs")

@@ -15,8 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "instances", metavar="INSTANCE", nargs="+", help="an instance; it is no error if it has no claim"
     )
     options.add_store(parser)
-    options.add_request_id(
-        parser, "release only if this is the id of the instance's boot, or of a move since"
+    parser.add_argument(
+        "--request-id",
+        metavar="ID",
+        help="release only if this is the id of the instance's boot, or of a move since",
     )
     options.add_config(parser)
     options.add_format(parser)

@@ -14,7 +14,9 @@ from numasched.scheduler import Scheduler
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_fleet_or_store(parser)
     options.add_request(parser)
-    options.add_request_id(parser, "carry the request out at most once, however late it is repeated")
+    parser.add_argument(
+        "--request-id", metavar="ID", help="carry the request out at most once, however late it is repeated"
+    )
     options.add_config(parser)
     options.add_format(parser)
 

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from numasched.errors import printable
 from numasched.formats._internal import amounts_in_words, device_in_words, memory_in_words
 from numasched.formats._libvirt._internal import floating_cpus
 from numasched.model import AllocatedCell, AllocatedDevice, Fleet, Host, Reconfiguration, Role
-
-if TYPE_CHECKING:
-    from numasched.scheduler import Selection
+from numasched.scheduler import Selection
 
 _PINS_A_LINE = 12
 _LABEL_WIDTH = 14

@@ -29,13 +29,7 @@ _HOST_OPTIONS = ("hosts", "cells", "cpus", "memory_mb", "gpus")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     trace = parser.add_argument_group("the guests")
-    trace.add_argument(
-        "--trace",
-        metavar="FILE",
-        type=options.input_file,
-        required=True,
-        help="a CSV file, which may be gzipped",
-    )
+    options.add_input_file(trace, "--trace", "a CSV file, which may be gzipped", required=True)
     trace.add_argument("--skip", metavar="N", type=int, default=0, help="leave out the first N arrivals")
     trace.add_argument("--arrivals", metavar="N", type=int, help="replay only N arrivals")
     trace.add_argument("--floating", action="store_true", help="do not pin guests whose row names no policy")
@@ -45,12 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     options.add_fleet_or_store(parser, required=False)
     hosts = parser.add_argument_group("the hosts, without --fleet or --store")
-    hosts.add_argument(
-        "--nodes",
-        metavar="FILE",
-        type=options.input_file,
-        help="a list of hosts with the columns of Alibaba's trace",
-    )
+    options.add_input_file(hosts, "--nodes", "a list of hosts with the columns of Alibaba's trace")
     hosts.add_argument("--hosts", metavar="N", type=int, help="this many equal hosts; default: 50")
     hosts.add_argument("--cells", metavar="N", type=int, help="NUMA cells per host; default: 2")
     hosts.add_argument("--cpus", metavar="N", type=int, help="CPUs per host; default: 80")
@@ -59,13 +48,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     runs = parser.add_argument_group("the runs; the default is one for each preset")
     runs.add_argument("--preset", choices=sorted(PRESETS), action="append", default=[], help="add a run")
-    runs.add_argument(
+    options.add_input_file(
+        runs,
         "--config-file",
-        metavar="FILE",
-        type=options.input_file,
+        "add a run with this nova.conf, or directory of them",
         action="append",
         default=[],
-        help="add a run with this nova.conf, or directory of them",
     )
     runs.add_argument("--make-room", action="store_true", help="repeat each run with live migrations allowed")
     runs.add_argument("--max-moves", metavar="N", type=int, help="with --make-room, the move limit per guest")

@@ -17,11 +17,7 @@ _ACTIONS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(dest="action", required=True)
-    status, migrate = [
-        actions.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        for name, purpose in _ACTIONS.items()
-    ]
+    status, migrate = options.add_actions(parser, _ACTIONS)
     options.add_fleet_or_store(status)
     options.add_config(status)
     options.add_format(status)

@@ -40,7 +40,7 @@ class CpuSpecs(NamedTuple):
     realtime: int
 
 
-class _Setting(NamedTuple):
+class _GivenKey(NamedTuple):
     """A key and its value, kept to name them in an error."""
 
     key: str
@@ -57,14 +57,14 @@ def read_cpus(vcpus: int, specs: Keys, image: Keys, requested: ResourceKeys) -> 
     masked = _dedicated_mask(vcpus, specs)
 
     if masked and policy is not CpuPolicy.MIXED:
-        raise _needs_policy(_Setting(_DEDICATED_MASK, specs[_DEDICATED_MASK]), "mixed", cause)
+        raise _needs_policy(_GivenKey(_DEDICATED_MASK, specs[_DEDICATED_MASK]), "mixed", cause)
     if policy is CpuPolicy.SHARED:
         pinned = 0
         if threads_cause:
             raise _needs_policy(threads_cause, "dedicated or mixed", cause)
         if isolated or realtime:
             key = _EMULATOR if isolated else _REALTIME
-            raise _needs_policy(_Setting(key, specs[key]), "dedicated or mixed", cause)
+            raise _needs_policy(_GivenKey(key, specs[key]), "dedicated or mixed", cause)
     elif policy is CpuPolicy.DEDICATED:
         pinned = (1 << vcpus) - 1
     else:
@@ -85,12 +85,12 @@ def named_policy(specs: Keys, image: Keys) -> CpuPolicy | None:
 
 def _policy(
     named: CpuPolicy | None, vcpus: int, isolated: bool, specs: Keys, requested: ResourceKeys
-) -> tuple[CpuPolicy, _Setting | None]:
+) -> tuple[CpuPolicy, _GivenKey | None]:
     """The policy, and the key that set it."""
     keys = requested.amount_keys
-    causes = [_Setting(keys[name], specs[keys[name]]) for name in ("PCPU", "VCPU") if name in keys]
+    causes = [_GivenKey(keys[name], specs[keys[name]]) for name in ("PCPU", "VCPU") if name in keys]
     if named:
-        causes.append(_Setting(given_key(POLICY, specs), named.value))
+        causes.append(_GivenKey(given_key(POLICY, specs), named.value))
     if not causes:
         return CpuPolicy.SHARED, None
     if len(causes) > 1:
@@ -104,7 +104,9 @@ def _policy(
     return CpuPolicy.DEDICATED, causes[0]
 
 
-def _thread_policy(specs: Keys, image: Keys, requested: ResourceKeys) -> tuple[ThreadPolicy, _Setting | None]:
+def _thread_policy(
+    specs: Keys, image: Keys, requested: ResourceKeys
+) -> tuple[ThreadPolicy, _GivenKey | None]:
     from_flavor, from_image = (
         enum_value(specs, _THREADS, ThreadPolicy),
         enum_value(image, "hw_cpu_thread_policy", ThreadPolicy),
@@ -112,11 +114,11 @@ def _thread_policy(specs: Keys, image: Keys, requested: ResourceKeys) -> tuple[T
     if from_flavor and from_image and from_flavor not in (ThreadPolicy.PREFER, from_image):
         raise image_disagrees(_THREADS, specs, image)
     named = from_flavor or from_image
-    cause = _Setting(given_key(_THREADS, specs), named.value) if named else None
+    cause = _GivenKey(given_key(_THREADS, specs), named.value) if named else None
     if HYPERTHREADING in requested.forbidden:
-        implied, trait = ThreadPolicy.ISOLATE, _Setting(requested.forbidden[HYPERTHREADING], "forbidden")
+        implied, trait = ThreadPolicy.ISOLATE, _GivenKey(requested.forbidden[HYPERTHREADING], "forbidden")
     elif HYPERTHREADING in requested.required:
-        implied, trait = ThreadPolicy.REQUIRE, _Setting(requested.required[HYPERTHREADING], "required")
+        implied, trait = ThreadPolicy.REQUIRE, _GivenKey(requested.required[HYPERTHREADING], "required")
     else:
         return named or ThreadPolicy.PREFER, cause
     if cause:
@@ -174,7 +176,7 @@ def _mixed_pins(masked: int, realtime: int, specs: Keys) -> int:
     return masked or realtime
 
 
-def _needs_policy(given: _Setting, policies: str, cause: _Setting | None) -> InvalidRequest:
+def _needs_policy(given: _GivenKey, policies: str, cause: _GivenKey | None) -> InvalidRequest:
     needs = f"needs {POLICY} = {policies}"
     if cause:
         return contradiction(*given, *cause, f"it {needs}")

@@ -43,8 +43,8 @@ def check_filter(
     A filter must not raise or change its arguments, must give a `Reason` when it refuses, and must be
     deterministic. Only an `ArrayFilter` that is neither ``local`` nor ``cacheable`` may look at other hosts.
     ``scopes`` must give the same strings each time, and at least one if the filter reads other hosts' guests.
-    ``key``, ``checks``, ``narrow``, ``applies``, ``cacheable``, ``local`` and ``fixed`` must all be
-    consistent with the filter's verdicts.
+    ``key``, ``checks``, ``narrow``, ``applies``, ``cacheable``, ``local``, ``reads_usage`` and ``fixed``
+    must all be consistent with the filter's verdicts.
 
     The check runs a copy of the filter, configured by ``conf`` if that is given, on each of the ``hosts``
     with each of the ``requests``. Each host is also tried empty and full. The default hosts and requests are

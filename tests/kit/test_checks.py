@@ -179,6 +179,14 @@ def is_cool(fleet, request):
     return fleet.column(inlet) < 30
 
 
+def has_memory(host, request):
+    return host.free_ram_mb > 0 or NO
+
+
+def has_no_pins(host, request):
+    return not any(guest.cells for guest in host.allocations) or NO
+
+
 def is_coolest_half(fleet, request):
     return fleet.column(inlet) <= fleet.column(inlet).mean()
 
@@ -267,6 +275,13 @@ FAULTY_FILTERS = {
         judge(lambda _, asked: not asked.group_hosts or NO, scopes=lambda _: ()),
         "must name a scope",
     ),
+    "reads some usage": (judge(has_memory, local=True, reads_usage="none"), "reads_usage = 'none'"),
+    "reads cells": (judge(has_no_pins, local=True, reads_usage="counts"), "reads_usage = 'counts'"),
+    "reads the name": (
+        judge(lambda _, asked: asked.instance != "moving" or NO, local=True, reads_usage="all"),
+        "the instance's name",
+    ),
+    "unknown usage": (judge(has_memory, local=True, reads_usage="some"), "it is 'some'"),
     "no scopes returned": (masks(is_cool, scopes=lambda _: None), "scopes gave None"),
     "group as a scope": (masks(is_cool, scopes=lambda asked: [asked.server_group]), "non-empty strings"),
     "empty scope": (masks(is_cool, scopes=lambda _: [""]), "non-empty strings"),
@@ -316,6 +331,11 @@ def test_an_array_filter_may_look_across_hosts(sound):
     check_filter(sound)
 
 
+@pytest.mark.parametrize(("host_passes", "level"), [(has_memory, "counts"), (has_no_pins, "all")])
+def test_a_filter_may_read_the_usage_that_it_declares(host_passes, level):
+    check_filter(judge(host_passes, local=True, reads_usage=level))
+
+
 def test_what_a_plugin_keeps_outside_itself_is_put_back():
     failure(check_filter, First())
     failure(check_filter, Largest())
@@ -361,6 +381,10 @@ FAULTY_PREFILTERS = {
     "forgot to return": ({"rewrite": lambda asked: None if "x" in asked.scheduler_hints else asked}, "None"),
     "mutates": ({"rewrite": lambda asked: asked.flavor.extra_specs.update(a="b")}, "must not mutate"),
     "random": ({"rewrite": lambda asked: asked.in_aggregates([str(random.random())])}, "deterministic"),
+    "reads the name": (
+        {"rewrite": lambda asked: asked.in_aggregates([str(asked.instance)]), "reads_usage": "none"},
+        "the instance's name",
+    ),
     "cached project": ({"rewrite": for_projects, "cacheable": True}, "being cacheable"),
     "cached flavor": (
         {"rewrite": lambda asked: asked.with_extra_specs({"a": "b"}), "cacheable": True},

@@ -12,7 +12,7 @@ from numasched.errors import InvalidFleet, some_of, warn
 from numasched.formats._internal import check_host, fields
 from numasched.hardware._internal import Overcommit, fit_config, usage_of
 from numasched.model import Allocation, CpuSet, Host, Role
-from numasched.model._internal import PCPU, VCPU, FrozenDict
+from numasched.model._internal import PCPU, VCPU
 from numasched.operations._arguments import checked_backend
 from numasched.operations._reshape.cpu_sets import guest_cpus, proposed_sets
 from numasched.operations._reshape.guests import floating_vcpus, isolates_cores, pcpus_needed, pin_count
@@ -126,7 +126,7 @@ def _converted(host: Host, allocation: Allocation) -> Allocation:
         return allocation
     cpus = {PCPU: pcpus_needed(host, allocation), VCPU: floating_vcpus(allocation)}
     others = {name: amount for name, amount in allocation.resources.items() if name not in cpus}
-    resources = FrozenDict({name: amount for name, amount in cpus.items() if amount} | others)
+    resources = {name: amount for name, amount in cpus.items() if amount} | others
     return attrs.evolve(allocation, resources=resources)
 
 

@@ -35,6 +35,7 @@ from numasched.testing._contracts.harness import (
     SkippedCase,
     cache_equivalent,
     copy_of,
+    declared_usage,
 )
 
 _REASON = "it must give True, or a Reason for a refusal"
@@ -80,6 +81,8 @@ def check(harness: Harness) -> str | None:
                 _check_local(harness, plugin, request, row)
             elif not scopes:
                 _check_needs_no_scope(harness, plugin, request)
+            if level := declared_usage(plugin):
+                _check_reads_usage(harness, plugin, level, request, row)
     return None if len(verdicts) == 2 else "passed no host" if True not in verdicts else "refused no host"
 
 
@@ -183,7 +186,7 @@ def _check_arrays(
 
 
 def _differing(hosts: Sequence[HostState], first: Mask, second: Mask) -> list[HostState]:
-    return [hosts[index] for index in np.flatnonzero(first != second)]
+    return [hosts[index] for index in np.flatnonzero(first != second).tolist()]
 
 
 def _check_narrow(
@@ -201,7 +204,7 @@ def _check_narrow(
     _check_mask(narrowed, "narrow gave", columns, request)
     if not np.array_equal(given, candidates):
         raise ContractViolation(READ_ONLY, "it changed the candidates", request)
-    for index in np.flatnonzero(narrowed != passes):
+    for index in np.flatnonzero(narrowed != passes).tolist():
         host, role = columns.hosts[index], "a candidate" if candidates[index] else "no candidate"
         details = f"narrow gave {narrowed[index]} for host {host.name}{when}, which was {role}"
         raise ContractViolation(_AGREE, f"{details}, but checks {passes[index]}", request, [host])
@@ -256,6 +259,25 @@ def _check_local(harness: Harness, plugin: Filter, request: RequestContext, row:
                     details = f"it gave {answer}, but {shown(verdict)} after a pick of {picked.name}"
                     rule = _CACHEABLE if _is_cacheable(plugin) else _LOCAL
                     raise ContractViolation(rule, details, request, [answer.host, picked])
+
+
+def _check_reads_usage(
+    harness: Harness, plugin: Filter, level: str, request: RequestContext, row: Row
+) -> None:
+    """Check that the verdicts stay the same without what the filter promises not to read."""
+    renamed = attrs.evolve(request, instance="another")
+    for answer in row.values():
+        host = answer.host
+        if level != "all":
+            bare = [attrs.evolve(guest, cells=(), devices=()) for guest in host.allocations]
+            building = host.num_io_ops - harness.with_guests(host, (), 0).num_io_ops  # a batch, not usage
+            host = harness.with_guests(host, tuple(bare) if level == "counts" else (), building)
+        verdict = _verdict(harness, plugin, host, renamed, answer.when)
+        if bool(verdict) != bool(answer.value):
+            rule = f"with reads_usage = {level!r}, it must ignore the instance's name and any other usage"
+            raise ContractViolation(
+                rule, f"it gave {answer}, but {shown(verdict)} without them", request, [host]
+            )
 
 
 def _check_scopes(harness: Harness, plugin: Filter, request: RequestContext) -> set[str]:

@@ -65,6 +65,14 @@ class PluginUnderTest:
         return copy_of(self.plugin)
 
 
+def declared_usage(plugin: Plugin) -> str | None:
+    """The plugin's ``reads_usage``, which is not inherited. Built-in markers promise nothing to check."""
+    level: str | None = vars(type(plugin)).get("reads_usage")
+    if level not in (None, "none", "counts", "all", "fit", "group"):
+        raise ContractViolation("its reads_usage must be none, counts or all", f"it is {level!r}")
+    return None if level in ("fit", "group") else level
+
+
 def copy_of(plugin: Plugin) -> Any:
     try:
         return copy.deepcopy(plugin, {id(plugin.conf): plugin.conf})
@@ -100,23 +108,21 @@ class Harness:
         """The hosts as they are, and as claims and releases could leave them."""
         return {
             "": self.hosts,
-            " once it is empty": [self._with_guests(host, (), 0) for host in self.hosts],
+            " once it is empty": [self.with_guests(host, (), 0) for host in self.hosts],
             " once it is full": [self._filled(host) for host in self.hosts],
         }
 
-    def _with_guests(self, host: HostState, allocations: tuple[Allocation, ...], building: int) -> HostState:
+    def with_guests(self, host: HostState, allocations: tuple[Allocation, ...], building: int) -> HostState:
         return state_of(with_allocations(host, allocations), host.aggregates, self._defaults, building)
 
     def _filled(self, host: HostState) -> HostState:
-        held = [
-            *host.allocations,
-            *(Allocation(instance=f"{host.name}-idle{number}") for number in range(_GUESTS_WHEN_FULL)),
-        ]
+        idle = [Allocation(instance=f"{host.name}-idle{number}") for number in range(_GUESTS_WHEN_FULL)]
         pinned = fit(with_allocations(host, host.allocations), _pinned_guest(), self.subject.conf)
-        usage = usage_in(self._with_guests(host, (*held, *([pinned] if pinned else [])), 0))
-        rest = {resource: room for resource in usage.inventory.totals if (room := usage.room(resource)) > 0}
-        held += [*([pinned] if pinned else []), Allocation(instance=f"{host.name}-rest", resources=rest)]
-        return self._with_guests(host, tuple(held), _GUESTS_WHEN_FULL)
+        held = (*host.allocations, *idle, *([pinned] if pinned else []))
+        usage = usage_in(self.with_guests(host, held, 0))
+        left = {resource: room for resource in usage.inventory.totals if (room := usage.room(resource)) > 0}
+        rest = Allocation(instance=f"{host.name}-rest", resources=left)
+        return self.with_guests(host, (*held, rest), _GUESTS_WHEN_FULL)
 
     def call(
         self, method: Callable[..., T], *arguments: Any, on: Iterable[HostState] = (), when: str = ""

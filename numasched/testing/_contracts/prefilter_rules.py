@@ -5,15 +5,19 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
+import attrs
+
 from numasched.errors import InvalidRequest
 from numasched.fleet import HostState
 from numasched.plugins import RequestContext
 from numasched.prefilters import Prefilter
+from numasched.testing._contracts.answers import DETERMINISTIC
 from numasched.testing._contracts.harness import (
     ContractViolation,
     Harness,
     SkippedCase,
     cache_equivalent,
+    declared_usage,
     request_state,
 )
 
@@ -38,7 +42,7 @@ def check(harness: Harness) -> str | None:
         with suppress(SkippedCase):
             result = _outcome(harness, plugin, request)
             if changed := _differences(result, _outcome(harness, plugin, request)):
-                raise ContractViolation("it must be deterministic", f"two calls differ in {changed}", request)
+                raise ContractViolation(DETERMINISTIC, f"two calls differ in {changed}", request)
             results.append((request, result))
     for request, result in results:
         with suppress(SkippedCase):
@@ -47,6 +51,11 @@ def check(harness: Harness) -> str | None:
                 raise ContractViolation(rule, f"a new instance's result differs in {changed}", request)
             if plugin.cacheable:
                 _check_cacheable(harness, plugin, request, result)
+            if declared_usage(plugin):
+                renamed = _outcome(harness, plugin, attrs.evolve(request, instance="another"))
+                if changed := _differences(result, renamed, but=("instance",)):
+                    rule = "with reads_usage, it must ignore the instance's name"
+                    raise ContractViolation(rule, f"another name changes the {changed}", request)
     return (
         None if any(result != request_state(request) for request, result in results) else "changed no request"
     )

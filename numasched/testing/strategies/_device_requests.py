@@ -19,8 +19,7 @@ from numasched.testing._cards import (
     make_nic,
 )
 from numasched.testing.strategies._devices import FUNCTIONS
-from numasched.testing.strategies._dice import DEVICE_FEATURES, Dice, without_empty
-from numasched.testing.strategies._draft import RequestDraft
+from numasched.testing.strategies._dice import DEVICE_FEATURES, Dice, RequestDraft, without_empty
 from numasched.testing.strategies._machines import PAGE_1G, PAGE_2M, PHYSNETS
 
 _POLICIES = ("required", "socket", "legacy", "preferred")

@@ -9,6 +9,8 @@ import attrs
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
+from numasched.testing._cards import Document
+
 T = TypeVar("T")
 
 #: What hosts and requests can vary in. Without any, a small guest, pinned or not, meets a host with room.
@@ -89,3 +91,20 @@ def check_at_least(least: int, **sizes: int) -> None:
 def without_empty(**keys: Any) -> dict[str, Any]:
     """Build a document from the keys whose values are not None or empty."""
     return {key: value for key, value in keys.items() if value not in (None, [], {})}
+
+
+@attrs.define
+class RequestDraft:
+    """A request while it is being drawn."""
+
+    dice: Dice
+    specs: dict[str, str] = attrs.Factory(dict)
+    image: dict[str, str] = attrs.Factory(dict)
+    ports: list[Document] = attrs.Factory(list)
+    aliases: list[str] = attrs.Factory(list)
+    cells: int = 0
+
+    def ask(self, **keys: object) -> None:
+        """Put these ``hw:`` keys in the flavor, or now and then in the image."""
+        target, prefix = (self.image, "hw_") if self.dice.chance(15) else (self.specs, "hw:")
+        target.update({prefix + key: str(value) for key, value in keys.items()})

@@ -15,8 +15,14 @@ from numasched.plugins import RequestContext
 from numasched.testing._builders import make_request
 from numasched.testing._cards import CONFIG, DEVICE_PROFILES
 from numasched.testing.strategies._device_requests import ask_for_devices, host_with_everything
-from numasched.testing.strategies._dice import FEATURES, Dice, check_at_least, known_features, rolled
-from numasched.testing.strategies._draft import RequestDraft
+from numasched.testing.strategies._dice import (
+    FEATURES,
+    Dice,
+    RequestDraft,
+    check_at_least,
+    known_features,
+    rolled,
+)
 from numasched.testing.strategies._machines import LICENSE, PHYSNETS, PMEM, TRAITS
 from numasched.testing.strategies._random_guests import held_cpus, pinnable
 
