@@ -22,7 +22,7 @@ class TestBooting(cloud.Cloud):
 
     def log(self):
         output = self.stdlog.logger.output
-        assert "Cannot judge" not in output
+        assert "Cannot check" not in output
         return output
 
     def test_pinned_huge_page_and_sriov_guests_boot_until_their_cell_is_full(self):

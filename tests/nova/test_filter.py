@@ -74,7 +74,7 @@ class Bench:
             pools,
             asked,
         )
-        assert "Cannot judge" not in self.caplog.text
+        assert "Cannot check" not in self.caplog.text
         stock = self.passed(self.stock, spec, [name])
         if ours:
             assert ours == stock
@@ -191,7 +191,7 @@ def test_a_host_state_that_we_cannot_read_is_left_to_nova(bench):
     for pool in bench.peer.hosts["host"].state.pci_stats.pools:
         pool["dev_type"] = "a-type-of-the-future"
     assert bench.passed(bench.ours, spec) == bench.passed(bench.stock, spec) != {}
-    assert "Cannot judge host host" in bench.caplog.text
+    assert "Cannot check host host" in bench.caplog.text
 
 
 def test_nova_loads_the_filter_by_its_promised_path():

@@ -325,7 +325,7 @@ def test_a_nic_without_a_free_pool_gets_its_tags_from_its_ports_or_a_spec(cloud)
         == {("physical_network", "trusted")}
     )
     cloud.instance("router", "instance_extra")["pci_requests"] = "[]"
-    assert tags("add their device_spec: compute-1") == {()}
+    assert tags("give their device_spec: compute-1") == {()}
 
 
 def test_a_service_with_several_nodes_names_them_by_hypervisor(cloud):

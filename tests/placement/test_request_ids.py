@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import attrs
 import pytest
 
 from numasched import InvalidRequest, NoValidHost, Scheduler
@@ -12,6 +13,15 @@ pytestmark = pytest.mark.usefixtures("no_head_start")
 BOOT, MOVE = pinned("vm", request_id="boot"), move("vm", request_id="move")
 ON_A = [("a", "vm", "", "active")]
 MOVING = [("a", "vm", "source", "active"), ("b", "vm", "destination", "active")]
+
+
+def claims(plain):
+    """The allocations, without the time that the start of a move sets on its source."""
+    return [
+        attrs.evolve(held, claimed_at=None)
+        for host in plain.export_fleet().hosts
+        for held in host.allocations
+    ]
 
 
 def assert_spent(scheduler, request):
@@ -48,11 +58,11 @@ def test_a_late_revert_leaves_a_later_move_alone(service, scheduler, plain):
 def test_a_vetoed_claim_can_be_repeated(service, scheduler, plain, both_commit_modes, earlier, vetoed, after):
     for request in earlier:
         scheduler.schedule(request)
-    before = plain.export_fleet()
+    before = claims(plain)
     theirs = [service.add_consumer(host, PCPU=24 - service.used(host).get("PCPU", 0)) for host in "ab"]
     with pytest.raises(NoValidHost):
         scheduler.schedule(vetoed)
-    assert plain.export_fleet() == before
+    assert claims(plain) == before
     for consumer in theirs:
         service.call("DELETE", f"/allocations/{consumer}")
     scheduler.schedule(vetoed)

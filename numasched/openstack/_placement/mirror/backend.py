@@ -12,7 +12,14 @@ import attrs
 from numasched.errors import StoreError, StoreUnavailable, warn
 from numasched.model import Aggregate, Allocation, DeviceProfile
 from numasched.openstack._placement.drift import FOREIGN_PROVIDER, REFUSED
-from numasched.openstack._placement.mirror.marks import MirrorEntry, Phase, mark_of, marked, now_of, unmarked
+from numasched.openstack._placement.mirror.marks import (
+    MarkState,
+    MirrorEntry,
+    mark_of,
+    marked,
+    now_of,
+    unmarked,
+)
 from numasched.openstack._placement.mirror.sync import HostSync
 from numasched.openstack._placement.mirror.two_phase import TwoPhase
 from numasched.openstack._placement.mirror.writes import HostDiff, mark_write
@@ -119,7 +126,7 @@ class MirrorBackend(Backend):
                     self._thread.follow_up = None
         except Exception:
             for entry in self._two_phase.reread(follow_up.finished):
-                if entry.mark.state is not Phase.ACTIVE:
+                if entry.mark.state is not MarkState.ACTIVE:
                     self._two_phase.finish(entry)
             raise
         self._run(follow_up)
@@ -129,7 +136,7 @@ class MirrorBackend(Backend):
         holdings = self._inner.holdings(instance)
         for host, allocation in holdings:
             mark = mark_of(allocation, self._api.flat_uuid(host))
-            if mark and mark.state is not Phase.ACTIVE:
+            if mark and mark.state is not MarkState.ACTIVE:
                 self._finish(MirrorEntry(host, allocation, mark))
                 return self.holdings(instance)
         return [(host, marked(allocation, None)) for host, allocation in holdings]

@@ -22,7 +22,7 @@ _METADATA_KEY = "numasched:placement"
 AllocationKey = tuple[str, bool]
 
 
-class Phase(StrEnum):
+class MarkState(StrEnum):
     """How far an allocation has come in Placement. It holds its pins in every phase."""
 
     PENDING = "pending"  # in the store, but Placement may still refuse it, and the caller is waiting
@@ -36,11 +36,11 @@ class Mark(NamedTuple):
 
     consumer: str
     provider: str
-    state: Phase
+    state: MarkState
     since: datetime | None = None  # only while pending
     batch: str | None = None  # only while pending; allocations of one batch succeed or fail together
 
-    def moved_to(self, state: Phase) -> Mark:
+    def moved_to(self, state: MarkState) -> Mark:
         return Mark(self.consumer, self.provider, state)
 
 
@@ -56,7 +56,9 @@ class MirrorEntry(NamedTuple):
         return Consumer(self.mark.consumer, holds, MIRRORED, self.allocation.project_id, generation)
 
 
-def new_mark(provider: str, state: Phase, since: datetime | None = None, batch: str | None = None) -> Mark:
+def new_mark(
+    provider: str, state: MarkState, since: datetime | None = None, batch: str | None = None
+) -> Mark:
     return Mark(str(uuid4()), provider, state, since, batch)
 
 
@@ -78,8 +80,8 @@ def mark_of(allocation: Allocation, provider: str) -> Mark | None:
     """The allocation's mark, or None if it is missing, malformed, or was copied from another host."""
     try:
         found = allocation.metadata[_METADATA_KEY]
-        state = Phase(found["state"])
-        since = datetime.fromisoformat(found["since"]).astimezone(UTC) if state is Phase.PENDING else None
+        state = MarkState(found["state"])
+        since = datetime.fromisoformat(found["since"]).astimezone(UTC) if state is MarkState.PENDING else None
         mark = Mark(found["consumer"], found["provider"], state, since, found.get("batch"))
         return mark if mark.provider == provider and str(UUID(mark.consumer)) == mark.consumer else None
     except (LookupError, TypeError, ValueError, AttributeError):

@@ -15,7 +15,7 @@ from numasched.model import Fleet, Host
 from numasched.openstack._placement.api import FLAT
 from numasched.openstack._placement.drift import Drift
 from numasched.openstack._placement.mirror.backend import MirrorBackend
-from numasched.openstack._placement.mirror.marks import MirrorEntry, Phase, now_of
+from numasched.openstack._placement.mirror.marks import MarkState, MirrorEntry, now_of
 from numasched.openstack._placement.mirror.sync import HostSync
 from numasched.openstack._placement.mirror.two_phase import TwoPhase
 from numasched.openstack._placement.names import host_label
@@ -78,7 +78,9 @@ class MirroredStore(Store):
         two_phase = TwoPhase(self._sync)
         entries = two_phase.all_entries()
         now = now_of(self._sync.backend)
-        releasing = [entry for entry in entries if entry.mark.state in (Phase.RELEASING, Phase.WITHDRAWN)]
+        releasing = [
+            entry for entry in entries if entry.mark.state in (MarkState.RELEASING, MarkState.WITHDRAWN)
+        ]
         expired = {
             mark.batch or mark.consumer for _, _, mark in entries if mark.since and now - mark.since >= lease
         }

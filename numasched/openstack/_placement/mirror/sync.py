@@ -29,8 +29,8 @@ from numasched.openstack._placement.drift import (
     refused_consumer,
 )
 from numasched.openstack._placement.mirror.marks import (
+    MarkState,
     MirrorEntry,
-    Phase,
     edit_hosts,
     entries_of,
     new_mark,
@@ -100,7 +100,7 @@ class _HostComparison:
         self._wrong = [
             entry
             for entry in entries.values()
-            if entry.mark.state is Phase.ACTIVE
+            if entry.mark.state is MarkState.ACTIVE
             and entry.mark in earlier
             and amounts(entry.allocation.resources) != self._held_for(entry)
         ]
@@ -174,7 +174,7 @@ class _HostComparison:
         """Mark the allocations that were made by a process without the mirror."""
         for name, host in hosts.items():
             keys = set(map(slot_of, host.allocations)) - entries_of(host, self._uuid).keys()
-            hosts[name] = with_marks(host, {key: new_mark(self._uuid, Phase.ACTIVE) for key in keys})
+            hosts[name] = with_marks(host, {key: new_mark(self._uuid, MarkState.ACTIVE) for key in keys})
         return hosts
 
     def _write_provider(self, wanted: Provider) -> dict[str, str]:

@@ -22,8 +22,8 @@ from numasched.openstack._placement.drift import FOREIGN_PROVIDER
 from numasched.openstack._placement.mirror.marks import (
     AllocationKey,
     Mark,
+    MarkState,
     MirrorEntry,
-    Phase,
     edit_hosts,
     entries_of,
     now_of,
@@ -49,7 +49,7 @@ class TwoPhase:
     def finish(self, entry: MirrorEntry) -> None:
         """Finish another call's claim or release. A claim that Placement refuses is deleted."""
         mark = entry.mark
-        if mark.state is not Phase.PENDING:
+        if mark.state is not MarkState.PENDING:
             self.release([entry])
             return
         for _ in range(int(HEAD_START.total_seconds() / _POLL_S)):
@@ -82,15 +82,15 @@ class TwoPhase:
         except StoreUnavailable:
             raise
         except StoreError:
-            current = self._update_pending(entries, lambda mark: mark.moved_to(Phase.WITHDRAWN))
-            if any(entry.mark.state is Phase.ACTIVE for entry in current):  # another call has succeeded
+            current = self._update_pending(entries, lambda mark: mark.moved_to(MarkState.WITHDRAWN))
+            if any(entry.mark.state is MarkState.ACTIVE for entry in current):  # another call has succeeded
                 return True
             with contextlib.suppress(StoreError):  # there is seldom a consumer, and the audit would find it
                 self._delete_consumers(current)
             self._delete_allocations(current)
             raise
-        current = self._update_pending(entries, lambda mark: mark.moved_to(Phase.ACTIVE))
-        active = {entry.mark.consumer for entry in current if entry.mark.state is Phase.ACTIVE}
+        current = self._update_pending(entries, lambda mark: mark.moved_to(MarkState.ACTIVE))
+        active = {entry.mark.consumer for entry in current if entry.mark.state is MarkState.ACTIVE}
         self._delete_consumers(entry for entry in entries if entry.mark.consumer not in active)
         return bool(active)
 
@@ -133,8 +133,8 @@ class TwoPhase:
 
     def withdraw(self, entries: Sequence[MirrorEntry]) -> list[MirrorEntry]:
         """Give up those entries that are still pending, and return them."""
-        current = self._update_pending(entries, lambda mark: mark.moved_to(Phase.WITHDRAWN))
-        withdrawn = [entry for entry in current if entry.mark.state is Phase.WITHDRAWN]
+        current = self._update_pending(entries, lambda mark: mark.moved_to(MarkState.WITHDRAWN))
+        withdrawn = [entry for entry in current if entry.mark.state is MarkState.WITHDRAWN]
         self.release(withdrawn)
         return withdrawn
 
@@ -163,7 +163,7 @@ class TwoPhase:
 
         def edit(hosts: dict[str, Host]) -> dict[str, Host]:
             found[:] = [
-                entry._replace(mark=change(entry.mark)) if entry.mark.state is Phase.PENDING else entry
+                entry._replace(mark=change(entry.mark)) if entry.mark.state is MarkState.PENDING else entry
                 for entry in self._find(entries, hosts.values())
             ]
             marks: dict[str, dict[AllocationKey, Mark]] = {name: {} for name in hosts}
@@ -188,7 +188,7 @@ class TwoPhase:
                 left = [at_rest(held) if held.instance in ended else held for held in left]
                 hosts[name] = with_allocations(host, tuple(left))
             for entry in reversed(gone):
-                if entry.mark.state is Phase.WITHDRAWN and entry.allocation.reconfigurations:
+                if entry.mark.state is MarkState.WITHDRAWN and entry.allocation.reconfigurations:
                     hosts[entry.host] = _undo_programming(hosts[entry.host], entry.allocation)
             return hosts
 

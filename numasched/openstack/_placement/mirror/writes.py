@@ -14,8 +14,8 @@ from numasched.model import Allocation
 from numasched.model._internal import with_allocations
 from numasched.openstack._placement.mirror.marks import (
     AllocationKey,
+    MarkState,
     MirrorEntry,
-    Phase,
     entries_of,
     marked,
     new_mark,
@@ -65,7 +65,7 @@ class HostDiff:
     def unfinished(self) -> Iterator[MirrorEntry]:
         """The entries that it changes while another call is still claiming or releasing them."""
         entries = [self._entries[key] for key in self._removed if key in self._entries]
-        return (entry for entry in entries if entry.mark.state is not Phase.ACTIVE)
+        return (entry for entry in entries if entry.mark.state is not MarkState.ACTIVE)
 
     def changes_consumers(self) -> bool:
         """Whether an updated allocation has no consumer yet, or needs other amounts."""
@@ -76,8 +76,10 @@ class HostDiff:
 
     def releasing(self) -> Iterator[MirrorEntry]:
         for key in self.gone:
-            mark = self._entries[key].mark if key in self._entries else new_mark(self.provider, Phase.ACTIVE)
-            yield MirrorEntry(self.change.name, self._old[key], mark.moved_to(Phase.RELEASING))
+            mark = (
+                self._entries[key].mark if key in self._entries else new_mark(self.provider, MarkState.ACTIVE)
+            )
+            yield MirrorEntry(self.change.name, self._old[key], mark.moved_to(MarkState.RELEASING))
 
     def marked_change(self, entries: list[MirrorEntry], still_moving: set[str]) -> HostChange:
         """The change that keeps the existing marks, and stores these entries."""
@@ -110,7 +112,7 @@ def mark_write(
     gone = {instance for diff in diffs for instance, _ in diff.gone}
     is_claim = bool(can_veto and new and not gone and all(diff.stored is not None for diff in diffs))
     is_release = bool(gone and not new and all(diff.change.after is not None for diff in diffs))
-    state, since = (Phase.PENDING, now()) if is_claim else (Phase.ACTIVE, None)
+    state, since = (MarkState.PENDING, now()) if is_claim else (MarkState.ACTIVE, None)
     batch = str(uuid4()) if is_claim and new > 1 else None
     changes, all_entries = [], []
     for diff in diffs:
