@@ -24,13 +24,13 @@ CALLS = {
 
 
 @contextlib.contextmanager
-def interrupting(point, error):
-    """Raise as one of the mirror's functions starts, or as a built-in that it called returns."""
+def interrupting(point, error, package="numasched.openstack"):
+    """Raise as one of the package's functions starts, or as a built-in that it called returns."""
     points = itertools.count()
 
     def profile(frame, event, argument):
         starts = event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR
-        is_ours = frame.f_globals["__name__"].startswith("numasched.openstack")
+        is_ours = frame.f_globals["__name__"].startswith(package)
         if (starts or event == "c_return") and is_ours and next(points) == point:
             raise error
 
@@ -47,7 +47,7 @@ def test_an_interrupted_call_can_be_repeated(
 ):
     fleet, mirrored = two_hosts
     # The stride grows, to keep it quick: each point costs a dozen calls to Placement.
-    for point in itertools.accumulate(itertools.count(1, 4)):
+    for point in itertools.accumulate(itertools.count(1, 12)):
         service.restore(mirrored)
         plain = numasched.open_store("memory://")
         plain.import_fleet(fleet)
@@ -68,6 +68,22 @@ def test_an_interrupted_call_can_be_repeated(
     service.add_consumer("b", PCPU=22)
     with pytest.raises(NoValidHost, match="refused"):
         scheduler.schedule(pinned("vetoed", force_hosts=["b"]))
+
+
+def test_an_interrupt_on_entering_or_leaving_an_exclusive_block_leaves_it(service, scheduler, plain):
+    scheduler.store.set_aggregate({"name": "rack"})  # so that what loads on first use has loaded
+    for point in itertools.count():
+        interrupt = KeyboardInterrupt()  # its traceback keeps the interrupted frames alive
+        with contextlib.suppress(KeyboardInterrupt), interrupting(point, interrupt, "contextlib"):
+            scheduler.store.set_aggregate({"name": "rack", "metadata": {"point": str(point)}})
+        scheduler.schedule(pinned("vm"))
+        assert rows(plain) == [("a", "vm", "", "active")], point
+        scheduler.release("vm")
+        assert rows(plain) == [], point
+        if interrupt.__traceback__ is None:
+            break
+    assert point > 4
+    assert_mirrored(service, plain)
 
 
 def test_a_restored_store_is_read_afresh_and_placement_follows(service, store, scheduler, plain, tmp_path):

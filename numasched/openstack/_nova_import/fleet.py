@@ -21,7 +21,7 @@ from numasched.openstack._nova_import.columns import DAMAGE_ERRORS, ImportWarnin
 from numasched.openstack._nova_import.compute_nodes import ComputeNode, NodeKey, read_nodes
 from numasched.openstack._nova_import.database import Location, snapshot, url_of
 from numasched.openstack._nova_import.hosts import HostBuilder
-from numasched.openstack._nova_import.instances import InstanceClaim, merge_cells, read_instance_claims
+from numasched.openstack._nova_import.instances import InstanceClaim, merge_cells, read_claims
 from numasched.openstack._nova_import.placement_database import ProviderTree, read_providers
 from numasched.stores._sql._internal import label_of
 
@@ -62,20 +62,18 @@ def import_nova(
     placement = _single_url(placement_database, listed[_PLACEMENT], conf, "placement_database")
     notes = ImportWarnings()
     nodes: list[ComputeNode] = []
-    instance_claims: list[InstanceClaim] = []
+    claims: list[InstanceClaim] = []
     with collector_paused():
         for url in listed[_CELL] or _mapped_cells(api, conf):
             with snapshot(url, _CELL) as cell:
                 nodes += read_nodes(cell, conf, notes)
-                instance_claims = merge_cells(instance_claims, read_instance_claims(cell, notes))
+                claims = merge_cells(claims, read_claims(cell, notes))
         if not nodes:
             hint = "cell0 never has any; name the other cells' databases, or the API database"
             raise InvalidFleet("the cell databases have no compute node", hint=hint)
-        reverting = {uuid for claim in instance_claims if claim.reverting for uuid in claim.consumers}
-        builder = HostBuilder(
-            _read_api(api, instance_claims, notes), _providers(placement), specs, notes, reverting
-        )
-        fleet = _fleet(nodes, instance_claims, builder)
+        reverting = {uuid for claim in claims if claim.reverting for uuid in claim.consumers}
+        builder = HostBuilder(_read_api(api, claims, notes), _providers(placement), specs, notes, reverting)
+        fleet = _fleet(nodes, claims, builder)
         notes.warn()
         warn_of_faults(fleet, conf, "the cloud")
     return fleet
@@ -114,12 +112,12 @@ def _mapped_cells(api: sa.URL | None, conf: Config) -> list[sa.URL]:
     raise InvalidConfig("no cell database of Nova is named", hint=hint)
 
 
-def _read_api(api: sa.URL | None, instance_claims: Sequence[InstanceClaim], notes: ImportWarnings) -> ApiData:
+def _read_api(api: sa.URL | None, claims: Sequence[InstanceClaim], notes: ImportWarnings) -> ApiData:
     if api is None:
         warn("without Nova's API database the fleet has no aggregates, zones or server groups")
         return ApiData(aggregates=[], requests={}, hosts_in_disabled_cells=set())
     with snapshot(api, _API) as tables:
-        return read_api_data(tables, {claim.row.uuid for claim in instance_claims}, notes)
+        return read_api_data(tables, {claim.row.uuid for claim in claims}, notes)
 
 
 def _providers(placement: sa.URL | None) -> dict[str, ProviderTree] | None:
@@ -130,12 +128,10 @@ def _providers(placement: sa.URL | None) -> dict[str, ProviderTree] | None:
         return read_providers(tables)
 
 
-def _fleet(
-    nodes: Sequence[ComputeNode], instance_claims: Sequence[InstanceClaim], builder: HostBuilder
-) -> Fleet:
+def _fleet(nodes: Sequence[ComputeNode], claims: Sequence[InstanceClaim], builder: HostBuilder) -> Fleet:
     notes = builder.notes
     on_node: dict[NodeKey, list[InstanceClaim]] = {node.key: [] for node in nodes}
-    for claim in instance_claims:
+    for claim in claims:
         if claim.node in on_node:
             on_node[claim.node].append(claim)
         else:

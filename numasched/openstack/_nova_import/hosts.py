@@ -46,7 +46,7 @@ class HostBuilder:
     _reader: Reader = attrs.Factory(Reader)
     _strays: set[str] = attrs.Factory(set)
 
-    def build(self, name: str, node: ComputeNode, instance_claims: Sequence[InstanceClaim]) -> Host | None:
+    def build(self, name: str, node: ComputeNode, claims: Sequence[InstanceClaim]) -> Host | None:
         provider = None if self.providers is None else self.providers.get(node.row.uuid)
         if self.providers is not None and provider is None:
             self.notes.add("Placement has no provider for a host, so Nova never chooses it", name)
@@ -55,9 +55,7 @@ class HostBuilder:
                 data_of(cell)
                 for cell in data_of(parsed(node.row.numa_topology, "numa_topology")).get("cells", ())
             ]
-            requests = {
-                key: request for claim in instance_claims for key, request in claim.pci_requests.items()
-            }
+            requests = {key: request for claim in claims for key, request in claim.pci_requests.items()}
             devices = devices_of(node, self.specs, requests, provider, self.notes)
             in_disabled_cell = node.row.host in self.api_data.hosts_in_disabled_cells
             reason = node.disabled_reason or ("its cell is disabled" if in_disabled_cell else None)
@@ -69,12 +67,12 @@ class HostBuilder:
                     "devices": [dump(device) for device in devices],
                     "metadata": {"uuid": node.row.uuid, "hypervisor_hostname": node.row.hypervisor_hostname}
                     | ({"disabled_reason": reason} if reason else {}),
-                    **inventory_of(node.row, cells, instance_claims, provider),
+                    **inventory_of(node.row, cells, claims, provider),
                 }
             )
             if node.row.memory_mb > empty.memory_mb * _MEMORY_TOLERANCE:
                 self.notes.add(_FILE_BACKED, name)
-            host = with_allocations(empty, tuple(self._allocations(empty, node, instance_claims, provider)))
+            host = with_allocations(empty, tuple(self._allocations(empty, node, claims, provider)))
             rest = unaccounted(host, cells, node.devices)
         except DAMAGE_ERRORS as error:
             self.notes.add("a damaged compute node is left out, with its instances", name, error)
@@ -96,16 +94,16 @@ class HostBuilder:
         self,
         host: Host,
         node: ComputeNode,
-        instance_claims: Sequence[InstanceClaim],
+        claims: Sequence[InstanceClaim],
         provider: ProviderTree | None,
     ) -> Iterator[Allocation]:
         consumers = dict(provider.consumers) if provider else {}
-        ends = Counter(claim.row.uuid for claim in instance_claims)
+        ends = Counter(claim.row.uuid for claim in claims)
         cells, devices = (
             {cell.id: cell for cell in host.cells},
             {device.address: device for device in host.devices},
         )
-        for claim in instance_claims:
+        for claim in claims:
             instance, asked = claim.row.uuid, self.api_data.requests.get(claim.row.uuid, {})
             claimed = next((consumers.pop(uuid) for uuid in claim.consumers if uuid in consumers), None)
             held = devices_held_by(claim, node.devices, ends[instance] > 1)

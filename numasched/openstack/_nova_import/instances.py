@@ -56,7 +56,7 @@ class InstanceClaim:
     reverting: bool = False  # the destination of its resize has been given up
 
 
-def read_instance_claims(cell: NovaDatabase, notes: ImportWarnings) -> list[InstanceClaim]:
+def read_claims(cell: NovaDatabase, notes: ImportWarnings) -> list[InstanceClaim]:
     instances = {row.uuid: row for row in cell.rows("instances", _INSTANCE_COLUMNS) if _holds_something(row)}
     # Nova calls a migration reverted while the instance is still on its way back.
     reverting = {uuid for uuid, row in instances.items() if row.task_state == "resize_reverting"}
@@ -72,7 +72,7 @@ def read_instance_claims(cell: NovaDatabase, notes: ImportWarnings) -> list[Inst
     }
     ports = dict(_ports(cell, instances, notes))
     flavors: dict[str, dict[str, Document]] = {}
-    instance_claims = []
+    claims = []
     for extra in cell.rows(
         "instance_extra", "instance_uuid flavor numa_topology pci_requests migration_context"
     ):
@@ -91,11 +91,11 @@ def read_instance_claims(cell: NovaDatabase, notes: ImportWarnings) -> list[Inst
             end.ports = ports.get(row.uuid, [])
             if row.uuid in on_volumes:
                 end.flavor = {**end.flavor, "root_gb": 0}
-        instance_claims += ends
+        claims += ends
     for row in instances.values():
         notes.add(_DAMAGED, f"{row.uuid} (no row in instance_extra)")
-        instance_claims.append(_totals_only(row))
-    return instance_claims
+        claims.append(_totals_only(row))
+    return claims
 
 
 def merge_cells(earlier: list[InstanceClaim], later: list[InstanceClaim]) -> list[InstanceClaim]:

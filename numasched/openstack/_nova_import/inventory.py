@@ -31,12 +31,12 @@ _RESERVES = {
 
 
 def inventory_of(
-    row: Row, cells: list[Document], instance_claims: Sequence[InstanceClaim], provider: ProviderTree | None
+    row: Row, cells: list[Document], claims: Sequence[InstanceClaim], provider: ProviderTree | None
 ) -> Document:
     """The host's description, hardware, ratios and reserves. ``cells`` are Nova's ``NUMACell`` fields."""
     host = _description(row) | {ratio: getattr(row, ratio) or None for ratio in _RATIOS.values()}
     host |= _hardware(cells) if cells else {"vcpus": row.vcpus, "memory_mb": row.memory_mb}
-    host |= {"disk_gb": row.local_gb} | _reserves(row, instance_claims)
+    host |= {"disk_gb": row.local_gb} | _reserves(row, claims)
     if "cpu_shared_set" in host or "cpu_dedicated_set" in host:
         host["reserved_host_cpus"] = 0  # Nova refuses to start with both
     memory_mb = row.memory_mb
@@ -113,9 +113,9 @@ def _memory_and_networks(cell: Document) -> Document:
     }
 
 
-def _reserves(row: Row, instance_claims: Sequence[InstanceClaim]) -> Document:
+def _reserves(row: Row, claims: Sequence[InstanceClaim]) -> Document:
     """Infer the reserves. Nova's usage counters include them, so they are the usage minus the guests'."""
-    flavors = [claim.flavor for claim in instance_claims]
+    flavors = [claim.flavor for claim in claims]
     left = {
         VCPU: row.vcpus_used - sum(flavor["vcpus"] for flavor in flavors),
         MEMORY_MB: row.memory_mb_used - sum(flavor["memory_mb"] for flavor in flavors),

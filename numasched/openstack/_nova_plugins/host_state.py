@@ -15,9 +15,9 @@ from numasched.fleet._internal import usage_in
 from numasched.hardware._internal import CellCounts
 from numasched.model import Aggregate, Cell, DeviceType
 from numasched.model._internal import positions, thaw
-from numasched.openstack._nova_plugins.defaults import DEFAULTS
 from numasched.openstack._nova_plugins.instances import LazyInstances, node_name_of, zone_of
 from numasched.openstack._nova_plugins.objects import (
+    DEFAULTS,
     StandIn,
     StandInList,
     id_of,

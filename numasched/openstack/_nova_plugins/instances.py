@@ -8,8 +8,7 @@ from typing import Any
 from numasched.fleet import HostState
 from numasched.model import Allocation, Device, Flavor
 from numasched.model._internal import DISK_GB, MEMORY_MB, NO_IMAGE, PCPU, VCPU
-from numasched.openstack._nova_plugins.defaults import UNKNOWN_TIME
-from numasched.openstack._nova_plugins.objects import flavor_of, id_of, make, make_list, uuid_of
+from numasched.openstack._nova_plugins.objects import UNKNOWN_TIME, flavor_of, id_of, make, make_list, uuid_of
 
 _RUNNING, _PAUSED, _SHUT_DOWN, _SUSPENDED = 1, 3, 4, 7
 _POWER_STATES = {"paused": _PAUSED, "stopped": _SHUT_DOWN, "shelved": _SHUT_DOWN, "suspended": _SUSPENDED}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -51,6 +51,19 @@ class ProviderState(NamedTuple):
     inventories: Inventories
     traits: frozenset[str]
     consumers: Mapping[str, ConsumerState]
+
+    def has_inventories(self, inventories: Inventories) -> bool:
+        return _rounded(self.inventories) == _rounded(inventories)
+
+    def with_used_classes(self, wanted: Inventories, staying: Set[str]) -> Inventories:
+        """``wanted``, plus the classes that ``staying`` consumers hold. Those are fully reserved."""
+        used = {name for uuid in staying & self.consumers.keys() for name in self.consumers[uuid].resources}
+        kept = {
+            name: attrs.evolve(old, reserved=old.total)
+            for name, old in self.inventories.items()
+            if name in used
+        }
+        return {**kept, **wanted}
 
 
 class PlacementApi:
@@ -163,11 +176,9 @@ class PlacementApi:
         try:
             self.write_all(consumers)
         except PlacementRejected as error:
-            consumer, *others = consumers
-            if others:
-                return self.write_each([consumer]) | {
-                    uuid: reason for other in others for uuid, reason in self.write_each([other]).items()
-                }
+            if len(consumers) > 1:
+                return {uuid: why for single in consumers for uuid, why in self.write_each([single]).items()}
+            (consumer,) = consumers
             # A write that fails halfway leaves a hidden consumer, which no GET shows and no DELETE removes.
             if consumer.generation is None and error.is_consumer_race and "expected 0 " in error.detail:
                 return self.write_each([consumer._replace(generation=0)])
@@ -208,10 +219,6 @@ class PlacementApi:
         raise StoreUnavailable(f"{self.client.label} is too busy: {what} lost {_MAX_ATTEMPTS} races in a row")
 
 
-def same_inventories(a: Inventories, b: Inventories) -> bool:
-    return _rounded(a) == _rounded(b)
-
-
 def _rounded(inventories: Inventories) -> Inventories:
     return {
         name: attrs.evolve(
@@ -219,20 +226,6 @@ def _rounded(inventories: Inventories) -> Inventories:
         )
         for name, inventory in inventories.items()
     }
-
-
-def with_used_classes(wanted: Inventories, state: ProviderState, staying: Iterable[str]) -> Inventories:
-    """The wanted inventories, plus any other class that the ``staying`` consumers hold.
-
-    Placement does not let such a class be removed, so all of it is reserved instead.
-    """
-    used = {name for consumer in staying for name in state.consumers[consumer].resources}
-    kept = {
-        name: attrs.evolve(inventory, reserved=inventory.total)
-        for name, inventory in state.inventories.items()
-        if name in used
-    }
-    return {**kept, **wanted}
 
 
 def _inventories_body(state: ProviderState, inventories: Inventories) -> dict[str, object]:

@@ -9,8 +9,11 @@ import attrs
 from numasched.errors import printable
 from numasched.formats._internal import amounts_in_words
 
-#: The kinds of drift that are never repaired.
-FOREIGN_PROVIDER, FOREIGN_CONSUMER, REFUSED = "foreign-provider", "foreign-consumer", "refused"
+BEYOND_REPAIR = FOREIGN_PROVIDER, FOREIGN_CONSUMER, REFUSED = (
+    "foreign-provider",
+    "foreign-consumer",
+    "refused",
+)
 
 
 @attrs.frozen

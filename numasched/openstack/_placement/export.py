@@ -6,15 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from numasched.openstack._placement.api import (
-    EXPORTED,
-    TREE,
-    Consumer,
-    PlacementApi,
-    ProviderState,
-    same_inventories,
-    with_used_classes,
-)
+from numasched.openstack._placement.api import EXPORTED, TREE, Consumer, PlacementApi, ProviderState
 from numasched.openstack._placement.client import PlacementRejected
 from numasched.openstack._placement.drift import (
     REFUSED,
@@ -109,15 +101,15 @@ class TreeWriter:
             body = {"name": provider.name, "parent_provider_uuid": parent}
             api.client.call("PUT", f"/resource_providers/{uuid}", body)
         state = api.update_traits(state, provider)
-        inventories = with_used_classes(provider.inventories, state, staying & state.consumers.keys())
-        if not same_inventories(state.inventories, inventories):
+        inventories = state.with_used_classes(provider.inventories, staying)
+        if not state.has_inventories(inventories):
             api.put_inventories(state, inventories)
 
     def _remove(self, state: ProviderState, staying: set[str]) -> None:
         try:
             self._api.delete_provider(state.uuid)
         except PlacementRejected as error:  # it has someone else's consumer or child, so leave it no room
-            self._api.put_inventories(state, with_used_classes({}, state, staying & state.consumers.keys()))
+            self._api.put_inventories(state, state.with_used_classes({}, staying))
             self._drifts.append(Drift(REFUSED, self._host, f"a provider cannot be removed: {error.detail}"))
 
     def _depth(self, uuid: str | None) -> int:

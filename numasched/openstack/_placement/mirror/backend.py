@@ -6,6 +6,7 @@ import contextlib
 import threading
 from collections.abc import Collection, Iterator
 from datetime import datetime
+from typing import Any
 
 import attrs
 
@@ -109,13 +110,14 @@ class MirrorBackend(Backend):
             kind = StoreUnavailable if isinstance(error, StoreUnavailable) else StoreError
             raise kind(f"{error}; the store has the change, and a sync will write it to Placement") from None
 
-    @contextlib.contextmanager
-    def exclusive(self) -> Iterator[None]:
+    def exclusive(self) -> Any:
         """Call Placement only after the block, so as not to hold the lock. Only a claim cannot wait."""
-        if self._thread.follow_up:
-            with self._inner.exclusive():
-                yield
-            return
+        from numasched.stores._sql._internal import InterruptSafe  # loads SQLAlchemy
+
+        return self._inner.exclusive() if self._thread.follow_up else InterruptSafe(self._deferring())
+
+    @contextlib.contextmanager
+    def _deferring(self) -> Iterator[None]:
         follow_up = _FollowUp()
         try:
             with self._inner.exclusive():

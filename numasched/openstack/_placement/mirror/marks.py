@@ -56,10 +56,8 @@ class MirrorEntry(NamedTuple):
         return Consumer(self.mark.consumer, holds, MIRRORED, self.allocation.project_id, generation)
 
 
-def new_mark(
-    provider: str, state: MarkState, since: datetime | None = None, batch: str | None = None
-) -> Mark:
-    return Mark(str(uuid4()), provider, state, since, batch)
+def new_mark(provider: str, state: MarkState) -> Mark:
+    return Mark(str(uuid4()), provider, state)
 
 
 def marked(allocation: Allocation, mark: Mark | None) -> Allocation:
@@ -104,25 +102,23 @@ def with_marks(host: Host, marks: Mapping[AllocationKey, Mark]) -> Host:
     return with_allocations(host, tuple(allocations))
 
 
-def edit_hosts(
-    backend: Backend, names: Iterable[str], edit: Callable[[dict[str, Host]], dict[str, Host]]
-) -> dict[str, Host]:
-    """Apply ``edit`` to those of the hosts that exist, store the result in one write, and return it.
+def edit_hosts(backend: Backend, names: Iterable[str], edit: Callable[[dict[str, Host]], None]) -> None:
+    """Let ``edit`` replace the hosts in a dict of those that exist, and store them in one write.
 
     Unlike a `Transaction`, this spends no request id when it deletes an allocation. A release has spent
     its ids already, and a withdrawn claim must stay free to be made again.
     """
     wanted = list(dict.fromkeys(names))
 
-    def attempt() -> dict[str, Host]:
+    def attempt() -> None:
         stored = {name: found for name in wanted if (found := backend.read_host(name))}
-        after = edit({name: found.host for name, found in stored.items()})
+        after = {name: found.host for name, found in stored.items()}
+        edit(after)
         changes = tuple(filter(changes_anything, [change_of(stored[name], after[name]) for name in after]))
         if changes and not backend.commit(Write(hosts=changes)):
             raise Conflict
-        return after
 
-    return retry(backend, attempt)
+    retry(backend, attempt)
 
 
 def now_of(backend: Backend) -> datetime:

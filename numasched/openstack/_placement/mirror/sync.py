@@ -10,18 +10,10 @@ from numasched.errors import printable
 from numasched.formats._internal import amounts_in_words
 from numasched.hardware._internal import Overcommit
 from numasched.model import Allocation, Host
-from numasched.openstack._placement.api import (
-    MIRRORED,
-    Inventories,
-    PlacementApi,
-    ProviderState,
-    same_inventories,
-    with_used_classes,
-)
+from numasched.openstack._placement.api import MIRRORED, Inventories, PlacementApi, ProviderState
 from numasched.openstack._placement.client import PlacementRejected
 from numasched.openstack._placement.drift import (
-    FOREIGN_CONSUMER,
-    FOREIGN_PROVIDER,
+    BEYOND_REPAIR,
     REFUSED,
     Drift,
     foreign_consumer,
@@ -40,8 +32,6 @@ from numasched.openstack._placement.names import amounts
 from numasched.openstack._placement.providers import Provider, flat_provider
 from numasched.stores._internal import Backend, slot_of
 
-_BEYOND_REPAIR = (FOREIGN_PROVIDER, FOREIGN_CONSUMER, REFUSED)
-
 
 @attrs.frozen
 class HostSync:
@@ -57,7 +47,7 @@ class HostSync:
         for _ in self.api.attempts(f"updating host {printable(name)}"):
             comparison = _HostComparison(self, name, refused)
             left = list(comparison.drifts())
-            repairable = [drift for drift in left if drift.kind not in _BEYOND_REPAIR]
+            repairable = [drift for drift in left if drift.kind not in BEYOND_REPAIR]
             if not (repair and repairable):
                 break
             tried |= dict.fromkeys(repairable)
@@ -124,9 +114,7 @@ class _HostComparison:
                 return
             yield Drift("missing-provider", name, "has no provider")
         elif state is not None:
-            if (wanted or self._foreign) and not same_inventories(
-                state.inventories, self._inventories(state)
-            ):
+            if (wanted or self._foreign) and not state.has_inventories(self._inventories(state)):
                 yield Drift("inventory", name, "its provider has a different inventory")
             if wanted is None and not self._foreign:
                 yield Drift("stale-provider", name, "has a provider, but is not in the store")
@@ -154,7 +142,7 @@ class _HostComparison:
         return Drift("missing-consumer", self._name, problem, instance=allocation.instance)
 
     def _inventories(self, state: ProviderState) -> Inventories:
-        return with_used_classes(self._wanted.inventories if self._wanted else {}, state, self._unchanged)
+        return state.with_used_classes(self._wanted.inventories if self._wanted else {}, self._unchanged)
 
     def repair(self) -> dict[str, str]:
         """Repair the drifts, and return Placement's reason for each consumer that it refuses."""
@@ -170,19 +158,18 @@ class _HostComparison:
             self._api.delete_provider(self._uuid)
         return {}
 
-    def _mark_all(self, hosts: dict[str, Host]) -> dict[str, Host]:
+    def _mark_all(self, hosts: dict[str, Host]) -> None:
         """Mark the allocations that were made by a process without the mirror."""
         for name, host in hosts.items():
             keys = set(map(slot_of, host.allocations)) - entries_of(host, self._uuid).keys()
             hosts[name] = with_marks(host, {key: new_mark(self._uuid, MarkState.ACTIVE) for key in keys})
-        return hosts
 
     def _write_provider(self, wanted: Provider) -> dict[str, str]:
         api = self._api
         state = api.update_traits(self._state or api.create_provider(wanted.name, self._uuid), wanted)
         generations = {consumer: held.generation for consumer, held in self._held.items()}
         consumers = [entry.as_consumer(generations.get(entry.mark.consumer)) for entry in self._to_write]
-        if not same_inventories(state.inventories, self._inventories(state)):
+        if not state.has_inventories(self._inventories(state)):
             if changed := [consumer for consumer in consumers if consumer.generation is not None]:
                 try:
                     api.reshape(state, self._inventories(state), changed)
@@ -190,7 +177,7 @@ class _HostComparison:
                 except PlacementRejected as error:  # if some do not fit, the rest are written one by one
                     if error.is_race:
                         raise
-            api.put_inventories(state, with_used_classes(wanted.inventories, state, self._remaining))
+            api.put_inventories(state, state.with_used_classes(wanted.inventories, self._remaining))
         for consumer in consumers:
             if not any(consumer.holds.values()):
                 api.delete_consumer(consumer.uuid)

@@ -20,7 +20,6 @@ from numasched.openstack._placement.api import MIRRORED
 from numasched.openstack._placement.client import PlacementRejected
 from numasched.openstack._placement.drift import FOREIGN_PROVIDER
 from numasched.openstack._placement.mirror.marks import (
-    AllocationKey,
     Mark,
     MarkState,
     MirrorEntry,
@@ -161,15 +160,14 @@ class TwoPhase:
         """Change the marks of the entries that are still pending, in one write. Return all that exist."""
         found: list[MirrorEntry] = []
 
-        def edit(hosts: dict[str, Host]) -> dict[str, Host]:
+        def edit(hosts: dict[str, Host]) -> None:
             found[:] = [
                 entry._replace(mark=change(entry.mark)) if entry.mark.state is MarkState.PENDING else entry
                 for entry in self._find(entries, hosts.values())
             ]
-            marks: dict[str, dict[AllocationKey, Mark]] = {name: {} for name in hosts}
-            for entry in found:
-                marks[entry.host][slot_of(entry.allocation)] = entry.mark
-            return {name: with_marks(host, marks[name]) for name, host in hosts.items()}
+            for name, host in hosts.items():
+                marks = {slot_of(entry.allocation): entry.mark for entry in found if entry.host == name}
+                hosts[name] = with_marks(host, marks)
 
         edit_hosts(self._backend, [entry.host for entry in entries], edit)
         return found
@@ -179,7 +177,7 @@ class TwoPhase:
         moving = {entry.allocation.instance for entry in entries if entry.allocation.role}
         other_ends = [name for instance in moving for name, _ in self._backend.holdings(instance)]
 
-        def edit(hosts: dict[str, Host]) -> dict[str, Host]:
+        def edit(hosts: dict[str, Host]) -> None:
             gone = self._find(entries, hosts.values())
             deleted = {(entry.host, slot_of(entry.allocation)) for entry in gone}
             ended = {entry.allocation.instance for entry in gone} & moving
@@ -190,7 +188,6 @@ class TwoPhase:
             for entry in reversed(gone):
                 if entry.mark.state is MarkState.WITHDRAWN and entry.allocation.reconfigurations:
                     hosts[entry.host] = _undo_programming(hosts[entry.host], entry.allocation)
-            return hosts
 
         edit_hosts(self._backend, [*(entry.host for entry in entries), *other_ends], edit)
 

@@ -117,7 +117,10 @@ def mark_write(
     changes, all_entries = [], []
     for diff in diffs:
         name, provider = diff.change.name, diff.provider
-        entries = [MirrorEntry(name, held, new_mark(provider, state, since, batch)) for held in diff.new]
+        entries = [
+            MirrorEntry(name, held, new_mark(provider, state)._replace(since=since, batch=batch))
+            for held in diff.new
+        ]
         entries += diff.releasing() if is_release else ()
         changes.append(diff.marked_change(entries, gone if is_release else set()))
         all_entries += entries
