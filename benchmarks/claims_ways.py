@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from numasched import Allocation, Host, Reason, Request, Scheduler, hardware
-from numasched.hardware._config import policy_of
+from numasched.hardware._config import fit_config
 from numasched.hardware._usage import usage_of
 from numasched.model._host import with_allocations
 from numasched.stores._edits import edit_host
@@ -43,7 +43,7 @@ def _claim_totals(scheduler: Scheduler, request: Request) -> str | None:
     totals = Allocation(selection.instance, selection.allocation.resources)
 
     def add(host: Host) -> Host:
-        usage = usage_of(host, policy_of(scheduler.conf).defaults)
+        usage = usage_of(host, fit_config(scheduler.conf).defaults)
         fits = all(usage.room(name) >= amount for name, amount in totals.resources.items())
         return with_allocations(host, (*host.allocations, totals)) if fits else host
 

@@ -1,3 +1,5 @@
+"""The filter for a host's totals of VCPU, PCPU, memory, disk and custom resource classes."""
+
 from __future__ import annotations
 
 from collections.abc import Iterator
@@ -8,9 +10,18 @@ from numasched.filters._base import ArrayFilter, Check
 from numasched.filters._hurdles import verdict
 from numasched.fleet import Columns, HostState
 from numasched.fleet._internal import usage_in
-from numasched.hardware._internal import Array, Mask, codes, lacking_resource, overcommitted_total
+from numasched.hardware._internal import (
+    INSUFFICIENT_RESOURCE,
+    LARGER_THAN_HOST,
+    LEGACY_HOST,
+    Array,
+    Mask,
+    lacking_resource,
+    limit_per_guest,
+    room_for_guest,
+)
 from numasched.model import Reason
-from numasched.model._internal import DISK_GB, MAX_AMOUNT, PCPU, VCPU
+from numasched.model._internal import PCPU, VCPU
 from numasched.plugins import RequestContext
 
 
@@ -26,7 +37,7 @@ class Capacity(ArrayFilter):
             room = _rooms(fleet, resource)
             passes = room >= amount
             if resource == PCPU and guest.legacy_resources is None:
-                yield Check(codes.LEGACY_HOST, ~legacy, amount, subject=PCPU)
+                yield Check(LEGACY_HOST, ~legacy, amount, subject=PCPU)
             elif resource == PCPU and guest.legacy_resources is not None:
                 vcpus, shared = guest.legacy_resources[VCPU], _rooms(fleet, VCPU)
                 yield from _enough(fleet, ~legacy | (shared >= vcpus), vcpus, shared, VCPU)
@@ -49,14 +60,15 @@ class Capacity(ArrayFilter):
 
 
 def _enough(fleet: Columns, passes: Mask, amount: int, room: Array, resource: str) -> Iterator[Check]:
+    """Yield the checks for one resource class, telling a guest that is too large from a host that is full."""
     if not passes.all():
-        capped = room == fleet.column(_cap, resource, dtype=np.int64, fixed=True)
-        yield Check(codes.LARGER_THAN_HOST, passes | ~capped, amount, room, resource)
-        yield Check(codes.INSUFFICIENT_RESOURCE, passes, amount, room, resource)
+        capped = room == fleet.column(_limit, resource, dtype=np.int64, fixed=True)
+        yield Check(LARGER_THAN_HOST, passes | ~capped, amount, room, resource)
+        yield Check(INSUFFICIENT_RESOURCE, passes, amount, room, resource)
 
 
-def _cap(host: HostState, resource: str) -> int:
-    return overcommitted_total(usage_in(host).inventory, resource) or -1
+def _limit(host: HostState, resource: str) -> int:
+    return limit_per_guest(usage_in(host).inventory, resource)
 
 
 def _rooms(fleet: Columns, resource: str) -> Array:
@@ -64,10 +76,7 @@ def _rooms(fleet: Columns, resource: str) -> Array:
 
 
 def _room(host: HostState, resource: str) -> int:
-    if resource == DISK_GB and host.disk_gb is None:
-        return MAX_AMOUNT
-    room = usage_in(host).room(resource)
-    return 0 if room < 0 else room if room < MAX_AMOUNT else MAX_AMOUNT
+    return room_for_guest(usage_in(host), resource)
 
 
 def _is_legacy(host: HostState) -> bool:

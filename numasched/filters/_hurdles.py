@@ -8,11 +8,11 @@ from functools import partial
 from numasched.filters._base import Check
 from numasched.fleet import HostState
 from numasched.fleet._internal import usage_in
-from numasched.hardware._internal import Hurdle, Usage
+from numasched.hardware._internal import FitCheck, Usage
 from numasched.model import Reason
 
 
-def as_checks(hurdles: Iterable[Hurdle]) -> Iterator[Check]:
+def as_checks(hurdles: Iterable[FitCheck]) -> Iterator[Check]:
     for code, passes, reason, needed, found in hurdles:
         yield Check(code, passes, needed, found, explain=partial(_explain, reason))
 

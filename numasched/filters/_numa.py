@@ -26,7 +26,7 @@ class NUMATopologyFilter(ArrayFilter):
         return bool(guest.cells or guest.devices or guest.functions)
 
     def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
-        return as_checks(fit_of(request).hurdles(hardware_of(fleet), candidates))
+        return as_checks(fit_of(request).checks(hardware_of(fleet), candidates))
 
     def narrow(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Mask:
         return fit_of(request).fitting(hardware_of(fleet), candidates)

@@ -25,10 +25,10 @@ class PciPassthroughFilter(ArrayFilter):
         return bool(request.guest.devices or request.guest.functions)
 
     def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
-        return as_checks(fit_of(request).device_hurdles(hardware_of(fleet)))
+        return as_checks(fit_of(request).device_checks(hardware_of(fleet)))
 
     def narrow(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Mask:
         return fit_of(request).with_devices(hardware_of(fleet), candidates)
 
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
-        return verdict(lacking_device(usage_in(host), fit_of(request).needs))
+        return verdict(lacking_device(usage_in(host), fit_of(request).demand))

@@ -9,7 +9,7 @@ from operator import attrgetter
 import attrs
 
 from numasched.conf import load_config
-from numasched.hardware._internal import Overcommit, Usage, policy_of, remember, usage_of
+from numasched.hardware._internal import Overcommit, Usage, cache_usage, fit_config, usage_of
 from numasched.model import Aggregate, CpuSet, Device, Host
 from numasched.model._internal import DISK_GB, MEMORY_MB, VCPU, FrozenDict, inventory_of, positions
 
@@ -145,7 +145,7 @@ class HostState(Host):
 
 def usage_in(state: HostState) -> Usage:
     # Only a state that was built by hand, for a test, comes without its usage.
-    return state._usage or usage_of(state, policy_of(load_config()).defaults)
+    return state._usage or usage_of(state, fit_config(load_config()).defaults)
 
 
 def state_of(
@@ -153,7 +153,7 @@ def state_of(
 ) -> HostState:
     usage = usage_of(host, defaults)
     state = HostState(*_before_overcommit(host), *usage.inventory.overcommit, host.allocations, aggregates)  # type: ignore[call-arg]
-    remember(state, usage)
+    cache_usage(state, usage)
     if building:
         object.__setattr__(state, "_building", building)
     return state

@@ -21,7 +21,7 @@ class Overcommit(NamedTuple):
     reserved_host_disk_mb: int
 
     def on(self, host: Host) -> Overcommit:
-        """These defaults, with whatever the host states in their place."""
+        """Return these defaults, overridden by the values that the host states."""
         pairs = zip(_stated_by(host), self, strict=True)
         return Overcommit._make([default if own is None else own for own, default in pairs])
 
@@ -29,16 +29,16 @@ class Overcommit(NamedTuple):
 _stated_by = attrgetter(*Overcommit._fields)
 
 
-class Policy(NamedTuple):
+class FitConfig(NamedTuple):
     defaults: Overcommit
     pack_cells: bool
     search_limit: int
 
 
 @functools.lru_cache(maxsize=32)
-def policy_of(conf: Config) -> Policy:
+def fit_config(conf: Config) -> FitConfig:
     options = conf.DEFAULT
-    # To Nova a ratio of zero means that it is not set.
+    # As in Nova, a ratio of zero means that the option is not set.
     defaults = Overcommit(
         options.cpu_allocation_ratio or options.initial_cpu_allocation_ratio,
         options.ram_allocation_ratio or options.initial_ram_allocation_ratio,
@@ -47,6 +47,6 @@ def policy_of(conf: Config) -> Policy:
         options.reserved_host_cpus,
         options.reserved_host_disk_mb,
     )
-    return Policy(
+    return FitConfig(
         defaults, conf.compute.packing_host_numa_cells_allocation_strategy, conf.numasched.search_limit
     )

@@ -1,92 +1,101 @@
-"""A guest, digested once for fitting onto many hosts."""
+"""What a guest needs of a host, worked out once and then used for many hosts."""
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from numasched.hardware._cell_rule import Threshold, emulator_cpus, thresholds_of
-from numasched.model import Guest, NumaPolicy
-from numasched.model._internal import DeviceRequest, DeviceSource
+from numasched.hardware._resources import cpus, devices, functions, memory, networks
+from numasched.hardware._resources.base import Pool, Requirement
+from numasched.hardware._usage import Usage
+from numasched.model import Guest, GuestCell, NumaPolicy
+from numasched.model._internal import bits_of
 
 
 class CellKind(NamedTuple):
-    """Guest cells that ask the same of a host cell."""
+    """Guest cells that need the same of a host cell."""
 
-    thresholds: tuple[Threshold, ...]
+    requirements: tuple[Requirement, ...]
     pins: int
-    members: list[int]
+    members: list[int]  # the guest cells' ids
 
 
-class Demand(NamedTuple):
-    """Like device requests, added up. ``request`` is the first of them."""
+class GuestDemand:
+    """The demands of every resource, bound into flat tuples so that a fit only has to loop over them."""
 
-    request: DeviceRequest
-    amount: int
-    subject: str
-
-
-class Needs:
     __slots__ = (
-        "bound_demands",
-        "demands",
+        "cell_kinds",
+        "device_slots",
+        "devices",
         "functions",
         "guest",
-        "kinds",
-        "last_edges",
-        "most_pins",
+        "last_allowed",
+        "local_devices",
+        "max_pins",
         "networks",
-        "policies",
-        "units",
+        "slot_policies",
     )
 
     def __init__(self, guest: Guest) -> None:
         self.guest = guest
-        #: The last answer of `cell_edges`, since a host is often judged and then fitted at once.
-        self.last_edges: tuple[object, bool, tuple[int, ...]] = (None, False, ())
-        kinds: dict[tuple[object, ...], CellKind] = {}
+        #: The last answer of `allowed_cells`. A host is often checked and then fitted straight away.
+        self.last_allowed: tuple[object, bool, tuple[int, ...]] = (None, False, ())
+        kinds: dict[Hashable, CellKind] = {}
         for cell in guest.cells:
             pins = len(cell.pinned)
-            key = (len(cell.vcpus), pins, emulator_cpus(guest, cell), cell.memory_mb, cell.page_size)
+            key = (len(cell.vcpus), pins, cpus.emulator_cpus(guest, cell), cell.memory_mb, cell.page_size)
             if key not in kinds:
-                kinds[key] = CellKind(thresholds_of(guest, cell), pins, [])
+                kinds[key] = CellKind(_requirements(guest, cell), pins, [])
             kinds[key].members.append(cell.id)
-        self.kinds = tuple(kinds.values())
-        self.most_pins = max([kind.pins for kind in self.kinds], default=0)
-        #: The physnets that bind the guest's cells, with None for tunnels.
-        self.networks: tuple[str | None, ...] = ()
-        if guest.cells:
-            self.networks = (*sorted(guest.physnets), *([None] if guest.tunneled else []))
-        #: A request for each device to find.
-        self.units = tuple([request for request in guest.devices for _ in range(request.count)])
-        self.policies = tuple([self.policy_of(unit) for unit in self.units])
-        self.demands = self._add_up(guest.devices)
-        #: The demands that have a say in which cells the guest gets.
-        self.bound_demands = tuple([demand for demand in self.demands if self._binds(demand.request)])
-        #: Those that are tied to a cell come first.
-        self.functions = tuple(sorted(guest.functions, key=lambda request: request.guest_cell is None))
-
-    @property
-    def device_slots(self) -> tuple[DeviceRequest, ...]:
-        return self.units
-
-    def policy_of(self, request: DeviceRequest) -> NumaPolicy:
-        """How near the devices must be to the guest's cells as a set, a tie to one cell aside."""
-        return request.policy if self.guest.cells and request.guest_cell is None else NumaPolicy.PREFERRED
-
-    def _binds(self, request: DeviceRequest) -> bool:
-        return request.guest_cell is not None or self.policy_of(request) is not NumaPolicy.PREFERRED
-
-    def _add_up(self, requests: tuple[DeviceRequest, ...]) -> tuple[Demand, ...]:
-        demands: dict[tuple[object, ...], Demand] = {}
-        for request in requests:
-            key = (request.selectors, self.policy_of(request), request.guest_cell)
-            first, amount, subject = demands.get(key) or (request, 0, _subject(request))
-            demands[key] = Demand(first, amount + request.count, subject)
-        return tuple(demands.values())
+        self.cell_kinds = tuple(kinds.values())
+        self.max_pins = max([kind.pins for kind in self.cell_kinds], default=0)
+        self.networks = networks.demand(guest)
+        self.functions = functions.demand(guest)
+        self.devices = devices.demand(guest)
+        #: The device demands that restrict which host cells the guest can get.
+        self.local_devices = tuple(
+            [
+                wanted
+                for wanted in self.devices
+                if wanted.request.guest_cell is not None
+                or devices.numa_policy(guest, wanted.request) is not NumaPolicy.PREFERRED
+            ]
+        )
+        #: One slot for each whole device that the guest gets. A request for two devices is listed twice.
+        self.device_slots = tuple([request for request in guest.devices for _ in range(request.count)])
+        self.slot_policies = tuple([devices.numa_policy(guest, request) for request in self.device_slots])
 
 
-def _subject(request: DeviceRequest) -> str:
-    if request.source is not DeviceSource.PORT:
-        return f"{request.source} {request.requester}"
-    physnets = [name for selector in request.selectors for name in selector.physnets or () if name]
-    return f"SR-IOV ports on {min(physnets)}" if physnets else "SR-IOV ports"
+def _requirements(guest: Guest, cell: GuestCell) -> tuple[Requirement, ...]:
+    return (*cpus.demand(guest, cell), *memory.demand(guest, cell))
+
+
+def cell_demand(usage: Usage, guest: Guest, cell: GuestCell, index: int) -> list[dict[Pool, int]]:
+    """Return what a guest cell takes on a host cell: one alternative for each page size that could serve."""
+    layout = usage.cells[index].layout
+    taken, pages = {}, None
+    for _, amount, _, _, kind, page_size in _requirements(guest, cell):
+        if page_size is not None:
+            pages = [pool for pool in layout.pools if memory.pool_serves(pool, page_size, amount)]
+        elif kind is not None and amount:
+            taken[Pool(kind, index)] = amount
+            if kind == cpus.WHOLE_CORES:  # a whole core takes all of its threads
+                taken[Pool(cpus.DEDICATED_CPUS, index)] = amount * max(layout.width, 1)
+    if pages is None:
+        return [taken]
+    return [{**taken, Pool(memory.PAGES, index, pool.size_kb): cell.memory_mb} for pool in pages]
+
+
+def device_demand(usage: Usage, demand: GuestDemand, host_cells: Sequence[int] = ()) -> dict[Pool, int]:
+    """Return the whole devices that the guest takes on these host cells, or on any if none are given."""
+    table, cells = usage.inventory.devices, bits_of(host_cells)
+    amounts: dict[Pool, int] = {}
+    for request, amount, _ in demand.devices:
+        usable = table.accepted_by(request)
+        if cells and request.guest_cell is not None:
+            usable &= table.on_cell[host_cells[request.guest_cell]]
+        elif cells:
+            usable &= devices.near(usage.inventory, request.policy, cells)
+        pool = Pool(devices.DEVICES, usable)
+        amounts[pool] = amounts.get(pool, 0) + amount
+    return amounts

@@ -1,7 +1,7 @@
-"""A host's cells as bitmasks. Nothing here changes with use, so like hosts share it.
+"""The fixed facts about a host's cells. Hosts with equal cells and CPU sets share one `Topology`.
 
-A set of CPUs is an integer with bit n for CPU n. A set of cells has bit i for the host's i-th cell,
-whatever its id.
+A set of cells is an integer with bit i set for the host's i-th cell. That position is the cell's *index*,
+which need not be its id.
 """
 
 from __future__ import annotations
@@ -10,32 +10,28 @@ import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from numasched.hardware._resources import cpus, memory, networks
 from numasched.model import Cell
-from numasched.model._internal import bits_of, positions
+from numasched.model._internal import positions
 
-# Stand-ins for the distances that a host does not state, on the scale of the ACPI table.
+# The distances to assume if a host states none, on the scale of the ACPI table.
 _SAME_CELL, _SAME_SOCKET, _FAR = 10, 12, 21
-
-
-class Pool(NamedTuple):
-    """The pages of one size on a cell."""
-
-    size_kb: int
-    small: bool
 
 
 class CellLayout(NamedTuple):
     id: int
+    # From `cpus.lay_out`:
     dedicated: int
     shared_cpus: int
     cores: tuple[int, ...]  # the dedicated threads of each core that has any
-    width: int  # the most dedicated threads of any core
-    l3_groups: tuple[int, ...]  # the dedicated CPUs of each; empty if they all share one
+    width: int  # the largest number of dedicated threads on one core
+    l3_groups: tuple[int, ...]  # the dedicated CPUs of each L3 cache; empty if there is only one
+    # From `memory.lay_out`:
     memory_mb: int
-    small_total: int  # MB
-    pools: tuple[Pool, ...]  # largest pages first
-    pool_mb: tuple[int, ...]  # less the reserve
-    pool_index: Mapping[int | None, int]  # by page size; None is the small pool
+    small_total: int  # MB in small pages
+    pool_mb: tuple[int, ...]  # the size of each of ``pools``, less its reserve
+    pools: tuple[memory.PagePool, ...]  # largest pages first
+    pool_index: Mapping[int | None, int]  # by page size; None is the small size
 
 
 class Topology:
@@ -43,47 +39,45 @@ class Topology:
 
     def __init__(self, cells: tuple[Cell, ...], dedicated: int, shared: int) -> None:
         self._described = cells
-        self.cells = tuple([_lay_out(cell, dedicated, shared) for cell in cells])
+        self.cells = tuple(
+            [CellLayout(c.id, *cpus.lay_out(c, dedicated, shared), *memory.lay_out(c)) for c in cells]
+        )
         self.index = {cell.id: index for index, cell in enumerate(cells)}
         self.smt = any(len(core) > 1 for cell in cells for core in cell.cores)
         self.split_l3 = any(cell.l3_groups for cell in self.cells)
+        self.networks = networks.capacity(cells)
         sockets: dict[int | None, int] = {}
-        #: The cells that declare each physnet; under None, those that declare tunnels.
-        self.networks: dict[str | None, int] = {}
         for index, cell in enumerate(cells):
             sockets[cell.socket] = sockets.get(cell.socket, 0) | 1 << index
-            for network in [*cell.physnets, None] if cell.tunneled else cell.physnets:
-                self.networks[network] = self.networks.get(network, 0) | 1 << index
         #: For each cell, itself and the cells that are known to share its socket.
-        self.socket_mates = tuple(
+        self.socket_of = tuple(
             [1 << index if cell.socket is None else sockets[cell.socket] for index, cell in enumerate(cells)]
         )
 
-    def with_socket_mates(self, cells: int) -> int:
+    def on_same_sockets(self, cells: int) -> int:
+        """Return these cells and all others on their sockets."""
         for index in positions(cells):
-            cells |= self.socket_mates[index]
+            cells |= self.socket_of[index]
         return cells
 
     @functools.cached_property
     def distances(self) -> tuple[tuple[int, ...], ...]:
-        """From each cell to each: as stated, else by socket."""
+        """The distance between each two cells: as the host states it, or else judged by their sockets."""
         return tuple([tuple([_distance(a, b) for b in self._described]) for a in self._described])
 
     @functools.cached_property
     def neighbourhood(self) -> tuple[int, ...]:
-        """For each cell a label, equal for cells that are equally far from all others."""
+        """A label for each cell. Cells share a label if they are equally far from all other cells."""
         labels: dict[tuple[int, ...], int] = {}
         found = []
         for index, row in enumerate(self.distances):
             before, after = row[:index], row[index + 1 :]
-            outlook = (*before, min(before + after, default=0), *after)
-            found.append(labels.setdefault(outlook, len(labels)))
+            key = (*before, min(before + after, default=0), *after)
+            found.append(labels.setdefault(key, len(labels)))
         return tuple(found)
 
 
-@functools.lru_cache(maxsize=1024)
-def topology_of(cells: tuple[Cell, ...], dedicated: int, shared: int) -> Topology:
-    return Topology(cells, dedicated, shared)
+topology_of = functools.lru_cache(maxsize=1024)(Topology)
 
 
 def _distance(a: Cell, b: Cell) -> int:
@@ -93,47 +87,3 @@ def _distance(a: Cell, b: Cell) -> int:
     if a.id == b.id:
         return _SAME_CELL
     return _SAME_SOCKET if a.socket is not None and a.socket == b.socket else _FAR
-
-
-def pools_of(sizes: list[int], small_kb: int) -> tuple[tuple[Pool, ...], Mapping[int | None, int]]:
-    """A layout's ``pools`` and its ``pool_index``, which must agree."""
-    index: dict[int | None, int] = {size: position for position, size in enumerate(sizes)}
-    index[None] = index[small_kb]
-    return tuple([Pool(size, size == small_kb) for size in sizes]), index
-
-
-def _lay_out(cell: Cell, dedicated: int, shared: int) -> CellLayout:
-    dedicated &= cell.cpus.bits
-    cores = _dedicated_cores(cell.cores, dedicated)
-    small_kb = cell.memory_mb * 1024 - sum(size * count for size, count in cell.hugepages.items())
-    pages = {**cell.hugepages, cell.small_page_kb: max(small_kb, 0) // cell.small_page_kb}
-    sizes = sorted(pages, reverse=True)
-    pools, pool_index = pools_of(sizes, cell.small_page_kb)
-    return CellLayout(
-        id=cell.id,
-        dedicated=dedicated,
-        shared_cpus=(shared & cell.cpus.bits).bit_count(),
-        cores=cores,
-        width=max(map(int.bit_count, cores), default=0),
-        l3_groups=_l3_groups(cell, dedicated),
-        memory_mb=cell.memory_mb,
-        small_total=pages[cell.small_page_kb] * cell.small_page_kb // 1024,
-        pools=pools,
-        pool_mb=tuple([max(pages[s] - cell.reserved_hugepages.get(s, 0), 0) * s // 1024 for s in sizes]),
-        pool_index=pool_index,
-    )
-
-
-@functools.lru_cache(maxsize=1024)
-def _dedicated_cores(cores: tuple[tuple[int, ...], ...], dedicated: int) -> tuple[int, ...]:
-    # Cached apart from the cell, since real hosts of one model differ by a few MB of memory.
-    return tuple(filter(None, [bits_of(core) & dedicated for core in cores]))
-
-
-def _l3_groups(cell: Cell, dedicated: int) -> tuple[int, ...]:
-    groups = []
-    for group in cell.l3_groups:
-        groups.append(group.bits & dedicated)
-        dedicated &= ~group.bits
-    groups = [group for group in [*groups, dedicated] if group]
-    return tuple(groups) if len(groups) > 1 else ()

@@ -1,49 +1,46 @@
-"""What a host has left: its inventory less its allocations. It is derived, and never stored."""
+"""What a host has left: its inventory less its allocations. Usage is derived, and never stored."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
+import attrs
+
 from numasched.hardware._config import Overcommit
-from numasched.hardware._device_table import DeviceTable, device_table_of, union
-from numasched.hardware._topology import CellLayout, Pool, Topology, topology_of
-from numasched.model import Allocation, Host, PageChoice
-from numasched.model._internal import DISK_GB, EMPTY, HYPERTHREADING, MEMORY_MB, PCPU, VCPU
+from numasched.hardware._resources import COUNTED, RESOURCES, TOTALS, cpus, devices, functions, memory, totals
+from numasched.hardware._resources.base import CountedResource, Pool
+from numasched.hardware._resources.devices import DeviceTable
+from numasched.hardware._resources.memory import NO_POOL, pool_serves
+from numasched.hardware._topology import CellLayout, Topology, topology_of
+from numasched.model import AllocatedCell, Allocation, Host, PageChoice
+from numasched.model._internal import EMPTY, HYPERTHREADING, PCPU, VCPU, with_allocations
 
-#: The room in a pool that a cell does not have. An overfull pool can show the same.
-NO_POOL = -1
-_SMALL, _ANY = PageChoice.SMALL, PageChoice.ANY  # an enum's members are slow to look up
-
-
-def pool_serves(pool: Pool, page_size: int | PageChoice, memory_mb: int) -> bool:
-    """Whether the pool has the size asked for, and this memory is a whole number of its pages."""
-    if isinstance(page_size, int):
-        wanted = pool.size_kb == page_size
-    else:
-        wanted = page_size is _ANY or pool.small == (page_size is _SMALL)
-    return wanted and memory_mb * 1024 % pool.size_kb == 0
+_SMALL = PageChoice.SMALL  # an enum's members are slow to look up
+_RESOURCE_OF_KIND = {kind: resource for resource in RESOURCES for kind in resource.kinds}
 
 
 class CellCounts(NamedTuple):
-    """What one cell has left. A room is negative where the cell is overfull."""
+    """What one cell has left. A room is negative if the cell is overfull."""
 
     layout: CellLayout
+    # From `cpus.capacity` and `cpus.charge`:
     free: int  # the free dedicated CPUs, as bits
     free_cpus: int
-    paired_cpus: int  # free threads of cores that have two or more of them
+    paired_cpus: int  # free threads that have a free sibling
     whole_cores: int  # free cores of full width
     shared_cpus: int
     floating_room: int
+    # From `memory.capacity` and `memory.charge`, in MB:
     memory_room: int
     small_total: int
-    pool_room: tuple[int, ...]  # MB, in the order of the layout's pools
+    pool_room: tuple[int, ...]  # in the order of the layout's pools
 
     def page_room(self, page_size: int | PageChoice, memory_mb: int) -> int:
-        """The most MB free in any one pool that could serve."""
+        """Return the most MB free in any one page pool that could serve."""
         layout, most = self.layout, NO_POOL
-        # The usual case, and a quick one: just one pool can serve.
+        # In the usual case only one pool can serve, and it can be looked up.
         if page_size is _SMALL or type(page_size) is int:
             index = layout.pool_index.get(None if page_size is _SMALL else page_size)  # type: ignore[arg-type]
             if index is None or memory_mb * 1024 % layout.pools[index].size_kb:
@@ -64,21 +61,25 @@ class Inventory(NamedTuple):
     tracks_disk: bool
     traits: frozenset[str]
     totals: Mapping[str, int]
-    capacity: Mapping[str, int]  # less the reserve, times the ratio
+    capacity: Mapping[str, int]  # the totals less their reserves, times their ratios
     overcommit: Overcommit
     defaults: Overcommit
+    counted: tuple[CountedResource, ...]  # those of which the host has any pool
+    sizes: Mapping[Pool, int]  # of their pools
 
 
 class Usage(NamedTuple):
+    """What a host's allocations hold, and what its cells have left."""
+
     inventory: Inventory
-    used: Mapping[str, int]
+    used: Mapping[str, int]  # by resource class
     guest_vcpus: int  # pinned or not
     cells: tuple[CellCounts, ...]
-    blocked: int  # devices that are held whole, or that a held relative or IOMMU mate rules out
-    shares: Mapping[tuple[int, str], int]  # in use, by device and function
+    blocked: int  # devices that are held whole, or whose PF, VF or IOMMU group is in use
+    held: Mapping[Pool, int]  # of the counted resources
 
     def room(self, resource: str) -> int:
-        """The most of a resource class that one more guest can have."""
+        """Return the most of a resource class that one more guest can have."""
         inventory = self.inventory
         total = inventory.totals.get(resource)
         if total is None:
@@ -87,7 +88,7 @@ class Usage(NamedTuple):
 
     @property
     def free_devices(self) -> int:
-        """Those that can be given out whole."""
+        """The devices that can be given out whole."""
         return self.inventory.devices.whole & ~self.blocked
 
 
@@ -95,35 +96,26 @@ def usage_of(host: Host, defaults: Overcommit) -> Usage:
     usage: Usage | None = host._usage
     if usage is None or usage.inventory.defaults != defaults:
         usage = charge(empty_usage(host, defaults), host.allocations)
-        remember(host, usage)
+        cache_usage(host, usage)
     return usage
 
 
-def remember(host: Host, usage: Usage) -> None:
-    """Spare later callers from deriving the host's usage."""
+def cache_usage(host: Host, usage: Usage) -> None:
+    """Keep the usage on the host, so that `usage_of` need not derive it."""
     object.__setattr__(host, "_usage", usage)
 
 
 def empty_usage(host: Host, defaults: Overcommit) -> Usage:
-    if host.legacy:
-        dedicated = shared = -1 if host.vcpu_pin_set is None else host.vcpu_pin_set.bits
-    else:
-        dedicated = 0 if host.cpu_dedicated_set is None else host.cpu_dedicated_set.bits
-        shared = 0 if host.cpu_shared_set is None else host.cpu_shared_set.bits
-    totals = {
-        **host.resources,
-        VCPU: host.vcpus if shared < 0 else shared.bit_count(),
-        PCPU: 0 if host.legacy else dedicated.bit_count(),
-        MEMORY_MB: host.memory_mb,
-        DISK_GB: host.disk_gb or 0,
-    }
+    """Return the usage that the host would have without allocations. Equal hosts share it."""
+    dedicated, shared = cpus.sets_of(host)
     return _empty(
         topology_of(host.cells, dedicated, shared),
-        device_table_of(host.devices, host.link_groups, tuple([cell.id for cell in host.cells])),
+        devices.capacity(host.devices, host.link_groups, tuple([cell.id for cell in host.cells])),
         host.legacy,
         host.disk_gb is not None,
         host.traits,
-        tuple(totals.items()),
+        tuple(totals.amounts_of(host, dedicated, shared).items()),
+        tuple([size for resource in COUNTED for size in resource.capacity(host)]),
         defaults.on(host),
         defaults,
     )
@@ -132,121 +124,94 @@ def empty_usage(host: Host, defaults: Overcommit) -> Usage:
 @functools.lru_cache(maxsize=1024)
 def _empty(
     topology: Topology,
-    devices: DeviceTable,
+    table: DeviceTable,
     legacy: bool,
     tracks_disk: bool,
     traits: frozenset[str],
     amounts: tuple[tuple[str, int], ...],
+    sizes: tuple[tuple[Pool, int], ...],
     overcommit: Overcommit,
     defaults: Overcommit,
 ) -> Usage:
-    totals = {resource: total for resource, total in amounts if total}
-    capacity = dict(totals)
-    for resource, reserved, ratio in (
-        (VCPU, overcommit.reserved_host_cpus, overcommit.cpu_allocation_ratio),
-        (MEMORY_MB, overcommit.reserved_host_memory_mb, overcommit.ram_allocation_ratio),
-        (DISK_GB, -(-overcommit.reserved_host_disk_mb // 1024), overcommit.disk_allocation_ratio),
-    ):
-        if resource in totals:
-            capacity[resource] = int(max(totals[resource] - reserved, 0) * ratio)
-    if topology.smt:
-        traits |= {HYPERTHREADING}
+    present = {name: total for name, total in amounts if total}
+    inventory = Inventory(
+        topology=topology,
+        devices=table,
+        legacy=legacy,
+        tracks_disk=tracks_disk,
+        traits=traits | {HYPERTHREADING} if topology.smt else traits,
+        totals=present,
+        capacity=totals.capacity(present, overcommit),
+        overcommit=overcommit,
+        defaults=defaults,
+        counted=tuple([r for r in COUNTED if any(pool.kind in r.kinds for pool, _ in sizes)]),
+        sizes=dict(sizes) or EMPTY,
+    )
+    cpu_ratio, ram_ratio = overcommit.cpu_allocation_ratio, overcommit.ram_allocation_ratio
     cells = [
-        _count(
-            layout,
-            layout.dedicated,
-            int(layout.shared_cpus * overcommit.cpu_allocation_ratio),
-            int(layout.memory_mb * overcommit.ram_allocation_ratio),
-            layout.pool_mb,
-        )
+        CellCounts(layout, *cpus.capacity(layout, cpu_ratio), *memory.capacity(layout, ram_ratio))
         for layout in topology.cells
     ]
-    inventory = Inventory(
-        topology, devices, legacy, tracks_disk, traits, totals, capacity, overcommit, defaults
-    )
     return Usage(inventory, EMPTY, 0, tuple(cells), 0, EMPTY)
 
 
-def count_cores(layout: CellLayout, free: int) -> tuple[int, int]:
-    """Among these free CPUs: the threads that have a free sibling, and the whole cores."""
-    if layout.width < 2:
-        return 0, free.bit_count()
-    threads = [(core & free).bit_count() for core in layout.cores]
-    return free.bit_count() - threads.count(1), threads.count(layout.width)
-
-
-def _count(
-    layout: CellLayout, free: int, floating_room: int, memory_room: int, pool_room: tuple[int, ...]
-) -> CellCounts:
-    paired_cpus, whole_cores = count_cores(layout, free)
-    return CellCounts(
-        layout,
-        free,
-        free.bit_count(),
-        paired_cpus,
-        whole_cores,
-        layout.shared_cpus,
-        floating_room,
-        memory_room,
-        layout.small_total,
-        pool_room,
-    )
-
-
-def charge(usage: Usage, allocations: Iterable[Allocation]) -> Usage:
-    """The usage with these allocations added."""
-    inventory, used, guest_vcpus, cells, blocked, shares = usage
-    used = dict(used)
-    index_of = inventory.topology.index
-    left: dict[int, list[int]] = {}  # by cell: its free CPUs, floating room, memory room and pools' rooms
+def charge(usage: Usage, allocations: Sequence[Allocation]) -> Usage:
+    """Return the usage with these allocations added."""
+    inventory, used, guest_vcpus, cells, blocked, held = usage
+    by_host_cell: dict[int, list[AllocatedCell]] = {}
     for allocation in allocations:
-        resources = allocation.resources
-        for resource, amount in resources.items():
-            used[resource] = used.get(resource, 0) + amount
         if not allocation.cells:
-            guest_vcpus += resources.get(VCPU, 0) + resources.get(PCPU, 0)
+            guest_vcpus += allocation.resources.get(VCPU, 0) + allocation.resources.get(PCPU, 0)
         for cell in allocation.cells:
-            index = index_of[cell.host_cell]
-            counts = cells[index]
-            rooms = left.get(index)
-            if rooms is None:
-                rooms = left[index] = [
-                    counts.free,
-                    counts.floating_room,
-                    counts.memory_room,
-                    *counts.pool_room,
-                ]
-            held = cell.reserved_cpus.bits
-            for cpu in cell.pins.values():
-                held |= 1 << cpu
-            vcpus = max(cell.vcpus.bits.bit_count(), len(cell.pins))
-            guest_vcpus += vcpus
-            rooms[0] &= ~held
-            rooms[1] -= vcpus - len(cell.pins)
-            rooms[2] -= cell.memory_mb
-            pool = counts.layout.pool_index.get(cell.page_size_kb)
-            if pool is not None:
-                rooms[3 + pool] -= cell.memory_mb
+            guest_vcpus += max(cell.vcpus.bits.bit_count(), len(cell.pins))
+            by_host_cell.setdefault(cell.host_cell, []).append(cell)
         if allocation.devices:
-            blocked, shares = _charge_devices(inventory.devices, allocation, blocked, shares)
-    if left:
+            blocked |= devices.held(inventory.devices, allocation)
+        for resource in inventory.counted:
+            for pool, amount in resource.held(inventory, allocation):
+                held = {**held, pool: held.get(pool, 0) + amount}
+    if by_host_cell:
         changed = list(cells)
-        for index, (free, floating_room, memory_room, *pool_room) in left.items():
-            changed[index] = _count(cells[index].layout, free, floating_room, memory_room, tuple(pool_room))
+        for host_cell, added in by_host_cell.items():
+            index = inventory.topology.index[host_cell]
+            counts = cells[index]
+            changed[index] = CellCounts(
+                counts.layout, *cpus.charge(counts, added), *memory.charge(counts, added)
+            )
         cells = tuple(changed)
-    return Usage(inventory, used, guest_vcpus, cells, blocked, shares)
+    return Usage(inventory, totals.charge(used, allocations), guest_vcpus, cells, blocked, held)
 
 
-def _charge_devices(
-    table: DeviceTable, allocation: Allocation, blocked: int, shares: Mapping[tuple[int, str], int]
-) -> tuple[int, Mapping[tuple[int, str], int]]:
-    held = 0
-    for entry in allocation.devices:
-        index = table.index[entry.address]
-        held |= 1 << index
-        if entry.function is None:
-            blocked |= 1 << index
-        else:
-            share = (index, entry.function)
-            shares = {**shares, share: shares.get(share, 0) + 1}
-    return blocked | union(table.relatives, held) | union(table.mates, held), shares
+def add_allocation(host: Host, usage: Usage, allocation: Allocation) -> Host:
+    """Return the host with this allocation added, and with its devices configured for it."""
+    allocations = (*host.allocations, allocation)
+    if allocation.devices:
+        configured = functions.configure(usage, host.devices, allocation)
+        if configured is not host.devices:
+            return attrs.evolve(host, devices=configured, allocations=allocations)
+    after = with_allocations(host, allocations)
+    cache_usage(after, charge(usage, (allocation,)))
+    return after
+
+
+def free(usage: Usage, pool: Pool) -> int:
+    """Return what is left of the pool. It is negative if the pool is overfull."""
+    return (TOTALS if pool.place is None else _RESOURCE_OF_KIND[pool.kind]).free(usage, pool)
+
+
+class Holding(dict[Pool, int]):
+    """What an allocation holds of each pool, which is also the most that its release can free.
+
+    An amount is worked out when it is first looked up, as what the allocation takes from the empty host.
+    """
+
+    def __init__(self, empty: Usage, allocation: Allocation) -> None:
+        alone = charge(empty, (allocation,))
+        self._empty, self._alone = empty, alone
+        cells = tuple([counts[2:] for counts in alone.cells])  # how many CPUs matters, not which
+        #: Equal for allocations of one host that hold the same amounts.
+        self.key: Hashable = (*alone.used.items(), cells, alone.blocked, *alone.held.items())
+
+    def __missing__(self, pool: Pool) -> int:
+        amount = self[pool] = free(self._empty, pool) - free(self._alone, pool)
+        return amount

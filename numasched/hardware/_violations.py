@@ -1,217 +1,121 @@
-"""What is wrong with the allocations that a host already has."""
+"""The rules that a host's allocations break. The audit, `claim` and the check of a host update use these."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 import attrs
 
 from numasched.conf import Config, load_config
-from numasched.errors import printable, some_of
-from numasched.hardware._cell_rule import pages_in_words
-from numasched.hardware._config import policy_of
-from numasched.hardware._usage import CellCounts, Usage, usage_of
-from numasched.model import Allocation, CpuSet, Host
-from numasched.model._internal import DISK_GB, positions
-
-_MOST_NAMED = 5
-
-
-@attrs.frozen
-class Fault:
-    """Something that a host has given out twice, or more of than it has. `str` gives a sentence."""
-
-    host: str
-    #: ``given-twice``, ``overfull`` or ``misplaced``.
-    kind: str
-    problem: str
-    instances: tuple[str, ...]
-
-    def __str__(self) -> str:
-        return printable(f"host {self.host}: {self.problem} ({some_of(self.instances, _MOST_NAMED)})")
+from numasched.errors import InvalidFleet, some_of
+from numasched.hardware._config import fit_config
+from numasched.hardware._resources import RESOURCES
+from numasched.hardware._resources.base import MISSING, OVERFULL, Pool, Resource, Violation
+from numasched.hardware._usage import Holding, Inventory, Usage, charge, empty_usage, usage_of
+from numasched.model import Allocation, Host
+from numasched.model._internal import with_allocations
 
 
-class Excess(NamedTuple):
-    """A limit of a cell that guests exceed, and by what ``amount``."""
-
-    subject: Hashable
-    problem: str
-    instances: tuple[str, ...]
-    amount: int
-    by_ratio: bool = False
+def violations_of(host: Host, conf: Config | None = None) -> list[Violation]:
+    """Return what the host has given out twice, or more of than it has."""
+    return violations_in(host, usage_of(host, fit_config(load_config(conf)).defaults))
 
 
-def faults_of(host: Host, conf: Config | None = None) -> list[Fault]:
-    return faults_in(host, usage_of(host, policy_of(conf or load_config()).defaults))
-
-
-def faults_in(host: Host, usage: Usage, ratios: bool = True, newest: Allocation | None = None) -> list[Fault]:
-    """``ratios`` includes the limits that depend on a ratio. ``newest`` is known to have come last."""
-    found = list(_overfull_totals(host, usage)) if ratios else []
-    found += _cpu_faults(host, usage)
-    for excess in cell_excesses(host, usage, newest):
-        if ratios or not excess.by_ratio:
-            found.append(Fault(host.name, "overfull", excess.problem, excess.instances))
-    if usage.blocked or usage.shares:
-        found += [*_device_faults(host, usage), *_share_faults(host, usage)]
+def violations_in(host: Host, usage: Usage, newest: Allocation | None = None) -> list[Violation]:
+    """Do as `violations_of`, given the usage. ``newest`` is the allocation that was made last, if known."""
+    found: list[Violation] = []
+    for resource in RESOURCES:
+        found += resource.violations(host, usage)
+        for pool in resource.pools(usage):
+            if resource.free(usage, pool) < 0:
+                found += _overfull(host, usage.inventory, resource, pool, newest)
     return found
 
 
-def _fault(host: Host, kind: str, problem: str, involved: Iterable[Allocation]) -> Fault:
-    return Fault(
-        host.name, kind, problem, tuple(dict.fromkeys(allocation.instance for allocation in involved))
-    )
-
-
-def _overfull_totals(host: Host, usage: Usage) -> Iterator[Fault]:
-    for resource, used in usage.used.items():
-        capacity = usage.inventory.capacity.get(resource, 0)
-        if used > capacity and (resource != DISK_GB or usage.inventory.tracks_disk):
-            problem = f"overfull, with {used} {resource} in use of {capacity}"
-            yield _fault(host, "overfull", problem, [a for a in host.allocations if resource in a.resources])
-
-
-def _cpu_faults(host: Host, usage: Usage) -> Iterator[Fault]:
-    listed = [len(cell.pins) + len(cell.reserved_cpus) for a in host.allocations for cell in a.cells]
-    if sum(listed) == sum([counts.layout.dedicated.bit_count() - counts.free_cpus for counts in usage.cells]):
-        return
-    topology = usage.inventory.topology
-    holders: dict[int, list[str]] = {}
-    for allocation in host.allocations:
-        for cell in allocation.cells:
-            cpus = [*cell.pins.values(), *cell.reserved_cpus]
-            for cpu in cpus:
-                holders.setdefault(cpu, []).append(allocation.instance)
-            stray = CpuSet(cpus) - CpuSet.from_bits(topology.cells[topology.index[cell.host_cell]].dedicated)
-            if stray:
-                problem = f"CPUs {stray} are held, but are not dedicated CPUs of cell {cell.host_cell}"
-                yield Fault(host.name, "misplaced", problem, (allocation.instance,))
-    contested: dict[tuple[str, ...], list[int]] = {}
-    for cpu, names in holders.items():
-        if len(names) > 1:
-            contested.setdefault(tuple(dict.fromkeys(names)), []).append(cpu)
-    for rivals, cpus in contested.items():
-        yield Fault(host.name, "given-twice", f"CPUs {CpuSet(cpus)} are given out twice", rivals)
-
-
-def cell_excesses(host: Host, usage: Usage, newest: Allocation | None = None) -> Iterator[Excess]:
-    """Where the guests of a cell break rule C3, M2, M3 or M4."""
-    for allocation in host.allocations:
-        for cell in allocation.cells:
-            index = usage.inventory.topology.index.get(cell.host_cell)
-            if index is None:
-                continue
-            counts, floating = usage.cells[index], len(cell.vcpus) - len(cell.pins)
-            found = []
-            if (over := floating - counts.shared_cpus) > 0:
-                found.append(
-                    (
-                        "shared",
-                        f"{counts.shared_cpus or 'no'} shared CPUs, for a guest cell of {floating}",
-                        over,
-                    )
-                )
-            if cell.page_size_kb is None and (over := cell.memory_mb - counts.small_total) > 0:
-                found.append(
-                    ("small", f"{counts.small_total} MB in small pages, for {cell.memory_mb} MB", over)
-                )
-            if cell.page_size_kb and cell.memory_mb * 1024 % cell.page_size_kb:
-                found.append(
-                    (
-                        "partial",
-                        f"a guest cell of {cell.memory_mb} MB, which is not a whole number of pages",
-                        1,
-                    )
-                )
-            for subject, problem, over in found:
-                problem = f"cell {cell.host_cell} has {problem}"
-                yield Excess((subject, cell.host_cell), problem, (allocation.instance,), over)
-    for counts in usage.cells:
-        if min(counts.floating_room, counts.memory_room, *counts.pool_room) < 0:
-            yield from _overfull_cell(host, counts, newest)
-
-
-def _overfull_cell(host: Host, counts: CellCounts, newest: Allocation | None) -> Iterator[Excess]:
-    layout = counts.layout
-    held = [(a, cell) for a in host.allocations for cell in a.cells if cell.host_cell == layout.id]
-    # Each holder comes with its amount, and with whether it needed that much to be free.
-    floating = [(a, len(cell.vcpus) - len(cell.pins), True) for a, cell in held]
-    memory = [(a, cell.memory_mb, not _is_dedicated(a)) for a, cell in held]
-    limits = [
-        ("{over} floating vCPUs too many", counts.floating_room, floating, True),
-        ("{used} MB in use of {size}", counts.memory_room, memory, True),
-    ]
-    for index, pool in enumerate(layout.pools):
-        pages = [
-            (a, cell.memory_mb, bool(cell.page_size_kb or _has_pins(a)))
-            for a, cell in held
-            if layout.pool_index.get(cell.page_size_kb) == index
-        ]
-        words = f"{{used}} MB in use of {{size}} in {pages_in_words(pool.size_kb)}"
-        limits.append((words, counts.pool_room[index], pages, False))
-    for words, room, holders, by_ratio in limits:
-        size = room + sum(amount for _, amount, _ in holders)
-        # A guest that needed no free room may have come last, unless another is known to have.
-        if not any(strict and allocation is newest for allocation, _, strict in holders):
-            holders = [holder for holder in holders if holder[2]]
-        used = sum(amount for _, amount, _ in holders)
-        if used > size:
-            problem = f"cell {layout.id} is overfull, with " + words.format(
-                used=used, size=size, over=used - size
-            )
-            instances = tuple(dict.fromkeys(a.instance for a, amount, _ in holders if amount))
-            yield Excess((words, layout.id), problem, instances, used - size, by_ratio)
-
-
-def _has_pins(allocation: Allocation) -> bool:
-    return any(cell.pins for cell in allocation.cells)
-
-
-def _is_dedicated(allocation: Allocation) -> bool:
-    return _has_pins(allocation) and all(len(cell.vcpus) <= len(cell.pins) for cell in allocation.cells)
-
-
-def _device_faults(host: Host, usage: Usage) -> Iterator[Fault]:
-    table = usage.inventory.devices
-    holders: dict[int, list[str]] = {}
-    whole = 0
-    for allocation in host.allocations:
-        for entry in allocation.devices:
-            index = table.index[entry.address]
-            holders.setdefault(index, []).append(allocation.instance)
-            whole |= (entry.function is None) << index
-    held = sum([1 << index for index in holders])
-    for index, names in holders.items():
-        address = table.devices[index].address
-        clashes = (
-            [(index, f"device {address} is given out twice")] if whole >> index & 1 and names[1:] else []
+def _overfull(
+    host: Host, inventory: Inventory, resource: Resource, pool: Pool, newest: Allocation | None
+) -> Iterator[Violation]:
+    empty, counted = empty_usage(host, inventory.defaults), host.allocations
+    # Guests that may overcommit the pool could all have come last, so they do not count. They do count if
+    # the last guest is known, and it needed room.
+    if newest is None or resource.may_overcommit(newest, inventory, pool) or not Holding(empty, newest)[pool]:
+        counted = tuple([held for held in counted if not resource.may_overcommit(held, inventory, pool)])
+    size, left = resource.free(empty, pool), resource.free(charge(empty, counted), pool)
+    if left < 0:
+        yield Violation(
+            host=host.name,
+            kind=OVERFULL,
+            problem=resource.describe(inventory, pool, size - left, size),
+            instances=[held.instance for held in counted if Holding(empty, held)[pool]],
+            # A pool's place is an index, which an update can change. Its description has an id or address.
+            excess={resource.describe(inventory, pool, 0, 0): -left},
+            by_ratio=resource.by_ratio(pool),
         )
-        for other in positions(table.children[index] & held):
-            clashes.append(
-                (other, f"device {address} and its VF {table.devices[other].address} are both held")
+
+
+def check_allocation(host: Host, inventory: Inventory, allocation: Allocation) -> Iterator[Violation]:
+    """Yield what the allocation refers to that the host does not have, up to the first `MISSING` part.
+
+    It stops there, so that each resource can rely on the cells and on the resources before it.
+    """
+    for cell in allocation.cells:
+        if cell.host_cell not in inventory.topology.index:
+            yield Violation(
+                host.name, MISSING, f"host {host.name} has no cell {cell.host_cell}", [allocation.instance]
             )
-        for other in positions(table.mates[index] & held):
-            if index < other and len({*names, *holders[other]}) > 1:
-                problem = (
-                    f"devices {address} and {table.devices[other].address} of one IOMMU group are held apart"
-                )
-                clashes.append((other, problem))
-        for other, problem in clashes:
-            yield Fault(host.name, "given-twice", problem, tuple(dict.fromkeys(names + holders[other])))
+            return
+    for resource in RESOURCES:
+        for violation in resource.check_allocation(host, inventory, allocation):
+            yield violation
+            if violation.kind == MISSING:
+                return
 
 
-def _share_faults(host: Host, usage: Usage) -> Iterator[Fault]:
-    for index in sorted({index for index, _ in usage.shares}):
-        device = usage.inventory.devices.devices[index]
-        in_use = {function: count for (held, function), count in usage.shares.items() if held == index}
-        problems = [
-            f"{count} shares of {function} in use of {device.functions.get(function, 0)}"
-            for function, count in in_use.items()
-            if count > device.functions.get(function, 0)
+def _all_violations(host: Host) -> list[Violation]:
+    """Return the violations of a host whose description may not match its allocations at all."""
+    # A store has no configuration, so the ratios that a host does not state are taken at their defaults.
+    inventory = empty_usage(host, fit_config(load_config()).defaults).inventory
+    found = [violation for held in host.allocations for violation in check_allocation(host, inventory, held)]
+    # Usage cannot be derived from an allocation whose cell or device does not exist.
+    if broken := {violation.instances[0] for violation in found if violation.kind == MISSING}:
+        host = with_allocations(
+            host, tuple([held for held in host.allocations if held.instance not in broken])
+        )
+    return found + violations_of(host)
+
+
+def new_violations(before: Host, after: Host, by_ratio: bool = False) -> list[Violation]:
+    """Return the violations that a change to a host adds or makes worse, for the instances that it affects.
+
+    ``by_ratio`` selects either the limits that depend on an allocation ratio or a reserve, or the others.
+    """
+    found = [violation for violation in _all_violations(after) if violation.by_ratio is by_ratio]
+    known = {
+        (instance, limit): amount
+        for violation in (_all_violations(before) if found else ())
+        for instance in violation.instances
+        for limit, amount in violation.excess.items()
+    }
+    worse = []
+    for violation in found:
+        affected = [
+            instance
+            for instance in violation.instances
+            if any(amount > known.get((instance, limit), 0) for limit, amount in violation.excess.items())
         ]
-        if len(in_use) > device.regions:
-            problems.append(f"{len(in_use)} functions in use in {device.regions} regions")
-        guests = [a for a in host.allocations if any(e.address == device.address for e in a.devices)]
-        for problem in problems:
-            yield _fault(host, "overfull", f"device {device.address} is overfull, with {problem}", guests)
+        if affected:
+            worse.append(attrs.evolve(violation, instances=affected))
+    return worse
+
+
+def violation_error(host: str, problem: str, violations: Iterable[Violation], hint: str) -> InvalidFleet:
+    """Return an error that names each instance once, with its first violation."""
+    causes: dict[str, str] = {}
+    for violation in violations:
+        for instance in violation.instances:
+            causes.setdefault(instance, violation.problem)
+    by_cause: dict[str, list[str]] = {}
+    for instance, cause in causes.items():
+        by_cause.setdefault(cause, []).append(instance)
+    details = "; ".join(f"{some_of(instances)} ({cause})" for cause, instances in by_cause.items())
+    return InvalidFleet(f"{problem} {details}", key="host", value=host, hint=hint)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import attrs
 
 from numasched.conf import Config, load_config
-from numasched.hardware._internal import FleetFit, Needs
+from numasched.hardware._internal import FleetFit, GuestDemand
 from numasched.model import Aggregate, DeviceProfile, Flavor, Guest, Request
 from numasched.model._internal import EMPTY, FrozenDict
 from numasched.specs import guest_of
@@ -187,6 +187,6 @@ def attach_guest(request: RequestContext, guest: Guest, fit: FleetFit | None) ->
 def fit_of(request: RequestContext) -> FleetFit:
     if request._fit is None:
         limit = load_config(request._environment.conf).numasched.search_limit
-        attach_guest(request, request.guest, FleetFit(Needs(request.guest), limit))
+        attach_guest(request, request.guest, FleetFit(GuestDemand(request.guest), limit))
     assert request._fit is not None
     return request._fit

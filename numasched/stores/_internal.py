@@ -19,5 +19,4 @@ from numasched.stores._fork import fork_safe_lock
 from numasched.stores._memory import MemoryBackend
 from numasched.stores._snapshot import PartialSnapshot, Snapshot
 from numasched.stores._store import backend_of
-from numasched.stores._stranding import refusal, stranded
 from numasched.stores._transaction import Transaction, request_ids, retry, transact

@@ -6,51 +6,45 @@ and about what reconfigurable devices hold.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Container
 
 import attrs
 
-from numasched.conf import load_config
 from numasched.formats._internal import check_host
-from numasched.hardware._internal import Fault, cell_excesses, empty_usage, faults_of, policy_of, usage_of
-from numasched.model import Aggregate, Allocation, Device, Host
-from numasched.model._internal import DISK_GB, same_inventory, with_allocations
-from numasched.stores._stranding import refusal, shortages, stranded
+from numasched.hardware._internal import new_violations, violation_error, violations_of
+from numasched.model import Aggregate, Device, Host
+from numasched.model._internal import same_inventory, with_allocations
 
 
 def merged(stored: Host | None, described: Host, known_instances: Container[str]) -> Host:
-    """The host to store. Raises `InvalidFleet` if that would strand a guest or give anything out twice."""
+    """Return the host to store. Raises `InvalidFleet` if that would break an allocation."""
     adopted = tuple(each for each in described.allocations if each.instance not in known_instances)
     if stored is None:
         return with_allocations(described, adopted)
     updated = attrs.evolve(described, devices=_devices(stored, described), allocations=stored.allocations)
     if not same_inventory(updated, stored):
-        _refuse_to_strand(stored.name, stranded(stored, updated))
+        if violations := new_violations(stored, updated):
+            hint = "move or release them first"
+            raise violation_error(stored.name, "the update would break the claims of", violations, hint)
         check_host(updated)
-        _refuse_to_strand(stored.name, _new_clashes(stored, updated))
     if not adopted:
         return updated
     after = with_allocations(updated, updated.allocations + adopted)
-    if causes := _conflicts(after, adopted):
+    # A conflict among the adopted allocations themselves is left for the audit to report.
+    new = {allocation.instance for allocation in adopted}
+    conflicts = [
+        violation
+        for violation in violations_of(after)
+        if not (
+            violation.by_ratio or new.isdisjoint(violation.instances) or new.issuperset(violation.instances)
+        )
+    ]
+    if conflicts:
         hint = "release one side, or leave the new allocations out"
-        raise refusal(stored.name, "new allocations conflict with the store's claims:", causes, hint)
+        raise violation_error(
+            stored.name, "new allocations conflict with the store's claims:", conflicts, hint
+        )
     return after
-
-
-def _refuse_to_strand(host: str, causes: dict[str, str]) -> None:
-    if causes:
-        raise refusal(host, "the update would strand", causes, "move or release them first")
-
-
-def _new_clashes(before: Host, after: Host) -> dict[str, str]:
-    """Guests whose devices turn out to be of one IOMMU group, or a PF and its VF."""
-    old = {frozenset(fault.instances) for fault in _given_twice(before)}
-    new = [fault for fault in _given_twice(after) if frozenset(fault.instances) not in old]
-    return {instance: fault.problem for fault in new for instance in fault.instances}
-
-
-def _given_twice(host: Host) -> list[Fault]:
-    return [fault for fault in faults_of(host) if fault.kind == "given-twice"] if host.allocations else []
 
 
 def _devices(stored: Host, described: Host) -> tuple[Device, ...]:
@@ -71,35 +65,14 @@ def _devices(stored: Host, described: Host) -> tuple[Device, ...]:
     return tuple(devices)
 
 
-def _conflicts(host: Host, adopted: tuple[Allocation, ...]) -> dict[str, str]:
-    """Clashes between the newcomers and the rest. Those within a document are for the audit to report."""
-    newcomers = {allocation.instance for allocation in adopted}
-    causes: dict[str, str] = {}
-    clashes = [(fault.instances, fault.problem) for fault in _given_twice(host)]
-    for instances, why in clashes + [(shortage.instances, shortage.why) for shortage in shortages(host)]:
-        if not newcomers.isdisjoint(instances) and not newcomers.issuperset(instances):
-            causes = dict.fromkeys(instances, why) | causes
-    return causes
-
-
 def merged_aggregate(stored: Aggregate | None, described: Aggregate, hosts: Container[str]) -> Aggregate:
     """A document speaks for the ``hosts`` that it describes. The aggregate's other members stay."""
     others = tuple(name for name in stored.hosts if name not in hosts) if stored else ()
     return attrs.evolve(described, hosts=others + described.hosts)
 
 
-def overdrafts(before: Host, after: Host) -> Iterator[str]:
-    """A sentence for each total or cell that the change lowers to below its use."""
+def overdrafts(before: Host, after: Host) -> list[str]:
+    """Describe each limit that depends on a ratio, and that the change lowers to below its use."""
     if not after.allocations:
-        return
-    # A store has no configuration, so what a host leaves unstated counts at the default.
-    defaults = policy_of(load_config()).defaults
-    old, usage = empty_usage(before, defaults).inventory.capacity, usage_of(after, defaults)
-    for name, capacity in usage.inventory.capacity.items():
-        used = usage.used.get(name, 0)
-        if capacity < min(used, old.get(name, used)) and (name != DISK_GB or usage.inventory.tracks_disk):
-            yield f"host {after.name} now has {capacity} {name}, and its guests hold {used}"
-    known = {excess.subject: excess.amount for excess in cell_excesses(before, usage_of(before, defaults))}
-    for excess in cell_excesses(after, usage):
-        if excess.by_ratio and excess.amount > known.get(excess.subject, 0):
-            yield f"host {after.name}: {excess.problem}"
+        return []
+    return list(map(str, new_violations(with_allocations(before, after.allocations), after, by_ratio=True)))

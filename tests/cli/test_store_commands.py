@@ -65,7 +65,7 @@ def test_a_load_that_would_strand_a_guest_names_the_file_and_the_guest(write):
     host = {**dump(load_fleet(FLEET).host("nfv-1")), "devices": [], "allocations": []}
     outcome = run("load", *STORE, "--fleet", write("less.json", {"hosts": [host]}))
     assert outcome.status == 2
-    assert "less.json: host = 'nfv-1': the update would strand router-1" in outcome.err
+    assert "less.json: host = 'nfv-1': the update would break the claims of router-1" in outcome.err
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,7 @@ def test_an_imported_guest_with_whole_cores_is_still_isolated_after_a_reshape():
 def test_an_old_fleet_document_cannot_undo_a_reshape_under_pinned_guests(store):
     placed(cloud(store=store), on("a", OLD_FLAVOR))
     reshape(store, "a")
-    with pytest.raises(InvalidFleet, match="would strand vm"):
+    with pytest.raises(InvalidFleet, match="would break the claims of vm"):
         cloud(store=store)
 
 

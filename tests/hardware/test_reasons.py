@@ -1,10 +1,12 @@
 """The code, the numbers and the words of each refusal, from one host and from the scheduler alike."""
 
+import sys
+
 import attrs
 import pytest
 
 from numasched import NoValidHost, Scheduler, dump
-from numasched.hardware import _codes, claim
+from numasched.hardware import claim
 from numasched.model import Code
 from numasched.testing import (
     DEVICE_PROFILES,
@@ -174,7 +176,7 @@ CASES = [
         after(FPGA, floating({"accel:functions": "A"})),
         floating({"accel:functions": "A,B"}),
         "function-unavailable",
-        "no one device holds, or has regions to spare for, free shares of A, B; to be had singly: B",
+        "no single device can provide A, B (available alone: B)",
     ),
     (
         taken(FPGA, "10-15,26-28"),
@@ -186,7 +188,7 @@ CASES = [
         FPGA,
         pinned(2, {"accel:functions.0": "A", "accel:functions.1": "B"}, cells=2),
         "function-not-local",
-        "the devices cannot give A, B together where the rest of the guest fits",
+        "the devices near cells with room for the guest cannot provide A, B",
     ),
     (
         with_devices(make_nic(), make_nic()),
@@ -275,8 +277,9 @@ def test_overcommitted_small_pages_are_reported_as_full_and_not_as_the_wrong_siz
 
 
 def test_every_code_has_a_case():
-    codes = {code for code in vars(_codes).values() if isinstance(code, Code)}
-    assert codes - {case[2] for case in CASES} == {_codes.SEARCH_LIMIT, _codes.NOT_NEAR_GUEST}
+    modules = [module for name, module in sys.modules.items() if name.startswith("numasched.hardware.")]
+    codes = {code for module in modules for code in vars(module).values() if isinstance(code, Code)}
+    assert codes - {case[2] for case in CASES} == {"search-limit", "not-near-guest"}
 
 
 PAIRS = with_devices(*[make(pcie_switch=name) for name in "abcd" for make in (make_gpus, make_nic)])

@@ -93,7 +93,9 @@ def test_repeating_it_changes_nothing(sets):
 
 def test_sets_that_would_strand_a_guest_are_refused_by_its_name(store):
     before = store.host("a")
-    with pytest.raises(InvalidFleet, match=r"would strand vm0 \(CPUs 0 would not be dedicated") as caught:
+    with pytest.raises(
+        InvalidFleet, match=r"would break the claims of vm0 \(CPUs 0 are held, but are not dedicated"
+    ) as caught:
         reshape(store, "a", "1-5,8-13")
     assert "vm1" not in str(caught.value)
     assert "vm2" not in str(caught.value)
@@ -141,7 +143,7 @@ def test_pcpu_counts_pins_and_an_isolated_emulator_but_no_idle_sibling(
 
 def test_the_idle_siblings_of_an_isolated_guest_stay_its_own():
     store = store_of(legacy(pinned(4, ISOLATE)))
-    with pytest.raises(InvalidFleet, match=r"vm0 \(CPUs 8-11 would not be dedicated"):
+    with pytest.raises(InvalidFleet, match=r"vm0 \(CPUs 8-11 are held, but are not dedicated"):
         reshape(store, "a", "0-7")
     with pytest.warns(NumaschedWarning, match="keep their whole cores: vm0;"):
         reshape(store, "a", "0-3,8-11")
@@ -168,7 +170,7 @@ def test_claims_that_an_import_left_as_vcpu_on_a_new_host_are_converted():
 @pytest.mark.parametrize(
     ("guests", "shared", "cause"),
     [
-        ([make_request(2)], "", "vm0 .the host would have no VCPU"),
+        ([make_request(2)], "", "vm0 .the host has no VCPU"),
         ([make_request(3)], "0,8", "vm0 .2 shared CPUs, for a guest of 3 vCPUs"),
         ([make_request(1)] * 5, "0", "vm0, vm1, vm2, vm3, vm4 .the shared set would carry 4 vCPUs, not 5"),
         ([make_request(2, cells=1)], "4-7", "vm0 .cell 0 has no shared CPUs"),
@@ -184,7 +186,7 @@ def test_floating_guests_need_enough_shared_cpus(guests, shared, cause):
 def test_the_ratio_comes_from_the_configuration_unless_the_host_states_one():
     guests, generous = [make_request(1)] * 5, {"DEFAULT": {"cpu_allocation_ratio": 5}}
     assert reshape(store_of(legacy(*guests)), "a", cpu_shared_set="0", conf=generous).changed
-    with pytest.raises(InvalidFleet, match="would strand"):
+    with pytest.raises(InvalidFleet, match="would break the claims of"):
         reshape(store_of(legacy(*guests, cpu_allocation_ratio=4)), "a", cpu_shared_set="0", conf=generous)
 
 
@@ -214,7 +216,7 @@ def test_the_proposal_follows_the_guests_and_else_the_aggregate(host, mark, sets
 
 
 def test_a_host_whose_cpus_are_all_pinned_has_none_for_its_floating_guests():
-    with pytest.raises(InvalidFleet, match=r"would strand vm0 \(the host would have no VCPU"):
+    with pytest.raises(InvalidFleet, match=r"would break the claims of vm0 \(the host has no VCPU"):
         reshape(store_of(legacy(make_request(1), pinned(16, cells=2))), "a")
 
 
@@ -300,7 +302,7 @@ def test_the_command_on_a_store(document, tmp_path):
             "vm0    2 VCPU  3 PCPU",
         ]
         refused = run("reshape", "a", "--store", url, "--cpu-dedicated-set", "7")
-        assert (refused.status, "would strand vm0" in refused.err) == (2, True)
+        assert (refused.status, "would break the claims of vm0" in refused.err) == (2, True)
         assert run("reshape", "a", "--store", url, "-o", tmp_path / "new").status == 2
         assert store.host("a").legacy
         assert run("reshape", "a", "--store", url, "--format", "json").json["cpu_dedicated_set"] == "0-15"

@@ -142,7 +142,7 @@ def test_an_update_that_would_strand_a_guest_is_refused_whole(store, backend):
         lambda: store.update_host(smaller),
         lambda: store.import_fleet({"hosts": [host("c"), smaller]}),
     ):
-        with pytest.raises(InvalidFleet, match=r"'b': the update would strand victim \(CPUs 3 "):
+        with pytest.raises(InvalidFleet, match=r"'b': the update would break the claims of victim \(CPUs 3 "):
             update()
     assert store.export_fleet() == before
 
@@ -160,7 +160,7 @@ def test_an_update_may_not_tie_the_devices_of_two_guests_together(store, backend
     guests = [floating("one", devices=[{"address": NIC}]), floating("two", devices=[{"address": other}])]
     store.update_host(host("a", devices=[{"address": NIC}, {"address": other}]))
     claim(backend, "a", *guests)
-    with pytest.raises(InvalidFleet, match=rf"would strand one, two \(.*{cause}"):
+    with pytest.raises(InvalidFleet, match=rf"would break the claims of one, two \(.*{cause}"):
         store.update_host(host("a", devices=tied))
 
     claim(backend, "a", drop=["two"])
@@ -190,7 +190,7 @@ def test_an_update_tells_one_from_true(store, keys):
 def test_a_total_may_be_lowered_below_its_use_with_a_warning(store, backend):
     claim(backend, "a", floating("vm", resources={"CUSTOM_LICENSE": 3, "DISK_GB": 9}))
     store.update_host(host("a", resources={"CUSTOM_LICENSE": 3}, disk_gb=9))
-    with pytest.warns(NumaschedWarning, match="a now has 2 CUSTOM_LICENSE, and its guests hold 3"):
+    with pytest.warns(NumaschedWarning, match="a: overfull, with 3 CUSTOM_LICENSE in use of 2"):
         store.update_host(host("a", resources={"CUSTOM_LICENSE": 2}))
     store.update_host(host("a", resources={"CUSTOM_LICENSE": 2}, up=False))
     assert store.host("a").resources == {"CUSTOM_LICENSE": 2}

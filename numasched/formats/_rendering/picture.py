@@ -11,7 +11,7 @@ from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.formats._documents.fleet import read_host
 from numasched.formats._words import device_in_words, in_usual_order
-from numasched.hardware._internal import CellCounts, Usage, fit_config, usage_of, violations_of
+from numasched.hardware._internal import SHARES, CellCounts, Pool, Usage, fit_config, usage_of, violations_of
 from numasched.model import Allocation, Cell, Device, Host
 from numasched.model._internal import DISK_GB, is_enabled
 
@@ -181,5 +181,5 @@ def _devices(host: Host, usage: Usage) -> Iterator[DevicePicture]:
 
 def _functions(device: Device, index: int, usage: Usage) -> Iterator[FunctionPicture]:
     for name, shares in device.functions.items():
-        used = usage.shares.get((index, name), 0)
+        used = usage.held.get(Pool(SHARES, index, name), 0)
         yield FunctionPicture(name, name in device.configured or used > 0, Amount(used, shares))

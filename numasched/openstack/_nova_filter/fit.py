@@ -13,12 +13,13 @@ from nova.pci.utils import pci_device_prop_match
 
 from numasched.conf import load_config
 from numasched.hardware._internal import (
+    HAS_SMT,
+    NO_SMT,
     BudgetSpent,
     CellCounts,
     GuestDemand,
     Usage,
     changes_to_fit,
-    codes,
     empty_usage,
     fit_config,
     pools_of,
@@ -115,9 +116,9 @@ class ExactFit:
         """Why a host was ruled out."""
         topology, threads = state.numa_topology, self._guest.thread_policy
         if topology and threads is ThreadPolicy.REQUIRE and not topology.has_threads:
-            return Reason(codes.NO_SMT)
+            return Reason(NO_SMT)
         if topology and threads is ThreadPolicy.ISOLATE and any(map(_cannot_isolate, topology.cells)):
-            return Reason(codes.HAS_SMT)
+            return Reason(HAS_SMT)
         return why_not(usage, self._demand, self._limit)
 
     def _cell_shape(self, cell: Any) -> _CellShape:
@@ -140,7 +141,7 @@ class ExactFit:
         )
 
     def _counts(self, cell: Any, empty_cell: CellCounts, state: Any) -> CellCounts:
-        free = cell.pcpuset - cell.pinned_cpus if self._demand.most_pins else frozenset()
+        free = cell.pcpuset - cell.pinned_cpus if self._demand.max_pins else frozenset()
         paired = whole = 0
         if free and self._guest.thread_policy is not ThreadPolicy.PREFER:
             threads = [len(core & free) for core in cell.siblings]

@@ -10,14 +10,22 @@ from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidFleet, some_of, warn
 from numasched.formats._internal import check_host, fields
-from numasched.hardware._internal import Overcommit, fit_config, usage_of
+from numasched.hardware._internal import (
+    OVERFULL,
+    Overcommit,
+    Violation,
+    fit_config,
+    new_violations,
+    usage_of,
+    violation_error,
+)
 from numasched.model import Allocation, CpuSet, Host, Role
 from numasched.model._internal import PCPU, VCPU
 from numasched.operations._arguments import checked_backend
 from numasched.operations._reshape.cpu_sets import guest_cpus, proposed_sets
 from numasched.operations._reshape.guests import floating_vcpus, isolates_cores, pcpus_needed, pin_count
 from numasched.stores import Store
-from numasched.stores._internal import edit_host, refusal, stranded
+from numasched.stores._internal import edit_host
 
 
 @attrs.frozen
@@ -115,9 +123,9 @@ def _reshaped(before: Host, dedicated: CpuSet, shared: CpuSet, defaults: Overcom
         allocations=tuple([_converted(before, allocation) for allocation in before.allocations]),
     )
     check_host(after)
-    if causes := _without_shared_room(before, after, defaults) | stranded(before, after):
+    if violations := new_violations(before, after) + _without_shared_room(before, after, defaults):
         hint = "choose other sets, or move those guests first"
-        raise refusal(before.name, "the new CPU sets would strand", causes, hint)
+        raise violation_error(before.name, "the new CPU sets would break the claims of", violations, hint)
     return after
 
 
@@ -130,14 +138,14 @@ def _converted(host: Host, allocation: Allocation) -> Allocation:
     return attrs.evolve(allocation, resources=resources)
 
 
-def _without_shared_room(before: Host, after: Host, defaults: Overcommit) -> dict[str, str]:
+def _without_shared_room(before: Host, after: Host, defaults: Overcommit) -> list[Violation]:
     """Find the floating guests for which the shared set is too small, and tighter than before."""
     old = {(instance, place): excess for instance, place, excess, _ in _excesses(before, defaults)}
-    return {
-        instance: why
+    return [
+        Violation(after.name, OVERFULL, why, [instance])
         for instance, place, excess, why in _excesses(after, defaults)
         if excess > max(old.get((instance, place), 0), 0)
-    }
+    ]
 
 
 def _excesses(host: Host, defaults: Overcommit) -> Iterator[tuple[str, object, int, str]]:

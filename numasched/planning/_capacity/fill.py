@@ -14,12 +14,12 @@ import attrs
 
 from numasched.errors import InvalidRequest
 from numasched.hardware._internal import (
+    CELL_REFUSALS,
     GuestDemand,
     Usage,
     allocate,
     charge,
     claim_on,
-    codes,
     find_assignment,
     fit_config,
     usage_of,
@@ -31,22 +31,6 @@ from numasched.planning._plugins import filters_reading
 from numasched.scheduler._internal import DryRun, PreparedRequest
 
 _MAX_GUESTS_ON_A_HOST = 10_000
-
-# The refusals that depend on which cell has what is free.
-_CELL_REFUSALS = frozenset(
-    {
-        codes.CELL_CONFLICT,
-        codes.CELL_DEDICATED_CPUS,
-        codes.CELL_MEMORY,
-        codes.CELL_PAGES,
-        codes.CELL_SHARED_CPUS,
-        codes.CELL_SIBLING_THREADS,
-        codes.CELL_WHOLE_CORES,
-        codes.DEVICE_NOT_LOCAL,
-        codes.FUNCTION_NOT_LOCAL,
-        codes.NETWORK_NOT_LOCAL,
-    }
-)
 
 
 @attrs.frozen
@@ -131,7 +115,7 @@ class HostFiller:
         return _FullHost(guests, assignment, usage)
 
     def _count_stranded(self, host: Host, full: _FullHost) -> int:
-        if full.limit.code not in _CELL_REFUSALS:
+        if full.limit.code not in CELL_REFUSALS:
             return 0
         request = self._prepared.request
         pooled, group = count_if_pooled(full.usage, self._demand), request.server_group

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from numasched.hardware._internal import Budget, Holding, codes, empty_usage, usage_of
+from numasched.hardware._internal import SEARCH_LIMIT, Budget, Holding, empty_usage, usage_of
 from numasched.model import Allocation, Host, Reason, Request
 from numasched.model._internal import bits_of
 from numasched.planning._make_room.groups import GroupConstraints
@@ -156,7 +156,7 @@ class SearchSpace:
     def _record(self, kind: GuestKind, reason: Reason | None) -> Reason | None:
         """Note a refusal that cannot be part of a proof."""
         if reason is not None:
-            self.undecided |= reason.code == codes.SEARCH_LIMIT
+            self.undecided |= reason.code == SEARCH_LIMIT
             self.refused_across_hosts |= kind.reads_whole_fleet
         return reason
 

@@ -10,7 +10,7 @@ import attrs
 
 from numasched.conf import Config
 from numasched.errors import InvalidRequest
-from numasched.hardware._internal import policy_of, usage_of
+from numasched.hardware._internal import fit_config, usage_of
 from numasched.model import DeviceProfile, Flavor, Fleet, Host, Request
 from numasched.model._internal import MEMORY_MB, PCPU, VCPU, FrozenDict, is_enabled
 from numasched.planning._simulate.fleets import GPU_CLASS, GPU_TRAIT_PREFIX, gpu_trait
@@ -38,7 +38,7 @@ def _key(arrival: Arrival) -> tuple[Flavor, int, frozenset[str]]:
 
 class Workload:
     def __init__(self, trace: Sequence[Arrival], fleet: Fleet, conf: Config) -> None:
-        self._defaults = policy_of(conf).defaults
+        self._defaults = fit_config(conf).defaults
         self._models = {
             trait
             for host in fleet.hosts

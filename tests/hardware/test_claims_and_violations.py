@@ -1,12 +1,14 @@
+import warnings
+
 import attrs
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from numasched import InvalidFleet, load_config
+from numasched import InvalidFleet, NumaschedWarning, load_config
 from numasched.hardware import claim, release
-from numasched.hardware._violations import faults_of
-from numasched.model import AllocatedCell, AllocatedDevice, Allocation, CpuSet
+from numasched.model import AllocatedCell, AllocatedDevice, Allocation, CpuSet, Fleet
+from numasched.operations import audit
 from numasched.testing import make_fpga, make_gpus, make_host, make_nic, make_request
 from numasched.testing.strategies import hosts, requests
 from tests.hardware.support import fit, gpus, pinned
@@ -30,13 +32,18 @@ def holding(name, *devices, resources=None, **cell):
     return Allocation(name, resources or {}, cells, tuple(entries))
 
 
+def violations_of(host, conf=None):
+    with warnings.catch_warnings(action="ignore", category=NumaschedWarning):
+        return list(audit(Fleet(hosts=[host]), conf=conf).findings)
+
+
 def unconfigured(host):
     return attrs.evolve(host, devices=tuple(attrs.evolve(device, configured=()) for device in host.devices))
 
 
 @settings(max_examples=settings().max_examples // 2)
 @given(st.data())
-def test_claims_make_no_fault_and_releases_in_any_order_return_to_the_start(data):
+def test_claims_make_no_violation_and_releases_in_any_order_return_to_the_start(data):
     start = host = data.draw(hosts())
     names = []
     for number in range(3):
@@ -44,7 +51,7 @@ def test_claims_make_no_fault_and_releases_in_any_order_return_to_the_start(data
         if found := fit(host, attrs.evolve(request, instance=f"new{number}")):
             host = claim(host, found)
             names.append(found.instance)
-            assert faults_of(host) == []
+            assert violations_of(host) == []
             derived_afresh = attrs.evolve(host)
             again = attrs.evolve(request, instance="again")
             assert fit(host, again) == fit(derived_afresh, again)
@@ -98,7 +105,7 @@ def test_an_allocation_from_before_a_rivals_claim_is_refused(first, second, prob
         (holding("vm", page_size_kb=64), "cell 0 has no pages of 64 KiB"),
         (holding("vm", "0000:99:00.0"), "has no device 0000:99:00.0"),
         (holding("vm", FPGA), "is given out by shares, not whole"),
-        (holding("vm", (FPGA, "Z")), "1 shares of Z in use of 0"),
+        (holding("vm", (FPGA, "Z")), "has no function Z"),
     ],
 )
 def test_what_is_not_the_hosts_to_give_is_refused(allocation, problem):
@@ -106,7 +113,7 @@ def test_what_is_not_the_hosts_to_give_is_refused(allocation, problem):
         claim(claim(HOST, holding("old")), allocation)
 
 
-def test_a_fault_of_other_guests_stops_no_claim():
+def test_a_violation_of_other_guests_stops_no_claim():
     host = attrs.evolve(
         HOST, allocations=(holding("a", (FPGA, "A"), pins={0: 2}), holding("b", (FPGA, "A"), pins={0: 2}))
     )
@@ -123,7 +130,12 @@ PAGES = {"memory_mb": 768, "page_size_kb": 2048}
         ({"pins": {0: 2}}, {"reserved_cpus": CpuSet([2, 3])}, "given-twice", "CPUs 2 are given out twice"),
         ([GPU], [GPU], "given-twice", f"device {GPU} is given out twice"),
         ([PF], [VF], "given-twice", f"device {PF} and its VF {VF} are both held"),
-        ([GPU], [AUDIO], "given-twice", f"devices {GPU} and {AUDIO} of one IOMMU group are held apart"),
+        (
+            [GPU],
+            [AUDIO],
+            "given-twice",
+            f"devices {GPU} and {AUDIO} are in one IOMMU group, but different guests hold them",
+        ),
         (
             [(FPGA, "A")],
             [(FPGA, "A")],
@@ -139,21 +151,24 @@ PAGES = {"memory_mb": 768, "page_size_kb": 2048}
         (*[{"resources": {"PCPU": 7}}] * 2, "overfull", "overfull, with 14 PCPU in use of 12"),
     ],
 )
-def test_a_fault_names_its_guests_and_no_others(a, b, kind, problem):
+def test_a_violation_names_its_guests_and_no_others(a, b, kind, problem):
     pair = [holding(n, **x) if isinstance(x, dict) else holding(n, *x) for n, x in (("a", a), ("b", b))]
     bystander = holding("c", pins={0: 7}, memory_mb=512)
-    assert faults_of(attrs.evolve(HOST, allocations=(pair[0], bystander))) == []
-    (fault,) = faults_of(attrs.evolve(HOST, allocations=(*pair, bystander)))
-    assert (fault.kind, str(fault)) == (kind, f"host host: {problem} (a, b)")
+    assert violations_of(attrs.evolve(HOST, allocations=(pair[0], bystander))) == []
+    (violation,) = violations_of(attrs.evolve(HOST, allocations=(*pair, bystander)))
+    assert (violation.kind, violation.problem, violation.instances) == (kind, problem, ("a", "b"))
 
 
-def test_overcommitment_that_the_rules_allow_is_no_fault():
+def test_overcommitment_that_the_rules_allow_is_no_violation():
     guests = [holding(name, (FPGA, "B"), resources={"MEMORY_MB": 40000}) for name in "ab"]
     host = attrs.evolve(HOST, allocations=(*guests, holding("c", GPU, AUDIO)))
-    assert [fault.problem for fault in faults_of(host)] == ["overfull, with 80000 MEMORY_MB in use of 65024"]
-    assert faults_of(host, load_config({"DEFAULT": {"ram_allocation_ratio": 1.5}})) == []
+    assert [violation.problem for violation in violations_of(host)] == [
+        "overfull, with 80000 MEMORY_MB in use of 65024"
+    ]
+    assert violations_of(host, load_config({"DEFAULT": {"ram_allocation_ratio": 1.5}})) == []
 
 
-def test_a_fault_of_many_guests_is_cut_short():
+def test_a_violation_of_many_guests_is_cut_short():
     host = attrs.evolve(HOST, allocations=tuple(holding(f"vm{number}", GPU) for number in range(8)))
-    assert str(faults_of(host)[0]).endswith("(vm0, vm1, vm2, vm3, vm4 and 3 more)")
+    with pytest.raises(InvalidFleet, match=r"\(vm0, vm1, vm2, vm3, vm4 and 4 more\)"):
+        claim(host, holding("late", GPU))

@@ -1,0 +1,113 @@
+"""The fit of one guest on one host: whether it fits, its best assignment, and the allocation for that."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from numasched.hardware._config import FitConfig
+from numasched.hardware._demand import GuestDemand
+from numasched.hardware._resources import cpus, devices, functions, memory
+from numasched.hardware._resources.totals import claim_on, host_refusal
+from numasched.hardware._solver.constraints import any_assignment
+from numasched.hardware._solver.diagnosis import why_not
+from numasched.hardware._solver.matching import match_cells
+from numasched.hardware._solver.preferences import best_assignment
+from numasched.hardware._solver.problem import (
+    SEARCH_LIMIT,
+    Assignment,
+    BudgetSpent,
+    allowed_cells,
+    problem_of,
+)
+from numasched.hardware._usage import CellCounts, Usage
+from numasched.model import (
+    AllocatedCell,
+    Allocation,
+    Guest,
+    GuestCell,
+    Reason,
+    Reconfiguration,
+    Request,
+    Role,
+)
+
+
+def changes_to_fit(usage: Usage, demand: GuestDemand, limit: int) -> int | None:
+    """Return the fewest functions to program for the guest's cells and devices to fit, or None if they don't.
+
+    The host's totals and traits are left to the caller. Raises `BudgetSpent` if undecided.
+    """
+    locality = demand.guest.locality
+    allowed = allowed_cells(usage, demand, locality.l3)
+    if not (demand.device_slots or demand.functions or demand.networks):
+        return None if allowed and match_cells(allowed, range(len(usage.cells))) is None else 0
+    found = any_assignment(usage, demand, problem_of(usage, demand, allowed), locality, limit)
+    return None if found is None else functions.count_changes(usage, demand.functions, found.function_devices)
+
+
+def find_assignment(usage: Usage, demand: GuestDemand, config: FitConfig) -> Assignment | Reason:
+    """Return the guest's best cells and devices on this host, or the reason why it does not fit."""
+    refusal = host_refusal(usage, demand.guest)
+    if refusal is not None:
+        return refusal
+    try:
+        assignment = best_assignment(usage, demand, config)
+    except BudgetSpent:
+        # The filter tries the cells in another order. If it passed this host, that order must work here too.
+        locality = demand.guest.locality
+        problem = problem_of(usage, demand, allowed_cells(usage, demand, locality.l3))
+        try:
+            assignment = any_assignment(usage, demand, problem, locality, config.search_limit)
+        except BudgetSpent:
+            return Reason(SEARCH_LIMIT, config.search_limit)
+    return why_not(usage, demand, config.search_limit) if assignment is None else assignment
+
+
+def allocate(
+    usage: Usage,
+    demand: GuestDemand,
+    assignment: Assignment,
+    instance: str,
+    request: Request,
+    role: Role | None = None,
+    claimed_at: datetime | None = None,
+) -> Allocation:
+    """Return the allocation for an assignment, with concrete CPUs, page sizes and device addresses."""
+    guest = demand.guest
+    cells = [
+        _allocate_cell(usage.cells[index], guest, cell)
+        for cell, index in zip(guest.cells, assignment.host_cells, strict=True)
+    ]
+    entries = []
+    changes: list[Reconfiguration] = []
+    if demand.device_slots:
+        entries += devices.assign(usage.inventory.devices, demand.device_slots, assignment.devices)
+    if demand.functions:
+        entries += functions.assign(usage, demand.functions, assignment.function_devices)
+        changes = functions.reconfigurations(usage, demand.functions, assignment.function_devices)
+    return Allocation(
+        instance=instance,
+        resources=claim_on(usage.inventory, guest),
+        cells=tuple(cells),
+        devices=tuple(entries),
+        project_id=request.project_id,
+        flavor=request.flavor.name if request.flavor else None,
+        server_group=request.server_group.name if request.server_group else None,
+        request=request,
+        role=role,
+        claimed_at=claimed_at,
+        reconfigurations=tuple(changes),
+    )
+
+
+def _allocate_cell(counts: CellCounts, guest: Guest, cell: GuestCell) -> AllocatedCell:
+    pins, reserved = cpus.assign(counts, guest, cell)
+    return AllocatedCell(
+        guest_cell=cell.id,
+        host_cell=counts.layout.id,
+        vcpus=cell.vcpus,
+        memory_mb=cell.memory_mb,
+        pins=pins,
+        reserved_cpus=reserved,
+        page_size_kb=memory.assign(counts, cell),
+    )

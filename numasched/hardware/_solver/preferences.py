@@ -1,0 +1,243 @@
+"""Which of the valid assignments is best: the order of host cells, and the preferences for devices."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from numasched.hardware._config import FitConfig
+from numasched.hardware._demand import GuestDemand
+from numasched.hardware._resources.cpus import l3_span
+from numasched.hardware._resources.devices import near
+from numasched.hardware._resources.functions import count_changes
+from numasched.hardware._solver.constraints import Constraints, required, satisfy
+from numasched.hardware._solver.locality import (
+    Choice,
+    least_fragmentation,
+    link_choices,
+    one_switch,
+    pair_choices,
+    slots_by_requester,
+)
+from numasched.hardware._solver.matching import match_cells
+from numasched.hardware._solver.problem import (
+    Assignment,
+    Budget,
+    BudgetSpent,
+    Problem,
+    allowed_cells,
+    problem_of,
+    usable_cells,
+)
+from numasched.hardware._solver.search import CellSearch
+from numasched.hardware._topology import Topology
+from numasched.hardware._usage import Usage
+from numasched.model import NumaPolicy
+from numasched.model._internal import Locality, bits_of
+
+# Preferences never decide whether a host fits, so they get a small budget of their own.
+_STEPS_FOR_PREFERENCES = 20_000
+
+_STRICTER = {
+    NumaPolicy.REQUIRED: (),
+    NumaPolicy.SOCKET: (NumaPolicy.REQUIRED,),
+    NumaPolicy.LEGACY: (NumaPolicy.REQUIRED,),
+    NumaPolicy.PREFERRED: (NumaPolicy.REQUIRED, NumaPolicy.SOCKET),
+}
+
+
+def best_assignment(usage: Usage, demand: GuestDemand, config: FitConfig) -> Assignment | None:
+    """Return a valid assignment that meets all the preferences it can. Raises `BudgetSpent` if undecided."""
+    locality, topology = demand.guest.locality, usage.inventory.topology
+    allowed = allowed_cells(usage, demand, locality.l3)
+    ranked = _ranked_cells(usage, demand, usable_cells(allowed), config.pack_cells) if allowed else []
+    (least_spread, order), *other_orders = _compact_orders(topology, ranked, len(allowed))
+    if not (demand.device_slots or demand.functions or demand.networks):
+        host_cells = match_cells(allowed, order) if allowed else []
+        if host_cells is None:
+            return None
+        if not other_orders or _spread(topology, host_cells) <= least_spread:
+            return Assignment(host_cells, [])
+    search = CellSearch(usage, demand, order, Budget(config.search_limit), locality.distinct_pfs)
+    constraints = required(demand, problem_of(usage, demand, allowed), locality)
+    solved = satisfy(search, constraints)
+    if solved is None:
+        return None
+    if not other_orders and _has_one_local_device(usage, solved[1]):
+        return solved[1]
+    optimizer = _Optimizer(search, constraints, solved)
+    search.budget.left = _STEPS_FOR_PREFERENCES
+    with contextlib.suppress(BudgetSpent):
+        optimizer.improve_devices(locality)
+        optimizer.reduce_spread(other_orders)
+    search.budget.left = _STEPS_FOR_PREFERENCES
+    return optimizer.result()
+
+
+def _has_one_local_device(usage: Usage, assignment: Assignment) -> bool:
+    """Recognise the usual guest with a device, whose assignment no preference could improve."""
+    table = usage.inventory.devices
+    host_cells, devices, function_devices = assignment
+    if len(devices) != 1 or function_devices or table.link_groups:
+        return False
+    return not host_cells or table.cell_of[devices[0].bit_length() - 1] in host_cells
+
+
+def _ranked_cells(usage: Usage, demand: GuestDemand, usable: int, pack: bool) -> list[int]:
+    """Return the usable cells, best first."""
+    guest, pins = demand.guest, demand.max_pins
+    table = usage.inventory.devices
+    # Cells with free devices come last, to keep them for the guests that need those. The search still moves
+    # a guest to the cells of its own devices. Last of all come cells with devices that it has no use for.
+    available = usage.free_devices | table.reconfigurable
+    unwanted = available & ~table.parents
+    for wanted in demand.devices:
+        unwanted &= ~table.accepted_by(wanted.request)
+    if demand.functions:
+        unwanted &= ~table.reconfigurable
+    sign = 1 if pack else -1
+    keys = []
+    for index, counts in enumerate(usage.cells):
+        if usable >> index & 1:
+            layout, devices = counts.layout, table.on_cell[index]
+            keys.append(
+                (
+                    2 if unwanted & devices else 1 if available & devices else 0,
+                    l3_span(layout, counts.free, pins, guest.thread_policy),
+                    (counts.whole_cores + 1) * layout.width <= pins,  # the guest would share cores
+                    sign * (counts.free_cpus if pins else counts.floating_room),
+                    sign * counts.memory_room,
+                    index,
+                )
+            )
+    keys.sort()
+    return [key[-1] for key in keys]
+
+
+def _compact_orders(topology: Topology, ranked: list[int], wanted: int) -> list[tuple[int, list[int]]]:
+    """Return an order of the cells for each neighbourhood, with the spread of its first ``wanted`` cells.
+
+    The order with the least spread comes first. Among equals, the one that starts with the better cell does.
+    """
+    if wanted < 2 or len(ranked) <= wanted:
+        return [(0, ranked)]
+    seeds: dict[int, int] = {}
+    for cell in ranked:
+        seeds.setdefault(topology.neighbourhood[cell], cell)
+    orders = [sorted(ranked, key=topology.distances[seed].__getitem__) for seed in seeds.values()]
+    return sorted([(_spread(topology, order[:wanted]), order) for order in orders], key=lambda pair: pair[0])
+
+
+def _spread(topology: Topology, cells: Sequence[int]) -> int:
+    """Return the sum of the distances among these cells."""
+    distances = topology.distances
+    return sum([distances[a][b] for a in cells for b in cells])
+
+
+class _Optimizer:
+    """Improves a valid assignment by adding each preference as a constraint, and keeping it if it can be met.
+
+    No preference may add to the number of functions to program.
+    """
+
+    def __init__(
+        self, search: CellSearch, constraints: Constraints, solved: tuple[Problem, Assignment]
+    ) -> None:
+        self._search = search
+        self._constraints = constraints
+        self._narrowed, self._assignment = solved
+
+    def improve_devices(self, locality: Locality) -> None:
+        table, demand = self._search.table, self._search.demand
+        slots = demand.device_slots
+        if table.link_groups and not locality.links:
+            for choice in link_choices(slots):
+                self._prefer_links(choice)
+        if self._assignment.host_cells:
+            self._prefer_near_devices()
+            self._prefer_near_functions()
+        if table.switches and not self._constraints.switch and len(slots) + len(demand.functions) > 1:
+            self._prefer_shared_switches()
+        if table.link_groups:
+            for slot, *others in slots_by_requester(slots):
+                options = self._constraints.problem.options[slot]
+                if not others and any(group & options for group in table.link_groups):
+                    self._prefer_links(partial(least_fragmentation, slot))
+
+    def reduce_spread(self, orders: list[tuple[int, list[int]]]) -> None:
+        """Try the other orders of cells, for as long as one of them could give closer cells."""
+        topology = self._search.usage.inventory.topology
+        for least_spread, order in orders:
+            current = _spread(topology, self._assignment.host_cells)
+            if current <= least_spread:
+                return
+            self._search.order = order
+            solved = self._solve_again(self._constraints)
+            if solved is not None and _spread(topology, solved[1].host_cells) < current:
+                self._narrowed, self._assignment = solved
+
+    def result(self) -> Assignment:
+        """Return the assignment, with the best of the devices that meet its constraints."""
+        if self._search.rank_devices:
+            return self._assignment
+        problem = self._narrowed._replace(policies=self._constraints.problem.policies)
+        return self._search.refine(problem, self._assignment)
+
+    def _solve_again(self, constraints: Constraints) -> tuple[Problem, Assignment] | None:
+        search = self._search
+        changes = count_changes(search.usage, search.demand.functions, self._assignment.function_devices)
+        return satisfy(search, constraints, changes)
+
+    def _prefer(self, constraints: Constraints) -> bool:
+        solved = self._solve_again(constraints)
+        if solved is not None:
+            self._constraints, (self._narrowed, self._assignment) = constraints, solved
+        return solved is not None
+
+    def _prefer_links(self, choice: Choice) -> None:
+        self._prefer(self._constraints._replace(links=(*self._constraints.links, choice)))
+
+    def _prefer_shared_switches(self) -> None:
+        before = self._constraints
+        together = self._prefer(before._replace(switch=(one_switch,)))
+        if not (together or before.pairs) and (pairs := pair_choices(self._search.demand.device_slots)):
+            self._prefer(before._replace(pairs=pairs))
+
+    def _prefer_near_devices(self) -> None:
+        problem, inventory = self._constraints.problem, self._search.usage.inventory
+        policies = list(problem.policies)
+        failed: set[tuple[int, NumaPolicy]] = set()
+        for slot, policy in self._stricter_policies():
+            preference, before = (problem.options[slot], policy), policies[slot]
+            if preference in failed or before is NumaPolicy.REQUIRED:
+                continue
+            policies[slot] = policy
+            if self._assignment.devices[slot] & near(inventory, policy, bits_of(self._assignment.host_cells)):
+                continue
+            if not self._prefer(self._with_policies(policies)):
+                policies[slot] = before
+                failed.add(preference)
+        self._constraints = self._with_policies(policies)
+
+    def _stricter_policies(self) -> Iterator[tuple[int, NumaPolicy]]:
+        """Yield each slot with each NUMA policy that is stricter than its own, the strictest policy first."""
+        demand = self._search.demand
+        for stricter in (NumaPolicy.REQUIRED, NumaPolicy.SOCKET):
+            for slot, policy in enumerate(demand.slot_policies):
+                if stricter in _STRICTER[policy] and demand.device_slots[slot].guest_cell is None:
+                    yield slot, stricter
+
+    def _with_policies(self, policies: list[NumaPolicy]) -> Constraints:
+        problem, *others = self._constraints
+        return Constraints._make([Problem(*problem[:3], tuple(policies)), *others])
+
+    def _prefer_near_functions(self) -> None:
+        cell_of = self._search.table.cell_of
+        for index, request in enumerate(self._search.demand.functions):
+            if request.guest_cell is None:
+                constraints = self._constraints._replace(near=(*self._constraints.near, index))
+                if cell_of[self._assignment.function_devices[index]] in self._assignment.host_cells:
+                    self._constraints = constraints
+                else:
+                    self._prefer(constraints)
