@@ -43,7 +43,7 @@ def placed(scheduler, request, **keys):
         selections = scheduler.schedule(attrs.evolve(request, **keys))
     except NoValidHost:
         return {}
-    return {each.instance: (each.host, each.allocation) for each in selections}
+    return {selection.instance: (selection.host, selection.allocation) for selection in selections}
 
 
 def claims_in(store):

@@ -23,7 +23,7 @@ OUTAGE = "outage"
 
 def batch(worker, step):
     size = SIZES[step % 2]
-    return tuple(f"{worker}.{step}.{size}/{each}" for each in range(size))
+    return tuple(f"{worker}.{step}.{size}/{number}" for number in range(size))
 
 
 def assert_whole(claims):

@@ -49,7 +49,7 @@ def test_no_request_is_refused_while_there_is_just_room_for_all(store):
     def work(worker, meet):
         scheduler = Scheduler(store, PACK)
         meet()
-        names = [tuple(f"{worker}-{batch}-{each}" for each in range(3)) for batch in range(2)]
+        names = [tuple(f"{worker}-{batch}-{number}" for number in range(3)) for batch in range(2)]
         return merged(placed(scheduler, request, instances=batch) for batch in names)
 
     request = make_request(2, 512, pinned=True, page_size="2MB", sriov="physnet1")
@@ -158,7 +158,7 @@ def test_every_share_is_given_once_and_no_function_in_use_is_replaced(store):
     for host in store.export_fleet().hosts:
         shares = Counter(held.devices[0].function for held in host.allocations)
         programmed = [
-            name for held in host.allocations for each in held.reconfigurations for name in each.program
+            name for held in host.allocations for step in held.reconfigurations for name in step.program
         ]
         assert list(shares.values()) == [3, 3]
         assert sorted(programmed) == sorted(host.devices[0].configured) == sorted(shares)
@@ -168,7 +168,7 @@ def test_every_share_is_given_once_and_no_function_in_use_is_replaced(store):
 def test_the_same_request_from_every_process_is_claimed_once(store, size):
     def requests(worker):
         for step in range(8):
-            yield attrs.evolve(PAIR, instances=tuple(f"{step}-{each}" for each in range(size)))
+            yield attrs.evolve(PAIR, instances=tuple(f"{step}-{number}" for number in range(size)))
 
     store.import_fleet(small_hosts(8 * size // 6 + 1))
     results = racing(store, requests)

@@ -48,7 +48,7 @@ def floating(instance, **keys):
 def change(backend, name, *add, drop=()):
     """The change that adds these allocations to the host as it is now, and drops those of some instances."""
     stored = backend.read_host(name)
-    kept = tuple(each for each in stored.host.allocations if each.instance not in drop)
+    kept = tuple(held for held in stored.host.allocations if held.instance not in drop)
     return change_of(stored, with_allocations(stored.host, kept + tuple(map(read_allocation, add))))
 
 

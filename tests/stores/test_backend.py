@@ -35,7 +35,7 @@ def test_only_the_changed_host_is_reported_even_to_a_reader_that_keeps_nothing(b
     cursor = Mirror(backend).cursor
     claim(backend, "b", pinned("vm", 1))
     changes = backend.changes(cursor, nothing_known)
-    assert {name: (guests(each.host), each.generation) for name, each in changes.hosts.items()} == {
+    assert {name: (guests(stored.host), stored.generation) for name, stored in changes.hosts.items()} == {
         "b": (["vm"], backend.read_host("b").generation)
     }
 
@@ -56,7 +56,7 @@ def test_a_changed_host_keeps_the_known_objects_that_did_not_change(backend):
     claim(backend, "a", pinned("changes", 5), pinned("comes", 6), drop=["goes", "changes"])
     after = mirror.catch_up().hosts["a"].host
     assert after == backend.read_host("a").host
-    assert [list(each.cells[0].pins.values()) for each in after.allocations] == [[1], [5], [6]]
+    assert [list(held.cells[0].pins.values()) for held in after.allocations] == [[1], [5], [6]]
     assert after.allocations[0] is before.allocations[0]
     assert after.cells is before.cells
 

@@ -61,7 +61,7 @@ def test_eight_processes_may_all_be_first(durable_url):
 
     finish(*[start(add, name) for name in "abcdefgh"])
     with open_store(durable_url, create=False) as store:
-        assert sorted(each.name for each in store.export_fleet().hosts) == list("abcdefgh")
+        assert sorted(added.name for added in store.export_fleet().hosts) == list("abcdefgh")
 
 
 @pytest.mark.parametrize(

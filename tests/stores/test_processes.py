@@ -68,7 +68,11 @@ def test_eight_processes_fill_a_fleet_with_nothing_given_twice(shared):
         mirror = Mirror(backend_of(shared))
         for attempt in itertools.count():
             mirror.catch_up()
-            free = [(each, cpu) for each in mirror.hosts.values() for cpu in DEDICATED - set(pins(each.host))]
+            free = [
+                (stored, cpu)
+                for stored in mirror.hosts.values()
+                for cpu in DEDICATED - set(pins(stored.host))
+            ]
             if not free:
                 return
             stored, cpu = random.choice(free[:12])
@@ -124,7 +128,7 @@ def test_an_import_of_every_host_gets_through_a_stream_of_claims(shared, tmp_pat
     shared.import_fleet({"hosts": [host(name, traits=["CUSTOM_NEW"]) for name in names]})
     (tmp_path / "stop").touch()
     finish(*workers)
-    assert [each.traits for each in shared.export_fleet().hosts] == [{"CUSTOM_NEW"}] * len(names)
+    assert [stored.traits for stored in shared.export_fleet().hosts] == [{"CUSTOM_NEW"}] * len(names)
 
 
 def test_after_kill_9_every_acknowledged_write_is_there_and_none_by_half(shared):
@@ -143,7 +147,7 @@ def test_after_kill_9_every_acknowledged_write_is_there_and_none_by_half(shared)
             worker.kill()
             acknowledged.update((first + pipe.read()).split())
         worker.join()
-    on_a, on_b = ({name[:-1] for name in guests(each)} for each in shared.export_fleet().hosts)
+    on_a, on_b = ({name[:-1] for name in guests(stored)} for stored in shared.export_fleet().hosts)
     assert on_a == on_b >= acknowledged
     assert len(acknowledged) >= 6
 

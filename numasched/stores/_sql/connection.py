@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from sqlalchemy.engine import URL, Dialect
 from sqlalchemy.exc import DBAPIError
@@ -169,8 +169,7 @@ class StoreConnection(ABC):
 
     def transaction(self, *, exclusive: bool = False) -> AbstractContextManager[None]:
         """A block that commits at its end, or rolls back after an exception. Blocks may be nested."""
-        block: Any = _InterruptSafe(self._transaction(exclusive))
-        return block  # type: ignore[no-any-return]
+        return cast("AbstractContextManager[None]", _InterruptSafe(self._transaction(exclusive)))
 
     @contextmanager
     def _transaction(self, exclusive: bool) -> Iterator[None]:

@@ -102,6 +102,9 @@ class SqliteConnection(StoreConnection):
         return (_file_id(self._path), _file_id(f"{self._real_path}-wal")) if self._path else (None, None)
 
     def _is_replaced(self) -> bool:
+        file_id, log_id = self._opened_files
+        if self._path and log_id:  # the usual case takes one system call, and a commit checks the log too
+            return _file_id(self._path) != file_id
         return self._current_files() != self._opened_files
 
     def _close_connection(self) -> None:
@@ -142,7 +145,7 @@ class SqliteConnection(StoreConnection):
                 if _code_of(error) not in _BUSY or waited_s >= self._timeout_s:
                     raise
             time.sleep(self._random.uniform(0, 0.002 if waited_s < 1 else 0.02))
-        if sql == "COMMIT" and self._is_replaced():
+        if sql == "COMMIT" and self._current_files() != self._opened_files:
             raise StoreUnavailable(f"the file of the store {self.label} was replaced during a write")
 
     def _begin(self, *, exclusive: bool) -> None:
