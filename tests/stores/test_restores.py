@@ -62,6 +62,16 @@ def test_a_restored_sqlite_file(tmp_path, back_up, restore):
     )
 
 
+@pytest.mark.parametrize("copy", [shutil.copy, shutil.move])
+def test_a_sqlite_file_restored_while_a_fork_has_closed_every_connection(tmp_path, copy):
+    def restore(backup):
+        finish(start(int))
+        copy(backup, path)
+
+    path = tmp_path / "fleet.db"
+    assert_two_schedulers_go_on(path, lambda: copy_database(path, tmp_path / "old.db"), restore)
+
+
 def test_a_sqlite_file_that_is_moved_away_is_unavailable_and_loses_nothing(tmp_path):
     path = tmp_path / "fleet.db"
     with open_store(path) as store:

@@ -16,12 +16,13 @@ from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
 from sqlalchemy.engine import URL
 
 from numasched.errors import StoreError, StoreUnavailable, did_you_mean
-from numasched.stores._sql.connection import LOCK_TIMEOUT_S, FeedCursor, Parameters, StoreConnection
+from numasched.stores._sql.connection import LOCK_TIMEOUT_S, FeedCursor, Parameters, Rows, StoreConnection
 from numasched.stores._sql.schema import GENERATIONS
 from numasched.stores._sql.statements import DialectSql
 from numasched.stores._sql.url import MalformedLocation
 
 _LAST_STAMP = f"(SELECT coalesce(max(stamp), 0) FROM {GENERATIONS})"
+_WRITE_AT = f"SELECT stamp, name, generation FROM {GENERATIONS} WHERE stamp = "
 _SMALLEST_PAGE, _DEFAULT_PAGE = 512, 4096
 _BUSY = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL}
 _OUTAGES = _BUSY | {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
@@ -58,6 +59,8 @@ class SqliteConnection(StoreConnection):
         self._memory = None if self._path else _connect(":memory:")
         self._real_path = ""
         self._opened_files: _FileIds = (None, None)
+        #: The previous session, and the last write in the store when it ended.
+        self._previous: tuple[object, Rows] = (None, [])
         self._has_written = False
         self._random = random.SystemRandom()  # forked writers must not wait in step
 
@@ -108,12 +111,13 @@ class SqliteConnection(StoreConnection):
         return self._current_files() != self._opened_files
 
     def _close_connection(self) -> None:
-        connection = self._cursor.connection
+        connection, self._previous = self._cursor.connection, (None, [])
         try:
             self._execute("")  # an unfinished statement would keep its locks even after the close
             connection.rollback()
             if self._has_orphaned_log():
                 self._remove_orphaned_log()
+            self._previous = (self._session, self._fetch(_WRITE_AT + _LAST_STAMP))
         finally:
             if self._path:
                 connection.close()
@@ -166,10 +170,15 @@ class SqliteConnection(StoreConnection):
         return _code_of(error) in _OUTAGES
 
     def feed_parameters(self, cursor: FeedCursor | None) -> Parameters:
+        # Generations are random, so a file that still has that last write has lost nothing. The previous
+        # session's cursors then stay valid, which spares a scheduler a whole read after a fork.
+        (session, last_write), self._previous = self._previous, (None, [])
+        if last_write and self._fetch(f"{_WRITE_AT}{last_write[0][0]}") == last_write:
+            self._session = session
         return {"after": cursor.position if cursor else 0}
 
     def cursor_at(self, position: str) -> FeedCursor:
-        # Only an open file keeps its inode from being used again, so each connection is a new timeline.
+        # Only an open file keeps its inode from being used again, so each session is a new timeline.
         stamp, schema_version = position.split(":")
         return FeedCursor((self._session, schema_version), int(stamp))
 
