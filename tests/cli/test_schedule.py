@@ -96,7 +96,10 @@ def test_a_store_keeps_the_claim_of_schedule_but_not_of_explain(tmp_path):
         first = run("schedule", "--store", url, "--request", REQUEST, "--format", "json").json
         again = run("schedule", "--store", url, "--request", REQUEST, "--format", "json").json
         assert first[0]["allocation"] == again[0]["allocation"]
-        assert [each.instance for each in store.host("nfv-1").allocations] == ["router-1", "router-2"]
+        assert [allocation.instance for allocation in store.host("nfv-1").allocations] == [
+            "router-1",
+            "router-2",
+        ]
     assert "<name>router-2</name>" in run("domain", "router-2", "--store", url).out
     assert "router-2" in run("show", "nfv-1", "--store", url).out
 

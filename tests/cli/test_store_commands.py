@@ -33,7 +33,10 @@ def holdings(instance):
     with open_store("fleet.db") as store:
         hosts = store.export_fleet().hosts
     return [
-        (host.name, each.role) for host in hosts for each in host.allocations if each.instance == instance
+        (host.name, allocation.role)
+        for host in hosts
+        for allocation in host.allocations
+        if allocation.instance == instance
     ]
 
 

@@ -255,7 +255,7 @@ def test_hosts_may_not_disagree_about_an_aggregate():
 
 def test_a_request_learns_of_its_group_and_hints_from_a_fleet():
     def running(name, *instances):
-        return make_host(name, allocations=[{"instance": each, "server_group": "g"} for each in instances])
+        return make_host(name, allocations=[{"instance": name, "server_group": "g"} for name in instances])
 
     fleet = make_fleet(running("a", "vm1", "vm2"), running("b", "me"), aggregates=[{"name": "x"}])
     hints = {"same_host": ["vm1", "gone"]}

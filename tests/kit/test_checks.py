@@ -57,7 +57,7 @@ def test_it_keeps_the_plugin_contract():
 
 def plugin(base, **members):
     """A plugin whose methods are these functions, which take no ``self``."""
-    body = {name: staticmethod(each) if callable(each) else each for name, each in members.items()}
+    body = {name: staticmethod(value) if callable(value) else value for name, value in members.items()}
     return type("Planted", (base,), body)()
 
 
@@ -90,10 +90,16 @@ def inlet(host):
         (lambda host, _: host.metadata.get("tier") != "tin", "metadata={'tier': 'tin'}"),
         (lambda host, _: int(host.metadata.get("rack", 0)) < 700, "metadata={'rack': "),
         (lambda host, _: "tin" not in host.aggregate_metadata.get("tier", ()), "{'tier': 'tin'}"),
-        (lambda host, _: all(each.metadata.get("tier") != "tin" for each in host.aggregates), "'tin'"),
+        (
+            lambda host, _: all(aggregate.metadata.get("tier") != "tin" for aggregate in host.aggregates),
+            "'tin'",
+        ),
         (lambda host, _: not any(key.startswith("ban:") for key in host.metadata), "{'ban:a': "),
-        (lambda host, _: not any(each.metadata.get("loud") for each in host.allocations), "{'loud': "),
-        (lambda host, _: all(each.tags.get("firmware") != "old" for each in host.devices), "'old'"),
+        (
+            lambda host, _: not any(allocation.metadata.get("loud") for allocation in host.allocations),
+            "{'loud': ",
+        ),
+        (lambda host, _: all(device.tags.get("firmware") != "old" for device in host.devices), "'old'"),
         (lambda host, _: "CUSTOM_OLD" not in host.traits, "traits=['CUSTOM_OLD']"),
         (lambda host, _: host.cpu_info.get("vendor") != "AMD", "cpu_info={'vendor': 'AMD'}"),
         (lambda host, _: "a" not in host.metadata or "b" not in host.metrics, "metrics={'b': "),

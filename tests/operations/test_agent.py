@@ -40,7 +40,9 @@ def member(instance, policy, **keys):
 
 
 def timeless(fleet):
-    return [[attrs.evolve(each, claimed_at=None) for each in host.allocations] for host in fleet.hosts]
+    return [
+        [attrs.evolve(allocation, claimed_at=None) for allocation in host.allocations] for host in fleet.hosts
+    ]
 
 
 def test_it_gets_the_claim_that_the_scheduler_made_and_makes_no_other(store):

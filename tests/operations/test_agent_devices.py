@@ -114,7 +114,10 @@ def test_a_move_whose_programming_fails_is_reverted(store_url):  # noqa: F811
             Agent(cloud.store, "a").report_failed("vm")
         assert cloud.agent.report_failed("vm") == ()
         source, destination = cloud.store.export_fleet().hosts
-        assert ([each.role for each in source.allocations], source.devices[0].configured) == ([None], ("A",))
+        assert ([allocation.role for allocation in source.allocations], source.devices[0].configured) == (
+            [None],
+            ("A",),
+        )
         assert (destination.allocations, destination.devices[0].configured) == ((), ())
 
 

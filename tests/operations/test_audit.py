@@ -30,7 +30,11 @@ def moving(url="memory://", claimed_at=LONG_AGO):
 
 def held(store):
     hosts = store.export_fleet().hosts
-    return [(each.name, one.instance, one.role) for each in hosts for one in each.allocations]
+    return [
+        (value.name, allocation.instance, allocation.role)
+        for value in hosts
+        for allocation in value.allocations
+    ]
 
 
 def summary(report):
@@ -43,10 +47,10 @@ def test_it_reports_first_and_releases_on_request(store_url):  # noqa: F811
     found = [("missing", "absent"), ("deleted", "deleted"), ("failed", "failed"), ("offloaded", "offloaded")]
     with store_with(map(floating, names), url=store_url) as store:
         report = audit(store, states)
-        assert summary(report) == [(*each, "release", False) for each in found]
+        assert summary(report) == [(*finding, "release", False) for finding in found]
         assert (report.instances, report.clean, guests(store.host("a"))) == (5, False, names)
         report = audit(store, states, release=True)
-        assert summary(report) == [(*each, "release", True) for each in found]
+        assert summary(report) == [(*finding, "release", True) for finding in found]
         assert (report.clean, guests(store.host("a"))) == (True, ["live"])
         assert dump(audit(store, states, release=True)) == {"instances": 1, "findings": [], "spared": []}
 
@@ -142,7 +146,7 @@ def test_only_the_flavor_tells_the_ends_of_a_resize_on_one_host_apart(new, liste
     ends = [pinned("vm", 1, role="source", flavor="small"), pinned("vm", 2, role="destination", flavor=new)]
     store = store_with(ends)
     audit(store, {"vm": {"state": "active", "host": "a", "flavor": listed}}, release=True)
-    assert [each.flavor for each in store.host("a").allocations] == left
+    assert [allocation.flavor for allocation in store.host("a").allocations] == left
 
 
 def test_hosts_of_one_short_name_are_not_taken_for_each_other():
@@ -169,7 +173,7 @@ def test_imported_faults_are_found_without_a_list():
         fleet = load_fleet(
             {"hosts": [host("a", allocations=crowd), host("b", allocations=[crowd[2], heavy])]}
         )
-    assert [(each.kind, each.instances, each.hosts) for each in audit(fleet).findings] == [
+    assert [(finding.kind, finding.instances, finding.hosts) for finding in audit(fleet).findings] == [
         ("on-two-hosts", ("twin",), ("a", "b")),
         ("given-twice", ("one", "two"), ("a",)),
         ("overfull", ("heavy",), ("b",)),

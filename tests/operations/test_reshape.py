@@ -39,7 +39,9 @@ def store_of(host, **parts):
 
 
 def changed(host, **fields):
-    return attrs.evolve(host, allocations=tuple(attrs.evolve(each, **fields) for each in host.allocations))
+    return attrs.evolve(
+        host, allocations=tuple(attrs.evolve(allocation, **fields) for allocation in host.allocations)
+    )
 
 
 def sets_of(result):
@@ -60,7 +62,7 @@ def test_inventory_and_claims_become_pcpu_in_one_write_and_no_pin_moves(store):
     assert after.generation != before.generation
     assert (after.host.legacy, after.host.vcpu_pin_set) == (False, None)
     assert (str(after.host.cpu_dedicated_set), str(after.host.cpu_shared_set)) == sets_of(result)
-    assert {each.instance: each.resources for each in after.host.allocations} == {
+    assert {allocation.instance: allocation.resources for allocation in after.host.allocations} == {
         "vm0": {"PCPU": 4, "MEMORY_MB": 1024},
         "vm1": {"VCPU": 3, "MEMORY_MB": 2048},
         "vm2": {"PCPU": 3, "MEMORY_MB": 1024},
@@ -68,7 +70,7 @@ def test_inventory_and_claims_become_pcpu_in_one_write_and_no_pin_moves(store):
     assert set(changed(after.host, resources=None).allocations) == set(
         changed(before.host, resources=None).allocations
     )
-    assert [(each.instance, each.before["VCPU"], each.after["PCPU"]) for each in result.converted] == [
+    assert [(claim.instance, claim.before["VCPU"], claim.after["PCPU"]) for claim in result.converted] == [
         ("vm0", 4, 4),
         ("vm2", 2, 3),
     ]
@@ -113,8 +115,10 @@ def test_a_claim_that_lands_between_the_read_and_the_write_is_converted_too(stor
         return commit(write)
 
     monkeypatch.setattr(backend, "commit", after_a_rival)
-    assert "late" in [each.instance for each in reshape(store, "a").converted]
-    assert {each.instance for each in store.host("a").allocations if "VCPU" in each.resources} == {"vm1"}
+    assert "late" in [claim.instance for claim in reshape(store, "a").converted]
+    assert {
+        allocation.instance for allocation in store.host("a").allocations if "VCPU" in allocation.resources
+    } == {"vm1"}
 
 
 @pytest.mark.parametrize("stored_request", [True, False])
@@ -154,7 +158,7 @@ def test_both_ends_of_a_move_on_the_host_are_converted():
     host = legacy(pinned(2), pinned(4))
     ends = [attrs.evolve(a, instance="vm", role=role) for a, role in zip(host.allocations, Role, strict=True)]
     result = reshape(store_of(attrs.evolve(host, allocations=tuple(ends))), "a")
-    assert [(each.role, each.after["PCPU"]) for each in result.converted] == [
+    assert [(claim.role, claim.after["PCPU"]) for claim in result.converted] == [
         ("source", 2),
         ("destination", 4),
     ]
@@ -244,7 +248,9 @@ def test_a_proposal_leaves_every_guest_valid_and_fails_only_if_all_sets_would(ma
         assert not some_shared_set_strands_nobody(store, host)
         return
     after = store.host(host.name)
-    assert [each.cells for each in after.allocations] == [each.cells for each in host.allocations]
+    assert [allocation.cells for allocation in after.allocations] == [
+        allocation.cells for allocation in host.allocations
+    ]
     replayed = attrs.evolve(after, allocations=())
     for allocation in after.allocations:
         assert_valid_allocation(replayed, allocation.request, allocation)

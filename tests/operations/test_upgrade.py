@@ -36,7 +36,11 @@ def store_of(*members, url="memory://"):
 
 
 def requests_in(store):
-    return {each.instance: each.request for host in store.export_fleet().hosts for each in host.allocations}
+    return {
+        allocation.instance: allocation.request
+        for host in store.export_fleet().hosts
+        for allocation in host.allocations
+    }
 
 
 def three_hosts():
@@ -46,7 +50,10 @@ def three_hosts():
 @pytest.mark.filterwarnings("error::numasched.NumaschedWarning")
 def test_dedicated_guests_get_pcpu_in_place_of_their_policy_and_others_stay(store_url):  # noqa: F811
     with store_of(running(make_host("b"), GUESTS), url=store_url) as store:
-        before = {each.instance: attrs.evolve(each, request=None) for each in store.host("b").allocations}
+        before = {
+            allocation.instance: attrs.evolve(allocation, request=None)
+            for allocation in store.host("b").allocations
+        }
         assert migrate_requests(store).migrated == ("flavor", "image", "emulator")
         after = requests_in(store)
         assert {a.instance: attrs.evolve(a, request=None) for a in store.host("b").allocations} == before
@@ -99,7 +106,9 @@ def test_a_dry_run_says_the_same_and_writes_nothing():
 
 
 def with_role(host, role):
-    return attrs.evolve(host, allocations=tuple(attrs.evolve(each, role=role) for each in host.allocations))
+    return attrs.evolve(
+        host, allocations=tuple(attrs.evolve(allocation, role=role) for allocation in host.allocations)
+    )
 
 
 def test_a_guest_that_is_being_moved_waits_and_is_counted_once():
@@ -146,7 +155,7 @@ def test_a_migrated_request_gets_the_same_answer_from_every_upgraded_host_and_fi
     assert "resources:PCPU" in migrated.flavor.extra_specs
     assert "hw:cpu_policy" not in migrated.flavor.extra_specs
     assert "hw_cpu_policy" not in migrated.image.properties
-    before, after = (hardware.fit(host, each, CONFIG, DEVICE_PROFILES) for each in (request, migrated))
+    before, after = (hardware.fit(host, value, CONFIG, DEVICE_PROFILES) for value in (request, migrated))
     if host.legacy:
         assert not after
     elif isinstance(before, Allocation):

@@ -65,7 +65,7 @@ def test_an_alias_takes_what_equals_its_entry(fields, taken, left):
 @pytest.mark.parametrize(("text", "counts"), [("gpu:1, gpu : 2", [3]), ("gpu:0", []), ("gpu:256", [256])])
 def test_an_alias_makes_one_request(text, counts):
     devices = guest_of(request({"pci_passthrough:alias": text}), with_alias()).devices
-    assert [(one.requester, one.count) for one in devices] == [("gpu", count) for count in counts]
+    assert [(device.requester, device.count) for device in devices] == [("gpu", count) for count in counts]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_every_port_gives_its_network_and_sriov_ports_a_device():
     ports = [{"physnet": "a"}, {"tunneled": True}, {"vnic_type": "direct", "physnet": "b"}]
     guest = guest_of(request(ports=[*ports, {"id": "p", "vnic_type": "direct"}]))
     assert (guest.physnets, guest.tunneled) == ({"a", "b"}, True)
-    assert [one.requester for one in guest.devices] == ["port-2", "p"]
+    assert [device.requester for device in guest.devices] == ["port-2", "p"]
     assert guest.devices[1].accepts(kind("type-VF"))
 
 
@@ -110,15 +110,20 @@ def test_the_guests_policy_wins_over_an_aliass_and_yields_to_a_ports(specs, imag
     guest = guest_of(
         request(f"{specs} pci_passthrough:alias=gpu:1", image, ports), with_alias(numa_policy="required")
     )
-    assert [one.policy for one in guest.devices] == policies
+    assert [device.policy for device in guest.devices] == policies
     assert not guest.required_traits
 
 
 def test_a_profile_makes_one_request_for_each_group_and_key():
     specs = "hw:numa_nodes=2 accel:device_profile.1=crypto accel:device_profile=crypto"
     guest = guest_of(request(specs), device_profiles=iter(PROFILES))
-    assert [(one.count, one.guest_cell) for one in guest.devices] == [(2, None), (1, None), (2, 1), (1, 1)]
-    assert {(one.requester, one.policy) for one in guest.devices} == {("crypto", "preferred")}
+    assert [(device.count, device.guest_cell) for device in guest.devices] == [
+        (2, None),
+        (1, None),
+        (2, 1),
+        (1, 1),
+    ]
+    assert {(device.requester, device.policy) for device in guest.devices} == {("crypto", "preferred")}
     assert guest.devices[0].accepts(kind("type-PF", resource_class="FPGA", traits=["CUSTOM_A"]))
     assert not guest.devices[0].accepts(kind(resource_class="FPGA", traits=["CUSTOM_A", "CUSTOM_B"]))
     assert not guest.devices[0].accepts(kind(resource_class="FPGA"))
