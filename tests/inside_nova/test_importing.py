@@ -38,7 +38,7 @@ class Importing(cloud.Cloud):
         assert [attrs.evolve(host, traits=frozenset()) for host in fleet.hosts] == [
             attrs.evolve(host, traits=frozenset()) for host in bare.hosts
         ]
-        ours = {one.host: one.weight for one in numasched.Scheduler(fleet, conf).rank(request)}
+        ours = {ranked.host: ranked.weight for ranked in numasched.Scheduler(fleet, conf).rank(request)}
         theirs, _ = self.novas_ranking(
             lambda: self.boot(specs, vcpus, memory_mb, port, group, fails=not ours, az=az)
         )
@@ -77,8 +77,8 @@ class TestABusyCloud(Importing):
         scheduler.confirm(servers["growing"]["id"])
         self._confirm_resize(servers["growing"])
         cells = [
-            {name: (host, one.cells) for (name, _), (host, one) in by_name(each).items()}
-            for each in (scheduler.fleet, self.imported()[0])
+            {name: (host, held.cells) for (name, _), (host, held) in by_name(imported).items()}
+            for imported in (scheduler.fleet, self.imported()[0])
         ]
         assert cells[0] == cells[1]
 

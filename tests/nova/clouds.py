@@ -248,7 +248,7 @@ def _with_wishes(dice, request, machines, seldom):
     flavor["extra_specs"] = _some_keys(dice, EXTRA_SPECS, seldom // 2 or 5) | flavor.get("extra_specs", {})
     image["properties"] = _some_keys(dice, IMAGE_PROPERTIES, 2 * seldom) | image.get("properties", {})
     image |= {"id": dice.pick("plain", "plain", "secret"), "disk_format": dice.pick("qcow2", "raw", "none")}
-    instances = [one["instance"] for host in machines for one in host.get("allocations", ())]
+    instances = [held["instance"] for host in machines for held in host.get("allocations", ())]
     hints = {
         "same_host": lambda: dice.some(instances, 50),
         "different_host": lambda: dice.some(instances, 30),

@@ -43,11 +43,13 @@ def test_each_filter_of_nova_gives_the_verdict_that_it_gives_on_novas_own_object
     @given(clouds(odd_hardware=odd_hardware))
     def compare(cloud):
         peer, fleet = nova.NovaPeer(cloud.fleet, cloud.config), numasched.load_fleet(cloud.fleet)
-        conf, filters = numasched.load_config(cloud.config), [NovaFilter(one) for one in classes]
+        conf, filters = numasched.load_config(cloud.config), [NovaFilter(plugin) for plugin in classes]
         for document, spec in valid_requests(nova, peer, cloud):
             request = context_of(numasched.load_request(document), fleet, conf)
             for host in fleet.hosts:
-                state = as_state(host, [one for one in fleet.aggregates if host.name in one.hosts])
+                state = as_state(
+                    host, [aggregate for aggregate in fleet.aggregates if host.name in aggregate.hosts]
+                )
                 for kind, adapted in zip(classes, filters, strict=True):
                     theirs = peer.hosts[host.name].state
                     theirs.allocation_candidates = [{"mappings": {"": []}}]
@@ -62,8 +64,8 @@ def test_each_filter_of_nova_gives_the_verdict_that_it_gives_on_novas_own_object
 def test_novas_filters_and_weighers_in_our_scheduler_rank_as_our_own_do(nova):  # noqa: F811
     from nova.scheduler import filters, weights
 
-    filter_classes = {one.__name__: one for one in filters.all_filters()}
-    weigher_classes = [one for one in weights.all_weighers() if one.__name__ not in NEED_A_DATABASE]
+    filter_classes = {plugin.__name__: plugin for plugin in filters.all_filters()}
+    weigher_classes = [plugin for plugin in weights.all_weighers() if plugin.__name__ not in NEED_A_DATABASE]
 
     @FEW
     @given(clouds(odd_hardware=False))
@@ -71,18 +73,18 @@ def test_novas_filters_and_weighers_in_our_scheduler_rank_as_our_own_do(nova):  
         peer = nova.NovaPeer(cloud.fleet, cloud.config)  # it gives Nova's global CONF the same options
         options = {
             **cloud.config["filter_scheduler"],
-            "weight_classes": [one.__name__ for one in weigher_classes],
+            "weight_classes": [plugin.__name__ for plugin in weigher_classes],
         }
         ours = numasched.Scheduler(cloud.fleet, {**cloud.config, "filter_scheduler": options})
         adapted = numasched.Scheduler(
             cloud.fleet,
             {**cloud.config, "filter_scheduler": {**options, "enabled_filters": [], "weight_classes": []}},
             filters=[filter_classes[name] for name in options["enabled_filters"]],
-            weighers=[one() for one in weigher_classes],
+            weighers=[plugin() for plugin in weigher_classes],
         )
         for document, _ in valid_requests(nova, peer, cloud):
-            expected = {one.host: one.weight for one in ours.rank(document)}
-            assert {one.host: one.weight for one in adapted.rank(document)} == pytest.approx(
+            expected = {ranked.host: ranked.weight for ranked in ours.rank(document)}
+            assert {ranked.host: ranked.weight for ranked in adapted.rank(document)} == pytest.approx(
                 expected, abs=1e-6
             )
             event("hosts that fit", min(len(expected), 2))
@@ -123,7 +125,7 @@ def test_plugins_that_take_the_whole_list_get_the_hosts_with_room_in_one_call():
     fleet = make_fleet(make_host("a"), make_host("b"), make_host("c"), make_host("full", memory_mb=1024))
     conf = {"filter_scheduler": {"weight_classes": []}}
     scheduler = numasched.Scheduler(fleet, conf, filters=[LastTwo], weighers=[ByPosition])
-    assert [(one.host, one.weight) for one in scheduler.rank(make_request())] == [("c", 5), ("b", 0)]
+    assert [(ranked.host, ranked.weight) for ranked in scheduler.rank(make_request())] == [("c", 5), ("b", 0)]
     assert calls == [["a", "b", "c"]]
     assert "refused by LastTwo" in scheduler.explain(make_request()).describe("a")
     assert scheduler.schedule(make_request())[0].host == "c"
@@ -134,8 +136,8 @@ def test_a_filter_reads_the_instances_and_runs_on_a_rebuild_only_if_it_says_so()
 
     class OneImageAHost(filters.BaseHostFilter):
         def host_passes(self, state, spec):
-            others = [one for one in state.instances.values() if one.uuid != spec.instance_uuid]
-            return all(one.image_ref == spec.image.id and one.flavor.vcpus == 2 for one in others)
+            others = [other for other in state.instances.values() if other.uuid != spec.instance_uuid]
+            return all(other.image_ref == spec.image.id and other.flavor.vcpus == 2 for other in others)
 
     class AlsoOnRebuild(OneImageAHost):
         RUN_ON_REBUILD = True
@@ -162,7 +164,7 @@ def test_a_plugin_reads_its_own_option_from_the_file_even_as_it_is_made(tmp_path
     script = (
         "import numasched, numasched.testing as t\n"
         "scheduler = numasched.Scheduler(t.make_fleet(2), 'nova.conf')\n"
-        "print([one.host for one in scheduler.rank(t.make_request())])"
+        "print([ranked.host for ranked in scheduler.rank(t.make_request())])"
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "['host1']\n", done.stderr
@@ -183,4 +185,4 @@ def test_the_examples_of_the_manual_hold(tmp_path, monkeypatch):
 
     options = numasched.load_config(tmp_path / "scheduler.conf").filter_scheduler
     available = HostFilterHandler().get_matching_classes(options.available_filters)
-    assert set(options.enabled_filters) <= {one.__name__ for one in available}
+    assert set(options.enabled_filters) <= {plugin.__name__ for plugin in available}

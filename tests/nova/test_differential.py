@@ -42,7 +42,7 @@ class Comparison:
 
     def ours(self, request):
         try:
-            return {one.host: one.weight for one in self.scheduler.rank(request)}
+            return {ranked.host: ranked.weight for ranked in self.scheduler.rank(request)}
         except numasched.InvalidRequest:
             return None
 
@@ -85,7 +85,7 @@ class Comparison:
 
     def passes_all_but_the_fit(self, name, request):
         options = self.config.get("filter_scheduler", {})
-        rest = [one for one in options.get("enabled_filters", ()) if one not in FIT_FILTERS]
+        rest = [name for name in options.get("enabled_filters", ()) if name not in FIT_FILTERS]
         config = {**self.config, "filter_scheduler": {**options, "enabled_filters": rest}}
         return name in dict(self.nova.NovaPeer(self.fleet, config).rank(request))
 
@@ -124,10 +124,10 @@ def test_each_listed_fault_of_nova_is_recognised(nova):
 def test_every_plugin_of_nova_is_compared(nova):
     from nova.scheduler import filters, weights
 
-    assert {one.__name__ for one in filters.all_filters()} == {*ALWAYS, *FILTERS}
-    assert {one.__name__ for one in filters.all_filters() if one.RUN_ON_REBUILD} == {
+    assert {plugin.__name__ for plugin in filters.all_filters()} == {*ALWAYS, *FILTERS}
+    assert {plugin.__name__ for plugin in filters.all_filters() if plugin.RUN_ON_REBUILD} == {
         point.name for point in entry_points(group="numasched.filters") if point.load().run_on_rebuild
     }
     # The peer's guests have no images, which that one reads.
     ours = {"ImagePropertiesWeigher", *(path.partition(".")[2] for path in WEIGHERS)}
-    assert {one.__name__ for one in weights.all_weighers()} == ours
+    assert {plugin.__name__ for plugin in weights.all_weighers()} == ours

@@ -49,8 +49,8 @@ class Bench:
         states = [copy.copy(self.peer.hosts[name].state) for name in names or self.peer.hosts]
         for state in states:
             state.limits, state.allocation_candidates = {}, list(candidates)
-        for one in filters:
-            states = list(one.filter_all(states, spec))
+        for plugin in filters:
+            states = list(plugin.filter_all(states, spec))
         return {
             state.host: (
                 {key: str(limit) for key, limit in state.limits.items()},

@@ -36,10 +36,10 @@ class Cloud(Rows):
             warnings.simplefilter("always")
             warnings.filterwarnings("ignore", "without Placement")
             fleet = import_nova(*urls[:2], placement_database=urls[2] if placement else None, **options)
-            self.said = [str(warning.message) for warning in caught]
+            self.warned = [str(warning.message) for warning in caught]
             assert numasched.load_fleet(numasched.dump(fleet)) == fleet
-        assert len(self.said) == len(expected), self.said
-        assert all(any(words in message for message in self.said) for words in expected), self.said
+        assert len(self.warned) == len(expected), self.warned
+        assert all(any(words in message for message in self.warned) for words in expected), self.warned
         return fleet
 
 
@@ -69,7 +69,9 @@ def test_hosts_guests_groups_and_the_move_are_there(cloud, placement):
     )
     assert ("COMPUTE_NODE" in host.traits) == placement
     assert [device.tags for device in host.devices] == [{"physical_network": "physnet4"}] * 5
-    assert [(one.name, one.hosts) for one in fleet.aggregates] == [("rack-a", ("compute-1", "compute-2"))]
+    assert [(aggregate.name, aggregate.hosts) for aggregate in fleet.aggregates] == [
+        ("rack-a", ("compute-1", "compute-2"))
+    ]
     assert not named(fleet, "gone")
 
     [router], [first], [second] = (named(fleet, name) for name in ("router", "db-1", "db-2"))
@@ -86,8 +88,8 @@ def test_hosts_guests_groups_and_the_move_are_there(cloud, placement):
 def test_an_imported_guest_moves_by_its_own_request(cloud):
     scheduler = numasched.Scheduler(cloud.read())
     assert [
-        one.host
-        for one in scheduler.rank({"instance": cloud.instance("db-2")["uuid"], "operation": "migrate"})
+        ranked.host
+        for ranked in scheduler.rank({"instance": cloud.instance("db-2")["uuid"], "operation": "migrate"})
     ] == ["compute-2"]
 
 
@@ -119,7 +121,7 @@ def test_another_task_does_not_bring_a_leftover_migration_to_life(cloud, task, s
     fleet = cloud.read(placement=False)
     [held, *_] = named(fleet, "db-2")
     assert [
-        host.name for host in fleet.hosts for one in host.allocations if one.instance == held.instance
+        host.name for host in fleet.hosts for other in host.allocations if other.instance == held.instance
     ] == hosts
 
 
@@ -225,7 +227,7 @@ def test_a_damaged_instance_frees_nothing(cloud, column, damage):
     row = cloud.instance("router", "instance_extra")
     row[column] = damage(row[column])
     fleet = cloud.read("with its totals only", "no instance holds")
-    assert row["instance_uuid"] in cloud.said[0]
+    assert row["instance_uuid"] in cloud.warned[0]
     assert left(fleet, "compute-1") == left(sound, "compute-1")
 
 
@@ -285,7 +287,7 @@ def test_a_damaged_instance_still_keeps_its_group_apart(cloud):
     scheduler = numasched.Scheduler(cloud.read("a damaged instance", "contradicts", "no instance holds"))
     group = {"name": cloud.one("instance_groups")["uuid"], "policy": "anti-affinity"}
     ranked = scheduler.rank({"flavor": {"vcpus": 1, "memory_mb": 512}, "server_group": group})
-    assert [one.host for one in ranked] == ["compute-2"]
+    assert [choice.host for choice in ranked] == ["compute-2"]
 
 
 def test_a_device_without_a_free_pool_stays_unmanaged_in_its_domain(cloud):

@@ -22,7 +22,9 @@ class BaseHostWeigher:
 class RackFilter(BaseHostFilter):
     def host_passes(self, host_state, spec_obj):
         wanted = spec_obj.get_scheduler_hint("rack") or spec_obj.image.properties.get("os_distro")
-        return wanted is None or any(one.metadata.get("rack") == wanted for one in host_state.aggregates)
+        return wanted is None or any(
+            aggregate.metadata.get("rack") == wanted for aggregate in host_state.aggregates
+        )
 
 
 class RoomWeigher(BaseHostWeigher):
@@ -43,7 +45,7 @@ def test_a_scheduler_knows_them_by_their_bases():
     conf = {"filter_scheduler": {"weight_classes": [f"{__name__}.RoomWeigher"]}}
     scheduler = numasched.Scheduler(fleet, conf, filters=[RackFilter()])
     request = make_request(scheduler_hints={"rack": "r1"})
-    assert [(one.host, one.weight) for one in scheduler.rank(request)] == [("b", 10), ("a", 6.5)]
+    assert [(ranked.host, ranked.weight) for ranked in scheduler.rank(request)] == [("b", 10), ("a", 6.5)]
     assert "refused by RackFilter" in scheduler.explain(request).describe("c")
 
 
@@ -128,7 +130,7 @@ def test_a_nova_conf_that_enables_our_filter_inside_nova_is_read_here_too():
     scheduler = numasched.Scheduler(
         make_fleet(make_host("small", cores=2), make_host("big")), {"filter_scheduler": options}
     )
-    assert [one.host for one in scheduler.rank(make_request(4, pinned=True))] == ["big"]
+    assert [ranked.host for ranked in scheduler.rank(make_request(4, pinned=True))] == ["big"]
 
 
 def test_the_adapters_load_without_nova_a_database_or_keystone():

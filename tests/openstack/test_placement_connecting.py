@@ -1,4 +1,4 @@
-"""Saying how to reach Placement, and answers that are not Placement's."""
+"""Connection options, logging in at Keystone, timeouts, retries and bad answers."""
 
 import http.server
 import importlib.util

@@ -49,13 +49,13 @@ def serves(provider, query, suffix):
 
 
 def below(provider):
-    return [provider, *(each for child in provider.children for each in below(child))]
+    return [provider, *(node for child in provider.children for node in below(child))]
 
 
 @given(strategies.hosts(), st.data())
 def test_the_cells_that_the_fit_chooses_serve_their_groups(host, data):
     (root,) = provider_trees(numasched.Fleet((host,)), CONFIG)
-    assert all(room(each, name) >= 0 for each in below(root) for name in each.inventories)
+    assert all(room(provider, name) >= 0 for provider in below(root) for name in provider.inventories)
     for _ in range(3):
         request = data.draw(strategies.requests(host, max_cells=4))
         allocation = hardware.fit(host, request, CONFIG, DEVICE_PROFILES)
@@ -63,11 +63,16 @@ def test_the_cells_that_the_fit_chooses_serve_their_groups(host, data):
             continue
         query = candidate_queries(request, PROFILES, CONFIG)[-1 if host.legacy else 0]
         assert has_traits(root, dict(query.parameters)["root_required"])
-        by_name = {each.name: each for each in root.children}
-        seats = {f"_c{cell.guest_cell}": by_name[f"host:cell{cell.host_cell}"] for cell in allocation.cells}
+        by_name = {child.name: child for child in root.children}
+        host_cells = {
+            f"_c{cell.guest_cell}": by_name[f"host:cell{cell.host_cell}"] for cell in allocation.cells
+        }
         for suffix in [key.removeprefix("resources") for key, _ in query.parameters if "resources" in key]:
-            seat = seats.get(suffix.partition("_d")[0], root)
-            assert any(serves(each, query, suffix) for each in (below(seat) if "_d" in suffix else [seat]))
+            host_cell = host_cells.get(suffix.partition("_d")[0], root)
+            assert any(
+                serves(provider, query, suffix)
+                for provider in (below(host_cell) if "_d" in suffix else [host_cell])
+            )
 
 
 def test_a_tree_has_cells_below_the_host_and_like_devices_together_below_their_cell():
@@ -77,13 +82,13 @@ def test_a_tree_has_cells_below_the_host_and_like_devices_together_below_their_c
     (root,) = provider_trees(scheduler.store)
     _, cell, gpus = root.children
     pf, vfs = cell.children
-    assert [each.name for each in (root, cell, gpus, vfs)] == [
+    assert [provider.name for provider in (root, cell, gpus, vfs)] == [
         "a:tree",
         "a:cell1",
         "a:0000:11:00.0",
         "a:0000:10:00.1",
     ]
-    assert [room(each, "PCI_DEVICE") for each in (gpus, pf, vfs)] == [2, 0, 3]
+    assert [room(provider, "PCI_DEVICE") for provider in (gpus, pf, vfs)] == [2, 0, 3]
     assert (root.allocations, room(cell, "PCPU")) == ({"vm": {"DISK_GB": 10}}, 8)
     assert numasched.dump(root)["children"][1]["inventories"]["PCPU"]["total"] == 12
 
@@ -152,13 +157,13 @@ def test_users_names_stay_apart_and_cannot_add_to_a_query():
     query = only_query(make_request(cells=1, extra_specs={"accel:functions": ",".join(names)}))
     classes = dict(query.parameters)["resources_d0"].split(",")
     assert len(classes) == 5
-    assert all(re.fullmatch(r"CUSTOM_[A-Z0-9_]+:1", each) for each in classes)
+    assert all(re.fullmatch(r"CUSTOM_[A-Z0-9_]+:1", amount) for amount in classes)
 
 
 def test_the_commands_that_need_no_service():
     examples = ROOT / "examples"
     asked = run("placement", "query", "--request", examples / "request.yaml", "--format", "json")
-    assert [each["path"] for each in asked.json["queries"]] == list(
+    assert [query["path"] for query in asked.json["queries"]] == list(
         map(str, candidate_queries(examples / "request.yaml"))
     )
     trees = run("placement", "export", "--fleet", examples / "fleet.yaml", "--dry-run", "--format", "json")

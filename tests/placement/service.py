@@ -23,7 +23,7 @@ _HEADERS = {
 
 
 class Service:
-    """It has one worker, which is all that SQLite bears."""
+    """Runs Placement with one worker, since its SQLite database cannot serve more."""
 
     def __init__(self, folder):
         self._folder = folder
@@ -81,26 +81,29 @@ class Service:
             raise AssertionError(f"{method} {path}: {error.code} {error.read().decode()}") from None
 
     def providers(self):
-        return {each["name"]: each for each in self.call("GET", "/resource_providers")["resource_providers"]}
+        return {
+            provider["name"]: provider
+            for provider in self.call("GET", "/resource_providers")["resource_providers"]
+        }
 
     def get(self, name, part):
         return self.call("GET", f"/resource_providers/{self.providers()[name]['uuid']}/{part}")[part]
 
     def consumers(self, name):
-        return {consumer: each["resources"] for consumer, each in self.get(name, "allocations").items()}
+        return {consumer: held["resources"] for consumer, held in self.get(name, "allocations").items()}
 
     def used(self, name):
         return dict(+Counter(self.get(name, "usages")))
 
     def add_provider(self, name, parent=None, **totals):
-        """Someone else's."""
+        """Add a provider that belongs to someone else."""
         made = self.call("POST", "/resource_providers", {"name": name, "parent_provider_uuid": parent})
         inventories = {name: {"total": total} for name, total in totals.items()}
         body = {"resource_provider_generation": 0, "inventories": inventories}
         self.call("PUT", f"/resource_providers/{made['uuid']}/inventories", body)
 
     def add_consumer(self, name, kind="INSTANCE", user="nova", **resources):
-        """Someone else's."""
+        """Add a consumer that belongs to someone else."""
         consumer = str(uuid.uuid4())
         body = {
             "allocations": {self.providers()[name]["uuid"]: {"resources": resources}},

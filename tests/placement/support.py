@@ -37,7 +37,7 @@ class Line(Session):
 
 
 def at(start, action, times=1):
-    """A hook that acts at the first few calls that start so."""
+    """A hook that runs ``action`` at the first ``times`` calls that begin with ``start``."""
 
     def hook(call):
         nonlocal times
@@ -73,9 +73,9 @@ def move(instance, operation="live-migrate", **keys):
 def rows(plain):
     """Each allocation's host, instance, role and state, as the database has them."""
     return sorted(
-        (host.name, each.instance, each.role or "", each.metadata.get(KEY, {}).get("state"))
+        (host.name, held.instance, held.role or "", held.metadata.get(KEY, {}).get("state"))
         for host in plain.export_fleet().hosts
-        for each in host.allocations
+        for held in host.allocations
     )
 
 
@@ -84,14 +84,14 @@ def assert_mirrored(service, plain):
     hosts = plain.export_fleet().hosts
     assert set(service.providers()) == {host.name for host in hosts}
     for host in hosts:
-        marks = [each.metadata[KEY] for each in host.allocations]
+        marks = [held.metadata[KEY] for held in host.allocations]
         assert all(mark["state"] == "active" for mark in marks)
         wanted = {
-            mark["consumer"]: each.resources for mark, each in zip(marks, host.allocations, strict=True)
+            mark["consumer"]: held.resources for mark, held in zip(marks, host.allocations, strict=True)
         }
         assert service.consumers(host.name) == wanted
         assert service.used(host.name) == sum(
-            (Counter(each.resources) for each in host.allocations), Counter()
+            (Counter(held.resources) for held in host.allocations), Counter()
         )
 
 

@@ -46,7 +46,7 @@ def test_a_repeated_call_finishes_a_pending_batch(service, line, scheduler, othe
     interrupted(line, side, CLAIMING, scheduler.schedule, batch)
     assert rows(plain) == [("a", "v1", "", "pending"), ("b", "v2", "", "pending")]
     pins = [host.allocations[0].cells for host in plain.export_fleet().hosts]
-    assert [each.allocation.cells for each in Scheduler(other).schedule(batch)] == pins
+    assert [selection.allocation.cells for selection in Scheduler(other).schedule(batch)] == pins
     assert_mirrored(service, plain)
 
 
@@ -174,10 +174,10 @@ def test_sync_catches_up_with_a_process_that_has_no_mirror(service, line, store,
     ]
     before = plain.export_fleet()
     line.calls.clear()
-    assert kinds(store.sync(dry_run=True)) == [(*each, False) for each in expected]
+    assert kinds(store.sync(dry_run=True)) == [(*drift, False) for drift in expected]
     assert plain.export_fleet() == before
     assert all(call.startswith("GET") for call in line.calls)
-    assert kinds(store.sync()) == [(*each, True) for each in expected]
+    assert kinds(store.sync()) == [(*drift, True) for drift in expected]
     assert_mirrored(service, plain)
 
 
@@ -203,7 +203,9 @@ def test_nothing_foreign_is_touched(service, line, store, plain):
         ("foreign-consumer", "b", False),
     ]
     assert {name: service.consumers(name) for name in service.providers()} == before
-    assert [each["total"] - each["reserved"] for each in service.get("b", "inventories").values()] == [0]
+    assert [
+        inventory["total"] - inventory["reserved"] for inventory in service.get("b", "inventories").values()
+    ] == [0]
 
 
 def test_a_provider_with_a_foreign_child_stays_with_no_room(service, store, plain):

@@ -53,7 +53,7 @@ def test_load_takes_guests_that_placement_has_no_room_for(service, options, plai
 def test_the_exit_status_says_whether_anything_is_left(service, options, plain):
     Scheduler(plain).schedule(pinned("vm"))
     dry = run("placement", "audit", "--dry-run", "--format", "json", *options)
-    assert (dry.status, [(each["kind"], each["instance"]) for each in dry.json]) == (
+    assert (dry.status, [(drift["kind"], drift["instance"]) for drift in dry.json]) == (
         1,
         [("missing-consumer", "vm")],
     )

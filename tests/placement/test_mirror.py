@@ -57,7 +57,7 @@ def test_readers_see_the_metadata_that_was_written_and_no_more(store, plain):
 
 def test_a_batch_is_one_write(service, line, scheduler, plain):
     placed = scheduler.schedule(make_request(4, pinned=True, num_instances=5))
-    assert {each.host for each in placed} == {"a", "b"}
+    assert {selection.host for selection in placed} == {"a", "b"}
     assert line.calls[1:] == ["POST /allocations"]
     assert_mirrored(service, plain)
 
@@ -76,7 +76,7 @@ def test_a_move_holds_both_ends_until_it_ends(
     assert rows(plain) == sorted([("a", "vm", "source", "active"), (host, "vm", "destination", "active")])
     assert getattr(scheduler, ending)("vm")
     assert_mirrored(service, plain)
-    left = [(each.cells, each.role) for one in plain.export_fleet().hosts for each in one.allocations]
+    left = [(held.cells, held.role) for stored in plain.export_fleet().hosts for held in stored.allocations]
     assert (left, [*service.consumers("a"), *service.consumers("b")]) == {
         "confirm": ([(after.allocation.cells, None)], [destination]),
         "revert": ([(before.allocation.cells, None)], [source]),
@@ -166,7 +166,9 @@ def test_a_vetoed_batch_is_all_or_none(service, scheduler, plain):
     with pytest.raises(NoValidHost):
         scheduler.schedule(make_request(12, pinned=True, num_instances=3))
     assert (rows(plain), service.used("a")) == ([], {})
-    assert [each.host for each in scheduler.schedule(make_request(12, pinned=True, num_instances=2))] == [
+    assert [
+        selection.host for selection in scheduler.schedule(make_request(12, pinned=True, num_instances=2))
+    ] == [
         "a",
         "a",
     ]

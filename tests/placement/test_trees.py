@@ -75,7 +75,9 @@ def test_so_they_do_for_the_guests_of_several_cells_that_nova_gets_wrong(service
         cases = [case for case in scenario["cases"] if case.get("hosts")]
         requests = [numasched.load_request(case["request"]) for case in cases]
         requests = [
-            each for each in requests if 1 < len(guest_of(each, conf, fleet.device_profiles).cells) <= 4
+            request
+            for request in requests
+            if 1 < len(guest_of(request, conf, fleet.device_profiles).cells) <= 4
         ]
         if requests:
             placement.export(provider_trees(fleet, conf))
@@ -142,11 +144,14 @@ def test_the_service_takes_each_query_as_it_is_and_rules_out_hosts_without_room(
     ]
     fleet = make_fleet(hosts, device_profiles=DEVICE_PROFILES)
     publish(placement, fleet, CONFIG)
-    scheduler, names = Scheduler(fleet, CONFIG), {each["uuid"]: n for n, each in service.providers().items()}
+    scheduler, names = (
+        Scheduler(fleet, CONFIG),
+        {provider["uuid"]: n for n, provider in service.providers().items()},
+    )
     for request, expected in CASES:
         queries = candidate_queries(request, fleet, CONFIG)
         summaries = [service.call("GET", str(query))["provider_summaries"].values() for query in queries]
-        roots = {names[each["root_provider_uuid"]] for each in itertools.chain(*summaries)}
+        roots = {names[summary["root_provider_uuid"]] for summary in itertools.chain(*summaries)}
         ours = sorted(ranked.host for ranked in scheduler.rank(request))
         assert sorted(root.removesuffix(":tree") for root in roots) == ours == expected.split(), request
 
@@ -157,7 +162,7 @@ def test_a_profiles_devices_are_found_below_the_cell_that_the_flavor_names(servi
     placement.export(provider_trees(fleet))
     (query,) = candidate_queries(on_cell("unlike-gpus", 0), fleet)
     (candidate,) = service.call("GET", str(query))["allocation_requests"]
-    names = {each["uuid"]: name for name, each in service.providers().items()}
+    names = {provider["uuid"]: name for name, provider in service.providers().items()}
     assert {suffix: names[uuid] for suffix, (uuid,) in candidate["mappings"].items()} == {
         "_c0": "a:cell1",
         "_c0_d0": "a:0000:11:00.0",
