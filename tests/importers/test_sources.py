@@ -294,3 +294,9 @@ def test_a_host_that_is_named_after_a_pipe_gets_a_warning():
 def test_what_is_no_description_is_refused(tmp_path, content, message):
     with pytest.raises(InvalidFleet, match=f"thing: .*{message}"):
         import_hosts(written(tmp_path, "thing", content))
+
+
+def test_a_fact_in_a_legacy_code_page_is_refused_and_not_misread(tmp_path):
+    text = example("lscpu.txt").replace("Architecture:", "Architecture:\xa0")
+    with pytest.raises(InvalidFleet, match=r"line \d+ is not valid UTF-8; save the file"):
+        import_hosts(written(tmp_path, "lscpu.txt", text.encode("cp1252")), memory_mb=4096)

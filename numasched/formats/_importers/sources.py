@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 
 import attrs
 
-from numasched._io import FilePath, decode, read_bytes, size_in_words
+from numasched._io import SAVE_AS_UTF8, FilePath, decode, read_bytes, size_in_words
 from numasched.conf._internal import load_json
 from numasched.errors import InvalidFleet, warn
 from numasched.formats._importers import lscpu
@@ -33,6 +33,7 @@ MAX_TEXT_BYTES = 16 << 20
 _INI_GROUP = re.compile(r"^[ \t]*\[[\w. -]+\][ \t]*$", re.MULTILINE)
 _XML_ROOT = re.compile(r"^[ \t]*<(capabilities|topology|device)[\s>]", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_PROMPT_OR_COMMENT = re.compile(r"[#$@]|<!--")
 _FENCE = re.compile(r"^(```|~~~)\w*[ \t]*$", re.MULTILINE)
 _SUPPORTED_SOURCES = (
     "give the output of virsh capabilities, virsh nodedev-dumpxml, lstopo --of xml, lscpu or numactl "
@@ -113,7 +114,10 @@ def _read(file: str) -> list[HostSource]:
 
 
 def _text(data: bytes) -> str:
-    text = decode(data, error=InvalidFleet, strict=False)  # a stray byte may be in a prompt or a comment
+    text = decode(data, error=InvalidFleet, strict=False)
+    for number, line in enumerate(text.split("\n"), 1) if "\ufffd" in text else ():
+        if "\ufffd" in line and not _PROMPT_OR_COMMENT.search(line):
+            raise InvalidFleet(f"line {number} is not valid UTF-8", hint=SAVE_AS_UTF8)
     # Remove what copying from a terminal, a web page or a chat adds.
     return _FENCE.sub("", _COLOUR.sub("", text)).replace("\xa0", " ")
 
