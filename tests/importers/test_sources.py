@@ -297,6 +297,6 @@ def test_what_is_no_description_is_refused(tmp_path, content, message):
 
 
 def test_a_fact_in_a_legacy_code_page_is_refused_and_not_misread(tmp_path):
-    text = example("lscpu.txt").replace("Architecture:", "Architecture:\xa0")
+    text = example("lscpu.txt").replace("\n  3", "\n\xa0\xa03")
     with pytest.raises(InvalidFleet, match=r"line \d+ is not valid UTF-8; save the file"):
         import_hosts(written(tmp_path, "lscpu.txt", text.encode("cp1252")), memory_mb=4096)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import attrs
@@ -93,8 +93,24 @@ from numasched.model._internal import (
     unconverting_init,
 )
 
-# The readers return frozen values already. Skipping the constructors' converters speeds up a large fleet.
-_init_host, _init_allocated_cell = unconverting_init(Host), unconverting_init(AllocatedCell)
+T = TypeVar("T")
+
+
+def _fast_constructor(model: type[T]) -> Callable[..., T]:
+    """Build a constructor that skips the model's converters. The readers return frozen values already."""
+    init = unconverting_init(model)
+
+    def construct(**fields: Any) -> T:
+        value = object.__new__(model)
+        init(value, **fields)
+        return value
+
+    return construct
+
+
+_new_host = _fast_constructor(Host)
+_new_allocation = _fast_constructor(Allocation)
+_new_allocated_cell = _fast_constructor(AllocatedCell)
 
 _resources = table(resource_class, amount)
 _pages = table(positive, amount)
@@ -144,8 +160,7 @@ def _host_reader(read_allocation: Read[Allocation], share: Share = shared) -> Re
 
 
 def _host(**fields: Any) -> Host:
-    host = object.__new__(Host)
-    _init_host(host, **fields)
+    host = _new_host(**fields)
     for key in ("vcpus", "memory_mb"):
         derived = getattr(host, key)
         if fields.get(key, derived) != derived:
@@ -225,7 +240,7 @@ def _allocation_reader(share: Share = shared) -> Read[Allocation]:
         Reconfiguration, {"address": address, "program": names, "replaces": names}, "address", "program"
     )
     return record(
-        Allocation,
+        _new_allocation,
         {
             "instance": name,
             "project_id": share(name),
@@ -244,6 +259,7 @@ def _allocation_reader(share: Share = shared) -> Read[Allocation]:
             "metadata": share(_metadata),
         },
         "instance",
+        model=Allocation,
     )
 
 
@@ -274,9 +290,7 @@ def _allocated_cell(fields: dict[str, Any] | AllocatedCell, position: int) -> Al
     fields.setdefault("guest_cell", position)
     if "vcpus" not in fields:
         fields["vcpus"] = CpuSet(fields.get("pins", ()))
-    cell = object.__new__(AllocatedCell)
-    _init_allocated_cell(cell, **fields)
-    return cell
+    return _new_allocated_cell(**fields)
 
 
 def _members(raw: Any) -> tuple[str, ...]:
@@ -320,8 +334,6 @@ _device_profile = record(
     model=DeviceProfile,
 )
 
-
-T = TypeVar("T")
 
 # Model objects share their parts already, and each part remembers that it was checked.
 _allocation = _allocation_reader(unshared)

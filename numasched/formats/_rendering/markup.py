@@ -25,11 +25,9 @@ def tag(name: str, /, *content: Content, **attributes: object) -> Markup:
 
 
 def _html(content: Content) -> str:
-    if isinstance(content, Markup):
-        return content
-    if isinstance(content, str | int):
-        return _escaped(str(content))
-    return "" if content is None else "".join(map(_html, content))
+    if isinstance(content, (str, int)):
+        return content if isinstance(content, Markup) else _escaped(str(content))
+    return "".join(map(_html, content or ()))
 
 
 @lru_cache(maxsize=4096)  # a page repeats the same labels for every host
