@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import multiprocessing
 import os
 import platform
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from numasched._io import write_whole
 
@@ -34,6 +37,20 @@ def peer_module(name: str) -> ModuleType:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
     return importlib.import_module(name)
+
+
+def apart(work: Callable[..., Any], *arguments: object) -> Any:
+    """Run a measurement in a process of its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def time_in_words(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+
+
+def ratio_in_words(ratio: float) -> str:
+    return f"{float(f'{ratio:.2g}'):,.0f}" if ratio >= 10 else f"{ratio:.2f}"
 
 
 def machine() -> str:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import gc
+import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 from statistics import median
 
 from benchmarks.shared import peer_module
@@ -28,6 +31,11 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
 
 def typical(repeats: int, work: Callable[..., object], *arguments: object) -> float:
     return median(seconds(work, *arguments) for _ in range(repeats))
+
+
+def resident_bytes() -> int:
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 def requests() -> dict[str, Request]:

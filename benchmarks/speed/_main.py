@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import io
-import multiprocessing
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from statistics import geometric_mean
-from typing import Any
 
-from benchmarks.shared import FIGURES, parser_for, publish, table
+from benchmarks.shared import FIGURES, apart, parser_for, publish, ratio_in_words, table, time_in_words
 from benchmarks.speed import _costs, _nova, _stream
 from benchmarks.speed._common import WORST_CASES
 from numasched._io import write_whole
@@ -20,32 +17,19 @@ def main(argv: Sequence[str]) -> None:
     args = parser_for("Time a decision beside Nova's, and at three sizes of fleet.").parse_args(argv)
     sizes = (30, 300, 600) if args.quick else (1_000, 10_000, 100_000)
     rounds, patience = (24, 0.5) if args.quick else (600, 10.0)
-    streams = _apart(_stream.streams, sizes, rounds)
-    nova = _apart(_nova.answers, sizes[0])
-    ranks = _apart(_stream.ranks, sizes[0], {kind: answer.hosts for kind, answer in nova.items()})
+    streams = apart(_stream.streams, sizes, rounds)
+    nova = apart(_nova.answers, sizes[0])
+    ranks = apart(_stream.ranks, sizes[0], {kind: answer.hosts for kind, answer in nova.items()})
     publish("speed-nova", _beside_nova(streams[sizes[0]], nova, ranks), args)
     publish("speed-sizes", _by_size(streams), args)
-    worst = _apart(_costs.worst_cases), _apart(_nova.worst_cases, patience)
+    worst = apart(_costs.worst_cases), apart(_nova.worst_cases, patience)
     publish("speed-worst", _worst(*worst, patience, streams[sizes[0]].seen.median), args)
-    loading, catching_up = _apart(_costs.on_disk, (max(sizes[0], 150), sizes[1]))
-    costs = {size: _apart(_costs.in_memory, size) | loading[size] for size in loading}
+    loading, catching_up = apart(_costs.on_disk, (max(sizes[0], 150), sizes[1]))
+    costs = {size: apart(_costs.in_memory, size) | loading[size] for size in loading}
     publish("speed-costs", _other_costs(costs, catching_up, _costs.importing()), args)
     picture = _plot(streams, nova)
     if args.write:
         write_whole(FIGURES / "speed.svg", picture)
-
-
-def _apart(work: Callable[..., Any], *arguments: object) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(work, *arguments).result()
-
-
-def _time(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
-
-
-def _times(ratio: float) -> str:
-    return f"{float(f'{ratio:.2g}'):,.0f}" if ratio >= 10 else f"{ratio:.2f}"
 
 
 def _beside_nova(
@@ -56,17 +40,17 @@ def _beside_nova(
     rows = [
         [
             kind,
-            _time(nova[kind].decision),
-            _time(times.median),
-            _time(times.p99),
-            _times(gains[kind]),
-            _times(rank_gains[kind]),
+            time_in_words(nova[kind].decision),
+            time_in_words(times.median),
+            time_in_words(times.p99),
+            ratio_in_words(gains[kind]),
+            ratio_in_words(rank_gains[kind]),
             ranks[kind].hosts,
             ranks[kind].missed_by_nova,
         ]
         for kind, times in ours.by_kind.items()
     ]
-    means = [_times(geometric_mean(ratios.values())) for ratios in (gains, rank_gains)]
+    means = [ratio_in_words(geometric_mean(ratios.values())) for ratios in (gains, rank_gains)]
     header = [
         "Request",
         "Nova",
@@ -82,11 +66,11 @@ def _beside_nova(
 
 def _by_size(streams: Mapping[int, _stream.Stream]) -> str:
     medians = [stream.seen.median for stream in streams.values()]
-    growth = ["", *[_times(after / before) for before, after in pairwise(medians)]]
+    growth = ["", *[ratio_in_words(after / before) for before, after in pairwise(medians)]]
     rows = [
         [
             f"{size:,}",
-            *map(_time, (*stream.seen, *stream.fresh)),
+            *map(time_in_words, (*stream.seen, *stream.fresh)),
             grown,
             f"{stream.bytes_per_host / 1000:.1f} kB",
         ]
@@ -109,9 +93,9 @@ def _worst(ours: Sequence[float], nova: Sequence[float | None], patience: float,
         [
             f"{cells // 2} on {cells}",
             "yes" if fits else "no",
-            f"over {_time(patience)}" if theirs is None else _time(theirs),
-            _time(own),
-            _times(own / ordinary),
+            f"over {time_in_words(patience)}" if theirs is None else time_in_words(theirs),
+            time_in_words(own),
+            ratio_in_words(own / ordinary),
         ]
         for (cells, fits), own, theirs in zip(WORST_CASES, ours, nova, strict=True)
     ]
@@ -147,7 +131,7 @@ def _other_costs(
     return table(
         ["What", "Hosts", "Takes", "Beside", "Ratio"],
         [
-            [what, hosts, _time(own), beside, _times(own / other)]
+            [what, hosts, time_in_words(own), beside, ratio_in_words(own / other)]
             for what, hosts, beside, (own, other) in rows
         ],
     )

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import gc
-import os
 from collections import deque
 from collections.abc import Mapping, Sequence
 from itertools import count, product
-from pathlib import Path
 from statistics import median, quantiles
 from time import process_time
 from typing import NamedTuple
 
 import attrs
 
-from benchmarks.speed._common import SEED, fleet_of, requests, typical, workloads
+from benchmarks.speed._common import SEED, fleet_of, requests, resident_bytes, typical, workloads
 from numasched import NoValidHost, Request, Scheduler, load_fleet
 from tests import brute_force
 
@@ -42,7 +39,7 @@ class _Run:
     """One scheduler, and the times of its decisions so far."""
 
     def __init__(self, size: int) -> None:
-        before = _resident_bytes()
+        before = resident_bytes()
         self._scheduler = Scheduler(fleet_of(size), workloads.CONFIG)
         self._size, self._kinds, self._numbers = size, requests(), count(1)
         self._seen: dict[str, list[float]] = {kind: [] for kind in self._kinds}
@@ -50,7 +47,7 @@ class _Run:
         self._running: deque[str] = deque()
         for request in self._kinds.values():  # each column is made on first use
             self._scheduler.rank(request)
-        self._bytes_per_host = (_resident_bytes() - before) / size
+        self._bytes_per_host = (resident_bytes() - before) / size
 
     def go_on(self, rounds: int) -> None:
         for round_, (kind, request) in product(range(rounds), self._kinds.items()):
@@ -87,11 +84,6 @@ def unseen(request: Request, number: int) -> Request:
     return attrs.evolve(
         request, flavor=attrs.evolve(flavor, name=f"{flavor.name}-{number}", root_gb=21 + number % 300)
     )
-
-
-def _resident_bytes() -> int:
-    gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 class Ranked(NamedTuple):

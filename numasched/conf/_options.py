@@ -304,6 +304,13 @@ def _own() -> list[cfg.Opt]:
             1,
             "How many steps the exact search may take on one host before it reports that it gave up.",
         ),
+        cfg.FloatOpt(
+            "host_timeout",
+            default=0.0,
+            min=0,
+            max=10**9,
+            help="Seconds without a report after which a host counts as down. 0 means never.",
+        ),
         _switch(
             "mirror_to_placement",
             "Make the commands mirror a store's counts in the service that ``[placement]`` names.",

@@ -24,7 +24,7 @@ class AggregateInstanceExtraSpecsFilter(KeyedFilter):
     or ``<or> ssd <or> nvme``, and one item of one aggregate's comma-separated value is enough to meet it.
     """
 
-    cacheable = True
+    cacheable = _ignores_ids = True
 
     def applies(self, request: RequestContext) -> bool:
         return any(_requirements(request.flavor))

@@ -17,7 +17,7 @@ OTHER_FLAVORS = Code(
 class AggregateTypeAffinityFilter(KeyedFilter):
     """Keep the hosts of an aggregate with an ``instance_type`` key for the flavors that it names."""
 
-    cacheable = True
+    cacheable = _ignores_ids = True
 
     def key(self, host: HostState) -> Hashable:
         return host.aggregate_metadata.get("instance_type")

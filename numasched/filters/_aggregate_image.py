@@ -21,7 +21,7 @@ class AggregateImagePropertiesIsolation(KeyedFilter):
     An image that lacks the property passes, and so does one whose flag is false or whose number is zero.
     """
 
-    cacheable = True
+    cacheable = _ignores_ids = True
     run_on_rebuild = True
 
     def applies(self, request: RequestContext) -> bool:

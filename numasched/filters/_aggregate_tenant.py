@@ -1,11 +1,10 @@
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable
 
 from numasched.filters._base import KeyedFilter
 from numasched.fleet import HostState
-from numasched.model import Aggregate, Code, Reason
+from numasched.model import Code, Reason
 from numasched.plugins import RequestContext
 
 OTHER_PROJECTS = Code(
@@ -25,19 +24,13 @@ class AggregateMultiTenancyIsolation(KeyedFilter):
     reads_usage = "none"
 
     def key(self, host: HostState) -> Hashable:
-        return _projects(host.aggregates)
+        return _projects(host)
 
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
-        projects, project = _projects(host.aggregates), request.project_id
+        projects, project = _projects(host), request.project_id
         return not projects or project in projects or Reason(OTHER_PROJECTS, project, sorted(projects))
 
 
-@functools.lru_cache(maxsize=4096)
-def _projects(aggregates: tuple[Aggregate, ...]) -> frozenset[str]:
-    return frozenset(
-        project.strip()
-        for aggregate in aggregates
-        for key, text in aggregate.metadata.items()
-        if key.startswith("filter_tenant_id")
-        for project in text.split(",")
-    )
+def _projects(host: HostState) -> frozenset[str]:
+    listed = [names for key, names in host.aggregate_metadata.items() if key.startswith("filter_tenant_id")]
+    return frozenset().union(*listed)

@@ -11,7 +11,7 @@ from numasched.plugins import RequestContext
 class AllHostsFilter(KeyedFilter):
     """Keep every host."""
 
-    cacheable = True
+    cacheable = _ignores_ids = True
 
     def applies(self, request: RequestContext) -> bool:
         return False

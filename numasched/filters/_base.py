@@ -29,11 +29,11 @@ class Filter(Plugin, ABC):
     reads_usage: str | None = None
 
     def applies(self, request: RequestContext) -> bool:
-        """False if every host would pass this request, so that the filter can be skipped."""
+        """Return False if every host would pass this request, so that the filter can be skipped."""
         return True
 
     def scopes(self, request: RequestContext) -> Iterable[str]:
-        """Names for what it reads beyond the host that it judges, such as the request's server group.
+        """Name what the filter reads beyond the host that it judges, such as the request's server group.
 
         Of two racing claims that share a scope, one commits and the other is filtered again. It is asked
         even where `applies` is false. The default is safe: unless the filter is ``local`` or ``cacheable``,
@@ -47,7 +47,7 @@ class Filter(Plugin, ABC):
 
     @abstractmethod
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
-        """True, or else False or a `Reason`."""
+        """Return True to keep the host, and False or a `Reason` to refuse it."""
 
 
 class _WholeFleetFilter(Filter):
@@ -61,7 +61,7 @@ class KeyedFilter(_WholeFleetFilter):
 
     @abstractmethod
     def key(self, host: HostState) -> Hashable:
-        """Everything about the host that `host_passes` reads."""
+        """Return everything about the host that `host_passes` reads."""
 
 
 @attrs.frozen(eq=False)
@@ -93,24 +93,24 @@ class ArrayFilter(_WholeFleetFilter):
 
     @abstractmethod
     def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterable[Check]:
-        """The tests that a host must pass. The first that it fails gives its reason.
+        """Yield the checks that a host must pass. The first that it fails gives its reason.
 
         The answers matter only for the ``candidates``, the hosts that earlier filters let through.
         """
 
     def narrow(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Mask:
-        """The candidates that pass every check, leaving the argument as it is. Override it only for speed."""
+        """Return the candidates that pass every check, as a new array. Override it only for speed."""
         for check in self.checks(fleet, request, candidates):
             candidates = candidates & check.passes
         return candidates
 
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
-        """The checks, on a fleet of one."""
+        """Run the checks on a fleet of one host."""
         return not self.applies(request) or verdict_in_fleet(self, Columns([host]), 0, request)
 
 
 def verdict_in_fleet(plugin: ArrayFilter, fleet: Columns, row: int, request: RequestContext) -> bool | Reason:
-    """The filter's answer for one host, with all the others in sight."""
+    """Return the filter's answer for one host, letting it see the whole fleet."""
     candidates = np.zeros(len(fleet), np.bool_)
     candidates[row] = True
     for check in plugin.checks(fleet, request, candidates):
@@ -120,7 +120,7 @@ def verdict_in_fleet(plugin: ArrayFilter, fleet: Columns, row: int, request: Req
 
 
 def needs_whole_fleet(plugin: Filter) -> TypeGuard[ArrayFilter]:
-    """Whether `host_passes`, which sees one host, may answer otherwise than `checks` on the fleet."""
+    """Tell whether the filter's answer for a host may depend on the other hosts."""
     return not plugin.local and isinstance(plugin, ArrayFilter)
 
 
@@ -129,5 +129,5 @@ def may_have_scopes(plugin: Filter) -> bool:
 
 
 def _reads_one_host(plugin: Filter) -> bool:
-    """Of the guests, that is: a cacheable filter reads none."""
+    """Tell whether the filter reads the guests of one host at most. A cacheable filter reads none."""
     return plugin.local or getattr(plugin, "cacheable", False)

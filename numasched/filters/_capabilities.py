@@ -85,7 +85,7 @@ def _meets(host: HostState, requirement: _Requirement) -> bool:
 
 
 def _text_at(host: HostState, path: Path) -> str | None:
-    """The value as Nova prints it, since ``<in>`` searches that text."""
+    """Return the value as Nova prints it, since ``<in>`` searches that text."""
     value = value_at(host, path)
     if value is None:
         return None

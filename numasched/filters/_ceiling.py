@@ -27,10 +27,10 @@ class CeilingFilter(ArrayFilter):
 
     @abstractmethod
     def count(self, host: HostState) -> int:
-        """What is limited."""
+        """Return the count that is limited."""
 
     def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
-        """One for each limit, since a tally states the limit of the hosts that it counts."""
+        """Yield a check for each distinct limit, since a line of a tally states one limit."""
         full = candidates & ~fleet.column(self._has_room, dtype=bool)
         while full.any():
             limits = fleet.column(self._limit, fixed=True)

@@ -73,5 +73,5 @@ def _address_of(host: HostState) -> str:
 
 
 def _sortable(address: IPv4Address | IPv6Address) -> str:
-    """Text of one width, since numpy has no integers of 128 bits."""
+    """Return the address as text of a fixed width, since numpy has no integers of 128 bits."""
     return f"{address.version}{int(address):032x}"

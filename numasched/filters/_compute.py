@@ -13,7 +13,7 @@ DOWN = Code("host-down", "down")
 class ComputeFilter(KeyedFilter):
     """Keep hosts that are up. A disabled host is refused with or without it."""
 
-    cacheable = True
+    cacheable = _ignores_ids = True
 
     def key(self, host: HostState) -> Hashable:
         return host.up

@@ -1,4 +1,4 @@
-"""Whether a host is open to a request at all. These always run."""
+"""The filters for a host's eligibility: its name, state, zone and aggregates. They always run."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ IN_AGGREGATE = Code(
 
 
 class RequestedHosts(ArrayFilter):
-    """Honour ``ignore_hosts`` and ``force_hosts``, which are spelt as the fleet spells them by now."""
+    """Honour ``ignore_hosts`` and ``force_hosts``. The scheduler has already resolved their case."""
 
     local = True
     reads_usage = "none"
@@ -55,7 +55,7 @@ def _named(fleet: Columns, names: tuple[str, ...]) -> Mask:
 class Enabled(KeyedFilter):
     """Keep hosts that are not disabled, by ``enabled`` or by the trait that says so in Placement."""
 
-    cacheable = True
+    cacheable = _ignores_ids = True
 
     def key(self, host: HostState) -> Hashable:
         return is_enabled(host)
@@ -73,7 +73,7 @@ def zones_of(host: HostState, conf: Config) -> frozenset[str]:
 class AvailabilityZone(KeyedFilter):
     """Keep the hosts of the request's zone."""
 
-    cacheable = True
+    cacheable = _ignores_ids = True
 
     def applies(self, request: RequestContext) -> bool:
         return request.availability_zone is not None
@@ -89,7 +89,7 @@ class AvailabilityZone(KeyedFilter):
 class AggregateMembership(KeyedFilter):
     """Keep hosts in, and out of, the aggregates that pre-filters have named."""
 
-    cacheable = True
+    cacheable = _ignores_ids = True
 
     def applies(self, request: RequestContext) -> bool:
         return bool(request.member_of or request.not_member_of)

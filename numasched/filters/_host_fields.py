@@ -15,7 +15,7 @@ Path = tuple[str, ...]
 
 
 def _stats(host: HostState) -> Mapping[str, Any]:
-    """Nova keeps statistics as text, and adds two of its own."""
+    """Return the statistics as Nova has them: as text, and with two of its own."""
     stats = {"io_workload": 0, **host.stats, "num_instances": host.num_instances}
     return FrozenDict({key: _stat(value) for key, value in stats.items()})
 
@@ -59,17 +59,17 @@ FIELDS: Mapping[str, Callable[[HostState], Any]] = {
 
 
 def is_fixed(path: Path) -> bool:
-    """Whether no claim changes the value."""
+    """Tell whether no claim changes the value."""
     return path[0] not in _FROM_USAGE or (path[0] == "stats" and path[1:2] not in ((), ("num_instances",)))
 
 
 def is_shared(path: Path) -> bool:
-    """Whether a large fleet has only a few values of it."""
+    """Tell whether even a large fleet has only a few distinct values at the path."""
     return is_fixed(path) and path[0] not in _OWN_TO_EACH_HOST
 
 
 def value_at(host: HostState, path: Path) -> Any:
-    """The value, which is hashable, or None if the host has none."""
+    """Return the value, which is hashable, or None if the host has none."""
     value = FIELDS[path[0]](host) if path[0] in FIELDS else None
     for key in path[1:]:
         if isinstance(value, str):

@@ -43,7 +43,7 @@ class ImagePropertiesFilter(KeyedFilter):
     checked too, on hosts that report a version or a number of bits.
     """
 
-    cacheable = True
+    cacheable = _ignores_ids = True
     run_on_rebuild = True
 
     def applies(self, request: RequestContext) -> bool:
@@ -80,7 +80,7 @@ def _address_bits(host: HostState) -> int:
 
 
 def _dotted(version: int) -> str:
-    """8002000 is 8.2.0."""
+    """Turn 8002000 into 8.2.0."""
     return ".".join(str(int(part)) for part in f"{version:,}".split(",")) if version else ""
 
 
@@ -92,7 +92,7 @@ def _holds(test: str, version: str) -> bool:
 
 
 def _release(version: str) -> list[int]:
-    """The numbers without trailing zeros, so that 8.2 equals 8.2.0."""
+    """Return the numbers without trailing zeros, so that 8.2 equals 8.2.0."""
     numbers = [int(part) for part in version.split(".")]
     while numbers and not numbers[-1]:
         numbers.pop()

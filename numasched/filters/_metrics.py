@@ -15,7 +15,7 @@ MISSING_METRIC = Code("missing-metric", "not reporting the metric {needed}", "do
 class MetricsFilter(KeyedFilter):
     """Keep hosts that report every metric in ``[metrics] weight_setting``."""
 
-    cacheable = True
+    cacheable = _ignores_ids = True
 
     _names: tuple[str, ...] = ()
 

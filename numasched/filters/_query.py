@@ -15,7 +15,7 @@ from numasched.filters._host_fields import FIELDS, Path
 MAX_LENGTH = 65_536
 MAX_TERMS = 1_024
 MAX_DEPTH = 32
-_MOST_WARNINGS = 20
+_MAX_WARNINGS = 20
 
 
 def _comparison(holds: Callable[[Any, Any], Any]) -> Callable[[list[Any]], bool]:
@@ -56,7 +56,7 @@ class Query(NamedTuple):
     root: Any
 
     def accepts(self, values: Sequence[Any]) -> bool:
-        """Whether a host with these values at the ``paths`` passes."""
+        """Tell whether a host with these values at the ``paths`` passes."""
         result = _evaluate(self.root, values)
         return any(result) if isinstance(result, list) else bool(result)
 
@@ -94,15 +94,15 @@ def _parse(text: str) -> Query:
         raise ValueError('must be a list such as [">=", "$free_ram_mb", 1024]')
     parser = _Parser()
     root = parser.term(data, 0)
-    for doubt in list(parser.doubts)[:_MOST_WARNINGS]:
-        warn(f"the hint query {doubt}")
+    for warning in list(parser.warnings)[:_MAX_WARNINGS]:
+        warn(f"the hint query {warning}")
     return Query(text, tuple(parser.paths), root)
 
 
 class _Parser:
     def __init__(self) -> None:
         self.paths: dict[Path, int] = {}
-        self.doubts: dict[str, None] = {}
+        self.warnings: dict[str, None] = {}
         self._terms: Iterator[int] = count(1)
 
     def term(self, data: Any, depth: int) -> Any:
@@ -123,7 +123,7 @@ class _Parser:
         if not isinstance(name, str) or name not in _OPERATORS:
             raise ValueError(f"a list must open with one of {' '.join(_OPERATORS)}, not {str(name)[:40]!r}")
         if name == "not" and depth:
-            self.doubts["has a not inside another operator; as in Nova, that always counts as true"] = None
+            self.warnings["has a not inside another operator; as in Nova, that always counts as true"] = None
         return _Call(_OPERATORS[name], tuple([self.term(operand, depth + 1) for operand in operands]))
 
     def _field(self, name: str) -> _Field | None:
@@ -131,5 +131,5 @@ class _Parser:
         if path[0] in FIELDS:
             return _Field(self.paths.setdefault(path, len(self.paths)))
         hint = did_you_mean(path[0], FIELDS)
-        self.doubts[f"names ${path[0][:120]}, which no host has" + (f"; {hint}" if hint else "")] = None
+        self.warnings[f"names ${path[0][:120]}, which no host has" + (f"; {hint}" if hint else "")] = None
         return None

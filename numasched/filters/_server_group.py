@@ -52,7 +52,7 @@ def _has_affinity(request: RequestContext) -> bool:
 
 
 def _keeps_a_member(host: HostState, request: RequestContext) -> bool:
-    """Whether another member stays on the host, however the open moves end."""
+    """Tell whether another member stays on the host, however the open moves end."""
     group = _group(request).name
     ends = Counter(
         held.instance

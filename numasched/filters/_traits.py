@@ -14,7 +14,7 @@ from numasched.plugins import RequestContext
 class Traits(KeyedFilter):
     """Keep hosts with the right traits, and with or without SMT as the thread policy asks. It always runs."""
 
-    cacheable = True
+    cacheable = _ignores_ids = True
     run_on_rebuild = True
 
     def applies(self, request: RequestContext) -> bool:

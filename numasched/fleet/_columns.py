@@ -1,17 +1,67 @@
-"""Facts about every host as numpy arrays, each made on first use and then kept up to date."""
+"""Facts about every host as numpy arrays. Each is made on first use, and then updated row by row."""
 
 from __future__ import annotations
 
+import itertools
+from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from numasched.fleet._host_state import HostState, usage_in
 from numasched.hardware._internal import Array, FleetArrays
 
-# Requests choose some facts, such as a resource class, and each live one is recomputed at every claim.
-_MOST_FACTS = 64
+# Requests choose some facts, such as a resource class, and every claim updates all of them.
+_MAX_FACTS = 64
+
+# Versions come from one counter, so that no two fleets ever have the same.
+_versions = itertools.count(1)
+
+
+class _Column:
+    """One value for each host."""
+
+    __slots__ = ("_arguments", "_fact", "_is_uniform", "_values", "read_only")
+
+    def __init__(
+        self, hosts: Sequence[HostState], fact: Callable[..., Any], arguments: tuple[Any, ...], dtype: Any
+    ) -> None:
+        self._fact, self._arguments = fact, arguments
+        facts = [fact(host, *arguments) for host in hosts]
+        # An array of text has a fixed width, and would silently cut a longer value short.
+        is_text = np.dtype(dtype).kind in "OSU"
+        self._keep(np.fromiter(facts, object, len(facts)) if is_text else np.array(facts, dtype))
+
+    def _keep(self, values: Array) -> None:
+        self._values = values
+        self._is_uniform: bool | None = None
+        self.read_only = values.view()
+        self.read_only.flags.writeable = False
+
+    def set(self, row: int, host: HostState) -> None:
+        value = self._fact(host, *self._arguments)
+        if self._is_uniform is not None and value != self._values.item(row):
+            self._is_uniform = None
+        self._values[row] = value
+
+    def insert(self, row: int) -> None:
+        self._keep(_with_row(self._values, row))
+
+    def delete(self, row: int) -> None:
+        self._keep(np.delete(self._values, row))
+
+    def is_uniform(self) -> bool:
+        if self._is_uniform is None:
+            self._is_uniform = bool(self._values.min() == self._values.max())
+        return self._is_uniform
+
+
+def _with_row(values: Array, row: int) -> Array:
+    """Make room for a row. This is several times quicker than `numpy.insert`."""
+    grown = np.empty(len(values) + 1, values.dtype)
+    grown[:row], grown[row + 1 :] = values[:row], values[row:]
+    return grown
 
 
 class Groups:
@@ -20,8 +70,14 @@ class Groups:
     def __init__(self, hosts: Sequence[HostState], fact: Callable[[HostState], Hashable]) -> None:
         self._fact = fact
         self._numbers: dict[Hashable, int] = {}
+        #: One host of each group. The list only grows; renumbering the groups makes a new list.
         self._examples: list[HostState] = []
         self._group_of = np.fromiter(map(self._number, hosts), np.intp, len(hosts))
+        self._max_groups = 2 * len(self._examples) + _MAX_FACTS
+
+    def map(self, judge: Callable[[HostState], Any], dtype: type[Any] = np.bool_) -> Array:
+        """Return an array over all hosts, from calling ``judge`` on just one host of each group."""
+        return GroupValues(dtype).update(self, judge).take(self._group_of)
 
     def _number(self, host: HostState) -> int:
         number = self._numbers.setdefault(self._fact(host), len(self._examples))
@@ -29,31 +85,94 @@ class Groups:
             self._examples.append(host)
         return number
 
-    def map(self, judge: Callable[[HostState], Any], dtype: type[Any] = np.bool_) -> Array:
-        """An array over all hosts, from calling ``judge`` on just one host of each group."""
-        try:
-            return np.array([judge(example) for example in self._examples], dtype).take(self._group_of)
-        except Exception:
-            # The value that it failed on may be one that no host has any more.
-            if not self._drop_empty():
-                raise
-        return self.map(judge, dtype)
+    def _set(self, row: int, host: HostState) -> bool:
+        """Return whether the host has changed its group."""
+        number = self._number(host)
+        if number == self._group_of.item(row):
+            return False
+        self._group_of[row] = number
+        if len(self._examples) > self._max_groups:
+            self._drop_empty()
+        return True
 
     def _drop_empty(self) -> bool:
-        """Say whether there were any groups without hosts."""
-        occupied, self._group_of[:] = np.unique(self._group_of, return_inverse=True)
-        before, groups = len(self._examples), list(zip(self._numbers, self._examples, strict=True))
-        kept = [groups[number] for number in occupied.tolist()]
-        self._numbers = {value: number for number, (value, _) in enumerate(kept)}
-        self._examples = [example for _, example in kept]
-        return len(kept) < before
+        """Forget the groups that have no hosts. Return whether there were any."""
+        occupied = np.bincount(self._group_of, minlength=len(self._examples)) > 0
+        self._max_groups = 2 * int(occupied.sum()) + _MAX_FACTS
+        if occupied.all():
+            return False
+        self._group_of = (occupied.cumsum() - 1).take(self._group_of)
+        self._numbers = dict(zip(itertools.compress(self._numbers, occupied), itertools.count()))
+        self._examples = list(itertools.compress(self._examples, occupied))
+        return True
 
 
-class _Kept(NamedTuple):
-    result: Any
-    compute: Callable[..., Any]
-    arguments: tuple[Hashable, ...]
-    cells: Array  # where a host's value is written
+class GroupValues:
+    """Remembers a function's value for each group of hosts, so that only new groups need a call."""
+
+    __slots__ = ("_examples", "_values")
+
+    def __init__(self, dtype: type[Any] = np.bool_) -> None:
+        self._examples: list[HostState] | None = None
+        self._values = np.zeros(0, dtype)
+
+    def update(self, groups: Groups, judge: Callable[[HostState], Any]) -> Array:
+        """Return the values, by group number."""
+        examples = groups._examples
+        known = self._values if examples is self._examples else self._values[:0]
+        if len(known) < len(examples):
+            try:
+                new = np.array([judge(host) for host in examples[len(known) :]], known.dtype)
+            except Exception:
+                if not groups._drop_empty():  # the function may have failed on a group that is now empty
+                    raise
+                return self.update(groups, judge)
+            known = np.concatenate((known, new)) if len(known) else new
+        self._examples, self._values = examples, known
+        return known
+
+
+class _Facts:
+    """The columns and groups that are kept, by the function and arguments that made them."""
+
+    def __init__(self) -> None:
+        self.columns: dict[object, _Column] = {}
+        self.groups: dict[object, Groups] = {}
+        #: Changes whenever a host changes any of its groups.
+        self.version = next(_versions)
+
+    def make_room(self) -> None:
+        if len(self.columns) + len(self.groups) >= _MAX_FACTS:
+            self._clear()
+
+    def _clear(self) -> None:
+        self.columns, self.groups, self.version = {}, {}, next(_versions)
+
+    def set(self, row: int, host: HostState) -> None:
+        try:
+            for column in self.columns.values():
+                column.set(row, host)
+            for groups in self.groups.values():
+                if groups._set(row, host):
+                    self.version = next(_versions)
+        except Exception:
+            # A plugin's fact failed. Making it afresh raises again, in a call that can name the plugin.
+            self._clear()
+
+    def insert(self, row: int, host: HostState) -> None:
+        for column in self.columns.values():
+            column.insert(row)
+        for groups in self.groups.values():
+            groups._group_of = _with_row(groups._group_of, row)
+        self.version = next(_versions)
+        self.set(row, host)
+
+    def delete(self, row: int) -> None:
+        for column in self.columns.values():
+            column.delete(row)
+        for groups in self.groups.values():
+            groups._group_of = np.delete(groups._group_of, row)
+        self.version = next(_versions)
 
 
 class Columns:
@@ -65,9 +184,9 @@ class Columns:
     def __init__(self, hosts: Iterable[HostState]) -> None:
         self._hosts = list(hosts)
         self._names = tuple([host.name for host in self._hosts])
-        self._rows = {name: row for row, name in enumerate(self._names)}
-        self._live: dict[object, _Kept] = {}
-        self._fixed: dict[object, _Kept] = {}
+        self._rows: dict[str, int] | None = {name: row for row, name in enumerate(self._names)}
+        self._live, self._fixed = _Facts(), _Facts()
+        self._inventory_version = next(_versions)
         self._hardware = FleetArrays([usage_in(host) for host in self._hosts])
 
     @property
@@ -85,60 +204,55 @@ class Columns:
         dtype: type[Any] = np.float64,
         fixed: bool = False,
     ) -> Array:
-        """``fact(host, *arguments)`` for every host, as floats unless ``dtype`` says otherwise.
+        """Return ``fact(host, *arguments)`` for every host, as floats unless ``dtype`` says otherwise.
 
-        The array is kept under the function and its arguments, so pass a function or a method, not a new
+        The array is cached under the function and its arguments, so pass a function or a method, not a new
         lambda each time. ``fixed`` promises that the fact reads no allocations, which makes claims cheaper.
         """
-        kept = (self._fixed if fixed else self._live).get((fact, arguments, dtype))
-        if kept is None:
-            facts = [fact(host, *arguments) for host in self._hosts]
-            # An array of text has a fixed width, and would cut a longer value short in silence.
-            values = (
-                np.fromiter(facts, object, len(facts))
-                if np.dtype(dtype).kind in "OSU"
-                else np.array(facts, dtype)
-            )
-            view = values.view()
-            view.flags.writeable = False
-            kept = self._keep((fact, arguments, dtype), _Kept(view, fact, arguments, values), fixed)
-        return kept.result  # type: ignore[no-any-return]
+        facts, key = self._fixed if fixed else self._live, (fact, arguments, dtype)
+        column = facts.columns.get(key)
+        if column is None:
+            facts.make_room()
+            column = facts.columns[key] = _Column(self._hosts, fact, arguments, dtype)
+        return column.read_only
 
     def groups(self, fact: Callable[..., Hashable], *arguments: Hashable, fixed: bool = False) -> Groups:
-        """The hosts grouped by ``fact(host, *arguments)``, which is kept as in `column`."""
-        kept = (self._fixed if fixed else self._live).get((fact, arguments))
-        # A fact that changes with every claim leaves empty groups behind.
-        if kept is None or len(kept.result._examples) > len(self._hosts) + _MOST_FACTS:
-            groups = Groups(self._hosts, lambda host: fact(host, *arguments))
-            kept = self._keep((fact, arguments), _Kept(groups, groups._number, (), groups._group_of), fixed)
-        return kept.result  # type: ignore[no-any-return]
+        """Return the hosts grouped by ``fact(host, *arguments)``. It is cached as in `column`."""
+        facts = self._fixed if fixed else self._live
+        groups = facts.groups.get((fact, arguments))
+        if groups is None:
+            facts.make_room()
+            groups = Groups(self._hosts, (lambda host: fact(host, *arguments)) if arguments else fact)
+            facts.groups[fact, arguments] = groups
+        return groups
 
     def by_name(self, values: Mapping[str, int]) -> Array:
-        """An array with these numbers for the hosts that are named, and zero for the others."""
+        """Return an array with these numbers for the hosts that are named, and zero for the others."""
         array = np.zeros(len(self._hosts), np.int32)
         for name, value in values.items():
-            if name in self._rows:
-                array[self._rows[name]] = value
+            if (row := row_of(self, name)) is not None:
+                array[row] = value
         return array
 
-    def _keep(self, key: object, kept: _Kept, fixed: bool) -> _Kept:
-        facts = self._fixed if fixed else self._live
-        if len(facts) >= _MOST_FACTS:
-            facts.clear()
-        facts[key] = kept
-        return kept
+
+# The rest is for numasched alone. These are functions so that they are no part of the public classes.
 
 
 def row_of(columns: Columns, name: str) -> int | None:
-    return columns._rows.get(name)
+    if columns._rows is not None:
+        return columns._rows.get(name)
+    names = columns._names  # rows have shifted, and a search is cheaper than numbering them again
+    row = bisect_left(names, name)
+    return row if row < len(names) and names[row] == name else None
 
 
 def names_of(columns: Columns) -> tuple[str, ...]:
+    """Return the hosts' names. It stays the same object until a host is added or removed."""
     return columns._names
 
 
 def members_of(groups: Groups) -> tuple[list[HostState], Array]:
-    """One host of each group, and for every host the number of its group."""
+    """Return one host of each group, and for every host the number of its group."""
     return groups._examples, groups._group_of
 
 
@@ -146,14 +260,51 @@ def hardware_of(columns: Columns) -> FleetArrays:
     return columns._hardware
 
 
+def groups_version(columns: Columns) -> int:
+    """Return a number that changes whenever any ``fixed`` groups do."""
+    return columns._fixed.version
+
+
+def inventory_version(columns: Columns) -> int:
+    """Return a number that changes whenever anything but allocations does."""
+    return columns._inventory_version
+
+
+def is_uniform(columns: Columns, fact: Callable[[HostState], float]) -> bool:
+    """Tell whether a fixed fact has the same value on every host."""
+    columns.column(fact, fixed=True)
+    return columns._fixed.columns[fact, (), np.float64].is_uniform()
+
+
 def replace_host(columns: Columns, host: HostState, inventory_changed: bool) -> None:
-    row = columns._rows[host.name]
-    columns._hosts[row] = host
-    columns._hardware.update(row, host._usage)
-    for facts in (columns._live, columns._fixed) if inventory_changed else (columns._live,):
-        try:
-            for _, compute, arguments, cells in facts.values():
-                cells[row] = compute(host, *arguments)
-        except Exception:
-            # A plugin's fact failed. Making it afresh raises again, in a call that can name the plugin.
-            facts.clear()
+    row = row_of(columns, host.name)
+    assert row is not None
+    before, columns._hosts[row] = columns._hosts[row], host
+    if host._usage is not before._usage:
+        columns._hardware.update(row, host._usage)
+    columns._live.set(row, host)
+    if inventory_changed:
+        columns._fixed.set(row, host)
+        columns._inventory_version = next(_versions)
+
+
+def insert_host(columns: Columns, host: HostState) -> None:
+    names = columns._names
+    row = bisect_left(names, host.name)
+    columns._names, columns._rows = (*names[:row], host.name, *names[row:]), None
+    columns._hosts.insert(row, host)
+    columns._hardware.insert(row, host._usage)
+    columns._live.insert(row, host)
+    columns._fixed.insert(row, host)
+    columns._inventory_version = next(_versions)
+
+
+def delete_host(columns: Columns, name: str) -> None:
+    names = columns._names
+    row = bisect_left(names, name)
+    columns._names, columns._rows = names[:row] + names[row + 1 :], None
+    del columns._hosts[row]
+    columns._hardware.delete(row)
+    columns._live.delete(row)
+    columns._fixed.delete(row)
+    columns._inventory_version = next(_versions)

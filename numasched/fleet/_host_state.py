@@ -4,22 +4,40 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from operator import attrgetter
 
 import attrs
 
 from numasched.conf import load_config
-from numasched.hardware._internal import Overcommit, Usage, cache_usage, fit_config, usage_of
+from numasched.hardware._internal import Overcommit, Usage, fit_config, usage_of
 from numasched.model import Aggregate, CpuSet, Device, Host
-from numasched.model._internal import DISK_GB, MEMORY_MB, VCPU, FrozenDict, inventory_of, positions
+from numasched.model._internal import (
+    DISK_GB,
+    HOST_FIELDS,
+    MEMORY_MB,
+    VCPU,
+    FrozenDict,
+    copier,
+    positions,
+    same_inventory,
+    same_status,
+)
 
-_HOST_FIELDS = [field.name for field in attrs.fields(Host) if field.init]
-_before_overcommit = attrgetter(*_HOST_FIELDS[: _HOST_FIELDS.index(Overcommit._fields[0])])
+
+class Aggregates(tuple[Aggregate, ...]):
+    """The aggregates that a host is in. Hosts that are in the same ones share an instance."""
+
+    @functools.cached_property
+    def metadata(self) -> Mapping[str, frozenset[str]]:
+        merged: dict[str, frozenset[str]] = {}
+        for aggregate in self:
+            for key, text in aggregate.metadata.items():
+                merged[key] = merged.get(key, frozenset()) | {value.strip() for value in text.split(",")}
+        return FrozenDict(merged)
 
 
 @attrs.frozen
 class FreeCell:
-    """What a cell has left. ``memory_mb`` is by page size in KiB."""
+    """The free resources of one cell. ``memory_mb`` is by page size in KiB."""
 
     id: int
     dedicated_cpus: CpuSet
@@ -29,7 +47,7 @@ class FreeCell:
 
 @attrs.frozen(eq=False, weakref_slot=False)
 class HostState(Host):
-    """A `Host`, with its ``aggregates`` and with what follows from its allocations. It is read-only.
+    """A read-only `Host`, with its ``aggregates`` and its usage.
 
     In a scheduler its ratios and reserves are never None: the configuration has filled them in. The
     figures that Nova's ``HostState`` has carry Nova's names and meanings.
@@ -38,18 +56,22 @@ class HostState(Host):
     aggregates: tuple[Aggregate, ...] = ()
     # Guests that the current batch has put here. Like Nova, we count them as I/O operations.
     _building: int = attrs.field(default=0, init=False, repr=False)
+    _host: Host | None = attrs.field(default=None, init=False, repr=False)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Host):
             return NotImplemented
-        return (inventory_of(self), self.allocations) == (inventory_of(other), other.allocations)
+        return (
+            self.allocations == other.allocations and same_inventory(self, other) and same_status(self, other)
+        )
 
     __hash__ = Host.__hash__
 
     @property
     def aggregate_metadata(self) -> Mapping[str, frozenset[str]]:
         """For each key, the values that the host's aggregates give it. A value is split at commas."""
-        return _merged_metadata(self.aggregates)
+        aggregates = self.aggregates
+        return (aggregates if isinstance(aggregates, Aggregates) else Aggregates(aggregates)).metadata
 
     @property
     def availability_zone(self) -> str | None:
@@ -66,12 +88,12 @@ class HostState(Host):
         return usage_in(self).used.get(resource, 0)
 
     def room(self, resource: str) -> int:
-        """The most of a resource class that one more guest can have. It is negative if overfull."""
+        """The largest amount of a resource class that a new guest can get. Negative if overfull."""
         return usage_in(self).room(resource)
 
     @property
     def free_cells(self) -> tuple[FreeCell, ...]:
-        """What each cell has left."""
+        """The free resources of each cell."""
         return tuple(
             FreeCell(
                 counts.layout.id,
@@ -143,33 +165,41 @@ class HostState(Host):
         return _count(self.stats.get("failed_builds", 0))
 
 
+_new_state = copier(HostState, HOST_FIELDS)
+
+
 def usage_in(state: HostState) -> Usage:
     # Only a state that was built by hand, for a test, comes without its usage.
     return state._usage or usage_of(state, fit_config(load_config()).defaults)
+
+
+def host_of(state: HostState) -> Host:
+    """Return the host that the state was made from, whose ratios and reserves may be unset."""
+    return state._host or state
 
 
 def state_of(
     host: Host, aggregates: tuple[Aggregate, ...], defaults: Overcommit, building: int = 0
 ) -> HostState:
     usage = usage_of(host, defaults)
-    state = HostState(*_before_overcommit(host), *usage.inventory.overcommit, host.allocations, aggregates)  # type: ignore[call-arg]
-    cache_usage(state, usage)
-    if building:
-        object.__setattr__(state, "_building", building)
-    return state
-
-
-@functools.lru_cache(maxsize=4096)
-def _merged_metadata(aggregates: tuple[Aggregate, ...]) -> Mapping[str, frozenset[str]]:
-    merged: dict[str, frozenset[str]] = {}
-    for aggregate in aggregates:
-        for key, text in aggregate.metadata.items():
-            merged[key] = merged.get(key, frozenset()) | {value.strip() for value in text.split(",")}
-    return FrozenDict(merged)
+    overcommit = usage.inventory.overcommit
+    return _new_state(
+        host,
+        cpu_allocation_ratio=overcommit.cpu_allocation_ratio,
+        ram_allocation_ratio=overcommit.ram_allocation_ratio,
+        disk_allocation_ratio=overcommit.disk_allocation_ratio,
+        reserved_host_memory_mb=overcommit.reserved_host_memory_mb,
+        reserved_host_cpus=overcommit.reserved_host_cpus,
+        reserved_host_disk_mb=overcommit.reserved_host_disk_mb,
+        aggregates=aggregates,
+        _usage=usage,
+        _building=building,
+        _host=host,
+    )
 
 
 def _count(value: object) -> int:
-    """Nova keeps its statistics as text."""
+    """Read a statistic, which Nova keeps as text."""
     try:
         return int(value)  # type: ignore[call-overload, no-any-return]
     except (TypeError, ValueError, OverflowError):

@@ -1,4 +1,4 @@
-"""Which hosts each instance holds allocations on."""
+"""An index from each instance to the hosts that it has allocations on."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from numasched.model import Allocation, Host, Role
 
 _DESTINATION = Role.DESTINATION
 
-#: An allocation, after the name of its host.
+#: A host's name and an allocation on it.
 Holding = tuple[str, Allocation]
 
 
@@ -27,7 +27,7 @@ class InstanceIndex:
             self.add(host.name, host.allocations)
 
     def add(self, host: str, allocations: Iterable[Allocation]) -> None:
-        """Adding an allocation again changes nothing."""
+        """Index the allocations. Adding one again changes nothing."""
         for allocation in allocations:
             instance, is_destination = allocation.instance, allocation.role is _DESTINATION
             if self._first[is_destination].setdefault(instance, host) != host:
@@ -53,7 +53,7 @@ class InstanceIndex:
         return [] if first is None else [first, *self._others.get((instance, is_destination), ())]
 
     def hosts_of(self, instance: str) -> list[str]:
-        """Where the instance holds anything. A move's destination comes last."""
+        """Return the instance's hosts. A move's destination comes last."""
         placed, arriving = self._first
         if instance not in placed and instance not in arriving:
             return []
@@ -61,6 +61,6 @@ class InstanceIndex:
 
 
 def holdings_on(hosts: Iterable[Host], instance: str) -> list[Holding]:
-    """The instance's allocations on these hosts. A move's destination comes last."""
+    """Find the instance's allocations on these hosts. A move's destination comes last."""
     found = [(host.name, held) for host in hosts for held in host.allocations if held.instance == instance]
     return sorted(found, key=lambda holding: holding[1].role is _DESTINATION)

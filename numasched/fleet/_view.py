@@ -2,49 +2,45 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable
+from operator import is_
 
-from numasched.fleet._columns import Columns, replace_host, row_of
-from numasched.fleet._host_state import HostState, state_of
+from numasched.fleet._columns import Columns, delete_host, insert_host, replace_host, row_of
+from numasched.fleet._host_state import Aggregates, HostState, state_of
 from numasched.fleet._instance_index import Holding, InstanceIndex, holdings_on
 from numasched.hardware._internal import Overcommit
 from numasched.model import Aggregate, Allocation, Fleet, Host, ServerGroup
-from numasched.model._internal import same_inventory
+from numasched.model._internal import same_inventory, same_status, trusted
 
-_epochs = itertools.count(1)
+_NO_AGGREGATES = Aggregates()
 
 
 class FleetView:
-    """It is changed in place, host by host. The columns are built when they are first needed."""
+    """A fleet that is changed in place, one host at a time. Its columns are built on first use."""
 
     def __init__(self, fleet: Fleet, defaults: Overcommit) -> None:
         self.defaults = defaults
         self.hosts: dict[str, Host] = {}
-        self.aggregates = fleet.aggregates
+        self.aggregates: tuple[Aggregate, ...] = ()
         self.device_profiles = fleet.device_profiles
-        #: Changes whenever anything but allocations does. No two views ever have the same.
-        self.epoch = next(_epochs)
         self._columns: Columns | None = None
+        self._aggregates_of: dict[str, Aggregates] = {}
         self._building: dict[str, int] = {}
         self._instances = InstanceIndex()
         self._members: dict[str, dict[str, set[str]]] = {}  # instances, by server group and host
         for host in fleet.hosts:
             self.hosts[host.name] = host
             self._index(host.name, host.allocations)
+        self.set_aggregates(fleet.aggregates)
 
     @property
     def columns(self) -> Columns:
         if self._columns is None:
-            memberships: dict[str, list[Aggregate]] = {}
-            for aggregate in self.aggregates:
-                for name in dict.fromkeys(aggregate.hosts):
-                    memberships.setdefault(name, []).append(aggregate)
-            self._columns = Columns(
-                state_of(host, tuple(memberships.get(name, ())), self.defaults, self._building.get(name, 0))
-                for name, host in sorted(self.hosts.items())
-            )
+            self._columns = Columns(map(self._new_state, sorted(self.hosts)))
         return self._columns
+
+    def _new_state(self, name: str) -> HostState:
+        return self.state_if(self.hosts[name], self._building.get(name, 0))
 
     def put(self, host: Host, building: int = 0) -> None:
         """Add or replace a host. ``building`` counts the guests that the current batch has put on it."""
@@ -57,35 +53,56 @@ class FleetView:
             self._building[name] = building
         else:
             self._building.pop(name, None)
-        old = before.allocations if before else ()
-        if host.allocations[: len(old)] == old:
-            self._index(name, host.allocations[len(old) :])
-        else:
-            self._unindex(name, old)
-            self._index(name, host.allocations)
-        if before is None:
-            self._drop_columns()
+        self._reindex(name, before.allocations if before else (), host.allocations)
+        if self._columns is None:
             return
-        inventory_changed = not same_inventory(host, before)
-        if inventory_changed:
-            self.epoch = next(_epochs)
-        if self._columns is not None:
-            replace_host(self._columns, self.state_if(host, building), inventory_changed)
+        state = self.state_if(host, building)
+        if before is None:
+            insert_host(self._columns, state)
+        else:
+            replace_host(
+                self._columns, state, not (same_status(host, before) and same_inventory(host, before))
+            )
 
     def remove(self, name: str) -> None:
-        """A host that is not there is no error."""
+        """Remove the host, if it is there."""
         if host := self.hosts.pop(name, None):
             self._unindex(name, host.allocations)
-            self._drop_columns()
+            self._building.pop(name, None)
+            if self._columns is not None:
+                delete_host(self._columns, name)
 
     def set_aggregates(self, aggregates: tuple[Aggregate, ...]) -> None:
-        if aggregates != self.aggregates:
-            self.aggregates = aggregates
-            self._drop_columns()
+        """Replace the aggregates. Only the members of those that changed are updated."""
+        old = {aggregate.name: aggregate for aggregate in self.aggregates}
+        changed = [new for new in aggregates if old.get(new.name) is not new and old.get(new.name) != new]
+        stale = old.keys() - ({new.name for new in aggregates} - {new.name for new in changed})
+        if not changed and not stale:
+            return
+        joined: dict[str, list[Aggregate]] = {name: [] for gone in stale for name in old[gone].hosts}
+        for aggregate in changed:
+            for name in dict.fromkeys(aggregate.hosts):
+                joined.setdefault(name, []).append(aggregate)
+        self.aggregates = aggregates
+        order = {aggregate.name: number for number, aggregate in enumerate(aggregates)}
+        shared: dict[tuple[int, ...], Aggregates] = {}
+        for name, own in joined.items():
+            own += [kept for kept in self._aggregates_of.pop(name, ()) if kept.name not in stale]
+            if numbers := tuple(sorted([order[aggregate.name] for aggregate in own])):
+                if numbers not in shared:
+                    shared[numbers] = Aggregates([aggregates[number] for number in numbers])
+                self._aggregates_of[name] = shared[numbers]
+            if self._columns is not None and name in self.hosts:
+                replace_host(self._columns, self._new_state(name), inventory_changed=True)
 
-    def _drop_columns(self) -> None:
-        self._columns = None
-        self.epoch = next(_epochs)
+    def _reindex(self, name: str, old: tuple[Allocation, ...], new: tuple[Allocation, ...]) -> None:
+        if new is old:
+            return
+        if len(new) >= len(old) and all(map(is_, new, old)):
+            self._index(name, new[len(old) :])
+        else:
+            self._unindex(name, old)
+            self._index(name, new)
 
     def _index(self, name: str, allocations: tuple[Allocation, ...]) -> None:
         self._instances.add(name, allocations)
@@ -104,18 +121,18 @@ class FleetView:
                     del self._members[group]
 
     def state(self, name: str) -> HostState:
-        """The host as plugins see it."""
+        """Return the host as plugins see it."""
         columns = self.columns
         row = row_of(columns, name)
         assert row is not None
         return columns.hosts[row]
 
     def state_if(self, host: Host, building: int = 0) -> HostState:
-        """What plugins would see if the host of this name were like this."""
-        return state_of(host, self.state(host.name).aggregates, self.defaults, building)
+        """Return what plugins would see if this host were put in the view."""
+        return state_of(host, self._aggregates_of.get(host.name, _NO_AGGREGATES), self.defaults, building)
 
     def resolve_host_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        """The hosts that these names mean. Like Nova we ignore case, unless a name is exactly a host's."""
+        """Add the hosts whose names differ only in case, as Nova does, unless a name matches exactly."""
         inexact = {name.lower() for name in names if name not in self.hosts}
         if not inexact:
             return names
@@ -129,23 +146,23 @@ class FleetView:
         return holdings_on([self.hosts[name] for name in names], instance) if names else []
 
     def group_hosts(self, group: str, excluding: str | None) -> dict[str, int]:
-        """How many members of a server group each host has. One that is moving counts at both ends."""
+        """Count a server group's members on each host. A moving member counts at both ends."""
         hosts = self._members.get(group, {})
         counts = {name: len(members) - (excluding in members) for name, members in hosts.items()}
         return {name: count for name, count in counts.items() if count}
 
     def server_group(self, name: str) -> ServerGroup:
-        """The group with the policy that a member was placed under; of several, the first by host name."""
+        """Look up a group's policy in its members' requests. The first host by name decides."""
         hosts = (self.hosts[host] for host in sorted(self._members.get(name, ())))
         return stored_group(name, (held for host in hosts for held in host.allocations)) or ServerGroup(name)
 
     def to_fleet(self) -> Fleet:
         hosts = tuple(self.hosts.values())
-        return Fleet(hosts=hosts, aggregates=self.aggregates, device_profiles=self.device_profiles)
+        return trusted(Fleet(hosts=hosts, aggregates=self.aggregates, device_profiles=self.device_profiles))
 
 
 def stored_group(name: str, allocations: Iterable[Allocation]) -> ServerGroup | None:
-    """The group of this name as the first of the allocations to store its policy has it."""
+    """Return the group from the first allocation whose request gives it a policy."""
     for allocation in allocations:
         group = allocation.request.server_group if allocation.request else None
         if group is not None and group.name == name and group.policy is not None:

@@ -16,6 +16,7 @@ from numasched.formats._documents.fleet import (
     read_allocation,
     read_device_profile,
     read_host,
+    read_reports,
     warn_of_faults,
 )
 from numasched.formats._documents.request import read_instance, read_port, read_request_shape

@@ -110,6 +110,6 @@ class Allocation(Checkable):
 
 
 def at_rest(allocation: Allocation) -> Allocation:
-    """The allocation once it is no longer an end of a move."""
+    """Return the allocation as it is once its move has ended."""
     request = allocation.request and as_stored(allocation.request)
     return attrs.evolve(allocation, role=None, request=request)

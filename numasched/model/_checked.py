@@ -10,7 +10,7 @@ T = TypeVar("T")
 class _Checkable:
     """The base of values that are checked only once. A copy, by `attrs.evolve` or `pickle`, starts anew."""
 
-    # True, or the value that this one stands for: an instance that is a UUID, say, stands for its text.
+    # True, or the converted value if the readers had to convert a field, such as a UUID to its text.
     __slots__ = ("_checked",)
 
 
@@ -21,7 +21,7 @@ _remember = vars(Checkable)["_checked"].__set__  # the values are frozen
 
 
 def checked_form(value: T) -> T | None:
-    """What the readers made of the value, or None if they have not seen it."""
+    """Return the value as the readers converted it, or None if they have not checked it."""
     found: Any = getattr(value, "_checked", None)
     return value if found is True else found
 

@@ -1,4 +1,4 @@
-"""From the values that a constructor takes to the frozen ones that it keeps.
+"""Converters from the values that model constructors take to the frozen ones that they keep.
 
 A converter never refuses. It keeps what it cannot convert, and the call that gets the model object then
 fails as it does for a document. Each returns at once if it is given the frozen type.
@@ -58,7 +58,7 @@ def to_name_rows(rows: Iterable[Iterable[str]]) -> tuple[tuple[str, ...], ...]:
 
 
 def to_names(names: Iterable[str]) -> tuple[str, ...]:
-    """One name stands for a list of one, not for its letters."""
+    """Convert a list of names. A single name becomes a list of one, not a list of its letters."""
     if type(names) is tuple:
         return names
     if isinstance(names, str) and _is_name(names) and "," not in names:
@@ -95,7 +95,7 @@ def to_data(entries: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def to_texts(entries: Mapping[str, str | float]) -> Mapping[str, str]:
-    """Extra specs and the like, where OpenStack has only text."""
+    """Convert extra specs and the like, whose values OpenStack keeps as text."""
     kept: Any = entries
     if not isinstance(entries, FrozenDict) and isinstance(entries, Mapping):
         kept = FrozenDict({key: text if type(text) is str else _text(text) for key, text in entries.items()})
@@ -145,7 +145,7 @@ def is_cpu_id(value: Any) -> bool:
 
 
 def to_member(options: type[StrEnum], value: object) -> Any:
-    """The member of an enumeration that has this value, in any case."""
+    """Return the member of an enumeration that has this value, ignoring case."""
     if not isinstance(value, str):
         return _frozen(value)
     spelling = value.strip().lower()

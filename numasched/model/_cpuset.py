@@ -14,7 +14,7 @@ _RULE = re.compile(r"(\^?)\s*([0-9]+)\s*(?:-\s*([0-9]+))?")
 
 
 def positions(bits: int) -> list[int]:
-    """The positions of the set bits, lowest first."""
+    """Return the positions of the set bits, lowest first."""
     found = []
     while bits:
         lowest = bits & -bits
@@ -24,7 +24,7 @@ def positions(bits: int) -> list[int]:
 
 
 def bits_of(members: Iterable[int]) -> int:
-    """The inverse of `positions`."""
+    """Return the integer that has these bits set."""
     bits = 0
     for member in members:
         bits |= 1 << member
@@ -41,7 +41,7 @@ class CpuSet(Set[int]):
 
     @classmethod
     def from_bits(cls, bits: int) -> CpuSet:
-        """The set that has CPU n where ``bits`` has bit n."""
+        """Make the set that has CPU n where ``bits`` has bit n."""
         cpus = cls.__new__(cls)
         cpus._bits = bits
         return cpus

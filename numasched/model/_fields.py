@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import Any, TypeVar
 
 import attrs
@@ -12,38 +11,43 @@ T = TypeVar("T")
 
 
 def field_names(model: type[Any], *, without: str = "") -> tuple[str, ...]:
-    """The fields that the constructor takes."""
+    """Return the fields that the constructor takes."""
     return tuple(field.name for field in attrs.fields(model) if field.init and field.name != without)
 
 
 def copier(model: type[T], copied: Sequence[str]) -> Callable[..., T]:
-    """A function ``copy(source, **fields)`` that makes a ``model`` with the ``copied`` fields of ``source``.
+    """Make a function ``copy(source, **fields)`` that builds a ``model`` from the ``copied`` fields.
 
-    Other fields have their defaults, unless they are given by attribute name. It is for hot paths, so it
-    skips the constructor and its converters: what it is given must be frozen already.
+    Other fields get their defaults, unless they are given. The function is for hot paths: it skips the
+    constructor and its converters, so its arguments must be frozen already.
     """
-    fields = attrs.fields(model)  # type: ignore[arg-type]
-    setters = {field.name: getattr(model, field.name).__set__ for field in fields}
-    others = [field for field in fields if field.name not in copied]
-    defaults = tuple([field.default for field in others])
-    if any(default is attrs.NOTHING or type(default) is attrs.Factory for default in defaults):
-        raise TypeError(f"each field of {model.__name__} must be copied or have a constant default")
-    in_order = [setters[name] for name in (*copied, *[field.name for field in others])]
-    values_of = attrgetter(*copied)
-
-    def copy(source: object, **given: object) -> T:
-        made = object.__new__(model)
-        for set_field, value in zip(in_order, values_of(source) + defaults):  # noqa: B905
-            set_field(made, value)
-        for name, value in given.items():
-            setters[name](made, value)
-        return made
-
+    # Setting a frozen object's slots one call at a time is several times slower than plain assignment.
+    # So the copy starts as a subclass that allows assignment, and then changes its class.
+    unfrozen = type(model.__name__, (model,), {"__slots__": (), **_ASSIGNABLE})
+    scope: dict[str, Any] = {"new": object.__new__, "unfrozen": unfrozen, "model": model, "SAME": object()}
+    parameters, lines = [], []
+    for field in attrs.fields(model):  # type: ignore[arg-type]
+        name = field.name
+        if name in copied:
+            parameters.append(f"{name}=SAME")
+            lines.append(f"made.{name} = source.{name} if {name} is SAME else {name}")
+        elif field.default is attrs.NOTHING or type(field.default) is attrs.Factory:
+            raise TypeError(f"{model.__name__}.{name} must be copied or have a constant default")
+        else:
+            scope[f"default_{name}"] = field.default
+            parameters.append(f"{name}=default_{name}")
+            lines.append(f"made.{name} = {name}")
+    body = "\n    ".join(["made = new(unfrozen)", *lines, "made.__class__ = model", "return made"])
+    exec(f"def copy(source, {', '.join(parameters)}):\n    {body}", scope)
+    copy: Callable[..., T] = scope["copy"]
     return copy
 
 
+_ASSIGNABLE = {"__setattr__": object.__setattr__, "__delattr__": object.__delattr__}
+
+
 def unconverting_init(model: type[Any]) -> Callable[..., None]:
-    """The ``__init__`` of ``model`` by keyword and without converters, for values that are frozen already."""
+    """Make an ``__init__`` for ``model`` that takes keywords and runs no converters."""
     fields = {
         field.name: attrs.field(default=field.default, init=field.init, kw_only=True)
         for field in attrs.fields(model)

@@ -32,7 +32,7 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def freeze(data: Any) -> Any:
-    """Plain data with every mapping, list and set made read-only."""
+    """Return plain data with every mapping, list and set made read-only."""
     if type(data) in _SCALARS:
         return data
     if isinstance(data, dict | Mapping):
@@ -43,7 +43,7 @@ def freeze(data: Any) -> Any:
 
 
 def thaw(data: Any) -> Any:
-    """The inverse of `freeze`: fresh dicts and lists."""
+    """Undo `freeze`, giving new dicts and lists."""
     if isinstance(data, dict):
         return {key: thaw(value) for key, value in data.items()}
     if isinstance(data, list | tuple):
@@ -51,12 +51,12 @@ def thaw(data: Any) -> Any:
     return data
 
 
-def same_types(one: Any, other: Any) -> bool:
-    """Whether equal frozen data is also written alike: to Python, 1 equals 1.0 and True."""
-    if one is other:
+def same_types(first: Any, second: Any) -> bool:
+    """Tell whether two equal values also have equal types throughout. To Python, 1 equals 1.0 and True."""
+    if first is second:
         return True
-    if isinstance(one, dict):
-        return all(same_types(value, other[key]) for key, value in one.items())
-    if isinstance(one, tuple):
-        return all(map(same_types, one, other))
-    return type(one) is type(other)
+    if isinstance(first, dict):
+        return all(same_types(value, second[key]) for key, value in first.items())
+    if isinstance(first, tuple):
+        return all(map(same_types, first, second))
+    return type(first) is type(second)

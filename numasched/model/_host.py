@@ -169,37 +169,55 @@ class Host(Checkable):
         )
 
 
-#: Every field of a host but its allocations.
-INVENTORY_FIELDS = field_names(Host, without="allocations")
-#: Their values, for comparing hosts.
-inventory_of = attrgetter(*INVENTORY_FIELDS)
-_copy_inventory = copier(Host, INVENTORY_FIELDS)
-_free_form = attrgetter("cpu_info", "stats", "metadata")
+#: A host's fields are its status, its allocations and, as all the rest, its inventory.
+HOST_FIELDS = field_names(Host)
+STATUS_FIELDS = ("up", "metrics", "stats")
+_inventory_of = attrgetter(*[name for name in HOST_FIELDS if name not in (*STATUS_FIELDS, "allocations")])
+_copy_host = copier(Host, HOST_FIELDS)
 
 
-def same_inventory(one: Host, other: Host) -> bool:
-    """Free-form values are matched and exported as they are written, so ``1`` is not ``true``."""
-    if inventory_of(one) != inventory_of(other) or not same_types(_free_form(one), _free_form(other)):
+def same_inventory(first: Host, second: Host) -> bool:
+    """Compare everything but the status and the allocations. In free-form values, 1 differs from true."""
+    if _inventory_of(first) != _inventory_of(second):
         return False
-    return one.devices is other.devices or all(
+    if not (same_types(first.cpu_info, second.cpu_info) and same_types(first.metadata, second.metadata)):
+        return False
+    return first.devices is second.devices or all(
         same_types(mine.metadata, theirs.metadata)
-        for mine, theirs in zip(one.devices, other.devices, strict=True)
+        for mine, theirs in zip(first.devices, second.devices, strict=True)
     )
 
 
+def same_status(first: Host, second: Host) -> bool:
+    return (
+        first.up == second.up
+        and (first.metrics is second.metrics or first.metrics == second.metrics)
+        and (
+            first.stats is second.stats
+            or (first.stats == second.stats and same_types(first.stats, second.stats))
+        )
+    )
+
+
+def with_status(host: Host, up: bool, metrics: Mapping[str, float], stats: Mapping[str, Any]) -> Host:
+    if up is host.up and metrics is host.metrics and stats is host.stats:
+        return host
+    return _copy_host(host, up=up, metrics=metrics, stats=stats, _usage=host._usage)
+
+
 def is_enabled(host: Host) -> bool:
-    """Placement says with a trait that a host is disabled."""
+    """Check both the flag and the trait by which Placement marks a disabled host."""
     return host.enabled and STATUS_DISABLED not in host.traits
 
 
 def awaits_reshape(host: Host, held: Allocation) -> bool:
-    """Whether a pinned guest still holds the VCPU of the host's legacy days."""
+    """Tell whether a pinned guest is still counted in VCPU, although its host now has the new CPU sets."""
     return not host.legacy and PCPU not in held.resources and any(cell.pins for cell in held.cells)
 
 
 def with_allocations(host: Host, allocations: tuple[Allocation, ...]) -> Host:
-    """The same inventory with other allocations."""
-    return _copy_inventory(host, allocations=allocations)
+    """Return a copy of the host with these allocations."""
+    return _copy_host(host, allocations=allocations)
 
 
 @attrs.frozen(cache_hash=True)
@@ -240,7 +258,7 @@ class Fleet(Checkable):
     device_profiles: tuple[DeviceProfile, ...] = attrs.field(default=(), converter=_to_device_profiles)
 
     def host(self, name: str) -> Host:
-        """The host of this name. Raises `InvalidFleet` if there is none."""
+        """Return the host of this name. Raises `InvalidFleet` if there is none."""
         for host in self.hosts:
             if host.name == name:
                 return host

@@ -17,15 +17,17 @@ from numasched.model._guest import (
     is_true,
 )
 from numasched.model._host import (
+    HOST_FIELDS,
     HYPERTHREADING,
-    INVENTORY_FIELDS,
     STATUS_DISABLED,
+    STATUS_FIELDS,
     awaits_reshape,
-    inventory_of,
     is_enabled,
     same_inventory,
+    same_status,
     unknown_host,
     with_allocations,
+    with_status,
 )
 from numasched.model._limits import (
     MAX_AMOUNT,
@@ -51,6 +53,7 @@ from numasched.model._request import (
     SAME_HOST,
     as_stored,
     description_of,
+    guest_key,
     instances_of,
     new_instance_id,
     port_name,

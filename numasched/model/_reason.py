@@ -36,7 +36,7 @@ class Code(str):
 
 
 def _check_template(template: str) -> None:
-    """A slip would otherwise show only when somebody reads a refusal."""
+    """Check a template now. A typo would otherwise show only when somebody reads a refusal."""
     try:
         template.format(needed="", found="", subject="", cell=0, despite="")
     except (LookupError, ValueError, AttributeError):
@@ -71,7 +71,7 @@ class Reason:
         return printable(f"{self.code}: {known}" if known else self.code)
 
     def summary(self) -> str:
-        """The words for all hosts that were refused in this way."""
+        """Return the text for all hosts that were refused in this way."""
         return self._fill(self.code.summary) if isinstance(self.code, Code) else printable(self.code)
 
     def _fill(self, template: str) -> str:

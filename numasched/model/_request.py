@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from enum import StrEnum
 from operator import attrgetter
 from typing import Any
@@ -12,7 +12,7 @@ import attrs
 
 from numasched.model._checked import Checkable
 from numasched.model._converters import to_data, to_member, to_names, to_texts, to_tuple
-from numasched.model._fields import copier
+from numasched.model._fields import copier, field_names
 from numasched.model._frozen import EMPTY
 
 
@@ -159,18 +159,30 @@ description_of = attrgetter(*DESCRIPTION_FIELDS)
 _copy_description = copier(Request, DESCRIPTION_FIELDS)
 
 
+_port_without_id = attrgetter(*field_names(Port, without="id"))
+_image_without_id = attrgetter(*field_names(Image, without="id"))
+
+
+def guest_key(request: Request) -> Hashable:
+    """Return a key that is equal for requests whose flavor, image and ports differ only in their ids."""
+    ports = request.ports
+    # A repeated id is an error, so such a request must not pass for a sound one.
+    repeats = len(ports) > 1 and len(set(map(port_name, ports, range(len(ports))))) < len(ports)
+    return request.flavor, _image_without_id(request.image), tuple(map(_port_without_id, ports)), repeats
+
+
 def port_name(port: Port, index: int) -> str:
-    """A port without an id is known by its place among the request's."""
+    """Return the port's id or, if it has none, a name from its position in the request."""
     return port.id or f"port-{index}"
 
 
 def as_stored(request: Request) -> Request:
-    """The request as an allocation keeps it for later moves."""
+    """Return the part of the request that an allocation keeps for later moves."""
     return _copy_description(request)
 
 
 def instances_of(request: Request) -> tuple[str, ...]:
-    """The id of each instance. A named batch numbers its name, as Nova does, so it is safe to repeat."""
+    """Return the id of each instance. A named batch gets numbered names, as in Nova, so it can repeat."""
     if request.instances:
         return request.instances
     if request.num_instances == 1:
@@ -180,7 +192,7 @@ def instances_of(request: Request) -> tuple[str, ...]:
 
 
 def new_instance_id() -> str:
-    """A random UUID, at a third of the cost of `uuid.uuid4`."""
+    """Return a random UUID, at a third of the cost of `uuid.uuid4`."""
     digits = os.urandom(16).hex()
     variant = "89ab"[int(digits[16], 16) & 3]
     return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:]}"

@@ -11,20 +11,20 @@ import attrs
 from numasched.conf import Config, load_config
 from numasched.hardware._internal import FleetFit, GuestDemand
 from numasched.model import Aggregate, DeviceProfile, Flavor, Guest, Request
-from numasched.model._internal import EMPTY, FrozenDict
+from numasched.model._internal import EMPTY, FrozenDict, copier, field_names
 from numasched.specs import guest_of
 
-_FIELD_NAMES = [field.name for field in attrs.fields(Request) if field.init]
+_FIELD_NAMES = field_names(Request)
 _field_values = attrgetter(*_FIELD_NAMES)
 
 
 def request_fields(request: Request) -> dict[str, Any]:
-    """The arguments that would make the same `Request`."""
+    """Return the arguments that would make the same `Request`."""
     return dict(zip(_FIELD_NAMES, _field_values(request), strict=True))
 
 
 class Environment(NamedTuple):
-    """What a request is read against."""
+    """The configuration and the parts of the fleet that parsing a request needs."""
 
     conf: Config | None = None
     aggregates: tuple[Aggregate, ...] = ()
@@ -67,7 +67,7 @@ class RequestContext(Request):
 
     @property
     def guest(self) -> Guest:
-        """What the flavor, the image and the ports mean."""
+        """The guest that the flavor, the image and the ports describe."""
         if self._guest is None:
             conf, _, profiles = self._environment
             object.__setattr__(self, "_guest", constrained(guest_of(self, conf, profiles), self._constraints))
@@ -90,13 +90,13 @@ class RequestContext(Request):
         return self._constraints.not_member_of
 
     def with_extra_specs(self, extra_specs: Mapping[str, str | None]) -> Self:
-        """A copy whose flavor has these extra specs. None removes one."""
+        """Return a copy whose flavor has these extra specs. None removes one."""
         merged = {**self.flavor.extra_specs, **extra_specs}
         specs = FrozenDict({key: str(value) for key, value in merged.items() if value is not None})
         return attrs.evolve(self, flavor=attrs.evolve(self.flavor, extra_specs=specs))
 
     def with_traits(self, required: Iterable[str] = (), forbidden: Iterable[str] = ()) -> Self:
-        """A copy that only hosts with the ``required`` traits, and none of the ``forbidden``, can take."""
+        """Return a copy that needs a host with the ``required`` traits and none of the ``forbidden``."""
         own = self._constraints
         return self._constrain(
             own._replace(
@@ -106,12 +106,12 @@ class RequestContext(Request):
         )
 
     def in_aggregates(self, names: Iterable[str]) -> Self:
-        """A copy that only hosts in at least one of these aggregates can take."""
+        """Return a copy that only hosts in at least one of these aggregates can take."""
         own = self._constraints
         return self._constrain(own._replace(member_of=(*own.member_of, _names(names))))
 
     def outside_aggregates(self, names: Iterable[str]) -> Self:
-        """A copy that no host in any of these aggregates can take."""
+        """Return a copy that no host in any of these aggregates can take."""
         own = self._constraints
         return self._constrain(own._replace(not_member_of=own.not_member_of | _names(names)))
 
@@ -141,26 +141,26 @@ def constraints_of(request: RequestContext) -> Constraints:
     return request._constraints
 
 
+#: Makes a context from a `Request`, and from other fields that are given by attribute name.
+new_context = copier(RequestContext, _FIELD_NAMES)
+#: Copies a context with its parsed guest, so the fields that are given must leave that as it is.
+copy_context = copier(RequestContext, [field.name for field in attrs.fields(RequestContext)])
+
+
 def with_guest(request: RequestContext, guest: Guest) -> RequestContext:
-    """The request with another reading of its flavor, image and ports."""
-    if guest is request._guest:
-        return request
-    copy = attrs.evolve(request)
-    attach_guest(copy, guest, None)
-    return copy
+    """Return the request with another guest for its flavor, image and ports."""
+    return request if guest is request._guest else copy_context(request, _guest=guest, _fit=None)
 
 
 def next_in_batch(request: RequestContext, host: str, instance: str | None) -> RequestContext:
-    """The context of the batch's next instance, once this one is on the host."""
-    copy = attrs.evolve(
+    """Return the context of the batch's next instance, once this one is on the host."""
+    return copy_context(
         request,
         instance=instance,
         picks=_one_more(request.picks, host),
         group_hosts=EMPTY if request.server_group is None else _one_more(request.group_hosts, host),
-        hinted_hosts=_hinted_once_on(host, request),
+        hinted_hosts=_hinted_hosts_after(host, request),
     )
-    attach_guest(copy, request.guest, request._fit)
-    return copy
 
 
 def _one_more(counts: Mapping[str, int], host: str) -> Mapping[str, int]:
@@ -169,8 +169,8 @@ def _one_more(counts: Mapping[str, int], host: str) -> Mapping[str, int]:
     return more
 
 
-def _hinted_once_on(host: str, request: RequestContext) -> Mapping[str, frozenset[str]]:
-    """A hint may name instances of its own batch."""
+def _hinted_hosts_after(host: str, request: RequestContext) -> Mapping[str, frozenset[str]]:
+    """Add the host to each hint that names this instance, as a hint may name its own batch."""
     hinted = request.hinted_hosts
     for hint, hosts in hinted.items():
         if request.instance in request.scheduler_hints[hint]:
@@ -179,7 +179,7 @@ def _hinted_once_on(host: str, request: RequestContext) -> Mapping[str, frozense
 
 
 def attach_guest(request: RequestContext, guest: Guest, fit: FleetFit | None) -> None:
-    """Give a new context what is already known of its guest."""
+    """Give a context its parsed guest, and the fit that like requests share."""
     object.__setattr__(request, "_guest", guest)
     object.__setattr__(request, "_fit", fit)
 

@@ -21,10 +21,13 @@ class Plugin:
 
     _conf: Config | None = None
     _in_use = False  # by a scheduler
+    # Set by a cacheable plugin that reads neither the ids of the image and the ports nor the request's
+    # ``aggregates``. Far more requests can then share its results. Subclasses do not inherit it.
+    _ignores_ids = False
 
     @property
     def name(self) -> str:
-        """What errors and explanations call it."""
+        """The plugin's name in errors and explanations."""
         return type(self).__name__
 
     @property
@@ -36,6 +39,6 @@ class Plugin:
         return self._conf
 
     def configure(self, conf: Config) -> None:
-        """Take a configuration. Extend it to digest options, and raise `InvalidConfig` for bad ones."""
+        """Take a configuration. Extend it to parse options, and raise `InvalidConfig` for bad ones."""
         # A plugin may be a frozen dataclass.
         object.__setattr__(self, "_conf", conf.with_options(self.option_group, self.options))

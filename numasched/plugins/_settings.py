@@ -1,4 +1,4 @@
-"""Settings that filters and weighers read alike."""
+"""Reading the settings that both filters and weighers use."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class AggregateOverride(Generic[N]):
         self._warned_of: set[tuple[str, str]] = set()
 
     def among(self, aggregates: Iterable[Aggregate], default: N) -> N:
-        """As in Nova, one unreadable value voids the others too."""
+        """Return the lowest override. As in Nova, one unreadable value makes the default apply."""
         values = [self._read(aggregate) for aggregate in aggregates if self._key in aggregate.metadata]
         numbers = [value for value in values if value is not None]
         return min(numbers) if numbers and len(numbers) == len(values) else default
@@ -44,5 +44,5 @@ class AggregateOverride(Generic[N]):
 
 
 def factors(setting: Iterable[str]) -> list[tuple[str, float]]:
-    """The ``name=number`` items of an option, which the configuration has already checked."""
+    """Parse the ``name=number`` items of an option, which the configuration has already checked."""
     return [(name.strip(), float(factor)) for name, _, factor in (item.partition("=") for item in setting)]

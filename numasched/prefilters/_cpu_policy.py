@@ -13,7 +13,7 @@ class CpuPolicyToPcpu(Prefilter):
     ``[workarounds] disable_fallback_pcpu_query`` is set.
     """
 
-    cacheable = True
+    cacheable = _ignores_ids = True
 
     def rewrite(self, request: RequestContext) -> RequestContext:
         return with_guest(request, translate_pinning(request.guest, self.conf))

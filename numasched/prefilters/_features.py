@@ -9,7 +9,7 @@ from numasched.specs._internal import with_feature_needs
 class FeatureTraits(Prefilter):
     """Ask for the traits and resources that features such as a vTPM or memory encryption need."""
 
-    cacheable = True
+    cacheable = _ignores_ids = True
 
     def rewrite(self, request: RequestContext) -> RequestContext:
         return with_guest(request, with_feature_needs(request.guest, request))

@@ -22,7 +22,7 @@ class ImageMetadataTraits(Prefilter):
     standard trait, it asks for none.
     """
 
-    cacheable = True
+    cacheable = _ignores_ids = True
 
     def is_enabled(self) -> bool:
         return bool(self.conf.scheduler.image_metadata_prefilter)

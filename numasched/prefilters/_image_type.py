@@ -11,7 +11,7 @@ class ImageTypeSupport(Prefilter):
     ``[scheduler] query_placement_for_image_type_support`` turns it on.
     """
 
-    cacheable = True
+    cacheable = _ignores_ids = True
 
     def is_enabled(self) -> bool:
         return bool(self.conf.scheduler.query_placement_for_image_type_support)

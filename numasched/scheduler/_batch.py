@@ -1,4 +1,4 @@
-"""The scheduling cycle for several like instances, each of which sees those before it."""
+"""The scheduling cycle for a batch of equal instances. Each decision sees the earlier ones."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def _selections(
     ranking: Ranking,
     placed: list[tuple[str, float, Allocation]],
 ) -> list[Selection]:
-    """As in Nova, the alternates are hosts that have room beside the whole batch."""
+    """Make the batch's selections. As in Nova, an alternate must have room after the whole batch."""
     count = pipeline.alternates
     spare = [(txn.host(ranking.name(at)), ranking.weight(at)) for at in ranking.best(count + 1)]
 
@@ -99,7 +99,7 @@ def _host_for_all(
     ranking: Ranking,
     instances: Sequence[str],
 ) -> int | None:
-    """The first member of an affinity group decides for all, so it must not pick too small a host."""
+    """For a new affinity group, find the best host that has room for the whole batch."""
     group = prepared.request.server_group
     if (
         group is None

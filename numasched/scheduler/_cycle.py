@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import attrs
 
+from numasched.fleet._internal import names_of
 from numasched.model import Allocation, Operation, Reason, Role
 from numasched.scheduler._explain.diagnosis import Diagnosis, diagnose
 from numasched.scheduler._filtering import find_feasible, refusal_on, scopes_of
@@ -51,12 +52,12 @@ def place(txn: Transaction, prepared: PreparedRequest, pipeline: Pipeline, now: 
 def place_again(
     txn: Transaction, prepared: PreparedRequest, pipeline: Pipeline, now: datetime | None, lost: Outcome
 ) -> Outcome:
-    """`place` after a conflict: on the same host if it still fits, else on the next of the old ranking."""
+    """Place after a conflict: on the same host if it still fits, or else on the next of the old ranking."""
     view, ranking = txn.view, lost.ranking
     assert ranking is not None and lost.prepared is not None
-    # The old order is no guide once hosts or group members have changed, or if it is by functions.
+    # The old order is no guide once hosts or group members have come or gone, or if functions decided it.
     same_members = lost.prepared.request.group_hosts == prepared.request.group_hosts
-    if ranking.epoch == view.epoch and same_members and ranking.changes is None:
+    if ranking.names is names_of(view.columns) and same_members and ranking.changes is None:
         tried = ranking.position_of(lost.selections[0].host)
         order = [tried, *[position for position in ranking.best(_MAX_RECHECKED) if position != tried]]
         for number, position in enumerate(order, 1):
@@ -70,7 +71,7 @@ def place_again(
 def place_on(
     txn: Transaction, prepared: PreparedRequest, host: str, now: datetime | None
 ) -> Allocation | Reason:
-    """The cycle for a host that was chosen elsewhere: filter it, and add the allocation."""
+    """Run the cycle for a host that was chosen elsewhere: filter it, and add the allocation."""
     refusal = refusal_on(prepared, txn.view, host)
     return assume(txn, prepared, host, now) if refusal is None else refusal
 

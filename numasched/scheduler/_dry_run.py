@@ -11,7 +11,7 @@ from numasched.filters._internal import needs_whole_fleet
 from numasched.fleet._internal import FleetView
 from numasched.model import Allocation, Fleet, Host, Reason, Request, Role
 from numasched.model._internal import FrozenDict, at_rest, instances_of
-from numasched.scheduler._claims import Call
+from numasched.scheduler._claims import Schedule
 from numasched.scheduler._cycle import place_on
 from numasched.scheduler._explain.explaining import explain, explanation_of
 from numasched.scheduler._explain.explanation import Explanation
@@ -78,11 +78,9 @@ class DryRun:
 
     def schedule(self, request: Request) -> list[Selection]:
         instances = instances_of(request)
-        txn = self.txn.fork() if len(instances) > 1 else self.txn  # a refused batch must leave nothing behind
-        outcome = Call(self._pipeline, request, instances).select(txn)
+        outcome = Schedule(self._pipeline, request, instances).select(self.txn)
         if not outcome.selections:
-            raise NoValidHost(explanation_of(outcome, self.plugins, instances))
-        self.txn = txn
+            raise NoValidHost(explanation_of(outcome, self._pipeline, instances))
         return outcome.selections
 
     def release(self, instance: str) -> bool:

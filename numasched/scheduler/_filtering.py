@@ -11,7 +11,14 @@ from numasched.errors import PluginError
 from numasched.filters import ArrayFilter, Filter, KeyedFilter
 from numasched.filters._internal import needs_whole_fleet, verdict_in_fleet
 from numasched.fleet import Columns, Groups, HostState
-from numasched.fleet._internal import FleetView, row_of
+from numasched.fleet._internal import (
+    FleetView,
+    GroupValues,
+    groups_version,
+    inventory_version,
+    members_of,
+    row_of,
+)
 from numasched.hardware._internal import Array, Mask
 from numasched.model import Code, Reason
 from numasched.plugins import RequestContext
@@ -30,12 +37,8 @@ class FeasibleHosts(NamedTuple):
 
 
 def find_feasible(prepared: PreparedRequest, view: FleetView) -> FeasibleHosts:
-    request, shared, chain, columns = prepared.request, prepared.request_class, prepared.chain, view.columns
-    if shared.eligible is None or shared.epoch != view.epoch:
-        shared.eligible = _narrow(chain.cacheable, columns, request, np.ones(len(columns), np.bool_))
-        shared.eligible.flags.writeable = False
-        shared.epoch = view.epoch
-    candidates = shared.eligible
+    request, chain, columns = prepared.request, prepared.chain, view.columns
+    candidates = _eligible(prepared, columns)
     if prepared.vetoes:
         candidates = candidates & (columns.by_name(dict.fromkeys(prepared.vetoes, 1)) == 0)
     candidates = _narrow(chain.uncached, columns, request, candidates)
@@ -48,8 +51,21 @@ def find_feasible(prepared: PreparedRequest, view: FleetView) -> FeasibleHosts:
     return FeasibleHosts(candidates.nonzero()[0], refusals)
 
 
+def _eligible(prepared: PreparedRequest, columns: Columns) -> Mask:
+    """Return the hosts that pass the cacheable filters. The answer is kept in the request's class."""
+    shared, chain = prepared.request_class, prepared.chain
+    # A keyed filter's verdicts stand until a host changes its key, but an array filter may read anything.
+    version_of = inventory_version if chain.caches_arrays else groups_version
+    if shared.eligible is None or shared.version != version_of(columns):
+        everyone = np.ones(len(columns), np.bool_)
+        eligible = _narrow(chain.cacheable, columns, prepared.request, everyone, shared.verdicts)
+        eligible.flags.writeable = False
+        shared.eligible, shared.version = eligible, version_of(columns)
+    return shared.eligible
+
+
 def scopes_of(prepared: PreparedRequest) -> list[str]:
-    """What the filters read beyond the host that they judge, which the commit must guard."""
+    """Collect the scopes that the filters read, which the commit must guard."""
     scopes: list[str] = []
     for plugin in prepared.chain.scoped:
         try:
@@ -63,7 +79,7 @@ def scopes_of(prepared: PreparedRequest) -> list[str]:
 
 
 def refusal_on(prepared: PreparedRequest, view: FleetView, name: str) -> Reason | None:
-    """The first reason why `find_feasible` would leave this host out, without judging the others."""
+    """Filter one host. Return the first reason why `find_feasible` would leave it out, if any."""
     if name not in view.hosts:
         return Reason(HOST_GONE)
     if name in prepared.vetoes:
@@ -74,7 +90,7 @@ def refusal_on(prepared: PreparedRequest, view: FleetView, name: str) -> Reason 
 def reasons_on(
     host: HostState, request: RequestContext, filters: Iterable[Filter], fleet: Columns | None = None
 ) -> Iterator[Reason]:
-    """The reason of each filter that refuses the host. Without a fleet, those that need one are left out."""
+    """Yield the reason of each filter that refuses the host. Without a fleet, skip those that need one."""
     for plugin in filters:
         try:
             if not plugin.applies(request):
@@ -93,7 +109,7 @@ def reasons_on(
 
 
 def is_yes(answer: object) -> bool:
-    """A filter that answers with text gives a reason's code, although Python takes text for true."""
+    """Tell whether a filter's answer passes the host. Text is a reason's code, and so a refusal."""
     return answer is True or (not isinstance(answer, str) and bool(answer))
 
 
@@ -107,22 +123,33 @@ def groups_of(keyed: KeyedFilter, columns: Columns) -> Groups:
     return columns.groups(keyed.key, fixed=keyed.cacheable)
 
 
-def _narrow(filters: Iterable[FleetFilter], columns: Columns, request: RequestContext, passing: Mask) -> Mask:
-    for plugin in filters:
+def _narrow(
+    filters: Iterable[FleetFilter],
+    columns: Columns,
+    request: RequestContext,
+    passing: Mask,
+    cached: dict[int, GroupValues] | None = None,
+) -> Mask:
+    for position, plugin in enumerate(filters):
         try:
             if not plugin.applies(request):
                 continue
             if isinstance(plugin, ArrayFilter):
                 passing = plugin.narrow(columns, request, passing)
             else:
-                passing = passing & _judge_groups(plugin, columns, request)
+                verdicts = GroupValues() if cached is None else cached.setdefault(position, GroupValues())
+                passing = _narrow_by_key(plugin, columns, request, passing, verdicts)
         except Exception as error:
             raise as_plugin_error(plugin, error)  # noqa: B904
     return passing
 
 
-def _judge_groups(keyed: KeyedFilter, columns: Columns, request: RequestContext) -> Mask:
-    return groups_of(keyed, columns).map(lambda host: is_yes(keyed.host_passes(host, request)))
+def _narrow_by_key(
+    keyed: KeyedFilter, columns: Columns, request: RequestContext, passing: Mask, verdicts: GroupValues
+) -> Mask:
+    groups = groups_of(keyed, columns)
+    passes = verdicts.update(groups, lambda host: is_yes(keyed.host_passes(host, request)))
+    return passing if passes.all() else passing & passes.take(members_of(groups)[1])
 
 
 def _ask_each(

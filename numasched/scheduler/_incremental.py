@@ -15,12 +15,12 @@ from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._ranking import Ranking
 from numasched.scheduler._scoring import UNIT, Scorer, Term, total
 
-# To look this far down the order at each pick would cost more than filtering the picked host at once.
-_DEEP = 8
+# Looking further down the order at each pick would cost more than filtering the picked host at once.
+_MAX_LAZY_DEPTH = 8
 
 
 def can_update(ranking: Ranking, before: PreparedRequest, after: PreparedRequest, scorer: Scorer) -> bool:
-    """Whether the pick between these two instances changes the standing of no host but the picked one."""
+    """Tell whether the last pick can have changed the verdict or the score of the picked host alone."""
     if ranking.changes is not None or after.chain.per_host:
         return False
     for plugin in after.chain.uncached:
@@ -48,15 +48,15 @@ class IncrementalRanking:
         self._find_ends()
 
     def update(self, prepared: PreparedRequest, position: int, host: HostState, depth: int) -> None:
-        """The host at this position is now like this. The first ``depth`` of the order must be right."""
+        """Take in the new state of the picked host. Afterwards the first ``depth`` hosts are in order."""
         ranking = self._ranking
         self._prepared = prepared
         self._unchecked[ranking.rows.item(position)] = host
-        if depth > _DEEP and self._drop_unfit([position]):
+        if depth > _MAX_LAZY_DEPTH and self._drop_unfit([position]):
             self._rescale()
         else:
             self._reweigh(position, host)
-        # A host without a rival is not weighed, so it must be known whether there is one.
+        # A single feasible host is not weighed, so we must know whether more than one is left.
         if len(ranking) < len(self._unchecked) + 2:
             depth = len(ranking)
         while self._unchecked and self._drop_unfit(ranking.best(depth)):

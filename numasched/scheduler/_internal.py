@@ -8,7 +8,7 @@ from numasched.scheduler._lifecycle.inferred import held_ports, retained_devices
 from numasched.scheduler._lifecycle.moves import is_resized_to, request_of
 from numasched.scheduler._lifecycle.release import keep_only
 from numasched.scheduler._lifecycle.repeats import claims_by_request_id, existing_claim
-from numasched.scheduler._lifecycle.request_ids import digest_of, read_id
+from numasched.scheduler._lifecycle.request_ids import digest_of
 from numasched.scheduler._plugins import PluginSet
 from numasched.scheduler._prepare import Preparer
 from numasched.scheduler._prepared import PreparedRequest

@@ -1,4 +1,4 @@
-"""From the names in a configuration, and what the caller hands over, to plugin objects."""
+"""Loading plugins from the names in a configuration, and from the caller's classes and objects."""
 
 from __future__ import annotations
 
@@ -51,10 +51,10 @@ class Loader(Generic[P]):
             point.name: point.value for point in _entry_points(self._group, []).list_entry_points()
         }
 
-    def load(self, names: Iterable[str], handed: Iterable[object] = ()) -> list[P]:
-        """A class counts once however often it is named. An object that is handed over always counts."""
+    def load(self, names: Iterable[str], given: Iterable[object] = ()) -> list[P]:
+        """Make the plugins. A class that is named twice runs once, but each given object runs."""
         found = [target for name in names for target in self._named(name, self._option)]
-        for item in [handed] if isinstance(handed, str | type | Plugin) else handed:
+        for item in [given] if isinstance(given, str | type | Plugin) else given:
             found += self._named(item, f"{self._kind}s") if isinstance(item, str) else [item]
         return [self._instance(target) for target in {id(target): target for target in found}.values()]
 
@@ -83,7 +83,7 @@ class Loader(Generic[P]):
         )
 
     def _available(self, wanted: str) -> Iterator[object]:
-        """Only what could be the wanted filter is imported: another service may own the rest."""
+        """Import only the ``available_filters`` that could be the wanted one. Others may be absent."""
         for path in self._conf.filter_scheduler.available_filters:
             last = path.replace(":", ".").rpartition(".")[2]
             if last == wanted or (last.islower() and not path.startswith(_NOVA)):
@@ -95,12 +95,12 @@ class Loader(Generic[P]):
 
         targets = {extension.plugin: extension for extension in _entry_points(self._group, [name], failed)}
         if len(targets) > 1:
-            rivals = " and ".join(extension.entry_point.value for extension in targets.values())
-            self._refuse(f"two packages give this name, to {rivals}", key, name, "use a dotted path")
+            paths = " and ".join(extension.entry_point.value for extension in targets.values())
+            self._refuse(f"two packages give this name, to {paths}", key, name, "use a dotted path")
         return next(iter(targets))
 
     def _imported(self, path: str, key: str) -> list[object]:
-        """A class, or the classes that a function returns."""
+        """Import a class, or a function that returns classes."""
         try:
             target = pkgutil.resolve_name(path)
             return list(target()) if callable(target) and not isinstance(target, type) else [target]
@@ -131,7 +131,7 @@ class Loader(Generic[P]):
 
 
 def _unshared(plugin: object) -> object:
-    """Configuring an object that another scheduler uses would change that scheduler's answers."""
+    """Copy a plugin that another scheduler uses, since configuring it would change that one's answers."""
     if not isinstance(plugin, Plugin):
         return plugin
     own = copy.copy(plugin) if plugin._in_use else plugin

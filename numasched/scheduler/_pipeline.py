@@ -1,7 +1,8 @@
-"""A scheduler's plugins, with what they keep from one decision to the next."""
+"""A scheduler's plugins, with the caches that they keep from one decision to the next."""
 
 from __future__ import annotations
 
+import copy
 import sys
 import time
 from collections.abc import Callable
@@ -30,11 +31,11 @@ class Stopwatch:
 
 
 def untimed(stage: str) -> None:
-    """The lap of a decision that nobody watches."""
+    """Stand in for `Stopwatch.lap` when nobody wants the times."""
 
 
 class Pipeline:
-    """It is for one thread at a time."""
+    """The stages of a decision. One thread may use it at a time."""
 
     def __init__(self, plugins: PluginSet, random: Random) -> None:
         self.plugins = plugins
@@ -48,13 +49,19 @@ class Pipeline:
         #: How far down a ranking `choose` may look.
         self.depth = sys.maxsize if self._shuffle else max(self._subset, 1)
 
+    def for_trials(self) -> Pipeline:
+        """Return a pipeline that shares the caches, but does not use up the scheduler's random numbers."""
+        trials = copy.copy(self)
+        trials._random = Random(0)
+        return trials
+
     def score(self, prepared: PreparedRequest, feasible: FeasibleHosts, view: FleetView) -> Ranking:
         request, rows, changes = prepared.request, feasible.rows, None
-        if prepared.request_class.needs.functions and request.operation is not Operation.REBUILD:
+        if prepared.demand.functions and request.operation is not Operation.REBUILD:
             changes = prepared.request_class.fit.changes(hardware_of(view.columns), rows)
         self.lap("filter")
-        terms = self.scorer.terms(request, view, rows) if len(rows) > 1 else []
-        ranking = Ranking(names_of(view.columns), rows, terms, changes, view.epoch)
+        terms = self.scorer.terms(request, view.columns, rows) if len(rows) > 1 else []
+        ranking = Ranking(names_of(view.columns), rows, terms, changes)
         self.lap("weigh")
         return ranking
 
@@ -63,7 +70,7 @@ class Pipeline:
         return self.score(prepared, find_feasible(prepared, view), view).to_list()
 
     def choose(self, ranking: Ranking, alternates: int = 0) -> list[int]:
-        """The position of the host to take, and then those of its alternates."""
+        """Return the position of the host to take, followed by those of its alternates."""
         best = ranking.best(1 + alternates)
         if self._subset <= 1 and not self._shuffle:
             return best

@@ -30,13 +30,14 @@ from numasched.weighers import Weigher
 P = TypeVar("P", bound=Plugin)
 FleetFilter = KeyedFilter | ArrayFilter
 
-# Anyone's pre-filters go between these: they see the whole guest, and isolated aggregates see their traits.
+# Users' pre-filters run between these two lists. They then see the finished guest, and the traits that they
+# add count for isolated aggregates.
 _FIRST_PREFILTERS = ("TenantAggregates", "CpuPolicyToPcpu", "FeatureTraits")
 _LAST_PREFILTERS = ("ImageTypeSupport", "ImageMetadataTraits", "IsolatedAggregates")
 
 
 def as_plugin_error(plugin: Plugin, error: Exception, where: str = "") -> NumaschedError:
-    """What to raise for an exception out of a plugin. A plugin may call the input invalid."""
+    """Wrap an exception that a plugin raised, unless it says that the input is invalid."""
     if isinstance(error, InvalidInput | PluginError):
         return error
     wrapped = PluginError(plugin.name, f"raised {type(error).__name__}{where}: {error}")
@@ -55,6 +56,8 @@ class FilterChain(NamedTuple):
     per_host: tuple[Filter, ...]
     #: Those that may name scopes.
     scoped: tuple[Filter, ...]
+    #: Whether any of the cacheable ones is an `ArrayFilter`.
+    caches_arrays: bool
 
     @classmethod
     def of(cls, filters: Sequence[Filter]) -> FilterChain:
@@ -69,11 +72,12 @@ class FilterChain(NamedTuple):
             uncached=tuple([plugin for plugin in needed if not plugin.cacheable]),
             per_host=per_host,
             scoped=tuple(filter(may_have_scopes, filters)),
+            caches_arrays=any(plugin.cacheable and isinstance(plugin, ArrayFilter) for plugin in needed),
         )
 
 
 class PluginSet:
-    """It never changes once made, so a scheduler and its dry runs share it."""
+    """A scheduler's plugins. The set never changes, so the scheduler's dry runs share it."""
 
     def __init__(
         self,
@@ -111,6 +115,9 @@ class PluginSet:
         self.prefilters = tuple([plugin for plugin in enabled if not plugin.cacheable])
         self.cacheable_prefilters = tuple([plugin for plugin in enabled if plugin.cacheable])
         self.usual = FilterChain.of(everything)
+        cacheable = [*self.cacheable_prefilters, *self.usual.cacheable]
+        #: Whether requests that differ only in the ids of their image and ports are of one class.
+        self.ignores_ids = all(vars(type(plugin)).get("_ignores_ids") for plugin in cacheable)
         # A forced claim skips filters, but it changes what they read for others, so it guards their scopes.
         self.forced_boot = FilterChain.of([*eligibility, *fit])._replace(scoped=self.usual.scoped)
         # Naming a move's destination is routine, and no reason to break a group.

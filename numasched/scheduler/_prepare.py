@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
+from operator import is_
 from typing import TypeVar
 
 import attrs
 
 from numasched.errors import InvalidRequest, PluginError
 from numasched.fleet._internal import FleetView
-from numasched.hardware._internal import FleetFit, Needs
-from numasched.model import Guest, Operation, Request
-from numasched.model._internal import BOOTS, EMPTY, HOST_HINTS, DeviceSource, FrozenDict, as_stored
+from numasched.hardware._internal import FleetFit, GuestDemand
+from numasched.model import Guest, Operation, Port, Request
+from numasched.model._internal import (
+    BOOTS,
+    EMPTY,
+    HOST_HINTS,
+    DeviceSource,
+    FrozenDict,
+    as_stored,
+    guest_key,
+    port_name,
+)
 from numasched.plugins import RequestContext
 from numasched.plugins._internal import (
     Constraints,
     Environment,
-    attach_guest,
     constrained,
     constraints_of,
-    request_fields,
+    copy_context,
+    new_context,
+    with_guest,
 )
 from numasched.prefilters import Prefilter
 from numasched.scheduler._lifecycle.checks import check_same_pins
@@ -35,11 +46,13 @@ from numasched.specs._internal import parse_guest
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
-_MAX_CLASSES = 256
+_MAX_CLASSES = 512
 _UNCONSTRAINED = Constraints()
 
 
 class Preparer:
+    """Turns requests into `PreparedRequest` objects. Like requests share a `RequestClass`."""
+
     def __init__(self, plugins: PluginSet) -> None:
         self.plugins = plugins
         self._environment = Environment(plugins.conf)
@@ -58,43 +71,62 @@ class Preparer:
         else:
             move = resolve_move(request, view, plugins.conf, partial(self._guest_in_move, request, view))
             request, stored, chain = move.request, move.stored, self._chain_for(move, view)
-        constraints = _UNCONSTRAINED
+        context = self._context(request, instance, view)
         if plugins.prefilters:
-            request = _rewritten(
-                self._context(request, request, instance, constraints, view), plugins.prefilters
-            )
-            constraints = constraints_of(request)
-        retained = None if move is None else move.retained
+            context = self._context(_rewritten(context, plugins.prefilters), instance, view)
+        shared = self._class_of(context, None if move is None else move.retained, chain)
+        if move is not None and request.operation is Operation.LIVE_MIGRATE:
+            check_same_pins(shared.request.guest, move.held, view.hosts[move.host])
+        context, demand = self._with_class(context, shared)
+        digest = None if given.request_id is None else digest_of(given)
+        return PreparedRequest(context, given, stored, shared, demand, chain, plugins.policy, move, digest)
+
+    def _class_of(
+        self, request: RequestContext, retained: Retained | None, chain: FilterChain
+    ) -> RequestClass:
+        ids = None if self.plugins.ignores_ids else (request.image.id, request.ports)
         key = (
-            request.flavor,
-            request.image,
-            request.ports,
+            guest_key(request),
+            ids,
             request.availability_zone,
-            constraints,
+            constraints_of(request),
             retained,
             id(chain),
         )
-        shared = self._classes.get(key)
-        if shared is None:
-            context = self._context(request, request, instance, constraints, view)
-            shared = _remember(self._classes, key, self._new_class(context, retained))
-        if move is not None and request.operation is Operation.LIVE_MIGRATE:
-            check_same_pins(shared.request.guest, move.held, view.hosts[move.host])
-        context = self._context(request, shared.request, instance, constraints_of(shared.request), view)
-        attach_guest(context, shared.needs.guest, shared.fit)
-        digest = None if given.request_id is None else digest_of(given)
-        return PreparedRequest(context, given, stored, shared, chain, plugins.policy, move, digest)
+        return _cached(self._classes, key, self._new_class, request, retained)
+
+    def _with_class(
+        self, request: RequestContext, shared: RequestClass
+    ) -> tuple[RequestContext, GuestDemand]:
+        """Give the request what the cacheable pre-filters made of its class, and the class's guest."""
+        rewritten, demand = shared.request, shared.demand
+        image, ports = rewritten.image, rewritten.ports
+        if self.plugins.ignores_ids:
+            image, ports = request.image, request.ports
+            if demand.guest.devices and ports is not rewritten.ports:
+                demand = _for_ports(demand, rewritten.ports, ports)
+        context = copy_context(
+            request,
+            flavor=rewritten.flavor,
+            image=image,
+            ports=ports,
+            availability_zone=rewritten.availability_zone,
+            _constraints=constraints_of(rewritten),
+            _guest=demand.guest,
+            _fit=shared.fit,
+        )
+        return context, demand
 
     def rewritten(
         self, description: Request, operation: Operation, instance: str | None, view: FleetView
     ) -> Request:
-        """A placed guest's request as the pre-filters rewrite it. Its allocation stores the original."""
+        """Run the pre-filters on a placed guest's request. Its allocation stores the original."""
         if not self.plugins.prefilters:
             return description
         self._follow_catalogue(view)
         request = attrs.evolve(description, operation=operation)
         try:
-            context = self._context(request, request, instance, _UNCONSTRAINED, view)
+            context = self._context(request, instance, view)
             return _rewritten(context, self.plugins.prefilters)
         except InvalidRequest:  # a guest that they would refuse today may be running all the same
             return description
@@ -104,10 +136,11 @@ class Preparer:
         return guest_of(request, self.plugins.conf, view.device_profiles)
 
     def _follow_catalogue(self, view: FleetView) -> None:
-        """Request classes depend on the aggregates and the device profiles."""
+        """Drop the request classes if the device profiles have changed, or aggregates that plugins read."""
         _, aggregates, profiles = self._environment
         if aggregates is not view.aggregates or profiles is not view.device_profiles:
-            self._classes.clear()
+            if profiles is not view.device_profiles or not self.plugins.ignores_ids:
+                self._classes.clear()
             self._environment = Environment(self.plugins.conf, view.aggregates, view.device_profiles)
 
     def _chain_for(self, move: Move, view: FleetView) -> FilterChain:
@@ -117,51 +150,53 @@ class Preparer:
         before = request_of(move.held, view.hosts[move.host])
         return plugins.same_image if before.image == move.request.image else plugins.new_image
 
-    def _context(
-        self,
-        request: Request,
-        shared: Request,
-        instance: str | None,
-        constraints: Constraints,
-        view: FleetView,
-    ) -> RequestContext:
-        """``shared`` gives the parts that cacheable pre-filters may have rewritten."""
+    def _context(self, request: Request, instance: str | None, view: FleetView) -> RequestContext:
         group, hints = request.server_group, request.scheduler_hints
-        fields = request_fields(request)
-        fields.update(
-            flavor=shared.flavor,
-            image=shared.image,
-            ports=shared.ports,
-            availability_zone=shared.availability_zone,
+        return new_context(
+            request,
             ignore_hosts=request.ignore_hosts and view.resolve_host_names(request.ignore_hosts),
             force_hosts=request.force_hosts and view.resolve_host_names(request.force_hosts),
             instance=instance,
             num_instances=len(request.instances) or request.num_instances,
-        )
-        return RequestContext(
-            **fields,
             group_hosts=EMPTY if group is None else FrozenDict(view.group_hosts(group.name, instance)),
             hinted_hosts=hinted_hosts(hints, view) if hints else EMPTY,
-            environment=self._environment,
-            constraints=constraints,
+            _environment=self._environment,
+            _constraints=constraints_of(request) if isinstance(request, RequestContext) else _UNCONSTRAINED,
         )
 
     def _new_class(self, request: RequestContext, retained: Retained | None) -> RequestClass:
         parsed = parse_guest(request, self.plugins.conf, self._environment.device_profiles)
-        attach_guest(request, constrained(parsed, constraints_of(request)), None)
+        request = with_guest(request, constrained(parsed, constraints_of(request)))
         request = _rewritten(request, self.plugins.cacheable_prefilters)
         guest = with_retained(request.guest, retained) if retained and any(retained) else request.guest
-        needs, limit = Needs(guest), self.plugins.policy.search_limit
+        demand, limit = GuestDemand(guest), self.plugins.policy.search_limit
         if not (guest.devices or guest.functions or guest.locality.l3):
-            return RequestClass(request, needs, FleetFit(needs, limit))
-        # Hosts that were solved one by one stay solved for other port ids and other totals.
+            return RequestClass(request, demand, FleetFit(demand, limit))
+        # The fit remembers the hosts that it solved one by one. Port ids and totals do not affect that.
         devices = [
             attrs.evolve(wanted, requester="") if wanted.source is DeviceSource.PORT else wanted
             for wanted in guest.devices
         ]
         key = attrs.evolve(guest, devices=tuple(devices), resources=EMPTY, legacy_resources=None)
-        fit = self._fits.get(key) or _remember(self._fits, key, FleetFit(needs, limit))
-        return RequestClass(request, needs, fit)
+        return RequestClass(request, demand, _cached(self._fits, key, FleetFit, demand, limit))
+
+
+def _for_ports(demand: GuestDemand, old: Sequence[Port], new: Sequence[Port]) -> GuestDemand:
+    """Return the demand of the same guest with other ids for its ports."""
+    names = {
+        port_name(before, index): port_name(after, index)
+        for index, (before, after) in enumerate(zip(old, new, strict=True))
+        if before.id != after.id
+    }
+    devices = tuple(
+        attrs.evolve(wanted, requester=names[wanted.requester])
+        if wanted.source is DeviceSource.PORT and wanted.requester in names
+        else wanted
+        for wanted in demand.guest.devices
+    )
+    if all(map(is_, devices, demand.guest.devices)):
+        return demand
+    return GuestDemand(attrs.evolve(demand.guest, devices=devices))
 
 
 def hinted_hosts(hints: Mapping[str, Iterable[str]], view: FleetView) -> Mapping[str, frozenset[str]]:
@@ -174,10 +209,12 @@ def hinted_hosts(hints: Mapping[str, Iterable[str]], view: FleetView) -> Mapping
     )
 
 
-def _remember(cache: dict[K, V], key: K, value: V) -> V:
-    if len(cache) >= _MAX_CLASSES:
-        del cache[next(iter(cache))]
+def _cached(cache: dict[K, V], key: K, make: Callable[..., V], *arguments: object) -> V:
+    """Look the key up, or make its value. The entry that was used least recently makes way."""
+    value = cache.pop(key, None) or make(*arguments)
     cache[key] = value
+    if len(cache) > _MAX_CLASSES:
+        del cache[next(iter(cache))]
     return value
 
 

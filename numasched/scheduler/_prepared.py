@@ -8,11 +8,20 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from numasched.hardware._internal import FleetFit, Mask, Needs, Policy, allocate, find_placement, usage_of
+from numasched.fleet._internal import GroupValues
+from numasched.hardware._internal import (
+    FitConfig,
+    FleetFit,
+    GuestDemand,
+    Mask,
+    allocate,
+    find_assignment,
+    usage_of,
+)
 from numasched.model import Allocation, Host, Operation, Reason, Request, Role
 from numasched.model._internal import EMPTY, FrozenDict
 from numasched.plugins import RequestContext
-from numasched.plugins._internal import attach_guest, next_in_batch
+from numasched.plugins._internal import copy_context, next_in_batch
 from numasched.scheduler._lifecycle.moves import Move
 from numasched.scheduler._plugins import FilterChain
 from numasched.scheduler._results import Selection
@@ -22,15 +31,17 @@ from numasched.stores._internal import request_ids
 class RequestClass:
     """The work that requests with the same flavor, image, ports and zone share."""
 
-    __slots__ = ("eligible", "epoch", "fit", "needs", "request")
+    __slots__ = ("demand", "eligible", "fit", "request", "verdicts", "version")
 
-    def __init__(self, request: RequestContext, needs: Needs, fit: FleetFit) -> None:
+    def __init__(self, request: RequestContext, demand: GuestDemand, fit: FleetFit) -> None:
         self.request = request
-        self.needs = needs
+        self.demand = demand
         self.fit = fit
-        #: The hosts that pass the cacheable filters, as of this epoch of the view.
+        #: The hosts that pass the cacheable filters, as of this version of the fleet.
         self.eligible: Mask | None = None
-        self.epoch = 0
+        self.version = 0
+        #: What each cacheable `KeyedFilter`, by its position, answered for each group of hosts.
+        self.verdicts: dict[int, GroupValues] = {}
 
 
 class PreparedRequest(NamedTuple):
@@ -41,25 +52,26 @@ class PreparedRequest(NamedTuple):
     #: The request as the allocation will keep it.
     stored: Request
     request_class: RequestClass
+    demand: GuestDemand
     chain: FilterChain
-    policy: Policy
+    policy: FitConfig
     move: Move | None = None
-    #: Of the given request, if it has an id.
+    #: The digest of the given request, if that has an id.
     digest: str | None = None
     #: Hosts that passed the filters and still could not be claimed.
     vetoes: Mapping[str, Reason] = EMPTY
 
     def allocate(self, host: Host, now: datetime | None) -> Allocation | Reason:
-        """The cells, pins, pages and devices that the instance would get on the host."""
-        request, move, needs = self.request, self.move, self.request_class.needs
+        """Choose the cells, pins, pages and devices that the instance would get on the host."""
+        request, move, demand = self.request, self.move, self.demand
         if move is not None and request.operation is Operation.REBUILD:
             return attrs.evolve(move.held, request=self.stored, **self._request_ids())
         usage = usage_of(host, self.policy.defaults)
-        placement = find_placement(usage, needs, self.policy)
-        if isinstance(placement, Reason):
-            return placement
+        assignment = find_assignment(usage, demand, self.policy)
+        if isinstance(assignment, Reason):
+            return assignment
         instance, role = request.instance or "", None if move is None else Role.DESTINATION
-        allocation = allocate(usage, needs, placement, instance, self.stored, role, now)
+        allocation = allocate(usage, demand, assignment, instance, self.stored, role, now)
         if move is None:
             return allocation if self.digest is None else attrs.evolve(allocation, **self._request_ids())
         return attrs.evolve(
@@ -79,7 +91,7 @@ class PreparedRequest(NamedTuple):
         }
 
     def selections(self, hosts: Iterable[tuple[Host, float]]) -> list[Selection]:
-        """An unclaimed selection on each of these hosts, which come with their weights."""
+        """Make an unclaimed selection for each pair of a host and its weight."""
         fits = [(host.name, weight, self.allocate(host, None)) for host, weight in hosts]
         return [
             Selection(fit.instance, name, weight, fit, (), self.given) for name, weight, fit in fits if fit
@@ -89,11 +101,9 @@ class PreparedRequest(NamedTuple):
         return self._replace(vetoes=FrozenDict({**self.vetoes, host: reason}))
 
     def next_in_batch(self, host: str, instance: str | None) -> PreparedRequest:
-        """The request for the batch's next instance, once this one is on the host."""
+        """Return the request for the batch's next instance, once this one is on the host."""
         return self._replace(request=next_in_batch(self.request, host, instance))
 
     def changed(self, **fields: Any) -> PreparedRequest:
-        """With other values in its request, which must leave the guest as it is."""
-        request = attrs.evolve(self.request, **fields)
-        attach_guest(request, self.request_class.needs.guest, self.request_class.fit)
-        return self._replace(request=request)
+        """Return a copy with other values in its request. They must not affect the guest."""
+        return self._replace(request=copy_context(self.request, **fields))

@@ -13,27 +13,24 @@ from numasched.scheduler._results import RankedHosts
 from numasched.scheduler._scoring import UNIT, Term, total
 
 # Up to this many of the best are found by looking for the maximum again, which beats sorting.
-_FEW = 8
+_MAX_WITHOUT_SORTING = 8
 
 
 class Ranking:
-    """A *position* is an index into ``rows``, the feasible hosts, which are in the order of their names.
+    """The feasible hosts and their scores.
 
+    A *position* is an index into ``rows``, which are in the order of the hosts' names.
     Hosts whose devices need fewer ``changes`` come first, whatever their ``scores``.
     """
 
-    __slots__ = ("changes", "epoch", "names", "rows", "scores", "terms")
+    __slots__ = ("changes", "names", "rows", "scores", "terms")
 
-    def __init__(
-        self, names: Sequence[str], rows: Array, terms: list[Term], changes: Array | None, epoch: int
-    ) -> None:
+    def __init__(self, names: Sequence[str], rows: Array, terms: list[Term], changes: Array | None) -> None:
         self.names = names
         self.rows = rows
         self.terms = terms
         self.scores = total(terms, len(rows))
         self.changes = changes
-        #: Of the view that it was made on.
-        self.epoch = epoch
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -60,9 +57,9 @@ class Ranking:
         return np.lexsort((-self.scores, self.changes))
 
     def best(self, count: int) -> list[int]:
-        """The first positions of `order`."""
+        """Return the first positions of `order`."""
         count = min(count, len(self.rows))
-        if count > _FEW or self.changes is not None:
+        if count > _MAX_WITHOUT_SORTING or self.changes is not None:
             return self.order()[:count].tolist()  # type: ignore[no-any-return]
         if count == 1:
             return [int(self.scores.argmax())]
@@ -75,7 +72,7 @@ class Ranking:
         return list(taken)
 
     def draw(self, subset: int, shuffle: bool, random: Random) -> int:
-        """A random one of the ``subset`` best, or with ``shuffle`` of all that tie for the first place."""
+        """Draw one of the ``subset`` best hosts or, with ``shuffle``, of all that tie for first place."""
         pool, scores = self.best(subset), self.scores
         if self.changes is not None:
             fewest = self.changes == self.changes[pool[0]]

@@ -1,4 +1,4 @@
-"""What a scheduler answers."""
+"""The results of a scheduler's calls."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def _dump_selection(selection: Selection) -> dict[str, Any]:
 
 @attrs.frozen
 class Decision:
-    """What ``on_decision`` is told after each `Scheduler.schedule` and `Scheduler.select`.
+    """The event that ``on_decision`` gets after each `Scheduler.schedule` and `Scheduler.select`.
 
     ``outcome`` is ``placed``, ``selected`` or ``refused``, and ``conflicts`` counts the races that it
     lost on the way. ``seconds`` has the time of each stage that ran: ``wait`` (for other threads),
@@ -72,7 +72,7 @@ class Decision:
 
 
 class _LazySequence(Sequence[T]):
-    """It compares, prints and pickles as the list that it stands for."""
+    """A sequence whose items are made on demand. It compares, prints and pickles as a list."""
 
     __slots__ = ()
 
@@ -100,7 +100,7 @@ class _LazySequence(Sequence[T]):
 
 
 class RankedHosts(_LazySequence[RankedHost]):
-    """An object for every host would cost more than ranking them."""
+    """The result of `Scheduler.rank`. Making an object for every host would cost more than the ranking."""
 
     __slots__ = ("_changes", "_names", "_rows", "_weights")
 
@@ -124,7 +124,7 @@ class RankedHosts(_LazySequence[RankedHost]):
 
 
 class Alternates(_LazySequence[Selection]):
-    """Few are ever looked at, so they are fitted only then, on the hosts as they were."""
+    """A selection's alternates. They are fitted on first use, on the hosts as they were at the decision."""
 
     __slots__ = ("_made", "_make")
 

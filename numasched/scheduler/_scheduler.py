@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from random import Random, SystemRandom
-from typing import Any, TypeVar
+from typing import Any
 
 from numasched._collector import collector_paused
 from numasched.conf import Config, load_config
@@ -14,24 +14,22 @@ from numasched.conf._internal import ConfigSource
 from numasched.errors import LOG, InvalidRequest, NoValidHost, printable
 from numasched.filters import Filter
 from numasched.formats import load_fleet, load_request
-from numasched.formats._internal import Source, read_port
+from numasched.formats._internal import Source, fields, read_instance, read_port
 from numasched.model import Fleet, Port, Reason, Request, Role
 from numasched.model._internal import FrozenDict, instances_of
 from numasched.prefilters import Prefilter
-from numasched.scheduler._claims import Call
+from numasched.scheduler._claims import Claim, Schedule
+from numasched.scheduler._commits import Committer, Edit
 from numasched.scheduler._explain.explaining import explain, explanation_of
 from numasched.scheduler._explain.explanation import Explanation
 from numasched.scheduler._lifecycle import hotplug
 from numasched.scheduler._lifecycle.release import end_move, release
-from numasched.scheduler._lifecycle.request_ids import read_id
-from numasched.scheduler._pipeline import Pipeline, Stopwatch, untimed
+from numasched.scheduler._pipeline import Pipeline, Stopwatch
 from numasched.scheduler._plugins import PluginSet
 from numasched.scheduler._results import Decision, RankedHost, Selection
 from numasched.stores import Store
-from numasched.stores._internal import FleetCache, MemoryBackend, Transaction, backend_of, fork_safe_lock
+from numasched.stores._internal import FleetCache, MemoryBackend, backend_of
 from numasched.weighers import Weigher
-
-T = TypeVar("T")
 
 
 class Scheduler:
@@ -45,6 +43,8 @@ class Scheduler:
     :param seed: makes ``host_subset_size`` and ``shuffle_best_same_weighed_hosts`` repeatable.
     :param on_decision: is given a `Decision` after each `schedule` and `select`. If it raises, that is
         logged and the decision stands.
+
+    On a database, concurrent calls share a commit, so a plugin may run in the thread of another caller.
 
     A request may be a `Request` or whatever `load_request` takes. Any call may raise `StoreError`, and
     one that takes a request `InvalidRequest` or `PluginError`.
@@ -78,10 +78,11 @@ class Scheduler:
                 if isinstance(fleet, Store)
                 else Store(MemoryBackend(load_fleet(fleet, conf=plugins.conf), clock=False))
             )
-            self._cache = FleetCache(backend_of(self._store), plugins.policy.defaults)
-            self._cache.view.columns  # noqa: B018 - built now, so that forked workers share them
+            timeout = plugins.conf.numasched.host_timeout
+            cache = FleetCache(backend_of(self._store), plugins.policy.defaults, timeout)
+            cache.view.columns  # noqa: B018 - built now, so that forked workers share them
         self._pipeline = Pipeline(plugins, random)
-        self._lock = fork_safe_lock()
+        self._committer = Committer(cache)
         self._on_decision = on_decision
 
     @property
@@ -91,22 +92,24 @@ class Scheduler:
 
     @property
     def store(self) -> Store:
-        """Where its claims are. Hosts are added, changed and removed through it, in memory too."""
+        """The store of its claims. Hosts are added, changed and removed through it, in memory too."""
         return self._store
 
     @property
     def fleet(self) -> Fleet:
         """The fleet with its allocations, as it is now."""
-        return self._transact(lambda txn: txn.view.to_fleet())
+        return self._committer.read(lambda txn: txn.view.to_fleet())
 
     def rank(self, request: Request | Source) -> Sequence[RankedHost]:
-        """Every host that can take one instance, best first, and by name among equals. It claims nothing."""
+        """Return every host that can take one instance, best first and by name among equals."""
         loaded = load_request(request)
-        return self._transact(lambda txn: self._pipeline.rank(loaded, txn.view))
+        return self._committer.read(lambda txn: self._pipeline.rank(loaded, txn.view))
 
     def explain(self, request: Request | Source) -> Explanation:
-        """How every host would fare with the request. It claims nothing."""
-        return self._transact(partial(explain, self._pipeline, load_request(request)))
+        """Explain how every host would fare with the request, without claiming."""
+        return self._committer.read(
+            partial(explain, self._pipeline, load_request(request), committer=self._committer)
+        )
 
     def schedule(self, request: Request | Source) -> list[Selection]:
         """Place and claim: one selection for each instance, or `NoValidHost` and no claim at all.
@@ -118,19 +121,18 @@ class Scheduler:
         return self._decide(load_request(request), claims=True)
 
     def select(self, request: Request | Source) -> list[Selection]:
-        """What `schedule` would answer, without claiming. Give a selection to `claim` to take it."""
+        """Answer as `schedule` would, without claiming. Give a selection to `claim` to take it."""
         return self._decide(load_request(request), claims=False)
 
     def claim(self, selection: Selection) -> Selection | Reason:
-        """Claim on the host of a selection or an alternate, or give the reason, which is falsy, why not.
+        """Claim on the host of a selection or an alternate. If that fails, return a falsy `Reason`.
 
         The host is filtered and fitted again, so use the allocation that comes back. An instance that
         holds a claim for the request already, on whichever host, gets that one.
         """
         if not isinstance(selection, Selection) or selection._request is None:
             raise InvalidRequest("only what select() or schedule() gave can be claimed", value=selection)
-        call = Call(self._pipeline, selection._request, (selection.instance,))
-        claimed = self._transact(partial(call.claim_on, selection.host, selection.weight))
+        claimed = self._committer.write(Claim(self._pipeline, selection._request, selection))
         _log(
             selection.instance,
             f"claimed on {claimed.host}" if claimed else f"not claimed on {selection.host}: {claimed}",
@@ -157,46 +159,31 @@ class Scheduler:
 
         It is safe to repeat. Raises `NoValidHost` if its host has no device for the port near enough.
         """
-        preparer = self._pipeline.preparer
-        return self._write(hotplug.attach_port, preparer, read_id("instance", instance), read_port(port))
+        edit = Edit(hotplug.attach_port, read_instance(instance), read_port(port), self._pipeline.preparer)
+        return self._committer.write(edit)
 
     def detach_port(self, instance: str, port_id: str) -> Selection:
         """Take a port and its device from a running guest. A port that it does not have is only a warning."""
-        return self._write(hotplug.detach_port, read_id("instance", instance), read_id("port_id", port_id))
-
-    def _transact(self, attempt: Callable[[Transaction], T]) -> T:
-        with self._lock:
-            return self._cache.transact(attempt)
-
-    def _write(self, change: Callable[..., T], *arguments: object) -> T:
-        def attempt(txn: Transaction) -> T:
-            result = change(txn, *arguments)
-            txn.commit()
-            return result
-
-        return self._transact(attempt)
+        edit = Edit(hotplug.detach_port, read_instance(instance), _read_id("port_id", port_id))
+        return self._committer.write(edit)
 
     def _end(self, ending: Callable[..., bool], instance: str, request_id: str | None, words: str) -> bool:
-        instance = read_id("instance", instance)
-        request_id = None if request_id is None else read_id("request_id", request_id)
-        backend_of(self._store).holdings(instance)  # a mirror takes this as its cue to finish half-made work
-        if changed := self._write(ending, instance, request_id):
+        instance = read_instance(instance)
+        request_id = None if request_id is None else _read_id("request_id", request_id)
+        backend_of(self._store).resume(instance)
+        if changed := self._committer.write(Edit(ending, instance, request_id)):
             _log(instance, words)
         return changed
 
     def _decide(self, request: Request, claims: bool) -> list[Selection]:
-        pipeline, instances = self._pipeline, instances_of(request)
-        call = Call(pipeline, request, instances)
+        instances = instances_of(request)
+        call = Schedule(self._pipeline, request, instances)
         watch = None if self._on_decision is None else Stopwatch()
-        with self._lock:
-            try:
-                pipeline.lap = untimed if watch is None else watch.lap
-                pipeline.lap("wait")
-                outcome = self._cache.transact(call.schedule if claims else call.select)
-            finally:
-                pipeline.lap = untimed
+        if watch is not None:
+            call.lap = watch.lap
+        outcome = self._committer.write(call) if claims else self._committer.read(call.select, call.lap)
         selections = outcome.selections
-        refusal = None if selections else explanation_of(outcome, pipeline.plugins, instances)
+        refusal = None if selections else explanation_of(outcome, self._pipeline, instances, self._committer)
         verdict = "refused" if refusal else "placed" if claims else "selected"
         if LOG.isEnabledFor(logging.INFO):
             for selection in selections:
@@ -205,9 +192,9 @@ class Scheduler:
                 head, *tally = [" ".join(line.split()) for line in refusal.summary().split("\n")]
                 _log(refusal.instance or instances[0], f"{head} {'; '.join(tally)}")
         if watch is not None:
-            if refusal:
-                watch.lap("explain")
-            self._tell(
+            if refusal or claims:
+                watch.lap("explain" if refusal else "claim")
+            self._notify(
                 Decision(
                     instances=instances,
                     operation=request.operation,
@@ -221,7 +208,7 @@ class Scheduler:
             raise NoValidHost(refusal)
         return selections
 
-    def _tell(self, decision: Decision) -> None:
+    def _notify(self, decision: Decision) -> None:
         assert self._on_decision is not None
         try:
             self._on_decision(decision)
@@ -231,6 +218,10 @@ class Scheduler:
 
 def plugins_of(scheduler: Scheduler) -> PluginSet:
     return scheduler._pipeline.plugins
+
+
+def _read_id(key: str, value: str) -> str:
+    return fields.argument(key, value, fields.name, InvalidRequest)
 
 
 def _log(instance: str, words: str) -> None:

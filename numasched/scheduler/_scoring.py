@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from numasched.fleet import Columns, HostState
-from numasched.fleet._internal import FleetView
+from numasched.fleet import Columns, Groups, HostState
+from numasched.fleet._internal import GroupValues, groups_version, inventory_version, is_uniform, members_of
 from numasched.hardware._internal import Array
 from numasched.plugins import RequestContext
 from numasched.scheduler._plugins import as_plugin_error
@@ -22,7 +23,7 @@ Fact = Callable[[HostState], float]
 
 
 class Term(NamedTuple):
-    """One weigher's part, with an entry for each host that fits. ``fact`` gives a value afresh."""
+    """One weigher's values for the feasible hosts. ``fact``, if it has one, gives the value of a host."""
 
     weigher: Weigher
     fact: Fact | None
@@ -30,7 +31,7 @@ class Term(NamedTuple):
     multiplier: float | Array
 
     def ends(self) -> tuple[float, float, list[int]]:
-        """The values that count as 0 and as 1, and the positions that they were taken from."""
+        """Return the values that scale to 0 and to 1, and the positions that they were taken from."""
         low, high, values, positions = self.weigher.minval, self.weigher.maxval, self.values, []
         if low is None:
             positions.append(int(values.argmin()))
@@ -41,7 +42,7 @@ class Term(NamedTuple):
         return low, high, positions
 
     def scores(self) -> Array | None:
-        """None if it gives every host nothing."""
+        """Return the scaled and multiplied values, or None if they are all zero."""
         _, _, values, multiplier = self
         low, high, _ = self.ends()
         if low == high:
@@ -52,7 +53,7 @@ class Term(NamedTuple):
 
 def total(terms: Sequence[Term], hosts: int) -> Array:
     scores = None
-    # As in Nova, a host that has no rival is not weighed.
+    # As in Nova, a single feasible host is not weighed.
     for term in terms if hosts > 1 else ():
         part = term.scores()
         if scores is None:
@@ -62,18 +63,33 @@ def total(terms: Sequence[Term], hosts: int) -> Array:
     return np.zeros(hosts) if scores is None else np.rint(scores, scores)
 
 
-class Scorer:
-    def __init__(self, weighers: Sequence[Weigher]) -> None:
-        self._facts = [
-            (weigher, _bounded(weigher) if isinstance(weigher, FactWeigher) else None) for weigher in weighers
-        ]
-        self._epoch = 0
-        self._active: list[tuple[Weigher, Fact | None, bool, float | Array]] = []
+class _Active(NamedTuple):
+    weigher: Weigher
+    fact: Fact | None
+    fixed: bool
+    #: One for all hosts, or an array with one for each.
+    multiplier: float | Array
 
-    def terms(self, request: RequestContext, view: FleetView, rows: Array) -> list[Term]:
-        if self._epoch != view.epoch:
-            self._find_active(view)
-        columns = view.columns
+
+class Scorer:
+    """Runs the weighers. It keeps their multipliers until a host's aggregates change."""
+
+    def __init__(self, weighers: Sequence[Weigher]) -> None:
+        self._weighers = [
+            (
+                weigher,
+                _bounded(weigher) if isinstance(weigher, FactWeigher) else None,
+                GroupValues(np.float64),
+            )
+            for weigher in weighers
+        ]
+        self._versions = 0, 0
+        self._multiplied: list[_Active] = []
+        self._active: list[_Active] = []
+
+    def terms(self, request: RequestContext, columns: Columns, rows: Array) -> list[Term]:
+        if self._versions[1] != inventory_version(columns):
+            self._find_active(columns)
         terms = []
         for weigher, fact, fixed, multiplier in self._active:
             try:
@@ -85,48 +101,61 @@ class Scorer:
                     values = columns.column(fact, fixed=fixed).take(rows)
             except Exception as error:
                 raise as_plugin_error(weigher, error)  # noqa: B904
-            terms.append(
-                Term(
-                    weigher,
-                    fact,
-                    values,
-                    multiplier if isinstance(multiplier, float) else multiplier.take(rows),
-                )
-            )
+            factor = multiplier if isinstance(multiplier, float) else multiplier.take(rows)
+            terms.append(Term(weigher, fact, values, factor))
         return terms
 
     def applying(self, request: RequestContext) -> list[Weigher]:
-        """The weighers that `terms` would use."""
-        try:
-            return [weigher for active in self._active if (weigher := active[0]).applies(request)]
-        except Exception as error:
-            raise as_plugin_error(weigher, error)  # noqa: B904
-
-    def _find_active(self, view: FleetView) -> None:
-        """Leave out the weighers that give every host of this fleet nothing."""
-        columns, active = view.columns, []
-        by_aggregates = columns.groups(_aggregates, fixed=True)
-        for weigher, fact in self._facts:
-            fixed = isinstance(weigher, FactWeigher) and weigher.fixed
+        """Return the weighers that `terms` would use."""
+        applying = []
+        for weigher, _, _, _ in self._active:
             try:
-                multipliers = _finite(by_aggregates.map(weigher.multiplier, np.float64), "multiplier")
-                if not multipliers.any() or (
-                    fixed and fact and _adds_nothing(weigher, columns.column(fact, fixed=True))
-                ):
-                    continue
+                if weigher.applies(request):
+                    applying.append(weigher)
             except Exception as error:
                 raise as_plugin_error(weigher, error)  # noqa: B904
-            uniform = multipliers.min() == multipliers.max()
-            active.append((weigher, fact, fixed, float(multipliers[0]) if uniform else multipliers))
-        self._active, self._epoch = active, view.epoch
+        return applying
+
+    def _find_active(self, columns: Columns) -> None:
+        """Leave out the weighers that give every host of this fleet nothing."""
+        by_aggregates = columns.groups(_aggregates, fixed=True)
+        if self._versions[0] != groups_version(columns):
+            self._multiplied = list(self._with_multipliers(by_aggregates))
+        self._active = [active for active in self._multiplied if not _adds_nothing(active, columns)]
+        self._versions = groups_version(columns), inventory_version(columns)
+
+    def _with_multipliers(self, by_aggregates: Groups) -> Iterator[_Active]:
+        for weigher, fact, known in self._weighers:
+            try:
+                multipliers = known.update(by_aggregates, partial(_multiplier, weigher))
+            except Exception as error:
+                raise as_plugin_error(weigher, error)  # noqa: B904
+            fixed = isinstance(weigher, FactWeigher) and weigher.fixed
+            if (multipliers != multipliers[0]).any():
+                yield _Active(weigher, fact, fixed, multipliers.take(members_of(by_aggregates)[1]))
+            elif multipliers[0]:
+                yield _Active(weigher, fact, fixed, multipliers.item(0))
 
 
 def _aggregates(host: HostState) -> Hashable:
     return host.aggregates
 
 
-def _adds_nothing(weigher: Weigher, values: Array) -> bool:
-    return bool(values.min() == values.max()) and weigher.minval in (None, values[0])
+def _multiplier(weigher: Weigher, host: HostState) -> float:
+    multiplier = weigher.multiplier(host)
+    if not math.isfinite(multiplier):
+        raise ValueError("a multiplier is not a finite number")
+    return multiplier
+
+
+def _adds_nothing(active: _Active, columns: Columns) -> bool:
+    weigher, fact, fixed, _ = active
+    if fact is None or not fixed:
+        return False
+    try:
+        return is_uniform(columns, fact) and weigher.minval in (None, fact(columns.hosts[0]))
+    except Exception as error:
+        raise as_plugin_error(weigher, error)  # noqa: B904
 
 
 def _bounded(weigher: FactWeigher) -> Fact:
@@ -157,10 +186,6 @@ def _values(weigher: Weigher, columns: Columns, request: RequestContext, rows: A
         values = np.array([weigh(hosts[row], request) for row in rows.tolist()], np.float64)
     if weigher.minval is not None or weigher.maxval is not None:
         values = np.clip(values, weigher.minval, weigher.maxval)
-    return _finite(values, "value")
-
-
-def _finite(numbers: Array, what: str) -> Array:
-    if not np.isfinite(numbers).all():
-        raise ValueError(f"a {what} is not a finite number")
-    return numbers
+    if not np.isfinite(values).all():
+        raise ValueError("a value is not a finite number")
+    return values

@@ -1,4 +1,4 @@
-"""What a scheduler asks of a store: a feed of changes, and one conditional write."""
+"""The interface of a store's backend: a feed of changes, and one conditional write."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numasched.errors import StoreError, printable
 from numasched.model import Aggregate, Allocation, DeviceProfile, Host, Role
-from numasched.model._internal import EMPTY
+from numasched.model._internal import EMPTY, with_status
 
 #: How long a store remembers a spent request id. The manual promises a day.
 SPENT_FOR = timedelta(days=2)
@@ -25,7 +25,8 @@ class HostChange(NamedTuple):
 
     ``generation`` is the one that the writer last saw, and 0 for a new host. ``after`` is the whole host
     as it will be, or None to remove it. The other fields say how that differs from what is stored, so that
-    a store need not compare. A changed allocation is removed and added.
+    a store need not compare. A changed allocation is removed and added. The status of ``after`` is stored
+    only for a new host.
     """
 
     name: str
@@ -36,12 +37,34 @@ class HostChange(NamedTuple):
     inventory_changed: bool = False
 
 
+class Status(NamedTuple):
+    """The part of a host that changes with every report. It has no generation, so it causes no conflicts.
+
+    In a `Write`, a field that is None stays as it is. In `Changes`, every field is set.
+    """
+
+    up: bool | None = None
+    metrics: Mapping[str, float] | None = None
+    stats: Mapping[str, Any] | None = None
+    #: When the host last reported, or else when it was added.
+    reported_at: datetime | None = None
+
+    def apply_to(self, host: Host) -> Host:
+        return with_status(
+            host,
+            host.up if self.up is None else self.up,
+            host.metrics if self.metrics is None else self.metrics,
+            host.stats if self.stats is None else self.stats,
+        )
+
+
 class Write(NamedTuple):
     """Changes that happen together or not at all.
 
-    It is refused if a host's or a server group's generation is not the one given (0 for a group that was
-    never written), or if an instance would hold two destinations, or two allocations that are not one.
-    Aggregates and profiles are replaced by name, or removed by None.
+    The write is refused if the generation of a host or a scope (``groups``) is not the one given, if two
+    allocations would have the same `key_of_allocation`, or if a status is of a host that is not there.
+    A scope that was never written has generation 0. Aggregates and profiles are replaced by name, or
+    removed by None.
     """
 
     hosts: tuple[HostChange, ...] = ()
@@ -54,10 +77,11 @@ class Write(NamedTuple):
     unspent: tuple[RequestKey, ...] = ()
     #: What it adds to each generation. If that is None, the store takes a `random_step`.
     step: int | None = None
+    statuses: Mapping[str, Status] = EMPTY
 
 
 def random_step() -> int:
-    """Generations rise by chance, so that a store which went back in time does not give one out again."""
+    """Return a random rise for generations. A store that went back in time then cannot reuse one."""
     return int.from_bytes(os.urandom(4)) + 1
 
 
@@ -89,6 +113,8 @@ class Changes(NamedTuple):
     aggregates: tuple[Aggregate, ...] | None = None
     device_profiles: tuple[DeviceProfile, ...] | None = None
     whole: bool = False
+    #: The statuses that changed, and those of new hosts. The ``hosts`` have theirs already.
+    statuses: Mapping[str, Status] = EMPTY
 
 
 class Conflict(Exception):
@@ -107,7 +133,7 @@ class Vetoed(StoreError):
         return printable(f"the claim on host {self.host} was refused: {self.detail}")
 
 
-#: What a reader already has of the host of this name.
+#: Looks up a host in the reader's cache.
 Known = Callable[[str], StoredHost | None]
 
 
@@ -116,13 +142,15 @@ class Backend(ABC):
 
     #: Says which store this is, without its password.
     label: str
+    #: Whether a commit is so slow that concurrent calls should share one.
+    shares_commits = False
 
     @abstractmethod
     def changes(self, cursor: object | None, known: Known) -> Changes:
-        """What changed after ``cursor``, or everything if that is None.
+        """Return what changed after ``cursor``, or everything if that is None.
 
-        Unless the answer is whole, a host that is ``known`` at its current generation is left out. Other
-        known hosts lend their unchanged parts to the answer. The cost depends on what changed, not on the
+        Unless the answer is whole, a host that is ``known`` at its current generation is left out. Unchanged
+        parts of other known hosts are reused. The cost depends on what changed, not on the
         size of the fleet.
         """
 
@@ -135,27 +163,30 @@ class Backend(ABC):
 
     @abstractmethod
     def read_host(self, name: str) -> StoredHost | None:
-        """One host, without reading the others."""
+        """Read one host, without reading the others."""
 
     @abstractmethod
     def host_names(self) -> list[str]:
-        """The names of all hosts, without reading the hosts."""
+        """List the names of all hosts, without reading the hosts."""
 
     @abstractmethod
     def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
-        """The instance's allocations, each with its host's name. A move's destination comes last."""
+        """List the instance's allocations, each with its host's name. A move's destination comes last."""
+
+    def resume(self, instance: str) -> None:  # noqa: B027
+        """Finish or undo what a crash left half done for the instance. Only a mirror has such work."""
 
     @abstractmethod
     def members(self, group: str) -> Members:
-        """Where a server group's members are, without reading their hosts."""
+        """Find a server group's members, without reading their hosts."""
 
     @abstractmethod
     def catalogue(self) -> tuple[tuple[Aggregate, ...], tuple[DeviceProfile, ...]]:
-        """The aggregates and the device profiles."""
+        """Read the aggregates and the device profiles."""
 
     @abstractmethod
     def released(self, instances: Collection[str]) -> set[str]:
-        """Those of the instances that once gave up an allocation here without taking another."""
+        """Return those of the instances that have ever been released from this store."""
 
     @abstractmethod
     def spent(self, requests: Collection[RequestKey]) -> set[RequestKey]:
@@ -163,7 +194,7 @@ class Backend(ABC):
 
     @abstractmethod
     def exclusive(self) -> AbstractContextManager[object]:
-        """A block in which nobody else commits, for an operator's rare, wide changes.
+        """Keep all other writers out for a block. It is meant for an operator's rare, wide changes.
 
         Without it a write to every host could lose to single claims for ever. A commit in the block
         should be its last step: it is acknowledged only when the block ends.
@@ -171,24 +202,24 @@ class Backend(ABC):
 
     @abstractmethod
     def now(self) -> datetime | None:
-        """The time in UTC by the clock that all the store's users share, or None if it keeps no time."""
+        """Return the time in UTC by the clock that the store's users share, or None if it has none."""
 
     @abstractmethod
     def close(self) -> None:
-        """Give up the connection. Closing twice is no error."""
+        """Close the connection. Closing twice is no error."""
 
 
 def nothing_known(name: str) -> None:
-    """The `Known` of a reader that starts afresh."""
+    """The `Known` of a reader without a cache."""
 
 
 def slot_of(allocation: Allocation) -> tuple[str, bool]:
-    """What no two allocations in a store have in common."""
+    """Return the allocation's unique key in a store."""
     return allocation.instance, allocation.role is Role.DESTINATION
 
 
 def released_by(write: Write) -> set[str]:
-    """The instances that the write takes an allocation from and gives none."""
+    """Return the instances that lose an allocation in the write and get no other."""
     losers = {allocation.instance for change in write.hosts for allocation in change.removed}
     return losers - {allocation.instance for change in write.hosts for allocation in change.added}
 

@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
-from numasched.errors import InvalidInput, NoValidHost, StoreError
+from numasched.errors import NumaschedError
 from numasched.fleet._internal import FleetView
 from numasched.hardware._internal import Overcommit
 from numasched.model import Aggregate, DeviceProfile, Fleet
 from numasched.model._internal import EMPTY
-from numasched.stores._backend import Backend, Changes, StoredHost, Write
+from numasched.stores._backend import Backend, Changes, Status, StoredHost, Write
+from numasched.stores._liveness import Liveness
 from numasched.stores._snapshot import StoreSnapshot
 from numasched.stores._transaction import Transaction, retry
 
 T = TypeVar("T")
 
+_DOWN = Status(up=False)
+
 
 class FleetCache(StoreSnapshot):
-    """It is for one thread at a time, and stays right whatever interrupts a call.
+    """A snapshot that catches up before each transaction. One thread may use it at a time.
 
-    What was read from the store changes one entry at a time, and the cursor moves last, so an interrupted
-    update is simply made again. The view and its columns cannot be updated like that. A call that ends
-    unexpectedly therefore leaves the view suspect, and the next call builds a new one.
+    It stays right whatever interrupts a call. The stored hosts are updated one entry at a time and the cursor
+    moves last, so an interrupted update is simply made again. The view cannot be updated like that. A call
+    that ends unexpectedly therefore leaves it suspect, and the next call builds a new one.
     """
 
-    def __init__(self, backend: Backend, defaults: Overcommit) -> None:
+    def __init__(self, backend: Backend, defaults: Overcommit, host_timeout: float = 0) -> None:
         super().__init__(backend, defaults)
+        self._timeout = timedelta(seconds=host_timeout)
+        self._liveness: Liveness | None = None
+        self._statuses: dict[str, Status] = {}
         self._aggregates: tuple[Aggregate, ...] = ()
         self._profiles: tuple[DeviceProfile, ...] = ()
         self._cursor: object | None = None
@@ -34,24 +41,29 @@ class FleetCache(StoreSnapshot):
         self._view_is_suspect = False
         self._sync()
 
-    def transact(self, attempt: Callable[[Transaction], T]) -> T:
-        """Call ``attempt``, which does its own commit, on the latest state, and again after a `Conflict`."""
+    def transact(self, attempt: Callable[[Transaction], T], *, sync: bool = True) -> T:
+        """Call ``attempt`` on the latest state, and again after a `Conflict`. The attempt does the commit.
 
-        def synced_attempt() -> T:
-            self._sync()
+        Without ``sync`` the store is not read, and the attempt sees the state of the previous call.
+        """
+
+        def fresh_attempt() -> T:
+            self._own_write = None
+            if sync:
+                self._sync()
             return attempt(Transaction(self))
 
         if self._view_is_suspect:
             self._build_view()
         self._view_is_suspect = True
         try:
-            result = retry(self.backend, synced_attempt)
-        except (InvalidInput, NoValidHost, StoreError):  # none is raised halfway through a change to the view
+            result = retry(self.backend, fresh_attempt)
+        except NumaschedError:  # none of ours is raised halfway through a change to the view
             self._view_is_suspect = False
             raise
-        # Only now: in an exclusive block, a commit counts once the block has ended.
+        # In an exclusive block a commit counts only once the block has ended, so this cannot come earlier.
         if self._own_write:
-            self._apply(self._changes_of(self._own_write))
+            self._apply_own(self._own_write)
         self._view_is_suspect = False
         return result
 
@@ -59,51 +71,71 @@ class FleetCache(StoreSnapshot):
         super().commit(write)
         self._own_write = write
 
-    def _changes_of(self, write: Write) -> Changes:
-        """What the feed would say of our own write, which spares reading it back."""
+    def _apply_own(self, write: Write) -> None:
+        """Apply our own write, which spares reading it back."""
         assert write.step is not None
-        hosts = {
-            change.name: StoredHost(change.after, change.generation + write.step)
-            for change in write.hosts
-            if change.after
-        }
-        return Changes(self._cursor, hosts)
+        for change in write.hosts:
+            assert change.after is not None
+            self._put(StoredHost(change.after, change.generation + write.step))
+        self._hide_pending()
 
     def _sync(self) -> None:
-        self._own_write = None
         changes = self.backend.changes(self._cursor, self.hosts.get)
         if changes.whole:
-            self._cursor = None
-            self.hosts = {name: stored for name, stored in changes.hosts.items() if stored}
-            self.scopes = dict(changes.groups)
-            self._aggregates, self._profiles = changes.aggregates or (), changes.device_profiles or ()
-            self._build_view()
-            self._cursor = changes.cursor
+            self._reload(changes)
         else:
             self._apply(changes)
+        if self._liveness:
+            self._set_status(self._liveness.newly_silent(self.backend.now() or datetime.now(UTC)), _DOWN)
+        self._hide_pending()
+        self._cursor = changes.cursor
+
+    def _reload(self, everything: Changes) -> None:
+        self._cursor = None
+        self.hosts = {name: stored for name, stored in everything.hosts.items() if stored}
+        self.scopes = dict(everything.groups)
+        self._statuses = dict(everything.statuses) if self._timeout else {}
+        self._aggregates, self._profiles = everything.aggregates or (), everything.device_profiles or ()
+        self._build_view()
 
     def _apply(self, changes: Changes) -> None:
-        view = self.view
         if changes.aggregates is not None:
             self._aggregates = changes.aggregates
-            view.set_aggregates(changes.aggregates)
+            self.view.set_aggregates(changes.aggregates)
         if changes.device_profiles is not None:
-            self._profiles = view.device_profiles = changes.device_profiles
+            self._profiles = self.view.device_profiles = changes.device_profiles
         for name, stored in changes.hosts.items():
             if stored is None:
                 self.hosts.pop(name, None)
-                view.remove(name)
+                self.view.remove(name)
             else:
-                self.hosts[name] = stored
-                view.put(stored.host)
+                self._put(stored)
+        if self._liveness:
+            self._statuses.update(changes.statuses)
+            for name, status in changes.statuses.items():
+                self._liveness.note(name, status)
+            self._set_status(self._liveness.silent.intersection(changes.hosts), _DOWN)
+        for name, status in changes.statuses.items():
+            self._set_status([name], status)
         if changes.groups:
             self.scopes.update(changes.groups)
+
+    def _put(self, stored: StoredHost) -> None:
+        self.hosts[stored.host.name] = stored
+        self.view.put(stored.host)
+
+    def _set_status(self, names: Iterable[str], status: Status) -> None:
+        for name in names:
+            if stored := self.hosts.get(name):
+                self._put(StoredHost(status.apply_to(stored.host), stored.generation))
+
+    def _hide_pending(self) -> None:
         if self._shown:
             self.show_only(EMPTY, None)
-        self._cursor = changes.cursor
 
     def _build_view(self) -> None:
         hosts = tuple([stored.host for stored in self.hosts.values()])
         fleet = Fleet(hosts=hosts, aggregates=self._aggregates, device_profiles=self._profiles)
         self.view = FleetView(fleet, self.view.defaults)
         self._shown, self.shown_for = set(), None
+        self._liveness = Liveness(self._timeout, self._statuses) if self._timeout else None

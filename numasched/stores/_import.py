@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from numasched.errors import InvalidFleet, some_of, warn
 from numasched.formats._internal import repeated_instances
 from numasched.model import Fleet, Host
-from numasched.stores._backend import Backend, HostChange, StoredHost, Write, nothing_known
+from numasched.model._internal import same_inventory
+from numasched.stores._backend import Backend, StoredHost, Write, nothing_known
 from numasched.stores._merge import merged, merged_aggregate, overdrafts
 from numasched.stores._snapshot import commit
-from numasched.stores._transaction import change_of, changes_anything, retry
+from numasched.stores._transaction import retry, write_of
 
 
 def import_fleet(backend: Backend, fleet: Fleet) -> None:
@@ -20,10 +21,10 @@ def import_fleet(backend: Backend, fleet: Fleet) -> None:
         plan = _plan_for(backend, fleet, start.hosts)
         with backend.exclusive():
             news = backend.changes(start.cursor, start.hosts.get)
-            touched = any(change.name in news.hosts for change in plan.changes)
+            touched = any(change.name in news.hosts for change in plan.write.hosts)
             if news.whole or touched or None in news.hosts.values():
                 plan = _plan_for(backend, fleet, news.hosts if news.whole else {**start.hosts, **news.hosts})
-            commit(backend, _with_catalogue(backend, fleet, plan.changes))
+            commit(backend, _with_catalogue(backend, fleet, plan.write))
         return plan
 
     retry(backend, attempt).give_warnings()
@@ -34,13 +35,12 @@ def _plan_for(backend: Backend, fleet: Fleet, stored: Mapping[str, StoredHost | 
     return Plan(backend, fleet.hosts, stored, holders)
 
 
-def _with_catalogue(backend: Backend, fleet: Fleet, changes: tuple[HostChange, ...]) -> Write:
+def _with_catalogue(backend: Backend, fleet: Fleet, write: Write) -> Write:
     aggregates, profiles = backend.catalogue()
     old = {aggregate.name: aggregate for aggregate in aggregates}
     described = {host.name for host in fleet.hosts}
     new = [merged_aggregate(old.get(each.name), each, described) for each in fleet.aggregates]
-    return Write(
-        changes,
+    return write._replace(
         aggregates={each.name: each for each in new if each != old.get(each.name)},
         device_profiles={each.name: each for each in fleet.device_profiles if each not in profiles},
     )
@@ -63,19 +63,17 @@ class Plan:
         released = backend.released(described - holders)
         known = released | holders
         _refuse_repeats(hosts, known)
-        changes = []
+        updates = []
         self._overdrafts: list[str] = []
         self._outdated: dict[str, None] = {}
         for host in hosts:
             old = stored.get(host.name)
             after = merged(old.host if old else None, host, known)
-            change = change_of(old, after)
-            if changes_anything(change):
-                changes.append(change)
-            if old and change.inventory_changed:
+            updates.append((old, after))
+            if old and not same_inventory(old.host, after):
                 self._overdrafts += overdrafts(old.host, after)
             self._outdated |= dict.fromkeys(_left_out(host, after))
-        self.changes = tuple(changes)
+        self.write = write_of(updates)._replace(unspent=())
 
     def give_warnings(self) -> None:
         for overdraft in self._overdrafts:

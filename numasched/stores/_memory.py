@@ -1,16 +1,17 @@
-"""Claims kept in this process."""
+"""A store in the memory of this process."""
 
 from __future__ import annotations
 
 import time
 from collections import OrderedDict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import TypeVar
 
 from numasched.fleet._internal import Holding, InstanceIndex, holdings_on
-from numasched.model import Aggregate, Allocation, DeviceProfile, Fleet
+from numasched.model import Aggregate, Allocation, DeviceProfile, Fleet, Host
+from numasched.model._internal import EMPTY
 from numasched.stores._backend import (
     SPENT_FOR,
     Backend,
@@ -19,6 +20,7 @@ from numasched.stores._backend import (
     Known,
     Members,
     RequestKey,
+    Status,
     StoredHost,
     Write,
     closed_store,
@@ -38,17 +40,22 @@ class _Log(OrderedDict[str, int]):
         self[name] = commit
         self.move_to_end(name)
 
-    def since(self, commit: int) -> Iterator[str]:
+    def since(self, commit: int) -> list[str]:
+        names = []
         for name in reversed(self):
             if self[name] <= commit:
-                return
-            yield name
+                break
+            names.append(name)
+        return names[::-1]
+
+    def entries_since(self, commit: int, entries: Mapping[str, T]) -> Mapping[str, T]:
+        return {name: entries[name] for name in self.since(commit) if name in entries} if self else EMPTY
 
 
 class MemoryBackend(Backend):
-    """Holds the very `Host` objects that it is given, unchecked.
+    """Keeps the `Host` objects that it is given, without checking or copying them.
 
-    Only with ``history`` does it remember released instances: that grows for ever, and only imports ask.
+    It remembers released instances only with ``history``. That set grows for ever, and only imports need it.
     """
 
     label = "memory://"
@@ -60,6 +67,9 @@ class MemoryBackend(Backend):
         self._lock = fork_safe_lock()
         self._closed = False
         self._hosts = {host.name: StoredHost(host, 1) for host in fleet.hosts}
+        # A claim may bring an older status with its host, so the true one is applied on reading.
+        started = datetime.now(UTC)
+        self._statuses = {host.name: _status_of(host, started) for host in fleet.hosts}
         self._last_generations: dict[str, int] = {}  # of removed hosts
         self._groups: dict[str, int] = {}
         self._aggregates = {aggregate.name: aggregate for aggregate in fleet.aggregates}
@@ -68,7 +78,7 @@ class MemoryBackend(Backend):
         self._spent: OrderedDict[RequestKey, float] = OrderedDict()  # with its time, oldest first
         self._instances = InstanceIndex(fleet.hosts)
         self._commits = self._aggregates_changed = self._profiles_changed = 0
-        self._host_log, self._group_log = _Log(), _Log()
+        self._host_log, self._group_log, self._status_log = _Log(), _Log(), _Log()
         #: A write that was accepted and may be only partly applied, with its step.
         self._unfinished: tuple[Write, int] | None = None
 
@@ -78,22 +88,29 @@ class MemoryBackend(Backend):
             if cursor == self._commits:
                 return Changes(cursor)
             if not isinstance(cursor, int):
-                return Changes(self._commits, dict(self._hosts), dict(self._groups), *self.catalogue(), True)
+                hosts = {name: self._read(name) for name in self._hosts}
+                everything = Changes(self._commits, hosts, dict(self._groups), *self.catalogue())
+                return everything._replace(whole=True, statuses=dict(self._statuses))
             return Changes(
                 self._commits,
-                self._news(list(self._host_log.since(cursor))[::-1], known),
-                {name: self._groups[name] for name in self._group_log.since(cursor)} if self._groups else {},
+                self._changed_hosts(cursor, known),
+                self._group_log.entries_since(cursor, self._groups),
                 tuple(self._aggregates.values()) if self._aggregates_changed > cursor else None,
                 tuple(self._profiles.values()) if self._profiles_changed > cursor else None,
+                statuses=self._status_log.entries_since(cursor, self._statuses),
             )
 
-    def _news(self, names: list[str], known: Known) -> dict[str, StoredHost | None]:
-        news = {}
-        for name in names:
+    def _changed_hosts(self, cursor: int, known: Known) -> dict[str, StoredHost | None]:
+        changed = {}
+        for name in self._host_log.since(cursor):
             stored, seen = self._hosts.get(name), known(name)
             if stored is None or seen is None or seen.generation != stored.generation:
-                news[name] = stored
-        return news
+                changed[name] = self._read(name)
+        return changed
+
+    def _read(self, name: str) -> StoredHost | None:
+        stored = self._hosts.get(name)
+        return stored and StoredHost(self._statuses[name].apply_to(stored.host), stored.generation)
 
     def commit(self, write: Write) -> bool:
         with self._lock:
@@ -109,7 +126,7 @@ class MemoryBackend(Backend):
             return True
 
     def _prepare(self) -> None:
-        """Every call starts here, so nobody sees half of a commit that was interrupted."""
+        """Finish a commit that was interrupted. Every call starts here, so nobody sees half of one."""
         self._check_open()
         if self._unfinished:
             self._apply(*self._unfinished)
@@ -121,6 +138,8 @@ class MemoryBackend(Backend):
             stored = self._hosts.get(change.name)
             if change.generation != (stored.generation if stored else 0):
                 return False
+        if write.statuses and not write.statuses.keys() <= self._hosts.keys():
+            return False
         if write.unspent and self.spent(write.unspent):
             return False
         return not write.groups or all(self._groups.get(name, 0) == at for name, at in write.groups.items())
@@ -140,17 +159,22 @@ class MemoryBackend(Backend):
         return change.removed
 
     def _apply(self, write: Write, step: int) -> None:
-        """Applying a write again, or after part of it, gives the same state."""
+        """Apply the write. Applying it again, even after an interruption, gives the same state."""
         self._commits += 1
         for name, generation, after, _, _, _ in write.hosts:
             if after is None:
                 self._last_generations[name] = generation + step
                 self._hosts.pop(name, None)
+                self._statuses.pop(name, None)
             else:
-                self._hosts[name] = StoredHost(
-                    after, (generation or self._last_generations.get(name, 0)) + step
-                )
+                if not generation:
+                    generation = self._last_generations.get(name, 0)
+                    self._set_status(name, _status_of(after, datetime.now(UTC)))
+                self._hosts[name] = StoredHost(after, generation + step)
             self._host_log.note(name, self._commits)
+        for name, status in write.statuses.items():
+            fields = zip(self._statuses[name], status, strict=True)
+            self._set_status(name, Status._make([old if new is None else new for old, new in fields]))
         for name, generation in write.groups.items():
             self._groups[name] = generation + step
             self._group_log.note(name, self._commits)
@@ -168,10 +192,14 @@ class MemoryBackend(Backend):
             while now - next(iter(self._spent.values()), now) > SPENT_FOR.total_seconds():
                 self._spent.popitem(last=False)
 
+    def _set_status(self, name: str, status: Status) -> None:
+        self._statuses[name] = status
+        self._status_log.note(name, self._commits)
+
     def read_host(self, name: str) -> StoredHost | None:
         with self._lock:
             self._prepare()
-            return self._hosts.get(name)
+            return self._read(name)
 
     def host_names(self) -> list[str]:
         with self._lock:
@@ -226,8 +254,12 @@ class MemoryBackend(Backend):
             raise closed_store(self.label)
 
 
-def _update(entries: dict[str, T], news: Mapping[str, T | None]) -> None:
-    for name, entry in news.items():
+def _status_of(host: Host, reported_at: datetime) -> Status:
+    return Status(host.up, host.metrics, host.stats, reported_at)
+
+
+def _update(entries: dict[str, T], changes: Mapping[str, T | None]) -> None:
+    for name, entry in changes.items():
         if entry is None:
             entries.pop(name, None)
         else:

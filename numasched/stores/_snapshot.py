@@ -1,4 +1,4 @@
-"""What a transaction starts from: hosts as they were read from a store, with their generations."""
+"""Snapshots, which transactions start from: hosts as they were read, with their generations."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from numasched.stores._backend import Backend, Conflict, StoredHost, Write
 
 
 class Pending(NamedTuple):
-    """A host as a transaction will leave it, and as it read it: None for a new one."""
+    """A changed host, and the stored one that the transaction ``read``. That is None for a new host."""
 
     host: Host
     read: StoredHost | None
@@ -22,7 +22,7 @@ class Pending(NamedTuple):
 
 
 class Snapshot:
-    """A fleet in hand, for dry runs. Its view shows the pending changes of one transaction at a time."""
+    """A fleet in memory, for dry runs. Its view shows the pending changes of one transaction at a time."""
 
     def __init__(self, fleet: Fleet, defaults: Overcommit) -> None:
         self.view = FleetView(fleet, defaults)
@@ -39,18 +39,18 @@ class Snapshot:
         """Make sure that the hosts of the instance are here."""
 
     def read_scope(self, scope: str) -> int:
-        """The generation of a scope."""
+        """Return the generation of a scope."""
         return self.scopes.get(scope, 0)
 
     def host_names(self) -> list[str]:
         return list(self.hosts)
 
     def spent_among(self, instances: Sequence[str], request_id: str) -> list[str]:
-        """The instances that were released after a request with this id."""
+        """Return the instances that were released after a request with this id."""
         return []
 
     def check_claims(self, instance: str) -> None:
-        """Raise `Conflict` unless the store stands by the instance's allocations here."""
+        """Raise `Conflict` unless the store still has the instance's allocations."""
 
     def now(self) -> datetime | None:
         return None
@@ -103,7 +103,7 @@ class StoreSnapshot(Snapshot):
 
 
 def commit(backend: Backend, write: Write) -> None:
-    """Raises `Conflict` if the write loses its race."""
+    """Commit the write, or raise `Conflict` if it loses its race."""
     if not backend.commit(write):
         raise Conflict
 
@@ -144,7 +144,7 @@ class PartialSnapshot(StoreSnapshot):
                     raise Conflict
 
     def read_scope(self, scope: str) -> int:
-        """For a server group's scope, this reads the hosts of the members too."""
+        """Return the scope's generation. For a server group, read the hosts of its members too."""
         if scope not in self.scopes:
             self.scopes[scope], places = self.backend.members(scope)
             for name, _ in places:
@@ -152,7 +152,7 @@ class PartialSnapshot(StoreSnapshot):
         return self.scopes[scope]
 
     def read_group_policy(self, group: str) -> None:
-        """Read the group's hosts, in the order of their names, until a member tells its policy."""
+        """Read the group's hosts, in the order of their names, until a member has a stored policy."""
         for name in sorted({name for name, _ in self.backend.members(group).places}):
             stored = self.read_host(name)
             if stored and stored_group(group, stored.host.allocations):

@@ -4,29 +4,29 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVar
+from datetime import UTC, datetime
+from typing import Any, Self
 
 import attrs
 
 from numasched._collector import collector_paused
 from numasched.errors import InvalidFleet, InvalidInput, as_error, did_you_mean, some_of
-from numasched.formats import dump, load_fleet
+from numasched.formats import load_fleet
 from numasched.formats._internal import (
-    Reader,
     check_across_hosts,
     read_aggregate,
     read_device_profile,
     read_host,
+    read_reports,
 )
 from numasched.model import Aggregate, DeviceProfile, Fleet, Host
-from numasched.stores._backend import Backend, HostChange, StoredHost, Write, nothing_known
+from numasched.model._internal import trusted, unknown_host
+from numasched.stores._backend import Backend, Conflict, HostChange, Status, StoredHost, Write, nothing_known
 from numasched.stores._edits import edit_host, existing_host
 from numasched.stores._import import Plan, import_fleet
 from numasched.stores._memory import MemoryBackend
 from numasched.stores._snapshot import commit
 from numasched.stores._transaction import retry
-
-T = TypeVar("T")
 
 
 def open_store(url: str | os.PathLike[str], *, create: bool = True) -> Store:
@@ -65,15 +65,14 @@ class Store:
         strand a guest or a new allocation conflicts with a claim.
         """
         with collector_paused():
-            import_fleet(
-                self._backend, _checked_fleet(fleet) if isinstance(fleet, Fleet) else load_fleet(fleet)
-            )
+            import_fleet(self._backend, load_fleet(fleet))
 
     def export_fleet(self) -> Fleet:
         """The whole fleet with its allocations, as of one moment."""
         everything = self._backend.changes(None, nothing_known)
         hosts = tuple(stored.host for stored in everything.hosts.values() if stored)
-        return Fleet(hosts, everything.aggregates or (), everything.device_profiles or ())
+        aggregates, profiles = everything.aggregates or (), everything.device_profiles or ()
+        return trusted(Fleet(hosts=hosts, aggregates=aggregates, device_profiles=profiles))
 
     def host(self, name: str) -> Host:
         """One host with its allocations. Raises `InvalidFleet` if there is none of this name."""
@@ -89,14 +88,14 @@ class Store:
                 )
                 raise InvalidFleet("the store has this host already", key="host", value=name, hint=hint)
 
-        self._put_host(_checked(read_host, host), no_host)
+        self._put_host(read_host(host), no_host)
 
     def update_host(self, host: Host | Mapping[str, Any]) -> None:
         """Replace the inventory of the host of this name, as an import would. Its guests stay.
 
         Raises `InvalidFleet`, naming the instances, if that would strand any.
         """
-        self._put_host(_checked(read_host, host), lambda name: existing_host(self._backend, name))
+        self._put_host(read_host(host), lambda name: existing_host(self._backend, name))
 
     def _put_host(self, host: Host, read: Callable[[str], StoredHost | None]) -> None:
         def attempt() -> Plan:
@@ -104,11 +103,38 @@ class Store:
             instances = [allocation.instance for allocation in host.allocations]
             holders = {instance for instance in instances if self._backend.holdings(instance)}
             plan = Plan(self._backend, [host], {host.name: stored}, holders)
-            if plan.changes:
-                commit(self._backend, Write(plan.changes))
+            if plan.write.hosts or plan.write.statuses:
+                commit(self._backend, plan.write)
             return plan
 
         retry(self._backend, attempt).give_warnings()
+
+    def report(
+        self,
+        name: str,
+        *,
+        up: bool | None = None,
+        metrics: Mapping[str, float] | None = None,
+        stats: Mapping[str, Any] | None = None,
+    ) -> list[str]:
+        """Record what a host says of itself. Each argument replaces its part; what is left out stays."""
+        return self.report_many({name: {"up": up, "metrics": metrics, "stats": stats}})
+
+    def report_many(self, reports: Mapping[str, Mapping[str, Any]]) -> list[str]:
+        """Record the reports of several hosts in one transaction. Each has the arguments of `report`."""
+        checked = read_reports(reports)
+
+        def attempt() -> None:
+            now = self._backend.now() or datetime.now(UTC)
+            statuses = {name: Status(**report, reported_at=now) for name, report in checked.items()}
+            if not self._backend.commit(Write(statuses=statuses)):
+                known = self._backend.host_names()
+                for name in sorted(statuses.keys() - known):
+                    raise unknown_host(name, known)
+                raise Conflict
+
+        retry(self._backend, attempt)
+        return []
 
     def disable_host(self, name: str) -> None:
         """Place no more guests on the host. Those that are there stay."""
@@ -139,7 +165,7 @@ class Store:
 
     def set_aggregate(self, aggregate: Aggregate | Mapping[str, Any]) -> None:
         """Add an aggregate, or replace the one of its name. Its hosts must be in the store."""
-        checked = _checked(read_aggregate, aggregate)
+        checked = read_aggregate(aggregate)
 
         def replacement() -> Write:
             _consistent(Fleet(tuple(map(Host, self._backend.host_names())), (checked,)))
@@ -155,7 +181,7 @@ class Store:
 
     def set_device_profile(self, profile: DeviceProfile | Mapping[str, Any]) -> None:
         """Add a device profile, or replace the one of its name. Guests keep the devices that they have."""
-        checked = _checked(read_device_profile, profile)
+        checked = read_device_profile(profile)
         self._commit_alone(lambda: Write(device_profiles={checked.name: checked}))
 
     def remove_device_profile(self, name: str) -> None:
@@ -180,22 +206,6 @@ class Store:
 
     def __repr__(self) -> str:
         return f"<Store {self._backend.label}>"
-
-
-def _checked(read: Callable[[Mapping[str, Any]], T], value: T | Mapping[str, Any]) -> T:
-    """Values made by hand are checked like documents: the model trusts its arguments, and a store cannot."""
-    document: Any = dump(value) if attrs.has(type(value)) else value
-    return read(document)
-
-
-def _checked_fleet(fleet: Fleet) -> Fleet:
-    read = Reader().read_host
-    checked = Fleet(
-        tuple(_checked(read, host) for host in fleet.hosts),
-        tuple(_checked(read_aggregate, aggregate) for aggregate in fleet.aggregates),
-        tuple(_checked(read_device_profile, profile) for profile in fleet.device_profiles),
-    )
-    return _consistent(checked)
 
 
 def _consistent(fleet: Fleet) -> Fleet:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from operator import is_
 from typing import TypeVar
 
 from numasched.conf import load_config
 from numasched.fleet._internal import FleetView, Holding
-from numasched.hardware._internal import Overcommit, add_allocation, policy_of, usage_of
+from numasched.hardware._internal import Overcommit, add_allocation, fit_config, usage_of
 from numasched.model import Allocation, Host
-from numasched.model._internal import same_inventory, unknown_host, with_allocations
+from numasched.model._internal import EMPTY, same_inventory, same_status, unknown_host, with_allocations
 from numasched.stores._backend import (
     Backend,
     HostChange,
     RequestKey,
+    Status,
     StoredHost,
     Write,
     random_step,
@@ -24,7 +26,7 @@ from numasched.stores._snapshot import PartialSnapshot, Pending, Snapshot
 
 T = TypeVar("T")
 
-# After this many a writer locks the others out for one commit, so that nobody loses for ever.
+# After this many conflicts a writer locks the others out for one commit, so that nobody starves.
 _MAX_CONFLICTS = 8
 
 
@@ -42,8 +44,8 @@ def retry(backend: Backend, attempt: Callable[[], T], *, exclusive: bool = False
 
 
 def transact(backend: Backend, attempt: Callable[[Transaction], T], defaults: Overcommit | None = None) -> T:
-    """`retry` an attempt that touches a few hosts, reading only those. It commits what it wants kept."""
-    defaults = defaults or policy_of(load_config()).defaults
+    """Run an attempt under `retry`, reading only the hosts that it touches. The attempt must commit."""
+    defaults = defaults or fit_config(load_config()).defaults
     return retry(backend, lambda: attempt(Transaction(PartialSnapshot(backend, defaults))))
 
 
@@ -63,7 +65,7 @@ class Transaction:
 
     @property
     def view(self) -> FleetView:
-        """The fleet with the pending changes. Forks share one view, so ask again after using another."""
+        """The fleet with the pending changes. Forks share one view, so get it again after using another."""
         snapshot = self.snapshot
         if snapshot.shown_for is not self:
             snapshot.show_only(self._pending, self)
@@ -73,14 +75,14 @@ class Transaction:
         return snapshot.view
 
     def host(self, name: str) -> Host:
-        """The host with the pending changes. Raises `InvalidFleet` if there is none of this name."""
+        """Return the host with the pending changes. Raises `InvalidFleet` if there is none of this name."""
         found = self._pending.get(name) or self.snapshot.read_host(name)
         if found is None:
             raise unknown_host(name, self.snapshot.host_names())
         return found.host
 
     def holdings(self, instance: str) -> list[Holding]:
-        """The instance's allocations, with the pending changes. A move's destination comes last."""
+        """Return the instance's allocations, with the pending changes. A move's destination comes last."""
         self.snapshot.read_instance(instance)
         return self.view.holdings(instance)
 
@@ -106,60 +108,83 @@ class Transaction:
         self.put(with_allocations(host, tuple([held for held in host.allocations if held is not allocation])))
 
     def guard(self, scopes: Iterable[str]) -> None:
-        """Let the commit fail if another that guards one of these scopes comes first."""
+        """Make the commit fail if another transaction that guards one of these scopes commits first."""
         for scope in scopes:
             self._scopes[scope] = self.snapshot.read_scope(scope)
 
     def fork(self) -> Transaction:
-        """A transaction that starts with these pending changes. Later changes to either stay its own."""
+        """Copy the transaction. Later changes to one copy do not affect the other."""
         fork = Transaction(self.snapshot)
         fork._pending, fork._scopes = dict(self._pending), dict(self._scopes)
         return fork
 
+    def adopt(self, fork: Transaction) -> None:
+        """Take over the pending changes of a fork of this transaction."""
+        self._pending, self._scopes, self._unshown = fork._pending, fork._scopes, fork._unshown
+        self.snapshot.shown_for = self if self.snapshot.shown_for is fork else None
+
     def commit(self) -> None:
         """Write the pending changes, as an attempt's last step. Raises `Conflict` or `Vetoed`."""
-        changes = [change_of(read, host) for host, read, _ in self._pending.values()]
-        changes = [change for change in changes if changes_anything(change)]
-        if changes:
-            spent, unspent = _request_keys(changes)
-            write = Write(tuple(changes), self._scopes, spent=spent, unspent=unspent, step=random_step())
+        write = write_of([(read, host) for host, read, _ in self._pending.values()], self._scopes)
+        if write.hosts or write.statuses:
             self.snapshot.commit(write)
 
 
+def write_of(hosts: Iterable[tuple[StoredHost | None, Host]], scopes: Mapping[str, int] = EMPTY) -> Write:
+    """Make the write that turns each stored host, or None for a new one, into the host beside it."""
+    changes: list[HostChange] = []
+    statuses: dict[str, Status] = {}
+    added: list[Allocation] = []
+    removed: list[Allocation] = []
+    for stored, after in hosts:
+        change = change_of(stored, after)
+        if changes_anything(change):
+            changes.append(change)
+            added += change.added
+            removed += change.removed
+        if stored and not same_status(stored.host, after):
+            statuses[after.name] = Status(after.up, after.metrics, after.stats)
+    return Write(
+        tuple(changes),
+        scopes,
+        spent=_request_keys(removed, except_for=added),
+        unspent=_request_keys(added, except_for=removed),
+        step=random_step(),
+        statuses=statuses,
+    )
+
+
 def change_of(stored: StoredHost | None, after: Host) -> HostChange:
-    """The change that turns the stored host, or None for a new one, into ``after``."""
+    """Work out the change that turns the stored host, or None for a new one, into ``after``."""
     if stored is None:
         return HostChange(after.name, 0, after, after.allocations, inventory_changed=True)
     before = stored.host.allocations
-    if after.allocations[: len(before)] == before:
+    if len(after.allocations) >= len(before) and all(map(is_, after.allocations, before)):
         added, removed = after.allocations[len(before) :], before[:0]
     else:
-        old = {slot_of(allocation): allocation for allocation in before}
-        new = {slot_of(allocation): allocation for allocation in after.allocations}
-        added = tuple(
-            [held for key, held in new.items() if old.get(key) is not held and old.get(key) != held]
-        )
-        removed = tuple(
-            [held for key, held in old.items() if new.get(key) is not held and new.get(key) != held]
-        )
+        added, removed = _missing_from(before, after.allocations), _missing_from(after.allocations, before)
     return HostChange(
         after.name, stored.generation, after, added, removed, not same_inventory(stored.host, after)
     )
+
+
+def _missing_from(
+    others: tuple[Allocation, ...], allocations: tuple[Allocation, ...]
+) -> tuple[Allocation, ...]:
+    # Most allocations are the same objects on both sides, and comparing by value is slow.
+    same = set(map(id, others))
+    unmatched = [held for held in allocations if id(held) not in same]
+    by_key = {slot_of(other): other for other in others} if unmatched else {}
+    return tuple([held for held in unmatched if by_key.get(slot_of(held)) != held])
 
 
 def changes_anything(change: HostChange) -> bool:
     return bool(change.added or change.removed or change.inventory_changed)
 
 
-def _request_keys(changes: list[HostChange]) -> tuple[tuple[RequestKey, ...], tuple[RequestKey, ...]]:
-    """The request ids of the instances that the changes release, and of those that they boot."""
-    added = [allocation for change in changes for allocation in change.added]
-    removed = [allocation for change in changes for allocation in change.removed]
-    return _keys_of(removed, except_for=added), _keys_of(added, except_for=removed)
-
-
-def _keys_of(allocations: list[Allocation], except_for: list[Allocation]) -> tuple[RequestKey, ...]:
-    keys = {(held.instance, request_id) for held in allocations for request_id in request_ids(held)}
+def _request_keys(allocations: list[Allocation], except_for: list[Allocation]) -> tuple[RequestKey, ...]:
+    """Return the allocations' request ids, leaving out instances that are in both lists."""
+    keys = allocations and {(held.instance, id_) for held in allocations for id_ in request_ids(held)}
     if not keys:
         return ()
     staying = {held.instance for held in except_for}
@@ -167,6 +192,6 @@ def _keys_of(allocations: list[Allocation], except_for: list[Allocation]) -> tup
 
 
 def request_ids(allocation: Allocation) -> tuple[str, ...]:
-    """The ids of the instance's boot and moves, as far as this allocation knows them."""
+    """Return the ids of the instance's boot and moves that this allocation records."""
     earlier, own = allocation.earlier_request_ids, allocation.request_id
     return earlier if own is None else (*earlier, own)

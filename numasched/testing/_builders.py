@@ -17,8 +17,8 @@ from numasched.formats import dump, load_fleet, load_request
 from numasched.formats._internal import fields, read_aggregate, read_host, read_image
 from numasched.model import Aggregate, Device, DeviceProfile, Flavor, Fleet, Host, Request
 from numasched.model._internal import (
+    HOST_FIELDS,
     HOST_HINTS,
-    INVENTORY_FIELDS,
     FrozenDict,
     copier,
     trusted,
@@ -29,7 +29,7 @@ from numasched.plugins._internal import Environment, request_fields
 from numasched.testing._arguments import listed, mapping
 from numasched.testing._cards import Card, Document
 
-_copy_as_state = copier(HostState, (*INVENTORY_FIELDS, "allocations"))
+_copy_as_state = copier(HostState, HOST_FIELDS)
 _FIRST_BUS = 0x10
 _CPU_SETS = frozenset({"cpu_dedicated_set", "cpu_shared_set", "vcpu_pin_set"})
 

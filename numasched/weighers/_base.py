@@ -20,16 +20,16 @@ class Weigher(Plugin, ABC):
     maxval: float | None = None
 
     def multiplier(self, host: HostState) -> float:
-        """How much this weigher counts. Of the host it may read only the aggregates."""
+        """Return how much this weigher counts on the host. It may read only the host's aggregates."""
         return 1.0
 
     def applies(self, request: RequestContext) -> bool:
-        """False if the weigher has nothing to add for this request."""
+        """Return False if the weigher has nothing to add for this request."""
         return True
 
     @abstractmethod
     def weigh(self, host: HostState, request: RequestContext) -> float:
-        """The host's value."""
+        """Return the host's value."""
 
 
 class ArrayWeigher(Weigher):
@@ -37,10 +37,10 @@ class ArrayWeigher(Weigher):
 
     @abstractmethod
     def weigh_all(self, fleet: Columns, request: RequestContext) -> Array:
-        """An array with each host's value."""
+        """Return an array with each host's value."""
 
     def weigh(self, host: HostState, request: RequestContext) -> float:
-        """`weigh_all`, on a fleet of one."""
+        """Run `weigh_all` on a fleet of one host."""
         return float(self.weigh_all(Columns([host]), request)[0])
 
 
@@ -52,7 +52,7 @@ class FactWeigher(Weigher):
 
     @abstractmethod
     def fact(self, host: HostState) -> float:
-        """The host's value, whatever the request."""
+        """Return the host's value, which is the same for every request."""
 
     def weigh(self, host: HostState, request: RequestContext) -> float:
         return self.fact(host)

@@ -6,7 +6,7 @@ from numasched.weighers._multiplied import Multiplied
 
 
 class BuildFailureWeigher(Multiplied, FactWeigher):
-    """Shun hosts with ``stats.failed_builds``, by ``build_failure_weight_multiplier``."""
+    """Avoid hosts with ``stats.failed_builds``, by ``build_failure_weight_multiplier``."""
 
     option = "build_failure_weight_multiplier"
     fixed = True

@@ -47,7 +47,7 @@ class ImagePropertiesWeigher(Multiplied, ArrayWeigher):
 
 @functools.lru_cache(maxsize=1024)
 def _as_counted(image: Image) -> Mapping[str, str]:
-    """To Nova all cells' CPUs are one property, and so are their memory and the required traits."""
+    """Return the properties as Nova counts them: one for all cells' CPUs, memory, and required traits."""
     counted: dict[str, str] = {}
     for key, value in sorted(image_properties(image).items()):
         name = key.partition(".")[0]

@@ -9,7 +9,7 @@ from numasched.model._internal import bits_of
 from numasched.weighers._base import FactWeigher
 from numasched.weighers._multiplied import Multiplied
 
-_MOST_COUNTED = 99
+_MAX_COUNTED = 99
 
 
 class PCIWeigher(Multiplied, FactWeigher):
@@ -24,7 +24,7 @@ class PCIWeigher(Multiplied, FactWeigher):
         if not host.devices:
             return 0
         usage = usage_in(host)
-        return -min((usage.free_devices & _counted(usage.inventory.devices)).bit_count(), _MOST_COUNTED)
+        return -min((usage.free_devices & _counted(usage.inventory.devices)).bit_count(), _MAX_COUNTED)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,6 +1,7 @@
 """An exception at any point of a call leaves a scheduler answering as a fresh one does."""
 
 import contextlib
+import gc
 import inspect
 import itertools
 import sys
@@ -29,11 +30,13 @@ def raising_at(point, error):
         if (starts or event == "c_return") and next(points) == point:
             raise error
 
+    gc.disable()  # an exception in a finalizer would be dropped too
     sys.setprofile(profile)
     try:
         yield
     finally:
         sys.setprofile(None)
+        gc.enable()
 
 
 def vm(instance, **keys):

@@ -34,6 +34,7 @@ from numasched.formats._documents.fields import (
     Share,
     address,
     amount,
+    argument,
     cell_id,
     choice,
     cpu_id,
@@ -118,6 +119,14 @@ _metadata = free_form()
 _addresses = list_of(address, MAX_DEVICES)
 
 
+def _status_readers(share: Share) -> dict[str, Read[Any]]:
+    return {
+        "up": flag,
+        "stats": share(free_form({"io_workload": amount, "failed_builds": amount})),
+        "metrics": share(table(name, number)),
+    }
+
+
 def _host_reader(read_allocation: Read[Allocation], share: Share = shared) -> Read[Host]:
     """Build a reader of hosts, with its own caches."""
     cpus = share(cpu_set)
@@ -126,7 +135,7 @@ def _host_reader(read_allocation: Read[Allocation], share: Share = shared) -> Re
         {
             "name": name,
             "enabled": flag,
-            "up": flag,
+            **_status_readers(share),
             "cpu_dedicated_set": cpus,
             "cpu_shared_set": cpus,
             "vcpu_pin_set": cpus,
@@ -146,8 +155,6 @@ def _host_reader(read_allocation: Read[Allocation], share: Share = shared) -> Re
             "hypervisor_version": amount,
             "supported_instances": share(list_of(_supported_instance)),
             "cpu_info": share(free_form({"features": names})),
-            "stats": share(free_form({"io_workload": amount, "failed_builds": amount})),
-            "metrics": share(table(name, number)),
             "metadata": share(_metadata),
             "cells": share(list_of(share(_cell_reader(share)), MAX_CELLS, named_by="id")),
             "devices": share(list_of(share(_device_reader(share)), MAX_DEVICES, named_by="address")),
@@ -351,6 +358,14 @@ def _read_entry(read: Read[T], entry: object, key: str, named_by: str) -> T:
 def read_host(host: Host | Mapping[str, Any]) -> Host:
     read = _typed_host if isinstance(host, Host) else _host_reader(_allocation_reader())
     return _read_entry(read, host, "hosts", "name")
+
+
+_reports: Read[Mapping[str, dict[str, Any]]] = table(name, record(dict, _status_readers(unshared)))
+
+
+def read_reports(reports: Mapping[str, Mapping[str, Any]]) -> Mapping[str, dict[str, Any]]:
+    """Read the reports of hosts, by name. A part that is left out or None is not in the result."""
+    return argument("hosts", reports, _reports)
 
 
 def read_allocation(allocation: Allocation | Mapping[str, Any]) -> Allocation:

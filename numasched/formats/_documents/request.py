@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 from itertools import islice
 from operator import attrgetter, is_
 from typing import Any
+
+import attrs
 
 from numasched.errors import InvalidInput, InvalidRequest, as_error, refuse, refuse_repeats, warn
 from numasched.formats._documents.fields import (
@@ -38,6 +40,7 @@ from numasched.model._internal import (
     MAX_NAME_LENGTH,
     checked_form,
     field_names,
+    guest_key,
     remember_check,
 )
 from numasched.specs._internal import check_request
@@ -115,7 +118,7 @@ def load_request(source: Source | Request) -> Request:
     try:
         _check_operation(request)
         _check_batch(request)
-        warnings = _check_guest(request.flavor, request.image, request.ports, request.operation)
+        warnings = _check_guest(_Keyed((guest_key(request), request.operation), request))
     except InvalidInput as error:
         raise as_error(InvalidRequest, error, file_of(source)) from None
     if request.scheduler_hints:
@@ -137,12 +140,18 @@ def _same_as_last(request: Request) -> Request | None:
     return request if read_instance(request.instance) is request.instance else None
 
 
-@lru_cache(maxsize=256)
-def _check_guest(
-    flavor: Flavor | None, image: Image, ports: tuple[Port, ...], operation: Operation
-) -> tuple[str, ...]:
-    """Check the extra specs and return the warnings. It is slow, and most requests repeat a few flavors."""
-    return check_request(Request(flavor=flavor, image=image, ports=ports, operation=operation))
+@attrs.frozen
+class _Keyed:
+    """A request that equals any other with the same key, for caching."""
+
+    key: Hashable
+    request: Request = attrs.field(eq=False)
+
+
+@lru_cache(maxsize=512)
+def _check_guest(keyed: _Keyed) -> tuple[str, ...]:
+    """Return the warnings. Parsing the extra specs is slow, and most requests repeat a few flavors."""
+    return check_request(keyed.request)
 
 
 def read_request_shape(source: Source | Request) -> Request:

@@ -249,6 +249,18 @@ class FleetArrays:
             if len(topology.cells) <= MAX_CELLS:
                 self.networks[network][row] = cells
 
+    def insert(self, row: int, usage: Usage) -> None:
+        self.usages.insert(row, usage)
+        self._renumber()
+
+    def delete(self, row: int) -> None:
+        del self.usages[row]
+        self._renumber()
+
+    def _renumber(self) -> None:
+        self.versions = np.full(len(self.usages), self.versions.max(initial=0) + 1)
+        self._build()
+
     def update(self, row: int, after: Usage) -> None:
         before, self.usages[row] = self.usages[row], after
         self.versions[row] += 1

@@ -103,7 +103,7 @@ class FleetFit:
 
     def _solve(self, arrays: FleetArrays, undecided: Mask) -> Mask:
         """Run the exact search on these hosts, and return those that do not fit."""
-        if arrays is not self._arrays:
+        if arrays is not self._arrays or len(self._solved_at) != len(arrays.usages):
             self._arrays = arrays
             self._solved_at = np.full(len(arrays.usages), -1, np.int64)
             self._changes = np.zeros(len(arrays.usages), np.int16)

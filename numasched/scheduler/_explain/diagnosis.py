@@ -46,8 +46,10 @@ class Diagnosis(NamedTuple):
     stages: Sequence[str]
     rejections: Sequence[Rejection]
     prepared: PreparedRequest | None = None
-    #: Gives the fleet as it was before the earlier instances of a batch.
-    fleet: Callable[[], Fleet] | None = None
+    #: The aggregates and the device profiles, in a fleet without hosts.
+    catalogue: Fleet = Fleet()
+    #: The hosts that earlier instances of a batch changed, as they were before.
+    before_batch: Mapping[str, Host] = EMPTY
 
 
 def diagnose(
@@ -80,23 +82,18 @@ def diagnose(
     if vetoes:
         stages.append(_CLAIM)
         rejections += _answered_rejections(_CLAIM, vetoes)
-    hosts = list(columns.hosts)
     catalogue = Fleet(aggregates=view.aggregates, device_profiles=view.device_profiles)
-    return Diagnosis(hosts, stages, rejections, prepared, partial(_fleet, hosts, dict(before), catalogue))
+    return Diagnosis(list(columns.hosts), stages, rejections, prepared, catalogue, before)
 
 
 def diagnosis_of_host(host: HostState, stage: str, reason: Reason) -> Diagnosis:
     return Diagnosis([host], [stage], list(_answered_rejections(stage, {0: reason})))
 
 
-def _fleet(hosts: Iterable[HostState], before: Mapping[str, Host], catalogue: Fleet) -> Fleet:
-    return attrs.evolve(catalogue, hosts=tuple([before.get(host.name, host) for host in hosts]))
-
-
 def _array_rejections(
     plugin: ArrayFilter, columns: Columns, request: RequestContext, remaining: Mask
 ) -> Iterator[Rejection]:
-    """It takes the refused hosts out of ``remaining``."""
+    """Yield a rejection for each failed check, and take its hosts out of ``remaining``."""
     for check in plugin.checks(columns, request, remaining.copy()):
         rows = (remaining > check.passes).nonzero()[0]
         if len(rows):
@@ -167,7 +164,7 @@ def _gap(reason: Reason) -> float:
 
 
 def _grouped(reasons: Mapping[int, Reason]) -> Iterable[list[int]]:
-    """The keys of the reasons that a tally counts together."""
+    """Group the keys of the reasons that a tally counts together."""
     kinds: dict[object, list[int]] = {}
     for key, reason in reasons.items():
         worded = isinstance(reason.code, Code)

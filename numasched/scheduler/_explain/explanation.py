@@ -33,7 +33,7 @@ class Explanation:
     `str` gives the whole of it for people, and `numasched.dump` for programs.
     """
 
-    #: The instance, or of a batch the one that found no host.
+    #: The instance. For a refused batch, it is the one that found no host.
     instance: str | None
     #: Whether the request would be placed.
     placed: bool
@@ -106,7 +106,7 @@ class Explanation:
         ]
 
     def summary(self) -> str:
-        """The outcome and the tally."""
+        """Return the outcome and the tally as text."""
         fit = f"{self.fitting} of {self.total} fit"
         head = (
             f"Best host for {self._subject}: {self.best[0]}; {fit}."
@@ -123,7 +123,7 @@ class Explanation:
         return "\n".join(map(printable, [head, *lines]))
 
     def describe(self, host: str) -> str:
-        """One host's reasons, or its weight. Raises `InvalidFleet` if there was no such host."""
+        """Describe one host's reasons, or its weight. Raises `InvalidFleet` if there was no such host."""
         if host not in self.hosts:
             raise unknown_host(host, list(self.hosts))
         verdict = self.hosts[host]
@@ -154,7 +154,7 @@ class Explanation:
         return f"<Explanation for {self._subject!r}: {self.fitting} of {self.total} hosts fit>"
 
     def __getstate__(self) -> dict[str, Any]:
-        """Only the findings are pickled, not the fleet and the plugins behind them."""
+        """Pickle only the findings, not the fleet and the plugins behind them."""
         return {
             **{name: getattr(self, name) for name in (*_FINDINGS, "_subject")},
             "hosts": FrozenDict(self.hosts),

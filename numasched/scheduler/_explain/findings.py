@@ -13,7 +13,7 @@ from numasched.model._internal import EMPTY
 
 @attrs.frozen
 class Miss:
-    """A host that came near, and the ``stage`` that refused it. `str` gives a sentence."""
+    """A host that nearly fits, and the ``stage`` that refused it. `str` gives a sentence."""
 
     host: str
     stage: str
@@ -36,11 +36,11 @@ class Tally:
 
 @attrs.frozen
 class HostVerdict:
-    """What became of one host.
+    """The verdict on one host.
 
-    One that is refused has the first ``stage`` that did so, and ``reasons``: that stage's, and then those
-    of any later ones. One that fits has its ``weight``, and each weigher's share of it. Its ``changes``,
-    the functions that it must program first, count before the weight.
+    A refused host has the first ``stage`` that refused it, and the ``reasons`` of that and any later stage.
+    A host that fits has its ``weight``, and each weigher's share of it. ``changes`` counts the functions
+    that it must program first; fewer changes beat a higher weight.
     """
 
     fits: bool
@@ -53,7 +53,7 @@ class HostVerdict:
 
 @attrs.frozen
 class Suggestion:
-    """A changed ``request`` that was tried, and that so many ``hosts`` could take."""
+    """A changed ``request`` that was tried, with the number of ``hosts`` that could take it."""
 
     text: str
     request: Request

@@ -37,7 +37,7 @@ class Change(NamedTuple):
     apply: Callable[[Request], Request]
 
 
-#: The changes to one thing, from the mildest on. Whatever fits after one of them fits after the next.
+#: The changes to one setting, mildest first. If a request fits after one, it fits after all later ones.
 Relaxation = Sequence[Change]
 
 
@@ -66,7 +66,7 @@ def _with_size(field: str, size: int, request: Request) -> Request:
 
 
 def _for_fewer_vcpus(specs: Mapping[str, str], vcpus: int, fewer: int) -> dict[str, str]:
-    """The keys that count vCPUs or name them, without the last ones."""
+    """Return new values for the extra specs that count or list vCPUs."""
     changed = {
         key: str(max(int(specs[key]) - (vcpus - fewer), 0))
         for key in ("resources:PCPU", "resources:VCPU")
@@ -80,11 +80,11 @@ def _for_fewer_vcpus(specs: Mapping[str, str], vcpus: int, fewer: int) -> dict[s
 
 
 def _with_specs(changes: Mapping[str, str | None], request: Request) -> Request:
-    """None removes a key. The image property for the same setting is removed too."""
+    """Set extra specs, or remove them with None. The image property for the same setting is removed."""
     assert request.flavor is not None
     specs = {key: text for key, text in {**request.flavor.extra_specs, **changes}.items() if text is not None}
-    twins = {*changes, *[key.replace(":", "_", 1) for key in changes]}
-    properties = {key: text for key, text in request.image.properties.items() if key not in twins}
+    overridden = {*changes, *[key.replace(":", "_", 1) for key in changes]}
+    properties = {key: text for key, text in request.image.properties.items() if key not in overridden}
     flavor = attrs.evolve(request.flavor, extra_specs=specs)
     return _with(request, flavor=flavor, image=attrs.evolve(request.image, properties=properties))
 
@@ -143,7 +143,7 @@ def _without_port(port: Port, request: Request) -> Request:
 
 
 def _smaller(size: int, step: int) -> range:
-    """The multiples of a step below a size, downwards."""
+    """Return the multiples of a step below a size, largest first."""
     while size // step > _MAX_SIZES:
         step *= 2
     return range((size - 1) // step * step, 0, -step)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from itertools import combinations, islice, takewhile
@@ -18,7 +19,9 @@ _MAX_COMBINATIONS = 400  # of each size
 def suggest(
     request: Request, guest: Guest, hosts_for: Callable[[Request], int | None]
 ) -> tuple[Suggestion, ...]:
-    """``hosts_for`` counts the hosts that could take a request, or gives None if it is invalid."""
+    """Search the relaxations. ``hosts_for`` counts a request's hosts, or gives None if it is invalid."""
+
+    hosts_for = functools.cache(hosts_for)
 
     def changed(changes: Sequence[Change]) -> Request:
         result = request
@@ -30,7 +33,7 @@ def suggest(
         return bool(hosts_for(changed(changes)))
 
     def valid_part(relaxation: Relaxation) -> Relaxation:
-        """A size can shrink to where it contradicts the rest of the flavor."""
+        """Drop the sizes that are so small that they contradict the rest of the flavor."""
         invalid = takewhile(lambda change: hosts_for(changed([change])) is None, reversed(relaxation))
         return relaxation[: len(relaxation) - len(list(invalid))]
 
@@ -56,7 +59,7 @@ def suggest(
 
 
 def _mildest(options: Sequence[Relaxation], fits: Callable[[Sequence[Change]], bool]) -> list[Change]:
-    """The mildest change of each relaxation that still fits, given that their strongest changes do."""
+    """Find the mildest change of each relaxation that still fits, given that the strongest ones do."""
     chosen = [relaxation[-1] for relaxation in options]
     for place, relaxation in enumerate(options):
         before, after = chosen[:place], chosen[place + 1 :]

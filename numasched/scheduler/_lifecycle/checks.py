@@ -1,4 +1,4 @@
-"""Refusing a move that would change its guest, and is not a resize."""
+"""Checks that a move other than a resize leaves the guest as it is."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from numasched.scheduler._lifecycle.inferred import (
 def check_same_guest(
     operation: Operation, before: Request, after: Request, read: Callable[[Request], Guest]
 ) -> None:
-    """For a guest with a stored request."""
+    """Check a move of a guest that has a stored request."""
     assert before.flavor is not None and after.flavor is not None
     for size in ("vcpus", "memory_mb"):
         _check_amount(operation, size, getattr(before.flavor, size), getattr(after.flavor, size))
@@ -42,7 +42,7 @@ def _hardware(guest: Guest) -> dict[str, object]:
 
 
 def check_size(request: Request, held: Allocation) -> None:
-    """For an imported guest. Without cells, a PCPU may be an emulator's, so it tells no count."""
+    """Check an imported guest's size. Without cells, PCPU gives no vCPU count: it may include an emulator."""
     flavor, resources = request.flavor, held.resources
     if flavor is None:
         return
@@ -56,7 +56,7 @@ def check_size(request: Request, held: Allocation) -> None:
 
 
 def check_imported_guest(operation: Operation, guest: Guest, held: Allocation, host: Host) -> None:
-    """For a guest without a stored flavor, whose allocation is all that is known of it."""
+    """Check a move of a guest that has no stored flavor against its allocation."""
     if operation in (Operation.LIVE_MIGRATE, Operation.REBUILD):
         cells = held_cells(held)
         # An allocation that lists no cells may still be a pinned guest's.
@@ -65,7 +65,7 @@ def check_imported_guest(operation: Operation, guest: Guest, held: Allocation, h
             raise _refusal(operation, "CPU policy")
         if cells_known and operation is Operation.REBUILD and not _same_pages(guest.cells, cells):
             raise _refusal(operation, "cells")
-    # A profile may have grown since the boot. The guest then keeps what it has, in the profile's place.
+    # A profile may ask for more devices than it did at the boot. The guest then keeps those that it has.
     guest = without_profiles(guest, grown_profiles(held, guest))
     asked = sum(wanted.count for wanted in guest.devices)
     shares = Counter(name for wanted in guest.functions for name in wanted.functions)
@@ -76,7 +76,7 @@ def check_imported_guest(operation: Operation, guest: Guest, held: Allocation, h
 
 
 def check_same_pins(guest: Guest, held: Allocation, host: Host) -> None:
-    """For a live migration. The pre-filters may have changed since the stored request was placed."""
+    """Check that a live migration keeps the number of pins, even if the pre-filters have changed."""
     differ = _pins(guest.cells) != sum(len(cell.pins) for cell in held.cells)
     if differ and all(cell.vcpus for cell in held.cells):
         check_imported_guest(Operation.LIVE_MIGRATE, guest, held, host)

@@ -1,4 +1,4 @@
-"""A running guest gains or drops a port, and keeps everything else."""
+"""Attaching and detaching the ports of a running guest, which keeps everything else."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from numasched.specs._internal import device_of_port, parse_guest
 from numasched.stores._internal import Transaction
 
 
-def attach_port(txn: Transaction, preparer: Preparer, instance: str, port: Port) -> Selection:
+def attach_port(txn: Transaction, instance: str, port: Port, preparer: Preparer) -> Selection:
     if port.id is None:
         raise InvalidRequest("is required, to detach the port by", key="port.id")
     host, held = _at_rest(txn, instance, "attaching a port")
@@ -58,7 +58,7 @@ def _device_of(port: Port, held: Allocation, host: Host) -> AllocatedDevice | No
 
 
 def _stored(held: Allocation) -> Request:
-    """Ports that are inferred are never stored, so an imported guest's request may be empty."""
+    """Return the stored request. An imported guest's may be empty, since inferred ports are not stored."""
     return held.request or Request()
 
 
@@ -72,7 +72,7 @@ def _at_rest(txn: Transaction, instance: str, action: str) -> tuple[Host, Alloca
 def _devices_for(
     txn: Transaction, preparer: Preparer, host: Host, held: Allocation, request: Request
 ) -> tuple[AllocatedDevice, ...] | Reason:
-    """What the last of the request's ports needs."""
+    """Find the device for the request's last port, if that needs one."""
     port, policy = request.ports[-1], preparer.plugins.policy
     rewritten = preparer.rewritten(request, request.operation, held.instance, txn.view)
     guest = parse_guest(rewritten, conf=None, profiles=None)

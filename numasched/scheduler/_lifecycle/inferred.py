@@ -1,4 +1,4 @@
-"""What a guest asked for, as far as its allocation tells. Imported guests have no stored request."""
+"""Inferring ports, cells and devices from an allocation. Imported guests have no stored request."""
 
 from __future__ import annotations
 
@@ -40,9 +40,9 @@ class Retained(NamedTuple):
     cells: tuple[GuestCell, ...] = ()
     devices: tuple[DeviceRequest, ...] = ()
     functions: tuple[FunctionRequest, ...] = ()
-    #: Profiles that have come to ask for more than the guest holds. Its own devices stand for them.
+    #: Profiles that now ask for more devices than the guest holds. It keeps its own devices instead.
     grown_profiles: frozenset[str] = frozenset()
-    #: It stays on its CPUs, with whatever siblings it keeps idle.
+    #: Whether it keeps CPUs that are reserved for it, such as idle siblings.
     reserved_cpus: bool = False
 
 
@@ -52,15 +52,15 @@ def membership(allocation: Allocation) -> Request:
 
 
 def is_nameless(requester: str | None) -> bool:
-    """A port whose id is not known goes by the address that its device had when it was imported."""
+    """Tell whether a port's id is unknown. It is then named after its device's address at the import."""
     return requester is None or PCI_ADDRESS.fullmatch(requester) is not None
 
 
 def unrequested_devices(allocation: Allocation, guest: Guest, host: Host) -> Allocation:
-    """The allocation with only those of its devices that the guest's request does not account for."""
+    """Return the allocation with only the devices that the guest's request does not account for."""
     held = [pair for pair in _held(allocation, host) if pair[0].function is None]
     units = [request for request in guest.devices for _ in range(request.count)]
-    # A device that names what asked for it serves that, whatever an alias has come to mean since.
+    # A device that names its requester serves that one, even if the alias has been redefined since.
     names = {unit.requester for unit in units}
     held.sort(key=lambda pair: pair[0].requester not in names)
     options = [
@@ -106,7 +106,7 @@ def without_profiles(guest: Guest, names: frozenset[str]) -> Guest:
 
 
 def _may_serve(entry: AllocatedDevice, device: Device, unit: DeviceRequest) -> bool:
-    """The device of a known port is not for a new flavor's alias or profile: the port would be lost."""
+    """Tell whether a held device can serve a request. A known port's never serves an alias or a profile."""
     if unit.source is not DeviceSource.PORT and _is_port(entry, device) and not is_nameless(entry.requester):
         return False
     return unit.accepts(DeviceKind.of(device))
@@ -139,7 +139,7 @@ def held_cells(allocation: Allocation) -> tuple[GuestCell, ...]:
 
 
 def retained_devices(allocation: Allocation, host: Host) -> Retained:
-    """Requests for devices like those that are not ports: no alias or profile is known to name them."""
+    """Make requests for devices like the held ones, other than ports. Their aliases are not known."""
     devices = []
     shares: dict[tuple[str, int | None], list[str]] = {}
     for entry, device in _held(allocation, host):
@@ -175,6 +175,6 @@ def _is_port(entry: AllocatedDevice, device: Device) -> bool:
 
 
 def _policy(allocation: Allocation, device: Device) -> NumaPolicy:
-    """A guest whose device is far away did not insist on a near one."""
+    """Infer a device's NUMA policy. A guest whose device is on another cell did not require a local one."""
     near = device.cell is None or any(cell.host_cell == device.cell for cell in allocation.cells)
     return NumaPolicy.LEGACY if near else NumaPolicy.PREFERRED

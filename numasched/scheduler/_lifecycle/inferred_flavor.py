@@ -1,4 +1,4 @@
-"""The flavor of an imported guest, as far as its allocation tells."""
+"""Inferring the flavor of an imported guest from its allocation."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from numasched.specs._internal import named_policy
 _PAGE_SIZE = "hw:mem_page_size"
 _MASK = "hw:cpu_dedicated_mask"
 # For each prefix of an inferred key, the prefixes of the keys that decide the same setting.
-_SETTLED_BY = {
+_DECIDED_BY = {
     "hw:numa_": ("hw:numa_",),
     "hw:cpu_policy": ("hw:cpu_policy", "resources:PCPU", "resources:VCPU"),
     _MASK: (_MASK, "hw:cpu_realtime", "resources:PCPU", "resources:VCPU"),
@@ -22,7 +22,7 @@ _SETTLED_BY = {
 
 
 def completed_flavor(request: Request, allocation: Allocation, host: Host) -> Flavor:
-    """The request's flavor, if any, and whatever the guest holds that neither it nor the image mentions."""
+    """Return the request's flavor, with inferred extra specs for whatever it and the image leave open."""
     inferred = _flavor(allocation, host)
     flavor = request.flavor or attrs.evolve(inferred, extra_specs={})
     stated = [*flavor.extra_specs, *[key.replace("hw_", "hw:", 1) for key in request.image.properties]]
@@ -31,8 +31,8 @@ def completed_flavor(request: Request, allocation: Allocation, host: Host) -> Fl
     if named_policy(specs, request.image.properties) not in (None, CpuPolicy.MIXED):
         stated.append(_MASK)
     for key, text in inferred.extra_specs.items():
-        rivals = next((starts for start, starts in _SETTLED_BY.items() if key.startswith(start)), None)
-        if not (key in stated if rivals is None else any(other.startswith(rivals) for other in stated)):
+        deciding = next((starts for start, starts in _DECIDED_BY.items() if key.startswith(start)), None)
+        if not (key in stated if deciding is None else any(other.startswith(deciding) for other in stated)):
             specs[key] = text
     # An image may name a page size only where its flavor leaves the choice open.
     if request.flavor is None and _PAGE_SIZE in stated:

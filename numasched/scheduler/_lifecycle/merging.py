@@ -23,13 +23,13 @@ EMPTY_REQUEST = Request()
 
 
 def named_ports(request: Request) -> dict[str, Port]:
-    """A port without an id is known by its place, which would shift when another goes."""
+    """Return the ports by name. Each gets an id, as a name by position would shift when a port is removed."""
     named = [attrs.evolve(port, id=port_name(port, number)) for number, port in enumerate(request.ports)]
     return {port.id or "": port for port in named}
 
 
 def overlay(upper: Request, lower: Request) -> Request:
-    """The description of ``lower``, with each field that ``upper`` sets."""
+    """Return the stored form of ``lower``, overridden by each field that ``upper`` sets."""
     described, defaults = request_fields(as_stored(upper)), request_fields(EMPTY_REQUEST)
     return attrs.evolve(
         as_stored(lower), **{name: value for name, value in described.items() if value != defaults[name]}
@@ -37,7 +37,7 @@ def overlay(upper: Request, lower: Request) -> Request:
 
 
 def merge_requests(request: Request, before: Request, held: Allocation, view: FleetView) -> Request:
-    """The move's request over the stored one, over what the allocation itself tells."""
+    """Merge the move's request, the stored one and the allocation's project and group. The first wins."""
     merged = _after_upgrade(overlay(request, overlay(before, membership(held))), before, request)
     if request.ports:
         given = named_ports(request)
@@ -49,7 +49,7 @@ def merge_requests(request: Request, before: Request, held: Allocation, view: Fl
 
 
 def _after_upgrade(merged: Request, before: Request, given: Request) -> Request:
-    """The data migration turns an image's CPU policy into ``resources:PCPU`` in the stored flavor."""
+    """Allow for the pinning upgrade, which turns an image's CPU policy into ``resources:PCPU``."""
     if before.flavor is None or merged.flavor is None or "resources:PCPU" not in before.flavor.extra_specs:
         return merged
     properties = dict(merged.image.properties)
@@ -68,27 +68,27 @@ def _after_upgrade(merged: Request, before: Request, given: Request) -> Request:
 
 
 def completes_to(given: Request, before: Request, held: Allocation, host: Host) -> bool:
-    """Whether the stored flavor is the given one, as an earlier move of an imported guest completed it."""
+    """Tell whether the stored flavor is the given one plus the extra specs that an earlier move inferred."""
     if given.flavor is None or before.flavor is None or given.flavor == before.flavor:
         return False
     merged = overlay(given, before)
     completed = attrs.evolve(merged, flavor=completed_flavor(merged, held, host))
     try:
         return before.flavor in (completed.flavor, with_pcpu_spec(completed).flavor)
-    except InvalidRequest:  # it may as_plugin_error an inferred key, which the caller never gave
+    except InvalidRequest:  # the error may be about an inferred key, which the caller never gave
         return False
 
 
 def with_ports_restated(before: Request, given: Request) -> Request:
-    """A stored port may have been inferred, and then its id, type and policy are only guesses."""
+    """Replace stored ports by the given ones that match. An inferred port's id and policy are guesses."""
     stored, restated = named_ports(before), named_ports(given)
     new = [port for name, port in restated.items() if name not in stored]
     ports = []
     for port in before.ports:
-        rivals = (
-            [restated[port.id]] if port.id in restated else new if port.id and is_nameless(port.id) else []
-        )
-        better = next((rival for rival in rivals if _selectors(rival) == _selectors(port) != []), port)
+        candidates = new if port.id and is_nameless(port.id) else []
+        if port.id in restated:
+            candidates = [restated[port.id]]
+        better = next((other for other in candidates if _selectors(other) == _selectors(port) != []), port)
         if better in new:
             new.remove(better)
         ports.append(better)

@@ -1,4 +1,4 @@
-"""Completing the request for a move from what its instance holds. Only a resize may change that."""
+"""Completing a move's request from the instance's allocation. Only a resize may change the guest."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ from numasched.stores._internal import slot_of
 class Move(NamedTuple):
     #: The caller's request, completed from the stored one.
     request: Request
-    #: The source, and what the instance holds there.
+    #: The source host, and the allocation there.
     host: str
     held: Allocation
     #: What the new allocation stores. An inferred flavor is left out, to be inferred again.
@@ -52,7 +52,7 @@ class Move(NamedTuple):
 
 
 def request_of(allocation: Allocation, host: Host) -> Request:
-    """The request that made the allocation: the stored one, or else one that would make its like."""
+    """Return the allocation's stored request or, for an imported guest, infer one."""
     stored = allocation.request or EMPTY_REQUEST
     if stored.flavor is not None:
         return as_stored(stored)
@@ -63,28 +63,23 @@ def request_of(allocation: Allocation, host: Host) -> Request:
 
 
 def same_guest(first: Request, other: Request) -> bool:
-    """Whether two requests describe one guest, though a data migration may have rewritten either."""
+    """Tell whether two requests describe the same guest. The pinning upgrade may have rewritten either."""
     first, other = as_stored(first), as_stored(other)
     return first == other or with_pcpu_spec(first) == with_pcpu_spec(other)
 
 
 def is_resized_to(held: Allocation, resize: Request) -> bool:
-    """Whether the allocation is already what the resize asks for: its flavor, image, ports and all."""
+    """Tell whether the allocation already has the flavor, image and ports that the resize asks for."""
     stored = held.request or EMPTY_REQUEST
-    if (
-        stored.flavor is None and held.role is Role.DESTINATION
-    ):  # an imported move does not say what it is for
-        return True
+    if stored.flavor is None and held.role is Role.DESTINATION:
+        return True  # an imported move does not say what it is for
     attached = [port for port in stored.ports if port.id and port.id not in named_ports(resize)]
     wanted = attrs.evolve(
         overlay(resize, stored), ports=(*resize.ports, *attached) if resize.ports else stored.ports
     )
-    if wanted.server_group is not None and wanted.server_group.policy is None:
-        wanted = (
-            attrs.evolve(wanted, server_group=stored.server_group)
-            if held.server_group == wanted.server_group.name
-            else wanted
-        )
+    group = wanted.server_group
+    if group is not None and group.policy is None and group.name == held.server_group:
+        wanted = attrs.evolve(wanted, server_group=stored.server_group)
     return same_guest(wanted, stored)
 
 
@@ -96,7 +91,7 @@ def holdings_of(view: FleetView, instance: str | None, action: str) -> list[tupl
     if len({slot_of(held) for _, held in holdings}) < len(holdings):
         hosts = " and on ".join(name for name, _ in holdings)
         problem = f"is on {hosts}, but not as the ends of a move, so {action} is not possible"
-        raise InvalidRequest(problem, key="instance", value=instance, hint="release it, or mend the fleet")
+        raise InvalidRequest(problem, key="instance", value=instance, hint="release it, or fix the fleet")
     return holdings
 
 
@@ -106,7 +101,7 @@ def still_moving(instance: str | None, destination: str) -> InvalidRequest:
 
 
 def resolve_move(request: Request, view: FleetView, conf: Config, read: Callable[[Request], Guest]) -> Move:
-    """``read`` gives the guest that a request describes, after the pre-filters."""
+    """Complete and check a move's request. ``read`` runs the pre-filters and parses a request's guest."""
     operation = request.operation
     name, held = holdings_of(view, request.instance, f"the operation {operation}")[0]
     host, before = view.hosts[name], held.request or EMPTY_REQUEST
@@ -117,42 +112,42 @@ def resolve_move(request: Request, view: FleetView, conf: Config, read: Callable
         request = attrs.evolve(request, flavor=None)
     if request.ports and request.ports != before.ports:
         before = with_ports_restated(before, request)
-    whole = merged = merge_requests(request, before, held, view)
+    completed = merged = merge_requests(request, before, held, view)
     if before.flavor is None and not resizes:
         checks.check_size(request, held)
-        whole = attrs.evolve(whole, flavor=completed_flavor(whole, held, host))
-        checks.check_imported_guest(operation, guest_of(whole, conf, view.device_profiles), held, host)
+        completed = attrs.evolve(completed, flavor=completed_flavor(completed, held, host))
+        checks.check_imported_guest(operation, guest_of(completed, conf, view.device_profiles), held, host)
     elif not resizes and (merged.flavor, merged.image, merged.ports) != (
         before.flavor,
         before.image,
         before.ports,
     ):
-        checks.check_same_guest(operation, before, whole, read)
+        checks.check_same_guest(operation, before, completed, read)
     retained = Retained()
-    # A new flavor decides on the devices. Only an imported guest's ports are not known without them.
+    # In a resize the new flavor decides the devices. An imported guest's ports must still be inferred.
     if held.devices and not (resizes and before.flavor):
-        guest = read(whole)
+        guest = read(completed)
         grown = frozenset() if resizes else grown_profiles(held, guest)
         spare = unrequested_devices(held, without_profiles(guest, grown), host)
-        of_flavors = (
+        not_ports = (
             {*aliases_of(conf), *[profile.name for profile in view.device_profiles]} if resizes else ()
         )
-        ports = [port for port in held_ports(spare, host) if port.id not in of_flavors]
-        whole = attrs.evolve(whole, ports=(*whole.ports, *ports))
+        ports = [port for port in held_ports(spare, host) if port.id not in not_ports]
+        completed = attrs.evolve(completed, ports=(*completed.ports, *ports))
         retained = retained if resizes else retained_devices(spare, host)._replace(grown_profiles=grown)
     if operation is Operation.LIVE_MIGRATE:
         retained = retained._replace(cells=held_cells(held))
     elif operation is Operation.REBUILD:
         retained = retained._replace(reserved_cpus=any(cell.reserved_cpus for cell in held.cells))
-    stored = merged if merged.flavor is None else whole
+    stored = merged if merged.flavor is None else completed
     if operation is Operation.REBUILD and request.ports and not names_its_devices(request, held):
-        # The allocation stays, and nothing tells which of its devices each of these ports has.
+        # A rebuild keeps the allocation, and we cannot tell which of its devices belongs to which port.
         stored = resolve_move(attrs.evolve(request, ports=()), view, conf, read).stored
-    return Move(_for_this_call(whole, request, name, conf), name, held, stored, retained)
+    return Move(_for_this_call(completed, request, name, conf), name, held, stored, retained)
 
 
-def _for_this_call(whole: Request, given: Request, source: str, conf: Config) -> Request:
-    """The whole request for this call, kept to the hosts that its operation allows."""
+def _for_this_call(completed: Request, given: Request, source: str, conf: Config) -> Request:
+    """Add the call's own fields to the completed request, and limit it to the hosts that it may use."""
     operation, ignored, forced = given.operation, given.ignore_hosts, given.force_hosts
     if operation is Operation.REBUILD:
         if forced and source not in forced:
@@ -162,7 +157,7 @@ def _for_this_call(whole: Request, given: Request, source: str, conf: Config) ->
     elif operation is not Operation.RESIZE or not conf.DEFAULT.allow_resize_to_same_host:
         ignored = (*ignored, source)
     return attrs.evolve(
-        whole,
+        completed,
         ignore_hosts=ignored,
         force_hosts=forced,
         operation=operation,
@@ -172,9 +167,9 @@ def _for_this_call(whole: Request, given: Request, source: str, conf: Config) ->
 
 
 def with_retained(guest: Guest, retained: Retained) -> Guest:
-    """The guest with what it keeps from its allocation."""
+    """Return the guest with the cells and devices that it keeps from its allocation."""
     known = retained.cells and all(cell.vcpus and cell.memory_mb for cell in retained.cells)
-    # After a reshape, a host with SMT gives whole cores to no new guest.
+    # After a reshape, a host with SMT refuses the isolate policy, although this guest runs there.
     isolated = retained.reserved_cpus and guest.thread_policy is ThreadPolicy.ISOLATE
     return attrs.evolve(
         guest,

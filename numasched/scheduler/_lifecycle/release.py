@@ -1,4 +1,4 @@
-"""Giving allocations up: all of an instance's, or one end of its move."""
+"""Releasing an instance, and confirming or reverting its move."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from numasched.stores._internal import Transaction, request_ids
 
 
 def release(txn: Transaction, instance: str, request_id: str | None = None) -> bool:
-    """With an id, only if that is of the instance's boot or of a move since."""
+    """Remove the instance's allocations. An id must be that of its boot or of a later move."""
     holdings = txn.holdings(instance)
     if not any(request_id is None or request_id in request_ids(held) for _, held in holdings):
         return False
@@ -20,7 +20,7 @@ def release(txn: Transaction, instance: str, request_id: str | None = None) -> b
 
 
 def end_move(txn: Transaction, instance: str, request_id: str | None = None, *, keep: Role) -> bool:
-    """With an id, only if that is the open move's. If an import gave a move one end, that is kept."""
+    """Keep one end of the open move, whose id any given one must be. An imported lone end is kept."""
     ends = [held for _, held in txn.holdings(instance)]
     if all(held.role is None for held in ends):
         return False
@@ -40,13 +40,13 @@ def keep_only(txn: Transaction, instance: str, kept: Allocation | None) -> None:
         else:
             txn.remove(host, held)
     for host, held in dropped:
-        if held.reconfigurations:  # what it was to program passes to the guests that share it
+        if held.reconfigurations:  # guests that share a function take over its programming
             for old, new in heirs_of(held, txn.host(host).allocations):
                 txn.replace(host, old, new)
 
 
 def _with_ids_of(kept: Allocation, dropped: list[Allocation]) -> Allocation:
-    """A reverted move's id is remembered, so that a late repeat does not start it again."""
+    """Record the id of a reverted move, so that a late repeat does not start it again."""
     known = request_ids(kept)
     new = [request_id for held in dropped for request_id in request_ids(held) if request_id not in known]
     return attrs.evolve(kept, earlier_request_ids=(*kept.earlier_request_ids, *new)) if new else kept

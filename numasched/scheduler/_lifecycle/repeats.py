@@ -20,11 +20,11 @@ from numasched.scheduler._results import Selection
 from numasched.stores._internal import Transaction
 
 # An unshelve that finds an older claim is not a repeated call: the claim was never released.
-_LONGEST_REPEAT = timedelta(minutes=5)
+_MAX_REPEAT_DELAY = timedelta(minutes=5)
 
 
 def claims_by_request_id(txn: Transaction, request: Request, instances: Sequence[str]) -> list[Selection]:
-    """The claims that the request has made already, or none if it is new or has no id.
+    """Return the claims that the request has made already: none if it is new or has no id.
 
     Raises `InvalidRequest` if its claim has ended, or if its id is another request's.
     """
@@ -70,10 +70,10 @@ def _invalid(request: Request, problem: str) -> InvalidRequest:
 def existing_claim(
     txn: Transaction, prepared: PreparedRequest, instance: str, renew: bool
 ) -> Selection | None:
-    """The claim that a call like this one made, for a request without an id.
+    """Find the claim that an equal call made, for a request without an id.
 
-    Raises `InvalidRequest` if the instance is booted or is being moved for another request. A request
-    with an id is always another: `claims_by_request_id` would have found its claim.
+    Raises `InvalidRequest` if the instance is booted or is being moved for another request. That is always
+    so for a request with an id, because `claims_by_request_id` would have found its own claim.
     """
     holdings, request = txn.holdings(instance), prepared.request
     if not holdings:
@@ -105,7 +105,7 @@ def _made_by_boot(held: Allocation, host: Host, prepared: PreparedRequest) -> bo
 
 
 def _made_by_move(destination: Allocation, host: str, prepared: PreparedRequest) -> bool:
-    """An imported destination does not say which operation made it, and looks like a boot's."""
+    """Tell whether this move made the destination. An imported one has the default operation, boot."""
     request, made_by = prepared.request, destination.request or EMPTY_REQUEST
     if request.operation is Operation.REBUILD or made_by.operation not in (request.operation, Operation.BOOT):
         return False
@@ -116,9 +116,9 @@ def _made_by_move(destination: Allocation, host: str, prepared: PreparedRequest)
 
 
 def _renewed(txn: Transaction, host: str, held: Allocation) -> Allocation:
-    """An audit that still lists the instance as shelved spares only a young claim."""
+    """Refresh the claim's time. Otherwise an audit that still sees a shelved instance would release it."""
     now = txn.snapshot.now()
-    if now is None or (held.claimed_at is not None and now - held.claimed_at < _LONGEST_REPEAT):
+    if now is None or (held.claimed_at is not None and now - held.claimed_at < _MAX_REPEAT_DELAY):
         return held
     renewed = attrs.evolve(held, claimed_at=now)
     txn.replace(host, held, renewed)

@@ -54,6 +54,8 @@ def open_sql(location: str | os.PathLike[str], *, create: bool) -> SqlBackend:
 
 
 class SqlBackend(Backend):
+    shares_commits = True
+
     def __init__(self, connection: StoreConnection) -> None:
         self.label = connection.label
         self._connection = connection

@@ -143,6 +143,9 @@ class MirrorBackend(Backend):
                 return self.holdings(instance)
         return [(host, marked(allocation, None)) for host, allocation in holdings]
 
+    def resume(self, instance: str) -> None:
+        self.holdings(instance)
+
     def changes(self, cursor: object | None, known: Known) -> Changes:
         changes = self._inner.changes(cursor, known)
         return changes._replace(hosts={name: _unmarked(stored) for name, stored in changes.hosts.items()})
