@@ -58,14 +58,17 @@ def footprints(usage: Usage, demand: GuestDemand) -> list[Amounts]:
     choices = list(itertools.islice(_cell_choices(usage, demand), _MAX_FOOTPRINTS + 1))
     if len(choices) > _MAX_FOOTPRINTS:  # leaving out the cells gives a weaker bound, but still a true one
         choices = [device_demand(usage, demand)]
-    return [{**totals, **amounts} for amounts in choices if amounts is not None and _has_room(usage, amounts)]
+    return [{**totals, **amounts} for amounts in choices if amounts is not None]
 
 
 def _cell_choices(usage: Usage, demand: GuestDemand) -> Iterator[Amounts | None]:
     """Yield None for a choice that fails, so that the caller can limit the work as well as the results."""
     guest, networks = demand.guest, usage.inventory.topology.networks
     options = [
-        {index: cell_demand(usage, guest, cell, index) for index in positions(allowed)}
+        {
+            index: [a for a in cell_demand(usage, guest, cell, index) if _has_room(usage, a)]
+            for index in positions(allowed)
+        }
         for cell, allowed in zip(guest.cells, allowed_cells(usage, demand, l3=False), strict=True)
     ]
     symmetric = all(option == options[0] for option in options) and all(
@@ -75,10 +78,10 @@ def _cell_choices(usage: Usage, demand: GuestDemand) -> Iterator[Amounts | None]
     for host_cells in arrange(sorted(set[int]().union(*options)), len(options)):
         per_cell = [option.get(index, []) for option, index in zip(options, host_cells, strict=True)]
         reachable = all(networks[name] & bits_of(host_cells) for name in demand.networks if name in networks)
-        if not (reachable and all(per_cell)):
+        devices = device_demand(usage, demand, host_cells)
+        if not (reachable and all(per_cell) and _has_room(usage, devices)):
             yield None
             continue
-        devices = device_demand(usage, demand, host_cells)
         for parts in itertools.product(*per_cell):
             yield {**devices, **{pool: amount for part in parts for pool, amount in part.items()}}
 

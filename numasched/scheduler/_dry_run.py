@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from random import Random
 
+import attrs
+
 from numasched.conf import Config
 from numasched.errors import NoValidHost
 from numasched.filters._internal import needs_whole_fleet
 from numasched.fleet._internal import FleetView
 from numasched.model import Allocation, Fleet, Host, Reason, Request, Role
-from numasched.model._internal import FrozenDict, at_rest, instances_of
+from numasched.model._internal import FrozenDict, instances_of
 from numasched.scheduler._claims import Schedule
 from numasched.scheduler._cycle import place_on
 from numasched.scheduler._explain.explaining import explain, explanation_of
 from numasched.scheduler._explain.explanation import Explanation
-from numasched.scheduler._filtering import reasons_on, refusal_on
+from numasched.scheduler._filtering import find_feasible, reasons_on, refusal_on
 from numasched.scheduler._lifecycle.release import end_move, release
 from numasched.scheduler._pipeline import Pipeline
 from numasched.scheduler._plugins import PluginSet
@@ -112,6 +114,10 @@ class DryRun:
             return prepared
         return prepared.changed(instance=instance, group_hosts=members, hinted_hosts=hinted)
 
+    def rank_prepared(self, prepared: PreparedRequest) -> Sequence[RankedHost]:
+        view = self.view
+        return self._pipeline.score(prepared, find_feasible(prepared, view), view).to_list()
+
     def refusal(self, prepared: PreparedRequest, name: str) -> Reason | None:
         """Return the first reason why a filter or the fit refuses the host, or None."""
         request, filters = prepared.request, prepared.chain.filters
@@ -123,10 +129,12 @@ class DryRun:
     def place(self, prepared: PreparedRequest, name: str) -> Host | Reason:
         """Filter the host, add the allocation as its last, and return the host.
 
-        For a move this is the allocation after `confirm`. The caller takes the guest off its source.
+        A move's allocation is added as if the move were confirmed. Its source is left as it is.
         """
         refusal = self.refusal(prepared, name)
         allocation = prepared.allocate(self.txn.host(name), None) if refusal is None else refusal
         if isinstance(allocation, Reason):
             return allocation
-        return self.txn.add(name, allocation if prepared.move is None else at_rest(allocation))
+        return self.txn.add(
+            name, allocation if prepared.move is None else attrs.evolve(allocation, role=None)
+        )

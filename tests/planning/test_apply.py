@@ -290,5 +290,5 @@ def test_the_command_names_the_guests_that_were_stuck(scheduler, url, tmp_path, 
     drained = run("drain", "source", "--immovable", "vm1", "--store", url, "--format", "json")
     (tmp_path / "plan.json").write_text(drained.out)
     out = run("apply", tmp_path / "plan.json", "--store", url, *options).out
-    assert "2 moves, which leaves 1 guest where" in out and "whole plan" not in out
+    assert "2 moves, which leaves 1 guest on hosts" in out and "whole plan" not in out
     assert "left behind  on\nvm1          source\n\n" in out

@@ -64,6 +64,31 @@ def assert_matches_scheduling(scheduler, request):
     return result
 
 
+def test_each_guest_is_a_call_of_its_own_and_not_part_of_a_batch():
+    class OneOfABatch(Filter):
+        def host_passes(self, host, request):
+            return host.name not in request.picks
+
+    scheduler = scheduler_of(flat_host("a", 8), filters=[OneOfABatch()])
+    assert assert_matches_scheduling(scheduler, make_request(2, 512)).total == 4
+
+
+@pytest.mark.parametrize(("declared", "calls"), [("none", 1), ("all", 4), (None, 4)])
+def test_a_filter_that_reads_no_usage_is_asked_once_for_a_host(declared, calls):
+    asked = []
+
+    class Watcher(Filter):
+        local = True
+        reads_usage = declared
+
+        def host_passes(self, host, request):
+            asked.append(host.name)
+            return True
+
+    assert capacity(scheduler_of(flat_host("a", 8), filters=[Watcher()]), make_request(2, 512)).total == 4
+    assert len(asked) == calls
+
+
 CONFIGS = [
     CONFIG,
     with_filters("NumInstancesFilter", max_instances_per_host=5),

@@ -119,6 +119,47 @@ def test_a_refusal_that_might_depend_on_the_order_proves_nothing():
     assert drain(Scheduler(scheduler.fleet, limited), "source").outcome == "impossible"
 
 
+class CountingOneGuestOnly(OneGuestOnly):
+    local = True
+    reads_usage = "counts"
+
+
+class Subclass(CountingOneGuestOnly):
+    pass
+
+
+class NotLocal(OneGuestOnly):
+    reads_usage = "counts"
+
+
+class Scoped(CountingOneGuestOnly):
+    reads_usage = "counts"
+
+    def scopes(self, request):
+        return ["racks"]
+
+
+@pytest.mark.parametrize(
+    ("plugin", "outcome"),
+    [
+        (CountingOneGuestOnly, "impossible"),
+        (Subclass, "not-found"),
+        (NotLocal, "not-found"),
+        (Scoped, "not-found"),
+    ],
+)
+def test_only_a_local_filter_that_itself_declares_counts_gives_a_proof(plugin, outcome):
+    scheduler = with_guests([2, 2], flat_host("a", 8), filters=[plugin()])
+    assert drain(scheduler, "source").outcome == outcome
+
+
+def test_a_guest_may_join_an_affinity_group_that_has_a_member_elsewhere():
+    scheduler = scheduler_of(flat_host("source", 4), flat_host("a", 6), flat_host("b", 64))
+    for instance, name in (("m1", "source"), ("m2", "source"), ("m3", "a")):
+        boot(scheduler, instance, name, server_group=TOGETHER)
+    assert unabsorbed_failures(scheduler, "source") == ()
+
+
 def test_a_search_that_is_cut_short_proves_nothing(monkeypatch):
     monkeypatch.setattr(_drain, "_STEPS_FOR_A_DRAIN", 2)
     result = drain(with_guests([6, 6, 3], flat_host("a", 8), flat_host("b", 8)), "source")

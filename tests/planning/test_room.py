@@ -164,6 +164,19 @@ def test_a_member_leaves_another_host_for_a_filter_that_looks_at_the_whole_group
     assert moves(racks(filters=[OnePerRack()]), pinned(4, server_group=APART)) == [("member", "b1")]
 
 
+def test_a_filter_sees_the_whole_fleet_with_the_moves_so_far():
+    class TwoHostsInUse(ArrayFilter):
+        """An empty host passes only while at most one other is in use."""
+
+        def checks(self, fleet, request, candidates):
+            used = fleet.by_name({host.name: len(host.allocations) for host in fleet.hosts}) > 0
+            yield Check("empty-host", used | (used.sum() <= 1))
+
+    pairs = (host("a", 8), [2]), (host("b", 2), []), (host("c", 5), [1])
+    assert moves(occupied(*pairs), pinned(8)) == [("a1", "b")]
+    assert moves(occupied(*pairs, filters=[TwoHostsInUse()]), pinned(8)) == [("a1", "c")]
+
+
 def test_a_prefilter_that_looks_at_the_group_rules_out_a_proof():
     class OnePerRack(Prefilter):
         def rewrite(self, request):
@@ -318,3 +331,10 @@ def test_free_totals_rule_out_a_batch_on_legacy_hosts(others, words, pins):
         boot(scheduler, f"{name}1", name, 1)
     request = make_request(4, 512, pinned=pins, num_instances=3)
     assert why_impossible(scheduler, request) == f"it needs 12 {words} free"
+
+
+def test_the_solver_leaves_a_guest_whose_stored_request_is_invalid():
+    require(find_spec("ortools"), "OR-Tools")
+    scheduler = occupied((host("a", 12), [4, 4, 4]), (host("b", 7), []), (host("c", 7), []))
+    scheduler = with_stored_specs(scheduler, "a1", {"pci_passthrough:alias": "gone:1"})
+    assert not make_room(scheduler, pinned(12), solver=True, effort=0.001)

@@ -25,7 +25,7 @@ from numasched.hardware._internal import (
     usage_of,
 )
 from numasched.model import Allocation, GroupPolicy, Host, Reason
-from numasched.model._internal import with_allocations
+from numasched.model._internal import EMPTY, with_allocations
 from numasched.planning._bounds import count_if_pooled, counts_by_totals
 from numasched.planning._plugins import filters_reading
 from numasched.scheduler._internal import DryRun, PreparedRequest
@@ -84,7 +84,8 @@ class HostFiller:
         while not isinstance(after := run.place(prepared, host.name), Reason):
             host, guests = after, guests + 1
             check_count(guests)
-            prepared = prepared.next_in_batch(host.name, f"capacity-{guests}")
+            # The guest counts for its group, but each is a call of its own and not part of a batch.
+            prepared = prepared.next_in_batch(host.name, f"capacity-{guests}").changed(picks=EMPTY)
         return _FullHost(guests, after, usage_of(host, self._config.defaults))
 
     def _fill_hardware(self, host: Host) -> _FullHost:

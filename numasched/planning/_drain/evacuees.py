@@ -48,7 +48,7 @@ class Evacuee:
     @functools.cached_property
     def ranking(self) -> Sequence[RankedHost]:
         """The hosts that could take it before any other guest has moved."""
-        return self._run.rank(self.request)
+        return self._run.rank_prepared(self.prepared)
 
     @functools.cached_property
     def counting_only(self) -> PreparedRequest:

@@ -140,7 +140,8 @@ class PackingSearch:
         run = packing.run.fork()
         if isinstance(run.place(run.refresh(evacuee.prepared, evacuee.instance), name), Reason):
             return None
-        run.txn.remove(evacuee.source, evacuee.allocation)
+        if evacuee.reads_other_hosts:  # otherwise no verdict depends on what the closed hosts still hold
+            run.txn.remove(evacuee.source, evacuee.allocation)
         return _Packing(run, {**packing.arrivals, name: (*packing.arrivals.get(name, ()), evacuee)})
 
     def _usage(self, name: str) -> Usage:

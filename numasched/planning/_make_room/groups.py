@@ -29,7 +29,7 @@ class GroupConstraints:
 
     @functools.cached_property
     def hinted(self) -> set[str]:
-        """The instances that any hint names, and that the search must therefore tell from their like."""
+        """The instances that any hint names, and that are therefore not interchangeable with others."""
         stored = [held.request for host in self._run.view.hosts.values() for held in host.allocations]
         return {
             instance

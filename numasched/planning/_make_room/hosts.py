@@ -24,6 +24,8 @@ class MovableGuest(NamedTuple):
 
     allocation: Allocation
     holding: Holding
+    #: Equal for guests that free the same amounts.
+    key: int
 
     @property
     def instance(self) -> str:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import functools
+from collections.abc import Callable, Hashable
 
 import attrs
 
@@ -11,6 +12,7 @@ from numasched.hardware._internal import GuestDemand, Pool, Usage
 from numasched.model import Allocation, GroupPolicy, Host, Operation, Request, ServerGroup
 from numasched.planning._bounds import Amounts, footprints
 from numasched.planning._plugins import filters_reading, reads_more_than_group_hosts
+from numasched.plugins import RequestContext
 from numasched.scheduler._internal import DryRun, PreparedRequest, request_of, retained_devices
 
 #: The places that an anti-affinity group has on a host, as ``Pool(MEMBERS, group, limit)``.
@@ -18,45 +20,58 @@ MEMBERS = "members"
 
 
 class GuestKind:
-    """One prepared request, which stands for every guest that asks for the same."""
+    """One request, which stands for every guest that asks for the same. It is prepared on first use."""
 
-    def __init__(self, run: DryRun, prepared: PreparedRequest) -> None:
-        self.prepared = prepared
-        self.request = prepared.request
-        self.size = (self.request.guest.memory_mb, self.request.guest.vcpus)
-        #: Whether a plugin may read more of the fleet than the search tells its states apart by.
-        self.reads_whole_fleet = reads_more_than_group_hosts(run, prepared)
-        self._demand = GuestDemand(self.request.guest)
+    def __init__(self, run: DryRun, prepare: Callable[[], PreparedRequest]) -> None:
+        self._run = run
+        self._prepare = prepare
         self._footprints: dict[int, tuple[Usage, list[Amounts]]] = {}
-        self._place_in_group: Amounts = {}
-        group = self.request.server_group
-        # A guest that is resized is a member already, and may stay where it is.
-        joins = self.request.operation is not Operation.RESIZE
-        if (
-            joins
-            and group
-            and group.policy is GroupPolicy.ANTI_AFFINITY
-            and filters_reading(prepared, "group")
-        ):
-            self._place_in_group = {Pool(MEMBERS, group.name, group.max_server_per_host): 1}
+
+    @functools.cached_property
+    def prepared(self) -> PreparedRequest:
+        return self._prepare()
+
+    @property
+    def request(self) -> RequestContext:
+        return self.prepared.request
+
+    @functools.cached_property
+    def _demand(self) -> GuestDemand | None:
+        """None if the stored request is no longer valid, as when its alias has left the configuration."""
+        try:
+            return GuestDemand(self.request.guest)
+        except InvalidRequest:
+            return None
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return (0, 0) if self._demand is None else (self._demand.guest.memory_mb, self._demand.guest.vcpus)
+
+    @functools.cached_property
+    def reads_whole_fleet(self) -> bool:
+        """Whether a plugin may read so much of the fleet that any move could change any of its verdicts."""
+        return reads_more_than_group_hosts(self._run, self.prepared)
 
     def footprints(self, empty: Usage) -> list[Amounts]:
         """Return what the guest would take in each way that it fits on a host with this empty usage."""
         # Hosts of one model share their empty usage. The cache keeps it alive, so its id is not reused.
         if id(empty) not in self._footprints:
-            found = [{**amounts, **self._place_in_group} for amounts in footprints(empty, self._demand)]
-            self._footprints[id(empty)] = (empty, list(found))
+            found = [] if self._demand is None else footprints(empty, self._demand)
+            self._footprints[id(empty)] = (empty, [{**amounts, **self._place_in_group} for amounts in found])
         return self._footprints[id(empty)][1]
 
-
-class _InvalidKind(GuestKind):
-    """Guests whose stored request is no longer valid, as when its alias has left the configuration."""
-
-    def __init__(self) -> None:
-        self.size = (0, 0)
-
-    def footprints(self, empty: Usage) -> list[Amounts]:
-        return []
+    @functools.cached_property
+    def _place_in_group(self) -> Amounts:
+        group = self.request.server_group
+        # A guest that is resized is a member already, and may stay where it is.
+        if (
+            not group
+            or group.policy is not GroupPolicy.ANTI_AFFINITY
+            or self.request.operation is Operation.RESIZE
+        ):
+            return {}
+        enforced = filters_reading(self.prepared, "group")  # a forced boot skips the group filters
+        return {Pool(MEMBERS, group.name, group.max_server_per_host): 1} if enforced else {}
 
 
 def migration_key(allocation: Allocation, host: Host) -> Hashable:
@@ -70,15 +85,11 @@ def migration_key(allocation: Allocation, host: Host) -> Hashable:
     return request, tuple(cells), retained_devices(allocation, host) if allocation.devices else None
 
 
-def migration_kind(run: DryRun, instance: str, known_group: ServerGroup | None) -> GuestKind:
-    """Return the kind for the instance's live migration."""
-    try:
-        prepared = run.prepare(Request(instance=instance, operation=Operation.LIVE_MIGRATE))
-    except InvalidRequest:
-        return _InvalidKind()
+def prepare_migration(run: DryRun, instance: str, known_group: ServerGroup | None) -> PreparedRequest:
+    prepared = run.prepare(Request(instance=instance, operation=Operation.LIVE_MIGRATE))
     group = prepared.request.server_group
     # Imported guests know only their group's name. The request may be the one place that has its policy.
     if group and known_group and group.policy is None and group.name == known_group.name:
         group = known_group
     # The source is not ruled out: the kind also stands for guests on other hosts, and a guest may come back.
-    return GuestKind(run, prepared.changed(ignore_hosts=(), server_group=group))
+    return prepared.changed(ignore_hosts=(), server_group=group)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
-from numasched.hardware._internal import SEARCH_LIMIT, Budget, Holding, empty_usage, usage_of
+from numasched.hardware._internal import SEARCH_LIMIT, Budget, Holding, Usage, empty_usage, usage_of
 from numasched.model import Allocation, Host, Reason, Request
 from numasched.model._internal import bits_of
 from numasched.planning._make_room.groups import GroupConstraints
 from numasched.planning._make_room.hosts import NEVER, Candidate, CandidateIndex, HostSnapshot, MovableGuest
-from numasched.planning._make_room.kinds import GuestKind, migration_key, migration_kind
+from numasched.planning._make_room.kinds import GuestKind, migration_key, prepare_migration
 from numasched.planning._movable import can_move
 from numasched.planning._plugins import plugins_of, usage_read_by
 from numasched.scheduler._internal import DryRun
@@ -53,12 +54,13 @@ class SearchSpace:
             run, request, lambda held, host: bool(can_move(held, host, staying)), self._names_matter
         )
         self._base = {name: self._snapshot(host) for name, host in sorted(run.view.hosts.items())}
+        self._holding_keys: dict[Hashable, int] = {}  # small numbers, since they are hashed very often
         self._kinds: dict[Hashable, GuestKind] = {}
         self._kind_of: dict[str, GuestKind] = {}
         self._indexes: dict[GuestKind, CandidateIndex] = {}
         self._could_take: dict[tuple[GuestKind, str], bool] = {}
         #: The request that needs the room.
-        self.wanted = GuestKind(run, run.prepare(request))
+        self.wanted = GuestKind(run, partial(run.prepare, request))
         self.start = SearchState(run, {}, ())
         self.budget = Budget(NEVER)
         #: Whether a fit reached its search limit, so that one of the refusals proves nothing.
@@ -69,10 +71,15 @@ class SearchSpace:
     def _snapshot(self, host: Host) -> HostSnapshot:
         def find_movable() -> list[MovableGuest]:
             movable = [held for held in host.allocations if self._groups.is_movable(held, host)]
-            return [MovableGuest(held, Holding(empty, held)) for held in movable]
+            return [self._movable(held, empty) for held in movable]
 
         empty = empty_usage(host, self._defaults)
         return HostSnapshot(host, usage_of(host, self._defaults), empty, find_movable)
+
+    def _movable(self, allocation: Allocation, empty: Usage) -> MovableGuest:
+        holding = Holding(empty, allocation)
+        key = self._holding_keys.setdefault((holding.key, allocation.server_group), len(self._holding_keys))
+        return MovableGuest(allocation, holding, key)
 
     def host(self, state: SearchState, name: str) -> HostSnapshot:
         return state.changed.get(name) or self._base[name]
@@ -86,8 +93,8 @@ class SearchSpace:
             unique = self._names_matter or guest.instance in self._groups.hinted
             key = guest.instance if unique else migration_key(guest.allocation, host.host)
             if key not in self._kinds:
-                group = self.wanted.request.server_group
-                self._kinds[key] = migration_kind(self.start.run, guest.instance, group)
+                run, group = self.start.run, self.wanted.request.server_group
+                self._kinds[key] = GuestKind(run, partial(prepare_migration, run, guest.instance, group))
             kind = self._kind_of[guest.instance] = self._kinds[key]
         return kind
 
@@ -96,8 +103,7 @@ class SearchSpace:
         if host.classes is None:
             found: dict[Hashable, list[MovableGuest]] = {}
             for guest in host.movable:
-                key = (self.kind_of(guest, host), guest.holding.key, guest.allocation.server_group)
-                found.setdefault(key, []).append(guest)
+                found.setdefault((self.kind_of(guest, host), guest.key), []).append(guest)
             host.classes = list(found.values())
         return host.classes
 
@@ -124,7 +130,7 @@ class SearchSpace:
         cpus = 0
         if topology.smt or topology.split_l3:  # elsewhere one CPU of a cell is as good as another
             cpus = bits_of(cpu for cell in held.cells for cpu in (*cell.pins.values(), *cell.reserved_cpus))
-        return self.kind_of(guest, host), guest.holding.key, held.server_group, cpus, held.devices
+        return self.kind_of(guest, host), guest.key, cpus, held.devices
 
     def candidates(self, state: SearchState, kind: GuestKind, vacant: bool = False) -> Iterator[Candidate]:
         """Yield where such a guest could fit, best first. With ``vacant``, only where none must leave."""
@@ -199,7 +205,7 @@ class SearchSpace:
         if after is None:
             return None
         arrived = after.allocations[-1]
-        movable = [*target.movable, MovableGuest(arrived, Holding(target.empty, arrived))]
+        movable = [*target.movable, self._movable(arrived, target.empty)]
         filled = HostSnapshot(after, usage_of(after, self._defaults), target.empty, lambda: movable)
         vacated = origin.without(guest)
         run.txn.put(vacated.host)
