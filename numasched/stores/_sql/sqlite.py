@@ -9,7 +9,6 @@ import sqlite3
 import time
 from contextlib import closing, suppress
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 
 from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
@@ -26,7 +25,6 @@ _WRITE_AT = f"SELECT stamp, name, generation FROM {GENERATIONS} WHERE stamp = "
 _SMALLEST_PAGE, _DEFAULT_PAGE = 512, 4096
 _BUSY = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL}
 _OUTAGES = _BUSY | {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
-_connect = partial(sqlite3.connect, timeout=0, isolation_level=None, check_same_thread=False, uri=True)
 
 _FileId = tuple[int, int] | None
 #: The database file and its write-ahead log.
@@ -56,7 +54,7 @@ class SqliteConnection(StoreConnection):
         # Absolute, so that it is the same file after a change of directory.
         self._path = None if url.database in (None, "", ":memory:") else Path(url.database or "").absolute()
         # A database in memory lives in its connection, which therefore stays open until the store closes.
-        self._memory = None if self._path else _connect(":memory:")
+        self._memory = None if self._path else _open(":memory:")
         self._real_path = ""
         self._opened_files: _FileIds = (None, None)
         #: The previous session, and the last write in the store when it ended.
@@ -96,7 +94,7 @@ class SqliteConnection(StoreConnection):
         self._real_path = os.path.realpath(self._path)
         file_id = _file_id(self._path)  # taken first, so that a replacement just now is noticed later
         self._opened_files = (file_id, None)
-        self._cursor = _connect(f"{self._path.as_uri()}?mode={'rwc' if self._may_create else 'rw'}").cursor()
+        self._cursor = _open(f"{self._path.as_uri()}?mode={'rwc' if self._may_create else 'rw'}").cursor()
         self._execute("PRAGMA synchronous = FULL")  # this reads the schema, and so opens the log
         self._execute("PRAGMA fullfsync = ON")  # macOS does not reach the disk without it
         self._opened_files = (file_id or _file_id(self._path), self._current_files()[1])
@@ -185,6 +183,10 @@ class SqliteConnection(StoreConnection):
     def now(self) -> datetime:
         self.check_open()
         return datetime.now(UTC)
+
+
+def _open(uri: str) -> sqlite3.Connection:
+    return sqlite3.connect(uri, timeout=0, isolation_level=None, check_same_thread=False, uri=True)
 
 
 def _code_of(error: Exception) -> int:
