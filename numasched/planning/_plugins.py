@@ -29,6 +29,11 @@ def filters_reading(prepared: PreparedRequest, *levels: str | None) -> tuple[Fil
     return tuple([f for f in filters if usage_read_by(f) in levels and f.applies(prepared.request)])
 
 
+def with_filters(prepared: PreparedRequest, *levels: str) -> PreparedRequest:
+    """Return the request with only those of `filters_reading`, for `DryRun.refusal`."""
+    return prepared._replace(chain=prepared.chain._replace(filters=filters_reading(prepared, *levels)))
+
+
 def reads_other_hosts(run: DryRun, prepared: PreparedRequest) -> bool:
     """Whether a guest on one host may change the verdict for another, by a rule that no planner models."""
     return bool(_unmodelled_scopes(prepared)) or _prefilter_may_read_group(run, prepared)

@@ -164,6 +164,19 @@ def test_a_member_leaves_another_host_for_a_filter_that_looks_at_the_whole_group
     assert moves(racks(filters=[OnePerRack()]), pinned(4, server_group=APART)) == [("member", "b1")]
 
 
+def test_a_member_leaves_another_host_for_a_filter_that_reads_the_other_hosts_guests():
+    class OnePerRack(ArrayFilter):
+        def checks(self, fleet, request, candidates):
+            taken = {
+                host.name[0]
+                for host in fleet.hosts
+                if any(held.server_group and held.instance != request.instance for held in host.allocations)
+            }
+            yield Check("rack-taken", fleet.by_name({h.name: h.name[0] in taken for h in fleet.hosts}) == 0)
+
+    assert moves(racks(filters=[OnePerRack()]), pinned(4, server_group=APART)) == [("member", "b1")]
+
+
 def test_a_filter_sees_the_whole_fleet_with_the_moves_so_far():
     class TwoHostsInUse(ArrayFilter):
         """An empty host passes only while at most one other is in use."""

@@ -9,7 +9,7 @@ from numasched.filters._internal import IGNORED
 from numasched.hardware._internal import GuestDemand
 from numasched.model import Allocation, Code, GroupPolicy, Operation, Reason, Request
 from numasched.model._internal import HOST_HINTS, description_of
-from numasched.planning._plugins import filters_reading, reads_other_hosts
+from numasched.planning._plugins import reads_other_hosts, with_filters
 from numasched.planning._words import tally_in_words
 from numasched.scheduler import RankedHost
 from numasched.scheduler._internal import DryRun, PreparedRequest
@@ -53,8 +53,7 @@ class Evacuee:
     @functools.cached_property
     def counting_only(self) -> PreparedRequest:
         """Its request with only the filters that count guests, whose verdicts no order of arrival changes."""
-        chain = self.prepared.chain._replace(filters=filters_reading(self.prepared, "counts", "group"))
-        return self.prepared._replace(chain=chain)
+        return with_filters(self.prepared, "counts", "group")
 
     @property
     def depends_on_others(self) -> bool:

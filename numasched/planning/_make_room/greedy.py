@@ -163,9 +163,8 @@ def without_needless_moves(space: SearchSpace, state: SearchState) -> SearchStat
     with contextlib.suppress(BudgetSpent):
         for move in reversed(state.moves):
             end = space.with_request_placed(state)
-            assert end is not None
             held = {Pool(name): n for name, n in move.allocation.resources.items()}
-            if space.host(end, move.source).gaps(held):
+            if end is None or space.host(end, move.source).gaps(held):
                 continue
             shorter = space.replay(other for other in state.moves if other.instance != move.instance)
             if shorter is not None and space.with_request_placed(shorter) is not None:

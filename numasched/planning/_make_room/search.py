@@ -147,6 +147,8 @@ def check_limits(max_moves: int | None, effort: float = 1.0) -> None:
 
 
 class _RoomSearch:
+    """Runs the searches in turn, and keeps the best plan and the best lower bound so far."""
+
     def __init__(self, space: SearchSpace, max_moves: int, effort: float, groups: LooseGroups | None) -> None:
         self._space = space
         self._groups = groups
@@ -224,15 +226,11 @@ class _RoomSearch:
         space, state, taken = self._space, self._space.start, frozenset[str]()
         with contextlib.suppress(BudgetSpent):
             for number in range(instances):
-                ready = greedy_plan(
-                    space, state, GreedyLimits(self._max_moves, taken if keep_clear else frozenset())
-                )
+                limits = GreedyLimits(self._max_moves, closed=taken if keep_clear else frozenset())
+                ready = greedy_plan(space, state, limits)
                 space.budget.spend(-2)  # placing an instance does not count as searching
-                if (
-                    ready is None
-                    or (placed := space.with_request_placed(ready, f"instance {number} of the request"))
-                    is None
-                ):
+                placed = ready and space.with_request_placed(ready, f"instance {number} of the request")
+                if ready is None or placed is None:
                     return None
                 taken |= {
                     name for name, host in placed.changed.items() if host is not ready.changed.get(name)

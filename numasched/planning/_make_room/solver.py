@@ -200,8 +200,8 @@ def _replay_solution(space: SearchSpace, model: _FlowModel, solver: Any) -> Sear
         )
         if found is None:
             break
-        _, state, arrival, mover = found
-        del arrivals[arrival]
+        _, state, index, mover = found
+        del arrivals[index]
         movers[space.kind_of(mover[0], space.host(space.start, mover[1]))].remove(mover)
     return state
 

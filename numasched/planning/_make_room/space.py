@@ -14,7 +14,7 @@ from numasched.planning._make_room.groups import GroupConstraints
 from numasched.planning._make_room.hosts import NEVER, Candidate, CandidateIndex, HostSnapshot, MovableGuest
 from numasched.planning._make_room.kinds import GuestKind, migration_key, prepare_migration
 from numasched.planning._movable import can_move
-from numasched.planning._plugins import plugins_of, usage_read_by
+from numasched.planning._plugins import plugins_of, usage_read_by, with_filters
 from numasched.scheduler._internal import DryRun
 
 _HOSTS_INDEXED_PER_STEP = 20
@@ -157,6 +157,8 @@ class SearchSpace:
         """Return why the host would refuse even once every movable guest had left it."""
         run = self.start.run.fork(self._base[name].emptied.host)
         prepared = self._groups.relaxed(run.refresh(kind.prepared, kind.request.instance), name)
+        if kind.reads_whole_fleet:  # moves on other hosts might satisfy the filters that declare nothing
+            prepared = with_filters(prepared, "none", "counts", "all", "fit", "group")
         return self._record(kind, run.refusal(prepared, name))
 
     def _record(self, kind: GuestKind, reason: Reason | None) -> Reason | None:
