@@ -1,11 +1,7 @@
 """What other packages of numasched may import from this one. None of it is public."""
 
-from numasched.filters._aggregate_extra_specs import AggregateInstanceExtraSpecsFilter
-from numasched.filters._aggregate_tenant import AggregateMultiTenancyIsolation
 from numasched.filters._base import may_have_scopes, needs_whole_fleet, reason_for, verdict_in_fleet
-from numasched.filters._capabilities import ComputeCapabilitiesFilter
 from numasched.filters._capacity import Capacity
-from numasched.filters._cidr import SimpleCIDRAffinityFilter
 from numasched.filters._eligible import (
     IGNORED,
     AggregateMembership,
@@ -14,15 +10,7 @@ from numasched.filters._eligible import (
     RequestedHosts,
     zones_of,
 )
-from numasched.filters._host_hints import DifferentHostFilter, SameHostFilter
-from numasched.filters._io_ops import AggregateIoOpsFilter, IoOpsFilter
-from numasched.filters._num_instances import TOO_MANY
 from numasched.filters._numa import NUMATopologyFilter
 from numasched.filters._pci import PciPassthroughFilter
-from numasched.filters._server_group import (
-    APART_FROM_GROUP,
-    GROUP_FULL,
-    ServerGroupAffinityFilter,
-    ServerGroupAntiAffinityFilter,
-)
+from numasched.filters._server_group import ServerGroupAffinityFilter, ServerGroupAntiAffinityFilter
 from numasched.filters._traits import Traits

@@ -31,11 +31,12 @@ from numasched.hardware._resources.totals import (
     wrong_threads,
     wrong_trait,
 )
+from numasched.hardware._solver.constraints import any_assignment
 from numasched.hardware._solver.diagnosis import CELL_REFUSALS, lacking_device, why_not
 from numasched.hardware._solver.fit import allocate, changes_to_fit, find_assignment
 from numasched.hardware._solver.hotplug import one_more_device, why_network_is_far
 from numasched.hardware._solver.matching import Matching
-from numasched.hardware._solver.problem import SEARCH_LIMIT, Budget, BudgetSpent, allowed_cells
+from numasched.hardware._solver.problem import SEARCH_LIMIT, Budget, BudgetSpent, allowed_cells, problem_of
 from numasched.hardware._usage import (
     CellCounts,
     Holding,

@@ -14,11 +14,13 @@ from numasched.hardware._internal import (
     DEDICATED_CPUS,
     PAGES,
     SHARES,
+    BudgetSpent,
     GuestDemand,
     Matching,
     Pool,
     Usage,
     allowed_cells,
+    any_assignment,
     cell_demand,
     device_demand,
     emulator_cpus,
@@ -26,6 +28,7 @@ from numasched.hardware._internal import (
     host_demand,
     host_refusal,
     pages_needed,
+    problem_of,
     providers,
 )
 from numasched.model import Code, Guest, Reason, ThreadPolicy
@@ -50,18 +53,22 @@ _MAX_PACKING_STEPS = 2_000
 _MAX_HOST_SETS = 32
 
 
-def footprints(usage: Usage, demand: GuestDemand) -> list[Amounts]:
-    """Return what the guest would take of the host's pools, for each choice of cells and page sizes."""
+def footprints(usage: Usage, demand: GuestDemand, cells: Sequence[int] = ()) -> list[Amounts]:
+    """Return what the guest would take of the host's pools, for each choice of cells and page sizes.
+
+    ``cells`` may give each guest cell a bitmask of the host cells to consider.
+    """
     if host_refusal(usage, demand.guest) is not None:
         return []
     totals = host_demand(usage, demand.guest)
-    choices = list(itertools.islice(_cell_choices(usage, demand), _MAX_FOOTPRINTS + 1))
+    cells = cells or allowed_cells(usage, demand, l3=False)
+    choices = list(itertools.islice(_cell_choices(usage, demand, cells), _MAX_FOOTPRINTS + 1))
     if len(choices) > _MAX_FOOTPRINTS:  # leaving out the cells gives a weaker bound, but still a true one
         choices = [device_demand(usage, demand)]
     return [{**totals, **amounts} for amounts in choices if amounts is not None]
 
 
-def _cell_choices(usage: Usage, demand: GuestDemand) -> Iterator[Amounts | None]:
+def _cell_choices(usage: Usage, demand: GuestDemand, cells: Sequence[int]) -> Iterator[Amounts | None]:
     """Yield None for a choice that fails, so that the caller can limit the work as well as the results."""
     guest, networks = demand.guest, usage.inventory.topology.networks
     options = [
@@ -69,7 +76,7 @@ def _cell_choices(usage: Usage, demand: GuestDemand) -> Iterator[Amounts | None]
             index: [a for a in cell_demand(usage, guest, cell, index) if _has_room(usage, a)]
             for index in positions(allowed)
         }
-        for cell, allowed in zip(guest.cells, allowed_cells(usage, demand, l3=False), strict=True)
+        for cell, allowed in zip(guest.cells, cells, strict=True)
     ]
     symmetric = all(option == options[0] for option in options) and all(
         slot.guest_cell is None for slot in demand.device_slots
@@ -99,7 +106,27 @@ def could_hold(usage: Usage, demands: Sequence[GuestDemand]) -> bool:
         return False
     table = usage.inventory.devices
     slots = [table.accepted_by(slot) & usage.free_devices for d in demands for slot in d.device_slots]
-    return Matching(slots).add_all() and _can_pack(usage, [footprints(usage, demand) for demand in demands])
+    if not Matching(slots).add_all():
+        return False
+    return _can_pack(
+        usage, [footprints(usage, demand, _cells_near_devices(usage, demand)) for demand in demands]
+    )
+
+
+def _cells_near_devices(usage: Usage, demand: GuestDemand) -> tuple[int, ...]:
+    """Narrow the host cells of a one-cell guest by the exact search, which knows functions and locality."""
+    allowed = allowed_cells(usage, demand, l3=False)
+    if len(allowed) != 1 or not (demand.device_slots or demand.functions):
+        return allowed
+
+    def fits_on(index: int) -> bool:
+        problem = problem_of(usage, demand, (1 << index,))
+        return any_assignment(usage, demand, problem, demand.guest.locality, _MAX_PACKING_STEPS) is not None
+
+    try:
+        return (bits_of(filter(fits_on, positions(allowed[0]))),)
+    except BudgetSpent:
+        return allowed
 
 
 def _can_pack(usage: Usage, guests: Sequence[Sequence[Amounts]]) -> bool:

@@ -323,3 +323,11 @@ def test_the_command_exits_by_the_answer():
     assert run("drain", "--failures", "--fleet", FLEET, "nfv-1").status == 0
     assert run("drain", "--fleet", FLEET).status == 2
     assert run("drain", "--failures", "--immovable", "db-1", "--fleet", FLEET).status == 2
+
+
+def test_guests_that_all_need_the_cell_of_one_accelerator_are_proven_not_to_fit():
+    source = pinning_host("source", 8, cells=1, devices=[make_fpga({"A": 4})])
+    scheduler = scheduler_of(source, pinning_host("a", 4, devices=[make_fpga({"A": 4})]))
+    for instance in ("vm0", "vm1"):
+        boot(scheduler, instance, "source", 3, extra_specs={"accel:functions.0": "A"}, pinned=True)
+    assert drain(scheduler, "source", operation="migrate").outcome == "impossible"

@@ -15,7 +15,6 @@ import attrs
 from numasched.errors import InvalidRequest
 from numasched.hardware._internal import (
     CELL_REFUSALS,
-    GuestDemand,
     Usage,
     allocate,
     charge,
@@ -61,7 +60,7 @@ class HostFiller:
         self._run = run
         self._prepared = prepared
         self._config = fit_config(run.conf)
-        self._demand = GuestDemand(prepared.request.guest)
+        self._demand = prepared.demand
         # If no filter reads the guests, a host that passes once passes for as long as its hardware has room.
         # Programming a function changes the host's inventory, which any filter may read.
         self._fit_decides = not (

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Collection, Sequence
 
 from numasched.filters._internal import IGNORED
-from numasched.hardware._internal import GuestDemand
 from numasched.model import Allocation, Code, GroupPolicy, Operation, Reason, Request
 from numasched.model._internal import HOST_HINTS, description_of
 from numasched.planning._plugins import reads_other_hosts, with_filters
@@ -40,10 +39,6 @@ class Evacuee:
         self.size = (len(guest.devices) + len(guest.functions), pins, guest.vcpus, guest.memory_mb)
         #: Whether a custom plugin may let another guest's move change where this one can go.
         self.reads_other_hosts = reads_other_hosts(run, self.prepared)
-
-    @functools.cached_property
-    def demand(self) -> GuestDemand:
-        return GuestDemand(self.guest)
 
     @functools.cached_property
     def ranking(self) -> Sequence[RankedHost]:

@@ -119,7 +119,7 @@ class PackingSearch:
         counting = evacuee.counting_only
         if counting.chain.filters and run.refusal(run.refresh(counting, evacuee.instance), name) is not None:
             return None
-        if not could_hold(self._usage(name), [guest.demand for guest in guests]):
+        if not could_hold(self._usage(name), [guest.prepared.demand for guest in guests]):
             return None
         stop_at = max(self._steps_left - _STEPS_FOR_AN_ORDER, 0)
         stack = [(_Packing(run.fork(self.run.txn.host(name)), {**packing.arrivals, name: ()}), guests)]

@@ -39,7 +39,7 @@ class GuestKind:
     def _demand(self) -> GuestDemand | None:
         """None if the stored request is no longer valid, as when its alias has left the configuration."""
         try:
-            return GuestDemand(self.request.guest)
+            return self.prepared.demand
         except InvalidRequest:
             return None
 
