@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from numasched.errors import StoreError, printable
 from numasched.model import Aggregate, Allocation, DeviceProfile, Host, Role
 from numasched.model._internal import EMPTY, with_status
+
+T = TypeVar("T")
 
 #: How long a store remembers a spent request id. The manual promises a day.
 SPENT_FOR = timedelta(days=2)
@@ -193,11 +194,11 @@ class Backend(ABC):
         """Those of the requests that a write has spent."""
 
     @abstractmethod
-    def exclusive(self) -> AbstractContextManager[object]:
-        """Keep all other writers out for a block. It is meant for an operator's rare, wide changes.
+    def exclusively(self, action: Callable[[], T]) -> T:
+        """Call the action while other writers wait. Writes of statuses alone may go on.
 
-        Without it a write to every host could lose to single claims for ever. A commit in the block
-        should be its last step: it is acknowledged only when the block ends.
+        Without it a write to every host could lose to single claims for ever. A commit in the action
+        should be its last step: it is acknowledged only when this returns.
         """
 
     @abstractmethod

@@ -61,7 +61,7 @@ class FleetCache(StoreSnapshot):
         except NumaschedError:  # none of ours is raised halfway through a change to the view
             self._view_is_suspect = False
             raise
-        # In an exclusive block a commit counts only once the block has ended, so this cannot come earlier.
+        # Under `exclusively` a commit counts only once that has returned, so this cannot come earlier.
         if self._own_write:
             self._apply_own(self._own_write)
         self._view_is_suspect = False

@@ -19,13 +19,16 @@ def import_fleet(backend: Backend, fleet: Fleet) -> None:
         # The long work comes first. Claims wait for it only if one has touched a host that it changes.
         start = backend.changes(None, nothing_known)
         plan = _plan_for(backend, fleet, start.hosts)
-        with backend.exclusive():
+
+        def finish(plan: Plan) -> Plan:
             news = backend.changes(start.cursor, start.hosts.get)
             touched = any(change.name in news.hosts for change in plan.write.hosts)
             if news.whole or touched or None in news.hosts.values():
                 plan = _plan_for(backend, fleet, news.hosts if news.whole else {**start.hosts, **news.hosts})
             commit(backend, _with_catalogue(backend, fleet, plan.write))
-        return plan
+            return plan
+
+        return backend.exclusively(lambda: finish(plan))
 
     retry(backend, attempt).give_warnings()
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import OrderedDict
-from collections.abc import Collection, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime
 from typing import TypeVar
 
@@ -238,9 +237,10 @@ class MemoryBackend(Backend):
             self._prepare()
             return {key for key in requests if key in self._spent}
 
-    def exclusive(self) -> AbstractContextManager[object]:
-        self._check_open()
-        return self._lock
+    def exclusively(self, action: Callable[[], T]) -> T:
+        with self._lock:
+            self._check_open()
+            return action()
 
     def now(self) -> datetime | None:
         self._check_open()

@@ -37,8 +37,7 @@ def retry(backend: Backend, attempt: Callable[[], T], *, exclusive: bool = False
         try:
             if conflicts < _MAX_CONFLICTS and not exclusive:
                 return attempt()
-            with backend.exclusive():
-                return attempt()
+            return backend.exclusively(attempt)
         except Conflict:
             conflicts += 1
 

@@ -70,11 +70,11 @@ def test_an_interrupted_call_can_be_repeated(
         scheduler.schedule(pinned("vetoed", force_hosts=["b"]))
 
 
-def test_an_interrupt_on_entering_or_leaving_an_exclusive_block_leaves_it(service, scheduler, plain):
+def test_an_interrupt_on_entering_or_leaving_an_exclusive_write_frees_the_lock(service, scheduler, plain):
     scheduler.store.set_aggregate({"name": "rack"})  # so that what loads on first use has loaded
     for point in itertools.count():
         interrupt = KeyboardInterrupt()  # its traceback keeps the interrupted frames alive
-        with contextlib.suppress(KeyboardInterrupt), interrupting(point, interrupt, "contextlib"):
+        with contextlib.suppress(KeyboardInterrupt), interrupting(point, interrupt, "mirror/backend"):
             scheduler.store.set_aggregate({"name": "rack", "metadata": {"point": str(point)}})
         scheduler.schedule(pinned("vm"))
         assert rows(plain) == [("a", "vm", "", "active")], point

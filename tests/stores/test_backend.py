@@ -196,13 +196,16 @@ def test_each_list_is_reported_whole_and_only_when_it_changed(backend):
     assert mirror.catch_up()[3:5] == ((y,), ())
 
 
-def test_a_refusal_inside_an_exclusive_block_leaves_the_block_usable(backend):
+def test_a_refusal_under_the_exclusive_lock_leaves_the_transaction_usable(backend):
     good, stale = change(backend, "a", floating("one")), change(backend, "b", floating("two"))
     claim(backend, "b", floating("first"))
-    with backend.exclusive():
+
+    def write():
         assert not backend.commit(Write((good, stale)))
         assert not backend.commit(Write((change(backend, "a", floating("first")),)))
-        assert backend.commit(Write((good,)))
+        return backend.commit(Write((good,)))
+
+    assert backend.exclusively(write)
     assert Mirror(backend).guests() == {"a": ["one"], "b": ["first"]}
 
 

@@ -179,11 +179,15 @@ def test_a_server_that_is_down_is_unavailable_until_it_is_back(own_server):
 def test_a_connection_lost_in_the_middle_of_a_write_is_an_outage_not_a_refusal(connect, admin):
     backend = connect()
     ((session,),) = backend._connection.read("SELECT pg_backend_pid()")
-    with pytest.raises(StoreUnavailable), backend.exclusive():
+
+    def write():
         claim(backend, "a", floating("vm"))
         admin.execute("SELECT pg_terminate_backend(%s)", [session])
         while admin.execute("SELECT FROM pg_stat_activity WHERE pid = %s", [session]).fetchall():
             time.sleep(0.01)
+
+    with pytest.raises(StoreUnavailable):
+        backend.exclusively(write)
     assert guests(backend.read_host("a").host) == []
 
 

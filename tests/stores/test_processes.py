@@ -201,10 +201,9 @@ def test_a_fork_that_runs_no_handlers_leaves_the_parent_its_connection(postgres)
 
 def test_a_fork_waits_for_a_thread_that_is_writing(any_url):
     def write_slowly():
-        with backend_of(store).exclusive():
-            inside.set()
-            time.sleep(0.2)
-            claim(backend_of(store), "a", floating("thread"))
+        inside.set()
+        time.sleep(0.2)
+        claim(backend_of(store), "a", floating("thread"))
 
     def child():
         claim(backend_of(store), "a", floating("child"))
@@ -212,7 +211,10 @@ def test_a_fork_waits_for_a_thread_that_is_writing(any_url):
 
     with open_store(any_url) as store:
         store.import_fleet(two_hosts())
-        inside, thread = threading.Event(), threading.Thread(target=write_slowly)
+        inside, thread = (
+            threading.Event(),
+            threading.Thread(target=backend_of(store).exclusively, args=[write_slowly]),
+        )
         thread.start()
         inside.wait()
         finish(start(child))

@@ -48,13 +48,13 @@ def test_an_export_is_what_was_imported_in_its_order(store_url, tmp_path, form):
 
 
 def test_an_import_heeds_what_happens_while_it_is_being_worked_out(store, backend, monkeypatch):
-    def meddle_first():
+    def meddle_first(action):
         monkeypatch.undo()
         claim(backend, "a", pinned("late", 3))
         store.remove_host("b")
-        return backend.exclusive()
+        return backend.exclusively(action)
 
-    monkeypatch.setattr(backend, "exclusive", meddle_first)
+    monkeypatch.setattr(backend, "exclusively", meddle_first)
     store.import_fleet(
         {"aggregates": [{"name": "x", "hosts": ["b"]}], "hosts": [host("a", up=False), host("b")]}
     )

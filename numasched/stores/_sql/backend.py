@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Collection, Container, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Container, Iterator
 from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
@@ -20,6 +19,7 @@ from numasched.stores._backend import (
     Known,
     Members,
     RequestKey,
+    Status,
     StoredHost,
     Write,
     nothing_known,
@@ -28,7 +28,7 @@ from numasched.stores._backend import (
     slot_of,
 )
 from numasched.stores._sql.connection import BulkStatement, FeedCursor, Parameters, StoreConnection
-from numasched.stores._sql.rows import DocumentCodec, ResultSet, key_of, name_of
+from numasched.stores._sql.rows import DocumentCodec, ResultSet, key_of, name_of, status_row
 from numasched.stores._sql.schema import AGGREGATE, GROUP, HOST, PROFILE
 from numasched.stores._sql.url import parse_url
 
@@ -82,8 +82,9 @@ class SqlBackend(Backend):
         if latest.timeline != timeline:
             return None
         hosts: dict[str, StoredHost | None] = {} if whole else dict.fromkeys(result.removed_hosts())
+        statuses = self._codec.statuses(result)
         if wanted:
-            hosts.update(self._codec.hosts(result, known))
+            hosts.update(self._codec.hosts(result, known, statuses))
         lists = (AGGREGATE, PROFILE) if whole else result.changed_lists
         return Changes(
             latest,
@@ -92,6 +93,7 @@ class SqlBackend(Backend):
             self._codec.decode(Aggregate, result.entries(AGGREGATE)) if AGGREGATE in lists else None,
             self._codec.decode(DeviceProfile, result.entries(PROFILE)) if PROFILE in lists else None,
             whole,
+            statuses,
         )
 
     def _read_feed(self, result: ResultSet, sql: str, cursor: FeedCursor | None, **more: str) -> FeedCursor:
@@ -105,6 +107,7 @@ class SqlBackend(Backend):
         statements = [
             *self._generation_statements(write, step),
             *self._host_statements(write),
+            *self._status_statements(write),
             *self._catalogue_statements(write),
             *self._spent_id_statements(write),
         ]
@@ -144,6 +147,7 @@ class SqlBackend(Backend):
         sql, encode = self._sql, self._encode
         gone = [{"name": key_of(change.name)} for change in write.hosts if change.after is None]
         yield BulkStatement(sql.drop_host, gone)
+        yield BulkStatement(sql.drop_status, gone)
         yield BulkStatement(sql.drop_allocations, gone)
         yield BulkStatement(
             sql.drop_allocation,
@@ -162,6 +166,14 @@ class SqlBackend(Backend):
             self._allocation_row(change, allocation) for change in write.hosts for allocation in change.added
         ]
         yield BulkStatement(sql.put_allocation, added, checked=True)
+
+    def _status_statements(self, write: Write) -> Iterator[BulkStatement]:
+        """Statuses are locked after generations and in order of name, so that writers cannot deadlock."""
+        new = [change.after for change in write.hosts if change.after and not change.generation]
+        added = [status_row(host.name, Status(host.up, host.metrics, host.stats, self.now())) for host in new]
+        yield BulkStatement(self._sql.add_status, added)
+        reported = [status_row(name, write.statuses[name]) for name in sorted(write.statuses)]
+        yield BulkStatement(self._sql.update_status, reported, checked=True)
 
     def _encode(self, kind: type[T], value: T, trusted: Container[str] = ()) -> str:
         self._connection.keep_alive()  # a large import encodes for a long time while it holds the lock
@@ -195,7 +207,7 @@ class SqlBackend(Backend):
     def read_host(self, name: str) -> StoredHost | None:
         result = ResultSet()
         result.add(self._connection.read(self._sql.host, lambda: {"name": key_of(name)}))
-        return self._codec.hosts(result, nothing_known).get(name)
+        return self._codec.hosts(result, nothing_known, self._codec.statuses(result)).get(name)
 
     def host_names(self) -> list[str]:
         return [name_of(key) for (key,) in self._connection.read(self._sql.host_names)]
@@ -231,8 +243,8 @@ class SqlBackend(Backend):
         rows = self._connection.read(self._sql.spent, lambda: {"names": names})
         return {(name_of(instance), name_of(id_)) for instance, id_ in rows}.intersection(requests)
 
-    def exclusive(self) -> AbstractContextManager[object]:
-        return self._connection.transaction(exclusive=True)
+    def exclusively(self, action: Callable[[], T]) -> T:
+        return self._connection.transaction(action, exclusive=True)
 
     def now(self) -> datetime:
         return self._connection.now()
@@ -244,7 +256,7 @@ class SqlBackend(Backend):
 def _is_one_claim(write: Write) -> bool:
     if len(write.hosts) != 1 or write.groups or write.aggregates or write.device_profiles:
         return False
-    if write.spent or write.unspent:
+    if write.spent or write.unspent or write.statuses:
         return False
     change = write.hosts[0]
     return (

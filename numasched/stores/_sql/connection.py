@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import os
 import time
-import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
-from functools import partial
-from typing import Any, ClassVar, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from sqlalchemy.engine import URL, Dialect
 from sqlalchemy.exc import DBAPIError
@@ -139,11 +137,14 @@ class StoreConnection(ABC):
 
         ``is_refused`` is called last, so it sees the commit of every writer that the statements waited for.
         """
+
+        def run() -> None:
+            self._call(lambda: self._run(statements))
+            if is_refused():
+                raise Conflict
+
         with suppress(Conflict):
-            with self.transaction():
-                self._call(lambda: self._run(statements))
-                if is_refused():
-                    raise Conflict
+            self.transaction(run)
             return True
         return False
 
@@ -167,12 +168,8 @@ class StoreConnection(ABC):
         if time.monotonic() - self._answered_at > _PING_AFTER_S:
             self.read("SELECT 1")
 
-    def transaction(self, *, exclusive: bool = False) -> AbstractContextManager[None]:
-        """A block that commits at its end, or rolls back after an exception. Blocks may be nested."""
-        return cast("AbstractContextManager[None]", _InterruptSafe(self._transaction(exclusive)))
-
-    @contextmanager
-    def _transaction(self, exclusive: bool) -> Iterator[None]:
+    def transaction(self, action: Callable[[], T], *, exclusive: bool = False) -> T:
+        """Call the action and commit, or roll back after an exception. Transactions may be nested."""
         with self.lock:
             nested = self._in_transaction
             try:
@@ -181,8 +178,9 @@ class StoreConnection(ABC):
                 else:
                     self._call(lambda: self._begin(exclusive=exclusive), repeatable=True)
                 self._in_transaction = True
-                yield
+                result = action()
                 self._call(lambda: self._execute("RELEASE nested" if nested else "COMMIT"))
+                return result
             except BaseException:
                 try:
                     if self._cursor is not None:
@@ -309,23 +307,3 @@ class StoreConnection(ABC):
 
     def _close_connection(self) -> None:
         self._cursor.connection.close()
-
-
-class _InterruptSafe:
-    """Wraps a `contextmanager` so that its cleanup runs even if ``__enter__`` or ``__exit__`` is interrupted.
-
-    Such an interrupt leaves the generator suspended, and the traceback would keep it alive with its
-    transaction and locks. Here those methods see only a weak reference. The strong one belongs to the
-    ``with`` statement, so Python closes the generator as soon as the exception leaves that statement.
-    """
-
-    def __init__(self, manager: AbstractContextManager[None]) -> None:
-        self._manager = manager
-
-    def _bind(self, name: str) -> Callable[..., Any]:
-        method = partial(getattr(type(self._manager), name), weakref.proxy(self._manager))
-        vars(method)["owner"] = self._manager
-        return method
-
-    __enter__ = property(lambda self: self._bind("__enter__"))
-    __exit__ = property(lambda self: self._bind("__exit__"))

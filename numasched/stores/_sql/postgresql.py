@@ -14,7 +14,7 @@ from sqlalchemy.exc import ArgumentError
 
 from numasched.errors import MissingExtra, StoreError, StoreUnavailable
 from numasched.stores._sql.connection import LOCK_TIMEOUT_S, FeedCursor, Parameters, StoreConnection
-from numasched.stores._sql.schema import GENERATIONS, TIMELINE
+from numasched.stores._sql.schema import GENERATIONS, STATUSES, TIMELINE
 from numasched.stores._sql.statements import DialectSql
 from numasched.stores._sql.url import MalformedLocation
 
@@ -58,7 +58,10 @@ _END_FROZEN_SESSIONS = f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE application_name = current_setting('application_name') AND datname = current_database()
     AND wait_event_type = 'Client' AND state_change < now() - %(idle_limit)s::interval
-    AND pid IN (SELECT pid FROM pg_locks WHERE relation = '{GENERATIONS}'::regclass AND granted)
+    AND pid IN (
+        SELECT pid FROM pg_locks WHERE relation IN ('{GENERATIONS}'::regclass, '{STATUSES}'::regclass)
+        AND granted
+    )
 """
 _LOCK_TIMEOUT = "55P03"
 _CONFLICTS = {"40001", "40P01"}  # a serialization failure, a deadlock

@@ -5,21 +5,24 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 from numasched._collector import collector_paused
 from numasched.errors import InvalidInput, StoreError
 from numasched.formats import dump
-from numasched.formats._internal import Reader, read_aggregate, read_device_profile
+from numasched.formats._internal import Reader, read_aggregate, read_device_profile, read_reports
 from numasched.model import Aggregate, Allocation, DeviceProfile, Host
-from numasched.model._internal import with_allocations
-from numasched.stores._backend import Known, StoredHost, slot_of
+from numasched.model._internal import EMPTY, with_allocations
+from numasched.stores._backend import Known, Status, StoredHost, slot_of
 from numasched.stores._sql.schema import GROUP, HOST
-from numasched.stores._sql.statements import ALLOCATION, ENTRY, INVENTORY, POSITION
+from numasched.stores._sql.statements import ALLOCATION, ENTRY, INVENTORY, POSITION, STATUS
 
 T = TypeVar("T")
 
+_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -30,6 +33,23 @@ def key_of(name: str) -> str:
 
 def name_of(key: str) -> str:
     return key.encode().decode("unicode_escape") if "\\" in key else key
+
+
+def status_row(name: str, status: Status) -> dict[str, Any]:
+    up, metrics, stats, reported_at = status
+    return {
+        "name": key_of(name),
+        "up": up,
+        "metrics": None if metrics is None else _to_json(metrics),
+        "stats": None if stats is None else _to_json(stats),
+        "reported_at": reported_at and (reported_at - _EPOCH) // _MICROSECOND,
+    }
+
+
+@lru_cache(maxsize=256)
+def _read_report(metrics: str, stats: str) -> tuple[Any, Any]:
+    report = read_reports({"host": {"metrics": json.loads(metrics), "stats": json.loads(stats)}})["host"]
+    return report.get("metrics", EMPTY), report.get("stats", EMPTY)
 
 
 class FeedRow(NamedTuple):
@@ -58,6 +78,7 @@ class ResultSet:
         self.host_generations: dict[str, int | None] = {}
         self.inventories: list[FeedRow] = []
         self.allocations: dict[str, list[FeedRow]] = defaultdict(list)
+        self.statuses: dict[str, FeedRow] = {}
         self._entries: list[FeedRow] = []
 
     def add(self, rows: Iterable[tuple[Any, ...]]) -> None:
@@ -68,6 +89,8 @@ class ResultSet:
                 self.host_generations[row.key] = None if row.flag else row.generation
             elif row.kind == POSITION:
                 self.position = row.text
+            elif row.kind == STATUS:
+                self.statuses[row.key] = row
             elif row.kind == INVENTORY:
                 self.inventories.append(row)
             elif row.kind == GROUP:
@@ -120,7 +143,16 @@ class DocumentCodec:
         except (InvalidInput, ValueError, RecursionError) as error:
             raise StoreError(f"the store {self._label} is damaged: {error}") from None
 
-    def hosts(self, result: ResultSet, known: Known) -> dict[str, StoredHost]:
+    def statuses(self, result: ResultSet) -> dict[str, Status]:
+        try:
+            return {
+                name_of(key): Status(bool(up), *_read_report(metrics, stats), _EPOCH + time * _MICROSECOND)
+                for _, key, time, up, _, metrics, stats in result.statuses.values()
+            }
+        except (InvalidInput, ValueError, RecursionError) as error:
+            raise StoreError(f"the store {self._label} is damaged: {error}") from None
+
+    def hosts(self, result: ResultSet, known: Known, statuses: dict[str, Status]) -> dict[str, StoredHost]:
         """The hosts that changed for this reader. Only rows newer than its copy of a host are parsed."""
         hosts = {}
         with collector_paused():
@@ -134,7 +166,9 @@ class DocumentCodec:
                 else:
                     (inventory,) = self.decode(Host, [row.text])
                 allocations = self._allocations(sorted(result.allocations[row.key], key=_by_id), cached)
-                hosts[name] = StoredHost(with_allocations(inventory, allocations), generation)
+                hosts[name] = StoredHost(
+                    with_allocations(statuses[name].apply_to(inventory), allocations), generation
+                )
         return hosts
 
     def _allocations(self, rows: list[FeedRow], cached: StoredHost | None) -> tuple[Allocation, ...]:

@@ -16,6 +16,10 @@ HOSTS = "numasched_store_hosts"
 ALLOCATIONS = "numasched_store_allocations"
 CATALOGUE = "numasched_store_catalogue"
 
+#: What each host last reported. It has its own ``stamp``, so that a report touches no row that a claim does.
+#: ``metrics`` and ``stats`` are JSON, and ``reported_at`` is in microseconds since 1970.
+STATUSES = "numasched_store_statuses"
+
 #: Released instances, which an import must not bring back.
 RELEASED = "numasched_store_released"
 #: The request ids of released instances. ``spent_at`` is in seconds since 1970, by the database's clock.

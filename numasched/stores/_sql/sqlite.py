@@ -16,12 +16,18 @@ from sqlalchemy.engine import URL
 
 from numasched.errors import StoreError, StoreUnavailable, did_you_mean
 from numasched.stores._sql.connection import LOCK_TIMEOUT_S, FeedCursor, Parameters, Rows, StoreConnection
-from numasched.stores._sql.schema import GENERATIONS
+from numasched.stores._sql.schema import GENERATIONS, STATUSES
 from numasched.stores._sql.statements import DialectSql
 from numasched.stores._sql.url import MalformedLocation
 
-_LAST_STAMP = f"(SELECT coalesce(max(stamp), 0) FROM {GENERATIONS})"
-_WRITE_AT = f"SELECT stamp, name, generation FROM {GENERATIONS} WHERE stamp = "
+_LAST_STAMP = f"""max(
+    (SELECT coalesce(max(stamp), 0) FROM {GENERATIONS}), (SELECT coalesce(max(stamp), 0) FROM {STATUSES})
+)"""
+_WRITE_AT = f"""
+    SELECT * FROM (
+        SELECT stamp, name, generation FROM {GENERATIONS}
+        UNION ALL SELECT stamp, name, json_array(up, metrics, stats, reported_at) FROM {STATUSES}
+    ) WHERE stamp = """
 _SMALLEST_PAGE, _DEFAULT_PAGE = 512, 4096
 _BUSY = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL}
 _OUTAGES = _BUSY | {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}

@@ -16,16 +16,18 @@ from numasched.stores._sql.schema import (
     HOSTS,
     RELEASED,
     SPENT,
+    STATUSES,
 )
 
 # A read of several tables is one statement, so that it sees one consistent state. Its rows have the
 # columns of `FeedRow`, and the first says which kind of row it is.
-POSITION, INVENTORY, ALLOCATION, ENTRY = "position", "inventory", "allocation", "entry"
+POSITION, INVENTORY, ALLOCATION, ENTRY, STATUS = "position", "inventory", "allocation", "entry", "status"
 _GENERATION_ROWS = f"SELECT kind, name, generation, removed, 0, NULL, NULL FROM {GENERATIONS}"
 _INVENTORY_ROWS = f"SELECT '{INVENTORY}', name, generation, false, id, document, NULL FROM {HOSTS}"
 _ALLOCATION_ROWS = (
     f"SELECT '{ALLOCATION}', host, generation, destination, id, document, instance FROM {ALLOCATIONS}"
 )
+_STATUS_ROWS = f"SELECT '{STATUS}', name, reported_at, up, 0, metrics, stats FROM {STATUSES}"
 _ENTRY_ROWS = f"SELECT '{ENTRY}', kind, NULL, NULL, id, document, NULL FROM {CATALOGUE}"
 
 _HOST_GENERATION = f"(SELECT generation FROM {GENERATIONS} WHERE name = :name AND kind = '{HOST}')"
@@ -71,6 +73,7 @@ class Statements:
         is_wanted = pieces.is_in.format("SELECT name FROM wanted")
         feed = f"""
             {_GENERATION_ROWS} WHERE {pieces.is_new}
+            UNION ALL {_STATUS_ROWS} WHERE {pieces.is_new}
             UNION ALL SELECT '{POSITION}', NULL, NULL, NULL, NULL, {pieces.position}, NULL"""
         self.feed = sql(feed)
         #: The feed, with the documents of everything that changed and of the hosts in ``:names``.
@@ -81,11 +84,13 @@ class Statements:
             )
             {_INVENTORY_ROWS} WHERE name {is_wanted}
             UNION ALL {_ALLOCATION_ROWS} WHERE host {is_wanted}
+            UNION ALL {_STATUS_ROWS} WHERE name {is_wanted}
             UNION ALL {_ENTRY_ROWS} WHERE kind {is_wanted}
             UNION ALL {feed}""")
         self.host = sql(f"""
             {_INVENTORY_ROWS} WHERE name = :name
             UNION ALL {_ALLOCATION_ROWS} WHERE host = :name
+            UNION ALL {_STATUS_ROWS} WHERE name = :name
             UNION ALL {_GENERATION_ROWS} WHERE name = :name AND kind = '{HOST}'""")
         self.host_names = sql(f"SELECT name FROM {HOSTS} ORDER BY id")
         self.holdings = sql(
@@ -118,6 +123,15 @@ class Statements:
             ON CONFLICT (name) DO UPDATE SET generation = excluded.generation, document = excluded.document
         """)
         self.drop_host = sql(f"DELETE FROM {HOSTS} WHERE name = :name")
+        self.add_status = sql(f"""
+            INSERT INTO {STATUSES} (name, up, metrics, stats, reported_at, stamp)
+            VALUES (:name, :up, :metrics, :stats, :reported_at, {pieces.stamp})""")
+        self.update_status = sql(f"""
+            UPDATE {STATUSES} SET up = coalesce(:up, up), metrics = coalesce(:metrics, metrics),
+                stats = coalesce(:stats, stats), reported_at = coalesce(:reported_at, reported_at),
+                stamp = {pieces.stamp}
+            WHERE name = :name""")
+        self.drop_status = sql(f"DELETE FROM {STATUSES} WHERE name = :name")
         self.put_allocation = sql(f"""
             {_INSERT_ALLOCATION}
             VALUES (:name, {_HOST_GENERATION}, :instance, :destination, :document, :server_group)

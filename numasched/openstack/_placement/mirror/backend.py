@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection
 from datetime import datetime
-from typing import Any
+from typing import TypeVar
 
 import attrs
 
@@ -27,6 +26,8 @@ from numasched.openstack._placement.mirror.writes import HostDiff, mark_write
 from numasched.openstack._placement.providers import flat_provider
 from numasched.stores._internal import Backend, Changes, Known, Members, StoredHost, Write
 
+T = TypeVar("T")
+
 
 @attrs.define
 class _FollowUp:
@@ -39,7 +40,7 @@ class _FollowUp:
 
 
 class _ThreadState(threading.local):
-    #: Set inside an exclusive block, whose commits take effect only when it ends.
+    #: Set during `exclusively`, whose commits take effect only when it ends.
     follow_up: _FollowUp | None = None
 
 
@@ -110,28 +111,24 @@ class MirrorBackend(Backend):
             kind = StoreUnavailable if isinstance(error, StoreUnavailable) else StoreError
             raise kind(f"{error}; the store has the change, and a sync will write it to Placement") from None
 
-    def exclusive(self) -> Any:
-        """Call Placement only after the block, so as not to hold the lock. Only a claim cannot wait."""
-        from numasched.stores._sql._internal import InterruptSafe  # loads SQLAlchemy
-
-        return self._inner.exclusive() if self._thread.follow_up else InterruptSafe(self._deferring())
-
-    @contextlib.contextmanager
-    def _deferring(self) -> Iterator[None]:
+    def exclusively(self, action: Callable[[], T]) -> T:
+        """Call Placement only afterwards, so as not to hold the lock. Only a claim cannot wait."""
+        if self._thread.follow_up:
+            return self._inner.exclusively(action)
         follow_up = _FollowUp()
         try:
-            with self._inner.exclusive():
-                try:
-                    self._thread.follow_up = follow_up
-                    yield
-                finally:
-                    self._thread.follow_up = None
+            try:
+                self._thread.follow_up = follow_up
+                result = self._inner.exclusively(action)
+            finally:
+                self._thread.follow_up = None
         except Exception:
             for entry in self._two_phase.reread(follow_up.finished):
                 if entry.mark.state is not MarkState.ACTIVE:
                     self._two_phase.finish(entry)
             raise
         self._run(follow_up)
+        return result
 
     def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
         """Only the active allocations. Others are finished first, which completes an interrupted call."""

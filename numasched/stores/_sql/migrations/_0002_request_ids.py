@@ -1,8 +1,11 @@
-"""Spent request ids, the timeline, and a stop for processes of release 1.0.0.
+"""Spent request ids, host statuses, the timeline, and a stop for processes of release 1.0.0.
 
 Those cannot read an allocation that has a request id, and they check the revision only when they connect.
 So the tables get new names, and each old name becomes a view that fails with advice.
 """
+
+import json
+import time
 
 import sqlalchemy as sa
 from alembic.operations import Operations
@@ -28,6 +31,7 @@ def upgrade(op: Operations) -> None:
         sqlite_with_rowid=False,
     )
     op.create_index("numasched_spent_by_time", "numasched_store_spent", ["spent_at"])
+    _create_statuses(op, on_postgresql)
     op.create_table("numasched_timeline", sa.Column("id", sa.Integer, primary_key=True, autoincrement=False))
     op.execute("INSERT INTO numasched_timeline VALUES (1)")
     if on_postgresql:
@@ -35,6 +39,37 @@ def upgrade(op: Operations) -> None:
         _copy_grants(op)
     else:
         _retire_sqlite_names(op)
+
+
+def _create_statuses(op: Operations, on_postgresql: bool) -> None:
+    """Give each host the status that its document has, as if it had reported just now."""
+    table = op.create_table(
+        "numasched_store_statuses",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("up", sa.Boolean, nullable=False),
+        sa.Column("metrics", sa.Text, nullable=False),
+        sa.Column("stats", sa.Text, nullable=False),
+        sa.Column("reported_at", sa.BigInteger, nullable=False),
+        sa.Column("stamp", sa.BigInteger, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("numasched_statuses_by_stamp", "numasched_store_statuses", ["stamp"])
+    query = op.get_bind().exec_driver_sql
+    now_s = query("SELECT extract(epoch FROM now())").scalar_one() if on_postgresql else time.time()
+    rows = [
+        {"name": name, **_status_in(document), "reported_at": int(now_s * 1_000_000), "stamp": 1}
+        for name, document in query("SELECT name, document FROM numasched_store_hosts").all()
+    ]
+    op.bulk_insert(table, rows)
+
+
+def _status_in(document: str) -> dict[str, object]:
+    try:
+        host = dict(json.loads(document))
+    except (TypeError, ValueError, RecursionError):
+        host = {}  # whoever reads this host is told that it is damaged
+    texts = {key: json.dumps(host.get(key, {})) for key in ("metrics", "stats")}
+    return {"up": bool(host.get("up", True)), **texts}
 
 
 def _retire_postgresql_names(op: Operations) -> None:
@@ -52,7 +87,7 @@ def _retire_postgresql_names(op: Operations) -> None:
 
 def _copy_grants(op: Operations) -> None:
     """Give every role the privileges on the new tables and views that it has on the allocations."""
-    new = ", ".join(f"numasched_{name}" for name in ("store_spent", "timeline", *_TABLES))
+    new = ", ".join(f"numasched_{name}" for name in ("store_spent", "store_statuses", "timeline", *_TABLES))
     grants = op.get_bind().exec_driver_sql(
         "SELECT privilege_type, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC') "
         "FROM pg_class, aclexplode(relacl) WHERE oid = 'numasched_store_allocations'::regclass"
