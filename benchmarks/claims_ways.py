@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from numasched import Allocation, Host, Reason, Request, Scheduler, hardware
-from numasched.hardware._config import fit_config
-from numasched.hardware._usage import usage_of
+from numasched.hardware._internal import fit_config, usage_of
 from numasched.model._host import with_allocations
 from numasched.stores._edits import edit_host
 from numasched.stores._store import backend_of

@@ -16,9 +16,9 @@ from numasched.hardware._internal import (
     LEGACY_HOST,
     Array,
     Mask,
+    clamped_room,
     lacking_resource,
     limit_per_guest,
-    room_for_guest,
 )
 from numasched.model import Reason
 from numasched.model._internal import PCPU, VCPU
@@ -76,7 +76,7 @@ def _rooms(fleet: Columns, resource: str) -> Array:
 
 
 def _room(host: HostState, resource: str) -> int:
-    return room_for_guest(usage_in(host), resource)
+    return clamped_room(usage_in(host), resource)
 
 
 def _is_legacy(host: HostState) -> bool:

@@ -23,11 +23,11 @@ from numasched.hardware._resources.totals import (
     LEGACY_HOST,
     NO_SMT,
     claim_on,
+    clamped_room,
     host_demand,
     host_refusal,
     lacking_resource,
     limit_per_guest,
-    room_for_guest,
     wrong_threads,
     wrong_trait,
 )

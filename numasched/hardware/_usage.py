@@ -79,12 +79,13 @@ class Usage(NamedTuple):
     held: Mapping[Pool, int]  # of the counted resources
 
     def room(self, resource: str) -> int:
-        """Return the most of a resource class that one more guest can have."""
+        """Return the most of a resource class that one more guest can have. It is negative if overfull."""
         inventory = self.inventory
         total = inventory.totals.get(resource)
         if total is None:
             return 0
-        return min(total, inventory.capacity[resource] - self.used.get(resource, 0))
+        left = inventory.capacity[resource] - self.used.get(resource, 0)
+        return total if total < left else left  # quicker than min, and every decision calls this
 
     @property
     def free_devices(self) -> int:
@@ -163,7 +164,7 @@ def charge(usage: Usage, allocations: Sequence[Allocation]) -> Usage:
         if not allocation.cells:
             guest_vcpus += allocation.resources.get(VCPU, 0) + allocation.resources.get(PCPU, 0)
         for cell in allocation.cells:
-            guest_vcpus += max(cell.vcpus.bits.bit_count(), len(cell.pins))
+            guest_vcpus += cell.vcpus.bits.bit_count() or len(cell.pins)
             by_host_cell.setdefault(cell.host_cell, []).append(cell)
         if allocation.devices:
             blocked |= devices.held(inventory.devices, allocation)
@@ -185,7 +186,7 @@ def charge(usage: Usage, allocations: Sequence[Allocation]) -> Usage:
 def add_allocation(host: Host, usage: Usage, allocation: Allocation) -> Host:
     """Return the host with this allocation added, and with its devices configured for it."""
     allocations = (*host.allocations, allocation)
-    if allocation.devices:
+    if allocation.devices and usage.inventory.devices.reconfigurable:
         configured = functions.configure(usage, host.devices, allocation)
         if configured is not host.devices:
             return attrs.evolve(host, devices=configured, allocations=allocations)

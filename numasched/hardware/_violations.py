@@ -26,9 +26,8 @@ def violations_in(host: Host, usage: Usage, newest: Allocation | None = None) ->
     found: list[Violation] = []
     for resource in RESOURCES:
         found += resource.violations(host, usage)
-        for pool in resource.pools(usage):
-            if resource.free(usage, pool) < 0:
-                found += _overfull(host, usage.inventory, resource, pool, newest)
+        for pool in resource.overfull(usage):
+            found += _overfull(host, usage.inventory, resource, pool, newest)
     return found
 
 
@@ -71,28 +70,21 @@ def check_allocation(host: Host, inventory: Inventory, allocation: Allocation) -
                 return
 
 
-def _all_violations(host: Host) -> list[Violation]:
-    """Return the violations of a host whose description may not match its allocations at all."""
-    # A store has no configuration, so the ratios that a host does not state are taken at their defaults.
-    inventory = empty_usage(host, fit_config(load_config()).defaults).inventory
-    found = [violation for held in host.allocations for violation in check_allocation(host, inventory, held)]
-    # Usage cannot be derived from an allocation whose cell or device does not exist.
-    if broken := {violation.instances[0] for violation in found if violation.kind == MISSING}:
-        host = with_allocations(
-            host, tuple([held for held in host.allocations if held.instance not in broken])
-        )
-    return found + violations_of(host)
-
-
 def new_violations(before: Host, after: Host, by_ratio: bool = False) -> list[Violation]:
     """Return the violations that a change to a host adds or makes worse, for the instances that it affects.
 
     ``by_ratio`` selects either the limits that depend on an allocation ratio or a reserve, or the others.
     """
-    found = [violation for violation in _all_violations(after) if violation.by_ratio is by_ratio]
+    found, old = _check_allocations(after), _check_allocations(before)
+    # Usage cannot be derived from an allocation whose cell or device does not exist, so leave those out.
+    broken = {violation.instances[0] for violation in found + old if violation.kind == MISSING}
+    found += violations_of(_without(after, broken))
+    found = [violation for violation in found if violation.by_ratio is by_ratio]
+    if not found:
+        return []
     known = {
         (instance, limit): amount
-        for violation in (_all_violations(before) if found else ())
+        for violation in old + violations_of(_without(before, broken))
         for instance in violation.instances
         for limit, amount in violation.excess.items()
     }
@@ -106,6 +98,17 @@ def new_violations(before: Host, after: Host, by_ratio: bool = False) -> list[Vi
         if affected:
             worse.append(attrs.evolve(violation, instances=affected))
     return worse
+
+
+def _check_allocations(host: Host) -> list[Violation]:
+    # A store has no configuration, so the ratios that a host does not state are taken at their defaults.
+    inventory = empty_usage(host, fit_config(load_config()).defaults).inventory
+    return [violation for held in host.allocations for violation in check_allocation(host, inventory, held)]
+
+
+def _without(host: Host, instances: set[str]) -> Host:
+    kept = [held for held in host.allocations if held.instance not in instances]
+    return with_allocations(host, tuple(kept)) if instances else host
 
 
 def violation_error(host: str, problem: str, violations: Iterable[Violation], hint: str) -> InvalidFleet:

@@ -89,7 +89,7 @@ CASES = [
         taken(HOST, "2-6"),
         pinned(16, cells=2),
         "cell-dedicated-cpus",
-        "room for 1 of 2 like guest cells: cell 0 has 7 free dedicated CPUs, 8 needed",
+        "room for 1 of 2 equal guest cells: cell 0 has 7 free dedicated CPUs, 8 needed",
     ),
     (
         taken(HOST, "2-6,10-15"),

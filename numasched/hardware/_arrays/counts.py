@@ -93,7 +93,8 @@ class CellArrays:
 
     def update(self, row: int, before: Usage, after: Usage) -> None:
         """Rewrite a host that keeps its number of cells. Raises `OverflowError` if a count is too large."""
-        for position, old, new in zip(self.spans[row], before.cells, after.cells, strict=False):
+        for index, position in enumerate(self.spans[row]):
+            old, new = before.cells[index], after.cells[index]
             if new is old:
                 continue
             if new.layout is not old.layout:
@@ -105,10 +106,12 @@ class CellArrays:
             self._write_pools(position, new)
 
     def _write_pools(self, position: int, counts: CellCounts) -> None:
-        for pool, room in zip(counts.layout.pools, counts.pool_room, strict=True):
-            if pool not in self._pools:
-                self._pools[pool] = self._no_pool.copy()
-            self._pools[pool][position] = room
+        rooms = counts.pool_room
+        for index, pool in enumerate(counts.layout.pools):
+            array = self._pools.get(pool)
+            if array is None:
+                array = self._pools[pool] = self._no_pool.copy()
+            array[position] = rooms[index]
 
     def page_room(self, page_size: int | PageChoice, memory_mb: int) -> Array:
         most = self._no_pool

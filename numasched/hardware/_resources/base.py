@@ -94,12 +94,12 @@ class Resource(ABC):
     def free(self, usage: Usage, pool: Pool) -> int:
         """Return what is left of the pool. It is negative if the pool is overfull."""
 
-    def pools(self, usage: Usage) -> Iterable[Pool]:
-        """Return the pools that allocations could have overfilled."""
+    def overfull(self, usage: Usage) -> Iterable[Pool]:
+        """Return the pools for which `free` is negative."""
         return ()
 
     def describe(self, inventory: Inventory, pool: Pool, used: int, size: int) -> str:
-        """Say that the pool is overfull."""
+        """Say that the pool is overfull. The words must name its place, since they identify the limit."""
         return f"overfull, with {used} {pool.kind} in use of {size}"
 
     def by_ratio(self, pool: Pool) -> bool:
@@ -135,5 +135,5 @@ class CountedResource(Resource):
     def free(self, usage: Usage, pool: Pool) -> int:
         return usage.inventory.sizes.get(pool, 0) - usage.held.get(pool, 0)
 
-    def pools(self, usage: Usage) -> Iterable[Pool]:
-        return [pool for pool in usage.held if pool.kind in self.kinds]
+    def overfull(self, usage: Usage) -> Iterable[Pool]:
+        return [pool for pool in usage.held if pool.kind in self.kinds and self.free(usage, pool) < 0]

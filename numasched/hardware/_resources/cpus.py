@@ -246,9 +246,13 @@ class Cpus(Resource):
         count: int = getattr(usage.cells[pool.place], pool.kind)
         return count
 
-    def pools(self, usage: Usage) -> Iterable[Pool]:
+    def overfull(self, usage: Usage) -> Iterable[Pool]:
         # Dedicated CPUs are held by number, so they can be given out twice but cannot run short.
-        return [Pool(FLOATING_VCPUS, index) for index in range(len(usage.cells))]
+        return [
+            Pool(FLOATING_VCPUS, index)
+            for index, counts in enumerate(usage.cells)
+            if counts.floating_room < 0
+        ]
 
     def describe(self, inventory: Inventory, pool: Pool, used: int, size: int) -> str:
         cell = inventory.topology.cells[pool.place].id
@@ -291,4 +295,5 @@ def _wrongly_held(host: Host, inventory: Inventory) -> Iterator[Violation]:
         if len(names) > 1:
             duplicates.setdefault(tuple(dict.fromkeys(names)), []).append(cpu)
     for instances, cpus in duplicates.items():
-        yield Violation(host.name, GIVEN_TWICE, f"CPUs {CpuSet(cpus)} are given out twice", instances)
+        problem = f"CPUs {CpuSet(cpus)} are given out twice"
+        yield Violation(host.name, GIVEN_TWICE, problem, instances, {frozenset(instances): 1})

@@ -38,6 +38,8 @@ DEVICE_NOT_LOCAL = Code(
 
 _VIRTUAL = (DeviceType.VF, DeviceType.VDPA)
 _MAX_CACHED_REQUESTS = 256
+# An enum's members are slow to look up.
+_PREFERRED, _SOCKET, _LEGACY = NumaPolicy.PREFERRED, NumaPolicy.SOCKET, NumaPolicy.LEGACY
 
 
 class DeviceTable:
@@ -170,12 +172,12 @@ def numa_policy(guest: Guest, request: DeviceRequest) -> NumaPolicy:
 
 def near(inventory: Inventory, policy: NumaPolicy, cells: int) -> int:
     """Return the devices that the NUMA policy allows for a guest on these host cells."""
-    if policy is NumaPolicy.PREFERRED:
+    if policy is _PREFERRED:
         return -1
-    if policy is NumaPolicy.SOCKET:
+    if policy is _SOCKET:
         cells = inventory.topology.on_same_sockets(cells)
     table = inventory.devices
-    return table.on(cells) | (table.on_unknown_cell if policy is NumaPolicy.LEGACY else 0)
+    return union(table.on_cell, cells) | (table.on_unknown_cell if policy is _LEGACY else 0)
 
 
 def held(table: DeviceTable, allocation: Allocation) -> int:

@@ -67,7 +67,9 @@ class Functions(CountedResource):
             yield Violation(host.name, MISSING, problem, [allocation.instance])
 
     def violations(self, host: Host, usage: Usage) -> Iterator[Violation]:
-        for index in sorted({pool.place for pool in self.pools(usage)}):
+        if not usage.held:
+            return
+        for index in sorted({pool.place for pool in usage.held if pool.kind == SHARES}):
             device, running = usage.inventory.devices.devices[index], len(_in_use(usage, index))
             if running > device.regions:
                 problem = (

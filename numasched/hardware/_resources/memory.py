@@ -163,11 +163,13 @@ class Memory(Resource):
             return counts.pool_room[counts.layout.pool_index[pool.detail]]
         return counts.memory_room
 
-    def pools(self, usage: Usage) -> Iterator[Pool]:
+    def overfull(self, usage: Usage) -> Iterator[Pool]:
         for index, counts in enumerate(usage.cells):
-            yield Pool(CELL_MEMORY, index)
-            for pages in counts.layout.pools:
-                yield Pool(PAGES, index, pages.size_kb)
+            if counts.memory_room < 0:
+                yield Pool(CELL_MEMORY, index)
+            for position, room in enumerate(counts.pool_room):
+                if room < 0:
+                    yield Pool(PAGES, index, counts.layout.pools[position].size_kb)
 
     def describe(self, inventory: Inventory, pool: Pool, used: int, size: int) -> str:
         cell = inventory.topology.cells[pool.place].id

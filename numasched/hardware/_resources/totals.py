@@ -91,16 +91,12 @@ def charge(used: Mapping[str, int], allocations: Iterable[Allocation]) -> dict[s
     return used
 
 
-def room_for_guest(usage: Usage, name: str) -> int:
-    """Return the most of a resource class that one more guest can have, from 0 to `MAX_AMOUNT`."""
-    inventory = usage.inventory
-    total = inventory.totals.get(name)
-    if total is None:
-        return 0 if _is_tracked(inventory, name) else MAX_AMOUNT
-    room = inventory.capacity[name] - usage.used.get(name, 0)
-    # This runs for every changed host in every decision, and comparisons are quicker than min and max.
-    room = total if total < room else room
-    return 0 if room < 0 else room if room < MAX_AMOUNT else MAX_AMOUNT
+def clamped_room(usage: Usage, name: str) -> int:
+    """Return `Usage.room` from 0 to `MAX_AMOUNT`, for an array. Untracked disk never runs out."""
+    room = usage.room(name)
+    if room > 0:
+        return room if room < MAX_AMOUNT else MAX_AMOUNT
+    return 0 if _is_tracked(usage.inventory, name) else MAX_AMOUNT
 
 
 def _is_tracked(inventory: Inventory, name: str) -> bool:
@@ -117,12 +113,12 @@ def lacking_resource(usage: Usage, guest: Guest) -> Reason | None:
     """Return a refusal for the first resource class of which the host has too little."""
     inventory = usage.inventory
     for name, amount in claim_on(inventory, guest).items():
-        if usage.room(name) < amount:
+        room = usage.room(name)
+        if room < amount:
             if name == PCPU and inventory.legacy:
                 return Reason(LEGACY_HOST, amount, 0, PCPU)
-            room = max(usage.room(name), 0)
-            code = LARGER_THAN_HOST if room == limit_per_guest(inventory, name) else INSUFFICIENT_RESOURCE
-            return Reason(code, amount, room, name)
+            code = LARGER_THAN_HOST if room == limit_per_guest(inventory, name) > 0 else INSUFFICIENT_RESOURCE
+            return Reason(code, amount, max(room, 0), name)
     return None
 
 
@@ -157,8 +153,10 @@ class Totals(Resource):
     def free(self, usage: Usage, pool: Pool) -> int:
         return usage.inventory.capacity.get(pool.kind, 0) - usage.used.get(pool.kind, 0)
 
-    def pools(self, usage: Usage) -> Iterable[Pool]:
-        return [Pool(name) for name in usage.used if _is_tracked(usage.inventory, name)]
+    def overfull(self, usage: Usage) -> Iterator[Pool]:
+        for name, used in usage.used.items():
+            if used > usage.inventory.capacity.get(name, 0) and _is_tracked(usage.inventory, name):
+                yield Pool(name)
 
     def by_ratio(self, pool: Pool) -> bool:
         return True

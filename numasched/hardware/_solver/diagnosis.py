@@ -168,8 +168,8 @@ def lacking_cell(usage: Usage, demand: GuestDemand) -> Reason | None:
                     _code_for(kind, position, len(passing)), requirement, max(short, key=requirement.measure)
                 )
             cells = passing
-    seated = Matching(allowed_cells(usage, demand, l3=False)).add_most()
-    return Reason(CELL_CONFLICT, count, seated) if seated < count else None
+    matched = Matching(allowed_cells(usage, demand, l3=False)).add_most()
+    return Reason(CELL_CONFLICT, count, matched) if matched < count else None
 
 
 def _code_for(kind: CellKind, position: int, passing: int) -> Code:
@@ -179,7 +179,7 @@ def _code_for(kind: CellKind, position: int, passing: int) -> Code:
     if count == 1:
         return Code(code, f"no {cell} has {{needed}} {{subject}}", code.detail)
     summary = f"fewer than {count} {cell}s have {{needed}} {{subject}}"
-    return Code(code, summary, f"room for {passing} of {count} like guest cells: {code.detail}")
+    return Code(code, summary, f"room for {passing} of {count} equal guest cells: {code.detail}")
 
 
 def _shortage(code: Code, requirement: Requirement, counts: CellCounts, despite: str | None = None) -> Reason:
@@ -214,6 +214,7 @@ def _nearest_miss(
 
 
 def far_network(usage: Usage, demand: GuestDemand) -> Reason:
+    """Return the reason for a guest that has no room on the cells of its networks."""
     declared = usage.inventory.topology.networks
     names = {network: network or "the tunnels" for network in demand.networks if network in declared}
     usable = usable_cells(allowed_cells(usage, demand, l3=False))
@@ -227,6 +228,7 @@ def far_network(usage: Usage, demand: GuestDemand) -> Reason:
 
 
 def far_device(usage: Usage, demand: GuestDemand) -> Reason:
+    """Return the reason for a guest that has no room on the cells near its devices."""
     table = usage.inventory.devices
     bound = demand.local_devices
     for wanted in bound:

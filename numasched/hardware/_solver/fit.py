@@ -74,10 +74,8 @@ def allocate(
 ) -> Allocation:
     """Return the allocation for an assignment, with concrete CPUs, page sizes and device addresses."""
     guest = demand.guest
-    cells = [
-        _allocate_cell(usage.cells[index], guest, cell)
-        for cell, index in zip(guest.cells, assignment.host_cells, strict=True)
-    ]
+    host_cells = assignment.host_cells
+    cells = [_allocate_cell(usage.cells[host_cells[cell.id]], guest, cell) for cell in guest.cells]
     entries = []
     changes: list[Reconfiguration] = []
     if demand.device_slots:

@@ -19,7 +19,7 @@ from numasched.model._internal import DeviceRequest, DeviceSource, bits_of
 
 SHARED_PF = Code("shared-pf", "too few physical ports with a free VF where the guest fits")
 NOT_LINKED = Code("not-linked", "no link group has enough free devices where the guest fits")
-NO_COMMON_SWITCH = Code("no-common-switch", "no one PCIe switch has all the devices where the guest fits")
+NO_COMMON_SWITCH = Code("no-common-switch", "no single PCIe switch has all the devices where the guest fits")
 NOT_PAIRED = Code(
     "not-paired", "not every port can share a PCIe switch with a device of its own where the guest fits"
 )
@@ -62,6 +62,7 @@ def _cell_rank(search: CellSearch, devices: int) -> int:
 
 
 def one_switch(search: CellSearch, problem: Problem) -> Iterator[Problem]:
+    """Yield the problem narrowed to each PCIe switch that could have all of the guest's devices."""
     shared = bits_of(problem.function_devices)
     if not (shared or problem.options):
         yield problem

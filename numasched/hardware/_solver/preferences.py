@@ -104,7 +104,7 @@ def _ranked_cells(usage: Usage, demand: GuestDemand, usable: int, pack: bool) ->
             keys.append(
                 (
                     2 if unwanted & devices else 1 if available & devices else 0,
-                    l3_span(layout, counts.free, pins, guest.thread_policy),
+                    l3_span(layout, counts.free, pins, guest.thread_policy) if layout.l3_groups else pins > 0,
                     (counts.whole_cores + 1) * layout.width <= pins,  # the guest would share cores
                     sign * (counts.free_cpus if pins else counts.floating_room),
                     sign * counts.memory_room,
@@ -229,8 +229,8 @@ class _Optimizer:
                     yield slot, stricter
 
     def _with_policies(self, policies: list[NumaPolicy]) -> Constraints:
-        problem, *others = self._constraints
-        return Constraints._make([Problem(*problem[:3], tuple(policies)), *others])
+        problem, links, switch, pairs, requests = self._constraints
+        return Constraints(Problem(*problem[:3], tuple(policies)), links, switch, pairs, requests)
 
     def _prefer_near_functions(self) -> None:
         cell_of = self._search.table.cell_of
