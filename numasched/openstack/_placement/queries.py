@@ -17,9 +17,8 @@ from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidRequest
 from numasched.formats import load_request
 from numasched.formats._internal import Source
-from numasched.hardware._internal import emulator_cpus
+from numasched.hardware._internal import emulator_cpus, pages_needed
 from numasched.model import (
-    CpuPolicy,
     Fleet,
     Guest,
     GuestCell,
@@ -156,11 +155,10 @@ def _cell_resources(guest: Guest, cell: GuestCell, legacy: bool) -> Counter[str]
 
 
 def _pool_class(guest: Guest, cell: GuestCell) -> str | None:
-    if isinstance(cell.page_size, int):
-        return names.page_class(cell.page_size)
-    if cell.page_size is None:
-        return None if guest.cpu_policy is CpuPolicy.SHARED else names.SMALL_PAGES
-    return {PageChoice.SMALL: names.SMALL_PAGES, PageChoice.LARGE: names.LARGE_PAGES}.get(cell.page_size)
+    size = pages_needed(guest, cell)
+    if isinstance(size, int):
+        return names.page_class(size)
+    return size and {PageChoice.SMALL: names.SMALL_PAGES, PageChoice.LARGE: names.LARGE_PAGES}.get(size)
 
 
 def _only_class(request: DeviceRequest) -> str | None:
