@@ -50,8 +50,3 @@ from numasched.hardware._usage import (
     usage_of,
 )
 from numasched.hardware._violations import new_violations, violation_error, violations_of
-
-Needs = GuestDemand
-Policy = FitConfig
-policy_of = fit_config
-find_placement, heirs_of = find_assignment, reassign_programming

@@ -21,7 +21,7 @@ from numasched.filters._internal import (
     Traits,
     may_have_scopes,
 )
-from numasched.hardware._internal import policy_of
+from numasched.hardware._internal import fit_config
 from numasched.plugins import Plugin
 from numasched.prefilters import Prefilter
 from numasched.scheduler._loading import Loader
@@ -110,7 +110,7 @@ class PluginSet:
         ]
 
         self.conf = _configure([*all_prefilters, *everything, *self.weighers], conf)
-        self.policy = policy_of(self.conf)
+        self.policy = fit_config(self.conf)
         enabled = [plugin for plugin in all_prefilters if _is_enabled(plugin)]
         self.prefilters = tuple([plugin for plugin in enabled if not plugin.cacheable])
         self.cacheable_prefilters = tuple([plugin for plugin in enabled if plugin.cacheable])

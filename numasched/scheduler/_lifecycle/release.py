@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from numasched.hardware._internal import heirs_of
+from numasched.hardware._internal import reassign_programming
 from numasched.model import Allocation, Role
 from numasched.model._internal import at_rest
 from numasched.stores._internal import Transaction, request_ids
@@ -41,7 +41,7 @@ def keep_only(txn: Transaction, instance: str, kept: Allocation | None) -> None:
             txn.remove(host, held)
     for host, held in dropped:
         if held.reconfigurations:  # guests that share a function take over its programming
-            for old, new in heirs_of(held, txn.host(host).allocations):
+            for old, new in reassign_programming(held, txn.host(host).allocations):
                 txn.replace(host, old, new)
 
 
