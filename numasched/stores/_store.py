@@ -62,7 +62,7 @@ class Store:
 
         Nothing is removed and no claim is dropped. An allocation is taken only if the store has never
         known its instance. Raises `InvalidFleet`, naming the instances, if a host's new inventory would
-        strand a guest or a new allocation conflicts with a claim.
+        break a guest's claim or a new allocation conflicts with a claim.
         """
         with collector_paused():
             import_fleet(self._backend, load_fleet(fleet))
@@ -93,7 +93,7 @@ class Store:
     def update_host(self, host: Host | Mapping[str, Any]) -> None:
         """Replace the inventory of the host of this name, as an import would. Its guests stay.
 
-        Raises `InvalidFleet`, naming the instances, if that would strand any.
+        Raises `InvalidFleet`, naming the instances, if that would break their claims.
         """
         self._put_host(read_host(host), lambda name: existing_host(self._backend, name))
 

@@ -64,7 +64,7 @@ def test_a_bad_document_makes_no_store(write, tmp_path):
     assert not (tmp_path / "new.db").exists()
 
 
-def test_a_load_that_would_strand_a_guest_names_the_file_and_the_guest(write):
+def test_a_load_that_would_break_a_claim_names_the_file_and_the_guest(write):
     host = {**dump(load_fleet(FLEET).host("nfv-1")), "devices": [], "allocations": []}
     outcome = run("load", *STORE, "--fleet", write("less.json", {"hosts": [host]}))
     assert outcome.status == 2

@@ -93,7 +93,7 @@ def test_repeating_it_changes_nothing(sets):
     assert backend_of(store).read_host("a") == done
 
 
-def test_sets_that_would_strand_a_guest_are_refused_by_its_name(store):
+def test_sets_that_would_break_a_claim_are_refused_by_the_guests_name(store):
     before = store.host("a")
     with pytest.raises(
         InvalidFleet, match=r"would break the claims of vm0 \(CPUs 0 are held, but are not dedicated"
@@ -224,7 +224,7 @@ def test_a_host_whose_cpus_are_all_pinned_has_none_for_its_floating_guests():
         reshape(store_of(legacy(make_request(1), pinned(16, cells=2))), "a")
 
 
-def some_shared_set_strands_nobody(store, host):
+def some_shared_set_breaks_no_claim(store, host):
     held = {cpu for a in host.allocations for c in a.cells for cpu in (*c.pins.values(), *c.reserved_cpus)}
     cpus = set(host.vcpu_pin_set or [cpu for cell in host.cells for cpu in cell.cpus])
     try:  # to share every CPU that is not held is the best that floating guests can get
@@ -245,7 +245,7 @@ def test_a_proposal_leaves_every_guest_valid_and_fails_only_if_all_sets_would(ma
     try:
         reshape(store, host.name)
     except InvalidFleet:
-        assert not some_shared_set_strands_nobody(store, host)
+        assert not some_shared_set_breaks_no_claim(store, host)
         return
     after = store.host(host.name)
     assert [allocation.cells for allocation in after.allocations] == [

@@ -134,7 +134,7 @@ def test_an_instance_that_is_there_twice_is_refused_by_name(store, second):
         store.import_fleet({"hosts": hosts})
 
 
-def test_an_update_that_would_strand_a_guest_is_refused_whole(store, backend):
+def test_an_update_that_would_break_a_claim_is_refused_whole(store, backend):
     claim(backend, "b", pinned("safe", 1), pinned("victim", 3))
     before = store.export_fleet()
     smaller = host("b", cpu_dedicated_set="1-2")

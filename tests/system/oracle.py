@@ -84,7 +84,7 @@ def _among_strangers(host):
     return attrs.evolve(host, allocations=tuple(others))
 
 
-def would_strand(host, new):
+def would_break_a_claim(host, new):
     """Whether a guest of the host would lose something under the new inventory."""
     addresses = {device.address for device in new.devices}
     for held in host.allocations:

@@ -20,7 +20,7 @@ from numasched.hardware._usage import Usage
 from numasched.model._internal import Locality, PciePolicy, positions
 
 
-class Constraints(NamedTuple):
+class FitConstraints(NamedTuple):
     """What an assignment must meet. Where two choices compete, the earlier gets its better alternative."""
 
     problem: Problem
@@ -30,9 +30,9 @@ class Constraints(NamedTuple):
     near: tuple[int, ...] = ()  # the function requests whose devices must be on the guest's cells
 
 
-def required(demand: GuestDemand, problem: Problem, locality: Locality) -> Constraints:
+def required(demand: GuestDemand, problem: Problem, locality: Locality) -> FitConstraints:
     """Return the constraints that every valid assignment meets."""
-    return Constraints(
+    return FitConstraints(
         problem,
         link_choices(demand.device_slots) if locality.links else (),
         (one_switch,) if locality.pcie is PciePolicy.REQUIRED else (),
@@ -41,7 +41,7 @@ def required(demand: GuestDemand, problem: Problem, locality: Locality) -> Const
 
 
 def satisfy(
-    search: CellSearch, constraints: Constraints, changes: int | None = None
+    search: CellSearch, constraints: FitConstraints, changes: int | None = None
 ) -> tuple[Problem, Assignment] | None:
     """Return the problem with every choice made, and its assignment.
 

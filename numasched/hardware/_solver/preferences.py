@@ -11,7 +11,7 @@ from numasched.hardware._demand import GuestDemand
 from numasched.hardware._resources.cpus import l3_span
 from numasched.hardware._resources.devices import near
 from numasched.hardware._resources.functions import count_changes
-from numasched.hardware._solver.constraints import Constraints, required, satisfy
+from numasched.hardware._solver.constraints import FitConstraints, required, satisfy
 from numasched.hardware._solver.locality import (
     Choice,
     least_fragmentation,
@@ -142,7 +142,7 @@ class _Optimizer:
     """
 
     def __init__(
-        self, search: CellSearch, constraints: Constraints, solved: tuple[Problem, Assignment]
+        self, search: CellSearch, constraints: FitConstraints, solved: tuple[Problem, Assignment]
     ) -> None:
         self._search = search
         self._constraints = constraints
@@ -184,12 +184,12 @@ class _Optimizer:
         problem = self._narrowed._replace(policies=self._constraints.problem.policies)
         return self._search.refine(problem, self._assignment)
 
-    def _solve_again(self, constraints: Constraints) -> tuple[Problem, Assignment] | None:
+    def _solve_again(self, constraints: FitConstraints) -> tuple[Problem, Assignment] | None:
         search = self._search
         changes = count_changes(search.usage, search.demand.functions, self._assignment.function_devices)
         return satisfy(search, constraints, changes)
 
-    def _prefer(self, constraints: Constraints) -> bool:
+    def _prefer(self, constraints: FitConstraints) -> bool:
         solved = self._solve_again(constraints)
         if solved is not None:
             self._constraints, (self._narrowed, self._assignment) = constraints, solved
@@ -228,9 +228,9 @@ class _Optimizer:
                 if stricter in _STRICTER[policy] and demand.device_slots[slot].guest_cell is None:
                     yield slot, stricter
 
-    def _with_policies(self, policies: list[NumaPolicy]) -> Constraints:
+    def _with_policies(self, policies: list[NumaPolicy]) -> FitConstraints:
         problem, links, switch, pairs, requests = self._constraints
-        return Constraints(Problem(*problem[:3], tuple(policies)), links, switch, pairs, requests)
+        return FitConstraints(Problem(*problem[:3], tuple(policies)), links, switch, pairs, requests)
 
     def _prefer_near_functions(self) -> None:
         cell_of = self._search.table.cell_of

@@ -27,7 +27,7 @@ class PutHost(Call):
 
     def check(self, scene, answer):
         old = scene.host(self.host.name)
-        if (old is None) != self.is_new or (old and oracle.would_strand(old, self.host)):
+        if (old is None) != self.is_new or (old and oracle.would_break_a_claim(old, self.host)):
             return expect_error(answer, InvalidFleet)
         expect(answer, None)
         scene.model.hosts[self.host.name] = inventory_of(self.host)
@@ -142,7 +142,7 @@ class Import(Call):
             needless = found and not newcomers and found.hosts.get(host.name) == inventory_of(host)
             if needless and hosts_after.get(host.name) == model.hosts.get(host.name):
                 continue
-            assert not self._clashes(scene, host), f"the import strands or displaces a guest of {host.name}"
+            assert not self._clashes(scene, host), f"the import breaks the claim of a guest of {host.name}"
             model.hosts[host.name] = inventory_of(host)
             for held in newcomers:
                 model.guests[held.instance] = Guest((Claim(host.name, hardware_of(held), self.description),))
@@ -166,7 +166,9 @@ class Import(Call):
         if old is None:
             return False
         wanted = {cpu for held in self._newcomers(scene.model, host) for cpu in cpus_of(held)}
-        return oracle.would_strand(old, host) or any(wanted & {*cpus_of(held)} for held in old.allocations)
+        return oracle.would_break_a_claim(old, host) or any(
+            wanted & {*cpus_of(held)} for held in old.allocations
+        )
 
 
 @attrs.frozen
