@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from random import Random
 
@@ -42,6 +43,7 @@ class DryRun:
         self._pipeline = pipeline
         #: For changes other than claims, such as emptying or disabling a host.
         self.txn = txn
+        self._fleet_filters = tuple(filter(needs_whole_fleet, pipeline.plugins.usual.filters))
 
     @property
     def plugins(self) -> PluginSet:
@@ -64,10 +66,11 @@ class DryRun:
 
         The cost of forking, and of switching between forks, depends on the changes and not on the fleet.
         """
-        txn = self.txn.fork()
+        fork = copy.copy(self)
+        fork.txn = self.txn.fork()
         for host in hosts:
-            txn.put(host)
-        return DryRun(self._pipeline, txn)
+            fork.txn.put(host)
+        return fork
 
     def prepare(self, request: Request) -> PreparedRequest:
         return self._pipeline.preparer.prepare(request, request.instance, self.txn.view)
@@ -121,7 +124,7 @@ class DryRun:
     def refusal(self, prepared: PreparedRequest, name: str) -> Reason | None:
         """Return the first reason why a filter or the fit refuses the host, or None."""
         request, filters = prepared.request, prepared.chain.filters
-        if any(needs_whole_fleet(plugin) and plugin.applies(request) for plugin in filters):
+        if any(plugin.applies(request) for plugin in self._fleet_filters):
             return refusal_on(prepared, self.view, name)
         state = self.txn.snapshot.view.state_if(self.txn.host(name))
         return next(reasons_on(state, request, filters), None)

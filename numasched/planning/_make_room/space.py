@@ -54,6 +54,7 @@ class SearchSpace:
             run, request, lambda held, host: bool(can_move(held, host, staying)), self._names_matter
         )
         self._base = {name: self._snapshot(host) for name, host in sorted(run.view.hosts.items())}
+        self._holdings: dict[Hashable, tuple[Holding, int]] = {}
         self._holding_keys: dict[Hashable, int] = {}  # small numbers, since they are hashed very often
         self._kinds: dict[Hashable, GuestKind] = {}
         self._kind_of: dict[str, GuestKind] = {}
@@ -77,9 +78,20 @@ class SearchSpace:
         return HostSnapshot(host, usage_of(host, self._defaults), empty, find_movable)
 
     def _movable(self, allocation: Allocation, empty: Usage) -> MovableGuest:
-        holding = Holding(empty, allocation)
-        key = self._holding_keys.setdefault((holding.key, allocation.server_group), len(self._holding_keys))
-        return MovableGuest(allocation, holding, key)
+        """Describe a guest. Equal allocations on hosts of one model share a `Holding`, to save time."""
+        cells = [
+            (c.host_cell, c.vcpus.bits, c.reserved_cpus.bits, c.memory_mb, c.page_size_kb, *c.pins.values())
+            for c in allocation.cells
+        ]
+        group = allocation.server_group
+        # Further resources may read any field of the allocation, so nothing is shared on hosts that have any.
+        unique = allocation.instance if empty.inventory.counted else None
+        held = (id(empty), unique, group, allocation.devices, *allocation.resources.items(), *cells)
+        if held not in self._holdings:
+            holding = Holding(empty, allocation)
+            key = self._holding_keys.setdefault((holding.key, group), len(self._holding_keys))
+            self._holdings[held] = holding, key
+        return MovableGuest(allocation, *self._holdings[held])
 
     def host(self, state: SearchState, name: str) -> HostSnapshot:
         return state.changed.get(name) or self._base[name]
