@@ -67,7 +67,9 @@ def claim(host: Host, allocation: Allocation, *, conf: Config | None = None) -> 
     for violation in violations_in(after, usage_of(after, usage.inventory.defaults), newest=allocation):
         if allocation.instance in violation.instances and (conf is not None or not violation.by_ratio):
             raise _refusal(allocation, str(violation))
-    check_host(after, parts=False)
+    # The other instances' allocations were checked when the host was read.
+    own = [held for held in after.allocations if held.instance == allocation.instance]
+    check_host(with_allocations(after, tuple(own)), parts=False)
     return trusted(after)
 
 
