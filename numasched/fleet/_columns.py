@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from numasched.fleet._host_state import HostState, usage_in
-from numasched.hardware._internal import Array, FleetArrays
+from numasched.hardware._internal import Array, FleetArrays, with_row, without_row
 
 # Requests choose some facts, such as a resource class, and every claim updates all of them.
 _MAX_FACTS = 64
@@ -46,22 +46,15 @@ class _Column:
         self._values[row] = value
 
     def insert(self, row: int) -> None:
-        self._keep(_with_row(self._values, row))
+        self._keep(with_row(self._values, row))
 
     def delete(self, row: int) -> None:
-        self._keep(np.delete(self._values, row))
+        self._keep(without_row(self._values, row))
 
     def is_uniform(self) -> bool:
         if self._is_uniform is None:
             self._is_uniform = bool(self._values.min() == self._values.max())
         return self._is_uniform
-
-
-def _with_row(values: Array, row: int) -> Array:
-    """Make room for a row. This is several times quicker than `numpy.insert`."""
-    grown = np.empty(len(values) + 1, values.dtype)
-    grown[:row], grown[row + 1 :] = values[:row], values[row:]
-    return grown
 
 
 class Groups:
@@ -163,7 +156,7 @@ class _Facts:
         for column in self.columns.values():
             column.insert(row)
         for groups in self.groups.values():
-            groups._group_of = _with_row(groups._group_of, row)
+            groups._group_of = with_row(groups._group_of, row)
         self.version = next(_versions)
         self.set(row, host)
 
@@ -171,7 +164,7 @@ class _Facts:
         for column in self.columns.values():
             column.delete(row)
         for groups in self.groups.values():
-            groups._group_of = np.delete(groups._group_of, row)
+            groups._group_of = without_row(groups._group_of, row)
         self.version = next(_versions)
 
 

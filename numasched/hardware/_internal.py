@@ -1,7 +1,8 @@
 """What other packages of numasched may import from this one. None of it is public."""
 
-from numasched.hardware._arrays.counts import Array, FleetArrays, Mask
+from numasched.hardware._arrays.cells import Array, Mask, with_row, without_row
 from numasched.hardware._arrays.feasibility import FitCheck, FleetFit
+from numasched.hardware._arrays.fleet import FleetArrays
 from numasched.hardware._config import FitConfig, Overcommit, fit_config
 from numasched.hardware._demand import GuestDemand, cell_demand, device_demand
 from numasched.hardware._resources.base import OVERFULL, Pool, Violation

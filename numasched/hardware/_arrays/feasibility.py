@@ -3,33 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 from numasched.errors import LOG
-from numasched.hardware._arrays.counts import Array, FleetArrays, Mask
-from numasched.hardware._arrays.screen import both, screen
+from numasched.hardware._arrays.cells import Array, Mask
+from numasched.hardware._arrays.fleet import UNKNOWN, FleetArrays
+from numasched.hardware._arrays.screen import MAX_KINDS, both, screen
+from numasched.hardware._arrays.sharing import MIN_HOSTS, NO_FIT, DeviceView, solve, solve_in_groups
 from numasched.hardware._demand import GuestDemand
-from numasched.hardware._resources.devices import DEVICE_NOT_LOCAL, NO_FREE_DEVICE
-from numasched.hardware._resources.functions import FUNCTION_UNAVAILABLE
+from numasched.hardware._resources.devices import DEVICE_CONFLICT, DEVICE_NOT_LOCAL, NO_FREE_DEVICE
+from numasched.hardware._resources.functions import FUNCTION_NOT_LOCAL, FUNCTION_UNAVAILABLE
 from numasched.hardware._resources.networks import NETWORK_NOT_LOCAL
 from numasched.hardware._solver.diagnosis import (
     CELL_CONFLICT,
     TOO_FEW_CELLS,
+    devices_conflict,
     far_device,
     far_network,
     lacking_cell,
     lacking_device,
+    rules_in_turn,
     why_not,
 )
 from numasched.hardware._solver.fit import changes_to_fit
 from numasched.hardware._solver.problem import SEARCH_LIMIT, BudgetSpent
 from numasched.hardware._usage import Usage
-from numasched.model import Reason
+from numasched.model import Code, Reason
+from numasched.model._internal import Locality
 
-_NO_FIT = -1
+_GAVE_UP = NO_FIT + 1
+_TOO_FAR = (NETWORK_NOT_LOCAL, DEVICE_NOT_LOCAL, FUNCTION_NOT_LOCAL)
 
 
 class FitCheck(NamedTuple):
@@ -49,16 +56,14 @@ class FitCheck(NamedTuple):
 class FleetFit:
     """The fit of one guest on every host.
 
-    The arrays decide most hosts. The others are solved one by one, and cached until they change.
+    The screen decides most hosts. The others are searched, and their answers kept until they change.
     """
 
     def __init__(self, demand: GuestDemand, search_limit: int) -> None:
         self.demand = demand
         self._limit = search_limit
-        self._arrays: FleetArrays | None = None
-        self._solved_at = np.zeros(0, np.int64)
-        self._changes = np.zeros(0, np.int16)
-        self._reasons: dict[int, Reason] = {}
+        #: The reason codes met so far, each with the number that stands for it in the arrays.
+        self._codes: dict[str, int] = {}
 
     def device_checks(self, arrays: FleetArrays) -> Iterator[FitCheck]:
         """Yield the checks that hosts have the devices at all, on whichever cells."""
@@ -67,7 +72,7 @@ class FleetFit:
             free = arrays.devices.free_for(request).on_host
             yield FitCheck(NO_FREE_DEVICE, free >= amount, reason, amount, free)
         if self.demand.functions:
-            yield FitCheck(FUNCTION_UNAVAILABLE, arrays.reconfigurable, reason)
+            yield FitCheck(FUNCTION_UNAVAILABLE, arrays.devices.reconfigurable, reason)
 
     def with_devices(self, arrays: FleetArrays, candidates: Mask) -> Mask:
         if self.demand.devices or self.demand.functions:
@@ -77,13 +82,14 @@ class FleetFit:
 
     def fitting(self, arrays: FleetArrays, candidates: Mask) -> Mask:
         candidates = self.with_devices(arrays, candidates)
-        cells, networks, devices, undecided = screen(arrays, self.demand)
+        cells, networks, devices, undecided = screen(arrays, self.demand, self.demand.guest.locality.l3)
         passes = both(cells, both(networks, devices))
         if passes is not None:
             candidates = candidates & passes
         if undecided is None:
             return candidates
-        return candidates & ~self._solve(arrays, candidates & undecided)
+        undecided = undecided & candidates
+        return candidates & ~(undecided & (self._solve(arrays, undecided) >= NO_FIT))
 
     def refusal(self, usage: Usage) -> Reason | None:
         """Return why one host does not fit, or None if it does."""
@@ -98,34 +104,29 @@ class FleetFit:
         """Return the number of functions to program on each of these hosts, which must all fit."""
         wanted = np.zeros(len(arrays.usages), np.bool_)
         wanted[rows] = True
-        self._solve(arrays, wanted)
-        return self._changes[rows]
+        return self._solve(arrays, wanted)[rows]
 
-    def _solve(self, arrays: FleetArrays, undecided: Mask) -> Mask:
-        """Run the exact search on these hosts, and return those that do not fit."""
-        if arrays is not self._arrays or len(self._solved_at) != len(arrays.usages):
-            self._arrays = arrays
-            self._solved_at = np.full(len(arrays.usages), -1, np.int64)
-            self._changes = np.zeros(len(arrays.usages), np.int16)
-            self._reasons = {}
-        for row in (undecided & (self._solved_at != arrays.versions)).nonzero()[0].tolist():
-            self._reasons.pop(row, None)
-            try:
-                changes = changes_to_fit(arrays.usages[row], self.demand, self._limit)
-            except BudgetSpent:
-                changes, self._reasons[row] = None, Reason(SEARCH_LIMIT, self._limit)
-                LOG.warning("a host is passed over as %s", self._reasons[row])
-            self._changes[row] = _NO_FIT if changes is None else changes
-            self._solved_at[row] = arrays.versions[row]
-        failing: Mask = undecided & (self._changes == _NO_FIT)
-        return failing
+    def _solve(self, arrays: FleetArrays, undecided: Mask) -> Array:
+        """Search those of these hosts that have changed, and return the answers for all hosts."""
+        answers = arrays.answers(self)
+        unknown = undecided & (answers == UNKNOWN)
+        rows = _in_arrays(arrays, unknown)
+        if len(rows) >= MIN_HOSTS:
+            answers[rows] = solve_in_groups(arrays, self.demand, self._limit, rows)
+            unknown &= answers == UNKNOWN
+        for row in unknown.nonzero()[0].tolist():
+            answers[row] = solve(arrays.usages[row], self.demand, self._limit)
+            if answers[row] == UNKNOWN:
+                answers[row] = _GAVE_UP
+                LOG.warning("a host is passed over as %s", Reason(SEARCH_LIMIT, self._limit))
+        return answers
 
     def checks(self, arrays: FleetArrays, candidates: Mask) -> Iterator[FitCheck]:
         """Yield the answer of `fitting` step by step, so that each refusal has a reason."""
         demand = self.demand
         yield from self.device_checks(arrays)
         candidates = self.with_devices(arrays, candidates)
-        cells, networks, devices, undecided = screen(arrays, demand)
+        cells, networks, devices, undecided = screen(arrays, demand, l3=False)
         if cells is not None:
             if (candidates & ~cells).any():
                 yield from self._cell_checks(arrays)
@@ -134,10 +135,10 @@ class FleetFit:
             yield FitCheck(NETWORK_NOT_LOCAL, networks, partial(far_network, demand=demand))
         if devices is not None:
             yield FitCheck(DEVICE_NOT_LOCAL, devices, partial(far_device, demand=demand))
-        if undecided is not None:
+        if undecided is not None or demand.guest.locality.l3:
             for step in (cells, networks, devices):
-                undecided = undecided if step is None else undecided & step
-            yield from self._solved_checks(arrays, candidates & undecided)
+                candidates = candidates if step is None else candidates & step
+            yield from self._solved_checks(arrays, candidates & ~self.fitting(arrays, candidates))
 
     def _cell_checks(self, arrays: FleetArrays) -> Iterator[FitCheck]:
         cells, wanted = arrays.cells, len(self.demand.guest.cells)
@@ -155,15 +156,72 @@ class FleetFit:
                     code, passes if cells.wide is None else passes | cells.wide, reason, amount, nearest
                 )
 
-    def _solved_checks(self, arrays: FleetArrays, undecided: Mask) -> Iterator[FitCheck]:
+    def _solved_checks(self, arrays: FleetArrays, failing: Mask) -> Iterator[FitCheck]:
+        """Yield a check for each code among hosts that pass the screen and do not fit."""
         reason = partial(why_not, demand=self.demand, limit=self._limit)
-        rows_by_code: dict[str, list[int]] = {}
-        for row in self._solve(arrays, undecided).nonzero()[0].tolist():
-            if row not in self._reasons:
-                self._reasons[row] = reason(arrays.usages[row])
-            rows_by_code.setdefault(self._reasons[row].code, []).append(row)
-        for code, rows in rows_by_code.items():
-            passes = np.ones(len(arrays.usages), np.bool_)
-            passes[rows] = False
-            gave_up = code == SEARCH_LIMIT
-            yield FitCheck(code, passes, (lambda _: Reason(SEARCH_LIMIT, self._limit)) if gave_up else reason)
+        numbers = arrays.answers((self, "codes"))
+        numbers[failing & (arrays.answers(self) == _GAVE_UP)] = self._number(SEARCH_LIMIT)
+        rows = _in_arrays(arrays, failing & (numbers == UNKNOWN))
+        if len(rows) >= MIN_HOSTS and len(self.demand.cell_kinds) <= MAX_KINDS:
+            self._find_codes(arrays, rows, numbers)
+        for row in (failing & (numbers == UNKNOWN)).nonzero()[0].tolist():
+            numbers[row] = self._number(reason(arrays.usages[row]).code)
+        refused = {code: failing & (numbers == number) for code, number in self._codes.items()}
+        for code in sorted(refused, key=lambda code: int(refused[code].argmax())):
+            if refused[code].any():
+                gave_up = code == SEARCH_LIMIT
+                yield FitCheck(
+                    code, ~refused[code], (lambda _: Reason(SEARCH_LIMIT, self._limit)) if gave_up else reason
+                )
+
+    def _number(self, code: str) -> int:
+        return self._codes.setdefault(code, len(self._codes))
+
+    def _find_codes(self, arrays: FleetArrays, rows: Array, numbers: Array) -> None:
+        """Find the codes that `why_not` would, by fitting ever larger parts of the guest on these hosts."""
+        demand, guest = self.demand, self.demand.guest
+
+        def device_code(usage: Usage) -> int:
+            if (reason := lacking_device(usage, demand)) is not None:
+                return self._number(reason.code)
+            return self._number(DEVICE_CONFLICT) if devices_conflict(usage, demand, self._limit) else UNKNOWN
+
+        if demand.devices or demand.functions:
+            view = DeviceView(arrays, GuestDemand(attrs.evolve(guest, locality=Locality())))
+            numbers[rows] = view.map(rows, device_code)
+        left = np.zeros(len(numbers), np.bool_)
+        left[rows] = numbers[rows] == UNKNOWN
+        # The code for something that is too far away can depend on the page sizes of the cells near it.
+        pages_matter = any(
+            arrays.cells.may_leave_partial_page(need.page_size, need.amount)
+            for kind in demand.cell_kinds
+            for need in kind.requirements
+            if need.page_size is not None
+        )
+        for code, fit in self._parts:
+            if not left.any():
+                return
+            fitting = np.zeros_like(left) if fit is None else fit.fitting(arrays, left)
+            failing = left & ~fitting
+            if fit is not None:
+                failing &= arrays.answers(fit) != _GAVE_UP
+            if not (pages_matter and code in _TOO_FAR):
+                numbers[failing] = self._number(code)
+            left = fitting
+
+    @cached_property
+    def _parts(self) -> list[tuple[Code, FleetFit | None]]:
+        """The fits of `rules_in_turn`. None stands for the whole guest."""
+        guest, parts = self.demand.guest, list[tuple[Code, FleetFit | None]]()
+        for code, part, locality in rules_in_turn(guest):
+            if part.functions and guest.locality.distinct_pfs:  # its function search differs from any fit's
+                break
+            own = attrs.evolve(part, locality=locality)
+            parts.append((code, None if own == guest else FleetFit(GuestDemand(own), self._limit)))
+        return parts
+
+
+def _in_arrays(arrays: FleetArrays, hosts: Mask) -> Array:
+    """Return the rows of these hosts, but for those that have too many cells for the arrays."""
+    wide = arrays.cells.wide
+    return (hosts if wide is None else hosts & ~wide).nonzero()[0]

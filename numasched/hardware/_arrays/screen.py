@@ -14,14 +14,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numasched.hardware._arrays.counts import Array, CellArrays, FleetArrays, Mask
-from numasched.hardware._demand import CellKind, GuestDemand
+from numasched.hardware._arrays.cells import Array, CellArrays, Mask
+from numasched.hardware._arrays.fleet import FleetArrays
+from numasched.hardware._demand import GuestDemand
 from numasched.hardware._resources.devices import DeviceDemand
 from numasched.model import NumaPolicy
 from numasched.model._internal import DeviceKind
 
 # Hall's condition has a term for every set of kinds. With more kinds than this, only some are tested.
-_MAX_KINDS = 4
+MAX_KINDS = 4
 
 
 class Screening(NamedTuple):
@@ -41,34 +42,33 @@ def _either(first: Mask | None, second: Mask | None) -> Mask | None:
     return second if first is None else first if second is None else first | second
 
 
-def screen(arrays: FleetArrays, demand: GuestDemand) -> Screening:
-    undecided = None
-    if _needs_exact_search(arrays, demand):
-        undecided = np.ones(len(arrays.usages), np.bool_)
-    elif demand.guest.locality.l3:
-        undecided = arrays.split_l3
+def screen(arrays: FleetArrays, demand: GuestDemand, l3: bool) -> Screening:
+    """Test the guest on all hosts. ``l3`` also applies ``locality:l3``."""
+    undecided = np.ones(len(arrays.usages), np.bool_) if _needs_exact_search(arrays, demand) else None
     if not demand.cell_kinds:
         return Screening(None, None, None, undecided)
-    networks = [arrays.networks[network] for network in demand.networks if network in arrays.networks]
+    networks, tests = arrays.cells_of(demand.networks), cell_tests(arrays.cells, demand, l3)
     if len(demand.cell_kinds) == 1 and not (networks or demand.local_devices):
-        kind = demand.cell_kinds[0]
-        result = Screening(
-            arrays.cells.count(_passing(arrays.cells, kind)) >= len(kind.members), None, None, None
-        )
+        result = Screening(arrays.cells.count(tests[0]) >= len(demand.guest.cells), None, None, None)
     else:
-        result = _JointScreen(arrays, demand).result(networks)
+        result = _JointScreen(arrays, demand, tests).result(networks)
     wide = arrays.cells.wide
     if wide is not None:
         result = Screening(*[None if step is None else step | wide for step in result])
     return result._replace(undecided=_either(_either(result.undecided, undecided), wide))
 
 
-def _passing(cells: CellArrays, kind: CellKind) -> Mask:
-    first, *others = kind.requirements
-    passing: Mask = first.measure(cells) >= first.amount
-    for requirement in others:
-        passing &= requirement.measure(cells) >= requirement.amount
-    return passing
+def cell_tests(cells: CellArrays, demand: GuestDemand, l3: bool) -> list[Mask]:
+    """Return, for each kind of guest cell, the cells of the fleet that have room for it."""
+    tests = []
+    for (first, *others), pins, _ in demand.cell_kinds:
+        passing: Mask = first.measure(cells) >= first.amount
+        for requirement in others:
+            passing &= requirement.measure(cells) >= requirement.amount
+        if l3:
+            passing &= cells.keeps_l3(pins, demand.guest.thread_policy)
+        tests.append(passing)
+    return tests
 
 
 def _needs_exact_search(arrays: FleetArrays, demand: GuestDemand) -> bool:
@@ -98,7 +98,7 @@ class _CellMatchings:
     def __init__(self, kinds: list[tuple[Array, int]]) -> None:
         self._kinds = kinds
         self._guest_cells = sum([members for _, members in kinds])
-        self.exact = len(kinds) <= _MAX_KINDS
+        self.exact = len(kinds) <= MAX_KINDS
         self._terms = list(self._unions())
         self.usable = self._terms[-1][0]
 
@@ -131,10 +131,9 @@ class _JointScreen:
     It is exact for any one of these needs. Several together can leave a host undecided.
     """
 
-    def __init__(self, arrays: FleetArrays, demand: GuestDemand) -> None:
+    def __init__(self, arrays: FleetArrays, demand: GuestDemand, tests: list[Mask]) -> None:
         self._arrays = arrays
         self._demand = demand
-        tests = [_passing(arrays.cells, kind) for kind in demand.cell_kinds]
         self._levels: list[slice] = []
         for wanted in demand.local_devices:
             free = arrays.devices.free_for(wanted.request).on_cell

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -39,6 +40,8 @@ L3_SPLIT = Code(
     "the pins would spread over more L3 groups than they must",
     "on cell {cell} the pins would spread over {found} L3 groups, {needed} allowed",
 )
+
+L3_POLICIES = (ThreadPolicy.PREFER, ThreadPolicy.REQUIRE, ThreadPolicy.ISOLATE)
 
 _FREE, _WHOLE, _FLOATING = attrgetter(DEDICATED_CPUS), attrgetter(WHOLE_CORES), attrgetter(FLOATING_VCPUS)
 _PAIRED, _SHARED = attrgetter("paired_cpus"), attrgetter("shared_cpus")
@@ -214,6 +217,16 @@ def keeps_l3(counts: CellCounts, pins: int, policy: ThreadPolicy) -> bool:
     """Return whether the pins would span no more L3 groups than they would on the empty cell."""
     layout = counts.layout
     return l3_span(layout, counts.free, pins, policy) <= l3_span(layout, layout.dedicated, pins, policy)
+
+
+def l3_rooms(layout: CellLayout, free: int) -> tuple[tuple[int, ...], ...]:
+    """Return the most pins that one L3 group can take, then two, and so on up to all but one.
+
+    Each entry has a number for each of `L3_POLICIES`.
+    """
+    rooms = [((free & group).bit_count(), *_count_cores(layout, free & group)) for group in layout.l3_groups]
+    sums = [accumulate(sorted(own, reverse=True)[:-1]) for own in zip(*rooms, strict=True)]
+    return tuple(zip(*sums, strict=True))
 
 
 def _fewest_groups(layout: CellLayout, free: int, pins: int, policy: ThreadPolicy) -> list[int]:

@@ -6,8 +6,8 @@ shares, and its allocation lists the functions that must be programmed first.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
@@ -104,6 +104,30 @@ def providers(usage: Usage, functions: Sequence[str]) -> list[int]:
     """Return the devices that could provide these shares if the guest asked for no others."""
     available = usage.inventory.devices.reconfigurable & ~usage.blocked
     return [device for device in positions(available) if can_provide(usage, device, functions)]
+
+
+class DeviceState(NamedTuple):
+    """All that decides which functions a reconfigurable device can provide, and what it must program."""
+
+    shares: Mapping[str, int]
+    regions: int
+    configured: tuple[str, ...]
+    held: tuple[tuple[str, int], ...]
+
+    def seen_by(self, wanted: Mapping[str, int]) -> Hashable:
+        """Return the part that matters to a guest that wants this many shares of each function."""
+        held = dict(self.held)
+        seen: list[Hashable] = [min(self.regions - len(held), len(wanted))]
+        for name, count in wanted.items():
+            left = self.shares.get(name, 0) - held.get(name, 0)
+            seen.append((min(left, count), name in held, name in held or name in self.configured))
+        return tuple(seen)
+
+
+def state_of(usage: Usage, device: int) -> DeviceState:
+    described = usage.inventory.devices.devices[device]
+    held = [(name, usage.held[Pool(SHARES, device, name)]) for name in _in_use(usage, device)]
+    return DeviceState(described.functions, described.regions, described.configured, tuple(held))
 
 
 def reconfiguration(usage: Usage, device: int, functions: Iterable[str]) -> Reconfiguration:

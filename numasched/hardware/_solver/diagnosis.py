@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
@@ -99,12 +98,11 @@ def why_not(usage: Usage, demand: GuestDemand, limit: int) -> Reason:
 def _reasons(usage: Usage, demand: GuestDemand, limit: int) -> Iterator[Reason | None]:
     yield lacking_device(usage, demand)
     yield lacking_cell(usage, demand)
+    if devices_conflict(usage, demand, limit):
+        yield Reason(DEVICE_CONFLICT)
     guest, rules = demand.guest, demand.guest.locality
     allowed = allowed_cells(usage, demand, l3=False)
     problem = problem_of(usage, demand, allowed)
-    with contextlib.suppress(BudgetSpent):
-        if DeviceMatcher(usage, False, Budget(limit)).match(problem.options) is None:
-            yield Reason(DEVICE_CONFLICT)
 
     def fails(part: Guest, locality: Locality) -> bool:
         if part == guest and locality == rules:
@@ -116,24 +114,47 @@ def _reasons(usage: Usage, demand: GuestDemand, limit: int) -> Iterator[Reason |
         except BudgetSpent:  # this part may not be the cause, so go on to a larger one
             return False
 
-    if fails(attrs.evolve(guest, devices=(), functions=()), Locality()):
-        yield far_network(usage, demand)
-    if guest.devices and fails(attrs.evolve(guest, functions=()), Locality()):
-        yield far_device(usage, demand)
-    if guest.functions and fails(guest, Locality()):
-        yield _far_function(usage, demand)
-    if rules.l3 and fails(guest, Locality(l3=True)):
-        yield _split_l3(usage, demand, allowed)
     search = CellSearch(usage, demand, [], Budget(limit), rules.distinct_pfs)
-    if rules.distinct_pfs and fails(guest, attrs.evolve(rules, links=False, pcie=None)):
-        yield _shared_pf(search, problem)
-    if rules.links and fails(guest, attrs.evolve(rules, pcie=None)):
-        yield _not_linked(search, problem)
-    if rules.pcie is PciePolicy.PAIRED:
-        yield _not_paired(search, problem)
-    if rules.pcie is PciePolicy.REQUIRED:
-        yield _no_common_switch(search, problem)
+    explain: dict[Code, Callable[[], Reason | None]] = {
+        NETWORK_NOT_LOCAL: lambda: far_network(usage, demand),
+        DEVICE_NOT_LOCAL: lambda: far_device(usage, demand),
+        FUNCTION_NOT_LOCAL: lambda: _far_function(usage, demand),
+        L3_SPLIT: lambda: _split_l3(usage, demand, allowed),
+        SHARED_PF: lambda: _shared_pf(search, problem),
+        NOT_LINKED: lambda: _not_linked(search, problem),
+        NOT_PAIRED: lambda: _not_paired(search, problem),
+        NO_COMMON_SWITCH: lambda: _no_common_switch(search, problem),
+    }
+    for code, part, locality in rules_in_turn(guest):
+        if fails(part, locality):
+            yield explain[code]()
     yield far_device(usage, demand)
+
+
+def rules_in_turn(guest: Guest) -> Iterator[tuple[Code, Guest, Locality]]:
+    """Yield ever larger parts of the guest and its ``locality:`` keys, each with the code for its failure."""
+    rules = guest.locality
+    yield NETWORK_NOT_LOCAL, attrs.evolve(guest, devices=(), functions=()), Locality()
+    if guest.devices:
+        yield DEVICE_NOT_LOCAL, attrs.evolve(guest, functions=()), Locality()
+    if guest.functions:
+        yield FUNCTION_NOT_LOCAL, guest, Locality()
+    if rules.l3:
+        yield L3_SPLIT, guest, Locality(l3=True)
+    if rules.distinct_pfs:
+        yield SHARED_PF, guest, attrs.evolve(rules, links=False, pcie=None)
+    if rules.links:
+        yield NOT_LINKED, guest, attrs.evolve(rules, pcie=None)
+    if rules.pcie:
+        yield NOT_PAIRED if rules.pcie is PciePolicy.PAIRED else NO_COMMON_SWITCH, guest, rules
+
+
+def devices_conflict(usage: Usage, demand: GuestDemand, limit: int) -> bool:
+    """Return whether the guest is known not to get all of its devices, even from any cells."""
+    try:
+        return DeviceMatcher(usage, False, Budget(limit)).match(problem_of(usage, demand, ()).options) is None
+    except BudgetSpent:
+        return False
 
 
 def lacking_device(usage: Usage, demand: GuestDemand) -> Reason | None:

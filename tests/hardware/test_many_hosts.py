@@ -1,0 +1,74 @@
+"""The fit on a whole fleet, where hosts share their searches, beside the fit on each host alone."""
+
+from collections import Counter
+
+import attrs
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from numasched import Scheduler
+from numasched.hardware import fit
+from numasched.model import CpuSet, Fleet
+from numasched.testing import DEVICE_PROFILES
+from numasched.testing.strategies import hosts, requests
+from tests.hardware.support import CONF, taken
+from tests.hardware.test_against_brute_force import AREAS
+
+# Without totals, every refusal comes from the cells or the devices.
+FEATURES = {name: set(features) - {"totals"} for name, features in AREAS.items() if name != "totals"}
+SEARCHED = ("l3-split", "shared-pf", "not-linked", "not-paired", "no-common-switch", "function-not-local")
+
+
+def variant(host, name, random):
+    """The host with a few more of its free CPUs and devices in use."""
+    held = {entry.address for allocation in host.allocations for entry in allocation.devices}
+    plain = [d for d in host.devices if not d.functions and d.iommu_group is None and d.address not in held]
+    parents = {device.parent for device in host.devices}
+    leaves = [device for device in plain if device.address not in parents and device.parent not in held]
+    cells = [cell for allocation in host.allocations for cell in allocation.cells]
+    pinned = {cpu for cell in cells for cpu in (*cell.pins.values(), *cell.reserved_cpus)}
+    free = sorted(set(host.cpu_dedicated_set or ()) - pinned)
+    share = random.choice([0, 0.2, 0.5])
+    cpus = CpuSet(cpu for cpu in free if random.random() < share)
+    host = taken(host, str(cpus), [device for device in leaves if random.random() < 0.25])
+    allocations = [attrs.evolve(a, instance=f"{name}-{a.instance}") for a in host.allocations]
+    return attrs.evolve(host, name=name, allocations=tuple(allocations))
+
+
+def check(scheduler, request):
+    """Assert that the scheduler gives each host the answer that it gets alone."""
+    alone = {host.name: fit(host, request, CONF, DEVICE_PROFILES) for host in scheduler.fleet.hosts}
+    changes = {
+        name: sum(len(change.program) for change in found.reconfigurations)
+        for name, found in alone.items()
+        if found
+    }
+    assert {ranked.host: ranked.changes for ranked in scheduler.rank(request)} == changes
+    explanation = scheduler.explain(request)
+    assert explanation.tally == Scheduler(scheduler.fleet, CONF).explain(request).tally
+    counted = Counter()
+    for line in explanation.tally:
+        counted[line.code] += line.count
+    own = Counter(verdict.reasons[0].code for verdict in explanation.hosts.values() if not verdict.fits)
+    assert [counted[code] for code in SEARCHED] == [own[code] for code in SEARCHED]
+    return changes
+
+
+@pytest.mark.parametrize("area", FEATURES)
+@settings(max_examples=settings().max_examples // 3)
+@given(data=st.data(), random=st.randoms(use_true_random=True))
+def test_every_host_gets_its_own_answer_as_hosts_fill_come_and_go(area, data, random):
+    models = data.draw(st.lists(hosts(features=FEATURES[area], max_guests=2), min_size=2, max_size=2))
+    request = data.draw(requests(models[0], features=FEATURES[area]))
+    members = [variant(models[n % 6 == 0], f"host{n:02}", random) for n in range(30)]
+    scheduler = Scheduler(Fleet(hosts=members, device_profiles=DEVICE_PROFILES), CONF)
+    for turn in range(2):
+        for _ in range(min(len(check(scheduler, request)), 3)):
+            scheduler.schedule(request)
+        scheduler.store.add_host(variant(models[turn], f"host{turn}5-new", random))
+        leaving = scheduler.fleet.host(members[turn].name)
+        for allocation in leaving.allocations:
+            scheduler.release(allocation.instance)
+        scheduler.store.remove_host(leaving.name)
+    check(scheduler, request)
