@@ -78,6 +78,9 @@ class InvalidRequest(InvalidInput):
 class InvalidFleet(InvalidInput):
     """A fleet document, a host description or a change to a host is wrong."""
 
+    #: The instances whose claims stand in the way of the change, if that is the problem.
+    instances: tuple[str, ...] = ()
+
 
 class InvalidConfig(InvalidInput):
     """An option has a value that cannot be used, or names a plugin that cannot be loaded."""

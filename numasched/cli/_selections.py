@@ -8,6 +8,7 @@ from numasched.errors import printable
 from numasched.formats._internal import amounts_in_words, device_in_words, memory_in_words
 from numasched.formats._libvirt._internal import floating_cpus
 from numasched.model import AllocatedCell, AllocatedDevice, Fleet, Host, Reconfiguration, Role
+from numasched.model._internal import as_claimed
 from numasched.scheduler import Selection
 
 _PINS_A_LINE = 12
@@ -24,6 +25,7 @@ def selections_text(selections: Iterable[Selection], fleet: Fleet) -> str:
 def _lines(selection: Selection, host: Host) -> Iterator[str]:
     allocation = selection.allocation
     verb = "is moving to" if allocation.role is Role.DESTINATION else "goes to"
+    host = as_claimed(host, allocation)
     yield f"{selection.instance} {verb} {selection.host}"
     yield from _labelled("  resources", [amounts_in_words(allocation.resources)])
     for cell in allocation.cells:

@@ -14,14 +14,22 @@ from numasched.formats._internal import (
     read_host,
     read_instance,
 )
+from numasched.hardware._changes import replace_allocation
 from numasched.hardware._config import fit_config
 from numasched.hardware._demand import GuestDemand
 from numasched.hardware._resources.base import MISSING
+from numasched.hardware._resources.cpus import held_by
+from numasched.hardware._resources.devices import withheld
 from numasched.hardware._solver.fit import allocate, find_assignment
-from numasched.hardware._usage import add_allocation, usage_of
+from numasched.hardware._usage import (
+    Usage,
+    add_allocation,
+    on_present_hardware,
+    usage_of,
+)
 from numasched.hardware._violations import check_allocation, violations_in
 from numasched.model import Allocation, DeviceProfile, Host, Reason, Request
-from numasched.model._internal import as_stored, new_instance_id, trusted, with_allocations
+from numasched.model._internal import as_stored, new_instance_id, positions, trusted, with_allocations
 from numasched.specs import guest_of
 
 
@@ -59,12 +67,21 @@ def claim(host: Host, allocation: Allocation, *, conf: Config | None = None) -> 
     for violation in check_allocation(host, usage.inventory, allocation):
         if violation.kind == MISSING:
             raise _refusal(allocation, violation.problem)
+    table = usage.inventory.devices
+    for index in positions(table.disabled & table.at(entry.address for entry in allocation.devices)):
+        raise _refusal(allocation, f"device {table.devices[index].address} is disabled")
     if any(
         held.instance == allocation.instance and held.role is allocation.role for held in host.allocations
     ):
         raise _refusal(allocation, f"it is on host {host.name} already")
     after = add_allocation(host, usage, allocation)
-    for violation in violations_in(after, usage_of(after, usage.inventory.defaults), newest=allocation):
+    present = after
+    if any(held.former_hardware for held in host.allocations):
+        present = with_allocations(
+            after, tuple([on_present_hardware(usage.inventory, held) for held in after.allocations])
+        )
+        _refuse_withheld(host, usage, allocation)
+    for violation in violations_in(present, usage_of(present, usage.inventory.defaults), newest=allocation):
         if allocation.instance in violation.instances and (conf is not None or not violation.by_ratio):
             raise _refusal(allocation, str(violation))
     # The other instances' allocations were checked when the host was read.
@@ -74,11 +91,25 @@ def claim(host: Host, allocation: Allocation, *, conf: Config | None = None) -> 
 
 
 def release(host: Host, instance: str) -> Host:
-    """Return the host without this instance. Its reconfigurable devices keep their functions."""
+    """Return the host without this instance. Its reconfigurable devices keep their functions.
+
+    The devices that it held are disabled if they have the tag ``one_time_use``.
+    """
     host, instance = read_host(host), read_instance(instance)
-    return trusted(
-        with_allocations(host, tuple([held for held in host.allocations if held.instance != instance]))
-    )
+    for held in host.allocations:
+        if held.instance == instance:
+            host = replace_allocation(host, held, None)
+    return trusted(host)
+
+
+def _refuse_withheld(host: Host, usage: Usage, allocation: Allocation) -> None:
+    table = usage.inventory.devices
+    devices, cpus = table.at(entry.address for entry in allocation.devices), held_by(allocation)
+    for held in host.allocations:
+        if (former := held.former_hardware) and (
+            devices & withheld(table, held) or cpus & (held_by(held) | former.withheld_cpus.bits)
+        ):
+            raise _refusal(allocation, f"{held.instance} may still use its CPUs or devices")
 
 
 def _refusal(allocation: Allocation, problem: str) -> InvalidFleet:

@@ -3,11 +3,19 @@
 from numasched.hardware._arrays.cells import Array, Mask, with_row, without_row
 from numasched.hardware._arrays.feasibility import FitCheck, FleetFit
 from numasched.hardware._arrays.fleet import FleetArrays
+from numasched.hardware._changes import (
+    absent_devices,
+    mark_broken_claims,
+    new_violations,
+    renumbered,
+    replace_allocation,
+    switch_devices,
+)
 from numasched.hardware._config import FitConfig, Overcommit, fit_config
 from numasched.hardware._demand import GuestDemand, cell_demand, device_demand
 from numasched.hardware._resources.base import OVERFULL, Pool, Violation
-from numasched.hardware._resources.cpus import DEDICATED_CPUS, emulator_cpus
-from numasched.hardware._resources.devices import DeviceTable
+from numasched.hardware._resources.cpus import DEDICATED_CPUS, emulator_cpus, idle_siblings
+from numasched.hardware._resources.devices import DeviceTable, changed_devices, is_one_time
 from numasched.hardware._resources.functions import (
     SHARES,
     inheriting,
@@ -48,6 +56,7 @@ from numasched.hardware._usage import (
     charge,
     empty_usage,
     free,
+    on_present_hardware,
     usage_of,
 )
-from numasched.hardware._violations import new_violations, violation_error, violations_of
+from numasched.hardware._violations import violation_error, violations_of

@@ -54,6 +54,12 @@ class Topology:
             [1 << index if cell.socket is None else sockets[cell.socket] for index, cell in enumerate(cells)]
         )
 
+    def successor_of(self, former: Cell) -> int | None:
+        """Return the id of the cell that now has most of a former cell's CPUs, or else its id, or None."""
+        ranked = [(len(cell.cpus & former.cpus), cell.id == former.id, cell.id) for cell in self._described]
+        common, same_id, cell_id = max(ranked, default=(0, False, None))
+        return cell_id if common or same_id else None
+
     def on_same_sockets(self, cells: int) -> int:
         """Return these cells and all others on their sockets."""
         for index in positions(cells):

@@ -14,7 +14,7 @@ from numasched.hardware._resources.base import CountedResource, Pool
 from numasched.hardware._resources.devices import DeviceTable
 from numasched.hardware._resources.memory import NO_POOL, pool_serves
 from numasched.hardware._topology import CellLayout, Topology, topology_of
-from numasched.model import AllocatedCell, Allocation, Host, PageChoice
+from numasched.model import AllocatedCell, Allocation, CpuSet, Host, PageChoice
 from numasched.model._internal import EMPTY, HYPERTHREADING, PCPU, VCPU, with_allocations
 
 _SMALL = PageChoice.SMALL  # an enum's members are slow to look up
@@ -75,7 +75,7 @@ class Usage(NamedTuple):
     used: Mapping[str, int]  # by resource class
     guest_vcpus: int  # pinned or not
     cells: tuple[CellCounts, ...]
-    blocked: int  # devices that are held whole, or whose PF, VF or IOMMU group is in use
+    blocked: int  # devices that are disabled or held whole, or whose PF, VF or IOMMU group is in use
     held: Mapping[Pool, int]  # of the counted resources
 
     def room(self, resource: str) -> int:
@@ -153,7 +153,7 @@ def _empty(
         CellCounts(layout, *cpus.capacity(layout, cpu_ratio), *memory.capacity(layout, ram_ratio))
         for layout in topology.cells
     ]
-    return Usage(inventory, EMPTY, 0, tuple(cells), 0, EMPTY)
+    return Usage(inventory, EMPTY, 0, tuple(cells), table.disabled, EMPTY)
 
 
 def charge(usage: Usage, allocations: Sequence[Allocation]) -> Usage:
@@ -161,6 +161,15 @@ def charge(usage: Usage, allocations: Sequence[Allocation]) -> Usage:
     inventory, used, guest_vcpus, cells, blocked, held = usage
     by_host_cell: dict[int, list[AllocatedCell]] = {}
     for allocation in allocations:
+        if allocation.former_hardware is not None:
+            blocked |= devices.withheld(inventory.devices, allocation)
+            # Its CPUs are held by number, whichever cells they are in now.
+            taken = CpuSet.from_bits(cpus.held_by(allocation)) | allocation.former_hardware.withheld_cpus
+            for cell_id in inventory.topology.index:
+                by_host_cell.setdefault(cell_id, []).append(
+                    AllocatedCell(guest_cell=0, host_cell=cell_id, reserved_cpus=taken)
+                )
+            allocation = on_present_hardware(inventory, allocation)
         if not allocation.cells:
             guest_vcpus += allocation.resources.get(VCPU, 0) + allocation.resources.get(PCPU, 0)
         for cell in allocation.cells:
@@ -181,6 +190,24 @@ def charge(usage: Usage, allocations: Sequence[Allocation]) -> Usage:
             )
         cells = tuple(changed)
     return Usage(inventory, totals.charge(used, allocations), guest_vcpus, cells, blocked, held)
+
+
+def on_present_hardware(inventory: Inventory, allocation: Allocation) -> Allocation:
+    """Return what is left of an allocation on hardware that has changed. Its cells follow their CPUs."""
+    former = allocation.former_hardware
+    if former is None:
+        return allocation
+    topology, table = inventory.topology, inventory.devices
+    moved = {cell.id: topology.successor_of(cell) for cell in former.cells}
+    cells = [
+        attrs.evolve(cell, host_cell=host_cell)
+        for cell in allocation.cells
+        if (host_cell := moved.get(cell.host_cell, cell.host_cell)) is not None
+        and host_cell in topology.index
+    ]
+    offered = {device.address: device.functions or [None] for device in table.devices}
+    entries = [entry for entry in allocation.devices if entry.function in offered.get(entry.address, ())]
+    return attrs.evolve(allocation, cells=tuple(cells), devices=tuple(entries), former_hardware=None)
 
 
 def add_allocation(host: Host, usage: Usage, allocation: Allocation) -> Host:
@@ -208,6 +235,10 @@ class Holding(dict[Pool, int]):
 
     def __init__(self, empty: Usage, allocation: Allocation) -> None:
         alone = charge(empty, (allocation,))
+        table = empty.inventory.devices
+        if table.one_time:  # such a device is disabled when the guest leaves, so it is not freed
+            kept = table.one_time & table.at(entry.address for entry in allocation.devices)
+            empty = empty._replace(blocked=empty.blocked | kept)
         self._empty, self._alone = empty, alone
         cells = tuple([counts[2:] for counts in alone.cells])  # how many CPUs matters, not which
         #: Equal for allocations of one host that hold the same amounts.

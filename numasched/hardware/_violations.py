@@ -2,27 +2,58 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Iterable, Iterator
 
-import attrs
-
 from numasched.conf import Config, load_config
-from numasched.errors import InvalidFleet, some_of
+from numasched.errors import InvalidFleet, InvalidRequest, some_of
 from numasched.hardware._config import fit_config
 from numasched.hardware._resources import RESOURCES
-from numasched.hardware._resources.base import MISSING, OVERFULL, Pool, Resource, Violation
-from numasched.hardware._usage import Holding, Inventory, Usage, charge, empty_usage, usage_of
-from numasched.model import Allocation, Host
-from numasched.model._internal import with_allocations
+from numasched.hardware._resources.base import MISSING, OUTDATED, OVERFULL, Pool, Resource, Violation
+from numasched.hardware._resources.cpus import idle_siblings
+from numasched.hardware._usage import (
+    Holding,
+    Inventory,
+    Usage,
+    charge,
+    empty_usage,
+    on_present_hardware,
+    usage_of,
+)
+from numasched.model import Allocation, Flavor, Guest, Host, Image, Port, Request, ThreadPolicy
+from numasched.model._internal import as_claimed, with_allocations
+from numasched.specs._internal import parse_guest, with_feature_needs
+
+#: Stands for an imported guest of which only the thread policy is known.
+_ISOLATED = Guest(vcpus=1, memory_mb=1, resources={}, thread_policy=ThreadPolicy.ISOLATE)
 
 
-def violations_of(host: Host, conf: Config | None = None) -> list[Violation]:
-    """Return what the host has given out twice, or more of than it has."""
-    return violations_in(host, usage_of(host, fit_config(load_config(conf)).defaults))
+def violations_of(host: Host, conf: Config | None = None, *, every_claim: bool = False) -> list[Violation]:
+    """Return what the host has given out twice or more of than it has, and the claims that do not hold.
+
+    Comparing a claim with its request is slow. Without ``every_claim`` it is done only for those that have
+    ``former_hardware``.
+    """
+    conf = load_config(conf)
+    defaults = fit_config(conf).defaults
+    usage = usage_of(host, defaults)
+    found: list[Violation] = []
+    changed = False
+    for held in host.allocations:
+        changed = changed or held.former_hardware is not None
+        if every_claim or held.former_hardware is not None:
+            found += _check_claim(host, usage.inventory, held, conf)
+    if changed:
+        host = with_allocations(
+            host, tuple([on_present_hardware(usage.inventory, held) for held in host.allocations])
+        )
+        usage = usage_of(host, defaults)
+    return found + violations_in(host, usage)
 
 
 def violations_in(host: Host, usage: Usage, newest: Allocation | None = None) -> list[Violation]:
-    """Do as `violations_of`, given the usage. ``newest`` is the allocation that was made last, if known."""
+    """Return what is given out twice or overfull. ``newest`` is the allocation made last, if known."""
     found: list[Violation] = []
     for resource in RESOURCES:
         found += resource.violations(host, usage)
@@ -63,6 +94,11 @@ def check_allocation(host: Host, inventory: Inventory, allocation: Allocation) -
                 host.name, MISSING, f"host {host.name} has no cell {cell.host_cell}", [allocation.instance]
             )
             return
+    for former in allocation.former_hardware.cells if allocation.former_hardware else ():
+        if (cell_id := inventory.topology.successor_of(former)) != former.id:
+            yield Violation(
+                host.name, OUTDATED, f"cell {former.id} is now cell {cell_id}", [allocation.instance]
+            )
     for resource in RESOURCES:
         for violation in resource.check_allocation(host, inventory, allocation):
             yield violation
@@ -70,45 +106,36 @@ def check_allocation(host: Host, inventory: Inventory, allocation: Allocation) -
                 return
 
 
-def new_violations(before: Host, after: Host, by_ratio: bool = False) -> list[Violation]:
-    """Return the violations that a change to a host adds or makes worse, for the instances that it affects.
-
-    ``by_ratio`` selects either the limits that depend on an allocation ratio or a reserve, or the others.
-    """
-    found, old = _check_allocations(after), _check_allocations(before)
-    # Usage cannot be derived from an allocation whose cell or device does not exist, so leave those out.
-    broken = {violation.instances[0] for violation in found + old if violation.kind == MISSING}
-    found += violations_of(_without(after, broken))
-    found = [violation for violation in found if violation.by_ratio is by_ratio]
-    if not found:
-        return []
-    known = {
-        (instance, limit): amount
-        for violation in old + violations_of(_without(before, broken))
-        for instance in violation.instances
-        for limit, amount in violation.excess.items()
-    }
-    worse = []
-    for violation in found:
-        affected = [
-            instance
-            for instance in violation.instances
-            if any(amount > known.get((instance, limit), 0) for limit, amount in violation.excess.items())
-        ]
-        if affected:
-            worse.append(attrs.evolve(violation, instances=affected))
-    return worse
+def _check_claim(host: Host, inventory: Inventory, allocation: Allocation, conf: Config) -> list[Violation]:
+    """Compare one claim with the host's hardware, and then with what its guest asked for."""
+    found = list(check_allocation(host, inventory, allocation))
+    if any(violation.kind == MISSING for violation in found) or not (
+        guest := guest_behind(host, allocation, conf)
+    ):
+        return found
+    return found + [
+        Violation(host.name, OUTDATED, problem, [allocation.instance])
+        for resource in RESOURCES
+        for problem in resource.check_guest(host, inventory, allocation, guest)
+    ]
 
 
-def _check_allocations(host: Host) -> list[Violation]:
-    # A store has no configuration, so the ratios that a host does not state are taken at their defaults.
-    inventory = empty_usage(host, fit_config(load_config()).defaults).inventory
-    return [violation for held in host.allocations for violation in check_allocation(host, inventory, held)]
+def guest_behind(host: Host, allocation: Allocation, conf: Config) -> Guest | None:
+    """Return what the allocation's guest asked for, as far as that is known."""
+    request = allocation.request
+    if request is not None and request.flavor is not None:
+        return _parsed(request.flavor, request.image, request.ports, conf)
+    reserves = any(cell.reserved_cpus for cell in allocation.cells)
+    return _ISOLATED if reserves and idle_siblings(as_claimed(host, allocation), allocation) else None
 
 
-def _without(host: Host, instances: set[str]) -> Host:
-    kept = [held for held in host.allocations if held.instance not in instances]
-    return with_allocations(host, tuple(kept)) if instances else host
+@functools.lru_cache(maxsize=1024)
+def _parsed(flavor: Flavor, image: Image, ports: tuple[Port, ...], conf: Config) -> Guest | None:
+    request = Request(flavor=flavor, image=image, ports=ports)
+    for aliases in (conf, None):  # this configuration may not have the guest's aliases
+        with contextlib.suppress(InvalidRequest):
+            return with_feature_needs(parse_guest(request, aliases, None), request)
+    return None
 
 
 def violation_error(host: str, problem: str, violations: Iterable[Violation], hint: str) -> InvalidFleet:
@@ -121,4 +148,6 @@ def violation_error(host: str, problem: str, violations: Iterable[Violation], hi
     for instance, cause in causes.items():
         by_cause.setdefault(cause, []).append(instance)
     details = "; ".join(f"{some_of(instances)} ({cause})" for cause, instances in by_cause.items())
-    return InvalidFleet(f"{problem} {details}", key="host", value=host, hint=hint)
+    error = InvalidFleet(f"{problem} {details}", key="host", value=host, hint=hint)
+    error.instances = tuple(sorted(causes))
+    return error

@@ -14,7 +14,8 @@ from numasched.model._guest import (
     PageChoice,
     ThreadPolicy,
 )
-from numasched.model._host import Aggregate, Cell, Device, DeviceProfile, DeviceType, Fleet, Host
+from numasched.model._hardware import Cell, Device, DeviceType, FormerHardware
+from numasched.model._host import Aggregate, DeviceProfile, Fleet, Host
 from numasched.model._reason import Code, Reason
 from numasched.model._request import (
     Flavor,
@@ -42,6 +43,7 @@ __all__ = [
     "EmulatorPolicy",
     "Flavor",
     "Fleet",
+    "FormerHardware",
     "GroupPolicy",
     "Guest",
     "GuestCell",

@@ -21,6 +21,7 @@ from numasched.model._converters import (
 )
 from numasched.model._cpuset import NO_CPUS, CpuSet
 from numasched.model._frozen import EMPTY
+from numasched.model._hardware import FormerHardware
 from numasched.model._request import Request, as_stored
 
 
@@ -90,6 +91,7 @@ class Allocation(Checkable):
     ``reconfigurations`` are what its devices must be programmed with, until the agent reports that they are.
     ``request_id`` is the id of the request that made it, and ``request_digest`` tells that request from
     another with the same id. ``earlier_request_ids`` are those of the instance's boot and other moves.
+    ``former_hardware`` is set while the claim does not hold, because its host's hardware has changed.
     """
 
     instance: str
@@ -107,6 +109,7 @@ class Allocation(Checkable):
     request_id: str | None = attrs.field(default=None, kw_only=True)
     request_digest: str | None = attrs.field(default=None, kw_only=True)
     earlier_request_ids: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=to_names)
+    former_hardware: FormerHardware | None = attrs.field(default=None, kw_only=True)
 
 
 def at_rest(allocation: Allocation) -> Allocation:

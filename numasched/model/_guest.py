@@ -9,7 +9,7 @@ from typing import NamedTuple
 import attrs
 
 from numasched.model._cpuset import NO_CPUS, CpuSet
-from numasched.model._host import Device, DeviceType
+from numasched.model._hardware import Device, DeviceType
 from numasched.model._limits import YES
 from numasched.model._request import NumaPolicy
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from enum import StrEnum
 from operator import attrgetter
 from typing import Any
 
@@ -13,96 +12,25 @@ from numasched.errors import InvalidFleet, did_you_mean
 from numasched.model._allocation import Allocation
 from numasched.model._checked import Checkable
 from numasched.model._converters import (
-    is_cpu_id,
     to_amounts,
-    to_cores,
-    to_cpu_groups,
     to_data,
-    to_member,
     to_metrics,
     to_name_rows,
     to_name_set,
     to_names,
-    to_numbered,
     to_optional_cpus,
     to_text_groups,
     to_texts,
     to_tuple,
 )
-from numasched.model._cpuset import NO_CPUS, CpuSet
+from numasched.model._cpuset import CpuSet
 from numasched.model._fields import copier, field_names
 from numasched.model._frozen import EMPTY, same_types
+from numasched.model._hardware import Cell, Device, to_cells, to_devices
 from numasched.model._resources import PCPU
 
 #: Two traits that other facts of a host imply: SMT, and not being enabled.
 HYPERTHREADING, STATUS_DISABLED = "HW_CPU_HYPERTHREADING", "COMPUTE_STATUS_DISABLED"
-
-
-class DeviceType(StrEnum):
-    """Nova's kinds of PCI device."""
-
-    PCI = "type-PCI"
-    PF = "type-PF"
-    VF = "type-VF"
-    VDPA = "vdpa"
-
-
-def _to_device_type(value: DeviceType | str) -> DeviceType:
-    return value if type(value) is DeviceType else to_member(DeviceType, value)
-
-
-@attrs.frozen(cache_hash=True, weakref_slot=False)
-class Cell(Checkable):
-    """A NUMA cell of a host. ``cores`` lists the threads of each core; page sizes are in KiB."""
-
-    id: int
-    cores: tuple[tuple[int, ...], ...] = attrs.field(converter=to_cores)
-    memory_mb: int
-    socket: int | None = None
-    small_page_kb: int = 4
-    hugepages: Mapping[int, int] = attrs.field(default=EMPTY, converter=to_numbered)
-    reserved_hugepages: Mapping[int, int] = attrs.field(default=EMPTY, converter=to_numbered)
-    physnets: frozenset[str] = attrs.field(default=frozenset(), converter=to_name_set)
-    tunneled: bool = False
-    distances: Mapping[int, int] = attrs.field(default=EMPTY, converter=to_numbered)
-    l3_groups: tuple[CpuSet, ...] = attrs.field(default=(), converter=to_cpu_groups)
-    cpus: CpuSet = attrs.field(init=False, eq=False, repr=False)
-
-    @cpus.default
-    def _all_threads(self) -> CpuSet:
-        try:
-            return CpuSet(cpu for core in self.cores for cpu in core if is_cpu_id(cpu))
-        except TypeError:  # the call that gets this cell says what is wrong with its cores
-            return NO_CPUS
-
-
-@attrs.frozen(cache_hash=True, weakref_slot=False)
-class Device(Checkable):
-    """A PCI device that guests may have: whole, or by shares if it has ``functions``."""
-
-    address: str
-    vendor_id: str | None = None
-    product_id: str | None = None
-    type: DeviceType = attrs.field(default=DeviceType.PCI, converter=_to_device_type)
-    cell: int | None = None
-    parent: str | None = None
-    tags: Mapping[str, str] = attrs.field(default=EMPTY, converter=to_texts)
-    resource_class: str | None = None
-    traits: frozenset[str] = attrs.field(default=frozenset(), converter=to_name_set)
-    regions: int = 1
-    functions: Mapping[str, int] = attrs.field(default=EMPTY, converter=to_amounts)
-    configured: tuple[str, ...] = attrs.field(default=(), converter=to_names)
-    pcie_switch: str | None = None
-    iommu_group: int | None = None
-    metadata: Mapping[str, Any] = attrs.field(default=EMPTY, converter=to_data)
-
-
-def _to_cells(items: Iterable[Cell]) -> tuple[Cell, ...]:
-    return items if type(items) is tuple else to_tuple(items)
-
-
-def _to_devices(items: Iterable[Device]) -> tuple[Device, ...]:
-    return items if type(items) is tuple else to_tuple(items)
 
 
 def _to_allocations(items: Iterable[Allocation]) -> tuple[Allocation, ...]:
@@ -114,12 +42,13 @@ class Host(Checkable):
     """A host's inventory and its allocations.
 
     A CPU set, ratio or reserve that is None was not stated; ratios and reserves then come from the
-    configuration. On a host with cells, ``vcpus`` and ``memory_mb`` are their sums.
+    configuration. On a host with cells, ``vcpus`` and ``memory_mb`` are their sums. ``absent_devices``
+    are not in the host now; a store keeps them so that they return with the operator's settings.
     """
 
     name: str
-    cells: tuple[Cell, ...] = attrs.field(default=(), converter=_to_cells)
-    devices: tuple[Device, ...] = attrs.field(default=(), converter=_to_devices)
+    cells: tuple[Cell, ...] = attrs.field(default=(), converter=to_cells)
+    devices: tuple[Device, ...] = attrs.field(default=(), converter=to_devices)
     link_groups: tuple[tuple[str, ...], ...] = attrs.field(default=(), converter=to_name_rows)
     enabled: bool = True
     up: bool = True
@@ -146,6 +75,7 @@ class Host(Checkable):
     reserved_host_cpus: int | None = None
     reserved_host_disk_mb: int | None = None
     allocations: tuple[Allocation, ...] = attrs.field(default=(), converter=_to_allocations)
+    absent_devices: tuple[Device, ...] = attrs.field(default=(), kw_only=True, converter=to_devices)
     # What `hardware` derived from the fields above; `attrs.evolve` starts without it.
     _usage: Any = attrs.field(default=None, init=False, eq=False, repr=False)
 
@@ -218,6 +148,22 @@ def awaits_reshape(host: Host, held: Allocation) -> bool:
 def with_allocations(host: Host, allocations: tuple[Allocation, ...]) -> Host:
     """Return a copy of the host with these allocations."""
     return _copy_host(host, allocations=allocations)
+
+
+def as_claimed(host: Host, allocation: Allocation) -> Host:
+    """Return the host with the cells, devices and CPU sets that this allocation was made on."""
+    former = allocation.former_hardware
+    if former is None:
+        return host
+    return _copy_host(
+        host,
+        cells=tuple({cell.id: cell for cell in host.cells + former.cells}.values()),
+        devices=tuple({device.address: device for device in host.devices + former.devices}.values()),
+        cpu_dedicated_set=former.cpu_dedicated_set,
+        cpu_shared_set=former.cpu_shared_set,
+        vcpu_pin_set=former.vcpu_pin_set,
+        allocations=(allocation,),
+    )
 
 
 @attrs.frozen(cache_hash=True)

@@ -21,6 +21,7 @@ from numasched.model._host import (
     HYPERTHREADING,
     STATUS_DISABLED,
     STATUS_FIELDS,
+    as_claimed,
     awaits_reshape,
     is_enabled,
     same_inventory,

@@ -8,7 +8,7 @@ from typing import Literal
 from numasched.errors import InvalidFleet, InvalidRequest, did_you_mean
 from numasched.fleet._internal import FleetView
 from numasched.model import AllocatedDevice, Allocation, Code, Host, Operation, Reason, Request
-from numasched.model._internal import is_true, port_name
+from numasched.model._internal import as_claimed, is_true, port_name
 from numasched.scheduler._internal import held_ports, request_of
 from numasched.specs._internal import feature_needs
 
@@ -85,7 +85,7 @@ def _device_obstacle(held: AllocatedDevice, host: Host, allocation: Allocation) 
         return None
     if _came_from_a_profile(held, allocation):
         return ACCELERATOR
-    device = next(device for device in host.devices if device.address == held.address)
+    device = next(device for device in as_claimed(host, allocation).devices if device.address == held.address)
     return None if is_true(device.tags.get("live_migratable")) else PASSTHROUGH
 
 

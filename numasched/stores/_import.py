@@ -80,7 +80,7 @@ class Plan:
 
     def give_warnings(self) -> None:
         for overdraft in self._overdrafts:
-            warn(f"{overdraft}; no more is given out until enough is released")
+            warn(overdraft)
         if self._outdated:
             names = some_of(list(self._outdated))
             warn(

@@ -6,26 +6,112 @@ and about what reconfigurable devices hold.
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterable, Sequence
+from typing import TypeVar
 
 import attrs
 
 from numasched.formats._internal import check_host
-from numasched.hardware._internal import new_violations, violation_error, violations_of
+from numasched.hardware._internal import (
+    absent_devices,
+    is_one_time,
+    mark_broken_claims,
+    new_violations,
+    renumbered,
+    violation_error,
+    violations_of,
+)
 from numasched.model import Aggregate, Device, Host
-from numasched.model._internal import same_inventory, with_allocations
+from numasched.model._internal import STATUS_FIELDS, same_inventory, with_allocations
+
+T = TypeVar("T", Host, Device)
 
 
-def merged(stored: Host | None, described: Host, known_instances: Container[str]) -> Host:
-    """Return the host to store. Raises `InvalidFleet` if that would break an allocation."""
-    adopted = tuple(each for each in described.allocations if each.instance not in known_instances)
+#: The fields that a report leaves as they are.
+_OPERATORS_HOST_FIELDS = ("enabled", "metadata")
+_OPERATORS_DEVICE_FIELDS = ("enabled", "metadata")
+
+
+def reported(stored: Host, hardware: Host) -> Host:
+    """Return the host to store after a report of its hardware. Claims that this breaks are marked."""
+    known = {device.address: device for device in stored.absent_devices + stored.devices}
+    devices = [
+        _with_fields_of(known.get(device.address, device), device, _OPERATORS_DEVICE_FIELDS)
+        for device in hardware.devices
+    ]
+    host = _with_fields_of(stored, hardware, (*_OPERATORS_HOST_FIELDS, *STATUS_FIELDS))
+    updated = _updated(stored, host, devices, known.values())
+    if not same_inventory(updated, stored):
+        return mark_broken_claims(stored, updated)
+    # A claim may hold again because another guest has left.
+    return mark_broken_claims(stored, stored) if broken_claims(stored) else stored
+
+
+def broken_claims(host: Host) -> set[str]:
+    return {held.instance for held in host.allocations if held.former_hardware}
+
+
+def _with_fields_of(source: T, target: T, names: Iterable[str]) -> T:
+    values = {name: getattr(source, name) for name in names}
+    same = all(getattr(target, name) is value for name, value in values.items())
+    return target if same else attrs.evolve(target, **values)
+
+
+def _updated(stored: Host, described: Host, devices: Sequence[Device], known: Iterable[Device]) -> Host:
+    """Return the described host with these devices and the store's guests. It remembers ``known`` devices."""
+    used = [device for device in stored.devices if not device.enabled and is_one_time(device)]
+    if used:
+        devices = _disabled(devices, renumbered(used, stored.devices, devices))
+    return attrs.evolve(
+        described,
+        devices=_configured(stored, devices),
+        absent_devices=absent_devices(known, devices),
+        allocations=stored.allocations,
+    )
+
+
+def _disabled(devices: Iterable[Device], addresses: Container[str]) -> list[Device]:
+    return [
+        attrs.evolve(device, enabled=False) if device.address in addresses else device for device in devices
+    ]
+
+
+def _disabled_devices(host: Host) -> list[Device]:
+    return [device for device in host.absent_devices + host.devices if not device.enabled]
+
+
+def reenabled(before: Host, after: Host) -> list[str]:
+    """Name the host and the devices that the change enables again."""
+    disabled = {device.address for device in _disabled_devices(before)}
+    return [f"host {after.name}"] * (after.enabled and not before.enabled) + [
+        f"device {device.address} of {after.name}"
+        for device in (after.devices if disabled else ())
+        if device.enabled and device.address in disabled
+    ]
+
+
+def merged(
+    stored: Host | None, described: Host, known_instances: Container[str], keep_disabled: bool = False
+) -> Host:
+    """Return the host to store after an import. Raises `InvalidFleet` if that would break an allocation."""
+    adopted = tuple(held for held in described.allocations if held.instance not in known_instances)
     if stored is None:
         return with_allocations(described, adopted)
-    updated = attrs.evolve(described, devices=_devices(stored, described), allocations=stored.allocations)
+    if keep_disabled and not stored.enabled:
+        described = attrs.evolve(described, enabled=False)
+    disabled = _disabled_devices(stored)
+    # A document cannot know that a one-time device has been cleaned.
+    kept = {device.address for device in disabled if keep_disabled or is_one_time(device)}
+    devices = _disabled(described.devices, kept) if kept else described.devices
+    updated = _updated(
+        stored, described, devices, [*described.absent_devices, *stored.absent_devices, *disabled]
+    )
     if not same_inventory(updated, stored):
         if violations := new_violations(stored, updated):
             hint = "move or release them first"
             raise violation_error(stored.name, "the update would break the claims of", violations, hint)
+        if broken_claims(stored):
+            updated = mark_broken_claims(stored, updated)
         check_host(updated)
     if not adopted:
         return updated
@@ -47,14 +133,14 @@ def merged(stored: Host | None, described: Host, known_instances: Container[str]
     return after
 
 
-def _devices(stored: Host, described: Host) -> tuple[Device, ...]:
+def _configured(stored: Host, described: Sequence[Device]) -> tuple[Device, ...]:
     """The described devices, configured as the store knows them to be, as far as they still can be."""
     configured = {device.address: device.configured for device in stored.devices if device.functions}
     if not configured:
-        return described.devices
-    in_use = {(held.address, held.function) for each in stored.allocations for held in each.devices}
+        return tuple(described)
+    in_use = {(held.address, held.function) for claim in stored.allocations for held in claim.devices}
     devices = []
-    for device in described.devices:
+    for device in described:
         kept = [
             name for name in configured.get(device.address, device.configured) if name in device.functions
         ]
@@ -75,4 +161,5 @@ def overdrafts(before: Host, after: Host) -> list[str]:
     """Describe each limit that depends on a ratio, and that the change lowers to below its use."""
     if not after.allocations:
         return []
-    return list(map(str, new_violations(with_allocations(before, after.allocations), after, by_ratio=True)))
+    found = new_violations(with_allocations(before, after.allocations), after, by_ratio=True)
+    return [f"{violation}; no more is given out until enough is released" for violation in found]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
 from typing import Any, Self
 
 import attrs
@@ -14,17 +13,19 @@ from numasched.errors import InvalidFleet, InvalidInput, as_error, did_you_mean,
 from numasched.formats import load_fleet
 from numasched.formats._internal import (
     check_across_hosts,
+    fields,
     read_aggregate,
     read_device_profile,
     read_host,
-    read_reports,
 )
+from numasched.hardware._internal import switch_devices
 from numasched.model import Aggregate, DeviceProfile, Fleet, Host
-from numasched.model._internal import trusted, unknown_host
-from numasched.stores._backend import Backend, Conflict, HostChange, Status, StoredHost, Write, nothing_known
+from numasched.model._internal import trusted
+from numasched.stores._backend import Backend, HostChange, StoredHost, Write, nothing_known
 from numasched.stores._edits import edit_host, existing_host
 from numasched.stores._import import Plan, import_fleet
 from numasched.stores._memory import MemoryBackend
+from numasched.stores._reports import record_reports
 from numasched.stores._snapshot import commit
 from numasched.stores._transaction import retry
 
@@ -116,25 +117,39 @@ class Store:
         up: bool | None = None,
         metrics: Mapping[str, float] | None = None,
         stats: Mapping[str, Any] | None = None,
+        hardware: Host | Mapping[str, Any] | None = None,
     ) -> list[str]:
-        """Record what a host says of itself. Each argument replaces its part; what is left out stays."""
-        return self.report_many({name: {"up": up, "metrics": metrics, "stats": stats}})
+        """Record what a host says of itself. Each argument replaces its part; what is left out stays.
+
+        ``hardware`` is a host, or its document with or without the name. It adds a host that is new. It is
+        never refused because of guests, and never changes ``enabled`` or ``metadata`` of a known host or
+        device. With it, the result lists the host's instances whose claims no longer hold.
+        """
+        return self.report_many({name: {"up": up, "metrics": metrics, "stats": stats, "hardware": hardware}})
 
     def report_many(self, reports: Mapping[str, Mapping[str, Any]]) -> list[str]:
         """Record the reports of several hosts in one transaction. Each has the arguments of `report`."""
-        checked = read_reports(reports)
+        return record_reports(self._backend, reports)
 
-        def attempt() -> None:
-            now = self._backend.now() or datetime.now(UTC)
-            statuses = {name: Status(**report, reported_at=now) for name, report in checked.items()}
-            if not self._backend.commit(Write(statuses=statuses)):
-                known = self._backend.host_names()
-                for name in sorted(statuses.keys() - known):
-                    raise unknown_host(name, known)
-                raise Conflict
+    def disable_device(self, host: str, address: str) -> list[str]:
+        """Give the device to no new guest. Returns the instances that hold it, which keep it."""
+        return self._switch_device(host, address, enabled=False)
 
-        retry(self._backend, attempt)
-        return []
+    def enable_device(self, host: str, address: str) -> list[str]:
+        """Undo `disable_device`, or free a one-time device. Returns the instances that hold it."""
+        return self._switch_device(host, address, enabled=True)
+
+    def _switch_device(self, name: str, address: str, *, enabled: bool) -> list[str]:
+        address = fields.argument("address", address, fields.address)
+
+        def edit(host: Host) -> Host:
+            known = {device.address for device in host.devices + host.absent_devices}
+            if address not in known and not _holders(host, address):
+                problem = f"host {host.name} has no such device"
+                raise InvalidFleet(problem, key="address", value=address, hint=did_you_mean(address, known))
+            return switch_devices(host, [address], enabled=enabled)
+
+        return _holders(edit_host(self._backend, fields.argument("host", name, fields.name), edit), address)
 
     def disable_host(self, name: str) -> None:
         """Place no more guests on the host. Those that are there stay."""
@@ -153,7 +168,9 @@ class Store:
                 raise _nothing_to_remove("host", name, self._backend.host_names())
             if guests := list(dict.fromkeys(each.instance for each in stored.host.allocations)):
                 problem = f"cannot be removed while it has guests: {some_of(guests)}"
-                raise InvalidFleet(problem, key="host", value=name, hint="move or release them first")
+                error = InvalidFleet(problem, key="host", value=name, hint="move or release them first")
+                error.instances = tuple(sorted(guests))
+                raise error
             aggregates = {
                 each.name: attrs.evolve(each, hosts=tuple(host for host in each.hosts if host != name))
                 for each in self._backend.catalogue()[0]
@@ -206,6 +223,12 @@ class Store:
 
     def __repr__(self) -> str:
         return f"<Store {self._backend.label}>"
+
+
+def _holders(host: Host, address: str) -> list[str]:
+    return sorted(
+        {held.instance for held in host.allocations for entry in held.devices if entry.address == address}
+    )
 
 
 def _consistent(fleet: Fleet) -> Fleet:

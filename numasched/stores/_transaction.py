@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from numasched.conf import load_config
 from numasched.fleet._internal import FleetView, Holding
-from numasched.hardware._internal import Overcommit, add_allocation, fit_config, usage_of
+from numasched.hardware._internal import Overcommit, add_allocation, fit_config, replace_allocation, usage_of
 from numasched.model import Allocation, Host
-from numasched.model._internal import EMPTY, same_inventory, same_status, unknown_host, with_allocations
+from numasched.model._internal import EMPTY, same_inventory, same_status, unknown_host
 from numasched.stores._backend import (
     Backend,
     HostChange,
@@ -99,12 +99,10 @@ class Transaction:
         return after
 
     def replace(self, name: str, old: Allocation, new: Allocation) -> None:
-        host = self.host(name)
-        self.put(with_allocations(host, tuple([new if held is old else held for held in host.allocations])))
+        self.put(replace_allocation(self.host(name), old, new))
 
     def remove(self, name: str, allocation: Allocation) -> None:
-        host = self.host(name)
-        self.put(with_allocations(host, tuple([held for held in host.allocations if held is not allocation])))
+        self.put(replace_allocation(self.host(name), allocation, None))
 
     def guard(self, scopes: Iterable[str]) -> None:
         """Make the commit fail if another transaction that guards one of these scopes commits first."""

@@ -54,7 +54,7 @@ CASES = {
         pinned("vm", 1),
         {"cells": [cell(1), cell(0)]},
         {"cells": [cell(0, id=1), cell(1, id=0)]},
-        "dedicated CPUs of cell 0",
+        "cell 0 is now cell 1",
     ),
     "cell": (
         pinned("vm", 1),
@@ -88,7 +88,7 @@ CASES = {
         {"devices": [{"address": NIC, "cell": 1}]},
         "is not on cell 0",
     ),
-    "whole device": (WITH_NIC, {}, {"devices": [fpga(address=NIC)]}, "by shares"),
+    "whole device": (WITH_NIC, {}, {"devices": [fpga(address=NIC)]}, "is now another device"),
     "function": (
         sharing("A"),
         {"devices": [fpga(functions={"A": 1})]},

@@ -172,7 +172,13 @@ def _check_device_references(host: Host, cells: Mapping[int, Cell], devices: Map
 def check_allocation(
     allocation: Allocation, cells: Mapping[int, Cell], devices: Mapping[str, Device]
 ) -> None:
-    """Check that every cell, CPU, page size and device of an allocation exists on its host."""
+    """Check that every cell, CPU, page size and device of an allocation exists on its host.
+
+    If the host has lost any of them, the allocation's ``former_hardware`` must describe it.
+    """
+    if former := allocation.former_hardware:
+        cells = {**cells, **{cell.id: cell for cell in former.cells}}
+        devices = {**devices, **{device.address: device for device in former.devices}}
     if len(allocation.cells) > 1:
         refuse_repeats((cell.guest_cell for cell in allocation.cells), "two have this guest_cell", "cells")
     for index, held in enumerate(allocation.cells):

@@ -29,6 +29,7 @@ from numasched.model import (
     DeviceProfile,
     Flavor,
     Fleet,
+    FormerHardware,
     Host,
     Image,
     Port,
@@ -150,16 +151,19 @@ def _as_document(
 for _model in (Aggregate, AllocatedDevice, Device, DeviceProfile, Image, Port, Reconfiguration, ServerGroup):
     register(_model, _as_document(_model))
 register(Cell, _as_document(Cell, first="id socket"))
+register(FormerHardware, _as_document(FormerHardware, last="cells devices"))
 register(Flavor, _as_document(Flavor, first="name"))
 register(Request, _as_document(Request, first="instance instances num_instances operation request_id"))
 register(
     Allocation,
     _as_document(
-        Allocation, last="resources cells devices reconfigurations metadata request", always="resources"
+        Allocation,
+        last="resources cells devices reconfigurations former_hardware metadata request",
+        always="resources",
     ),
 )
 _fleet_fields = _as_document(Fleet, last="hosts", always="hosts")
-_host_fields = _as_document(Host, last="cells devices link_groups allocations")
+_host_fields = _as_document(Host, last="cells devices absent_devices link_groups allocations")
 
 
 @register(Fleet)

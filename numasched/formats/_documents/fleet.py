@@ -77,6 +77,7 @@ from numasched.model import (
     DeviceProfile,
     DeviceType,
     Fleet,
+    FormerHardware,
     Host,
     Reconfiguration,
     Role,
@@ -92,6 +93,7 @@ from numasched.model._internal import (
     checked_form,
     remember_check,
     unconverting_init,
+    with_allocations,
 )
 
 T = TypeVar("T")
@@ -127,18 +129,24 @@ def _status_readers(share: Share) -> dict[str, Read[Any]]:
     }
 
 
+def _hardware_readers(share: Share) -> dict[str, Read[Any]]:
+    """Build the readers of the keys that a host and an allocation's ``former_hardware`` have in common."""
+    return {
+        **dict.fromkeys(("cpu_dedicated_set", "cpu_shared_set", "vcpu_pin_set"), share(cpu_set)),
+        "cells": share(list_of(share(_cell_reader(share)), MAX_CELLS, named_by="id")),
+        "devices": share(list_of(share(_device_reader(share)), MAX_DEVICES, named_by="address")),
+    }
+
+
 def _host_reader(read_allocation: Read[Allocation], share: Share = shared) -> Read[Host]:
     """Build a reader of hosts, with its own caches."""
-    cpus = share(cpu_set)
+    hardware = _hardware_readers(share)
     return record(
         _host,
         {
             "name": name,
             "enabled": flag,
             **_status_readers(share),
-            "cpu_dedicated_set": cpus,
-            "cpu_shared_set": cpus,
-            "vcpu_pin_set": cpus,
             "cpu_allocation_ratio": share(ratio),
             "ram_allocation_ratio": share(ratio),
             "disk_allocation_ratio": share(ratio),
@@ -156,8 +164,8 @@ def _host_reader(read_allocation: Read[Allocation], share: Share = shared) -> Re
             "supported_instances": share(list_of(_supported_instance)),
             "cpu_info": share(free_form({"features": names})),
             "metadata": share(_metadata),
-            "cells": share(list_of(share(_cell_reader(share)), MAX_CELLS, named_by="id")),
-            "devices": share(list_of(share(_device_reader(share)), MAX_DEVICES, named_by="address")),
+            **hardware,
+            "absent_devices": hardware["devices"],
             "link_groups": share(list_of(_addresses, MAX_DEVICES)),
             "allocations": list_of(read_allocation, named_by="instance"),
         },
@@ -224,6 +232,7 @@ def _device_reader(share: Share) -> Read[Device]:
             "configured": names,
             "pcie_switch": addresses,
             "iommu_group": amount,
+            "enabled": flag,
             "metadata": share(_metadata),
         },
         "address",
@@ -234,6 +243,11 @@ def _device_reader(share: Share) -> Read[Device]:
 def _tags(raw: Any) -> Mapping[str, str]:
     # Nova writes "physical_network": null for a device that has none.
     return texts({key: value for key, value in entries_of(raw).items() if value is not None})
+
+
+_former_hardware = record(
+    FormerHardware, {**_hardware_readers(unshared), "withheld_cpus": cpu_set, "withheld_devices": _addresses}
+)
 
 
 def _allocation_reader(share: Share = shared) -> Read[Allocation]:
@@ -263,6 +277,7 @@ def _allocation_reader(share: Share = shared) -> Read[Allocation]:
             "cells": _allocated_cells_reader(share),
             "devices": share(list_of(share(allocated_device), MAX_DEVICES, named_by="address")),
             "reconfigurations": list_of(reconfiguration, MAX_GUEST_DEVICES, named_by="address"),
+            "former_hardware": _former_hardware,
             "metadata": share(_metadata),
         },
         "instance",
@@ -360,11 +375,16 @@ def read_host(host: Host | Mapping[str, Any]) -> Host:
     return _read_entry(read, host, "hosts", "name")
 
 
-_reports: Read[Mapping[str, dict[str, Any]]] = table(name, record(dict, _status_readers(unshared)))
+_reports: Read[Mapping[str, dict[str, Any]]] = table(
+    name, record(dict, {**_status_readers(unshared), "hardware": lambda raw: raw})
+)
 
 
 def read_reports(reports: Mapping[str, Mapping[str, Any]]) -> Mapping[str, dict[str, Any]]:
-    """Read the reports of hosts, by name. A part that is left out or None is not in the result."""
+    """Read the reports of hosts, by name. A part that is left out or None is not in the result.
+
+    A report's ``hardware`` is left for `Reader.read_hardware`.
+    """
     return argument("hosts", reports, _reports)
 
 
@@ -396,6 +416,20 @@ class Reader:
 
     def read_host(self, mapping: Host | Mapping[str, Any]) -> Host:
         return _read_entry(self._host, mapping, "hosts", "name")
+
+    def read_hardware(self, host_name: str, hardware: Host | Mapping[str, Any], *, is_new: bool) -> Host:
+        """Read a report's host, whose name may be left out. Only a new host's allocations are read."""
+        if isinstance(hardware, Host):
+            host = read_host(
+                hardware if is_new or not hardware.allocations else with_allocations(hardware, ())
+            )
+        else:
+            entries = argument(f"hosts.{host_name}.hardware", hardware, entries_of)
+            host = self.read_host({"name": host_name, **entries, **({} if is_new else {"allocations": None})})
+        if host.name != host_name:
+            problem = f"is another host than {host_name}, which reports it"
+            raise InvalidFleet(problem, key=f"hosts.{host_name}.hardware.name", value=host.name)
+        return host
 
     def read_allocation(self, mapping: Mapping[str, Any]) -> Allocation:
         return _read_entry(self._allocation, mapping, "allocations", "instance")

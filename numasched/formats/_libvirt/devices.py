@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element
 from numasched.errors import InvalidFleet
 from numasched.formats._libvirt.elements import child
 from numasched.formats._libvirt.layout import invalid_allocation
+from numasched.hardware._internal import changed_devices
 from numasched.model import AllocatedDevice, Allocation, Device, DeviceType, Host, Port, Request
 from numasched.model._internal import PCI_ADDRESS, is_true, port_name
 from numasched.specs._internal import device_of_port
@@ -56,6 +57,8 @@ def _held(allocation: Allocation, host: Host) -> Iterator[tuple[AllocatedDevice,
     for entry in allocation.devices:
         if entry.address not in devices:
             raise invalid_allocation(allocation.instance, f"host {host.name} has no device {entry.address}")
+        if change := changed_devices(allocation, devices).get(entry.address):
+            raise invalid_allocation(allocation.instance, f"device {entry.address} {change}")
         if entry.guest_cell not in (None, *on_host_cell.values()):
             problem = f"device {entry.address} is for guest cell {entry.guest_cell}, which it lacks"
             raise invalid_allocation(allocation.instance, problem)

@@ -77,7 +77,7 @@ class DevicePicture:
     address: str
     description: str
     cell: int | None
-    #: ``free``, ``held``, or ``blocked`` by a held PF, VF or member of its IOMMU group.
+    #: ``free``, ``held``, ``disabled``, or ``blocked`` by a guest that may use it, such as its PF's holder.
     state: str
     instances: tuple[str, ...]
     functions: tuple[FunctionPicture, ...]
@@ -174,7 +174,8 @@ def _devices(host: Host, usage: Usage) -> Iterator[DevicePicture]:
             holders.setdefault(entry.address, {})[allocation.instance] = None
     for index, device in enumerate(host.devices):
         instances = tuple(holders.get(device.address, ()))
-        state = "held" if instances else "blocked" if usage.blocked >> index & 1 else "free"
+        unheld = "disabled" if not device.enabled else "blocked" if usage.blocked >> index & 1 else "free"
+        state = "held" if instances else unheld
         functions = tuple(_functions(device, index, usage))
         yield DevicePicture(device.address, device_in_words(device), device.cell, state, instances, functions)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import attrs
 
 from numasched.errors import printable, some_of
-from numasched.model import Allocation, Code, Host, PageChoice
+from numasched.model import Allocation, Code, Guest, Host, PageChoice
 
 if TYPE_CHECKING:
     from numasched.hardware._usage import Inventory, Usage
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 #: The kinds of `Violation` that the audit reports.
 GIVEN_TWICE, OVERFULL, MISPLACED = "given-twice", "overfull", "misplaced"
 #: The allocation names a cell, a page size, a device or a function that the host does not have.
-MISSING = "missing"
-#: The allocation was valid for another description of the host. Only a host update checks this.
-OUTDATED = "outdated"
+MISSING = "hardware-missing"
+#: The allocation was valid for another description of the host.
+OUTDATED = "hardware-changed"
 
 CELL_HAS = "cell {cell} has {despite}{found} {subject}, {needed} needed"
 
@@ -114,6 +114,12 @@ class Resource(ABC):
         self, host: Host, inventory: Inventory, allocation: Allocation
     ) -> Iterable[Violation]:
         """Return what one allocation refers to that is `MISSING` or `OUTDATED`."""
+        return ()
+
+    def check_guest(
+        self, host: Host, inventory: Inventory, allocation: Allocation, guest: Guest
+    ) -> Iterable[str]:
+        """Describe what the guest asked for and no longer gets. None of its allocation is `MISSING`."""
         return ()
 
     def violations(self, host: Host, usage: Usage) -> Iterable[Violation]:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from numasched.hardware._resources.base import (
     GIVEN_TWICE,
     MISPLACED,
+    MISSING,
     OVERFULL,
     Pool,
     Requirement,
@@ -21,8 +22,19 @@ from numasched.hardware._resources.base import (
     Violation,
     cell_code,
 )
-from numasched.model import AllocatedCell, Cell, Code, CpuPolicy, CpuSet, Guest, GuestCell, Host, ThreadPolicy
-from numasched.model._internal import EMPTY, NO_CPUS, FrozenDict, bits_of, positions
+from numasched.model import (
+    AllocatedCell,
+    Allocation,
+    Cell,
+    Code,
+    CpuPolicy,
+    CpuSet,
+    Guest,
+    GuestCell,
+    Host,
+    ThreadPolicy,
+)
+from numasched.model._internal import EMPTY, NO_CPUS, PCPU, FrozenDict, bits_of, positions
 
 if TYPE_CHECKING:
     from numasched.hardware._topology import CellLayout
@@ -252,6 +264,35 @@ def _max_pins(layout: CellLayout, free: int, policy: ThreadPolicy) -> int:
     return paired_cpus if policy is ThreadPolicy.REQUIRE else whole_cores
 
 
+def held_by(allocation: Allocation) -> int:
+    """Return the CPUs that the allocation has pinned or reserved."""
+    return bits_of(cpu for cell in allocation.cells for cpu in (*cell.pins.values(), *cell.reserved_cpus))
+
+
+def _pinned_cores(host: Host, allocation: Allocation) -> tuple[int, list[int]]:
+    """Return the allocation's pins, and all the threads of each core that has one of them."""
+    pins = bits_of(cpu for cell in allocation.cells for cpu in cell.pins.values())
+    return pins, [threads for cell in host.cells for core in cell.cores if (threads := bits_of(core)) & pins]
+
+
+def idle_siblings(host: Host, allocation: Allocation) -> CpuSet:
+    """Return the reserved CPUs that show an imported guest's thread policy to be isolate, if any do."""
+    (pins, cores), own = _pinned_cores(host, allocation), held_by(allocation)
+    siblings = sum(cores) & sets_of(host)[0] & ~pins
+    # A reshaped host counts an emulator's CPU as PCPU, but not the idle siblings from its legacy days.
+    uncounted = host.legacy or allocation.resources.get(PCPU, 0) < own.bit_count()
+    isolates = uncounted and not siblings & ~own and len(cores) == pins.bit_count()
+    return CpuSet.from_bits(siblings if isolates else 0)
+
+
+def exposed_siblings(host: Host, allocation: Allocation) -> CpuSet:
+    """Return the siblings of the allocation's pins that other guests could use."""
+    dedicated, shared = sets_of(host)
+    return CpuSet.from_bits(
+        sum(_pinned_cores(host, allocation)[1]) & (dedicated | shared) & ~held_by(allocation)
+    )
+
+
 class Cpus(Resource):
     kinds = (DEDICATED_CPUS, WHOLE_CORES, FLOATING_VCPUS)
 
@@ -273,6 +314,33 @@ class Cpus(Resource):
 
     def by_ratio(self, pool: Pool) -> bool:
         return True
+
+    def check_allocation(
+        self, host: Host, inventory: Inventory, allocation: Allocation
+    ) -> Iterator[Violation]:
+        for cell in allocation.cells:
+            present = host.cells[inventory.topology.index[cell.host_cell]].cpus
+            if gone := (CpuSet(cell.pins.values()) | cell.reserved_cpus) - present:
+                problem = f"cell {cell.host_cell} has no CPUs {gone}"
+                yield Violation(host.name, MISSING, problem, [allocation.instance])
+
+    def check_guest(
+        self, host: Host, inventory: Inventory, allocation: Allocation, guest: Guest
+    ) -> Iterator[str]:
+        if guest.thread_policy is ThreadPolicy.ISOLATE:
+            pins, cores = _pinned_cores(host, allocation)
+            if len(cores) < pins.bit_count():
+                yield "two of its pins are on one core, against its thread policy isolate"
+            if siblings := exposed_siblings(host, allocation):
+                yield f"CPUs {siblings} share cores with its pins, against its thread policy isolate"
+        elif guest.thread_policy is ThreadPolicy.REQUIRE:
+            for cell in allocation.cells:
+                pins = bits_of(cell.pins.values())
+                layout = inventory.topology.cells[inventory.topology.index[cell.host_cell]]
+                single = [core for core in layout.cores if (core & pins).bit_count() == 1]
+                if len(single) > 1 or any(core.bit_count() == 1 for core in single):
+                    cpus = CpuSet.from_bits(sum(single) & pins)
+                    yield f"its pins on CPUs {cpus} have no siblings, against its thread policy require"
 
     def violations(self, host: Host, usage: Usage) -> Iterator[Violation]:
         index_of, listed = usage.inventory.topology.index, 0
@@ -298,8 +366,10 @@ def _wrongly_held(host: Host, inventory: Inventory) -> Iterator[Violation]:
             cpus = [*cell.pins.values(), *cell.reserved_cpus]
             for cpu in cpus:
                 holders.setdefault(cpu, []).append(allocation.instance)
-            stray = CpuSet(cpus) - CpuSet.from_bits(topology.cells[topology.index[cell.host_cell]].dedicated)
-            if stray:
+            index = topology.index[cell.host_cell]  # CPUs that are not in the cell at all are `MISSING`
+            if stray := (CpuSet(cpus) & host.cells[index].cpus) - CpuSet.from_bits(
+                topology.cells[index].dedicated
+            ):
                 problem = f"CPUs {stray} are held, but are not dedicated CPUs of cell {cell.host_cell}"
                 excess = {("CPU", cpu): 1 for cpu in stray}
                 yield Violation(host.name, MISPLACED, problem, [allocation.instance], excess)

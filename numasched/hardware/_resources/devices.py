@@ -7,12 +7,12 @@ up as amounts do, so `_solver` chooses which devices a guest gets.
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from numasched.hardware._resources.base import GIVEN_TWICE, MISSING, OUTDATED, Pool, Resource, Violation
 from numasched.model import AllocatedDevice, Allocation, Code, Device, DeviceType, Guest, Host, NumaPolicy
-from numasched.model._internal import DeviceKind, DeviceRequest, DeviceSource, bits_of, positions
+from numasched.model._internal import DeviceKind, DeviceRequest, DeviceSource, bits_of, is_true, positions
 
 if TYPE_CHECKING:
     from numasched.hardware._usage import Inventory, Usage
@@ -52,6 +52,8 @@ class DeviceTable:
         self.index = {device.address: index for index, device in enumerate(devices)}
         self.reconfigurable = bits_of(i for i, device in enumerate(devices) if device.functions)
         self.whole = (1 << len(devices)) - 1 & ~self.reconfigurable
+        self.disabled = bits_of(i for i, device in enumerate(devices) if not device.enabled)
+        self.one_time = bits_of(i for i, device in enumerate(devices) if is_one_time(device))
         #: Only devices that are given out whole have a kind.
         self.kinds = _group((DeviceKind.of(devices[i]), i) for i in positions(self.whole))
         self._accepted: dict[DeviceRequest, int] = {}
@@ -73,9 +75,7 @@ class DeviceTable:
         self.switches = tuple(switches.values())
         #: For each device, all devices under its PCIe switch. It is empty if the switch is unknown.
         self.switch_of = tuple([0 if name is None else switches[name] for name in names])
-        self.link_groups = tuple(
-            [bits_of(self.index[a] for a in group if a in self.index) for group in link_groups]
-        )
+        self.link_groups = tuple([self.at(group) for group in link_groups])
 
     def _relate_pfs_and_vfs(self) -> None:
         devices = self.devices
@@ -114,6 +114,10 @@ class DeviceTable:
             self._accepted[request] = accepted
         return accepted
 
+    def at(self, addresses: Iterable[str]) -> int:
+        """Return the devices at these addresses. An address that has none is left out."""
+        return bits_of(self.index[address] for address in addresses if address in self.index)
+
     def on(self, cells: int) -> int:
         """Return the devices on these cells."""
         return union(self.on_cell, cells)
@@ -121,6 +125,11 @@ class DeviceTable:
 
 #: `DeviceTable`, cached.
 capacity = functools.lru_cache(maxsize=1024)(DeviceTable)
+
+
+def is_one_time(device: Device) -> bool:
+    """Return whether the device is disabled when its holder leaves."""
+    return is_true(device.tags.get("one_time_use"))
 
 
 def union(masks: Sequence[int], members: int) -> int:
@@ -191,6 +200,56 @@ def held(table: DeviceTable, allocation: Allocation) -> int:
     return whole | union(table.relatives, used) | union(table.iommu_peers, used)
 
 
+def changed_devices(allocation: Allocation, present: Mapping[str, Device]) -> dict[str, str]:
+    """Say, by address, how each held device differs from the one that was claimed, if that matters."""
+    former = allocation.former_hardware.devices if allocation.former_hardware else ()
+    changes = {old.address: _change(allocation, old, present.get(old.address)) for old in former}
+    return {address: change for address, change in changes.items() if change}
+
+
+def _change(allocation: Allocation, old: Device, new: Device | None) -> str | None:
+    if new is None:
+        return "is gone"
+    was, now = DeviceKind.of(old), DeviceKind.of(new)
+    ids = [(was.vendor_id, now.vendor_id), (was.product_id, now.product_id)]
+    # A fact that was unknown, or is now, cannot show that it is another device.
+    if (
+        any(before and after and before != after for before, after in [*ids, (old.parent, new.parent)])
+        or (was.type, was.remote_managed, bool(old.functions))
+        != (now.type, now.remote_managed, bool(new.functions))
+        or was.resource_class not in (None, now.resource_class)
+    ):
+        return "is now another device"
+    if was.physnet not in (None, now.physnet):
+        return f"is no longer on the physnet {was.physnet}"
+    if len({old.cell, new.cell} - {None}) > 1 and (allocation.cells or old.type in _VIRTUAL):
+        return f"is not on cell {old.cell}"
+    if lost := was.traits - now.traits:
+        return f"has lost the trait {min(lost)}"
+    for entry in allocation.devices:
+        if entry.address == old.address and entry.function not in (None, *new.functions):
+            return f"has no function {entry.function}"
+    return None
+
+
+def withheld(table: DeviceTable, allocation: Allocation) -> int:
+    """Return the devices that a guest may still use in place of those that have changed under it."""
+    former = allocation.former_hardware
+    assert former is not None
+    changed = changed_devices(allocation, {device.address: device for device in table.devices})
+    lost = [device for device in former.devices if device.address in changed]
+    used = table.at([*changed, *former.withheld_devices])
+    related = table.at(
+        device.address
+        for old in lost
+        for device in table.devices
+        if old.address == device.parent
+        or old.parent == device.address
+        or (old.iommu_group is not None and old.iommu_group == device.iommu_group)
+    )
+    return used | related | union(table.relatives, used) | union(table.iommu_peers, used)
+
+
 def assign(
     table: DeviceTable, slots: Sequence[DeviceRequest], chosen: Sequence[int]
 ) -> list[AllocatedDevice]:
@@ -216,10 +275,16 @@ class Devices(Resource):
         self, host: Host, inventory: Inventory, allocation: Allocation
     ) -> Iterator[Violation]:
         table, instances = inventory.devices, [allocation.instance]
+        changed = changed_devices(allocation, {device.address: device for device in table.devices})
         for entry in allocation.devices:
             if entry.address not in table.index:
                 yield Violation(
                     host.name, MISSING, f"host {host.name} has no device {entry.address}", instances
+                )
+                continue
+            if entry.address in changed:
+                yield Violation(
+                    host.name, OUTDATED, f"device {entry.address} {changed[entry.address]}", instances
                 )
                 continue
             device = table.devices[table.index[entry.address]]
@@ -227,6 +292,21 @@ class Devices(Resource):
                 if cell.guest_cell == entry.guest_cell and cell.host_cell != device.cell:
                     problem = f"device {entry.address} is not on cell {cell.host_cell}"
                     yield Violation(host.name, OUTDATED, problem, instances)
+
+    def check_guest(
+        self, host: Host, inventory: Inventory, allocation: Allocation, guest: Guest
+    ) -> Iterator[str]:
+        table = inventory.devices
+        cells = bits_of(inventory.topology.index[cell.host_cell] for cell in allocation.cells)
+        for request in guest.devices:
+            # A port and an alias may have one name, so the name can cover more devices than the request.
+            named = [entry.address for entry in allocation.devices if entry.requester == request.requester]
+            matching, needed = table.accepted_by(request) & table.at(named), min(request.count, len(named))
+            local = matching & near(inventory, numa_policy(guest, request), cells)
+            if local.bit_count() < needed:
+                address = next(address for address in named if not table.at([address]) & local)
+                problem = "is too far away for" if matching & table.at([address]) else "does not match"
+                yield f"device {address} {problem} {request.source} {request.requester}"
 
     def violations(self, host: Host, usage: Usage) -> Iterator[Violation]:
         if not usage.blocked:

@@ -164,6 +164,8 @@ class Totals(Resource):
     def check_allocation(
         self, host: Host, inventory: Inventory, allocation: Allocation
     ) -> Iterator[Violation]:
+        if allocation.former_hardware is None:  # a document may leave these totals rough
+            return
         if awaits_reshape(host, allocation):
             problem = (
                 "its pins are claimed as VCPU, which only a legacy host allows: use reshape to convert them"
@@ -172,3 +174,11 @@ class Totals(Resource):
         for name, amount in allocation.resources.items():
             if amount and name not in inventory.totals and _is_tracked(inventory, name):
                 yield Violation(host.name, OUTDATED, f"the host has no {name}", [allocation.instance])
+
+    def check_guest(
+        self, host: Host, inventory: Inventory, allocation: Allocation, guest: Guest
+    ) -> Iterator[str]:
+        for trait in sorted(guest.required_traits - inventory.traits):
+            yield f"the host lacks the trait {trait}, which the guest requires"
+        if HYPERTHREADING in guest.forbidden_traits and HYPERTHREADING in inventory.traits:
+            yield "the host has SMT, which the guest forbids"

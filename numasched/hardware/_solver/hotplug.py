@@ -7,14 +7,14 @@ from collections.abc import Collection
 import attrs
 
 from numasched.hardware._demand import GuestDemand
-from numasched.hardware._resources.devices import union
+from numasched.hardware._resources.devices import union, withheld
 from numasched.hardware._resources.networks import Network
 from numasched.hardware._solver.constraints import required
 from numasched.hardware._solver.diagnosis import lacking_device
 from numasched.hardware._solver.locality import NO_COMMON_SWITCH, NOT_PAIRED, SHARED_PF, solve
 from numasched.hardware._solver.problem import SEARCH_LIMIT, Budget, BudgetSpent, Problem
 from numasched.hardware._solver.search import CellSearch
-from numasched.hardware._usage import Usage
+from numasched.hardware._usage import Usage, on_present_hardware
 from numasched.model import AllocatedDevice, Allocation, Code, Guest, NumaPolicy, Reason
 from numasched.model._internal import DeviceRequest, DeviceSource, bits_of
 
@@ -23,7 +23,7 @@ NOT_NEAR_GUEST = Code("not-near-guest", "the guest's cells are too far from {sub
 
 def why_network_is_far(usage: Usage, held: Allocation, network: Network) -> Reason | None:
     """Return a refusal if the guest's cells do not reach this network."""
-    topology = usage.inventory.topology
+    topology, held = usage.inventory.topology, on_present_hardware(usage.inventory, held)
     cells = bits_of(topology.index[cell.host_cell] for cell in held.cells)
     if cells and not topology.networks.get(network, cells) & cells:
         return Reason(NOT_NEAR_GUEST, subject=f"the network {network}" if network else "the tunnels")
@@ -38,6 +38,9 @@ def one_more_device(
     ``usage`` must not include the ``held`` allocation. ``ports`` says which of its requesters are ports.
     """
     table, topology = usage.inventory.devices, usage.inventory.topology
+    if held.former_hardware is not None:
+        usage = usage._replace(blocked=usage.blocked | withheld(table, held))
+        held = on_present_hardware(usage.inventory, held)
     whole = [entry for entry in held.devices if entry.function is None]
     own = bits_of(table.index[entry.address] for entry in held.devices)
     taken = own | union(table.relatives, own)

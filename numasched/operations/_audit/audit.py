@@ -30,9 +30,9 @@ class AuditFinding:
     """One problem that an `audit` found. `str` describes it in a sentence.
 
     ``kind`` is ``missing``, ``deleted``, ``offloaded``, ``failed``, ``abandoned-move``, ``wrong-host``,
-    ``unclaimed``, ``on-two-hosts``, ``given-twice``, ``overfull`` or ``misplaced``. ``remedy`` is
-    ``release``, ``confirm`` or ``revert``, or None if an operator must decide. ``done`` says
-    whether the audit has applied it.
+    ``unclaimed``, ``on-two-hosts``, ``given-twice``, ``overfull``, ``misplaced``, ``hardware-missing`` or
+    ``hardware-changed``. ``remedy`` is ``release``, ``confirm`` or ``revert``, or None if an operator must
+    decide. ``done`` says whether the audit has applied it.
     """
 
     kind: str
@@ -73,7 +73,7 @@ def audit(
     grace: timedelta = GRACE,
     max_missing: int | None = None,
 ) -> AuditReport:
-    """Find claims that no instance uses, and anything that is given out twice or overfull.
+    """Find claims that no instance uses or whose hardware has changed, and what is given twice or overfull.
 
     :param instances: every instance that exists. It maps each to its state in Nova's words, or to
         ``{"state", "task_state", "host", "flavor"}``; or it is what ``openstack server list --long -f json``
@@ -210,7 +210,7 @@ def _violations(hosts: Sequence[Host], conf: Config) -> Iterator[AuditFinding]:
         problem = "has claims on two hosts that are not the ends of a move"
         yield AuditFinding(kind="on-two-hosts", instances=(instance,), hosts=(first, second), problem=problem)
     for host in hosts:
-        for violation in violations_of(host, conf) if host.allocations else ():
+        for violation in violations_of(host, conf, every_claim=True) if host.allocations else ():
             yield AuditFinding(
                 kind=violation.kind,
                 instances=violation.instances,

@@ -15,7 +15,9 @@ from numasched.hardware._internal import (
     Overcommit,
     Violation,
     fit_config,
+    mark_broken_claims,
     new_violations,
+    on_present_hardware,
     usage_of,
     violation_error,
 )
@@ -93,7 +95,7 @@ def reshape(
     converted = [
         ConvertedClaim(instance=old.instance, role=old.role, before=old.resources, after=new.resources)
         for old, new in zip(before.allocations, after.allocations, strict=True)
-        if old is not new
+        if old.resources != new.resources
     ]
     return Reshape(
         host=host,
@@ -126,7 +128,7 @@ def _reshaped(before: Host, dedicated: CpuSet, shared: CpuSet, defaults: Overcom
     if violations := new_violations(before, after) + _without_shared_room(before, after, defaults):
         hint = "choose other sets, or move those guests first"
         raise violation_error(before.name, "the new CPU sets would break the claims of", violations, hint)
-    return after
+    return mark_broken_claims(before, after)
 
 
 def _converted(host: Host, allocation: Allocation) -> Allocation:
@@ -155,7 +157,7 @@ def _excesses(host: Host, defaults: Overcommit) -> Iterator[tuple[str, object, i
     used, capacity = usage.used.get(VCPU, 0), inventory.capacity.get(VCPU, 0)
     for allocation in host.allocations:
         instance, total = allocation.instance, inventory.totals.get(VCPU, 0)
-        for cell in allocation.cells:
+        for cell in on_present_hardware(inventory, allocation).cells:
             if floating := len(cell.vcpus) - len(cell.pins):
                 counts = usage.cells[inventory.topology.index[cell.host_cell]]
                 why = f"cell {cell.host_cell} would have {counts.shared_cpus} shared CPUs"

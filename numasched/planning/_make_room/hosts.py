@@ -9,9 +9,17 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
-from numasched.hardware._internal import Holding, Pool, Usage, cache_usage, charge, free
+from numasched.hardware._internal import (
+    Holding,
+    Pool,
+    Usage,
+    cache_usage,
+    charge,
+    empty_usage,
+    free,
+    replace_allocation,
+)
 from numasched.model import Allocation, Host
-from numasched.model._internal import with_allocations
 from numasched.planning._bounds import Amounts
 from numasched.planning._make_room.kinds import MEMBERS, GuestKind
 
@@ -81,11 +89,16 @@ class HostSnapshot:
         return self.without_all({guest.instance for guest in self.movable}) if self.movable else self
 
     def without_all(self, instances: set[str]) -> HostSnapshot:
-        staying = tuple([held for held in self.host.allocations if held.instance not in instances])
-        host, usage = with_allocations(self.host, staying), charge(self.empty, staying)
+        host, empty = self.host, self.empty
+        for held in self.host.allocations:
+            if held.instance in instances:
+                host = replace_allocation(host, held, None)
+        if host.devices is not self.host.devices:  # one-time devices are disabled
+            empty = empty_usage(host, empty.inventory.defaults)
+        usage = charge(empty, host.allocations)
         cache_usage(host, usage)
         movable = [guest for guest in self.movable if guest.allocation.instance not in instances]
-        return HostSnapshot(host, usage, self.empty, lambda: movable)
+        return HostSnapshot(host, usage, empty, lambda: movable)
 
     def without(self, guest: MovableGuest) -> HostSnapshot:
         if guest.instance not in self._without:

@@ -90,7 +90,11 @@ class Workload:
         cpus = sum(capacity.get(name, 0) for name in classes)
         if host.legacy and VCPU not in self._classes:  # pins are never overcommitted
             cpus = min(cpus, usage.inventory.totals.get(VCPU, 0))
-        gpus = [n for n, device in enumerate(host.devices) if device.resource_class == GPU_CLASS]
+        gpus = [
+            n
+            for n, device in enumerate(host.devices)
+            if device.resource_class == GPU_CLASS and device.enabled
+        ]
         return Size(cpus, capacity.get(MEMORY_MB, 0), len(gpus)), Size(
             sum(used.get(name, 0) for name in classes),
             used.get(MEMORY_MB, 0),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from numasched.errors import InvalidRequest
 from numasched.model import Allocation, Guest, GuestCell, Host, Operation, Request
-from numasched.model._internal import MEMORY_MB, PCPU, VCPU
+from numasched.model._internal import MEMORY_MB, PCPU, VCPU, as_claimed
 from numasched.scheduler._lifecycle.inferred import (
     grown_profiles,
     held_cells,
@@ -60,7 +60,7 @@ def check_imported_guest(operation: Operation, guest: Guest, held: Allocation, h
     if operation in (Operation.LIVE_MIGRATE, Operation.REBUILD):
         cells = held_cells(held)
         # An allocation that lists no cells may still be a pinned guest's.
-        cells_known = cells or not (host.legacy or PCPU in held.resources)
+        cells_known = cells or not (as_claimed(host, held).legacy or PCPU in held.resources)
         if cells_known and _pins(guest.cells) != _pins(cells):
             raise _refusal(operation, "CPU policy")
         if cells_known and operation is Operation.REBUILD and not _same_pages(guest.cells, cells):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import attrs
 
 from numasched.errors import InvalidRequest, NoValidHost, warn
-from numasched.hardware._internal import one_more_device, usage_of, why_network_is_far
+from numasched.hardware._internal import mark_broken_claims, one_more_device, usage_of, why_network_is_far
 from numasched.model import AllocatedDevice, Allocation, Host, Port, Reason, Request, Role
-from numasched.model._internal import DeviceSource, with_allocations
+from numasched.model._internal import DeviceSource, as_claimed, with_allocations
 from numasched.scheduler._explain.diagnosis import diagnosis_of_host
 from numasched.scheduler._explain.explanation import new_explanation
 from numasched.scheduler._lifecycle.merging import named_ports
@@ -51,7 +51,7 @@ def detach_port(txn: Transaction, instance: str, port_id: str) -> Selection:
 
 
 def _device_of(port: Port, held: Allocation, host: Host) -> AllocatedDevice | None:
-    by_address = {device.address: device for device in host.devices}
+    by_address = {device.address: device for device in as_claimed(host, held).devices}
     named = [entry for entry in held.devices if port.id in (entry.requester, entry.address)]
     own = device_of_port(port, [by_address[entry.address] for entry in named])
     return next((entry for entry in named if own and entry.address == own.address), None)
@@ -98,4 +98,8 @@ def _update(
     request = attrs.evolve(_stored(held), ports=ports)
     allocation = attrs.evolve(held, devices=devices, request=None if request == Request() else request)
     txn.replace(host.name, held, allocation)
+    if held.former_hardware:  # the port may have been what broke its claim
+        position = host.allocations.index(held)
+        txn.put(mark_broken_claims(txn.host(host.name), txn.host(host.name)))
+        allocation = txn.host(host.name).allocations[position]
     return Selection(held.instance, host.name, 0.0, allocation)

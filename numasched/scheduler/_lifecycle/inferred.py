@@ -28,6 +28,7 @@ from numasched.model._internal import (
     DeviceSelector,
     DeviceSource,
     FunctionRequest,
+    as_claimed,
     bits_of,
 )
 
@@ -165,7 +166,11 @@ def retained_devices(allocation: Allocation, host: Host) -> Retained:
 
 
 def _held(allocation: Allocation, host: Host) -> list[tuple[AllocatedDevice, Device]]:
-    by_address = {device.address: device for device in host.devices} if allocation.devices else {}
+    by_address = (
+        {device.address: device for device in as_claimed(host, allocation).devices}
+        if allocation.devices
+        else {}
+    )
     return [(entry, by_address[entry.address]) for entry in allocation.devices]
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import attrs
 
+from numasched.hardware._internal import idle_siblings
 from numasched.model import Allocation, CpuPolicy, CpuSet, Flavor, GuestCell, Host, Request
-from numasched.model._internal import DISK_GB, MEMORY_MB, PCPU, VCPU
+from numasched.model._internal import DISK_GB, MEMORY_MB, PCPU, VCPU, as_claimed
 from numasched.scheduler._lifecycle.inferred import held_cells
 from numasched.specs._internal import named_policy
 
@@ -78,14 +79,8 @@ def _cpu_specs(allocation: Allocation, host: Host, cells: tuple[GuestCell, ...])
     specs = {"hw:cpu_policy": "dedicated"}
     if len(pinned) < sum(len(cell.vcpus) for cell in cells):
         specs = {"hw:cpu_policy": "mixed", _MASK: str(pinned)}
-    pins = {cpu for cell in allocation.cells for cpu in cell.pins.values()}
-    reserved = {cpu for cell in allocation.cells for cpu in cell.reserved_cpus}
-    cores = [set(core) for cell in host.cells for core in cell.cores if not pins.isdisjoint(core)]
-    usable = host.vcpu_pin_set if host.legacy else host.cpu_dedicated_set
-    siblings = {cpu for core in cores for cpu in core if usable is None or cpu in usable} - pins
-    # A reshaped host counts an emulator's CPU as PCPU, but not the idle siblings from its legacy days.
-    uncounted = host.legacy or allocation.resources.get(PCPU, 0) < len(pins) + len(reserved)
-    if uncounted and siblings and siblings <= reserved and len(cores) == len(pins):
+    reserved = CpuSet(cpu for cell in allocation.cells for cpu in cell.reserved_cpus)
+    if siblings := idle_siblings(as_claimed(host, allocation), allocation):
         specs["hw:cpu_thread_policy"] = "isolate"
         reserved -= siblings
     if reserved:

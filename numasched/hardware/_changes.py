@@ -1,0 +1,154 @@
+"""What a change to a host's hardware means for its guests, and a guest's leaving for its devices."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+import attrs
+
+from numasched.conf import load_config
+from numasched.hardware._resources.base import MISSING, Violation
+from numasched.hardware._resources.cpus import exposed_siblings
+from numasched.hardware._resources.devices import changed_devices, is_one_time
+from numasched.hardware._violations import guest_behind, violations_of
+from numasched.model import Allocation, Device, FormerHardware, Host, ThreadPolicy
+from numasched.model._internal import MAX_DEVICES, NO_CPUS, DeviceKind, as_claimed, with_allocations
+
+
+def new_violations(before: Host, after: Host, by_ratio: bool = False) -> list[Violation]:
+    """Return the violations that a change to a host adds or makes worse, for the instances that it affects.
+
+    ``by_ratio`` selects either the limits that depend on an allocation ratio or a reserve, or the others.
+    """
+    return _worse(before, _violations(before, after, by_ratio), by_ratio)
+
+
+def _violations(before: Host, after: Host, by_ratio: bool = False) -> list[Violation]:
+    """Return the violations of ``after``, whose claims were made on the hardware of ``before``."""
+    claims = tuple([_with_former_hardware(before, held) for held in after.allocations])
+    # A store has no configuration, so the ratios that a host does not state are taken at their defaults.
+    found = violations_of(with_allocations(after, claims)) if claims else []
+    return [violation for violation in found if violation.by_ratio is by_ratio]
+
+
+def _worse(before: Host, found: list[Violation], by_ratio: bool = False) -> list[Violation]:
+    known = {
+        (instance, limit): amount
+        for violation in (_violations(before, before, by_ratio) if found else ())
+        for instance in violation.instances
+        for limit, amount in violation.excess.items()
+    }
+    worse = []
+    for violation in found:
+        affected = [
+            instance
+            for instance in violation.instances
+            if any(amount > known.get((instance, limit), 0) for limit, amount in violation.excess.items())
+        ]
+        if affected:
+            worse.append(attrs.evolve(violation, instances=affected))
+    return worse
+
+
+def _with_former_hardware(host: Host, held: Allocation) -> Allocation:
+    """Return the allocation with a record of the hardware that it was made on."""
+    claimed = as_claimed(host, held)
+    cell_ids, addresses = {cell.host_cell for cell in held.cells}, {entry.address for entry in held.devices}
+    former = FormerHardware(
+        cells=tuple([cell for cell in claimed.cells if cell.id in cell_ids]),
+        devices=tuple([device for device in claimed.devices if device.address in addresses]),
+        cpu_dedicated_set=claimed.cpu_dedicated_set,
+        cpu_shared_set=claimed.cpu_shared_set,
+        vcpu_pin_set=claimed.vcpu_pin_set,
+        withheld_devices=held.former_hardware.withheld_devices if held.former_hardware else (),
+    )
+    return attrs.evolve(held, former_hardware=former)
+
+
+def mark_broken_claims(before: Host, after: Host) -> Host:
+    """Return ``after`` with ``former_hardware`` on exactly those claims that changes have broken."""
+    found = _violations(before, after)
+    marked = {held.instance for held in after.allocations if held.former_hardware}
+    broken = {instance for violation in _worse(before, found) for instance in violation.instances}
+    for violation in found:
+        broken.update(violation.instances if violation.kind == MISSING else marked & {*violation.instances})
+    if not (broken or marked):
+        return after
+    claims = [
+        _marked(before, after, held) if held.instance in broken else attrs.evolve(held, former_hardware=None)
+        for held in after.allocations
+    ]
+    return with_allocations(after, tuple(claims))
+
+
+def _marked(before: Host, after: Host, held: Allocation) -> Allocation:
+    held = _with_former_hardware(before, held)
+    former, guest = held.former_hardware, guest_behind(after, held, load_config())
+    assert former is not None
+    changed = changed_devices(held, {device.address: device for device in after.devices})
+    lost = [device for device in former.devices if device.address in changed]
+    elsewhere = [*former.withheld_devices, *renumbered(lost, before.devices, after.devices)] if lost else []
+    isolated = guest is not None and guest.thread_policy is ThreadPolicy.ISOLATE
+    former = attrs.evolve(
+        former,
+        withheld_cpus=exposed_siblings(after, held) if isolated else NO_CPUS,
+        withheld_devices=tuple(dict.fromkeys(elsewhere))[-MAX_DEVICES:],
+    )
+    return attrs.evolve(held, former_hardware=former)
+
+
+def renumbered(devices: Iterable[Device], before: Iterable[Device], after: Iterable[Device]) -> list[str]:
+    """Return the addresses that these devices may have been given, when a host's devices changed.
+
+    Nothing identifies a card but its address. So a card that vanishes may be any of its kind that appears.
+    """
+    old, new = ({(d.address, DeviceKind.of(d)): None for d in listed} for listed in (before, after))
+    vanished = old.keys() - new.keys()
+    kinds = {kind for device in devices if (device.address, kind := DeviceKind.of(device)) in vanished}
+    return [address for address, kind in new if kind in kinds and (address, kind) not in old]
+
+
+def switch_devices(host: Host, addresses: Collection[str], *, enabled: bool) -> Host:
+    """Return the host with these devices enabled or disabled, even those that a guest holds and it lacks."""
+
+    def switched(devices: Iterable[Device]) -> list[Device]:
+        return [attrs.evolve(d, enabled=enabled) if d.address in addresses else d for d in devices]
+
+    lost = [
+        device
+        for held in host.allocations
+        for device in (held.former_hardware.devices if held.former_hardware else ())
+        if device.address in addresses
+    ]
+    absent = absent_devices(switched([*lost, *host.absent_devices]), host.devices)
+    return attrs.evolve(host, devices=tuple(switched(host.devices)), absent_devices=absent)
+
+
+def absent_devices(known: Iterable[Device], present: Iterable[Device]) -> tuple[Device, ...]:
+    """Return the known devices that are not present, and that have settings of the operator's to keep."""
+    addresses = {device.address for device in present}
+    absent = {device.address: device for device in known if device.address not in addresses}
+    return tuple([device for device in absent.values() if not device.enabled or device.metadata])[
+        -MAX_DEVICES:
+    ]
+
+
+def replace_allocation(host: Host, old: Allocation, new: Allocation | None) -> Host:
+    """Put ``new``, or nothing, in place of ``old``. One-time devices that the guest gives up are disabled."""
+    if new is None:
+        claims = tuple([held for held in host.allocations if held is not old])
+    else:
+        claims = tuple([new if held is old else held for held in host.allocations])
+    if old.devices and (new is None or new.devices is not old.devices):
+        kept = {entry.address for held in claims if held.instance == old.instance for entry in held.devices}
+        if used := _one_time_devices(host, old, {entry.address for entry in old.devices} - kept):
+            host = switch_devices(host, used, enabled=False)
+    return with_allocations(host, claims)
+
+
+def _one_time_devices(host: Host, held: Allocation, addresses: set[str]) -> set[str]:
+    devices = host.devices
+    if held.former_hardware and addresses:
+        addresses = {*addresses, *held.former_hardware.withheld_devices}
+        devices += held.former_hardware.devices
+    return {device.address for device in devices if device.address in addresses and is_one_time(device)}
