@@ -45,7 +45,7 @@ COMMANDS = {
     "domain": "print the libvirt domain XML of an instance",
     "load": "add a fleet document to a store, or update the store from it",
     "export": "print a store's fleet and claims as a fleet document",
-    "host": "disable, enable or remove a host of a store",
+    "host": "disable, enable or remove hosts or their devices, or record a host's report",
     "release": "free the resources of instances",
     "move": "resize, migrate, evacuate or rebuild an instance, or end its move",
     "audit": "find claims that no instance uses, and anything given out twice",

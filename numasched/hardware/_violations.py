@@ -95,7 +95,7 @@ def check_allocation(host: Host, inventory: Inventory, allocation: Allocation) -
             )
             return
     for former in allocation.former_hardware.cells if allocation.former_hardware else ():
-        if (cell_id := inventory.topology.successor_of(former)) != former.id:
+        if (cell_id := inventory.topology.successor_of(former)) not in (former.id, None):
             yield Violation(
                 host.name, OUTDATED, f"cell {former.id} is now cell {cell_id}", [allocation.instance]
             )

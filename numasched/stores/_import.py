@@ -4,38 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from numasched.errors import InvalidFleet, some_of, warn
-from numasched.formats._internal import repeated_instances
+from numasched.errors import some_of, warn
 from numasched.model import Fleet, Host
 from numasched.model._internal import same_inventory
 from numasched.stores._backend import Backend, StoredHost, Write, nothing_known
-from numasched.stores._merge import merged, merged_aggregate, overdrafts
+from numasched.stores._merge import merged, merged_aggregate, overdrafts, reenabled, refuse_repeated_instances
 from numasched.stores._snapshot import commit
 from numasched.stores._transaction import retry, write_of
 
 
-def import_fleet(backend: Backend, fleet: Fleet) -> None:
+def import_fleet(backend: Backend, fleet: Fleet, keep_disabled: bool) -> None:
     def attempt() -> Plan:
         # The long work comes first. Claims wait for it only if one has touched a host that it changes.
         start = backend.changes(None, nothing_known)
-        plan = _plan_for(backend, fleet, start.hosts)
+        plan = _plan_for(backend, fleet, start.hosts, keep_disabled)
 
         def finish(plan: Plan) -> Plan:
             news = backend.changes(start.cursor, start.hosts.get)
             touched = any(change.name in news.hosts for change in plan.write.hosts)
             if news.whole or touched or None in news.hosts.values():
-                plan = _plan_for(backend, fleet, news.hosts if news.whole else {**start.hosts, **news.hosts})
+                stored = news.hosts if news.whole else {**start.hosts, **news.hosts}
+                plan = _plan_for(backend, fleet, stored, keep_disabled)
             commit(backend, _with_catalogue(backend, fleet, plan.write))
             return plan
 
         return backend.exclusively(lambda: finish(plan))
 
-    retry(backend, attempt).give_warnings()
+    plan = retry(backend, attempt)
+    plan.give_warnings()
+    if plan.reenabled:
+        warn(
+            f"the import has enabled {some_of(plan.reenabled)} again; "
+            "--keep-disabled (keep_disabled in a call) prevents that"
+        )
 
 
-def _plan_for(backend: Backend, fleet: Fleet, stored: Mapping[str, StoredHost | None]) -> Plan:
+def _plan_for(
+    backend: Backend, fleet: Fleet, stored: Mapping[str, StoredHost | None], keep_disabled: bool
+) -> Plan:
     holders = {held.instance for each in stored.values() if each for held in each.host.allocations}
-    return Plan(backend, fleet.hosts, stored, holders)
+    return Plan(backend, fleet.hosts, stored, holders, keep_disabled)
 
 
 def _with_catalogue(backend: Backend, fleet: Fleet, write: Write) -> Write:
@@ -61,20 +69,23 @@ class Plan:
         hosts: Sequence[Host],
         stored: Mapping[str, StoredHost | None],
         holders: set[str],
+        keep_disabled: bool = False,
     ) -> None:
         described = {allocation.instance for host in hosts for allocation in host.allocations}
         released = backend.released(described - holders)
         known = released | holders
-        _refuse_repeats(hosts, known)
+        refuse_repeated_instances(hosts, known)
         updates = []
         self._overdrafts: list[str] = []
+        self.reenabled: list[str] = []
         self._outdated: dict[str, None] = {}
         for host in hosts:
             old = stored.get(host.name)
-            after = merged(old.host if old else None, host, known)
+            after = merged(old.host if old else None, host, known, keep_disabled)
             updates.append((old, after))
             if old and not same_inventory(old.host, after):
                 self._overdrafts += overdrafts(old.host, after)
+                self.reenabled += reenabled(old.host, after)
             self._outdated |= dict.fromkeys(_left_out(host, after))
         self.write = write_of(updates)._replace(unspent=())
 
@@ -86,14 +97,6 @@ class Plan:
             warn(
                 f"the store has released or moved these instances, so their allocations are left out: {names}"
             )
-
-
-def _refuse_repeats(hosts: Sequence[Host], known: set[str]) -> None:
-    for instance, first, second in repeated_instances(hosts):
-        if instance not in known:
-            problem = f"is on {first} and on {second}, and a store keeps two allocations only for a move"
-            hint = "leave one out, or give them the roles source and destination"
-            raise InvalidFleet(problem, key="instance", value=instance, hint=hint)
 
 
 def _left_out(described: Host, after: Host) -> Iterable[str]:

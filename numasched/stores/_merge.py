@@ -11,7 +11,8 @@ from typing import TypeVar
 
 import attrs
 
-from numasched.formats._internal import check_host
+from numasched.errors import InvalidFleet
+from numasched.formats._internal import check_host, repeated_instances
 from numasched.hardware._internal import (
     absent_devices,
     is_one_time,
@@ -149,6 +150,14 @@ def _configured(stored: Host, described: Sequence[Device]) -> tuple[Device, ...]
             kept.remove(idle.pop())
         devices.append(attrs.evolve(device, configured=tuple(kept)))
     return tuple(devices)
+
+
+def refuse_repeated_instances(hosts: Sequence[Host], known: set[str]) -> None:
+    for instance, first, second in repeated_instances(hosts):
+        if instance not in known:
+            problem = f"is on {first} and on {second}, and a store keeps two allocations only for a move"
+            hint = "leave one out, or give them the roles source and destination"
+            raise InvalidFleet(problem, key="instance", value=instance, hint=hint)
 
 
 def merged_aggregate(stored: Aggregate | None, described: Aggregate, hosts: Container[str]) -> Aggregate:

@@ -25,6 +25,7 @@ from numasched.stores._backend import Backend, HostChange, StoredHost, Write, no
 from numasched.stores._edits import edit_host, existing_host
 from numasched.stores._import import Plan, import_fleet
 from numasched.stores._memory import MemoryBackend
+from numasched.stores._preview import ImportPreview, preview_import
 from numasched.stores._reports import record_reports
 from numasched.stores._snapshot import commit
 from numasched.stores._transaction import retry
@@ -58,15 +59,25 @@ class Store:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
-    def import_fleet(self, fleet: Fleet | Mapping[str, Any] | str | os.PathLike[str]) -> None:
+    def import_fleet(
+        self, fleet: Fleet | Mapping[str, Any] | str | os.PathLike[str], *, keep_disabled: bool = False
+    ) -> None:
         """Add or update the hosts, aggregates and profiles of a fleet or a fleet document, all or none.
 
         Nothing is removed and no claim is dropped. An allocation is taken only if the store has never
         known its instance. Raises `InvalidFleet`, naming the instances, if a host's new inventory would
-        break a guest's claim or a new allocation conflicts with a claim.
+        break a guest's claim or a new allocation conflicts with a claim. It warns if it enables a host or a
+        device that was disabled; with ``keep_disabled`` those stay disabled.
         """
         with collector_paused():
-            import_fleet(self._backend, load_fleet(fleet))
+            import_fleet(self._backend, load_fleet(fleet), keep_disabled)
+
+    def preview_import(
+        self, fleet: Fleet | Mapping[str, Any] | str | os.PathLike[str], *, keep_disabled: bool = False
+    ) -> ImportPreview:
+        """Return what `import_fleet` would change and whose claims it would break. Nothing is written."""
+        with collector_paused():
+            return preview_import(self._backend, load_fleet(fleet), keep_disabled)
 
     def export_fleet(self) -> Fleet:
         """The whole fleet with its allocations, as of one moment."""

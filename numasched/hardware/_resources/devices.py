@@ -215,8 +215,8 @@ def _change(allocation: Allocation, old: Device, new: Device | None) -> str | No
     # A fact that was unknown, or is now, cannot show that it is another device.
     if (
         any(before and after and before != after for before, after in [*ids, (old.parent, new.parent)])
-        or (was.type, was.remote_managed, bool(old.functions))
-        != (now.type, now.remote_managed, bool(new.functions))
+        or was.type not in (DeviceType.PCI, now.type)
+        or (was.remote_managed, bool(old.functions)) != (now.remote_managed, bool(new.functions))
         or was.resource_class not in (None, now.resource_class)
     ):
         return "is now another device"

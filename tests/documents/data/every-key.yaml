@@ -48,8 +48,10 @@ hosts:
         pcie_switch: 0000:40:00.0
         iommu_group: 12
         metadata: {slot: 3}
+        enabled: false
       - {address: 0000:61:00.0, resource_class: FPGA, traits: [CUSTOM_CODEC], cell: 8, regions: 2,
          functions: {zip: 2, aes: 4}, configured: [aes]}
+    absent_devices: [{address: 0000:42:00.0, enabled: false}]
     link_groups: [["0000:41:00.0", "0000:61:00.0"]]
     allocations:
       - instance: mover
@@ -93,6 +95,11 @@ hosts:
     vcpus: 8
     memory_mb: 8192
     allocations:
-      - {instance: mover, role: source, resources: {VCPU: 1, MEMORY_MB: 512}}
+      - instance: mover
+        role: source
+        resources: {VCPU: 1, MEMORY_MB: 512}
+        former_hardware: {cpu_dedicated_set: 1, cpu_shared_set: 0, vcpu_pin_set: 1, withheld_cpus: 2,
+                          cells: [{id: 0, cores: [[0, 1]], memory_mb: 8192}],
+                          devices: [{address: 0000:43:00.0}], withheld_devices: ["0000:44:00.0"]}
       - instance: batch-1
         request: {instances: [batch-1, batch-2], num_instances: 2, flavor: {vcpus: 1, memory_mb: 64}}

@@ -93,9 +93,11 @@ class MirroredStore(Store):
         for entry in abandoned:
             yield _drift("abandoned-claim", entry, "was being claimed for longer than the lease", not dry_run)
 
-    def import_fleet(self, fleet: Fleet | Mapping[str, Any] | str | os.PathLike[str]) -> None:
+    def import_fleet(
+        self, fleet: Fleet | Mapping[str, Any] | str | os.PathLike[str], *, keep_disabled: bool = False
+    ) -> None:
         """As `Store.import_fleet`. If Placement has no room for guests that already run, it only warns."""
-        self._without_veto.import_fleet(fleet)
+        self._without_veto.import_fleet(fleet, keep_disabled=keep_disabled)
 
     def add_host(self, host: Host | Mapping[str, Any]) -> None:
         """As `Store.add_host`, with the same warning as `import_fleet`."""
