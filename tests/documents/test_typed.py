@@ -34,6 +34,7 @@ from numasched.model import (
     DeviceProfile,
     Flavor,
     Fleet,
+    FormerHardware,
     Host,
     Image,
     Port,
@@ -48,12 +49,14 @@ from tests.documents.samples import EVERY_KEY
 
 PARTS = {
     Fleet: {"hosts": Host, "aggregates": Aggregate, "device_profiles": DeviceProfile},
-    Host: {"cells": Cell, "devices": Device, "allocations": Allocation},
+    Host: {"cells": Cell, "devices": Device, "absent_devices": Device, "allocations": Allocation},
+    FormerHardware: {"cells": Cell, "devices": Device},
     Allocation: {
         "cells": AllocatedCell,
         "devices": AllocatedDevice,
         "reconfigurations": Reconfiguration,
         "request": Request,
+        "former_hardware": FormerHardware,
     },
     Request: {"flavor": Flavor, "image": Image, "ports": Port, "server_group": ServerGroup},
 }

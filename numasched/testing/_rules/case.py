@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import attrs
+
 from numasched.conf import Config
-from numasched.model import AllocatedCell, Cell, Guest, Host
+from numasched.model import AllocatedCell, Allocation, Cell, Device, Guest, Host
 
 SMT_TRAIT = "HW_CPU_HYPERTHREADING"
 
@@ -32,12 +34,30 @@ class Case:
         self.smt = SMT_TRAIT in host.traits or any(len(core) > 1 for c in host.cells for core in c.cores)
         self.dedicated, self.shared = _cpu_sets(host)
 
-        self.other_cells = [cell for allocation in host.allocations for cell in allocation.cells]
+        self.other_cells = [cell for allocation in host.allocations for cell in _cells_now(host, allocation)]
         self.held_cpus = {cpu for c in self.other_cells for cpu in (*c.pins.values(), *c.reserved_cpus)}
         entries = [entry for allocation in host.allocations for entry in allocation.devices]
         self.held_devices = {entry.address for entry in entries}
         self.held_whole = {entry.address for entry in entries if entry.function is None}
         self.held_shares = Counter((e.address, e.function) for e in entries if e.function is not None)
+        # A guest whose hardware has changed may still use more than its allocation lists.
+        changed = [
+            allocation.former_hardware for allocation in host.allocations if allocation.former_hardware
+        ]
+        self.former_devices = [device for former in changed for device in former.devices]
+        self.held_cpus.update(*[former.withheld_cpus for former in changed])
+        withheld = {address for former in changed for address in former.withheld_devices}
+        self.held_devices |= withheld
+        self.held_whole |= withheld | {
+            old.address for old in self.former_devices if not self._is_as_it_was(old)
+        }
+
+    def _is_as_it_was(self, old: Device) -> bool:
+        """Whether a reconfigurable device is the same card, with the functions that guests use."""
+        new = self.devices.get(old.address)
+        if new is None or (new.vendor_id, new.product_id) != (old.vendor_id, old.product_id):
+            return False
+        return bool(old.functions) and self.functions_in_use(old.address) <= set(new.functions)
 
     def ratio(self, kind: str) -> float:
         """The allocation ratio of ``cpu``, ``ram`` or ``disk``."""
@@ -61,6 +81,22 @@ class Case:
 
     def functions_in_use(self, address: str) -> set[str]:
         return {function for at, function in self.held_shares if at == address}
+
+
+def _cells_now(host: Host, allocation: Allocation) -> Iterator[AllocatedCell]:
+    """The allocation's cells. One whose host cell has been renumbered is where most of its CPUs went."""
+    former = (
+        {cell.id: set(cell.cpus) for cell in allocation.former_hardware.cells}
+        if allocation.former_hardware
+        else {}
+    )
+    for held in allocation.cells:
+        common = {cell.id: len(set(cell.cpus) & former.get(held.host_cell, set())) for cell in host.cells}
+        most = max(common.values(), default=0)
+        if most > common.get(held.host_cell, 0):
+            yield attrs.evolve(held, host_cell=max(cell for cell in common if common[cell] == most))
+        else:
+            yield held
 
 
 def _cpu_sets(host: Host) -> tuple[set[int], set[int]]:

@@ -38,13 +38,16 @@ def holding_violations(case: Case, entries: Sequence[AllocatedDevice]) -> Violat
     held = mine | case.held_devices
     for address in sorted(mine):
         device = case.devices[address]
+        if not device.enabled:
+            yield BrokenRule("D1", f"{address} is disabled")
         if taken[address] > 1:
             yield BrokenRule("D1", f"{address} is listed {taken[address]} times")
         if address in (case.held_devices if taken[address] else case.held_whole):
             yield BrokenRule("D1", f"{address} is held by another guest")
         if taken[address] and device.functions:
             yield BrokenRule("A3", f"{address} has functions, but is taken whole")
-        for other in (other for other in case.host.devices if other.address in held - {address}):
+        described = (*case.host.devices, *case.former_devices)
+        for other in (other for other in described if other.address in held - {address}):
             if device.parent == other.address or other.parent == address:
                 yield BrokenRule("D2", f"{address} and {other.address} are a PF and its child, and both held")
             same_group = device.iommu_group is not None and device.iommu_group == other.iommu_group

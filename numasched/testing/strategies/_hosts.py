@@ -62,6 +62,9 @@ def _roll_host(
         found = hardware.fit(host, attrs.evolve(guest, instance=f"vm{number}"), conf, DEVICE_PROFILES)
         if isinstance(found, Allocation):
             host = hardware.claim(host, found)
+    if host.devices and dice.chance(15):  # this comes last, so that a disabled device may have a holder
+        devices = [attrs.evolve(device, enabled=not dice.chance(30)) for device in host.devices]
+        host = attrs.evolve(host, devices=tuple(devices))
     return as_state(host)
 
 
