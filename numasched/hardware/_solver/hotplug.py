@@ -40,7 +40,9 @@ def one_more_device(
     table, topology = usage.inventory.devices, usage.inventory.topology
     if held.former_hardware is not None:
         usage = usage._replace(blocked=usage.blocked | withheld(table, held))
-        held = on_present_hardware(usage.inventory, held)
+        had_cells, held = bool(held.cells), on_present_hardware(usage.inventory, held)
+        if had_cells and not held.cells and wanted.policy is not NumaPolicy.PREFERRED:
+            return Reason(NOT_NEAR_GUEST, subject="every device, since they are gone")
     whole = [entry for entry in held.devices if entry.function is None]
     own = bits_of(table.index[entry.address] for entry in held.devices)
     taken = own | union(table.relatives, own)

@@ -55,6 +55,7 @@ def _roll_host(
     if any("remote_managed" in device.get("tags", ()) for device in document.get("devices", ())):
         document["traits"] = [*document.get("traits", ()), "COMPUTE_REMOTE_MANAGED_PORTS"]
     empty = host = read_host({"name": "host", **document})
+    disabled = dice.some(range(6), 30) if dice.chance(15) else []
     for number, guest in enumerate(dice.several(0, max_guests, _roll_guest, empty)):
         if isinstance(guest, RandomGuest):
             host = with_random_guest(host, guest, f"vm{number}", conf)
@@ -62,8 +63,8 @@ def _roll_host(
         found = hardware.fit(host, attrs.evolve(guest, instance=f"vm{number}"), conf, DEVICE_PROFILES)
         if isinstance(found, Allocation):
             host = hardware.claim(host, found)
-    if host.devices and dice.chance(15):  # this comes last, so that a disabled device may have a holder
-        devices = [attrs.evolve(device, enabled=not dice.chance(30)) for device in host.devices]
+    if disabled:  # this comes last, so that a disabled device may have a holder
+        devices = [attrs.evolve(device, enabled=n not in disabled) for n, device in enumerate(host.devices)]
         host = attrs.evolve(host, devices=tuple(devices))
     return as_state(host)
 
