@@ -61,13 +61,14 @@ class Schedule(Call[Outcome]):
 
     def _decide(self, txn: Transaction, claims: bool) -> Outcome:
         pipeline, instances = self._pipeline, self.instances
-        if repeated := claims_by_request_id(txn, self._request, instances):
+        repeated = claims_by_request_id(txn, self._request, instances)
+        if len(repeated) == len(instances):
             return Outcome(repeated)
         prepared = self._prepare(txn, instances[0])
         self.lap("prefilter")
         now = txn.snapshot.now() if claims else None
         if len(instances) > 1:
-            return self._decide_batch(txn, prepared, claims, now)
+            return self._decide_batch(txn, prepared, repeated, claims, now)
         if held := existing_claim(txn, prepared, instances[0], claims):
             return Outcome([held])
         if self._lost is None:
@@ -78,11 +79,19 @@ class Schedule(Call[Outcome]):
         return outcome
 
     def _decide_batch(
-        self, txn: Transaction, prepared: PreparedRequest, claims: bool, now: datetime | None
+        self,
+        txn: Transaction,
+        prepared: PreparedRequest,
+        repeated: list[Selection],
+        claims: bool,
+        now: datetime | None,
     ) -> Outcome:
         """A repeated call places only those instances that hold no claim yet."""
         fork, instances = txn.fork(), self.instances
-        done = {name: held for name in instances if (held := existing_claim(fork, prepared, name, claims))}
+        done = {selection.instance: selection for selection in repeated}
+        for name in instances:
+            if name not in done and (held := existing_claim(fork, prepared, name, claims)):
+                done[name] = held
         outcome = Outcome([])
         if wanted := [instance for instance in instances if instance not in done]:
             first = self._prepare(fork, wanted[0]) if done else prepared

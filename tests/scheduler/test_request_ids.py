@@ -133,11 +133,29 @@ def test_a_refusal_uses_up_no_id(scheduler):
     assert scheduler.schedule(BOOT)[0].host == "b"
 
 
-def test_a_batch_is_repeated_whole_or_not_at_all(scheduler):
+def test_a_batch_is_not_repeated_once_a_member_is_released(scheduler):
     batch = make_request(1, 512, instances=["x", "y"], request_id="batch")
     assert scheduler.schedule(batch) == scheduler.schedule(batch)
     assert scheduler.release("y", request_id="batch")
-    assert refuses(scheduler, batch, "y was not in, or has left")
+    assert refuses(scheduler, batch, f"for y, and {SPENT}")
+
+
+@pytest.mark.parametrize("names", [{"instances": ["x-1", "x-2"]}, {"instance": "x", "num_instances": 2}])
+def test_a_repeat_finishes_a_batch_that_was_claimed_in_part(scheduler, names):
+    batch = make_request(1, 512, request_id="batch", **names)
+    first = scheduler.claim(scheduler.select(batch)[0])
+    assert [scheduler.claim(selection) for selection in scheduler.select(batch)[:1]] == [first]
+    finished = scheduler.schedule(batch)
+    assert [selection.instance for selection in finished] == ["x-1", "x-2"]
+    assert finished[0] == first
+    assert scheduler.schedule(batch) == finished
+
+
+@pytest.mark.parametrize("earlier", [["x"], ["x", "y"]])
+def test_an_id_cannot_be_reused_for_a_larger_batch(scheduler, earlier):
+    scheduler.schedule(make_request(1, 512, instances=earlier, request_id="batch"))
+    larger = make_request(1, 512, instances=[*earlier, "z"], request_id="batch")
+    assert refuses(scheduler, larger, "that z was not in")
 
 
 def test_an_id_needs_named_instances(scheduler):

@@ -14,7 +14,7 @@ from numasched.model import Allocation, Host, Operation, Request, Role
 from numasched.model._internal import BOOTS
 from numasched.scheduler._lifecycle.merging import EMPTY_REQUEST
 from numasched.scheduler._lifecycle.moves import same_guest, still_moving
-from numasched.scheduler._lifecycle.request_ids import digest_of
+from numasched.scheduler._lifecycle.request_ids import digest_of, same_but_for_batch
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._results import Selection
 from numasched.stores._internal import Transaction
@@ -26,18 +26,23 @@ _MAX_REPEAT_DELAY = timedelta(minutes=5)
 def claims_by_request_id(txn: Transaction, request: Request, instances: Sequence[str]) -> list[Selection]:
     """Return the claims that the request has made already: none if it is new or has no id.
 
-    Raises `InvalidRequest` if its claim has ended, or if its id is another request's.
+    A batch has only some of them while `Scheduler.claim` takes its selections one by one. Raises
+    `InvalidRequest` if one of its claims has ended, or if its id is another request's.
     """
     if request.request_id is None:
         return []
     found = {name: holding for name in instances if (holding := _claim_by_request_id(txn, request, name))}
-    if not found:
-        for instance in txn.snapshot.spent_among(instances, request.request_id):
+    if missing := [name for name in instances if name not in found]:
+        for instance in txn.snapshot.spent_among(missing, request.request_id):
             raise _spent(request, instance)
+    if not found:
         return []
-    for instance in instances:
-        if instance not in found:
-            raise _invalid(request, f"was for a batch that {instance} was not in, or has left since")
+    digest = digest_of(request)
+    for instance, (_, held) in found.items():
+        if held.request_digest and not same_but_for_batch(held.request_digest, digest):
+            raise _invalid(request, f"is the id of another request for {instance}")
+        if missing and held.request_digest != digest:
+            raise _invalid(request, f"is the id of a request for {instance} that {missing[0]} was not in")
     return [Selection(name, host, 0.0, held, (), request) for name, (host, held) in found.items()]
 
 
@@ -47,8 +52,6 @@ def _claim_by_request_id(txn: Transaction, request: Request, instance: str) -> H
         txn.snapshot.check_claims(instance)
     for host, held in holdings:
         if held.request_id == request.request_id:
-            if held.request_digest not in (None, digest_of(request)):
-                raise _invalid(request, f"is the id of another request for {instance}")
             return host, held
     if any(request.request_id in held.earlier_request_ids for _, held in holdings):
         raise _spent(request, instance)
