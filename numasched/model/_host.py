@@ -205,6 +205,7 @@ class Fleet(Checkable):
 
     def host(self, name: str) -> Host:
         """Return the host of this name. Raises `InvalidFleet` if there is none."""
+        name = str(name)  # a number or a UUID that named the host has become text
         for host in self.hosts:
             if host.name == name:
                 return host

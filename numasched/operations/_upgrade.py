@@ -12,6 +12,7 @@ from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidFleet, InvalidInput, InvalidRequest, some_of, warn
 from numasched.formats import load_fleet
+from numasched.formats._internal import fields
 from numasched.model import Allocation, Fleet, Host, Request
 from numasched.model._internal import with_allocations
 from numasched.operations._arguments import checked_backend
@@ -96,8 +97,8 @@ def migrate_requests(
     :param max_count: stop after this many requests.
     :param progress: is called with the requests done and their total, after each transaction.
     """
-    if max_count is not None and (type(max_count) is not int or max_count < 1):
-        raise InvalidInput("must be a whole number, 1 or more", key="max_count", value=max_count)
+    if max_count is not None:
+        max_count = fields.argument("max_count", max_count, fields.positive, InvalidInput)
     backend, fleet = checked_backend(store), store.export_fleet()
     stages = _stages(fleet)
     pending = [instance for instance, stage in stages.items() if stage is _UpgradeStage.PENDING]

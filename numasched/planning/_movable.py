@@ -7,6 +7,7 @@ from typing import Literal
 
 from numasched.errors import InvalidFleet, InvalidRequest, did_you_mean
 from numasched.fleet._internal import FleetView
+from numasched.formats._internal import fields
 from numasched.model import AllocatedDevice, Allocation, Code, Host, Operation, Reason, Request
 from numasched.model._internal import as_claimed, is_true, port_name
 from numasched.scheduler._internal import held_ports, request_of
@@ -60,7 +61,7 @@ def can_move(
 
 def immovable_among(view: FleetView, names: Collection[str]) -> frozenset[str]:
     """Check that the names exist, since a typo would move the guest that was meant to stay."""
-    wanted = frozenset([names] if isinstance(names, str) else names)
+    wanted = frozenset(fields.names_argument("immovable", names))
     known = {held.instance for host in view.hosts.values() for held in host.allocations} if wanted else set()
     for name in sorted(wanted - known):
         raise InvalidFleet(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from numbers import Integral
 from random import Random, SystemRandom
 from typing import Any
 
@@ -71,7 +72,7 @@ class Scheduler:
         on_decision: Callable[[Decision], object] | None,
     ) -> None:
         # The system's generator has no state that forked schedulers could share.
-        random = SystemRandom() if seed is None else Random(seed)
+        random = SystemRandom() if seed is None else Random(int(seed) if isinstance(seed, Integral) else seed)
         with collector_paused():
             self._store = (
                 fleet

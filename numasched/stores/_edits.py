@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from numasched.formats._internal import fields
 from numasched.model import Host
 from numasched.model._internal import unknown_host
 from numasched.stores._backend import Backend, StoredHost
@@ -22,6 +23,7 @@ def existing_host(backend: Backend, name: str) -> StoredHost:
 
 def edit_host(backend: Backend, name: str, edit: Callable[[Host], Host]) -> Host:
     """Store ``edit(host)`` and return it. After a conflict it starts again from the newer host."""
+    name = fields.name_argument("host", name)
 
     def attempt(txn: Transaction) -> Host:
         after = edit(txn.host(name))

@@ -88,7 +88,7 @@ class Store:
 
     def host(self, name: str) -> Host:
         """One host with its allocations. Raises `InvalidFleet` if there is none of this name."""
-        return existing_host(self._backend, name).host
+        return existing_host(self._backend, fields.name_argument("host", name)).host
 
     def add_host(self, host: Host | Mapping[str, Any]) -> None:
         """Add a host, as an import would. Raises `InvalidFleet` if another has its name."""
@@ -172,6 +172,7 @@ class Store:
 
     def remove_host(self, name: str) -> None:
         """Take a host out of the store and its aggregates. Raises `InvalidFleet` while it has guests."""
+        name = fields.name_argument("host", name)
 
         def removal() -> Write:
             stored = self._backend.read_host(name)
@@ -203,6 +204,7 @@ class Store:
 
     def remove_aggregate(self, name: str) -> None:
         """Remove an aggregate, but not its hosts. Raises `InvalidFleet` if there is none of this name."""
+        name = fields.name_argument("aggregate", name)
         if name not in (known := [aggregate.name for aggregate in self._backend.catalogue()[0]]):
             raise _nothing_to_remove("aggregate", name, known)
         self._commit_alone(lambda: Write(aggregates={name: None}))
@@ -214,6 +216,7 @@ class Store:
 
     def remove_device_profile(self, name: str) -> None:
         """Remove a device profile. Raises `InvalidFleet` if there is none of this name."""
+        name = fields.name_argument("device profile", name)
         if name not in (known := [profile.name for profile in self._backend.catalogue()[1]]):
             raise _nothing_to_remove("device profile", name, known)
         self._commit_alone(lambda: Write(device_profiles={name: None}))

@@ -134,7 +134,7 @@ def test_a_stored_request_that_is_not_valid_is_named_and_holds_up_no_other():
         assert upgrade_status(fleet).pending == 1
 
 
-@pytest.mark.parametrize("count", [0, -1, 1.5, "2"])
+@pytest.mark.parametrize("count", [0, -1, 1.5, "two"])
 def test_max_count_is_a_positive_whole_number(count):
     with pytest.raises(InvalidInput, match="max_count"):
         migrate_requests(store_of(), max_count=count)

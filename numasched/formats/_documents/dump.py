@@ -14,6 +14,7 @@ from enum import Enum
 from functools import singledispatch
 from itertools import chain
 from typing import Any
+from uuid import UUID
 
 import attrs
 
@@ -76,6 +77,7 @@ register(int, int)
 register(float, lambda value: float(value) if math.isfinite(value) else None)  # JSON has no infinity
 register(Enum, lambda member: dump(member.value))
 register(CpuSet, str)
+register(UUID, str)
 register(date, date.isoformat)
 register(timedelta, timedelta.total_seconds)
 register(os.PathLike, os.fsdecode)

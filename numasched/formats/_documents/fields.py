@@ -12,7 +12,7 @@ import ipaddress
 import marshal
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from datetime import UTC, date, datetime
 from enum import StrEnum
 from itertools import count, islice
@@ -73,6 +73,17 @@ def argument(key: str | None, value: object, read: Read[T], error: type[InvalidI
         return read(value)
     except InvalidInput as failure:
         raise as_error(error, under(key, failure) if key else failure) from None
+
+
+def name_argument(key: str, value: object) -> str:
+    """Read an argument that names something in a fleet, so that whatever value named it also finds it."""
+    return argument(key, value, name)
+
+
+def names_argument(key: str, value: object) -> tuple[str, ...]:
+    """Read an argument that has one name or several, and drop repeats."""
+    values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    return tuple(dict.fromkeys(name_argument(key, item) for item in values))
 
 
 def number(raw: Any) -> int | float:

@@ -29,7 +29,7 @@ class Agent:
         self._backend = checked_backend(store)
         self._plugins = local_plugins(load_config(conf))
         # Check the name now: with a mistyped one, every fetch would just find nothing.
-        self._host = existing_host(self._backend, fields.argument("host", host, fields.name)).host.name
+        self._host = existing_host(self._backend, fields.name_argument("host", host)).host.name
 
     def fetch(self, instance: str, role: Role | str | None = None) -> Allocation | None:
         """Return the instance's allocation on this host, or None if it has none here.

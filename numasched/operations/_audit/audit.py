@@ -12,7 +12,7 @@ from numasched.conf._internal import ConfigSource
 from numasched.errors import LOG, InvalidInput, printable, some_of
 from numasched.fleet._internal import Holding
 from numasched.formats import load_fleet
-from numasched.formats._internal import Source, repeated_instances
+from numasched.formats._internal import Source, fields, repeated_instances
 from numasched.hardware._internal import violations_of
 from numasched.model import Fleet, Host
 from numasched.operations._audit.listing import Listing, ListingSource, Phase, load_listing
@@ -86,7 +86,9 @@ def audit(
         that has none of them.
     """
     conf = load_config(conf)
-    _check_options(fleet_or_store, instances, release, grace, max_missing)
+    _check_options(fleet_or_store, instances, release, grace)
+    if max_missing is not None:
+        max_missing = fields.argument("max_missing", max_missing, fields.amount, InvalidInput)
     backend = backend_of(fleet_or_store) if isinstance(fleet_or_store, Store) else None
     # Take the time first, so that a claim made while the list and the fleet are read counts as recent.
     now = (backend and backend.now()) or datetime.now(UTC)
@@ -121,17 +123,13 @@ def audit(
     return AuditReport(instances=len(claims), findings=tuple(findings), spared=tuple(spared))
 
 
-def _check_options(
-    source: object, instances: object, release: bool, grace: timedelta, max_missing: int | None
-) -> None:
+def _check_options(source: object, instances: object, release: bool, grace: timedelta) -> None:
     if release and not isinstance(source, Store):
         raise InvalidInput("needs a store, since a fleet document is never written to", key="release")
     if release and instances is None:
         raise InvalidInput("needs the list of the instances that exist", key="release")
     if not isinstance(grace, timedelta) or grace < timedelta():
         raise InvalidInput("must be a timedelta of zero or more", key="grace", value=grace)
-    if max_missing is not None and (not isinstance(max_missing, int) or max_missing < 0):
-        raise InvalidInput("must be a whole number, 0 or more", key="max_missing", value=max_missing)
 
 
 def _claims_in(fleet: Fleet) -> dict[str, list[Holding]]:

@@ -73,7 +73,7 @@ def reshape(
         _read_cpu_set(cpu_shared_set, "cpu_shared_set"),
     )
     defaults = fit_config(load_config(conf)).defaults
-    backend, host = checked_backend(store), fields.argument("host", host, fields.name)
+    backend, host = checked_backend(store), fields.name_argument("host", host)
     aggregates = [aggregate for aggregate in backend.catalogue()[0] if host in aggregate.hosts]
     attempts: list[tuple[Host, Host]] = []
 

@@ -9,6 +9,7 @@ from typing import Literal
 import attrs
 
 from numasched.errors import InvalidRequest
+from numasched.formats._internal import fields
 from numasched.model import Allocation, Code, Host, Operation, Reason
 from numasched.planning._drain.evacuees import Evacuee, are_interdependent
 from numasched.planning._drain.search import NONE_FOUND, Arrangement, PackingSearch
@@ -73,7 +74,7 @@ def drain(
     """
     if operation not in RELOCATIONS:
         raise InvalidRequest(f"must be one of {', '.join(RELOCATIONS)}", key="operation", value=operation)
-    run, names = dry_run(scheduler), _distinct(hosts)
+    run, names = dry_run(scheduler), fields.names_argument("hosts", hosts)
     groups = LooseGroups(run.fleet)
     evacuation = _Evacuation(PackingSearch(run, groups), names, Operation(operation))
     staying = immovable_among(run.view, immovable)
@@ -96,7 +97,7 @@ def unabsorbed_failures(
     Nothing is changed.
     """
     search = PackingSearch(dry_run(scheduler))
-    names = _distinct(sorted(search.run.view.hosts) if hosts is None else hosts)
+    names = fields.names_argument("hosts", sorted(search.run.view.hosts) if hosts is None else hosts)
     failures = []
     for done, name in enumerate(names, 1):
         evacuation = _after_failure_of(name, search)
@@ -119,10 +120,6 @@ def _after_failure_of(name: str, search: PackingSearch) -> _Evacuation:
         if allocation.role is None:
             evacuation.add(allocation, host)
     return evacuation
-
-
-def _distinct(hosts: str | Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys([hosts] if isinstance(hosts, str) else hosts))
 
 
 class _Evacuation:

@@ -13,7 +13,7 @@ import numpy as np
 from numasched.errors import PluginError, printable
 from numasched.filters._internal import RequestedHosts
 from numasched.formats import dump
-from numasched.formats._internal import counted, register
+from numasched.formats._internal import counted, fields, register
 from numasched.model._internal import FrozenDict, unknown_host
 from numasched.scheduler._explain.diagnosis import Diagnosis, Rejection
 from numasched.scheduler._explain.findings import HostVerdict, Miss, Suggestion, Tally
@@ -124,6 +124,7 @@ class Explanation:
 
     def describe(self, host: str) -> str:
         """Describe one host's reasons, or its weight. Raises `InvalidFleet` if there was no such host."""
+        host = fields.name_argument("host", host)
         if host not in self.hosts:
             raise unknown_host(host, list(self.hosts))
         verdict = self.hosts[host]
