@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from numasched.filters._base import ArrayFilter, Check
-from numasched.filters._hurdles import verdict
+from numasched.filters._fit_checks import verdict
 from numasched.fleet import Columns, HostState
 from numasched.fleet._internal import usage_in
 from numasched.hardware._internal import (

@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from numasched.filters._base import ArrayFilter, Check
-from numasched.filters._hurdles import as_checks, verdict
+from numasched.filters._fit_checks import as_checks, verdict
 from numasched.fleet import Columns, HostState
 from numasched.fleet._internal import hardware_of, usage_in
 from numasched.hardware._internal import Mask

@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from numasched.filters._base import KeyedFilter
-from numasched.filters._hurdles import verdict
+from numasched.filters._fit_checks import verdict
 from numasched.fleet import HostState
 from numasched.fleet._internal import usage_in
 from numasched.hardware._internal import wrong_threads, wrong_trait

@@ -12,8 +12,8 @@ from numasched.hardware._internal import FitCheck, Usage
 from numasched.model import Reason
 
 
-def as_checks(hurdles: Iterable[FitCheck]) -> Iterator[Check]:
-    for code, passes, reason, needed, found in hurdles:
+def as_checks(fit_checks: Iterable[FitCheck]) -> Iterator[Check]:
+    for code, passes, reason, needed, found in fit_checks:
         yield Check(code, passes, needed, found, explain=partial(_explain, reason))
 
 
