@@ -32,6 +32,9 @@ class AggregateInstanceExtraSpecsFilter(KeyedFilter):
     def key(self, host: HostState) -> Hashable:
         return host.aggregates
 
+    def _metadata_keys(self, request: RequestContext) -> tuple[str, ...]:
+        return tuple([key for key, _ in _requirements(request.flavor)])
+
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
         metadata = host.aggregate_metadata
         for key, requirement in _requirements(request.flavor):

@@ -30,6 +30,9 @@ class AggregateImagePropertiesIsolation(KeyedFilter):
     def key(self, host: HostState) -> Hashable:
         return host.aggregates
 
+    def _metadata_keys(self, request: RequestContext) -> tuple[str, ...]:
+        return tuple([name for name, _ in self._properties(request)])
+
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
         metadata = host.aggregate_metadata
         for name, value in self._properties(request):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -67,6 +68,8 @@ class Groups:
         self._examples: list[HostState] = []
         self._group_of = np.fromiter(map(self._number, hosts), np.intp, len(hosts))
         self._max_groups = 2 * len(self._examples) + _MAX_FACTS
+        #: The coarser groupings that `merged` has made of the examples.
+        self._merged: dict[Hashable, Groups] = {}
 
     def map(self, judge: Callable[[HostState], Any], dtype: type[Any] = np.bool_) -> Array:
         """Return an array over all hosts, from calling ``judge`` on just one host of each group."""
@@ -97,6 +100,7 @@ class Groups:
         self._group_of = (occupied.cumsum() - 1).take(self._group_of)
         self._numbers = dict(zip(itertools.compress(self._numbers, occupied), itertools.count()))
         self._examples = list(itertools.compress(self._examples, occupied))
+        self._merged = {}
         return True
 
 
@@ -247,6 +251,19 @@ def names_of(columns: Columns) -> tuple[str, ...]:
 def members_of(groups: Groups) -> tuple[list[HostState], Array]:
     """Return one host of each group, and for every host the number of its group."""
     return groups._examples, groups._group_of
+
+
+def merged(groups: Groups, fact: Callable[[HostState, Any], Hashable], argument: Hashable) -> Groups:
+    """Join the groups whose hosts agree in ``fact(host, argument)``. The result is good for one call."""
+    coarse = groups._merged.pop((fact, argument), None) or Groups((), lambda host: fact(host, argument))
+    if len(groups._merged) >= _MAX_FACTS:
+        del groups._merged[next(iter(groups._merged))]
+    if new := groups._examples[len(coarse._group_of) :]:
+        coarse._group_of = np.append(coarse._group_of, [coarse._number(host) for host in new])
+    groups._merged[fact, argument] = coarse
+    result = copy.copy(coarse)
+    result._group_of = coarse._group_of.take(groups._group_of)
+    return result
 
 
 def hardware_of(columns: Columns) -> FleetArrays:

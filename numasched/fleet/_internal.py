@@ -7,6 +7,7 @@ from numasched.fleet._columns import (
     inventory_version,
     is_uniform,
     members_of,
+    merged,
     names_of,
     replace_host,
     row_of,

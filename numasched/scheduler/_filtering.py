@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from numasched.fleet._internal import (
     groups_version,
     inventory_version,
     members_of,
+    merged,
     row_of,
 )
 from numasched.hardware._internal import Array, Mask
@@ -119,8 +120,16 @@ def reason_in(answer: object, plugin: Filter) -> Reason:
     return Reason(answer) if answer and isinstance(answer, str) else Reason(REFUSED, subject=plugin.name)
 
 
-def groups_of(keyed: KeyedFilter, columns: Columns) -> Groups:
-    return columns.groups(keyed.key, fixed=keyed.cacheable)
+def groups_of(keyed: KeyedFilter, columns: Columns, request: RequestContext) -> Groups:
+    groups = columns.groups(keyed.key, fixed=keyed.cacheable)
+    # With an aggregate for each rack, few hosts have the same aggregates. So the built-in filters name the
+    # metadata that a request makes them read. A subclass may read more, and does not inherit this.
+    metadata_keys = vars(type(keyed)).get("_metadata_keys")
+    return merged(groups, _metadata, metadata_keys(keyed, request)) if metadata_keys else groups
+
+
+def _metadata(host: HostState, keys: tuple[str, ...]) -> Hashable:
+    return tuple(map(host.aggregate_metadata.get, keys))
 
 
 def _narrow(
@@ -147,7 +156,7 @@ def _narrow(
 def _narrow_by_key(
     keyed: KeyedFilter, columns: Columns, request: RequestContext, passing: Mask, verdicts: GroupValues
 ) -> Mask:
-    groups = groups_of(keyed, columns)
+    groups = groups_of(keyed, columns, request)
     passes = verdicts.update(groups, lambda host: is_yes(keyed.host_passes(host, request)))
     return passing if passes.all() else passing & passes.take(members_of(groups)[1])
 

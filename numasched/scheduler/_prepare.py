@@ -169,6 +169,7 @@ class Preparer:
         request = with_guest(request, constrained(parsed, constraints_of(request)))
         request = _rewritten(request, self.plugins.cacheable_prefilters)
         guest = with_retained(request.guest, retained) if retained and any(retained) else request.guest
+        request = copy_context(request, _environment=Environment())  # the class outlives the aggregates
         demand, limit = GuestDemand(guest), self.plugins.policy.search_limit
         if not (guest.devices or guest.functions or guest.locality.l3):
             return RequestClass(request, demand, FleetFit(demand, limit))

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from numasched.hardware._arrays.cells import MAX_CELLS, Array
+from numasched.hardware._arrays.cells import MAX_CELLS, Array, Mask
 from numasched.hardware._arrays.devices import UNKNOWN_CELL, Stock
 from numasched.hardware._arrays.fleet import UNKNOWN, FleetArrays
 from numasched.hardware._arrays.screen import MAX_KINDS, cell_tests
@@ -61,6 +61,19 @@ class _Stocks(NamedTuple):
     cell: Array
     weight: Array
 
+    def on(self, cells: Array) -> Mask:
+        """Return which stocks are on these cells, which are a bitmask for each host."""
+        return (cells[self.host] & _bits(self.cell, cells)).astype(np.bool_)
+
+    def where(self, kept: Mask) -> _Stocks:
+        indexes = kept.nonzero()[0]
+        return _Stocks(self.host[indexes], self.cell[indexes], self.weight[indexes])
+
+    def by_cell(self) -> _Stocks:
+        """Return one entry for each cell, with the sum of its weights."""
+        firsts = np.diff(self.host * (MAX_CELLS + 1) + self.cell, prepend=UNKNOWN_CELL - 1).nonzero()[0]
+        return _Stocks(self.host[firsts], self.cell[firsts], np.add.reduceat(self.weight, firsts))
+
 
 class DeviceView:
     """What one guest sees of a fleet's devices.
@@ -83,7 +96,7 @@ class DeviceView:
                 kinds.add(kind)
         self._families = self._rules.distinct_pfs or bool(demand.functions) or arrays.devices.related(kinds)
 
-    def _seen(self, stock: Stock, in_cell: bool, with_cell: bool) -> Hashable:
+    def _seen(self, stock: Stock, in_cell: bool) -> Hashable:
         devices, free = stock
         if not isinstance(free, int):
             amount = free.seen_by(self._functions) if self._functions else None
@@ -94,25 +107,24 @@ class DeviceView:
         relations = devices.in_cell if in_cell else devices.in_host
         return amount and (
             amount,
-            with_cell and devices.cell,
             self._rules.pcie and relations.switch,
             self._rules.links and relations.link_groups,
             self._families and (devices.virtual, relations.family),
         )
 
-    def stocks(self, rows: Array, in_cell: bool = False, with_cell: bool = False) -> _Stocks:
-        """Return the stocks on these hosts. ``with_cell`` tells equal stocks on different cells apart."""
+    def stocks(self, rows: Array, in_cell: bool = False) -> _Stocks:
+        """Return the stocks on these hosts. ``in_cell`` ignores what relates devices of different cells."""
         devices = self._arrays.devices
         numbers = devices.stocks_of.take(rows, 0).ravel()
         used = (numbers != 0).nonzero()[0]
         numbers = numbers[used].astype(np.intp)
         weight_of, cell_of = np.zeros(len(devices.stocks), np.uint64), np.zeros(len(devices.stocks), np.intp)
+        present = np.bincount(numbers).nonzero()[0].tolist()
         weights: dict[Hashable, int] = {}
-        random = Random(0)
-        for number in np.bincount(numbers).nonzero()[0].tolist():
+        for number, weight in zip(present, _weights(len(present)).tolist(), strict=True):
             stock = devices.stocks[number]
-            if stock and (seen := self._seen(stock, in_cell, with_cell)):
-                weight_of[number] = weights.setdefault(seen, random.getrandbits(64))
+            if stock and (seen := self._seen(stock, in_cell)):
+                weight_of[number] = weights.setdefault(seen, weight)
                 cell_of[number] = stock.devices.cell
         visible = (weight_of != 0)[numbers].nonzero()[0]
         numbers = numbers[visible]
@@ -125,11 +137,21 @@ class DeviceView:
         return _once_per_key(keys, lambda index: judge(self._arrays.usages[rows[index]]))
 
 
-def _once_per_key(keys: Array, judge: Callable[[int], int]) -> Array:
-    """Return ``judge(index)`` for every index, from one call for each distinct key."""
+def _weights(count: int) -> Array:
+    return np.frombuffer(Random(0).randbytes(8 * count), np.uint64)
+
+
+def _grouped(keys: Array) -> tuple[Array, int]:
+    """Number the distinct keys, and return each key's number and their count. `numpy.unique` is slower."""
     ordered = np.sort(keys)
     distinct = np.concatenate((ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]))
-    group_of, examples = distinct.searchsorted(keys), np.zeros(len(distinct), np.intp)
+    return distinct.searchsorted(keys), len(distinct)
+
+
+def _once_per_key(keys: Array, judge: Callable[[int], int]) -> Array:
+    """Return ``judge(index)`` for every index, from one call for each distinct key."""
+    group_of, count = _grouped(keys)
+    examples = np.zeros(count, np.intp)
     examples[group_of] = np.arange(len(keys))
     return np.array([judge(index) for index in examples.tolist()], np.int16)[group_of]
 
@@ -185,46 +207,45 @@ class _GroupSearch:
 
     def _lower_to_best_cell(self, answers: Array, rows: Array, usable: Array) -> None:
         """Lower each answer to the best that the devices on any one usable cell give."""
-        host, cell, weight = self._view.stocks(rows, in_cell=True)
-        kept = (usable[host] & _bits(cell, usable)).nonzero()[0]
-        if not len(kept):
-            return
-        host, cell = host[kept], cell[kept]
-        firsts = np.diff(host * MAX_CELLS + cell, prepend=-1).astype(np.bool_).nonzero()[0]
-        host, cell = host[firsts], cell[firsts]
+        stocks = self._view.stocks(rows, in_cell=True)
+        host, cell, keys = stocks.where(stocks.on(usable)).by_cell()
 
         def solve_cell(index: int) -> int:
             usage = self._arrays.usages[rows[host[index]]]
             elsewhere = ~usage.inventory.devices.on_cell[cell[index]]
             return self._solve_devices(usage._replace(blocked=usage.blocked | elsewhere))
 
-        np.minimum.at(answers, host, _once_per_key(np.add.reduceat(weight[kept], firsts), solve_cell))
+        np.minimum.at(answers, host, _once_per_key(keys, solve_cell))
 
     def by_whole_host(self, rows: Array) -> Array:
-        """Solve one of the hosts that have the same devices, networks and room on the same cells."""
+        """Solve one of the hosts that have the same cells, with the same devices, networks and room."""
         usages, demand = self._arrays.usages, self._demand
-        host, cell, weight = self._view.stocks(rows, with_cell=True)
-        allowed = [cells[rows] for cells in self._allowed]
-        networks = [cells[rows] for cells in self._networks]
-        if allowed and self._stays_on_cells:
-            usable = reduce(or_, allowed)
-            kept = (usable[host] & _bits(cell, usable) != 0) | (cell == UNKNOWN_CELL)
-            host, cell, weight = host[kept], cell[kept], weight[kept]
-        devices = np.zeros(len(rows), np.uint64)
-        np.add.at(devices, host, weight)
-        if len(allowed) == 1 and not self._by_socket:
-            # Of the cells that offer nothing but room, only the number matters.
-            useful = reduce(or_, networks, np.zeros_like(allowed[0]))
-            np.bitwise_or.at(useful, host, _bits(cell, useful))
-            others = np.minimum(np.bitwise_count(allowed[0] & ~useful), len(demand.guest.cells))
-            allowed = [allowed[0] & useful, others]
-        parts = [part.tolist() for part in (devices, *allowed, *networks)]
+        masks = [cells[rows] for cells in self._allowed + self._networks]
+        stocks = self._view.stocks(rows)
+        if masks and self._stays_on_cells:
+            usable = reduce(or_, masks[: len(self._allowed)])
+            stocks = stocks.where(stocks.on(usable) | (stocks.cell == UNKNOWN_CELL))
+        cells = stocks.by_cell()
+        # The order of the cells matters only to tell their sockets.
+        traits = [cells.cell if self._by_socket else cells.cell == UNKNOWN_CELL, *map(cells.on, masks)]
+        group_of, count = _grouped(cells.weight)
+        for trait in traits:
+            group_of, count = _grouped(group_of * (MAX_CELLS + 1) + trait)
+        keys = np.zeros(len(rows), np.uint64)
+        np.add.at(keys, cells.host, _weights(count)[group_of])
+        if masks:
+            with_devices = np.zeros_like(masks[0])
+            np.bitwise_or.at(with_devices, cells.host, _bits(cells.cell, with_devices))
+            masks = [mask & ~with_devices for mask in masks]
+        if len(masks) == 1 and not self._by_socket:  # the other cells offer only room, so they are all alike
+            masks = [np.minimum(np.bitwise_count(masks[0]), len(demand.guest.cells))]
         if self._by_socket:
-            parts.append([usages[row].inventory.topology.socket_of for row in rows.tolist()])
-        keys = list(zip(*parts, strict=True))
-        examples = dict(zip(keys, rows.tolist(), strict=True))
-        answers = {key: solve(usages[row], demand, self._limit) for key, row in examples.items()}
-        return np.array([answers[key] for key in keys], np.int16)
+            numbers: dict[tuple[int, ...], int] = {}
+            sockets = [usages[row].inventory.topology.socket_of for row in rows.tolist()]
+            masks.append(np.array([numbers.setdefault(own, len(numbers)) for own in sockets]))
+        for mask in masks:
+            keys = _grouped(keys)[0] * len(rows) + _grouped(mask)[0]
+        return _once_per_key(keys, lambda index: solve(usages[rows[index]], demand, self._limit))
 
 
 def _bits(cells: Array, like: Array) -> Array:

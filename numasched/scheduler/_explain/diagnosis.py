@@ -116,7 +116,7 @@ def _check_gaps(check: Check, rows: Array) -> Array | None:
 def _keyed_rejections(
     plugin: KeyedFilter, columns: Columns, request: RequestContext, remaining: Mask
 ) -> Iterator[Rejection]:
-    examples, group_of = members_of(groups_of(plugin, columns))
+    examples, group_of = members_of(groups_of(plugin, columns, request))
     answers = enumerate([plugin.host_passes(example, request) for example in examples])
     reasons = {number: reason_in(answer, plugin) for number, answer in answers if not is_yes(answer)}
     for numbers in _grouped(reasons):
