@@ -6,7 +6,7 @@ from collections import Counter
 from random import Random
 
 import hypothesis
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
@@ -76,6 +76,7 @@ def run(database, examples, scheduler_class=Scheduler, *, seed=None, **options):
         stateful_step_count=STEPS,
         suppress_health_check=list(HealthCheck),
         report_multiple_bugs=False,
+        phases=[Phase.generate],  # shrinking takes many minutes, and gains little with seeded steps
         **options,
     )
     run_state_machine_as_test(machine if seed is None else hypothesis.seed(seed)(machine), settings=chosen)

@@ -2,7 +2,6 @@
 
 import attrs
 import pytest
-from hypothesis import Phase
 
 from numasched import Fleet, NoValidHost, Scheduler, StoreUnavailable
 from numasched.filters import Filter
@@ -127,4 +126,4 @@ FAULTS = [
 @pytest.mark.parametrize(("faulty", "database", "complaint"), FAULTS, ids=[row[0].__name__ for row in FAULTS])
 def test_the_machine_catches(faulty, database, complaint):
     with pytest.raises(AssertionError, match=complaint):
-        run(database(), 100, faulty, phases=[Phase.generate], seed=0)
+        run(database(), 100, faulty, seed=0)
