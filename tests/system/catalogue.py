@@ -2,6 +2,8 @@
 
 from functools import cache
 
+import attrs
+
 from numasched import load_config
 from numasched.model import Flavor, Port, ServerGroup
 from numasched.testing import CONFIG, make_fpga, make_gpus, make_host, make_nic
@@ -22,7 +24,8 @@ INSTANCES = tuple(f"vm-{number}" for number in range(10))
 PROJECTS = ("red", "blue")
 AGGREGATES = {"east": {"availability_zone": "east"}, "reserved": {"filter_tenant_id": "red"}}
 FUNCTIONS = {"gzip": 2, "aes": 2}
-FPGA = "0000:12:00.0"
+VF, GPU, FPGA = "0000:10:00.1", "0000:11:00.0", "0000:12:00.0"
+ONE_TIME = {("a", VF), ("b", VF), ("b", GPU)}
 
 _CARDS = (make_nic(vfs=2, cell=0), make_gpus(cell=1), make_fpga(FUNCTIONS))
 HOST_KINDS = {
@@ -32,12 +35,37 @@ HOST_KINDS = {
     "legacy": {"devices": _CARDS, "legacy": True},
     "down": {"devices": _CARDS, "up": False},
 }
+#: A swapped host has a disk at its GPU's address, and its VFs on another physnet.
+REPORTED_KINDS = ("full", "bare", "narrow", "legacy", "swapped", "one cell")
 
 
 @cache
 def host_of_kind(name, kind):
     """Two cells, each with two shared CPUs, four dedicated ones and 1 GB of huge pages, unless narrow."""
-    return make_host(name, cores=3, memory_mb=32768, hugepages={2048: 512}, **HOST_KINDS[kind])
+    host = make_host(
+        name, cores=3, memory_mb=32768, hugepages={2048: 512}, **HOST_KINDS.get(kind, HOST_KINDS["full"])
+    )
+    devices = [
+        attrs.evolve(device, tags={**device.tags, "one_time_use": "true"})
+        if (name, device.address) in ONE_TIME
+        else device
+        for device in host.devices
+    ]
+    if kind == "swapped":
+        devices = list(map(_swapped, devices))
+    if kind != "one cell":
+        return attrs.evolve(host, devices=devices)
+    cpus = host.cells[0].cpus
+    sets = {"cpu_dedicated_set": host.cpu_dedicated_set & cpus, "cpu_shared_set": host.cpu_shared_set & cpus}
+    return attrs.evolve(host, cells=host.cells[:1], devices=[d for d in devices if d.cell == 0], **sets)
+
+
+def _swapped(device):
+    if device.address == GPU:
+        return attrs.evolve(device, vendor_id="144d")
+    return (
+        attrs.evolve(device, tags={**device.tags, "physical_network": "other"}) if device.parent else device
+    )
 
 
 _PINNED = {"hw:cpu_policy": "dedicated"}

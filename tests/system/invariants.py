@@ -43,7 +43,8 @@ def nothing_is_given_twice(fleet):
         exclusive = Counter(cpu for held in host.allocations for cpu in cpus_of(held))
         exclusive.update(entry.address for entry in entries if entry.function is None)
         assert max(exclusive.values(), default=1) == 1, f"given twice on {host.name}: {exclusive}"
-        assert all(oracle.keeps_pins(held, host) for held in host.allocations), f"stray pins on {host.name}"
+        unmarked = [held for held in host.allocations if not held.former_hardware]
+        assert all(oracle.keeps_pins(held, host) for held in unmarked), f"stray pins on {host.name}"
         for device in host.devices:
             shares = Counter(e.function for e in entries if e.address == device.address and e.function)
             fits = len(shares) <= device.regions and shares <= Counter(dict(device.functions))
@@ -58,9 +59,11 @@ def nothing_is_given_twice(fleet):
 
 
 def audit_finds_no_clash(fleet):
-    """A host may be overfull, since an operator may lower its totals."""
+    """It names only guests whose hardware has changed. A host may be overfull, since totals may fall."""
     findings = [finding for finding in audit(fleet, conf=CONF).findings if finding.kind != "overfull"]
-    assert not findings, f"the audit finds {findings}"
+    named = {(*finding.hosts, instance) for finding in findings for instance in finding.instances}
+    broken = {(host.name, instance) for host in fleet.hosts for instance in oracle.broken_guests(host)}
+    assert named == broken, f"the audit finds {findings}, but the broken claims are {broken}"
 
 
 def broken_groups(model):

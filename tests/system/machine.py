@@ -14,9 +14,20 @@ from numasched import Scheduler
 from tests.system import invariants
 from tests.system.catalogue import HOSTS, host_of_kind
 from tests.system.cloud import Cloud
-from tests.system.operations import OPERATIONS, agent, endings, fleet, placing, plans, ports, recovery
+from tests.system.operations import (
+    OPERATIONS,
+    agent,
+    endings,
+    fleet,
+    placing,
+    plans,
+    ports,
+    recovery,
+    reports,
+)
 
-TOPICS = (agent, endings, fleet, placing, plans, ports, recovery)  # importing one registers its operations
+# Importing one registers its operations.
+TOPICS = (agent, endings, fleet, placing, plans, ports, recovery, reports)
 STEPS = 50
 
 # An operation draws its details from dice, since they depend on the cloud. If Hypothesis drew them, an

@@ -5,6 +5,8 @@ import copy
 import attrs
 
 from numasched import Request
+from numasched.model import Device
+from tests.system.catalogue import ONE_TIME
 
 
 @attrs.frozen
@@ -59,8 +61,14 @@ class Model:
     def keep(self, instance, *claims):
         """Leave the guest with these claims. Without any it is gone."""
         guest = self.guests.pop(instance)
+        for host, address in (_devices_of(guest.claims) - _devices_of(claims)) & ONE_TIME:
+            self.hosts[host] = switched(self.hosts[host], {address}, enabled=False)
         if claims:
             self.guests[instance] = attrs.evolve(guest, claims=claims)
+
+
+def _devices_of(claims):
+    return {(claim.host, entry.address) for claim in claims for entry in claim.hardware[2]}
 
 
 def hardware_of(allocation):
@@ -72,7 +80,30 @@ def inventory_of(host):
     devices = [
         attrs.evolve(device, configured=()) if device.configured else device for device in host.devices
     ]
-    return attrs.evolve(host, devices=tuple(devices), allocations=())
+    return _with_disabled(attrs.evolve(host, devices=tuple(devices), allocations=()), _disabled(host))
+
+
+def _disabled(host):
+    return {device.address for device in host.devices + host.absent_devices if not device.enabled}
+
+
+def _with_disabled(host, addresses):
+    devices = [attrs.evolve(device, enabled=device.address not in addresses) for device in host.devices]
+    absent = sorted(addresses - {device.address for device in devices})
+    return attrs.evolve(
+        host, devices=devices, absent_devices=[Device(address, enabled=False) for address in absent]
+    )
+
+
+def switched(host, addresses, enabled):
+    return _with_disabled(host, _disabled(host) - addresses if enabled else _disabled(host) | addresses)
+
+
+def described(old, new, keep_disabled=False):
+    """The inventory after a new description. That cannot enable a one-time device, or one that it lacks."""
+    listed = {device.address for device in new.devices if (new.name, device.address) not in ONE_TIME}
+    kept = _disabled(old) - (set() if keep_disabled else listed) if old else set()
+    return switched(inventory_of(new), kept, enabled=False)
 
 
 def allocations_of(fleet, instance):

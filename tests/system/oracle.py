@@ -5,7 +5,7 @@ import attrs
 from numasched.testing import assert_valid_allocation
 from tests import brute_force
 from tests.system.catalogue import CONF
-from tests.system.model import cpus_of
+from tests.system.model import cpus_of, inventory_of
 
 
 @attrs.frozen
@@ -84,15 +84,32 @@ def _among_strangers(host):
     return attrs.evolve(host, allocations=tuple(others))
 
 
-def would_break_a_claim(host, new):
-    """Whether a guest of the host would lose something under the new inventory."""
-    addresses = {device.address for device in new.devices}
-    for held in host.allocations:
-        if any(entry.address not in addresses for entry in held.devices):
-            return True
-        if cpus_of(held) and (host.legacy != new.legacy or not keeps_pins(held, new)):
-            return True
-    return False
+def broken_guests(host, new=None):
+    """The host's guests whose claims do not hold on its inventory, or on a new one."""
+    return {held.instance for held in host.allocations if not _holds(held, new or host)}
+
+
+def _holds(held, host):
+    if not {cell.host_cell for cell in held.cells} <= {cell.id for cell in host.cells}:
+        return False
+    if cpus_of(held) and (host.legacy == ("PCPU" in held.resources) or not keeps_pins(held, host)):
+        return False
+    usable = {d.address for d in host.devices if d.vendor_id != "144d" and "other" not in d.tags.values()}
+    return addresses_of(held) <= usable
+
+
+def addresses_of(allocation):
+    return {entry.address for entry in allocation.devices}
+
+
+def must_refuse(host, new):
+    """Whether an update breaks a claim that holds."""
+    return bool(broken_guests(host, new) - broken_guests(host))
+
+
+def may_refuse(host, new):
+    """A claim that is broken already may also stop an update, if that makes it worse."""
+    return inventory_of(host) != inventory_of(new) and bool(broken_guests(host, new))
 
 
 def keeps_pins(allocation, host):

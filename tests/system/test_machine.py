@@ -16,6 +16,9 @@ USUAL_OUTCOMES = {
     "late": ["boot"],
     "done": ["confirm", "revert", "release", "attach", "detach", "UpdateHost", "Reshape", "import a guest"],
     "mended": ["Audit"],
+    "breaks": ["Report"],
+    "mends": ["Report"],
+    "held": ["SwitchDevice"],
     "reloaded": ["export"],
 }
 USUAL = {(topic, outcome) for outcome, topics in USUAL_OUTCOMES.items() for topic in topics}

@@ -109,7 +109,27 @@ class TakesALostReplyForARefusal(Scheduler):
             raise NoValidHost(self.explain(request)) from None
 
 
+class FreesAOneTimeDevice(Scheduler):
+    def release(self, instance, request_id=None):
+        enabled = {(host.name, d.address) for host in self.fleet.hosts for d in host.devices if d.enabled}
+        released = super().release(instance, request_id)
+        for host, address in enabled:
+            self.store.enable_device(host, address)
+        return released
+
+
+class ReportsInSilence(Scheduler):
+    """Its store names no guest."""
+
+    def __init__(self, store, conf, **options):
+        super().__init__(store, conf, **options)
+        report_many = store.report_many
+        store.report_many = lambda reports: report_many(reports)[:0]
+
+
 FAULTS = [
+    (FreesAOneTimeDevice, Memory, "other hosts than the model"),
+    (ReportsInSilence, Memory, r"the answer is \[\], not \['"),
     (RefusesEverything, Memory, "wrongly refused"),
     (RefusesOneFittingHost, Memory, "wrongly refused"),
     (RanksFromAStaleCache, Memory, "a scheduler ranks"),

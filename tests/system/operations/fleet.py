@@ -7,7 +7,7 @@ from numasched.operations import reshape
 from tests import brute_force
 from tests.system import oracle
 from tests.system.catalogue import AGGREGATES, CONF, FLAVORS, HOST_KINDS, HOSTS, host_of_kind
-from tests.system.model import Claim, Guest, cpus_of, hardware_of, inventory_of
+from tests.system.model import Claim, Guest, cpus_of, described, hardware_of, inventory_of
 from tests.system.operations import Call, draw_host, expect, expect_error, expect_success, operation
 
 
@@ -27,10 +27,12 @@ class PutHost(Call):
 
     def check(self, scene, answer):
         old = scene.host(self.host.name)
-        if (old is None) != self.is_new or (old and oracle.would_break_a_claim(old, self.host)):
+        if (old is None) != self.is_new or (old and oracle.must_refuse(old, self.host)):
             return expect_error(answer, InvalidFleet)
+        if old and isinstance(answer, InvalidFleet) and oracle.may_refuse(old, self.host):
+            return "refused"
         expect(answer, None)
-        scene.model.hosts[self.host.name] = inventory_of(self.host)
+        scene.model.hosts[self.host.name] = described(old, self.host)
         return "done"
 
 
@@ -129,7 +131,7 @@ class Import(Call):
     def check(self, scene, answer):
         model = scene.model
         if isinstance(answer, InvalidFleet):
-            assert any(self._clashes(scene, host) for host in self.fleet.hosts), (
+            assert any(self._clashes(scene, host, oracle.may_refuse) for host in self.fleet.hosts), (
                 f"wrongly refused: {answer!r}"
             )
             return "refused"
@@ -139,11 +141,14 @@ class Import(Call):
         hosts_after = {host.name: inventory_of(host) for host in scene.after.hosts}
         for host in self.fleet.hosts:
             newcomers = self._newcomers(model, host)
-            needless = found and not newcomers and found.hosts.get(host.name) == inventory_of(host)
+            earlier = found and found.hosts.get(host.name)
+            needless = earlier and not newcomers and earlier == described(earlier, host)
             if needless and hosts_after.get(host.name) == model.hosts.get(host.name):
                 continue
-            assert not self._clashes(scene, host), f"the import breaks the claim of a guest of {host.name}"
-            model.hosts[host.name] = inventory_of(host)
+            assert not self._clashes(scene, host, oracle.must_refuse), (
+                f"the import breaks the claim of a guest of {host.name}"
+            )
+            model.hosts[host.name] = described(model.hosts.get(host.name), host)
             for held in newcomers:
                 model.guests[held.instance] = Guest((Claim(host.name, hardware_of(held), self.description),))
                 model.ever_placed.add(held.instance)
@@ -161,14 +166,12 @@ class Import(Call):
     def _newcomers(self, model, host):
         return [held for held in host.allocations if held.instance not in model.ever_placed]
 
-    def _clashes(self, scene, host):
+    def _clashes(self, scene, host, refuses):
         old = scene.host(host.name)
         if old is None:
             return False
         wanted = {cpu for held in self._newcomers(scene.model, host) for cpu in cpus_of(held)}
-        return oracle.would_break_a_claim(old, host) or any(
-            wanted & {*cpus_of(held)} for held in old.allocations
-        )
+        return refuses(old, host) or any(wanted & {*cpus_of(held)} for held in old.allocations)
 
 
 @attrs.frozen
@@ -181,8 +184,15 @@ class Reshape(Call):
 
     def check(self, scene, answer):
         old = scene.host(self.name)
-        if old is None or any({*cpus_of(held)} - {*self.dedicated} for held in old.allocations):
+        if old is None or {*self.dedicated} - {cpu for cell in old.cells for cpu in cell.cpus}:
             return expect_error(answer, InvalidFleet)
+        broken = oracle.broken_guests(old)
+        if any(
+            {*cpus_of(held)} - {*self.dedicated} for held in old.allocations if held.instance not in broken
+        ):
+            return expect_error(answer, InvalidFleet)
+        if broken and isinstance(answer, InvalidFleet):
+            return "refused"
         floats = any(
             held.resources.get("VCPU", 0) > _pins(held.cells) * old.legacy for held in old.allocations
         )

@@ -59,7 +59,12 @@ class ChangePort(Call):
         anywhere = not cells or self.port.numa_affinity_policy == "preferred"
         near = {cell.host_cell for cell in cells}
         return {
-            vf.address for vf in host.devices if vf.type == "type-VF" and (anywhere or vf.cell in near)
+            vf.address
+            for vf in host.devices
+            if vf.type == "type-VF"
+            and vf.enabled
+            and vf.tags["physical_network"] == self.port.physnet
+            and (anywhere or vf.cell in near)
         } - held
 
 
