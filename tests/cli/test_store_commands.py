@@ -97,6 +97,47 @@ def test_hosts_are_disabled_enabled_and_removed():
     assert "while it has guests: shop-1, shop-2" in run("host", "remove", "web-1", *STORE).err
 
 
+def test_several_hosts_or_an_aggregate_change_together():
+    def disabled():
+        return {host["name"] for host in run("export", *STORE, *JSON).json["hosts"] if "enabled" in host}
+
+    assert "did you mean nfv-2" in run("host", "disable", "nfv-1", "nfv-22", *STORE).err
+    assert "while it has guests" in run("host", "remove", "gpu-1", "web-1", *STORE).err
+    assert "no aggregate has this name" in run("host", "disable", "--aggregate", "x", *STORE).err
+    assert "is required" in run("host", "disable", *STORE).err
+    assert "only for host report" in run("host", "disable", "gpu-1", "--down", *STORE).err
+    assert disabled() == set()
+    aggregate = load_fleet(FLEET).aggregates[0]
+    printed = run("host", *STORE, "disable", "gpu-1", "--aggregate", aggregate.name, *JSON).json
+    assert {result["host"] for result in printed} == disabled() == {"gpu-1", *aggregate.hosts}
+    assert not run("load", *STORE, "--fleet", FLEET, "--keep-disabled").err
+    assert "gpu-1" in disabled()
+    assert "warning: the import has enabled host" in run("load", *STORE, "--fleet", FLEET).err
+    assert disabled() == set()
+
+
+def test_a_report_is_recorded_and_a_dry_run_is_not(write):
+    host = dump(load_fleet(FLEET).host("nfv-1")) | {"devices": [], "allocations": []}
+    before = run("export", *STORE).out
+    preview = run("load", *STORE, "--fleet", write("fleet.json", {"hosts": [host]}), "--dry-run", *JSON)
+    assert (preview.status, preview.json["hosts"][0]["affected"]) == (1, ["router-1"])
+    assert run("export", *STORE).out == before
+    assert (
+        "bad.json: hosts[nfv-1].cels"
+        in run("host", "report", "nfv-1", *STORE, "--hardware", write("bad.json", {"cels": []})).err
+    )
+    assert "must be a number" in run("host", "report", "nfv-1", *STORE, "--metric", "load=high").err
+    status = ("--down", "--metric", "load=0.5", "--stat", "io_workload=2")
+    reported = run("host", "report", "nfv-1", *STORE, "--hardware", write("host.json", host), *status, *JSON)
+    assert reported.json == {"hosts": ["nfv-1"], "affected": ["router-1"]}
+    with open_store("fleet.db") as store:
+        stored = store.host("nfv-1")
+    assert (stored.up, stored.metrics, stored.stats) == (False, {"load": 0.5}, {"io_workload": 2})
+    (address,) = [entry.address for held in stored.allocations for entry in held.devices]
+    assert run("host", "disable", "nfv-1", "--device", address, *STORE, *JSON).json["holders"] == ["router-1"]
+    assert "hardware-missing router-1" in run("audit", *STORE).out
+
+
 def test_release_says_what_held_something():
     assert run("release", "shop-1", "a\nb", *STORE) == (0, "shop-1 is released.\na\\nb holds nothing.\n", "")
     assert run("release", "shop-1", *STORE, *JSON).json == [{"instance": "shop-1", "released": False}]

@@ -55,6 +55,19 @@ def test_readers_see_the_metadata_that_was_written_and_no_more(store, plain):
     assert rows(plain) == [("a", "old", "", "active")]
 
 
+@pytest.mark.filterwarnings("ignore::numasched.NumaschedWarning")
+def test_a_guest_whose_cpus_are_gone_stays_mirrored_until_it_moves(service, scheduler, store, plain):
+    scheduler.schedule(pinned("vm", force_hosts=["a"]))
+    (consumer,) = service.consumers("a")
+    assert store.report("a", hardware={"vcpus": 4, "memory_mb": 1024}) == ["vm"]
+    assert (list(service.consumers("a")), service.used("a"), store.audit()) == ([consumer], CLAIM, ())
+    scheduler.schedule({"instance": "vm", "operation": "migrate"})
+    scheduler.confirm("vm")
+    assert (service.used("a"), service.used("b")) == ({}, CLAIM)
+    store.report("c", hardware=make_host("c", allocations=[{"instance": "old", "resources": {"VCPU": 1}}]))
+    assert_mirrored(service, plain)
+
+
 def test_a_batch_is_one_write(service, line, scheduler, plain):
     placed = scheduler.schedule(make_request(4, pinned=True, num_instances=5))
     assert {selection.host for selection in placed} == {"a", "b"}
