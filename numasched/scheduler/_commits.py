@@ -10,11 +10,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from numasched.errors import StoreUnavailable
+from numasched.errors import NumaschedError, StoreUnavailable
 from numasched.scheduler._pipeline import untimed
 from numasched.stores._internal import Conflict, FleetCache, Transaction, Vetoed, fork_safe_lock
 
 T = TypeVar("T")
+
+# Any other exception, such as one from a signal handler, belongs to the thread that it was raised in.
+_CALLERS_ERRORS = (NumaschedError, Warning)
 
 
 class Call(ABC, Generic[T]):
@@ -130,7 +133,7 @@ class Committer:
                 for ticket in tickets:
                     ticket.answer = None, copy.copy(error)
                 return
-            except Exception:
+            except _CALLERS_ERRORS:
                 pass  # nothing was written; run them one by one, so that only its caller gets the error
             else:
                 for ticket, result in zip(tickets, results, strict=True):
@@ -139,7 +142,7 @@ class Committer:
         for ticket in tickets:
             try:
                 ticket.answer = ticket.context.run(self._run_alone, ticket.call), None
-            except Exception as error:
+            except _CALLERS_ERRORS as error:
                 ticket.answer = None, error
 
     def _run_alone(self, call: Call[T]) -> T:

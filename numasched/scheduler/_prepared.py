@@ -65,7 +65,9 @@ class PreparedRequest(NamedTuple):
         """Choose the cells, pins, pages and devices that the instance would get on the host."""
         request, move, demand = self.request, self.move, self.demand
         if move is not None and request.operation is Operation.REBUILD:
-            return attrs.evolve(move.held, request=self.stored, **self._request_ids())
+            # The claim stays, so without an id of its own it goes on answering for the request that made it.
+            ids = {} if self.digest is None else self._request_ids()
+            return attrs.evolve(move.held, request=self.stored, **ids)
         usage = usage_of(host, self.policy.defaults)
         assignment = find_assignment(usage, demand, self.policy)
         if isinstance(assignment, Reason):

@@ -200,3 +200,8 @@ def test_what_failed_programming_ends_is_spent(scheduler):
     assert refuses(scheduler, move("m1", "migrate"))
     Agent(scheduler.store, "a").report_failed("vm")
     assert refuses(scheduler, boot)
+
+
+def test_a_rebuild_without_an_id_leaves_the_claim_of_the_boot_standing(booted):
+    (rebuilt,) = booted.schedule({"instance": "vm", "operation": "rebuild", "image": {"id": "new"}})
+    assert booted.schedule(BOOT) == [rebuilt]
