@@ -20,8 +20,9 @@ from typing import Any
 import attrs
 
 import numasched
-from benchmarks.claims_ways import WAYS, Way
-from benchmarks.shared import parser_for, peer_module, publish, table
+from benchmarks.claims_rates import delayed, kubernetes_rate, reload_waits, threads_rate
+from benchmarks.claims_ways import WAYS, Way, in_the_scheduler
+from benchmarks.shared import parser_for, peer_module, publish, ratio_in_words, table, time_in_words
 from numasched import Request, Scheduler, Store
 from numasched.model._host import with_allocations
 from numasched.operations import audit
@@ -109,7 +110,10 @@ def _work(requests: Sequence[Request]) -> tuple[float, float, Counter[str]]:
     return started, time.monotonic(), counts
 
 
-def _race(scheduler: Scheduler, way: Way, stream: Sequence[Request], processes: int) -> str:
+def _race(
+    scheduler: Scheduler, way: Way, stream: Sequence[Request], processes: int
+) -> tuple[float, int, int]:
+    """Return the claims a second, the conflicts and the late failures."""
     global _job
     context = multiprocessing.get_context("fork")
     _job = scheduler, way, context.Barrier(processes)
@@ -119,7 +123,7 @@ def _race(scheduler: Scheduler, way: Way, stream: Sequence[Request], processes: 
         starts, ends, counts = zip(*pool.map(_work, shares), strict=True)
     built = _built_and_removed(scheduler)
     conflicts = sum(each["conflicts"] for each in counts)
-    return f"{built / (max(ends) - min(starts)):,.0f} / {conflicts} / {len(stream) - built}"
+    return built / (max(ends) - min(starts)), conflicts, len(stream) - built
 
 
 def _built_and_removed(scheduler: Scheduler) -> int:
@@ -159,6 +163,57 @@ def _cost(scheduler: Scheduler, connection: Any, stream: Sequence[Request]) -> l
     return [f"{unit * 1e3:.2f} ms", *(f"{each * 1e3:.2f} ms ({each / unit:.1f} times)" for each in ours)]
 
 
+def _rates(url: str, stream: Sequence[Request], rounds: int, kubernetes: float | None) -> str:
+    """Set many callers on PostgreSQL beside one. They take turns, as a machine's speed drifts."""
+    with_ids = [attrs.evolve(request, request_id="first") for request in stream]
+    runs = itertools.count()
+
+    def threads(scheduler: Scheduler, requests: Sequence[Request], count: int) -> float:
+        new_id = f"run-{next(runs)}"
+        fresh = [attrs.evolve(request, request_id=request.request_id and new_id) for request in requests]
+        rate = threads_rate(scheduler, fresh, count)
+        assert _built_and_removed(scheduler) == len(requests)
+        return rate
+
+    def processes(scheduler: Scheduler, requests: Sequence[Request], count: int) -> float:
+        return _race(scheduler, in_the_scheduler, requests, count)[0]
+
+    rows = []
+    with delayed(url, 0.001) as slow_url:
+        for what, location, measure, requests, count in (
+            ("32 threads", url, threads, stream, 32),
+            ("32 threads, request ids", url, threads, with_ids, 32),
+            ("32 threads, 1 ms a round trip", slow_url, threads, stream, 32),
+            ("32 threads, 1 ms, request ids", slow_url, threads, with_ids, 32),
+            ("8 processes", url, processes, stream, 8),
+        ):
+            with numasched.open_store(location) as store:
+                scheduler = _scheduler(store, "spread", stream)
+                gc.freeze()
+                pairs = [[measure(scheduler, requests, n) for n in (count, 1)] for _ in range(rounds)]
+            rows.append((what, "one", *map(statistics.median, zip(*pairs, strict=True))))
+    if kubernetes:
+        rows.append((rows[0][0], "Kubernetes", rows[0][2], kubernetes))
+    return table(
+        ["Callers", "Claims a second", "Beside", "Its rate", "Ratio"],
+        [
+            [what, f"{own:,.0f}", beside, f"{other:,.0f}", ratio_in_words(own / other)]
+            for what, beside, own, other in rows
+        ],
+    )
+
+
+def _reloads(hosts: int) -> str:
+    request = numasched.load_request(peer_module("workloads").requests()["pinned"])
+    with _databases() as databases:
+        rows = [
+            [name, f"{changed:,} of {hosts:,}", *map(time_in_words, times)]
+            for name, (url, _) in databases.items()
+            for changed, *times in reload_waits(url, hosts, request)
+        ]
+    return table(["Store", "Hosts changed", "The reload", "Longest commit", "Longest ``schedule``"], rows)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     args = parser_for(__doc__).parse_args(argv)
     hosts, claims, crowds = (100, 16, (2,)) if args.quick else (1000, 512, (1, 2, 4, 8))
@@ -173,8 +228,15 @@ def main(argv: Sequence[str] | None = None) -> None:
                 with contextlib.closing(connect()) as connection:
                     costs.append([name, *_cost(schedulers["spread"], connection, stream)])
                 for (policy, scheduler), crowd in itertools.product(schedulers.items(), crowds):
-                    results = [_race(scheduler, way, stream, crowd) for way in WAYS.values()]
+                    results = [
+                        "{:,.0f} / {} / {}".format(*_race(scheduler, way, stream, crowd))
+                        for way in WAYS.values()
+                    ]
                     races.append([name, policy, crowd, *results])
+        if "PostgreSQL" in databases:
+            kubernetes = None if args.quick else kubernetes_rate(hosts, 4 * claims)
+            rounds, requests = (1, _stream(64)) if args.quick else (5, _stream(2 * claims))
+            publish("claims-rates", _rates(databases["PostgreSQL"][0], requests, rounds, kubernetes), args)
     text = (
         f"{claims} requests on {hosts:,} hosts. Claims a second / conflicts / late failures:\n\n"
         + table(["Store", "Weighers", "Processes", *WAYS], races)
@@ -182,6 +244,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         + table(["Store", "Bare transaction", "The claim's commit", "All of ``schedule``"], costs)
     )
     publish("claims", text, args)
+    publish("claims-reload", _reloads(100 if args.quick else 10_000), args)
 
 
 if __name__ == "__main__":

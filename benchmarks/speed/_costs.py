@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import subprocess
@@ -124,18 +123,17 @@ def _in_turns(ours: Callable[[], float], yardstick: Callable[[], float]) -> Pair
     return median(own), median(other)
 
 
-def on_disk(sizes: Sequence[int]) -> tuple[dict[int, dict[str, Pair]], Pair]:
-    """What loading costs at each size, and catching up at the last beside the first."""
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stores:
-        loading, turns = {}, []
+def on_disk(sizes: Sequence[int]) -> dict[int, dict[str, Pair]]:
+    """What loading, catching up and a release by the command cost at each size."""
+    costs = {}
+    with tempfile.TemporaryDirectory() as folder:
         for size in sizes:
             path, url = Path(folder, f"{size}.json"), f"sqlite:///{folder}/{size}.db"
             path.write_text(json.dumps(workloads.fleet(size, SEED)))
-            store, rivals_store = (stores.enter_context(open_store(url)) for _ in range(2))
-            store.import_fleet(path)
-            loading[size] = _loading(path, url)
-            turns.append(_catching_up(store, rivals_store))
-        return loading, _in_turns(turns[-1], turns[0])
+            with open_store(url) as store, open_store(url) as rivals_store:
+                store.import_fleet(path)
+                costs[size] = _loading(path, url) | _catching_up(store, rivals_store) | _commands(store, url)
+    return costs
 
 
 def _loading(path: Path, url: str) -> dict[str, Pair]:
@@ -152,18 +150,38 @@ def _loading(path: Path, url: str) -> dict[str, Pair]:
     return {"json": (from_json, parsing), "store": (from_store, parsing)}
 
 
-def _catching_up(store: Store, rivals_store: Store) -> Callable[[], float]:
+def _catching_up(store: Store, rivals_store: Store) -> dict[str, Pair]:
+    """Time what another's claim adds to the reading that starts every decision."""
     decisions: list[Decision] = []
-    rival, request = Scheduler(rivals_store, workloads.CONFIG), requests()["pinned"]
+    rival, kinds = Scheduler(rivals_store, workloads.CONFIG), requests()
     follower = Scheduler(store, workloads.CONFIG, on_decision=decisions.append)
+    del kinds["gpu-4cell"]  # a small fleet has too few GPUs
+    for request in [*kinds.values()] * 9:
+        (selection,) = rival.schedule(request)
+        follower.select(request)
+        (own,) = follower.schedule(request)
+        for instance in (selection.instance, own.instance):
+            follower.release(instance)
+        follower.select(request)
+    behind, claimed, idle = (decisions[first::3] for first in range(3))
+    syncs = [median(decision.seconds["sync"] for decision in part) for part in (behind, claimed)]
+    selecting, claiming = (
+        median(sum(decision.seconds.values()) for decision in part) for part in (idle, claimed)
+    )
+    return {"catch up": (syncs[0] - syncs[1], selecting), "catch up, claim": (syncs[0] - syncs[1], claiming)}
 
-    def turn() -> float:
-        for _ in range(9):
-            rival.schedule(request)
-            follower.select(request)
-        return median(decision.seconds["sync"] for decision in decisions[-9:])
 
-    return turn
+def _commands(store: Store, url: str) -> dict[str, Pair]:
+    def run(*arguments: str) -> float:
+        code = f"from numasched.cli._main import main; assert main({[*arguments, '--store', url]!r}) == 0"
+        return _time_in_new_process(code, setup="pass")
+
+    hosts = [host for host in store.export_fleet().hosts if host.allocations][:3]
+    pairs = [
+        (run("release", host.allocations[0].instance), run("host", "disable", host.name)) for host in hosts
+    ]
+    releases, disables = zip(*pairs, strict=True)
+    return {"release": (min(releases), min(disables))}
 
 
 def importing() -> dict[str, Pair]:
@@ -180,4 +198,4 @@ def _time_in_new_process(code: str, setup: str) -> float:
     program = f"import time; {setup}; start = time.thread_time()\n{code}\nprint(time.thread_time() - start)"
     # With bytecode, as after an install; the first of several runs may have to write it.
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    return float(subprocess.check_output([sys.executable, "-c", program], env=environment))
+    return float(subprocess.check_output([sys.executable, "-c", program], env=environment).splitlines()[-1])

@@ -24,9 +24,9 @@ def main(argv: Sequence[str]) -> None:
     publish("speed-sizes", _by_size(streams), args)
     worst = apart(_costs.worst_cases), apart(_nova.worst_cases, patience)
     publish("speed-worst", _worst(*worst, patience, streams[sizes[0]].seen.median), args)
-    loading, catching_up = apart(_costs.on_disk, (max(sizes[0], 150), sizes[1]))
+    loading = apart(_costs.on_disk, (max(sizes[0], 150), sizes[1]))
     costs = {size: apart(_costs.in_memory, size) | loading[size] for size in loading}
-    publish("speed-costs", _other_costs(costs, catching_up, _costs.importing()), args)
+    publish("speed-costs", _other_costs(costs, _costs.importing()), args)
     picture = _plot(streams, nova)
     if args.write:
         write_whole(FIGURES / "speed.svg", picture)
@@ -109,6 +109,9 @@ _COSTS = {
     "filter": ("what a per-host filter adds", "a bare loop over it"),
     "json": ("a scheduler from JSON", "``json.load``"),
     "store": ("a scheduler from SQLite", "``json.load``"),
+    "catch up": ("catching up with another's claim", "``select`` on SQLite"),
+    "catch up, claim": ("catching up with another's claim", "``schedule`` on SQLite"),
+    "release": ("``numasched release``", "``numasched host disable``"),
     "first": ("a scheduler's first decision", "a decision"),
     "new host": ("the decision after adding a host", "a decision"),
     "unsettled": ("a first refusal by ``locality:``", "a decision"),
@@ -117,16 +120,13 @@ _COSTS = {
 
 def _other_costs(
     costs: Mapping[int, Mapping[str, _costs.Pair]],
-    catching_up: _costs.Pair,
     imports: Mapping[str, _costs.Pair],
 ) -> str:
-    small, large = costs
     rows = [
         (what, f"{size:,}", beside, costs[size][key])
         for key, (what, beside) in _COSTS.items()
         for size in costs
     ]
-    rows.append(("catching up with another's claim", f"{large:,}", f"the same at {small:,}", catching_up))
     rows += [(f"``{code}``", "", "its four libraries", pair) for code, pair in imports.items()]
     return table(
         ["What", "Hosts", "Takes", "Beside", "Ratio"],

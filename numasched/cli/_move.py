@@ -12,6 +12,7 @@ from numasched.errors import InvalidRequest, printable
 from numasched.formats import load_flavor, load_image
 from numasched.model import NumaPolicy, Operation
 from numasched.scheduler import Scheduler, Selection
+from numasched.scheduler._internal import end_claim
 
 _SHELVE = "shelve"
 _MOVES = [str(operation) for operation in Operation if operation is not Operation.BOOT]
@@ -57,17 +58,18 @@ def run(args: argparse.Namespace) -> int:
     _refuse_unless(args, _PORT_OPTIONS, args.attach_port is not None, "--attach-port")
     on_a_port = args.attach_port is not None or args.detach_port is not None
     _refuse_unless(args, ("request_id",), not on_a_port, "--operation, --confirm or --revert")
-    scheduler = Scheduler(options.store_of(args), options.config_of(args))
+    store = options.store_of(args)
     if args.operation == _SHELVE:
-        return release(args, scheduler, [args.instance])
+        return release(args, store, [args.instance])
     if args.confirm or args.revert:
-        changed = (scheduler.confirm if args.confirm else scheduler.revert)(args.instance, args.request_id)
         ending = "confirmed" if args.confirm else "reverted"
+        changed = end_claim(store, f"move {ending}", args.instance, args.request_id)
         name = printable(args.instance)
         for_id = "" if args.request_id is None else f" for request {printable(args.request_id)}"
         text = f"The move of {name} is {ending}." if changed else f"{name} is not moving{for_id}."
         print_result(args, {"instance": args.instance, ending: changed}, lambda: text)
     else:
+        scheduler = Scheduler(store, options.config_of(args))
         selections = [_place(args, scheduler)]
         print_result(args, selections, lambda: selections_text(selections, scheduler.fleet))
     return DONE

@@ -7,7 +7,8 @@ import argparse
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, print_result
 from numasched.errors import printable
-from numasched.scheduler import Scheduler
+from numasched.scheduler._internal import end_claim
+from numasched.stores import Store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,12 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return release(args, Scheduler(options.store_of(args), options.config_of(args)), args.instances)
+    return release(args, options.store_of(args), args.instances)
 
 
-def release(args: argparse.Namespace, scheduler: Scheduler, instances: list[str]) -> int:
+def release(args: argparse.Namespace, store: Store, instances: list[str]) -> int:
     released = {
-        instance: scheduler.release(instance, args.request_id) for instance in dict.fromkeys(instances)
+        instance: end_claim(store, "released", instance, args.request_id)
+        for instance in dict.fromkeys(instances)
     }
     nothing = "holds nothing" if args.request_id is None else f"holds nothing for request {args.request_id}"
     lines = (f"{name} {'is released' if held else nothing}." for name, held in released.items())

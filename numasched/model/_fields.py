@@ -21,38 +21,38 @@ def copier(model: type[T], copied: Sequence[str]) -> Callable[..., T]:
     Other fields get their defaults, unless they are given. The function is for hot paths: it skips the
     constructor and its converters, so its arguments must be frozen already.
     """
+    return _generate(model, copied, "source, *", "pass")
+
+
+def builder(model: type[T]) -> Callable[..., T]:
+    """Make a constructor that takes keywords and, like a `copier`, runs no converters."""
+    return _generate(
+        model, (), "*", "made.__attrs_post_init__()" if hasattr(model, "__attrs_post_init__") else "pass"
+    )
+
+
+def _generate(
+    model: type[T], copied: Sequence[str], first_parameters: str, last_step: str
+) -> Callable[..., T]:
     # Setting a frozen object's slots one call at a time is several times slower than plain assignment.
-    # So the copy starts as a subclass that allows assignment, and then changes its class.
+    # So the object starts as a subclass that allows assignment, and then changes its class.
     unfrozen = type(model.__name__, (model,), {"__slots__": (), **_ASSIGNABLE})
     scope: dict[str, Any] = {"new": object.__new__, "unfrozen": unfrozen, "model": model, "SAME": object()}
-    parameters, lines = [], []
+    parameters, lines = [first_parameters], ["made = new(unfrozen)"]
     for field in attrs.fields(model):  # type: ignore[arg-type]
         name = field.name
         if name in copied:
             parameters.append(f"{name}=SAME")
             lines.append(f"made.{name} = source.{name} if {name} is SAME else {name}")
-        elif field.default is attrs.NOTHING or type(field.default) is attrs.Factory:
-            raise TypeError(f"{model.__name__}.{name} must be copied or have a constant default")
         else:
+            is_required = field.default is attrs.NOTHING or type(field.default) is attrs.Factory
             scope[f"default_{name}"] = field.default
-            parameters.append(f"{name}=default_{name}")
+            parameters.append(name if is_required else f"{name}=default_{name}")
             lines.append(f"made.{name} = {name}")
-    body = "\n    ".join(["made = new(unfrozen)", *lines, "made.__class__ = model", "return made"])
-    exec(f"def copy(source, {', '.join(parameters)}):\n    {body}", scope)
-    copy: Callable[..., T] = scope["copy"]
-    return copy
+    body = "\n    ".join([*lines, "made.__class__ = model", last_step, "return made"])
+    exec(f"def make({', '.join(parameters)}):\n    {body}", scope)
+    make: Callable[..., T] = scope["make"]
+    return make
 
 
 _ASSIGNABLE = {"__setattr__": object.__setattr__, "__delattr__": object.__delattr__}
-
-
-def unconverting_init(model: type[Any]) -> Callable[..., None]:
-    """Make an ``__init__`` for ``model`` that takes keywords and runs no converters."""
-    fields = {
-        field.name: attrs.field(default=field.default, init=field.init, kw_only=True)
-        for field in attrs.fields(model)
-    }
-    body = {name: value for name, value in vars(model).items() if name == "__attrs_post_init__"}
-    twin: Any = attrs.make_class(model.__name__, fields, class_body=body, frozen=True, slots=True, eq=False)
-    init: Callable[..., None] = twin.__init__
-    return init

@@ -4,7 +4,7 @@ from numasched.model._allocation import at_rest
 from numasched.model._checked import Checkable, checked_form, remember_check, trusted
 from numasched.model._converters import LARGEST_NUMBER
 from numasched.model._cpuset import NO_CPUS, bits_of, positions
-from numasched.model._fields import copier, field_names, unconverting_init
+from numasched.model._fields import builder, copier, field_names
 from numasched.model._frozen import EMPTY, FrozenDict, freeze, thaw
 from numasched.model._guest import (
     DeviceKind,

@@ -26,7 +26,7 @@ class Schedule(Call[Outcome]):
     def __init__(self, pipeline: Pipeline, request: Request, instances: Sequence[str]) -> None:
         self._pipeline = pipeline
         self._request = request
-        self.instances = instances
+        self.instances, self.request_id = instances, request.request_id
         self.conflicts = 0
         self._vetoes: FrozenDict[str, Reason] = EMPTY
         self._last: Outcome | None = None
@@ -114,7 +114,7 @@ class Claim(Call[Selection | Reason]):
         self._pipeline = pipeline
         self._request = request
         self._selection = selection
-        self.instances = (selection.instance,)
+        self.instances, self.request_id = (selection.instance,), request.request_id
         self._veto: Reason | None = None
 
     def decide(self, txn: Transaction) -> Selection | Reason:

@@ -24,6 +24,8 @@ class Call(ABC, Generic[T]):
     """One call of a scheduler that may write. It is decided again after each conflict."""
 
     instances: Sequence[str]
+    #: The id that the call will look for among the spent ones.
+    request_id: str | None = None
     #: Ends a timed stage of the call.
     lap: Callable[[str], None] = staticmethod(untimed)
 
@@ -154,6 +156,10 @@ class Committer:
 
     def _run(self, calls: list[Call[T]], deciders: list[Callable[[Transaction], T]]) -> list[T]:
         def attempt(txn: Transaction) -> list[T]:
+            if len(calls) > 1:
+                self._cache.read_spent(
+                    [(name, call.request_id) for call in calls if call.request_id for name in call.instances]
+                )
             results = [decide(txn) for decide in deciders]
             try:
                 txn.commit()

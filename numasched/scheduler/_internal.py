@@ -12,3 +12,4 @@ from numasched.scheduler._lifecycle.request_ids import digest_of
 from numasched.scheduler._plugins import PluginSet
 from numasched.scheduler._prepare import Preparer
 from numasched.scheduler._prepared import PreparedRequest
+from numasched.scheduler._scheduler import end_claim

@@ -29,8 +29,14 @@ from numasched.scheduler._pipeline import Pipeline, Stopwatch
 from numasched.scheduler._plugins import PluginSet
 from numasched.scheduler._results import Decision, RankedHost, Selection
 from numasched.stores import Store
-from numasched.stores._internal import FleetCache, MemoryBackend, backend_of
+from numasched.stores._internal import FleetCache, MemoryBackend, Transaction, backend_of, transact
 from numasched.weighers import Weigher
+
+_ENDINGS: dict[str, Callable[..., bool]] = {
+    "released": release,
+    "move confirmed": partial(end_move, keep=Role.DESTINATION),
+    "move reverted": partial(end_move, keep=Role.SOURCE),
+}
 
 
 class Scheduler:
@@ -145,15 +151,15 @@ class Scheduler:
 
         With a ``request_id`` it acts only if that is the id of the instance's boot or of a move since.
         """
-        return self._end(release, instance, request_id, "released")
+        return self._end("released", instance, request_id)
 
     def confirm(self, instance: str, request_id: str | None = None) -> bool:
         """End a move by freeing its source. False if no move is open, or none of this ``request_id``."""
-        return self._end(partial(end_move, keep=Role.DESTINATION), instance, request_id, "move confirmed")
+        return self._end("move confirmed", instance, request_id)
 
     def revert(self, instance: str, request_id: str | None = None) -> bool:
         """End a move by freeing its destination. False if no move is open, or none of this ``request_id``."""
-        return self._end(partial(end_move, keep=Role.SOURCE), instance, request_id, "move reverted")
+        return self._end("move reverted", instance, request_id)
 
     def attach_port(self, instance: str, port: Port | Mapping[str, Any]) -> Selection:
         """Give a running guest a port, which needs an ``id``. Its pins and devices stay.
@@ -168,13 +174,8 @@ class Scheduler:
         edit = Edit(hotplug.detach_port, read_instance(instance), _read_id("port_id", port_id))
         return self._committer.write(edit)
 
-    def _end(self, ending: Callable[..., bool], instance: str, request_id: str | None, words: str) -> bool:
-        instance = read_instance(instance)
-        request_id = None if request_id is None else _read_id("request_id", request_id)
-        backend_of(self._store).resume(instance)
-        if changed := self._committer.write(Edit(ending, instance, request_id)):
-            _log(instance, words)
-        return changed
+    def _end(self, ending: str, instance: str, request_id: str | None) -> bool:
+        return end_claim(self._store, ending, instance, request_id, self._committer.write)
 
     def _decide(self, request: Request, claims: bool) -> list[Selection]:
         instances = instances_of(request)
@@ -215,6 +216,30 @@ class Scheduler:
             self._on_decision(decision)
         except Exception:  # the claim is made, and the caller must hear of it
             LOG.exception("on_decision raised for instance %r", decision.instances[0])
+
+
+def end_claim(
+    store: Store,
+    ending: str,
+    instance: str,
+    request_id: str | None,
+    write: Callable[[Edit[bool]], bool] | None = None,
+) -> bool:
+    """Carry out one of `_ENDINGS`. Without a scheduler's ``write``, only the instance's hosts are read."""
+    instance, backend = read_instance(instance), backend_of(store)
+    edit = Edit(
+        _ENDINGS[ending], instance, None if request_id is None else _read_id("request_id", request_id)
+    )
+
+    def attempt(txn: Transaction) -> bool:
+        changed = edit.decide(txn)
+        txn.commit()
+        return changed
+
+    backend.resume(instance)
+    if changed := write(edit) if write else transact(backend, attempt):
+        _log(instance, ending)
+    return changed
 
 
 def plugins_of(scheduler: Scheduler) -> PluginSet:

@@ -21,6 +21,13 @@ SPENT_FOR = timedelta(days=2)
 RequestKey = tuple[str, str]
 
 
+class Documents(NamedTuple):
+    """The text that a database stores for a change: the inventory if it is new, and the added allocations."""
+
+    inventory: str | None
+    added: list[str]
+
+
 class HostChange(NamedTuple):
     """One host's part of a write.
 
@@ -36,6 +43,8 @@ class HostChange(NamedTuple):
     added: tuple[Allocation, ...] = ()
     removed: tuple[Allocation, ...] = ()
     inventory_changed: bool = False
+    #: Set only by `Backend.encoded`.
+    documents: Documents | None = None
 
 
 class Status(NamedTuple):
@@ -151,8 +160,8 @@ class Backend(ABC):
         """Return what changed after ``cursor``, or everything if that is None.
 
         Unless the answer is whole, a host that is ``known`` at its current generation is left out. Unchanged
-        parts of other known hosts are reused. The cost depends on what changed, not on the
-        size of the fleet.
+        parts of other known hosts are reused, so none may be older than the cursor. The cost depends on
+        what changed, not on the size of the fleet.
         """
 
     @abstractmethod
@@ -161,6 +170,10 @@ class Backend(ABC):
 
         Removals are applied before additions.
         """
+
+    def encoded(self, change: HostChange) -> HostChange:
+        """Return the change with its encoding done ahead, so that its commit holds locks for less time."""
+        return change
 
     @abstractmethod
     def read_host(self, name: str) -> StoredHost | None:

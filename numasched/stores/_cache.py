@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ from numasched.fleet._internal import FleetView
 from numasched.hardware._internal import Overcommit
 from numasched.model import Aggregate, DeviceProfile, Fleet
 from numasched.model._internal import EMPTY
-from numasched.stores._backend import Backend, Changes, Status, StoredHost, Write
+from numasched.stores._backend import Backend, Changes, RequestKey, Status, StoredHost, Write
 from numasched.stores._liveness import Liveness
 from numasched.stores._snapshot import StoreSnapshot
 from numasched.stores._transaction import Transaction, retry
@@ -38,6 +38,7 @@ class FleetCache(StoreSnapshot):
         self._profiles: tuple[DeviceProfile, ...] = ()
         self._cursor: object | None = None
         self._own_write: Write | None = None
+        self._spent: dict[RequestKey, bool] = {}
         self._view_is_suspect = False
         self._sync()
 
@@ -48,7 +49,7 @@ class FleetCache(StoreSnapshot):
         """
 
         def fresh_attempt() -> T:
-            self._own_write = None
+            self._own_write, self._spent = None, {}
             if sync:
                 self._sync()
             return attempt(Transaction(self))
@@ -66,6 +67,16 @@ class FleetCache(StoreSnapshot):
             self._apply_own(self._own_write)
         self._view_is_suspect = False
         return result
+
+    def read_spent(self, requests: Collection[RequestKey]) -> None:
+        """Look up the request ids of several calls at once, for the current attempt."""
+        spent = self.backend.spent(requests)
+        self._spent = {request: request in spent for request in requests}
+
+    def spent_among(self, instances: Sequence[str], request_id: str) -> list[str]:
+        if all((instance, request_id) in self._spent for instance in instances):
+            return sorted(instance for instance in instances if self._spent[instance, request_id])
+        return super().spent_among(instances, request_id)
 
     def commit(self, write: Write) -> None:
         super().commit(write)

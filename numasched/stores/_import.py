@@ -3,47 +3,60 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from numasched.errors import some_of, warn
 from numasched.model import Fleet, Host
 from numasched.model._internal import same_inventory
-from numasched.stores._backend import Backend, StoredHost, Write, nothing_known
+from numasched.stores._backend import Backend, Conflict, StoredHost, Write, nothing_known
 from numasched.stores._merge import merged, merged_aggregate, overdrafts, reenabled, refuse_repeated_instances
 from numasched.stores._snapshot import commit
 from numasched.stores._transaction import retry, write_of
 
+# Hosts that changed during an import's work are planned again without the lock, until so few are left.
+_MAX_REDONE_UNDER_LOCK = 32
+_MAX_ROUNDS = 8
+
 
 def import_fleet(backend: Backend, fleet: Fleet, keep_disabled: bool) -> None:
+    """Compare and encode beside other writers, who then wait only while the rows are written."""
+
     def attempt() -> Plan:
-        # The long work comes first. Claims wait for it only if one has touched a host that it changes.
         start = backend.changes(None, nothing_known)
-        plan = _plan_for(backend, fleet, start.hosts, keep_disabled)
+        stored, cursor = dict(start.hosts), start.cursor
+        plan = Plan(backend, fleet.hosts, stored, _holders(stored), keep_disabled)
 
-        def finish(plan: Plan) -> Plan:
-            news = backend.changes(start.cursor, start.hosts.get)
-            touched = any(change.name in news.hosts for change in plan.write.hosts)
-            if news.whole or touched or None in news.hosts.values():
-                stored = news.hosts if news.whole else {**start.hosts, **news.hosts}
-                plan = _plan_for(backend, fleet, stored, keep_disabled)
+        def catch_up() -> int:
+            nonlocal cursor
+            news = backend.changes(cursor, stored.get)
+            if news.whole:
+                raise Conflict
+            stored.update(news.hosts)
+            cursor = news.cursor
+            plan.revise(news.hosts)
+            return len(news.hosts)
+
+        def finish() -> None:
+            catch_up()
             commit(backend, _with_catalogue(backend, fleet, plan.write))
-            return plan
 
-        return backend.exclusively(lambda: finish(plan))
+        for _ in range(_MAX_ROUNDS):
+            if catch_up() <= _MAX_REDONE_UNDER_LOCK:
+                break
+        backend.exclusively(finish)
+        return plan
 
     plan = retry(backend, attempt)
     plan.give_warnings()
-    if plan.reenabled:
+    if enabled := plan.reenabled:
         warn(
-            f"the import has enabled {some_of(plan.reenabled)} again; "
+            f"the import has enabled {some_of(enabled)} again; "
             "--keep-disabled (keep_disabled in a call) prevents that"
         )
 
 
-def _plan_for(
-    backend: Backend, fleet: Fleet, stored: Mapping[str, StoredHost | None], keep_disabled: bool
-) -> Plan:
-    holders = {held.instance for each in stored.values() if each for held in each.host.allocations}
-    return Plan(backend, fleet.hosts, stored, holders, keep_disabled)
+def _holders(stored: Mapping[str, StoredHost | None]) -> set[str]:
+    return {held.instance for found in stored.values() if found for held in found.host.allocations}
 
 
 def _with_catalogue(backend: Backend, fleet: Fleet, write: Write) -> Write:
@@ -55,6 +68,15 @@ def _with_catalogue(backend: Backend, fleet: Fleet, write: Write) -> Write:
         aggregates={each.name: each for each in new if each != old.get(each.name)},
         device_profiles={each.name: each for each in fleet.device_profiles if each not in profiles},
     )
+
+
+class _HostPlan(NamedTuple):
+    stored: StoredHost | None
+    write: Write
+    overdrafts: list[str]
+    reenabled: list[str]
+    #: The described instances that are not on the host, because the store has released or moved them.
+    left_out: list[str]
 
 
 class Plan:
@@ -71,29 +93,61 @@ class Plan:
         holders: set[str],
         keep_disabled: bool = False,
     ) -> None:
+        self._backend, self._keep_disabled = backend, keep_disabled
+        self._described = {host.name: host for host in hosts}
         described = {allocation.instance for host in hosts for allocation in host.allocations}
-        released = backend.released(described - holders)
-        known = released | holders
-        refuse_repeated_instances(hosts, known)
-        updates = []
-        self._overdrafts: list[str] = []
-        self.reenabled: list[str] = []
-        self._outdated: dict[str, None] = {}
-        for host in hosts:
-            old = stored.get(host.name)
-            after = merged(old.host if old else None, host, known, keep_disabled)
-            updates.append((old, after))
-            if old and not same_inventory(old.host, after):
-                self._overdrafts += overdrafts(old.host, after)
-                self.reenabled += reenabled(old.host, after)
-            self._outdated |= dict.fromkeys(_left_out(host, after))
-        self.write = write_of(updates)._replace(unspent=())
+        self._known = backend.released(described - holders) | holders
+        #: The instances whose allocations the plan takes from the descriptions.
+        self._adopted = described - self._known
+        refuse_repeated_instances(hosts, self._known)
+        self._plans = {host.name: self._plan(host, stored.get(host.name)) for host in hosts}
+
+    def _plan(self, host: Host, old: StoredHost | None) -> _HostPlan:
+        after = merged(old.host if old else None, host, self._known, self._keep_disabled)
+        write = write_of([(old, after)])
+        return _HostPlan(
+            old,
+            write._replace(hosts=tuple(map(self._backend.encoded, write.hosts))),
+            overdrafts(old.host, after) if old and not same_inventory(old.host, after) else [],
+            list(reenabled(old.host, after)) if old else [],
+            list(_left_out(host, after)),
+        )
+
+    def revise(self, changed: Mapping[str, StoredHost | None]) -> None:
+        """Plan again for these hosts, and for any with an instance that the store has come to know."""
+        if not changed:
+            return
+        stale = {name: stored for name, stored in changed.items() if name in self._plans}
+        if taken := self._adopted and (
+            self._adopted & _holders(changed) | self._backend.released(self._adopted)
+        ):
+            self._known |= taken
+            self._adopted -= taken
+            for name, host in self._described.items():
+                if any(allocation.instance in taken for allocation in host.allocations):
+                    stale.setdefault(name, self._plans[name].stored)
+        for name, stored in stale.items():
+            self._plans[name] = self._plan(self._described[name], stored)
+
+    @property
+    def write(self) -> Write:
+        """The write for all hosts. It removes no allocation, and a spent request id does not stop it."""
+        writes = [plan.write for plan in self._plans.values()]
+        return Write(
+            tuple(change for write in writes for change in write.hosts),
+            statuses={name: status for write in writes for name, status in write.statuses.items()},
+        )
+
+    @property
+    def reenabled(self) -> list[str]:
+        return [name for plan in self._plans.values() for name in plan.reenabled]
 
     def give_warnings(self) -> None:
-        for overdraft in self._overdrafts:
-            warn(overdraft)
-        if self._outdated:
-            names = some_of(list(self._outdated))
+        for plan in self._plans.values():
+            for overdraft in plan.overdrafts:
+                warn(overdraft)
+        if outdated := dict.fromkeys(name for plan in self._plans.values() for name in plan.left_out):
+            names = some_of(list(outdated))
             warn(
                 f"the store has released or moved these instances, so their allocations are left out: {names}"
             )
@@ -101,4 +155,4 @@ class Plan:
 
 def _left_out(described: Host, after: Host) -> Iterable[str]:
     present = {allocation.instance for allocation in after.allocations}
-    return (each.instance for each in described.allocations if each.instance not in present)
+    return (held.instance for held in described.allocations if held.instance not in present)

@@ -160,7 +160,7 @@ class MemoryBackend(Backend):
     def _apply(self, write: Write, step: int) -> None:
         """Apply the write. Applying it again, even after an interruption, gives the same state."""
         self._commits += 1
-        for name, generation, after, _, _, _ in write.hosts:
+        for name, generation, after, _, _, _, _ in write.hosts:
             if after is None:
                 self._last_generations[name] = generation + step
                 self._hosts.pop(name, None)

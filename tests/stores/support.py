@@ -74,6 +74,9 @@ class Mirror:
         if changes.whole:
             self.hosts, self.groups = {}, {}
         self.hosts = {name: stored for name, stored in {**self.hosts, **changes.hosts}.items() if stored}
+        for name, status in changes.statuses.items():
+            if stored := self.hosts.get(name):
+                self.hosts[name] = stored._replace(host=status.apply_to(stored.host))
         self.groups |= changes.groups
         if changes.aggregates is not None:
             self.aggregates = changes.aggregates

@@ -293,7 +293,9 @@ def test_a_closed_store_refuses_every_call(store, backend):
 
 
 _STEP = st.tuples(
-    st.sampled_from(["toggle", "move", "host", "enable", "read"]), st.sampled_from("abc"), st.integers(0, 3)
+    st.sampled_from(["toggle", "move", "own", "host", "enable", "report", "read"]),
+    st.sampled_from("abc"),
+    st.integers(0, 3),
 )
 
 
@@ -309,6 +311,16 @@ def test_a_reader_that_catches_up_at_any_time_has_what_a_new_one_has(store, back
             store.add_host(host(name, hypervisor_version=number))
         elif action == "host":
             backend.commit(Write((HostChange(name, stored.generation, None),)))
+        elif action == "report":
+            store.report(
+                name, **[{"up": False}, {"up": True}, {"metrics": {"inlet": 1}}, {"metrics": {}}][number]
+            )
+        elif action == "own":  # a reader applies its own write, and its cursor stays behind
+            mirror.catch_up()
+            vm = f"vm{number}"
+            own = change(backend, name, *[floating(vm)] * (vm not in guests(stored.host)), drop=[vm])
+            if backend.commit(Write((own,), step=5)):
+                mirror.hosts[name] = StoredHost(own.after, own.generation + 5)
         elif action == "enable":
             (store.enable_host if number % 2 else store.disable_host)(name)
         else:

@@ -11,7 +11,10 @@ from contextlib import contextmanager
 import pytest
 
 from numasched import Scheduler, StoreUnavailable, open_store
-from numasched.testing import make_request
+from numasched.stores._backend import Write
+from numasched.stores._edits import change_of
+from numasched.stores._store import backend_of
+from numasched.testing import make_host, make_request
 from tests.stores.support import finish, guests, host, start, two_hosts
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
@@ -75,10 +78,15 @@ def test_postgresql_takes_the_lock_away_before_a_claim_gives_up(store, function)
 
 
 @pytest.mark.parametrize("waiter", ["a claim", "an exclusive write"])
-def test_a_process_frozen_in_a_batch_of_statements_is_ended_by_a_waiter(store, waiter):
+def test_a_process_frozen_in_the_middle_of_a_statement_is_ended_by_a_waiter(store, waiter):
     """The server counts it as active, so its idle timeout does not apply."""
-    fleet, scheduler = {"hosts": [host(f"h{number}") for number in range(200)]}, Scheduler(store)
-    with frozen(lambda: store.import_fleet(fleet), "_maybe_prepare_gen", 150) as resume:
+    backend, scheduler = backend_of(store), Scheduler(store)
+
+    def send_a_batch():
+        store.add_host(host("lost"))
+        backend._connection._call(lambda: backend._connection._cursor.executemany("SELECT %s", [[1]] * 200))
+
+    with frozen(lambda: backend.exclusively(send_a_batch), "_maybe_prepare_gen", 150) as resume:
         started = time.monotonic()
         scheduler.schedule(VM) if waiter == "a claim" else store.set_aggregate(zone("new"))
         assert time.monotonic() - started >= LOCK_TIMEOUT_S
@@ -87,14 +95,16 @@ def test_a_process_frozen_in_a_batch_of_statements_is_ended_by_a_waiter(store, w
     assert len(after.hosts) == 2 and (after.aggregates or after.hosts[0].allocations)
 
 
-def test_a_slow_import_keeps_the_lock(store):
+def test_a_write_that_encodes_slowly_keeps_the_lock(store):
     def slow_down(frame, event, argument):
-        if event == "call" and frame.f_code.co_name == "encode":
+        if event == "call" and frame.f_code.co_name == "encode_host":
             time.sleep(LOCK_TIMEOUT_S / 10)
 
+    backend = backend_of(store)
+    write = Write(tuple(change_of(None, make_host(f"h{number}")) for number in range(8)))
     sys.setprofile(slow_down)
     try:
-        store.import_fleet({"hosts": [host(f"h{number}") for number in range(8)]})
+        assert backend.exclusively(lambda: backend.commit(write))
     finally:
         sys.setprofile(None)
     assert len(store.export_fleet().hosts) == 10

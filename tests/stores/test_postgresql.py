@@ -54,11 +54,14 @@ def wait_until_someone_is_blocked(admin):
 
 def test_a_commit_that_began_first_and_ends_last_is_not_missed(connect):
     slow, quick, mirror = connect(), connect(), Mirror(connect())
-    with slow._connection.transaction():
+
+    def write():
         claim(slow, "a", floating("slow"))
         claim(quick, "b", floating("quick"))
         assert list(mirror.catch_up().hosts) == ["b"]
         assert mirror.catch_up().hosts == {}
+
+    slow._connection.transaction(write)
     assert list(mirror.catch_up().hosts) == ["a"]
 
 
@@ -91,10 +94,13 @@ def test_a_late_boot_sees_the_release_that_its_insert_waited_for(connect, admin)
     claim(releaser, "a", floating("vm"))
     boot = Write((change(late, "b", floating("vm")),), unspent=keys)
     thread = threading.Thread(target=lambda: outcome.append(late.commit(boot)))
-    with releaser._connection.transaction():
+
+    def release():
         assert releaser.commit(Write((change(releaser, "a", drop=["vm"]),), spent=keys))
         thread.start()
         wait_until_someone_is_blocked(admin)
+
+    releaser._connection.transaction(release)
     thread.join()
     assert (outcome, late.holdings("vm")) == ([False], [])
 
@@ -102,11 +108,41 @@ def test_a_late_boot_sees_the_release_that_its_insert_waited_for(connect, admin)
 def test_writers_prune_old_request_ids_without_waiting_for_each_other(connect, admin):
     admin.execute("INSERT INTO numasched_store_spent SELECT n, 'old', n FROM generate_series(1, 40) n")
     slow, quick = connect(), connect()
-    with slow._connection.transaction():
+
+    def write():
         assert slow.commit(Write(spent=(("one", "new"),)))
         assert quick.commit(Write(spent=(("two", "new"),)))
+
+    slow._connection.transaction(write)
     counts = admin.execute("SELECT request_id, count(*) FROM numasched_store_spent GROUP BY 1").fetchall()
     assert dict(counts) == {"old": 8, "new": 2}
+
+
+def test_reports_and_claims_do_not_wait_for_each_other(url, connect):
+    claimer = connect()
+    with open_store(f"{url}?options=-clock_timeout%3D2s") as store:
+        claimer.exclusively(lambda: (claim(claimer, "a", floating("one")), store.report("a", up=False)))
+        late = Write((change(claimer, "a", floating("two")),))
+        reporter = backend_of(store)._connection
+        assert reporter.transaction(
+            lambda: (store.report("a", metrics={"inlet": 1}), claimer.commit(late))[1]
+        )
+        after = store.host("a")
+    assert (guests(after), after.up, after.metrics) == (["one", "two"], False, {"inlet": 1})
+
+
+def test_reports_of_different_parts_do_not_undo_each_other(url, admin):
+    with open_store(url) as first, open_store(url) as second:
+        thread = threading.Thread(target=second.report, args=["a"], kwargs={"metrics": {"inlet": 1}})
+
+        def report():
+            first.report("a", up=False)
+            thread.start()
+            wait_until_someone_is_blocked(admin)
+
+        backend_of(first)._connection.transaction(report)
+        thread.join()
+        assert (first.host("a").up, first.host("a").metrics) == (False, {"inlet": 1})
 
 
 def test_the_servers_defaults_cannot_weaken_a_commit(connect, admin):
@@ -128,12 +164,15 @@ def test_catching_up_reads_a_few_rows_however_the_fleet_grew(url, connect, admin
         store.import_fleet({"hosts": [host(f"h{n}", allocations=[floating(f"vm{n}")]) for n in range(1000)]})
     mirror.catch_up()
     claim(connect(), "b", floating("one"))
-    with backend._connection.transaction():
+
+    def count():
         before = rows_read()
         assert list(mirror.catch_up().hosts) == ["b"]
         claim(backend, "b", floating("two"), drop=["one"])
         assert len(backend.holdings("two")) == 1
         assert 0 < rows_read() - before < 100
+
+    backend._connection.transaction(count)
 
 
 @pytest.fixture(scope="module")

@@ -62,6 +62,23 @@ def test_an_import_heeds_what_happens_while_it_is_being_worked_out(store, backen
     assert not store.host("a").up
 
 
+@pytest.mark.parametrize("released", [False, True], ids=["claimed", "claimed and released"])
+def test_an_import_leaves_out_an_instance_that_the_store_meets_meanwhile(
+    store, backend, monkeypatch, released
+):
+    def meddle_first(action):
+        monkeypatch.undo()
+        claim(backend, "b", floating("vm"))
+        if released:
+            claim(backend, "b", drop=["vm"])
+        return backend.exclusively(action)
+
+    monkeypatch.setattr(backend, "exclusively", meddle_first)
+    with pytest.warns(UserWarning, match="left out: vm"):
+        store.import_fleet({"hosts": [host("a", allocations=[floating("vm"), floating("other")])]})
+    assert Mirror(backend).guests() == {"a": ["other"], "b": [] if released else ["vm"]}
+
+
 def test_importing_the_same_again_writes_nothing(store, backend):
     store.import_fleet(EVERYTHING)
     mirror = Mirror(backend)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import attrs
@@ -90,30 +90,19 @@ from numasched.model._internal import (
     MAX_GUEST_DEVICES,
     MAX_GUEST_VCPUS,
     NO_CPUS,
+    builder,
     checked_form,
     remember_check,
-    unconverting_init,
     with_allocations,
 )
 
 T = TypeVar("T")
 
 
-def _fast_constructor(model: type[T]) -> Callable[..., T]:
-    """Build a constructor that skips the model's converters. The readers return frozen values already."""
-    init = unconverting_init(model)
-
-    def construct(**fields: Any) -> T:
-        value = object.__new__(model)
-        init(value, **fields)
-        return value
-
-    return construct
-
-
-_new_host = _fast_constructor(Host)
-_new_allocation = _fast_constructor(Allocation)
-_new_allocated_cell = _fast_constructor(AllocatedCell)
+# The readers return frozen values already.
+_new_host = builder(Host)
+_new_allocation = builder(Allocation)
+_new_allocated_cell = builder(AllocatedCell)
 
 _resources = table(resource_class, amount)
 _pages = table(positive, amount)

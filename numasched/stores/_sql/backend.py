@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Collection, Container, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime
-from itertools import groupby
 from operator import itemgetter
 from typing import TypeVar
 
-from numasched.model import Aggregate, Allocation, DeviceProfile, Host
-from numasched.model._internal import with_allocations
+from numasched._collector import collector_paused
+from numasched.errors import StoreError
+from numasched.model import Aggregate, Allocation, DeviceProfile
 from numasched.stores._backend import (
     Backend,
     Changes,
+    Documents,
     HostChange,
     Known,
     Members,
@@ -28,14 +29,16 @@ from numasched.stores._backend import (
     slot_of,
 )
 from numasched.stores._sql.connection import BulkStatement, FeedCursor, Parameters, StoreConnection
-from numasched.stores._sql.rows import DocumentCodec, ResultSet, key_of, name_of, status_row
+from numasched.stores._sql.documents import DAMAGE, DocumentCodec, key_of, name_of, status_row, to_json
+from numasched.stores._sql.feed import Feed
 from numasched.stores._sql.schema import AGGREGATE, GROUP, HOST, PROFILE
+from numasched.stores._sql.statements import POSITION
 from numasched.stores._sql.url import parse_url
 
 T = TypeVar("T")
 
-# These keys of an allocation need no check: they come from the fit or the clock, or an import checked them.
-_TRUSTED_KEYS = frozenset({"cells", "devices", "claimed_at"})
+# A write prunes up to this many old ids for each id that it spends, so a backlog shrinks.
+_MAX_PRUNED = 16
 
 
 def open_sql(location: str | os.PathLike[str], *, create: bool) -> SqlBackend:
@@ -60,112 +63,104 @@ class SqlBackend(Backend):
         self.label = connection.label
         self._connection = connection
         self._sql = connection.sql
-        self._codec = DocumentCodec(connection.label)
+        self._codec = DocumentCodec()
 
     def changes(self, cursor: object | None, known: Known) -> Changes:
         changes = self._changes(cursor, known) if isinstance(cursor, FeedCursor) else None
         while changes is None:
-            changes = self._changes(None, nothing_known)
+            with collector_paused():
+                changes = self._changes(None, nothing_known)
         return changes
 
     def _changes(self, cursor: FeedCursor | None, known: Known) -> Changes | None:
         """The changes after the cursor, or None if the timeline has changed since then or during the read."""
-        result, whole = ResultSet(), cursor is None
-        with self._connection.lock:
-            latest = self._read_feed(result, self._sql.feed, cursor)
-            timeline = (cursor or latest).timeline
-            if wanted := [*result.stale_keys(known), *result.changed_lists]:
-                # This repeats the feed from the first statement's position, so the answer is consistent.
-                latest = self._read_feed(
-                    result, self._sql.feed_with_contents, latest, names=json.dumps(wanted)
-                )
-        if latest.timeline != timeline:
-            return None
-        hosts: dict[str, StoredHost | None] = {} if whole else dict.fromkeys(result.removed_hosts())
-        statuses = self._codec.statuses(result)
-        if wanted:
-            hosts.update(self._codec.hosts(result, known, statuses))
-        lists = (AGGREGATE, PROFILE) if whole else result.changed_lists
-        return Changes(
-            latest,
-            hosts,
-            result.groups,
-            self._codec.decode(Aggregate, result.entries(AGGREGATE)) if AGGREGATE in lists else None,
-            self._codec.decode(DeviceProfile, result.entries(PROFILE)) if PROFILE in lists else None,
-            whole,
-            statuses,
-        )
 
-    def _read_feed(self, result: ResultSet, sql: str, cursor: FeedCursor | None, **more: str) -> FeedCursor:
-        result.add(self._connection.read(sql, lambda: {**self._connection.feed_parameters(cursor), **more}))
-        return self._connection.cursor_at(result.position)
+        def parameters() -> Parameters:
+            return {**self._connection.feed_parameters(cursor), "names": to_json(named) if named else ""}
+
+        feed, whole = Feed(self._codec, known), cursor is None
+        named = [AGGREGATE, PROFILE] if whole else []
+        while True:  # one statement is enough, unless a list has changed or the reader lacks part of a host
+            with self._connection.lock:
+                rows = self._connection.read(
+                    self._sql.feed_with_named if named else self._sql.feed, parameters
+                )
+                latest = self._connection.cursor_at(next(row[4] for row in rows if row[0] == POSITION))
+            if cursor and latest.timeline != cursor.timeline:
+                return None
+            cursor, named = latest, self._decoded(feed.add, rows, named)
+            if not named:
+                return feed.changes(latest, whole)
+
+    def _decoded(self, decode: Callable[..., T], *arguments: object) -> T:
+        try:
+            return decode(*arguments)
+        except DAMAGE as error:
+            raise StoreError(f"the store {self.label} is damaged: {error}") from None
+
+    def encoded(self, change: HostChange) -> HostChange:
+        return change._replace(documents=self._documents_of(change))
+
+    def _documents_of(self, change: HostChange) -> Documents:
+        self._connection.keep_alive()  # a large write may encode for a long time while it holds the lock
+        host = change.after if change.inventory_changed or not change.generation else None
+        return Documents(
+            self._codec.encode_host(host) if host else None,
+            [*map(self._codec.encode_allocation, change.added)],
+        )
 
     def commit(self, write: Write) -> bool:
-        step = write.step or random_step()
-        if _is_one_claim(write):
-            return self._commit_claim(write.hosts[0], step)
+        step = {"step": write.step or random_step()}
         statements = [
-            *self._generation_statements(write, step),
-            *self._host_statements(write),
-            *self._status_statements(write),
-            *self._catalogue_statements(write),
-            *self._spent_id_statements(write),
+            statement
+            for statement in (
+                *self._generation_statements(write, step),
+                *self._host_statements(write),
+                *self._status_statements(write),
+                *self._catalogue_statements(write),
+                *self._spent_id_statements(write),
+            )
+            if statement.rows
         ]
+        if self._connection.can_combine() and _compares_only_generations(write):
+            return self._connection.write_combined(statements, _id_rows(write.unspent))
         # Spent ids are looked up last: the insert of an allocation may have waited for its release.
-        return self._connection.write(
-            [statement for statement in statements if statement.rows], lambda: self.spent(write.unspent)
-        )
+        return self._connection.write(statements, lambda: self.spent(write.unspent))
 
-    def _commit_claim(self, change: HostChange, step: int) -> bool:
-        """The fast path for the usual write, which adds one allocation to one host."""
-        generation = _generation_row(change.name, HOST, change.generation, step)
-        allocation = self._allocation_row(change, change.added[0])
-        if self._connection.dialect_sql.has_writable_cte:
-            return self._connection.write_one(self._sql.claim, {**generation, **allocation})
-        swap = BulkStatement(self._sql.compare_and_swap, [generation], checked=True)
-        insert = BulkStatement(self._sql.put_allocation, [allocation], checked=True)
-        return self._connection.write([swap, insert])
-
-    def _generation_statements(self, write: Write, step: int) -> Iterator[BulkStatement]:
+    def _generation_statements(self, write: Write, step: Parameters) -> Iterator[BulkStatement]:
         """Raise the generations. All writers lock the rows in one order, so that they cannot deadlock."""
-        sql = self._sql
         rows = [
-            _generation_row(change.name, HOST, change.generation, step, remove=change.after is None)
+            _generation_row(change.name, HOST, change.generation, remove=change.after is None)
             for change in write.hosts
         ]
-        rows += [_generation_row(name, GROUP, generation, step) for name, generation in write.groups.items()]
-        rows.sort(key=itemgetter("of", "key"))
-        for exists, run in groupby(rows, lambda row: row["seen"] > 0):
-            yield BulkStatement(
-                sql.compare_and_swap if exists else sql.first_generation, [*run], checked=True
-            )
+        rows += [_generation_row(name, GROUP, generation) for name, generation in write.groups.items()]
+        rows.sort(key=itemgetter("kind", "name"))
+        yield BulkStatement(self._sql.compare_and_swap, rows, step, checked=True)
         lists = {AGGREGATE: write.aggregates, PROFILE: write.device_profiles}
-        changed = [_generation_row(kind, kind, 0, step) for kind, entries in lists.items() if entries]
-        yield BulkStatement(sql.next_generation, changed)
+        changed = [_generation_row(kind, kind, 0) for kind, entries in lists.items() if entries]
+        yield BulkStatement(self._sql.next_generation, changed, step)
 
     def _host_statements(self, write: Write) -> Iterator[BulkStatement]:
-        sql, encode = self._sql, self._encode
-        gone = [{"name": key_of(change.name)} for change in write.hosts if change.after is None]
-        yield BulkStatement(sql.drop_host, gone)
-        yield BulkStatement(sql.drop_status, gone)
-        yield BulkStatement(sql.drop_allocations, gone)
-        yield BulkStatement(
-            sql.drop_allocation,
-            [_allocation_key(change, held) for change in write.hosts for held in change.removed],
-        )
-        yield BulkStatement(
-            sql.mark_released, [{"instance": key_of(name)} for name in sorted(released_by(write))]
-        )
-        inventories = [
-            {"name": key_of(change.name), "document": encode(Host, with_allocations(change.after, ()))}
-            for change in write.hosts
-            if change.after is not None and (change.inventory_changed or not change.generation)
-        ]
+        sql = self._sql
+        if gone := [{"name": key_of(change.name)} for change in write.hosts if change.after is None]:
+            for statement in (sql.drop_host, sql.drop_status, sql.drop_allocations):
+                yield BulkStatement(statement, gone)
+        if removed := [_allocation_key(held) for change in write.hosts for held in change.removed]:
+            yield BulkStatement(sql.drop_allocation, removed)
+            released = [{"instance": key_of(name)} for name in sorted(released_by(write))]
+            yield BulkStatement(sql.mark_released, released)
+        inventories, added = [], []
+        for change in write.hosts:
+            name, documents = key_of(change.name), change.documents or self._documents_of(change)
+            if documents.inventory:
+                inventories.append({"name": name, "document": documents.inventory})
+            for allocation, document in zip(change.added, documents.added, strict=True):
+                group = allocation.server_group and key_of(allocation.server_group)
+                added.append(
+                    _allocation_key(allocation) | {"name": name, "document": document, "server_group": group}
+                )
         yield BulkStatement(sql.put_host, inventories)
-        added = [
-            self._allocation_row(change, allocation) for change in write.hosts for allocation in change.added
-        ]
-        yield BulkStatement(sql.put_allocation, added, checked=True)
+        yield BulkStatement(sql.put_allocation, added)
 
     def _status_statements(self, write: Write) -> Iterator[BulkStatement]:
         """Statuses are locked after generations and in order of name, so that writers cannot deadlock."""
@@ -175,24 +170,15 @@ class SqlBackend(Backend):
         reported = [status_row(name, write.statuses[name]) for name in sorted(write.statuses)]
         yield BulkStatement(self._sql.update_status, reported, checked=True)
 
-    def _encode(self, kind: type[T], value: T, trusted: Container[str] = ()) -> str:
-        self._connection.keep_alive()  # a large import encodes for a long time while it holds the lock
-        return self._codec.encode(kind, value, trusted)
-
-    def _allocation_row(self, change: HostChange, allocation: Allocation) -> Parameters:
-        return {
-            **_allocation_key(change, allocation),
-            "document": self._encode(Allocation, allocation, _TRUSTED_KEYS),
-            "server_group": allocation.server_group and key_of(allocation.server_group),
-        }
-
     def _catalogue_statements(self, write: Write) -> Iterator[BulkStatement]:
         for kind, entries in ((AGGREGATE, write.aggregates), (PROFILE, write.device_profiles)):
+            if not entries:
+                continue
             rows = [
                 {
                     "kind": kind,
                     "name": key_of(name),
-                    "document": entry and self._encode(type(entry), entry),
+                    "document": entry and self._codec.encode_entry(kind, entry),
                 }
                 for name, entry in entries.items()
             ]
@@ -200,21 +186,21 @@ class SqlBackend(Backend):
             yield BulkStatement(self._sql.put_entry, [row for row in rows if row["document"]])
 
     def _spent_id_statements(self, write: Write) -> Iterator[BulkStatement]:
-        rows = [{"instance": key_of(name), "request_id": key_of(id_)} for name, id_ in sorted(write.spent)]
-        yield BulkStatement(self._sql.spend, rows)
-        yield BulkStatement(self._sql.prune_spent, [{}] * len(rows))
+        if write.spent:
+            yield BulkStatement(self._sql.spend, _id_rows(write.spent))
+            yield BulkStatement(self._sql.prune_spent, [{"most": _MAX_PRUNED * len(write.spent)}])
 
     def read_host(self, name: str) -> StoredHost | None:
-        result = ResultSet()
-        result.add(self._connection.read(self._sql.host, lambda: {"name": key_of(name)}))
-        return self._codec.hosts(result, nothing_known, self._codec.statuses(result)).get(name)
+        feed = Feed(self._codec, nothing_known)
+        self._decoded(feed.add, self._connection.read(self._sql.host, lambda: {"name": key_of(name)}), [])
+        return feed.hosts.get(name)
 
     def host_names(self) -> list[str]:
         return [name_of(key) for (key,) in self._connection.read(self._sql.host_names)]
 
     def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
         rows = self._connection.read(self._sql.holdings, lambda: {"instance": key_of(instance)})
-        return [(name_of(host), self._codec.decode(Allocation, [document])[0]) for host, document in rows]
+        return [(name_of(host), self._decoded(self._codec.allocation, text)) for host, text in rows]
 
     def members(self, group: str) -> Members:
         rows = self._connection.read(self._sql.members, lambda: {"name": key_of(group)})
@@ -225,10 +211,11 @@ class SqlBackend(Backend):
 
     def catalogue(self) -> tuple[tuple[Aggregate, ...], tuple[DeviceProfile, ...]]:
         rows = self._connection.read(self._sql.catalogue)
-        return (
-            self._codec.decode(Aggregate, [document for kind, document in rows if kind == AGGREGATE]),
-            self._codec.decode(DeviceProfile, [document for kind, document in rows if kind == PROFILE]),
+        aggregates, profiles = (
+            self._decoded(self._codec.entries, wanted, [text for kind, text in rows if kind == wanted])
+            for wanted in (AGGREGATE, PROFILE)
         )
+        return aggregates, profiles
 
     def released(self, instances: Collection[str]) -> set[str]:
         names = json.dumps([key_of(instance) for instance in instances])
@@ -253,21 +240,20 @@ class SqlBackend(Backend):
         self._connection.close()
 
 
-def _is_one_claim(write: Write) -> bool:
-    if len(write.hosts) != 1 or write.groups or write.aggregates or write.device_profiles:
-        return False
-    if write.spent or write.unspent or write.statuses:
-        return False
-    change = write.hosts[0]
-    return (
-        len(change.added) == 1 and change.generation > 0 and not (change.removed or change.inventory_changed)
-    )
+def _compares_only_generations(write: Write) -> bool:
+    """Whether all that the write depends on are generations that exist, as with claims and releases."""
+    seen = [change.generation for change in write.hosts] + [*write.groups.values()]
+    return bool(seen) and all(seen) and not write.statuses
 
 
-def _generation_row(name: str, kind: str, generation: int, step: int, *, remove: bool = False) -> Parameters:
-    return {"key": key_of(name), "of": kind, "seen": generation, "step": step, "remove": remove}
+def _generation_row(name: str, kind: str, generation: int, *, remove: bool = False) -> Parameters:
+    return {"name": key_of(name), "kind": kind, "seen": generation, "remove": remove}
 
 
-def _allocation_key(change: HostChange, allocation: Allocation) -> Parameters:
+def _allocation_key(allocation: Allocation) -> dict[str, object]:
     instance, destination = slot_of(allocation)
-    return {"name": key_of(change.name), "instance": key_of(instance), "destination": destination}
+    return {"instance": key_of(instance), "destination": destination}
+
+
+def _id_rows(requests: Iterable[RequestKey]) -> list[Parameters]:
+    return [{"instance": key_of(name), "request_id": key_of(id_)} for name, id_ in sorted(set(requests))]

@@ -14,8 +14,10 @@ from sqlalchemy.engine import URL, Dialect
 from sqlalchemy.exc import DBAPIError
 
 from numasched.errors import StoreError, StoreUnavailable, printable
+from numasched.model._internal import EMPTY
 from numasched.stores._backend import Conflict, closed_store
 from numasched.stores._fork import fork_safe_lock
+from numasched.stores._sql.documents import to_json
 from numasched.stores._sql.schema import REVISIONS, VERSION_TABLE
 from numasched.stores._sql.statements import DialectSql, Statements
 from numasched.stores._sql.url import label_of, without_secrets
@@ -28,13 +30,15 @@ Rows = list[tuple[Any, ...]]
 LOCK_TIMEOUT_S = 60.0
 # No server restarts faster than this, so a connection that answered so recently needs no ping.
 _PING_AFTER_S = 0.05
+_MAX_JSON_ROWS = 1000
 
 
 class BulkStatement(NamedTuple):
-    """A statement to run once for each of ``rows``. If ``checked``, a run without effect is a conflict."""
+    """A statement to run for each of ``rows``. If ``checked``, a row without effect is a conflict."""
 
     sql: str
     rows: Sequence[Parameters]
+    parameters: Parameters = EMPTY
     checked: bool = False
 
 
@@ -139,7 +143,7 @@ class StoreConnection(ABC):
         """
 
         def run() -> None:
-            self._call(lambda: self._run(statements))
+            self._call(lambda: self._run(lambda: self._execute_all(statements)))
             if is_refused():
                 raise Conflict
 
@@ -148,16 +152,19 @@ class StoreConnection(ABC):
             return True
         return False
 
-    def write_one(self, sql: str, parameters: Parameters) -> bool:
-        """`write` one checked statement, in one round trip."""
-        statements = [BulkStatement(sql, [parameters], checked=True)]
+    def write_combined(self, statements: Sequence[BulkStatement], unspent: Sequence[Parameters]) -> bool:
+        """`write` in one round trip, as `Statements.combined` describes. A spent id is a conflict."""
+        sql = self.sql.combined(tuple([statement.sql for statement in statements]), bool(unspent))
+        parameters = {f"rows{number}": to_json(each.rows) for number, each in enumerate(statements)}
+        parameters |= {**statements[0].parameters, "unspent": to_json(unspent)}
         with self.lock, suppress(Conflict):
-            if self._in_transaction:
-                return self.write(statements)
             self._ping()  # a write on a dead connection cannot be repeated, as it may have happened
-            self._call(lambda: self._run(statements))
-            return True
+            return bool(self._call(lambda: self._run(lambda: self._fetch(sql, parameters))))
         return False
+
+    def can_combine(self) -> bool:
+        # A failed statement would spoil an open transaction. Another thread's only costs us the short cut.
+        return self.dialect_sql.takes_json_rows and not self._in_transaction
 
     def keep_alive(self) -> None:
         """Show the server that a process which is busy inside a transaction is not frozen."""
@@ -193,19 +200,26 @@ class StoreConnection(ABC):
             finally:
                 self._in_transaction = nested
 
-    def _run(self, statements: Sequence[BulkStatement]) -> None:
+    def _run(self, writing: Callable[[], T]) -> T:
         try:
-            for sql, rows, checked in statements:
-                if len(rows) == 1:
-                    self._execute(sql, rows[0])
-                else:
-                    self._cursor.executemany(sql, rows)
-                if checked and self._cursor.rowcount != len(rows):
-                    raise Conflict
+            return writing()
         except self._driver_error as error:
             if self._is_conflict(error):
                 raise Conflict from None
             raise
+
+    def _execute_all(self, statements: Sequence[BulkStatement]) -> None:
+        for sql, rows, parameters, checked in statements:
+            if self.dialect_sql.takes_json_rows:
+                count = 0
+                for start in range(0, len(rows), _MAX_JSON_ROWS):
+                    self._execute(sql, {"rows": to_json(rows[start : start + _MAX_JSON_ROWS]), **parameters})
+                    count += self._cursor.rowcount
+            else:
+                self._cursor.executemany(sql, [{**row, **parameters} for row in rows] if parameters else rows)
+                count = self._cursor.rowcount
+            if checked and count != len(rows):
+                raise Conflict
 
     def _execute(self, sql: str, parameters: Parameters | None = None) -> None:
         self._cursor.execute(sql, parameters or ())

@@ -15,13 +15,14 @@ from sqlalchemy.exc import ArgumentError
 from numasched.errors import MissingExtra, StoreError, StoreUnavailable
 from numasched.stores._sql.connection import LOCK_TIMEOUT_S, FeedCursor, Parameters, StoreConnection
 from numasched.stores._sql.schema import GENERATIONS, STATUSES, TIMELINE
-from numasched.stores._sql.statements import DialectSql
+from numasched.stores._sql.statements import SEPARATOR, DialectSql
 from numasched.stores._sql.url import MalformedLocation
 
 _OLDEST_SERVER = 13
 _MIGRATION_LOCK = int.from_bytes(b"numasche")
 _CLOCK_TTL_S = 60.0
 _CLOCK = "extract(epoch FROM clock_timestamp())"
+_XID = "CAST(CAST(pg_current_xact_id() AS text) AS bigint)"
 _HORIZON = "CAST(CAST(pg_snapshot_xmax(pg_current_snapshot()) AS text) AS bigint)"
 # A failover changes the server's start time, and a restore rewrites the row. During a restore it is empty.
 _CURRENT_TIMELINE = f"""coalesce((
@@ -53,7 +54,7 @@ _SESSION = f"""
         FROM pg_settings WHERE name = 'lock_timeout';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
-# The idle timeout misses a client that froze while it sent a batch of statements or received a large result.
+# The idle timeout misses a client that froze while it sent a large statement or received a large result.
 _END_FROZEN_SESSIONS = f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE application_name = current_setting('application_name') AND datname = current_database()
@@ -93,7 +94,8 @@ class PostgresqlConnection(StoreConnection):
     """
 
     dialect_sql = DialectSql(
-        stamp="CAST(CAST(pg_current_xact_id() AS text) AS bigint)",
+        stamp=_XID,
+        same_stamp=_XID,
         position=f"CAST(pg_current_snapshot() AS text) || ':' || {_CLOCK} || ':' || {_CURRENT_TIMELINE}",
         clock="CAST(extract(epoch FROM now()) AS bigint)",
         # The upper bound keeps out rows restored from a cluster that had counted further.
@@ -103,8 +105,10 @@ class PostgresqlConnection(StoreConnection):
         )""",
         names="SELECT json_array_elements_text(CAST(CAST(:names AS text) AS json))",
         is_in="= ANY (ARRAY({}))",
+        joined=f"SELECT string_agg({{text}}, chr({ord(SEPARATOR)}) ORDER BY id) FROM {{source}}",
+        for_update="FOR UPDATE",
         skip_locked="FOR UPDATE SKIP LOCKED",
-        has_writable_cte=True,
+        takes_json_rows=True,
         list_tables="""
             SELECT relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
             WHERE nspname = current_schema() AND relkind IN ('r', 'p', 'v', 'm', 'f')
@@ -170,8 +174,9 @@ class PostgresqlConnection(StoreConnection):
 
     def feed_parameters(self, cursor: FeedCursor | None) -> Parameters:
         if cursor and cursor.position.session is self._session:
-            return {"start": cursor.position.horizon, "stop": None, "running": cursor.position.running}
-        return {"start": 0, "stop": 2**63 - 1, "running": "{}"}
+            _, horizon, running = cursor.position
+            return {"start": horizon, "stop": None, "running": running, "follows": True}
+        return {"start": 0, "stop": 2**63 - 1, "running": "{}", "follows": cursor is None}
 
     def cursor_at(self, position: str) -> FeedCursor:
         _, horizon, running, clock, current = position.split(":")

@@ -11,7 +11,7 @@ GENERATIONS = "numasched_store_generations"
 HOST, GROUP, AGGREGATE, PROFILE = "host", "group", "aggregate", "profile"
 
 #: A JSON document for each host's inventory, for each allocation, and for each aggregate or device profile.
-#: Rows are read in order of ``id``. A row's ``generation`` is that of its host when the row was written.
+#: Rows are read in order of ``id``. Inventories and allocations have the ``stamp`` of their commit.
 HOSTS = "numasched_store_hosts"
 ALLOCATIONS = "numasched_store_allocations"
 CATALOGUE = "numasched_store_catalogue"

@@ -16,8 +16,8 @@ from sqlalchemy.engine import URL
 
 from numasched.errors import StoreError, StoreUnavailable, did_you_mean
 from numasched.stores._sql.connection import LOCK_TIMEOUT_S, FeedCursor, Parameters, Rows, StoreConnection
-from numasched.stores._sql.schema import GENERATIONS, STATUSES
-from numasched.stores._sql.statements import DialectSql
+from numasched.stores._sql.schema import ALLOCATIONS, GENERATIONS, STATUSES
+from numasched.stores._sql.statements import SEPARATOR, DialectSql
 from numasched.stores._sql.url import MalformedLocation
 
 _LAST_STAMP = f"""max(
@@ -42,14 +42,18 @@ class SqliteConnection(StoreConnection):
 
     dialect_sql = DialectSql(
         stamp=f"{_LAST_STAMP} + 1",
+        same_stamp=_LAST_STAMP,
         # A restore through SQLite's backup API raises the schema version.
         position=f"{_LAST_STAMP} || ':' || (SELECT schema_version FROM pragma_schema_version)",
         clock="CAST(strftime('%s', 'now') AS integer)",
         is_new="stamp > :after",
         names="SELECT value FROM json_each(:names)",
         is_in="IN ({})",
+        joined=f"SELECT group_concat(line, char({ord(SEPARATOR)})) "
+        "FROM (SELECT {text} AS line FROM {source} ORDER BY id)",
+        for_update="",
         skip_locked="",
-        has_writable_cte=False,
+        takes_json_rows=False,
         list_tables="SELECT name FROM sqlite_master WHERE type IN ('table', 'view') "
         "AND name NOT GLOB 'sqlite_*'",
     )
@@ -167,6 +171,9 @@ class SqliteConnection(StoreConnection):
     def _begin_migration(self) -> None:
         self._begin(exclusive=True)
 
+    def _is_conflict(self, error: Exception) -> bool:
+        return isinstance(error, sqlite3.IntegrityError) and f"{ALLOCATIONS}.instance" in str(error)
+
     def _is_outage(self, error: Exception) -> bool:
         if self._path and _code_of(error) == sqlite3.SQLITE_CANTOPEN:  # it may be a lack of permission
             existing = next(filter(os.path.exists, (self._path, *self._path.parents)))
@@ -179,7 +186,7 @@ class SqliteConnection(StoreConnection):
         (session, last_write), self._previous = self._previous, (None, [])
         if last_write and self._fetch(f"{_WRITE_AT}{last_write[0][0]}") == last_write:
             self._session = session
-        return {"after": cursor.position if cursor else 0}
+        return {"after": cursor.position if cursor else 0, "follows": True}
 
     def cursor_at(self, position: str) -> FeedCursor:
         # Only an open file keeps its inode from being used again, so each session is a new timeline.
@@ -199,19 +206,23 @@ def _code_of(error: Exception) -> int:
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
-def _file_id(path: Path | str) -> _FileId:
+def _stat(path: Path | str) -> os.stat_result | None:
     try:
-        status = os.stat(path)
-    except OSError:
+        return os.stat(path)
+    except OSError as error:
+        if error.errno is None:  # such as the TimeoutError of a signal handler
+            raise
         return None
-    return status.st_dev, status.st_ino
+
+
+def _file_id(path: Path | str) -> _FileId:
+    status = _stat(path)
+    return status and (status.st_dev, status.st_ino)
 
 
 def _size_of(path: Path | str) -> int | None:
-    try:
-        return Path(path).stat().st_size
-    except OSError:
-        return None
+    status = _stat(path)
+    return status and status.st_size
 
 
 def _parse_timeout(url: URL) -> float:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from functools import cache
 from typing import NamedTuple
 
 from sqlalchemy import Dialect, text
@@ -19,24 +21,27 @@ from numasched.stores._sql.schema import (
     STATUSES,
 )
 
-# A read of several tables is one statement, so that it sees one consistent state. Its rows have the
-# columns of `FeedRow`, and the first says which kind of row it is.
-POSITION, INVENTORY, ALLOCATION, ENTRY, STATUS = "position", "inventory", "allocation", "entry", "status"
-_GENERATION_ROWS = f"SELECT kind, name, generation, removed, 0, NULL, NULL FROM {GENERATIONS}"
-_INVENTORY_ROWS = f"SELECT '{INVENTORY}', name, generation, false, id, document, NULL FROM {HOSTS}"
-_ALLOCATION_ROWS = (
-    f"SELECT '{ALLOCATION}', host, generation, destination, id, document, instance FROM {ALLOCATIONS}"
-)
-_STATUS_ROWS = f"SELECT '{STATUS}', name, reported_at, up, 0, metrics, stats FROM {STATUSES}"
-_ENTRY_ROWS = f"SELECT '{ENTRY}', kind, NULL, NULL, id, document, NULL FROM {CATALOGUE}"
+# A read of several tables is one statement, so that it sees one consistent state. The first column says
+# which kind of row it is. A row of the generations has its own kind there, or WHOLE_HOST.
+POSITION, INVENTORY, ENTRY, STATUS, WHOLE_HOST = "position", "inventory", "entry", "status", "whole host"
+_INVENTORY_ROWS = f"SELECT '{INVENTORY}', name, id, false, document, NULL FROM {HOSTS}"
+_STATUS_ROWS = f"SELECT '{STATUS}', name, reported_at, up, metrics, stats FROM {STATUSES}"
+_ENTRY_ROWS = f"SELECT '{ENTRY}', kind, id, false, document, NULL FROM {CATALOGUE}"
 
-_HOST_GENERATION = f"(SELECT generation FROM {GENERATIONS} WHERE name = :name AND kind = '{HOST}')"
-_INSERT_ALLOCATION = (
-    f"INSERT INTO {ALLOCATIONS} (host, generation, instance, destination, document, server_group)"
-)
+#: Joins a host's allocations into one column. Neither JSON nor a key can contain it.
+SEPARATOR = "\x1e"
 
-# A write prunes up to this many old ids for each id that it spends, so a backlog shrinks.
-_MAX_PRUNED = 16
+# A PostgreSQL function that fails like a lost race if one of the ids is spent. Unlike the statement that
+# calls it, it sees the commits which that statement has waited for.
+_CHECK_UNSPENT = "numasched_check_unspent"
+
+# A write runs for each of many rows. `r.name` is a column of that row, and `{rows}` is where the rows are
+# selected from. `{when}` is a condition without which the statement must have no effect.
+_COLUMN = re.compile(r"\br\.(\w+)")
+_TYPES = {
+    **dict.fromkeys(("seen", "reported_at", "most"), "bigint"),
+    **dict.fromkeys(("remove", "destination", "up"), "boolean"),
+}
 
 
 class DialectSql(NamedTuple):
@@ -44,6 +49,8 @@ class DialectSql(NamedTuple):
 
     #: The stamp of the commit being made.
     stamp: str
+    #: The stamp that this commit has given to a generation already.
+    same_stamp: str
     #: The feed position that the statement sees, as text.
     position: str
     #: The database's time, in whole seconds since 1970.
@@ -54,10 +61,13 @@ class DialectSql(NamedTuple):
     names: str
     #: Tests that a column is among the rows of the subquery ``{}``, in a way that uses its index.
     is_in: str
-    #: Makes a subquery skip the rows that another writer has locked.
+    #: Joins the ``{text}`` of the rows of ``{source}`` with `SEPARATOR`, in order of id.
+    joined: str
+    #: Locks the rows of a subquery, and does so only to those that no other writer has locked.
+    for_update: str
     skip_locked: str
-    #: Whether one statement can write to two tables.
-    has_writable_cte: bool
+    #: Whether a write takes all its rows at once, as the JSON array ``:rows``. Writes can then be combined.
+    takes_json_rows: bool
     #: Lists the tables of the schema that the store uses.
     list_tables: str
 
@@ -66,32 +76,44 @@ class Statements:
     """The statements for one database, with parameters in its driver's style."""
 
     def __init__(self, dialect: Dialect, pieces: DialectSql) -> None:
-        def sql(statement: str) -> str:
-            return str(text(statement).compile(dialect=dialect))
+        self._dialect, self._pieces = dialect, pieces
+        self._templates: dict[str, str] = {}
+        self.combined = cache(self._combined)
+        self._define_reads(pieces)
+        self._define_writes(pieces)
 
-        is_named = pieces.is_in.format(pieces.names)
-        is_wanted = pieces.is_in.format("SELECT name FROM wanted")
+    def _compile(self, statement: str) -> str:
+        return str(text(statement).compile(dialect=self._dialect))
+
+    def _define_reads(self, pieces: DialectSql) -> None:
+        def allocations(each: str) -> str:
+            joined = pieces.joined.format(text=each, source=f"{ALLOCATIONS} WHERE host = g.name")
+            return f"coalesce(({joined}), '')"
+
+        def whole_hosts(condition: str) -> str:
+            return f"""
+                SELECT '{WHOLE_HOST}', name, generation, removed, {allocations("document")}, NULL
+                FROM {GENERATIONS} g WHERE name {condition} AND kind = '{HOST}'
+                UNION ALL {_INVENTORY_ROWS} WHERE name {condition}
+                UNION ALL {_STATUS_ROWS} WHERE name {condition}"""
+
+        sql, is_new, is_named = self._compile, pieces.is_new, pieces.is_in.format(pieces.names)
+        document_or_key = f"""
+            CASE WHEN {is_new} THEN document WHEN destination THEN 'd' || instance ELSE 'a' || instance END"""
         feed = f"""
-            {_GENERATION_ROWS} WHERE {pieces.is_new}
-            UNION ALL {_STATUS_ROWS} WHERE {pieces.is_new}
-            UNION ALL SELECT '{POSITION}', NULL, NULL, NULL, NULL, {pieces.position}, NULL"""
+            SELECT kind, name, generation, removed,
+                CASE WHEN :follows AND kind = '{HOST}' THEN {allocations(document_or_key)} END, NULL
+            FROM {GENERATIONS} g WHERE {is_new}
+            UNION ALL {_INVENTORY_ROWS} WHERE :follows AND {is_new}
+            UNION ALL {_STATUS_ROWS} WHERE {is_new}
+            UNION ALL SELECT '{POSITION}', NULL, NULL, NULL, {pieces.position}, NULL"""
+        #: What changed. Of a changed host it has the new documents, and the keys of the other allocations.
+        #: Unless it ``:follows`` the cursor, it has every generation and no documents.
         self.feed = sql(feed)
-        #: The feed, with the documents of everything that changed and of the hosts in ``:names``.
-        self.feed_with_contents = sql(f"""
-            WITH wanted (name) AS (
-                {pieces.names}
-                UNION SELECT name FROM {GENERATIONS} WHERE {pieces.is_new} AND kind != '{GROUP}'
-            )
-            {_INVENTORY_ROWS} WHERE name {is_wanted}
-            UNION ALL {_ALLOCATION_ROWS} WHERE host {is_wanted}
-            UNION ALL {_STATUS_ROWS} WHERE name {is_wanted}
-            UNION ALL {_ENTRY_ROWS} WHERE kind {is_wanted}
-            UNION ALL {feed}""")
-        self.host = sql(f"""
-            {_INVENTORY_ROWS} WHERE name = :name
-            UNION ALL {_ALLOCATION_ROWS} WHERE host = :name
-            UNION ALL {_STATUS_ROWS} WHERE name = :name
-            UNION ALL {_GENERATION_ROWS} WHERE name = :name AND kind = '{HOST}'""")
+        #: The feed, with all documents of the hosts and lists in ``:names``.
+        self.feed_with_named = sql(f"""
+            {feed} UNION ALL {whole_hosts(is_named)} UNION ALL {_ENTRY_ROWS} WHERE kind {is_named}""")
+        self.host = sql(whole_hosts("= :name"))
         self.host_names = sql(f"SELECT name FROM {HOSTS} ORDER BY id")
         self.holdings = sql(
             f"SELECT host, document FROM {ALLOCATIONS} WHERE instance = :instance ORDER BY destination"
@@ -105,58 +127,98 @@ class Statements:
         self.released = sql(f"SELECT instance FROM {RELEASED} WHERE instance {is_named}")
         self.spent = sql(f"SELECT instance, request_id FROM {SPENT} WHERE instance {is_named}")
 
-        advance = (
-            f"SET generation = {GENERATIONS}.generation + :step, removed = :remove, stamp = {pieces.stamp}"
+    def _define_writes(self, pieces: DialectSql) -> None:
+        # There are no joins here. A join that was planned for small tables could take quadratic time.
+        def sql(template: str) -> str:
+            statement = self._compile(self._fill(template, "rows", "true"))
+            self._templates[statement] = template
+            return statement
+
+        def among(value: str) -> str:
+            return pieces.is_in.format(f"SELECT {value} {rows}")
+
+        def stored(column: str) -> str:
+            return f"(SELECT {column} FROM {STATUSES} WHERE name = r.name {pieces.for_update})"
+
+        rows, stamp = "{rows} WHERE {when}", pieces.stamp
+        self.next_generation = sql(
+            next_generation := f"""
+            INSERT INTO {GENERATIONS} AS g (name, kind, generation, removed, stamp)
+            SELECT r.name, r.kind, r.seen + :step, r.remove, {stamp} {rows}
+            AND (r.seen = 0 OR (SELECT true FROM {GENERATIONS} WHERE name = r.name AND kind = r.kind))
+            ON CONFLICT (name, kind) DO UPDATE
+            SET generation = g.generation + :step, removed = excluded.removed, stamp = excluded.stamp"""
         )
-        compare_and_swap = f"""
-            UPDATE {GENERATIONS} {advance}
-            WHERE name = :key AND kind = :of AND generation = :seen AND NOT removed"""
-        next_generation = f"""
-            INSERT INTO {GENERATIONS} (name, kind, generation, removed, stamp)
-            VALUES (:key, :of, :step, :remove, {pieces.stamp}) ON CONFLICT (name, kind) DO UPDATE {advance}"""
-        self.compare_and_swap = sql(compare_and_swap)
-        self.next_generation = sql(next_generation)
-        #: This has no effect on a name that is in use.
-        self.first_generation = sql(f"{next_generation} WHERE {GENERATIONS}.removed")
+        #: This has no effect unless the generation is the one that was seen. A removed host's counts as 0.
+        self.compare_and_swap = sql(f"""{next_generation}
+            WHERE CASE WHEN g.removed THEN 0 ELSE g.generation END = excluded.generation - :step""")
         self.put_host = sql(f"""
-            INSERT INTO {HOSTS} (name, generation, document) VALUES (:name, {_HOST_GENERATION}, :document)
-            ON CONFLICT (name) DO UPDATE SET generation = excluded.generation, document = excluded.document
-        """)
-        self.drop_host = sql(f"DELETE FROM {HOSTS} WHERE name = :name")
-        self.add_status = sql(f"""
-            INSERT INTO {STATUSES} (name, up, metrics, stats, reported_at, stamp)
-            VALUES (:name, :up, :metrics, :stats, :reported_at, {pieces.stamp})""")
+            INSERT INTO {HOSTS} (name, document, stamp)
+            SELECT r.name, r.document, {pieces.same_stamp} {rows}
+            ON CONFLICT (name) DO UPDATE SET document = excluded.document, stamp = excluded.stamp""")
+        self.drop_host = sql(f"DELETE FROM {HOSTS} WHERE name {among('r.name')}")
+        insert_status = f"INSERT INTO {STATUSES} (name, up, metrics, stats, reported_at, stamp)"
+        self.add_status = sql(
+            f"{insert_status} SELECT r.name, r.up, r.metrics, r.stats, r.reported_at, {stamp} {rows}"
+        )
+        parts = ("up", "metrics", "stats", "reported_at")
         self.update_status = sql(f"""
-            UPDATE {STATUSES} SET up = coalesce(:up, up), metrics = coalesce(:metrics, metrics),
-                stats = coalesce(:stats, stats), reported_at = coalesce(:reported_at, reported_at),
-                stamp = {pieces.stamp}
-            WHERE name = :name""")
-        self.drop_status = sql(f"DELETE FROM {STATUSES} WHERE name = :name")
+            {insert_status}
+            SELECT r.name, {", ".join(f"coalesce(r.{part}, {stored(part)})" for part in parts)}, {stamp}
+            {rows} AND {stored("true")} ON CONFLICT (name) DO UPDATE
+            SET {", ".join(f"{part} = excluded.{part}" for part in (*parts, "stamp"))}""")
+        self.drop_status = sql(f"DELETE FROM {STATUSES} WHERE name {among('r.name')}")
+        #: A second claim for an instance breaks a unique constraint, which counts as a conflict.
         self.put_allocation = sql(f"""
-            {_INSERT_ALLOCATION}
-            VALUES (:name, {_HOST_GENERATION}, :instance, :destination, :document, :server_group)
-            ON CONFLICT (instance, destination) DO NOTHING""")
-        self.drop_allocations = sql(f"DELETE FROM {ALLOCATIONS} WHERE host = :name")
-        self.drop_allocation = sql(f"""
-            DELETE FROM {ALLOCATIONS}
-            WHERE host = :name AND instance = :instance AND destination = :destination""")
-        self.mark_released = sql(f"INSERT INTO {RELEASED} VALUES (:instance) ON CONFLICT DO NOTHING")
+            INSERT INTO {ALLOCATIONS} (host, instance, destination, document, server_group, stamp)
+            SELECT r.name, r.instance, r.destination, r.document, r.server_group, {pieces.same_stamp}
+            {rows}""")
+        self.drop_allocations = sql(f"DELETE FROM {ALLOCATIONS} WHERE host {among('r.name')}")
+        allocation = f"""(
+            SELECT id FROM {ALLOCATIONS} WHERE instance = r.instance AND destination = r.destination
+        )"""
+        self.drop_allocation = sql(f"DELETE FROM {ALLOCATIONS} WHERE id {among(allocation)}")
+        self.mark_released = sql(f"INSERT INTO {RELEASED} SELECT r.instance {rows} ON CONFLICT DO NOTHING")
         self.spend = sql(f"""
             INSERT INTO {SPENT} (instance, request_id, spent_at)
-            VALUES (:instance, :request_id, {pieces.clock})
+            SELECT r.instance, r.request_id, {pieces.clock} {rows}
             ON CONFLICT (instance, request_id) DO UPDATE SET spent_at = excluded.spent_at""")
         self.prune_spent = sql(f"""
             DELETE FROM {SPENT} WHERE (instance, request_id) IN (
                 SELECT instance, request_id FROM {SPENT}
                 WHERE spent_at < {pieces.clock} - {SPENT_FOR.total_seconds():.0f}
-                ORDER BY spent_at LIMIT {_MAX_PRUNED} {pieces.skip_locked}
+                ORDER BY spent_at LIMIT coalesce((SELECT r.most {rows}), 0) {pieces.skip_locked}
             )""")
         self.put_entry = sql(f"""
-            INSERT INTO {CATALOGUE} (kind, name, document) VALUES (:kind, :name, :document)
+            INSERT INTO {CATALOGUE} (kind, name, document) SELECT r.kind, r.name, r.document {rows}
             ON CONFLICT (kind, name) DO UPDATE SET document = excluded.document""")
-        self.drop_entry = sql(f"DELETE FROM {CATALOGUE} WHERE kind = :kind AND name = :name")
-        #: A whole claim on one host, for a database with writable CTEs. A stale generation inserts no row,
-        #: and a second claim for the instance breaks the unique constraint.
-        self.claim = sql(f"""
-            WITH swapped AS ({compare_and_swap} RETURNING name, generation) {_INSERT_ALLOCATION}
-            SELECT name, generation, :instance, :destination, :document, :server_group FROM swapped""")
+        entry = f"(SELECT id FROM {CATALOGUE} WHERE kind = r.kind AND name = r.name)"
+        self.drop_entry = sql(f"DELETE FROM {CATALOGUE} WHERE id {among(entry)}")
+
+    def _fill(self, template: str, parameter: str, when: str) -> str:
+        if not self._pieces.takes_json_rows:
+            return _COLUMN.sub(r":\1", template.format(rows="", when=when))
+        names = dict.fromkeys(_COLUMN.findall(template))
+        columns = ", ".join(f"{name} {_TYPES.get(name, 'text')}" for name in names)
+        rows = f"FROM json_to_recordset(CAST(CAST(:{parameter} AS text) AS json)) AS r ({columns})"
+        return template.format(rows=rows, when=when)
+
+    def _combined(self, statements: tuple[str, ...], checks_ids: bool) -> str:
+        """Make one PostgreSQL statement of several writes, whose rows are ``:rows0``, ``:rows1`` and so on.
+
+        The first is `compare_and_swap`. All its generations are locked before anything is written, and if
+        one has changed, nothing is. The statement returns a row if it has written.
+        """
+        is_current = f"""
+            SELECT bool_and(coalesce((
+                SELECT true FROM {GENERATIONS}
+                WHERE name = r.name AND kind = r.kind AND generation = r.seen AND NOT removed FOR UPDATE
+            ), false)) {{rows}}"""
+        when = "(TABLE won)"
+        parts = [f"won AS MATERIALIZED ({self._fill(is_current, 'rows0', '')})"]
+        for number, statement in enumerate(statements):
+            filled = self._fill(self._templates[statement], f"rows{number}", when)
+            parts.append(f"write{number} AS ({filled} RETURNING 1)")
+            when = f"(TABLE won) AND (SELECT count(*) >= 0 FROM write{number})"  # this orders the writes
+        check = f"{_CHECK_UNSPENT}(CAST(CAST(:unspent AS text) AS json))" if checks_ids else "true"
+        return self._compile(f"WITH {', '.join(parts)} SELECT {check} WHERE {when}")

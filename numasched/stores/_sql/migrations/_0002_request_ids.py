@@ -15,6 +15,13 @@ down_revision = "0001"
 
 _ADVICE = "a newer release has upgraded this store; upgrade numasched"
 _TABLES = ("hosts", "allocations", "catalogue", "released", "generations")
+_CHECK_UNSPENT = """
+    CREATE FUNCTION numasched_check_unspent(ids json) RETURNS void VOLATILE LANGUAGE plpgsql AS $$ BEGIN
+        PERFORM FROM json_to_recordset(ids) AS r (instance text, request_id text) WHERE (
+            SELECT true FROM numasched_store_spent WHERE instance = r.instance AND request_id = r.request_id
+        );
+        IF FOUND THEN RAISE serialization_failure USING MESSAGE = 'a request id is spent'; END IF;
+    END $$"""
 
 
 def upgrade(op: Operations) -> None:
@@ -37,8 +44,19 @@ def upgrade(op: Operations) -> None:
     if on_postgresql:
         _retire_postgresql_names(op)
         _copy_grants(op)
+        _stamp_documents(op)  # the views keep the old name of the column
+        op.execute(_CHECK_UNSPENT)
     else:
+        _stamp_documents(op)
         _retire_sqlite_names(op)
+
+
+def _stamp_documents(op: Operations) -> None:
+    """Give documents a stamp in place of a generation, so that the feed can select the new ones."""
+    for table in ("numasched_store_hosts", "numasched_store_allocations"):
+        op.execute(f"ALTER TABLE {table} RENAME COLUMN generation TO stamp")
+        op.execute(f"UPDATE {table} SET stamp = 1")
+    op.create_index("numasched_hosts_by_stamp", "numasched_store_hosts", ["stamp"])
 
 
 def _create_statuses(op: Operations, on_postgresql: bool) -> None:

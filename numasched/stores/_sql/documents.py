@@ -1,0 +1,185 @@
+"""Conversion between model values and the text in a SQL store's rows."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Collection, Iterable
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+from numasched.errors import InvalidInput
+from numasched.formats import dump
+from numasched.formats._internal import Reader, fields, read_aggregate, read_device_profile, read_reports
+from numasched.model import Aggregate, AllocatedCell, Allocation, CpuSet, DeviceProfile, Host
+from numasched.model._internal import (
+    EMPTY,
+    FrozenDict,
+    builder,
+    copier,
+    field_names,
+    with_allocations,
+    with_status,
+)
+from numasched.stores._backend import Status
+from numasched.stores._sql.schema import AGGREGATE, PROFILE
+
+#: What decoding raises if a row is damaged.
+DAMAGE = (InvalidInput, ValueError, TypeError, LookupError, AttributeError, RecursionError)
+
+to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_parse = json.JSONDecoder().raw_decode
+
+_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+_MAX_CACHED = 4096
+
+_shared_name = lru_cache(_MAX_CACHED, typed=True)(fields.name)
+# The keys in which a document differs from those of like hosts or guests, with their readers.
+_OWN_HOST_KEYS: dict[str, Callable[[Any], Any]] = {"name": fields.name, "host_ip": fields.ip_address}
+_OWN_ALLOCATION_KEYS: dict[str, Callable[[Any], Any]] = {
+    "instance": fields.name,
+    "project_id": _shared_name,
+    "flavor": _shared_name,
+    "server_group": _shared_name,
+    "claimed_at": datetime.fromisoformat,
+    "request_id": fields.name,
+    "request_digest": fields.name,
+}
+_copy_host = copier(Host, field_names(Host))
+_copy_allocation = copier(Allocation, field_names(Allocation))
+_new_cell = builder(AllocatedCell)
+_READ_ENTRY: dict[str, Callable[[Any], Any]] = {AGGREGATE: read_aggregate, PROFILE: read_device_profile}
+
+
+def key_of(name: str) -> str:
+    """The name in ASCII, like the documents, so that any text suits a database in any encoding."""
+    return name.encode("unicode_escape").decode("ascii")
+
+
+def name_of(key: str) -> str:
+    return key.encode().decode("unicode_escape") if "\\" in key else key
+
+
+class DocumentCodec:
+    """Writes values as the JSON of the fleet document, and reads them back.
+
+    Most of a host's or an allocation's document is the same as many others. So its own keys come first, and
+    a tab, which JSON ignores, marks where the common part begins. Each distinct common part is parsed and
+    checked once. An allocation's cells lie between two tabs. A document without tabs, as release 1.0.0
+    wrote them, is read whole.
+
+    Encoding raises `InvalidFleet` for a value that would not read back, since that would stop every reader.
+    """
+
+    def __init__(self) -> None:
+        reader = self._reader = Reader()
+        cached = lru_cache(_MAX_CACHED)
+        self._like_host = lru_cache(_MAX_CACHED // 8)(
+            lambda common: reader.read_host(json.loads('{"name":"like"' + common))
+        )
+        self._like_allocation = cached(
+            lambda common: reader.read_allocation(json.loads('{"instance":"like"' + common))
+        )
+        self._cells = cached(_read_cells)
+        #: The entries of each list as it was last read, by their text.
+        self._entries: dict[str, dict[str, Any]] = {AGGREGATE: {}, PROFILE: {}}
+
+    def encode_host(self, host: Host) -> str:
+        """Encode the host's inventory."""
+        document = dump(with_status(with_allocations(host, ()), True, EMPTY, EMPTY))
+        text = f"{{{_take(document, _OWN_HOST_KEYS)[1:]}\t{_take(document, list(document))}}}"
+        return _checked(text, self.host, lambda: self._reader.read_host(host))
+
+    def encode_allocation(self, allocation: Allocation) -> str:
+        document = dump(allocation)
+        own, cells = _take(document, _OWN_ALLOCATION_KEYS), _take(document, ["cells"])
+        text = f"{{{own[1:]}\t{cells}\t{_take(document, list(document))}}}"
+        return _checked(text, self._without_cells, lambda: self._reader.read_allocation(dump(allocation)))
+
+    def encode_entry(self, kind: str, entry: Aggregate | DeviceProfile) -> str:
+        document = dump(entry)
+        _READ_ENTRY[kind](document)
+        return to_json(document)
+
+    def host(self, text: str) -> Host:
+        own, tab, common = text.partition("\t")
+        if not tab:
+            return self._reader.read_host(json.loads(text))
+        return _copy_host(self._like_host(common), **_read_own(own, _OWN_HOST_KEYS))
+
+    def allocation(self, text: str) -> Allocation:
+        if "\t" not in text:
+            return self._reader.read_allocation(json.loads(text))
+        own, cells, common = text.split("\t")
+        like = self._like_allocation(common)
+        return _copy_allocation(like, cells=self._cells(cells), **_read_own(own, _OWN_ALLOCATION_KEYS))
+
+    def _without_cells(self, text: str) -> None:
+        own, _, common = text.split("\t")
+        _read_own(own, _OWN_ALLOCATION_KEYS)
+        self._like_allocation(common)
+
+    def entries(self, kind: str, texts: Iterable[str]) -> tuple[Any, ...]:
+        """Read a whole list. An entry that has not changed is the same object as before."""
+        before, read = self._entries[kind], _READ_ENTRY[kind]
+        self._entries[kind] = now = {text: before.get(text) or read(json.loads(text)) for text in texts}
+        return tuple(now.values())
+
+
+def _take(document: dict[str, Any], keys: Collection[str]) -> str:
+    """Remove these keys from the document, and return them as JSON with a comma before each."""
+    taken = {key: document.pop(key) for key in keys if key in document}
+    return f",{to_json(taken)[1:-1]}" if taken else ""
+
+
+def _checked(text: str, decode: Callable[[str], object], explain: Callable[[], object]) -> str:
+    try:
+        decode(text)
+    except DAMAGE:
+        explain()  # its error names the host or the instance
+        raise
+    return text
+
+
+def _read_own(text: str, readers: dict[str, Callable[[Any], Any]]) -> dict[str, Any]:
+    own: dict[str, Any] = _parse(text + "}")[0]
+    for key, value in own.items():
+        own[key] = readers[key](value)
+    return own
+
+
+def _read_cells(text: str) -> tuple[AllocatedCell, ...]:
+    """Read cells without the checks of a document. They came from the fit, or an import has checked them."""
+    cells = []
+    for cell in _parse(text, len(',"cells":'))[0] if text else ():
+        cell["vcpus"], cell["reserved_cpus"] = _cpus(*cell["vcpus"]), _cpus(*cell["reserved_cpus"])
+        if pins := cell.get("pins"):
+            cell["pins"] = FrozenDict(zip(map(int, pins), pins.values(), strict=True))
+        cells.append(_new_cell(**cell))
+    return tuple(cells)
+
+
+@lru_cache(_MAX_CACHED)
+def _cpus(*cpus: int) -> CpuSet:
+    return fields.cpu_set(cpus)
+
+
+def status_row(name: str, status: Status) -> dict[str, Any]:
+    up, metrics, stats, reported_at = status
+    return {
+        "name": key_of(name),
+        "up": up,
+        "metrics": None if metrics is None else to_json(metrics),
+        "stats": None if stats is None else to_json(stats),
+        "reported_at": reported_at and (reported_at - _EPOCH) // _MICROSECOND,
+    }
+
+
+def read_status(up: object, metrics: str, stats: str, reported_at: int) -> Status:
+    time = _EPOCH + reported_at * _MICROSECOND
+    return Status(bool(up), _read_report("metrics", metrics), _read_report("stats", stats), time)
+
+
+@lru_cache(256)
+def _read_report(part: str, text: str) -> Any:
+    return read_reports({"host": {part: json.loads(text)}})["host"][part]
