@@ -26,6 +26,7 @@ _STEPS_A_TURN = 100
 _WARM_UP_TURNS = 3
 _REPEATS = 21
 _HARD_KEYS = ("locality:", "accel:functions")
+_COMPETING = ("nvidia:", "vf:")
 
 
 def live_fleet(size: int) -> Fleet:
@@ -87,18 +88,18 @@ def measure(size: int, turns: int) -> dict[str, float]:
     still = Cloud(fleet)
     for request in itertools.islice(kinds, _WARM_UP_TURNS * _STEPS_A_TURN):
         still.decide(request)
-    on_still, on_live, objects = [], [], []
+    on_still, on_live, resident = [], [], []
     for turn in range(turns):  # they take turns, since a machine's speed drifts
         on_still += map(still.decide, itertools.islice(kinds, _STEPS_A_TURN))
         on_live += map(cloud.step, itertools.islice(steps, _STEPS_A_TURN))
         if turn in (turns // 2, turns - 1):
-            objects.append(resident_bytes())
+            resident.append(resident_bytes())
     figures |= {
         "still": fmean(on_still),
         "live": fmean(on_live),
         "mean": fmean(on_live) / fmean(on_still),
         "p99": quantiles(on_live, n=100)[-1] / fmean(on_still),
-        "growth": (objects[-1] - objects[0]) / size,
+        "growth": (resident[-1] - resident[0]) / size,
     }
     return figures | _events(still, fleet, steps)
 
@@ -110,12 +111,15 @@ def _events(cloud: Cloud, fleet: Fleet, steps: Iterator[dict[str, Any]]) -> dict
     kinds = requests()
     request, spare = kinds["sriov"], attrs.evolve(fleet.hosts[0], allocations=())
     refused = attrs.evolve(request, flavor=attrs.evolve(request.flavor, vcpus=50))
+    bonded = {**request.flavor.extra_specs, "locality:distinct_pfs": "true"}
     for n in range(_REPEATS):
         usual = median(cloud.decide(request) for _ in range(9))
         store.report(names[n], metrics={"inlet.celsius": 20 + n})
         ratios["report"].append(cloud.decide(request) / usual)
         store.add_host(attrs.evolve(spare, name=f"added{n}"))
         ratios["host"].append(cloud.decide(request) / usual)
+        store.remove_host(f"added{n}")
+        ratios["removed"].append(cloud.decide(request) / usual)
         store.set_aggregate({"name": "maintenance", "hosts": names[n : n + 5]})
         ratios["aggregate"].append(cloud.decide(request) / usual)
         ports = [attrs.evolve(port, id=f"port-{n}-{index}") for index, port in enumerate(request.ports)]
@@ -123,12 +127,18 @@ def _events(cloud: Cloud, fleet: Fleet, steps: Iterator[dict[str, Any]]) -> dict
             request, ports=ports, project_id=f"p{n}", image=attrs.evolve(request.image, id=f"i{n}")
         )
         ratios["ids"].append(cloud.decide(own) / usual)
+        # No host has three NICs, but only the exact search can tell. Each size is a first request.
+        flavor = attrs.evolve(request.flavor, memory_mb=1024 * (n + 1), extra_specs=bonded)
+        three_ports = attrs.evolve(request, flavor=flavor, ports=request.ports[:1] * 3)
+        ratios["hard refusal"].append(cloud.decide(three_ports) / usual)
         ratios["text"].append(seconds(_full_text, cloud.scheduler, refused) / usual)
     seen = set()
     for step in itertools.islice(steps, 2_000):
         hard = load_request(step["request"])
         specs = hard.flavor.extra_specs
-        is_hard = any(key.startswith(_HARD_KEYS) for key in specs) or "nvidia" in str(specs.values())
+        is_hard = any(key.startswith(_HARD_KEYS) for key in specs) or any(
+            alias in str(specs.values()) for alias in _COMPETING
+        )
         if is_hard and (shape := (hard.flavor.name, tuple(specs.items()))) not in seen and len(seen) < 60:
             seen.add(shape)
             usual = median(cloud.decide(request) for _ in range(3))
@@ -168,10 +178,12 @@ _ROWS = {
     "p99": "A live decision, 99th percentile",
     "report": "The decision after one report",
     "host": "The decision after a host is added",
+    "removed": "The decision after a host is removed",
     "aggregate": "The decision after an aggregate changes",
     "ids": "A request with its own port ids, image and project",
     "hard": "A first request with ``locality:``, functions or competing devices",
     "hardest": "The slowest of those",
+    "hard refusal": "A first refusal for ``locality:distinct_pfs``, with its tally",
     "text": "A refusal with its full text",
 }
 

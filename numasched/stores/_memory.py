@@ -109,7 +109,9 @@ class MemoryBackend(Backend):
 
     def _read(self, name: str) -> StoredHost | None:
         stored = self._hosts.get(name)
-        return stored and StoredHost(self._statuses[name].apply_to(stored.host), stored.generation)
+        if stored is None or (host := self._statuses[name].apply_to(stored.host)) is stored.host:
+            return stored
+        return StoredHost(host, stored.generation)
 
     def commit(self, write: Write) -> bool:
         with self._lock:

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from numasched import Scheduler
 from numasched.hardware import fit
 from numasched.model import CpuSet, Fleet
-from numasched.testing import DEVICE_PROFILES
+from numasched.testing import DEVICE_PROFILES, make_fpga, make_gpus, make_host, make_nic
 from numasched.testing.strategies import hosts, requests
-from tests.hardware.support import CONF, taken
+from tests.hardware.support import CONF, gpus, pinned, taken
 from tests.hardware.test_against_brute_force import AREAS
 
 # Without totals, every refusal comes from the cells or the devices.
@@ -72,3 +72,49 @@ def test_every_host_gets_its_own_answer_as_hosts_fill_come_and_go(area, data, ra
             scheduler.release(allocation.instance)
         scheduler.store.remove_host(leaving.name)
     check(scheduler, request)
+
+
+SHAPES = {
+    "no cells": {"name": "odd", "vcpus": 8, "memory_mb": 8192},
+    "a new number of cells": make_host("odd", sockets=3, devices=[make_gpus(2, cell=2, linked=True)]),
+    "more cells than a byte has bits": make_host("odd", sockets=12, devices=[make_gpus(2, cell=11)]),
+    "more cells than a word has bits": make_host("odd", sockets=66, devices=[make_gpus(2, cell=65)]),
+    "too much memory for 32 bits": make_host(
+        "odd", memory_mb=2**30, ram_allocation_ratio=8.0, devices=[make_gpus(2)]
+    ),
+    "more L3 groups": make_host("odd", cores=16, l3_groups=4),
+    "more sets of devices": make_host("odd", devices=[make_nic(), make_nic(), make_gpus(2, cell=1)]),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_host_unlike_all_others_is_added_changed_and_removed(shape):
+    def usual(name):
+        return make_host(name, devices=[make_gpus(2, cell=1, linked=True)])
+
+    scheduler = Scheduler(Fleet(hosts=[usual(f"{letter}-host") for letter in "aeimquwxyz"]), CONF)
+    asked = [pinned(2, gpus(2, links="required")), pinned(2, gpus(1)), pinned(6, {"locality:l3": "required"})]
+    store = scheduler.store
+    for change in (
+        lambda: scheduler.schedule(asked[1]),
+        lambda: store.add_host(SHAPES[shape]),
+        lambda: store.update_host(usual("odd")),
+        lambda: store.update_host(SHAPES[shape]),
+        lambda: store.remove_host("odd"),
+    ):
+        change()
+        assert all(check(scheduler, request) for request in asked)
+
+
+def test_answers_stay_right_after_thousands_of_devices_have_come_and_gone():
+    def host(name, shares):
+        cards = [make_fpga({"A": shares + card}, configured=["A"][: shares % 2]) for card in range(0, 200, 2)]
+        return make_host(name, devices=cards[: 100 if shares > 9 else 1])
+
+    scheduler = Scheduler(Fleet(hosts=[host(f"host{n}", n) for n in range(1, 10)]), CONF)
+    request = pinned(2, {"accel:functions": "A"})
+    before = check(scheduler, request)
+    for turn in range(1, 46):
+        scheduler.store.update_host(host("host1", 200 * turn + 1))
+        assert {ranked.host: ranked.changes for ranked in scheduler.rank(request)} == before
+    assert check(scheduler, request) == before

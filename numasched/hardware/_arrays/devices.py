@@ -64,7 +64,7 @@ class DeviceArrays:
         self._kinds: set[DeviceKind] = set()
         self._related: set[tuple[DeviceKind, DeviceKind]] = set()  # a PF's kind and its VFs'
         self._free: dict[DeviceKind, FreeDevices] = {}
-        self._accepted: dict[DeviceRequest, frozenset[DeviceKind]] = {}
+        self._accepted: dict[Hashable, frozenset[DeviceKind]] = {}
         #: For each set of devices, the numbers of its stocks by what is free.
         self._numbers: dict[DeviceSet, dict[int | DeviceState, int]] = {}
         self._sets: WeakKeyDictionary[DeviceTable, list[tuple[int, DeviceSet, dict[int | DeviceState, int]]]]
@@ -152,11 +152,11 @@ class DeviceArrays:
             self._build()
 
     def kinds_for(self, request: DeviceRequest) -> frozenset[DeviceKind]:
-        kinds = self._accepted.get(request)
+        kinds = self._accepted.get(request.selectors)
         if kinds is None:
             if len(self._accepted) >= _MAX_CACHED_REQUESTS:
                 self._accepted.clear()
-            kinds = self._accepted[request] = frozenset(filter(request.accepts, self._kinds))
+            kinds = self._accepted[request.selectors] = frozenset(filter(request.accepts, self._kinds))
         return kinds
 
     def related(self, kinds: set[DeviceKind]) -> bool:

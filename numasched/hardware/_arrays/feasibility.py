@@ -12,8 +12,8 @@ import numpy as np
 from numasched.errors import LOG
 from numasched.hardware._arrays.cells import Array, Mask
 from numasched.hardware._arrays.fleet import UNKNOWN, FleetArrays
-from numasched.hardware._arrays.screen import MAX_KINDS, both, screen
-from numasched.hardware._arrays.sharing import MIN_HOSTS, NO_FIT, DeviceView, solve, solve_in_groups
+from numasched.hardware._arrays.screen import both, screen
+from numasched.hardware._arrays.sharing import NO_FIT, DeviceView, can_share, solve, solve_in_groups
 from numasched.hardware._demand import GuestDemand
 from numasched.hardware._resources.devices import DEVICE_CONFLICT, DEVICE_NOT_LOCAL, NO_FREE_DEVICE
 from numasched.hardware._resources.functions import FUNCTION_NOT_LOCAL, FUNCTION_UNAVAILABLE
@@ -111,7 +111,7 @@ class FleetFit:
         answers = arrays.answers(self)
         unknown = undecided & (answers == UNKNOWN)
         rows = _in_arrays(arrays, unknown)
-        if len(rows) >= MIN_HOSTS:
+        if can_share(self.demand, rows):
             answers[rows] = solve_in_groups(arrays, self.demand, self._limit, rows)
             unknown &= answers == UNKNOWN
         for row in unknown.nonzero()[0].tolist():
@@ -162,7 +162,7 @@ class FleetFit:
         numbers = arrays.answers((self, "codes"))
         numbers[failing & (arrays.answers(self) == _GAVE_UP)] = self._number(SEARCH_LIMIT)
         rows = _in_arrays(arrays, failing & (numbers == UNKNOWN))
-        if len(rows) >= MIN_HOSTS and len(self.demand.cell_kinds) <= MAX_KINDS:
+        if can_share(self.demand, rows):
             self._find_codes(arrays, rows, numbers)
         for row in (failing & (numbers == UNKNOWN)).nonzero()[0].tolist():
             numbers[row] = self._number(reason(arrays.usages[row]).code)

@@ -30,8 +30,13 @@ from numasched.model._internal import DeviceKind
 #: The answer for a host that does not fit. It is larger than any number of functions to program.
 NO_FIT = 30_000
 
-#: Fewer hosts than this are solved sooner one by one.
-MIN_HOSTS = 8
+# Fewer hosts than this are solved sooner one by one.
+_MIN_HOSTS = 8
+
+
+def can_share(demand: GuestDemand, rows: Array) -> bool:
+    """Return whether to group these hosts. That relies on the screen's matching of cells being exact."""
+    return len(rows) >= _MIN_HOSTS and len(demand.cell_kinds) <= MAX_KINDS
 
 
 def solve(usage: Usage, demand: GuestDemand, limit: int) -> int:
@@ -47,7 +52,7 @@ def solve_in_groups(arrays: FleetArrays, demand: GuestDemand, limit: int, rows: 
     """Return what `solve` would for these hosts, which have passed the screen and are in the cell arrays."""
     search = _GroupSearch(arrays, demand, limit)
     answers = np.full(len(rows), UNKNOWN, np.int16)
-    if (demand.devices or demand.functions) and len(demand.cell_kinds) <= MAX_KINDS:
+    if demand.devices or demand.functions:
         answers = search.by_bounds(rows)
     if len(left := (answers == UNKNOWN).nonzero()[0]):
         answers[left] = search.by_whole_host(rows[left])

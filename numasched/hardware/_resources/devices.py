@@ -56,7 +56,7 @@ class DeviceTable:
         self.one_time = bits_of(i for i, device in enumerate(devices) if is_one_time(device))
         #: Only devices that are given out whole have a kind.
         self.kinds = _group((DeviceKind.of(devices[i]), i) for i in positions(self.whole))
-        self._accepted: dict[DeviceRequest, int] = {}
+        self._accepted: dict[Hashable, int] = {}
 
         by_cell = _group((device.cell, i) for i, device in enumerate(devices))
         self.on_cell = tuple([by_cell.get(cell_id, 0) for cell_id in cell_ids])
@@ -106,12 +106,12 @@ class DeviceTable:
 
     def accepted_by(self, request: DeviceRequest) -> int:
         """Return the devices that match the request, whether or not they are free."""
-        accepted = self._accepted.get(request)
+        accepted = self._accepted.get(request.selectors)
         if accepted is None:
             if len(self._accepted) >= _MAX_CACHED_REQUESTS:
                 self._accepted.clear()
             accepted = sum(members for kind, members in self.kinds.items() if request.accepts(kind))
-            self._accepted[request] = accepted
+            self._accepted[request.selectors] = accepted
         return accepted
 
     def at(self, addresses: Iterable[str]) -> int:

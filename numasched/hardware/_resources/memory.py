@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from operator import attrgetter, methodcaller
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from numasched.hardware._resources.base import (
     MISSING,
@@ -30,6 +31,8 @@ from numasched.model import (
 if TYPE_CHECKING:
     from numasched.hardware._topology import CellLayout
     from numasched.hardware._usage import CellCounts, Inventory, Usage
+
+T = TypeVar("T")
 
 #: The kinds of pool, both in MB. The place is the cell's index, and the detail of `PAGES` is the size in KiB.
 CELL_MEMORY, PAGES = "memory_room", "pages"
@@ -129,7 +132,13 @@ def charge(counts: CellCounts, cells: Iterable[AllocatedCell]) -> _Counts:
         memory_room -= cell.memory_mb
         if cell.page_size_kb in index_of:
             pool_room[index_of[cell.page_size_kb]] -= cell.memory_mb
-    return memory_room, counts.small_total, tuple(pool_room)
+    return _shared(memory_room), counts.small_total, _shared(tuple(pool_room))
+
+
+@functools.lru_cache(maxsize=2048)
+def _shared(value: T) -> T:
+    """Return an equal value that is in use already. Many cells have equally much memory left."""
+    return value
 
 
 def assign(counts: CellCounts, cell: GuestCell) -> int | None:
