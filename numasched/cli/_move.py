@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import argparse
 
+import attrs
+
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, print_result
 from numasched.cli._release import release
 from numasched.cli._selections import selections_text
-from numasched.errors import InvalidRequest, printable
-from numasched.formats import load_flavor, load_image
+from numasched.errors import InvalidRequest, printable, warn
+from numasched.formats import dump
 from numasched.model import NumaPolicy, Operation
 from numasched.scheduler import Scheduler, Selection
 from numasched.scheduler._internal import end_claim
 
 _SHELVE = "shelve"
 _MOVES = [str(operation) for operation in Operation if operation is not Operation.BOOT]
-_MOVE_OPTIONS = ("to", "flavor", "image", "availability_zone")
+_MOVE_OPTIONS = ("to", "request", "flavor", "image", "availability_zone")
 _PORT_OPTIONS = ("vnic_type", "physnet", "numa_affinity_policy")
 
 
@@ -37,6 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     move = parser.add_argument_group("with --operation; what is left out stays as it was")
     move.add_argument(
         "--to", metavar="HOST", help="the destination; like force_hosts, it skips the configured filters"
+    )
+    options.add_input_file(
+        move, "--request", "a request document, which unshelve needs whole; the other options win over it"
     )
     options.add_input_file(move, "--flavor", "the new flavor, for resize and unshelve")
     options.add_input_file(move, "--image", "the new image, for rebuild and unshelve")
@@ -88,16 +93,34 @@ def _place(args: argparse.Namespace, scheduler: Scheduler) -> Selection:
         return scheduler.attach_port(args.instance, port)
     if args.detach_port is not None:
         return scheduler.detach_port(args.instance, args.detach_port)
-    if args.flavor is None and args.operation in (Operation.RESIZE, Operation.UNSHELVE):
-        raise InvalidRequest(f"is required to {args.operation}", key="--flavor")
-    request = {
+    with options.errors_name_request_files(args):
+        return scheduler.schedule(_request_of(args, scheduler))[0]
+
+
+def _request_of(args: argparse.Namespace, scheduler: Scheduler) -> dict[str, object]:
+    document = options.unchecked_request_of(args)
+    if document.flavor is None and args.operation in (Operation.RESIZE, Operation.UNSHELVE):
+        raise InvalidRequest(f"is required to {args.operation}, unless --request has one", key="--flavor")
+    if document.instance not in (None, args.instance):
+        raise InvalidRequest(f"is not {args.instance}", key="instance", value=document.instance)
+    if document.instances or document.num_instances != 1:
+        raise InvalidRequest(
+            "a move is for one instance", key="instances" if document.instances else "num_instances"
+        )
+    if args.request is None and args.operation == Operation.UNSHELVE:
+        warn(
+            f"nothing is kept of a shelved guest, so {printable(args.instance)} comes back without ports, "
+            "a project or a server group; give its whole request with --request"
+        )
+    given = {
         "instance": args.instance,
         "operation": args.operation,
         "request_id": args.request_id,
-        "flavor": None if args.flavor is None else load_flavor(args.flavor),
-        "image": None if args.image is None else load_image(args.image),
         "availability_zone": args.availability_zone,
         # A mistyped name is bad input, with the likely spelling, and not a refusal by every host.
         "force_hosts": None if args.to is None else [scheduler.fleet.host(args.to).name],
     }
-    return scheduler.schedule(request)[0]
+    # The document may be the boot's, whose id and hosts were for that call alone.
+    if document.operation != args.operation:
+        document = attrs.evolve(document, request_id=None, force_hosts=(), ignore_hosts=())
+    return {**dump(document), **{key: value for key, value in given.items() if value is not None}}

@@ -12,6 +12,8 @@ from typing import Any
 
 from numasched.conf._aliases import load_json, parse_entry
 from numasched.conf._layer import Key
+from numasched.conf._options import MOVE_RULES
+from numasched.errors import did_you_mean
 from numasched.model import CpuSet
 
 
@@ -61,6 +63,14 @@ def _device_spec(text: str) -> str:
     return text
 
 
+def _move_rules(codes: tuple[str, ...]) -> tuple[str, ...]:
+    for code in codes:
+        if code not in MOVE_RULES:
+            hint = did_you_mean(code, MOVE_RULES) or f"the codes are {', '.join(MOVE_RULES)}"
+            raise ValueError(f"no rule for moves has the code {code[:40]!r}; {hint}")
+    return codes
+
+
 CHECKS: dict[Key, Callable[[Any], Any]] = {
     ("DEFAULT", "cpu_allocation_ratio"): _ratio,
     ("DEFAULT", "ram_allocation_ratio"): _ratio,
@@ -74,6 +84,7 @@ CHECKS: dict[Key, Callable[[Any], Any]] = {
     ("compute", "cpu_shared_set"): _cpu_set,
     ("filter_scheduler", "image_props_weight_setting"): _factors,
     ("metrics", "weight_setting"): _factors,
+    ("numasched", "disabled_move_rules"): _move_rules,
     ("pci", "alias"): _alias,
     ("pci", "device_spec"): _device_spec,
 }

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 from oslo_config import cfg, types
 
-from numasched.model._internal import MAX_AMOUNT, MAX_RATIO
+from numasched.model._internal import CPU_MODES, MAX_AMOUNT, MAX_RATIO
 
 ARCHITECTURES = (
     *("aarch64", "alpha", "armv6", "armv7b", "armv7l", "cris", "i686", "ia64", "lm32", "m68k"),
     *("microblaze", "microblazeel", "mips", "mips64", "mips64el", "mipsel", "openrisc", "parisc"),
     *("parisc64", "ppc", "ppc64", "ppc64le", "ppcemb", "ppcle", "s390", "s390x", "sh4", "sh4eb"),
     *("sparc", "sparc64", "unicore32", "x86_64", "xtensa", "xtensaeb"),
+)
+
+#: The reason codes of the rules for moves.
+MOVE_RULES = (
+    *("source-down", "marked-immovable", "vtpm-not-rebuildable", "device-not-migratable"),
+    *("accelerator-not-migratable", "feature-not-migratable", "host-down", "other-nova-cell"),
+    *("other-architecture", "other-hypervisor", "older-hypervisor", "other-cpu-vendor"),
+    *("missing-cpu-features", "missing-device-model"),
 )
 
 #: The defaults that each preset replaces, by group and option.
@@ -35,6 +43,7 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
         ("scheduler", _scheduler()),
         ("pci", _pci()),
         ("compute", _compute()),
+        ("libvirt", _libvirt()),
         ("metrics", _metrics()),
         ("workarounds", _workarounds()),
         ("neutron", _neutron()),
@@ -254,6 +263,18 @@ def _compute() -> list[cfg.Opt]:
     ]
 
 
+def _libvirt() -> list[cfg.Opt]:
+    return [
+        cfg.StrOpt("cpu_mode", choices=CPU_MODES, help="How an imported host makes the CPU of its guests."),
+        cfg.ListOpt(
+            "cpu_models",
+            default=[],
+            deprecated_name="cpu_model",
+            help="The CPU models that an imported host gives its guests, if ``cpu_mode`` is ``custom``.",
+        ),
+    ]
+
+
 def _metrics() -> list[cfg.Opt]:
     return [
         cfg.FloatOpt("weight_multiplier", default=1.0, help="The multiplier of ``MetricsWeigher``."),
@@ -272,7 +293,10 @@ def _metrics() -> list[cfg.Opt]:
 
 
 def _workarounds() -> list[cfg.Opt]:
-    return [_switch("disable_fallback_pcpu_query", "Stop placing ``dedicated`` guests on legacy hosts.")]
+    return [
+        _switch("disable_fallback_pcpu_query", "Stop placing ``dedicated`` guests on legacy hosts."),
+        _switch("skip_hypervisor_version_check_on_lm", "Allow a live migration to an older hypervisor."),
+    ]
 
 
 def _neutron() -> list[cfg.Opt]:
@@ -297,6 +321,11 @@ def _own() -> list[cfg.Opt]:
             "enabled_prefilters",
             default=[],
             help="Pre-filters to run in addition to the built-in ones, by entry-point name or dotted path.",
+        ),
+        cfg.ListOpt(
+            "disabled_move_rules",
+            default=[],
+            help=f"The rules for moves to switch off, by their reason codes: {', '.join(MOVE_RULES)}.",
         ),
         _count(
             "search_limit",

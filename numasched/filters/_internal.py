@@ -10,6 +10,17 @@ from numasched.filters._eligible import (
     RequestedHosts,
     zones_of,
 )
+from numasched.filters._moves import (
+    MISSING_DEVICE_MODEL,
+    PASSTHROUGH,
+    MoveNeeds,
+    MoveRules,
+    PassedDevice,
+    find_obstacle,
+    is_enforced,
+    move_needs,
+    profiles_of,
+)
 from numasched.filters._numa import NUMATopologyFilter
 from numasched.filters._pci import PciPassthroughFilter
 from numasched.filters._server_group import ServerGroupAffinityFilter, ServerGroupAntiAffinityFilter

@@ -4,7 +4,14 @@ Their constructors take lists, dicts, sets and plain strings, and keep frozen co
 the call that gets an object checks it, by the rules for its document.
 """
 
-from numasched.model._allocation import AllocatedCell, AllocatedDevice, Allocation, Reconfiguration, Role
+from numasched.model._allocation import (
+    AllocatedCell,
+    AllocatedDevice,
+    Allocation,
+    GuestCpu,
+    Reconfiguration,
+    Role,
+)
 from numasched.model._cpuset import CpuSet
 from numasched.model._guest import (
     CpuPolicy,
@@ -47,6 +54,7 @@ __all__ = [
     "GroupPolicy",
     "Guest",
     "GuestCell",
+    "GuestCpu",
     "Host",
     "Image",
     "NumaPolicy",

@@ -72,6 +72,18 @@ class Reconfiguration:
     replaces: tuple[str, ...] = attrs.field(default=(), converter=to_names)
 
 
+@attrs.frozen(cache_hash=True, kw_only=True)
+class GuestCpu:
+    """The CPU that a guest was started with: the ``vendor`` and ``features`` of the host that started it.
+
+    If that host gave it a named CPU model, it is one of ``models``.
+    """
+
+    vendor: str | None = None
+    models: tuple[str, ...] = attrs.field(default=(), converter=to_names)
+    features: tuple[str, ...] = attrs.field(default=(), converter=to_names)
+
+
 def _to_cells(items: Iterable[AllocatedCell]) -> tuple[AllocatedCell, ...]:
     return items if type(items) is tuple else to_tuple(items)
 
@@ -92,6 +104,7 @@ class Allocation(Checkable):
     ``request_id`` is the id of the request that made it, and ``request_digest`` tells that request from
     another with the same id. ``earlier_request_ids`` are those of the instance's boot and other moves.
     ``former_hardware`` is set while the claim does not hold, because its host's hardware has changed.
+    ``started_cpu`` is set if a live migration has brought the guest from a host with another CPU.
     """
 
     instance: str
@@ -110,6 +123,7 @@ class Allocation(Checkable):
     request_digest: str | None = attrs.field(default=None, kw_only=True)
     earlier_request_ids: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=to_names)
     former_hardware: FormerHardware | None = attrs.field(default=None, kw_only=True)
+    started_cpu: GuestCpu | None = attrs.field(default=None, kw_only=True)
 
 
 def at_rest(allocation: Allocation) -> Allocation:

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from numasched.errors import InvalidFleet, did_you_mean
-from numasched.model._allocation import Allocation
+from numasched.model._allocation import Allocation, GuestCpu
 from numasched.model._checked import Checkable
 from numasched.model._converters import (
     to_amounts,
@@ -32,6 +32,8 @@ from numasched.model._resources import PCPU
 #: Two traits that other facts of a host imply: SMT, and not being enabled.
 HYPERTHREADING, STATUS_DISABLED = "HW_CPU_HYPERTHREADING", "COMPUTE_STATUS_DISABLED"
 
+CPU_MODES = ("host-model", "host-passthrough", "custom", "none")
+
 
 def _to_allocations(items: Iterable[Allocation]) -> tuple[Allocation, ...]:
     return items if type(items) is tuple else to_tuple(items)
@@ -44,6 +46,7 @@ class Host(Checkable):
     A CPU set, ratio or reserve that is None was not stated; ratios and reserves then come from the
     configuration. On a host with cells, ``vcpus`` and ``memory_mb`` are their sums. ``absent_devices``
     are not in the host now; a store keeps them so that they return with the operator's settings.
+    ``cpu_mode`` and ``cpu_models`` are Nova's options, which say what CPU the host gives its guests.
     """
 
     name: str
@@ -76,6 +79,8 @@ class Host(Checkable):
     reserved_host_disk_mb: int | None = None
     allocations: tuple[Allocation, ...] = attrs.field(default=(), converter=_to_allocations)
     absent_devices: tuple[Device, ...] = attrs.field(default=(), kw_only=True, converter=to_devices)
+    cpu_mode: str | None = attrs.field(default=None, kw_only=True)
+    cpu_models: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=to_names)
     # What `hardware` derived from the fields above; `attrs.evolve` starts without it.
     _usage: Any = attrs.field(default=None, init=False, eq=False, repr=False)
 
@@ -143,6 +148,26 @@ def is_enabled(host: Host) -> bool:
 def awaits_reshape(host: Host, held: Allocation) -> bool:
     """Tell whether a pinned guest is still counted in VCPU, although its host now has the new CPU sets."""
     return not host.legacy and PCPU not in held.resources and any(cell.pins for cell in held.cells)
+
+
+def host_cpu(host: Host) -> GuestCpu:
+    """Return the CPU that the host gives its guests, with all the models that it could choose from."""
+    vendor = host.cpu_info.get("vendor")
+    return GuestCpu(
+        vendor=str(vendor) if vendor else None,
+        models=("default",) if host.cpu_mode == "none" else host.cpu_models,  # QEMU's default model
+        features=host.cpu_info.get("features", ()),
+    )
+
+
+def cpu_of(held: Allocation, host: Host) -> GuestCpu:
+    """Return the CPU that the guest was started with. Without a record, that is the one its host gives."""
+    if held.started_cpu is not None:
+        return held.started_cpu
+    cpu, flavor = host_cpu(host), held.request and held.request.flavor
+    # Nova gives a guest the first model, or a later one if the flavor requires features that the first lacks.
+    chooses = flavor and any(key.startswith("trait") and ":HW_CPU_" in key for key in flavor.extra_specs)
+    return cpu if chooses or len(cpu.models) < 2 else attrs.evolve(cpu, models=cpu.models[:1])
 
 
 def with_allocations(host: Host, allocations: tuple[Allocation, ...]) -> Host:

@@ -17,12 +17,15 @@ from numasched.model._guest import (
     is_true,
 )
 from numasched.model._host import (
+    CPU_MODES,
     HOST_FIELDS,
     HYPERTHREADING,
     STATUS_DISABLED,
     STATUS_FIELDS,
     as_claimed,
     awaits_reshape,
+    cpu_of,
+    host_cpu,
     is_enabled,
     same_inventory,
     same_status,

@@ -214,7 +214,7 @@ def _obstacle(scheduler: _Target, move: Move) -> Reason | None:
     if name != move.source:
         return Reason(NOT_AT_SOURCE, move.source, name)
     source, destination = _host(scheduler, move.source), _host(scheduler, move.destination)
-    movable = can_move(allocation, source, operation=move.operation)
+    movable = can_move(allocation, source, scheduler.conf, operation=move.operation)
     if movable is not True:
         return movable
     if not _is_as_planned(scheduler, move):

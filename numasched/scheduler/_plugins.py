@@ -13,6 +13,8 @@ from numasched.filters._internal import (
     AvailabilityZone,
     Capacity,
     Enabled,
+    MoveNeeds,
+    MoveRules,
     NUMATopologyFilter,
     PciPassthroughFilter,
     RequestedHosts,
@@ -74,6 +76,15 @@ class FilterChain(NamedTuple):
             scoped=tuple(filter(may_have_scopes, filters)),
             caches_arrays=any(plugin.cacheable and isinstance(plugin, ArrayFilter) for plugin in needed),
         )
+
+    def for_move(self, needs: MoveNeeds) -> FilterChain:
+        """Return the chain with the rules for this move, in place of any other move's."""
+        rules = MoveRules(needs)
+        filters = [plugin for plugin in self.filters if not isinstance(plugin, MoveRules)]
+        # If the guest cannot leave, that is the reason to give for every host that the call allows.
+        filters.insert(1 if needs.obstacle is not None else 1 + len(self.cacheable), rules)
+        uncached = [plugin for plugin in self.uncached if not isinstance(plugin, MoveRules)]
+        return self._replace(filters=tuple(filters), uncached=(rules, *uncached))
 
 
 class PluginSet:

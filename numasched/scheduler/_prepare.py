@@ -75,8 +75,10 @@ class Preparer:
         if plugins.prefilters:
             context = self._context(_rewritten(context, plugins.prefilters), instance, view)
         shared = self._class_of(context, None if move is None else move.retained, chain)
-        if move is not None and request.operation is Operation.LIVE_MIGRATE:
-            check_same_pins(shared.request.guest, move.held, view.hosts[move.host])
+        if move is not None:
+            chain = chain.for_move(move.needs)
+            if request.operation is Operation.LIVE_MIGRATE:
+                check_same_pins(shared.request.guest, move.held, view.hosts[move.host])
         context, demand = self._with_class(context, shared)
         digest = None if given.request_id is None else digest_of(given)
         return PreparedRequest(context, given, stored, shared, demand, chain, plugins.policy, move, digest)

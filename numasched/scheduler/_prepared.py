@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from numasched.filters._internal import MoveNeeds
 from numasched.fleet._internal import GroupValues
 from numasched.hardware._internal import (
     FitConfig,
@@ -19,7 +20,7 @@ from numasched.hardware._internal import (
     usage_of,
 )
 from numasched.model import Allocation, Host, Operation, Reason, Request, Role
-from numasched.model._internal import EMPTY, FrozenDict
+from numasched.model._internal import EMPTY, FrozenDict, cpu_of
 from numasched.plugins import RequestContext
 from numasched.plugins._internal import copy_context, next_in_batch
 from numasched.scheduler._lifecycle.moves import Move
@@ -67,7 +68,7 @@ class PreparedRequest(NamedTuple):
         if move is not None and request.operation is Operation.REBUILD:
             # The claim stays, so without an id of its own it goes on answering for the request that made it.
             ids = {} if self.digest is None else self._request_ids()
-            return attrs.evolve(move.held, request=self.stored, **ids)
+            return attrs.evolve(move.held, request=self.stored, started_cpu=None, **ids)
         usage = usage_of(host, self.policy.defaults)
         assignment = find_assignment(usage, demand, self.policy)
         if isinstance(assignment, Reason):
@@ -82,6 +83,7 @@ class PreparedRequest(NamedTuple):
             # The operation tells a repeated call from another move.
             request=attrs.evolve(self.stored, operation=request.operation),
             metadata=move.held.metadata,
+            started_cpu=None if move.needs.cpu in (None, cpu_of(allocation, host)) else move.needs.cpu,
             **self._request_ids(),
         )
 
@@ -101,6 +103,11 @@ class PreparedRequest(NamedTuple):
 
     def vetoing(self, host: str, reason: Reason) -> PreparedRequest:
         return self._replace(vetoes=FrozenDict({**self.vetoes, host: reason}))
+
+    def with_needs(self, needs: MoveNeeds) -> PreparedRequest:
+        """Return the move of the same guest from another host."""
+        assert self.move is not None
+        return self._replace(move=self.move._replace(needs=needs), chain=self.chain.for_move(needs))
 
     def next_in_batch(self, host: str, instance: str | None) -> PreparedRequest:
         """Return the request for the batch's next instance, once this one is on the host."""

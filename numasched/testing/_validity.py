@@ -1,4 +1,4 @@
-"""The public check of an allocation against the rules."""
+"""The public checks of an allocation and of a move against the rules."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ import attrs
 from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.formats._internal import read_host, read_request_shape
-from numasched.model import Allocation, DeviceProfile, Host, Request
+from numasched.model import Allocation, DeviceProfile, Host, Operation, Request
 from numasched.specs import guest_of
 from numasched.testing._rules.case import BrokenRule, Case, Violations
 from numasched.testing._rules.cells import layout_violations, memory_violations, network_violations
 from numasched.testing._rules.cpus import floating_violations, pin_violations
 from numasched.testing._rules.devices import device_violations
+from numasched.testing._rules.moves import End, move_violations
 from numasched.testing._rules.totals import host_violations, resource_violations
 
 
@@ -41,6 +42,30 @@ def assert_valid_allocation(
     if violations := list(allocation_violations(case, allocation)):
         lines = [f"the allocation of {allocation.instance} on {host.name} is not valid"]
         raise AssertionError("\n  ".join(lines + [f"{rule}: {details}" for rule, details in violations]))
+
+
+def assert_valid_move(
+    source: Host,
+    held: Allocation,
+    destination: Host,
+    moved: Allocation,
+    operation: Operation | str,
+    conf: ConfigSource = None,
+) -> None:
+    """Raise `AssertionError`, listing each violated rule by its code, unless the move is allowed.
+
+    The guest has ``held`` on ``source``, and gets ``moved`` on ``destination``. Rules that ``conf``
+    switches off do not count. Whether ``moved`` fits is for `assert_valid_allocation` to judge.
+    """
+    __tracebackhide__ = True
+    conf = load_config(conf)
+    ignored = set(conf.numasched.disabled_move_rules)
+    if conf.workarounds.skip_hypervisor_version_check_on_lm:
+        ignored.add("older-hypervisor")
+    violations = move_violations(End(source, held), End(destination, moved), Operation(operation))
+    if lines := [f"{rule}: {details}" for rule, details in violations if rule not in ignored]:
+        head = f"the move of {held.instance} from {source.name} to {destination.name} is not valid"
+        raise AssertionError("\n  ".join([head, *lines]))
 
 
 def case_of(

@@ -173,6 +173,27 @@ def test_shelve_unshelve_and_rebuild(write):
     assert holdings("shop-1") == [("nfv-1", None)]
 
 
+def test_unshelve_takes_a_whole_request_and_warns_without_one(write):
+    whole = {
+        "flavor": {"vcpus": 2, "memory_mb": 4096},
+        "project_id": "shop",
+        "server_group": {"name": "g", "policy": "anti-affinity"},
+        "ports": [{"id": "p", "vnic_type": "direct", "physnet": "physnet1"}],
+    }
+    boot = write("boot.json", {**whole, "instance": "shop-1", "force_hosts": ["web-1"], "request_id": "old"})
+    unshelve = ("move", "shop-1", "--operation", "unshelve", *STORE)
+    move("shop-1", "--operation", "shelve")
+    done = run(*unshelve, "--request", boot, *JSON)
+    (selection,) = done.json
+    assert whole.items() <= selection["allocation"]["request"].items()
+    assert ([entry["requester"] for entry in selection["allocation"]["devices"]], done.err) == (["p"], "")
+
+    move("shop-1", "--operation", "shelve")
+    other = run(*unshelve, "--request", write("other.json", {**whole, "instance": "shop-2"}))
+    assert other.status == 2 and "other.json: instance = 'shop-2': is not shop-1" in other.err
+    assert "comes back without ports" in run(*unshelve, "--flavor", write("f.json", whole["flavor"])).err
+
+
 def test_a_port_comes_and_goes_and_the_pins_stay():
     (attached,) = move("router-1", "--attach-port", "p2", "--physnet", "physnet1", *JSON).json
     (detached,) = move("router-1", "--detach-port", "p2", *JSON).json

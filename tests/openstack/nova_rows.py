@@ -20,7 +20,7 @@ _TABLES = {
     "placement": "allocations inventories resource_classes resource_provider_traits "
     "resource_providers traits",
 }
-_UNREAD = {"deleted_at", "device_metadata", "keypairs", "transport_url", "updated_at", "vcpu_model"}
+_UNREAD = {"deleted_at", "device_metadata", "keypairs", "transport_url", "updated_at"}
 _ONLY = {
     "resource_classes": "id IN (SELECT resource_class_id FROM inventories)",
     "traits": "id IN (SELECT trait_id FROM resource_provider_traits)",

@@ -230,13 +230,14 @@ TPM_TRAITS = [
         (make_nic(), {"extra_specs": {**TPM, "hw:tpm_secret_security": "host"}}, None),
     ],
 )
-def test_some_devices_rule_out_live_migration_but_no_other_move(card, asks, code):
+def test_some_devices_rule_out_live_migration_but_not_a_cold_one(card, asks, code):
     hosts = [make_host(name, devices=[card], traits=TPM_TRAITS) for name in "ab"]
     scheduler = scheduler_of(*hosts, device_profiles=DEVICE_PROFILES)
     boot(scheduler, "vm", "a", **asks)
     assert codes(drain(scheduler, "a")) == ({"vm": code} if code else {})
     assert drain(scheduler, "a", operation="migrate").plan.moves[0].operation == "migrate"
-    assert unabsorbed_failures(scheduler) == ()
+    lost = [stuck.reason.code for failure in unabsorbed_failures(scheduler) for stuck in failure.stuck]
+    assert lost == ["vtpm-not-rebuildable"] * ("hw:tpm_version" in asks.get("extra_specs", ()))
 
 
 def test_named_marked_and_moving_guests_stay_and_the_rest_leave():

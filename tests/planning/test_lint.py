@@ -251,3 +251,15 @@ def test_the_command_reads_openstacks_list_and_fails_on_errors_alone(tmp_path, p
 def test_a_value_that_only_the_hypervisor_would_refuse_is_an_error(key, right, wrong):
     assert found(Scheduler(Fleet()), flavor({key: right})) == []
     assert found(Scheduler(Fleet()), flavor({key: wrong})) == [("error", "invalid-flavor", key)]
+
+
+@pytest.mark.parametrize(
+    ("aliases", "codes"), [("fast:1", []), ("fast:1,nic:1", ["no-live-migration"]), ("nic:1", [])]
+)
+def test_a_migratable_alias_is_of_no_use_beside_one_that_is_not(aliases, codes):
+    fast = {"vendor_id": "10de", "product_id": "0001"}
+    nic = {"vendor_id": "10de", "product_id": "0002"}
+    config = {"pci": {"alias": [{"name": "fast", "live_migratable": "yes", **fast}, {"name": "nic", **nic}]}}
+    host = make_host(devices=[make_gpus(tags={"live_migratable": "true"}, **fast), make_gpus(**nic)])
+    findings = lint(Scheduler(Fleet(hosts=[host]), config), [flavor({"pci_passthrough:alias": aliases})])
+    assert [finding.code for finding in findings] == codes

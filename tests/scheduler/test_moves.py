@@ -22,6 +22,11 @@ GB = 1048576
 PINNING_IMAGE = {"id": "nfv", "properties": {"hw_cpu_policy": "dedicated"}}
 BOOT = make_request(2, pinned=True, instance="vm", project_id="p", force_hosts=["a"])
 
+ANY_DEVICE_MOVES = {
+    **CONFIG,
+    "numasched": {"disabled_move_rules": ["device-not-migratable", "accelerator-not-migratable"]},
+}
+
 
 def move(operation, **keys):
     return {"instance": "vm", "operation": operation, **keys}
@@ -282,7 +287,7 @@ def test_whatever_fitted_a_host_can_move_to_its_twin_without_a_stored_request(ho
     source = hardware.claim(host, attrs.evolve(allocation, request=None))
     others = tuple(attrs.evolve(one, instance=f"twin-{one.instance}") for one in host.allocations)
     twin = attrs.evolve(host, name="twin", allocations=others, enabled=True, up=True)
-    (moved,) = Scheduler(make_fleet([source, twin])).schedule(move("live-migrate"))
+    (moved,) = Scheduler(make_fleet([source, twin]), ANY_DEVICE_MOVES).schedule(move("live-migrate"))
     assert essence(moved.allocation)[1:] == essence(allocation)[1:]
 
 
@@ -309,7 +314,7 @@ PINNED_BY_IMAGE = {"properties": {"hw_cpu_policy": "dedicated", "hw_mem_page_siz
 
 def imported_gpu_guest():
     """Pinned by an image that the store does not know, with a GPU, a VF by alias and a VF for a port."""
-    keys = {"hugepages": {GB: 4}, "devices": [make_gpus(), make_nic()]}
+    keys = {"hugepages": {GB: 4}, "devices": [make_gpus(tags={"live_migratable": "true"}), make_nic()]}
     fleet = make_fleet([make_host("a", **keys), make_host("b", **keys), make_host("bare", memory_mb=262144)])
     specs = {"pci_passthrough:alias": "gpu:1,vf:1", "hw:mem_page_size": "any"}
     request = make_request(2, 2048, specs, sriov="physnet0", image=PINNED_BY_IMAGE, instance="vm")
@@ -396,7 +401,7 @@ def test_a_guest_with_whole_cores_can_be_rebuilt_after_its_host_is_reshaped():
 def test_only_a_resize_follows_a_profile_that_has_changed_its_count(key, count):
     fleet = make_fleet(small_fleet(devices=[make_gpus(4)]).hosts, device_profiles=DEVICE_PROFILES)
     request = make_request(2, 2048, {key: "two-gpus"}, cells=1, instance="vm")
-    scheduler = booted(fleet, request)
+    scheduler = booted(fleet, request, ANY_DEVICE_MOVES)
     (source,) = scheduler.fleet.host("a").allocations
     scheduler.store.set_device_profile({"name": "two-gpus", "groups": [{"resources:PGPU": str(count)}]})
     for operation in ("live-migrate", "evacuate"):

@@ -23,7 +23,8 @@ class Adding(Prefilter):
 
 
 def booted(prefilters, **keys):
-    hosts = [make_host(name, devices=[make_gpus(4), make_nic("physnet0", cell=1)]) for name in "ab"]
+    gpus = make_gpus(4, tags={"live_migratable": "true"})
+    hosts = [make_host(name, devices=[gpus, make_nic("physnet0", cell=1)]) for name in "ab"]
     scheduler = Scheduler(make_fleet(hosts), CONFIG, prefilters=prefilters)
     scheduler.schedule({"instance": "vm", "flavor": {"vcpus": 2, "memory_mb": 2048, **keys}})
     return scheduler

@@ -27,7 +27,7 @@ FUNCTIONS = {"gzip": 2, "aes": 2}
 VF, GPU, FPGA = "0000:10:00.1", "0000:11:00.0", "0000:12:00.0"
 ONE_TIME = {("a", VF), ("b", VF), ("b", GPU)}
 
-_CARDS = (make_nic(vfs=2, cell=0), make_gpus(cell=1), make_fpga(FUNCTIONS))
+_CARDS = (make_nic(vfs=2, cell=0), make_gpus(cell=1, tags={"live_migratable": "true"}), make_fpga(FUNCTIONS))
 HOST_KINDS = {
     "full": {"devices": _CARDS},
     "bare": {},
@@ -37,13 +37,22 @@ HOST_KINDS = {
 }
 #: A swapped host has a disk at its GPU's address, and its VFs on another physnet.
 REPORTED_KINDS = ("full", "bare", "narrow", "legacy", "swapped", "one cell")
+#: What each host's CPU can do, and its hypervisor's version.
+FEATURES = {"a": {"avx2"}, "b": {"avx2", "avx512f"}, "c": {"avx2", "avx512f"}, "d": {"avx2", "avx512f"}}
+VERSIONS = {"a": 8, "b": 8, "c": 8, "d": 9}
 
 
 @cache
 def host_of_kind(name, kind):
     """Two cells, each with two shared CPUs, four dedicated ones and 1 GB of huge pages, unless narrow."""
+    platform = {"cpu_info": {"features": sorted(FEATURES[name])}, "hypervisor_version": VERSIONS[name]}
     host = make_host(
-        name, cores=3, memory_mb=32768, hugepages={2048: 512}, **HOST_KINDS.get(kind, HOST_KINDS["full"])
+        name,
+        cores=3,
+        memory_mb=32768,
+        hugepages={2048: 512},
+        **platform,
+        **HOST_KINDS.get(kind, HOST_KINDS["full"]),
     )
     devices = [
         attrs.evolve(device, tags={**device.tags, "one_time_use": "true"})

@@ -18,6 +18,7 @@ class Claim:
     description: Request
     operation: str = "boot"
     request_id: str | None = None
+    started_on: str | None = None  # the host that started the guest, if it has been live-migrated since
 
 
 @attrs.frozen
@@ -63,6 +64,8 @@ class Model:
         guest = self.guests.pop(instance)
         for host, address in (_devices_of(guest.claims) - _devices_of(claims)) & ONE_TIME:
             self.hosts[host] = switched(self.hosts[host], {address}, enabled=False)
+        if guest.moving and claims == guest.claims[:1] and guest.claims[1].operation != "live-migrate":
+            claims = (attrs.evolve(claims[0], started_on=None),)  # the revert of a cold move restarts it
         if claims:
             self.guests[instance] = attrs.evolve(guest, claims=claims)
 

@@ -4,7 +4,7 @@ import attrs
 
 from numasched.testing import assert_valid_allocation
 from tests import brute_force
-from tests.system.catalogue import CONF
+from tests.system.catalogue import CONF, FEATURES, FUNCTIONS, VERSIONS
 from tests.system.model import cpus_of, inventory_of
 
 
@@ -17,6 +17,8 @@ class Wish:
     hosts: frozenset[str]
     filtered: bool = True  # whether the configured filters count
     grouped: bool = True  # whether its server group's rule counts
+    operation: str = "boot"
+    source: object = None  # the claim that a move leaves
 
 
 def open_hosts(model, fleet, wish):
@@ -48,6 +50,23 @@ def objection(model, host, wish):
         return "it is reserved for another project"
     if wish.grouped and request.server_group and not _group_allows(model, host.name, wish):
         return "the server group forbids it"
+    return wish.source and _objection_to_move(model, host, wish)
+
+
+def _objection_to_move(model, host, wish):
+    source = wish.source
+    if not host.up:
+        return "no move goes to a host that is down"
+    if not model.hosts[source.host].up and wish.operation != "evacuate":
+        return "its source is down"
+    if wish.operation != "live-migrate":
+        return None
+    if wish.description.flavor.name in FUNCTIONS:
+        return "an accelerator cannot be live-migrated"
+    if VERSIONS[host.name] < VERSIONS[source.host]:
+        return "the hypervisor is older"
+    if not FEATURES[source.started_on or source.host] <= FEATURES[host.name]:
+        return "the CPU lacks a feature"
     return None
 
 

@@ -74,6 +74,12 @@ class BreaksAGroup(Scheduler):
         return super().schedule(request)
 
 
+class IgnoresCpuFeatures(Scheduler):
+    def __init__(self, store, conf, **options):
+        lenient = conf.with_overrides({"numasched": {"disabled_move_rules": ["missing-cpu-features"]}})
+        super().__init__(store, lenient, **options)
+
+
 class RefusesAfterALostRace(Scheduler):
     def __init__(self, store, conf, **options):
         self.decisions = []
@@ -137,6 +143,7 @@ FAULTS = [
     (IgnoresTheIdOfARequest, Memory, "the answer is"),
     (IgnoresTheIdOfARevert, Memory, "the answer is True, not False"),
     (BreaksAGroup, Memory, "the server group"),
+    (IgnoresCpuFeatures, Memory, "the CPU lacks a feature"),
     (RefusesAfterALostRace, Memory, "wrongly refused"),
     (StaysBusyAfterAnInterrupt, Memory, "still busy"),
     (TakesALostReplyForARefusal, Sqlite, "wrongly refused"),

@@ -31,6 +31,7 @@ from numasched.model import (
     Flavor,
     Fleet,
     FormerHardware,
+    GuestCpu,
     Host,
     Image,
     Port,
@@ -152,6 +153,7 @@ def _as_document(
 
 for _model in (Aggregate, AllocatedDevice, Device, DeviceProfile, Image, Port, Reconfiguration, ServerGroup):
     register(_model, _as_document(_model))
+register(GuestCpu, _as_document(GuestCpu))
 register(Cell, _as_document(Cell, first="id socket"))
 register(FormerHardware, _as_document(FormerHardware, last="cells devices"))
 register(Flavor, _as_document(Flavor, first="name"))

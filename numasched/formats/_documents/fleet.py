@@ -78,11 +78,13 @@ from numasched.model import (
     DeviceType,
     Fleet,
     FormerHardware,
+    GuestCpu,
     Host,
     Reconfiguration,
     Role,
 )
 from numasched.model._internal import (
+    CPU_MODES,
     MAX_CELLS,
     MAX_CPU_ID,
     MAX_DEVICES,
@@ -152,6 +154,8 @@ def _host_reader(read_allocation: Read[Allocation], share: Share = shared) -> Re
             "hypervisor_version": amount,
             "supported_instances": share(list_of(_supported_instance)),
             "cpu_info": share(free_form({"features": names})),
+            "cpu_mode": _cpu_mode,
+            "cpu_models": share(names),
             "metadata": share(_metadata),
             **hardware,
             "absent_devices": hardware["devices"],
@@ -170,8 +174,18 @@ def _host(**fields: Any) -> Host:
         if fields.get(key, derived) != derived:
             hint = "leave it out on a host with cells"
             raise refuse(fields[key], f"contradicts the cells, which have {derived}", hint, key)
+    if (host.cpu_mode == "custom") != bool(host.cpu_models):
+        problem = "must name a model if cpu_mode is custom, and none otherwise"
+        raise refuse(list(host.cpu_models), problem, key="cpu_models")
     check_across_parts(host)
     return host
+
+
+def _cpu_mode(raw: Any) -> str:
+    mode = name(raw)
+    if mode not in CPU_MODES:
+        raise refuse(raw, f"must be one of {', '.join(CPU_MODES)}", did_you_mean(mode, CPU_MODES))
+    return mode
 
 
 def _supported_instance(raw: Any) -> tuple[str, ...]:
@@ -261,6 +275,7 @@ def _allocation_reader(share: Share = shared) -> Read[Allocation]:
             "request_id": name,
             "request_digest": name,
             "earlier_request_ids": names,
+            "started_cpu": share(record(GuestCpu, {"vendor": text, "models": names, "features": names})),
             "request": share(request_reader(share)),
             "resources": share(_resources),
             "cells": _allocated_cells_reader(share),

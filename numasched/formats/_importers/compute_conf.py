@@ -42,6 +42,15 @@ def limits(conf: Config) -> dict[str, Any]:
     }
 
 
+def guest_cpu(conf: Config) -> dict[str, Any]:
+    """Return the host's ``cpu_mode`` and ``cpu_models``, if the configuration states them."""
+    mode, models = conf.libvirt.cpu_mode, conf.libvirt.cpu_models
+    if (mode == "custom") != bool(models):
+        warn("[libvirt] cpu_mode = custom and cpu_models need each other, so both are ignored")
+        return {}
+    return {} if mode is None else {"cpu_mode": mode, "cpu_models": tuple(models)}
+
+
 def device_specs(conf: Config) -> list[DeviceSpec]:
     try:
         return parse_device_specs(conf.pci.device_spec)

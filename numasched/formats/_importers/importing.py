@@ -165,6 +165,7 @@ def _host(
             cpu_info=freeze(facts.cpu_info),
             **(compute_conf.cpu_sets(conf, options.cpu_sets) or facts.cpu_sets),
             **compute_conf.limits(conf),
+            **compute_conf.guest_cpu(conf),
         )
         return read_host(dump(host))  # run the loader's checks, so that the output is sure to load
     except InvalidFleet as error:

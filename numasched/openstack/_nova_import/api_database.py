@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -48,6 +48,8 @@ class ApiData(NamedTuple):
     aggregates: list[Document]
     requests: dict[str, Document]
     hosts_in_disabled_cells: set[str]
+    #: The name of each service's cell.
+    cell_of: dict[str, str]
 
 
 def read_api_data(api: NovaDatabase, instances: Container[str], notes: ImportWarnings) -> ApiData:
@@ -62,11 +64,19 @@ def read_api_data(api: NovaDatabase, instances: Container[str], notes: ImportWar
     for row in api.rows("instance_group_member", "instance_uuid group_id"):
         if row.group_id in groups:
             requests[row.instance_uuid]["server_group"] = groups[row.group_id]
-    disabled = {cell.id for cell in api.rows("cell_mappings", "id disabled?") if cell.disabled}
-    disabled_hosts = {
-        row.host for row in api.rows("host_mappings", "host cell_id") if row.cell_id in disabled
+    cells = {cell.id: cell for cell in api.rows("cell_mappings", "id uuid name disabled?")}
+    mapped = {
+        row.host: cells[row.cell_id]
+        for row in api.rows("host_mappings", "host cell_id")
+        if row.cell_id in cells
     }
-    return ApiData(_aggregates(api), dict(requests), disabled_hosts)
+    names = Counter(cell.name for cell in cells.values())  # Nova lets cells share a name
+    return ApiData(
+        aggregates=_aggregates(api),
+        requests=dict(requests),
+        hosts_in_disabled_cells={host for host, cell in mapped.items() if cell.disabled},
+        cell_of={host: (names[cell.name] == 1 and cell.name) or cell.uuid for host, cell in mapped.items()},
+    )
 
 
 def _zone_and_hints(spec: Document) -> Document:

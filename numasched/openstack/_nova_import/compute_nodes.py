@@ -36,6 +36,8 @@ class ComputeNode(NamedTuple):
     enabled: bool
     up: bool
     disabled_reason: str | None
+    #: The URL of its cell's database, without the password.
+    database: str
 
     @property
     def key(self) -> NodeKey:
@@ -60,10 +62,18 @@ def read_nodes(cell: NovaDatabase, conf: Config, notes: ImportWarnings) -> list[
         service = computes.get(row.host)
         if service is None:
             notes.add("a compute node without a service is imported as down", row.host)
-            nodes.append(ComputeNode(row, devices[row.id], enabled=True, up=False, disabled_reason=None))
+            nodes.append(
+                ComputeNode(
+                    row, devices[row.id], enabled=True, up=False, disabled_reason=None, database=cell.label
+                )
+            )
         else:
             up = not service.forced_down and row.host not in silent
-            nodes.append(ComputeNode(row, devices[row.id], not service.disabled, up, service.disabled_reason))
+            nodes.append(
+                ComputeNode(
+                    row, devices[row.id], not service.disabled, up, service.disabled_reason, cell.label
+                )
+            )
     return nodes
 
 

@@ -51,7 +51,8 @@ def import_nova(
         ``[api_database] connection``.
     :param placement_database: it has the traits and the custom resource classes. The default is
         ``[placement_database] connection``.
-    :param conf: the controller's configuration, as `load_config` takes it.
+    :param conf: the controller's configuration, as `load_config` takes it. If it has ``[libvirt] cpu_mode``,
+        that is taken for every host's.
     :param device_specs: entries of ``[pci] device_spec``, beside those of ``conf``. They give the tags
         of devices that no pool of free devices describes.
     """
@@ -72,7 +73,16 @@ def import_nova(
             hint = "cell0 never has any; name the other cells' databases, or the API database"
             raise InvalidFleet("the cell databases have no compute node", hint=hint)
         reverting = {uuid for claim in claims if claim.reverting for uuid in claim.consumers}
-        builder = HostBuilder(_read_api(api, claims, notes), _providers(placement), specs, notes, reverting)
+        api_data = _read_api(api, claims, notes)
+        builder = HostBuilder(
+            api_data=api_data,
+            providers=_providers(placement),
+            specs=specs,
+            notes=notes,
+            reverting=reverting,
+            cell_names=_cell_names(nodes, api_data),
+            guest_cpu=compute_conf.guest_cpu(conf),
+        )
         fleet = _fleet(nodes, claims, builder)
         notes.warn()
         warn_of_faults(fleet, conf, "the cloud")
@@ -115,9 +125,16 @@ def _mapped_cells(api: sa.URL | None, conf: Config) -> list[sa.URL]:
 def _read_api(api: sa.URL | None, claims: Sequence[InstanceClaim], notes: ImportWarnings) -> ApiData:
     if api is None:
         warn("without Nova's API database the fleet has no aggregates, zones or server groups")
-        return ApiData(aggregates=[], requests={}, hosts_in_disabled_cells=set())
+        return ApiData(aggregates=[], requests={}, hosts_in_disabled_cells=set(), cell_of={})
     with snapshot(api, _API) as tables:
         return read_api_data(tables, {claim.row.uuid for claim in claims}, notes)
+
+
+def _cell_names(nodes: Sequence[ComputeNode], api_data: ApiData) -> dict[str, str]:
+    """Name the cell of each database. If the API database does not, several are told apart by their URLs."""
+    names = {node.database: node.database for node in nodes}
+    mapped = {node.database: name for node in nodes if (name := api_data.cell_of.get(node.row.host))}
+    return names | mapped if len(names) > 1 else mapped
 
 
 def _providers(placement: sa.URL | None) -> dict[str, ProviderTree] | None:

@@ -12,7 +12,7 @@ from numasched.formats import dump
 from numasched.formats._importers._internal import DeviceSpec
 from numasched.formats._internal import Reader, check_allocation
 from numasched.model import Allocation, Host
-from numasched.model._internal import with_allocations
+from numasched.model._internal import cpu_of, with_allocations
 from numasched.openstack._nova_import.allocations import (
     allocation_of,
     devices_held_by,
@@ -35,6 +35,28 @@ _STRAY = "Placement has claims that no instance on the host holds; see the alloc
 _MEMORY_TOLERANCE = 1.05
 
 
+def _named_model(claim: InstanceClaim) -> tuple[str, ...]:
+    return (str(claim.cpu["model"]),) if claim.cpu.get("mode") == "custom" and claim.cpu.get("model") else ()
+
+
+def _common_cpu_models(claims: Sequence[InstanceClaim]) -> Document:
+    """Infer a host's CPU models from its guests', if all have one. No database has the option itself."""
+    models = Counter(_named_model(claim) for claim in claims if claim.cpu)
+    if not models or () in models:
+        return {}
+    return {"cpu_mode": "custom", "cpu_models": [model for (model,), _ in models.most_common()]}
+
+
+def _with_started_cpu(allocation: Allocation, host: Host, claim: InstanceClaim) -> Allocation:
+    """Record the CPU model that Nova started the guest with, if it is not the one that the host gives."""
+    if claim.cpu.get("mode") is None:
+        return allocation
+    usual, models = cpu_of(allocation, host), _named_model(claim)
+    if [model.lower() for model in usual.models] == [model.lower() for model in models]:
+        return allocation
+    return attrs.evolve(allocation, started_cpu=attrs.evolve(usual, models=models))
+
+
 @attrs.frozen
 class HostBuilder:
     api_data: ApiData
@@ -43,6 +65,10 @@ class HostBuilder:
     notes: ImportWarnings
     #: The UUIDs of the instances and migrations whose resize is being reverted.
     reverting: Container[str]
+    #: The name of the cell of each database, where it is known.
+    cell_names: Mapping[str, str]
+    #: The ``cpu_mode`` and ``cpu_models`` that the configuration gives.
+    guest_cpu: Document
     _reader: Reader = attrs.Factory(Reader)
     _strays: set[str] = attrs.Factory(set)
 
@@ -59,6 +85,7 @@ class HostBuilder:
             devices = devices_of(node, self.specs, requests, provider, self.notes)
             in_disabled_cell = node.row.host in self.api_data.hosts_in_disabled_cells
             reason = node.disabled_reason or ("its cell is disabled" if in_disabled_cell else None)
+            known = {"disabled_reason": reason, "nova_cell": self.cell_names.get(node.database)}
             empty = self._reader.read_host(
                 {
                     "name": name,
@@ -66,7 +93,8 @@ class HostBuilder:
                     "up": node.up,
                     "devices": [dump(device) for device in devices],
                     "metadata": {"uuid": node.row.uuid, "hypervisor_hostname": node.row.hypervisor_hostname}
-                    | ({"disabled_reason": reason} if reason else {}),
+                    | {key: value for key, value in known.items() if value},
+                    **(self.guest_cpu or _common_cpu_models(claims)),
                     **inventory_of(node.row, cells, claims, provider),
                 }
             )
@@ -109,7 +137,7 @@ class HostBuilder:
             held = devices_held_by(claim, node.devices, ends[instance] > 1)
             try:
                 document = allocation_of(claim, host, held, asked, claimed)
-                allocation = self._read(document)
+                allocation = _with_started_cpu(self._read(document), host, claim)
                 check_allocation(allocation, cells, devices)
             except DAMAGE_ERRORS as error:
                 self.notes.add(_INCONSISTENT, instance, error)

@@ -50,6 +50,7 @@ class InstanceClaim:
     image: Document = attrs.Factory(dict)
     ports: list[Document] = attrs.Factory(list)
     pci_requests: dict[str, Document] = attrs.Factory(dict)  # by id
+    cpu: Document = attrs.Factory(dict)  # the fields of Nova's VirtCPUModel
     role: Role | None = None
     new_devices: frozenset[str] = frozenset()  # what a resize has claimed on the same node
     is_intact: bool = True
@@ -74,7 +75,7 @@ def read_claims(cell: NovaDatabase, notes: ImportWarnings) -> list[InstanceClaim
     flavors: dict[str, dict[str, Document]] = {}
     claims = []
     for extra in cell.rows(
-        "instance_extra", "instance_uuid flavor numa_topology pci_requests migration_context"
+        "instance_extra", "instance_uuid flavor numa_topology pci_requests migration_context vcpu_model?"
     ):
         row = instances.pop(extra.instance_uuid, None)
         if row is None:
@@ -138,6 +139,7 @@ def _ends(row: Row, extra: Row, flavors: dict[str, Document], move: Row | None) 
     here = InstanceClaim(row, (row.host, row.node), flavors["cur"], (row.uuid,), timestamp(row.created_at))
     here.topology = data_of(parsed(extra.numa_topology, "numa_topology"))
     here.pci_requests = _by_id(parsed(extra.pci_requests, "pci_requests") or [])
+    here.cpu = data_of(parsed(extra.vcpu_model, "vcpu_model"))
     if move is None:
         return [here]
     context = data_of(parsed(extra.migration_context, "migration_context"))

@@ -81,7 +81,9 @@ def drain(
     for host in map(run.txn.host, names):
         # A guest that is being resized in place holds two allocations.
         for allocation in {held.instance: held for held in host.allocations}.values():
-            evacuation.add(allocation, host, can_move(allocation, host, staying, Operation(operation)))
+            evacuation.add(
+                allocation, host, can_move(allocation, host, run.conf, staying, Operation(operation))
+            )
     moves = evacuation.plan(_STEPS_FOR_A_DRAIN, progress or no_progress, groups)
     groups.warn_of(moves)
     return Drain(names, evacuation.outcome, Plan(tuple(moves), names), evacuation.stuck)
@@ -109,16 +111,18 @@ def unabsorbed_failures(
 
 
 def _after_failure_of(name: str, search: PackingSearch) -> _Evacuation:
-    ends = Counter(held.instance for held in search.run.txn.host(name).allocations if held.role is not None)
-    if resized_in_place := [instance for instance, count in ends.items() if count > 1]:
-        run = search.run.fork()
-        for instance in resized_in_place:
+    host, conf = search.run.txn.host(name), search.run.conf
+    ends = Counter(held.instance for held in host.allocations if held.role is not None)
+    # For most hosts it makes no difference that they are still up, and their searches share a cache.
+    if not all(can_move(held, host, conf, operation=Operation.EVACUATE) for held in host.allocations):
+        run = search.run.fork(attrs.evolve(host, up=False))
+        for instance in [instance for instance, count in ends.items() if count > 1]:
             run.confirm(instance)
         search = PackingSearch(run)
     host, evacuation = search.run.txn.host(name), _Evacuation(search, (name,), Operation.EVACUATE)
     for allocation in host.allocations:
         if allocation.role is None:
-            evacuation.add(allocation, host)
+            evacuation.add(allocation, host, can_move(allocation, host, conf, operation=Operation.EVACUATE))
     return evacuation
 
 
@@ -141,7 +145,7 @@ class _Evacuation:
     def stuck(self) -> tuple[Stuck, ...]:
         return tuple(sorted(self._stuck, key=lambda stuck: (stuck.host, stuck.instance)))
 
-    def add(self, allocation: Allocation, host: Host, movable: Literal[True] | Reason = True) -> None:
+    def add(self, allocation: Allocation, host: Host, movable: Literal[True] | Reason) -> None:
         if movable is True:
             try:
                 evacuee = Evacuee(self._search.run, allocation, host.name, self._closed, self._operation)

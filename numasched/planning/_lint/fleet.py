@@ -8,15 +8,19 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from numasched.conf import Config
+from numasched.conf._internal import aliases_of
 from numasched.errors import some_of
 from numasched.model import Aggregate, CpuPolicy, Flavor, Guest, Host, Image, Request
 from numasched.model._internal import STATUS_DISABLED, FrozenDict, trusted
 from numasched.planning._lint.keys import Finding, error, warning
+from numasched.planning._movable import can_move
 from numasched.planning._plugins import plugins_of, usage_read_by
 from numasched.planning._words import tally_in_words
 from numasched.scheduler import Explanation, RankedHost, Scheduler
 from numasched.scheduler._internal import dry_run
+from numasched.specs._internal import ALIAS, alias_counts
 
+_TPM_SECRET = "hw:tpm_secret_security"
 _RISK = "floating guests run on the CPUs that others have pinned"
 _ADVICE = "keep the two kinds in different aggregates, or set cpu_dedicated_set"
 
@@ -47,7 +51,8 @@ class EmptyFleet:
     def try_flavor(self, index: int, flavor: Flavor, guest: Guest) -> Iterator[Finding]:
         if not self._has_hosts:
             return
-        if any(self._rank(request, flavor) for request in self._requests):
+        if fitting := next((request for request in self._requests if self._rank(request, flavor)), None):
+            yield from self._live_migration_faults(trusted(attrs.evolve(fitting, flavor=flavor)))
             hosts = {
                 ranked.host for request in self._legacy_requests for ranked in self._rank(request, flavor)
             }
@@ -58,6 +63,18 @@ class EmptyFleet:
         )
         reasons = tally_in_words(max(refusals, key=self._hosts_too_small).tally)
         yield error("never-fits", None, f"no host could take it, even when empty ({reasons})")
+
+    def _live_migration_faults(self, request: Request) -> Iterator[Finding]:
+        """Boot a flavor that prepares for live migration, and ask the rules for moves whether it could."""
+        run, specs = self._run.fork(), request.flavor.extra_specs if request.flavor else {}
+        aliases = [entry for name in alias_counts(specs) for entry in aliases_of(run.conf).get(name, ())]
+        key = ALIAS if any(entry.live_migratable for entry in aliases) else _TPM_SECRET
+        if key == ALIAS or specs.get(key) == "host":
+            (booted,) = run.schedule(request)
+            movable = can_move(booted.allocation, run.txn.host(booted.host), run.conf)
+            if movable is not True:
+                message = f"allows live migration, but on {booted.host} {movable} ({movable.code})"
+                yield warning("no-live-migration", key, message)
 
     def _rank(self, request: Request, flavor: Flavor) -> Sequence[RankedHost]:
         return self._run.rank(trusted(attrs.evolve(request, flavor=flavor)))

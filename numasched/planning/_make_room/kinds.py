@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 import attrs
 
 from numasched.errors import InvalidRequest
+from numasched.filters._internal import MoveNeeds
 from numasched.hardware._internal import GuestDemand, Pool, Usage
 from numasched.model import Allocation, GroupPolicy, Host, Operation, Request, ServerGroup
 from numasched.planning._bounds import Amounts, footprints
@@ -85,11 +86,13 @@ def migration_key(allocation: Allocation, host: Host) -> Hashable:
     return request, tuple(cells), retained_devices(allocation, host) if allocation.devices else None
 
 
-def prepare_migration(run: DryRun, instance: str, known_group: ServerGroup | None) -> PreparedRequest:
+def prepare_migration(
+    run: DryRun, instance: str, known_group: ServerGroup | None, needs: MoveNeeds
+) -> PreparedRequest:
     prepared = run.prepare(Request(instance=instance, operation=Operation.LIVE_MIGRATE))
     group = prepared.request.server_group
     # Imported guests know only their group's name. The request may be the one place that has its policy.
     if group and known_group and group.policy is None and group.name == known_group.name:
         group = known_group
     # The source is not ruled out: the kind also stands for guests on other hosts, and a guest may come back.
-    return prepared.changed(ignore_hosts=(), server_group=group)
+    return prepared.changed(ignore_hosts=(), server_group=group).with_needs(needs)

@@ -15,7 +15,7 @@ from numasched.planning._make_room.hosts import NEVER, Candidate, CandidateIndex
 from numasched.planning._make_room.kinds import GuestKind, migration_key, prepare_migration
 from numasched.planning._movable import can_move
 from numasched.planning._plugins import plugins_of, usage_read_by, with_filters
-from numasched.scheduler._internal import DryRun
+from numasched.scheduler._internal import DryRun, live_migration_needs
 
 _HOSTS_INDEXED_PER_STEP = 20
 
@@ -51,13 +51,13 @@ class SearchSpace:
         self._names_matter = any(usage_read_by(plugin) is None for plugin in plugins_of(run))
         staying = {*immovable, request.instance or ""}
         self._groups = GroupConstraints(
-            run, request, lambda held, host: bool(can_move(held, host, staying)), self._names_matter
+            run, request, lambda held, host: bool(can_move(held, host, run.conf, staying)), self._names_matter
         )
         self._base = {name: self._snapshot(host) for name, host in sorted(run.view.hosts.items())}
         self._holdings: dict[Hashable, tuple[Holding, int]] = {}
         self._holding_keys: dict[Hashable, int] = {}  # small numbers, since they are hashed very often
         self._kinds: dict[Hashable, GuestKind] = {}
-        self._kind_of: dict[str, GuestKind] = {}
+        self._kind_of: dict[tuple[str, str], GuestKind] = {}
         self._indexes: dict[GuestKind, CandidateIndex] = {}
         self._could_take: dict[tuple[GuestKind, str], bool] = {}
         #: The request that needs the room.
@@ -100,14 +100,18 @@ class SearchSpace:
         return (self.host(state, name) for name in self._base)
 
     def kind_of(self, guest: MovableGuest, host: HostSnapshot) -> GuestKind:
-        kind = self._kind_of.get(guest.instance)
+        """Return the guest's kind on this host. Its host limits where it may go next."""
+        kind = self._kind_of.get((guest.instance, host.name))
         if kind is None:
             unique = self._names_matter or guest.instance in self._groups.hinted
-            key = guest.instance if unique else migration_key(guest.allocation, host.host)
+            needs = live_migration_needs(guest.allocation, host.host, self.start.run.conf)
+            key = needs, guest.instance if unique else migration_key(guest.allocation, host.host)
             if key not in self._kinds:
                 run, group = self.start.run, self.wanted.request.server_group
-                self._kinds[key] = GuestKind(run, partial(prepare_migration, run, guest.instance, group))
-            kind = self._kind_of[guest.instance] = self._kinds[key]
+                self._kinds[key] = GuestKind(
+                    run, partial(prepare_migration, run, guest.instance, group, needs)
+                )
+            kind = self._kind_of[guest.instance, host.name] = self._kinds[key]
         return kind
 
     def classes(self, host: HostSnapshot) -> list[list[MovableGuest]]:

@@ -45,6 +45,8 @@ class Retained(NamedTuple):
     grown_profiles: frozenset[str] = frozenset()
     #: Whether it keeps CPUs that are reserved for it, such as idle siblings.
     reserved_cpus: bool = False
+    #: In a live migration, the requests that replace all but its ports'.
+    like_devices: tuple[DeviceRequest, ...] = ()
 
 
 def membership(allocation: Allocation) -> Request:
@@ -149,20 +151,24 @@ def retained_devices(allocation: Allocation, host: Host) -> Retained:
             shares.setdefault((entry.address, tie), []).append(entry.function)
         elif not _is_port(entry, device):
             kind = DeviceKind.of(device)
-            selector = DeviceSelector(
-                frozenset({kind.type}),
-                kind.vendor_id,
-                kind.product_id,
-                remote_managed=kind.remote_managed,
-                resource_class=kind.resource_class,
-                required_traits=kind.traits,
-            )
-            name = entry.requester or kind.resource_class or f"{kind.vendor_id}:{kind.product_id}"
+            selector = selector_like(kind)
+            name = entry.requester or _inferred_name(kind)
             devices.append(
                 DeviceRequest(DeviceSource.ALIAS, name, (selector,), 1, _policy(allocation, device), tie)
             )
     functions = [FunctionRequest(tuple(names), tie) for (_, tie), names in shares.items()]
     return Retained((), tuple(devices), tuple(functions))
+
+
+def selector_like(kind: DeviceKind) -> DeviceSelector:
+    return DeviceSelector(
+        types=frozenset({kind.type}),
+        vendor_id=kind.vendor_id,
+        product_id=kind.product_id,
+        remote_managed=kind.remote_managed,
+        resource_class=kind.resource_class,
+        required_traits=kind.traits,
+    )
 
 
 def _held(allocation: Allocation, host: Host) -> list[tuple[AllocatedDevice, Device]]:
@@ -175,8 +181,15 @@ def _held(allocation: Allocation, host: Host) -> list[tuple[AllocatedDevice, Dev
 
 
 def _is_port(entry: AllocatedDevice, device: Device) -> bool:
-    on_a_network = "physical_network" in device.tags or DeviceKind.of(device).remote_managed
-    return on_a_network and device.type in _VNIC_TYPES and entry.function is None and entry.guest_cell is None
+    kind = DeviceKind.of(device)
+    if entry.function is not None or entry.guest_cell is not None or entry.requester == _inferred_name(kind):
+        return False
+    return ("physical_network" in device.tags or kind.remote_managed) and device.type in _VNIC_TYPES
+
+
+def _inferred_name(kind: DeviceKind) -> str:
+    """Name the request for a device whose alias is not known. No later move takes it for a port."""
+    return kind.resource_class or f"{kind.vendor_id}:{kind.product_id}"
 
 
 def _policy(allocation: Allocation, device: Device) -> NumaPolicy:

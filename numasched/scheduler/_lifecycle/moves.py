@@ -10,9 +10,10 @@ import attrs
 from numasched.conf import Config
 from numasched.conf._internal import aliases_of
 from numasched.errors import InvalidRequest
+from numasched.filters._internal import MoveNeeds, PassedDevice, find_obstacle, move_needs
 from numasched.fleet._internal import FleetView
-from numasched.model import Allocation, Guest, Host, Operation, Request, Role, ThreadPolicy
-from numasched.model._internal import as_stored
+from numasched.model import Allocation, Guest, Host, Operation, Reason, Request, Role, ThreadPolicy
+from numasched.model._internal import DeviceSource, as_stored
 from numasched.scheduler._lifecycle import checks
 from numasched.scheduler._lifecycle.inferred import (
     Retained,
@@ -25,6 +26,7 @@ from numasched.scheduler._lifecycle.inferred import (
     without_profiles,
 )
 from numasched.scheduler._lifecycle.inferred_flavor import completed_flavor
+from numasched.scheduler._lifecycle.live_devices import passed_devices, requests_for_like_devices
 from numasched.scheduler._lifecycle.merging import (
     EMPTY_REQUEST,
     completes_to,
@@ -49,6 +51,7 @@ class Move(NamedTuple):
     #: What the new allocation stores. An inferred flavor is left out, to be inferred again.
     stored: Request
     retained: Retained
+    needs: MoveNeeds
 
 
 def request_of(allocation: Allocation, host: Host) -> Request:
@@ -60,6 +63,24 @@ def request_of(allocation: Allocation, host: Host) -> Request:
     ports = [port for port in held_ports(allocation, host) if port.id not in known]
     flavor = completed_flavor(stored, allocation, host)
     return attrs.evolve(overlay(stored, membership(allocation)), flavor=flavor, ports=(*stored.ports, *ports))
+
+
+def obstacle_to(operation: Operation, held: Allocation, host: Host, conf: Config) -> Reason | None:
+    """Return why the rules for moves would refuse this move on every other host, or None."""
+    return find_obstacle(operation, held, host, _passed_devices(operation, held, host), conf)
+
+
+def live_migration_needs(held: Allocation, host: Host, conf: Config) -> MoveNeeds:
+    """Return what `resolve_move` would find that the rules ask, at less cost."""
+    operation = Operation.LIVE_MIGRATE
+    image = (held.request or EMPTY_REQUEST).image
+    return move_needs(operation, image, held, host, _passed_devices(operation, held, host), conf)
+
+
+def _passed_devices(operation: Operation, held: Allocation, host: Host) -> list[PassedDevice]:
+    if operation is not Operation.LIVE_MIGRATE or not held.devices:
+        return []
+    return passed_devices(held, host, request_of(held, host).ports)
 
 
 def same_guest(first: Request, other: Request) -> bool:
@@ -123,7 +144,7 @@ def resolve_move(request: Request, view: FleetView, conf: Config, read: Callable
         before.ports,
     ):
         checks.check_same_guest(operation, before, completed, read)
-    retained = Retained()
+    retained, passed = Retained(), _passed_devices(operation, held, host)
     # In a resize the new flavor decides the devices. An imported guest's ports must still be inferred.
     if held.devices and not (resizes and before.flavor):
         guest = read(completed)
@@ -135,6 +156,9 @@ def resolve_move(request: Request, view: FleetView, conf: Config, read: Callable
         ports = [port for port in held_ports(spare, host) if port.id not in not_ports]
         completed = attrs.evolve(completed, ports=(*completed.ports, *ports))
         retained = retained if resizes else retained_devices(spare, host)._replace(grown_profiles=grown)
+        if passed:
+            wanted = with_retained(guest, retained).devices
+            retained = retained._replace(like_devices=requests_for_like_devices(wanted, passed, conf))
     if operation is Operation.LIVE_MIGRATE:
         retained = retained._replace(cells=held_cells(held))
     elif operation is Operation.REBUILD:
@@ -143,7 +167,10 @@ def resolve_move(request: Request, view: FleetView, conf: Config, read: Callable
     if operation is Operation.REBUILD and request.ports and not names_its_devices(request, held):
         # A rebuild keeps the allocation, and we cannot tell which of its devices belongs to which port.
         stored = resolve_move(attrs.evolve(request, ports=()), view, conf, read).stored
-    return Move(_for_this_call(completed, request, name, conf), name, held, stored, retained)
+    # Only the caller's flavor can tell that an imported guest has a vTPM, for example.
+    described = held if before.flavor else attrs.evolve(held, request=completed)
+    needs = move_needs(operation, completed.image, described, host, passed, conf)
+    return Move(_for_this_call(completed, request, name, conf), name, held, stored, retained, needs)
 
 
 def _for_this_call(completed: Request, given: Request, source: str, conf: Config) -> Request:
@@ -171,10 +198,17 @@ def with_retained(guest: Guest, retained: Retained) -> Guest:
     known = retained.cells and all(cell.vcpus and cell.memory_mb for cell in retained.cells)
     # After a reshape, a host with SMT refuses the isolate policy, although this guest runs there.
     isolated = retained.reserved_cpus and guest.thread_policy is ThreadPolicy.ISOLATE
+    devices = without_profiles(guest, retained.grown_profiles).devices + retained.devices
+    if retained.like_devices:
+        ports = [wanted for wanted in devices if wanted.source is DeviceSource.PORT]
+        places = {wanted.requester: place for place, wanted in enumerate(devices)}
+        devices = tuple(
+            sorted([*retained.like_devices, *ports], key=lambda wanted: places.get(wanted.requester, 0))
+        )
     return attrs.evolve(
         guest,
         thread_policy=ThreadPolicy.PREFER if isolated else guest.thread_policy,
         cells=retained.cells if known else guest.cells,
-        devices=without_profiles(guest, retained.grown_profiles).devices + retained.devices,
+        devices=devices,
         functions=guest.functions + retained.functions,
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 
 from numasched.hardware._internal import reassign_programming
-from numasched.model import Allocation, Role
+from numasched.model import Allocation, Operation, Role
 from numasched.model._internal import at_rest
 from numasched.stores._internal import Transaction, request_ids
 
@@ -34,15 +34,24 @@ def keep_only(txn: Transaction, instance: str, kept: Allocation | None) -> None:
     """Remove the instance's other allocations. ``kept`` is then no longer an end of a move."""
     holdings = txn.holdings(instance)
     dropped = [(host, held) for host, held in holdings if held is not kept]
+    others = [other for _, other in dropped]
     for host, held in holdings:
         if held is kept:
-            txn.replace(host, held, _with_ids_of(at_rest(held), [other for _, other in dropped]))
+            rested = at_rest(held)
+            if held.started_cpu and any(map(_is_cold_destination, others)):
+                rested = attrs.evolve(rested, started_cpu=None)  # the revert starts it afresh on this host
+            txn.replace(host, held, _with_ids_of(rested, others))
         else:
             txn.remove(host, held)
     for host, held in dropped:
         if held.reconfigurations:  # guests that share a function take over its programming
             for old, new in reassign_programming(held, txn.host(host).allocations):
                 txn.replace(host, old, new)
+
+
+def _is_cold_destination(held: Allocation) -> bool:
+    cold = (Operation.MIGRATE, Operation.RESIZE, Operation.EVACUATE)
+    return held.role is Role.DESTINATION and held.request is not None and held.request.operation in cold
 
 
 def _with_ids_of(kept: Allocation, dropped: list[Allocation]) -> Allocation:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 import attrs
 from hypothesis import strategies as st
@@ -22,6 +23,7 @@ from numasched.testing.strategies._dice import (
     check_at_least,
     known_features,
     rolled,
+    without_empty,
 )
 from numasched.testing.strategies._machines import roll_machine
 from numasched.testing.strategies._random_guests import RandomGuest, roll_random_guest, with_random_guest
@@ -78,14 +80,47 @@ def _roll_guest(dice: Dice, host: Host) -> RandomGuest | Request:
 
 
 def fleets(
-    of: st.SearchStrategy[Host] | None = None, *, min_hosts: int = 1, max_hosts: int = 4
+    of: st.SearchStrategy[Host] | None = None, *, min_hosts: int = 1, max_hosts: int = 4, mixed: bool = False
 ) -> st.SearchStrategy[Fleet]:
     """Draw fleets of ``host0``, ``host1`` and so on, with `~numasched.testing.DEVICE_PROFILES`.
 
-    The hosts are drawn from ``of``, by default `hosts`. Some are in the zones ``az0`` and ``az1``.
+    The hosts are drawn from ``of``, by default `hosts`. Some are in the zones ``az0`` and ``az1``. If
+    ``mixed``, they differ in what the rules for moves compare, and most of their devices are migratable.
     """
-    members = st.tuples(hosts() if of is None else of, st.sampled_from([None, "az0", "az1"]))
+    drawn: st.SearchStrategy[Host] = hosts() if of is None else of
+    if mixed:
+        drawn = drawn.flatmap(lambda host: rolled(FEATURES, _roll_platform, host))
+    members = st.tuples(drawn, st.sampled_from([None, "az0", "az1"]))
     return st.lists(members, min_size=min_hosts, max_size=max_hosts).map(_fleet)
+
+
+def _roll_platform(dice: Dice, host: Host) -> Host:
+    """Give the host facts for the rules for moves. Most hosts agree on each, so that many moves are valid."""
+
+    def mostly(usual: Any, *others: Any) -> Any:
+        return dice.pick(*others) if dice.chance(15) else usual
+
+    models = dice.pick((), (), ("Haswell",), ("Skylake", "Haswell"))
+    cpu_info = without_empty(
+        arch=mostly("x86_64", None, "aarch64"),
+        vendor=mostly("Intel", None, "AMD"),
+        features=dice.some(["avx2", "avx512f", "aes"], 80),
+    )
+    devices = [
+        attrs.evolve(device, tags={**device.tags, "live_migratable": mostly("true", "false")})
+        for device in host.devices
+    ]
+    return attrs.evolve(
+        host,
+        up=mostly(True, False),
+        cpu_info=cpu_info,
+        cpu_mode="custom" if models else None,
+        cpu_models=models,
+        hypervisor_type=mostly("QEMU", None, "VMware"),
+        hypervisor_version=mostly(8002000, 0, 6002000, 9000000),
+        metadata=without_empty(nova_cell=mostly("cell1", None, "cell2")),
+        devices=devices,
+    )
 
 
 def _fleet(members: list[tuple[Host, str | None]]) -> Fleet:

@@ -118,7 +118,10 @@ class Schedule(Call):
         if request.operation in RELOCATIONS:
             hosts -= model.guests[instance].hosts
         description = self.description(model, instance)
-        return oracle.Wish(instance, description, hosts, not forced, not (forced and self.boots))
+        source = None if self.boots else model.guests[instance].claims[0]
+        return oracle.Wish(
+            instance, description, hosts, not forced, not (forced and self.boots), request.operation, source
+        )
 
     def check_refusal(self, scene, answer, wanted, kind=NoValidHost):
         expect_error(answer, kind)
@@ -137,12 +140,16 @@ class Schedule(Call):
         if request.operation == "rebuild":
             (old,) = guest.claims
             request_id = self.request_id or old.request_id
-            claims = (attrs.evolve(old, description=wish.description, request_id=request_id),)
+            claims = (
+                attrs.evolve(old, description=wish.description, request_id=request_id, started_on=None),
+            )
         else:
             assert len(stored) == len(guest.claims) + 1, f"{instance} has no new claim"
             name, allocation = stored[-1]
             self.check_choice(scene, wish, name, allocation)
             new = Claim(name, hardware_of(allocation), wish.description, request.operation, self.request_id)
+            if request.operation == "live-migrate":
+                new = attrs.evolve(new, started_on=wish.source.started_on or wish.source.host)
             claims = (*guest.claims, new)
         model.guests[instance] = Guest(claims, guest.ids | {self.request_id} - {None})
         model.ever_placed.add(instance)

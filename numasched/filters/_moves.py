@@ -1,0 +1,376 @@
+"""The rules for moves: which guests cannot leave their host, and which hosts cannot take over from it."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numasched.conf import Config
+from numasched.errors import InvalidRequest, some_of
+from numasched.filters._base import ArrayFilter, Check
+from numasched.filters._compute import DOWN
+from numasched.fleet import Columns, HostState
+from numasched.hardware._internal import Mask
+from numasched.model import (
+    AllocatedDevice,
+    Allocation,
+    Code,
+    Device,
+    GuestCpu,
+    Host,
+    Image,
+    Operation,
+    Reason,
+    Request,
+)
+from numasched.model._internal import DeviceKind, cpu_of, host_cpu, is_true
+from numasched.plugins import RequestContext
+from numasched.specs._internal import feature_needs, image_properties
+
+MARKED = Code("marked-immovable", "the guest's metadata says movable: false")
+SOURCE_DOWN = Code("source-down", "the guest's host is down, so it can only be evacuated")
+PASSTHROUGH = Code(
+    "device-not-migratable",
+    "a passthrough device is not tagged live_migratable",
+    "the device {subject} is not tagged live_migratable",
+)
+ACCELERATOR = Code(
+    "accelerator-not-migratable",
+    "the guest uses an accelerator, which cannot be live-migrated",
+    "the guest uses the accelerator {subject}, which cannot be live-migrated",
+)
+FEATURE = Code("feature-not-migratable", "the guest has {subject}, which cannot be live-migrated")
+TPM_LOST = Code("vtpm-not-rebuildable", "the guest has a vTPM, whose state a rebuild or evacuation loses")
+OTHER_ARCHITECTURE = Code(
+    "other-architecture", "not of the architecture {needed}", "its architecture is {found}, not {needed}"
+)
+OTHER_NOVA_CELL = Code(
+    "other-nova-cell", "not in the Nova cell {needed}", "in the Nova cell {found}, not {needed}"
+)
+OTHER_HYPERVISOR = Code(
+    "other-hypervisor", "the hypervisor is not {needed}", "its hypervisor is {found}, not {needed}"
+)
+OLDER_HYPERVISOR = Code(
+    "older-hypervisor",
+    "the hypervisor is older than the source's {needed}",
+    "its hypervisor version {found} is older than the source's {needed}",
+)
+OTHER_CPU_VENDOR = Code(
+    "other-cpu-vendor", "the CPU vendor is not {needed}", "its CPU vendor is {found}, not {needed}"
+)
+MISSING_CPU_FEATURES = Code(
+    "missing-cpu-features",
+    "the CPU lacks features that the guest was started with",
+    "its CPU lacks {subject}, which the guest was started with",
+)
+MISSING_DEVICE_MODEL = Code(
+    "missing-device-model",
+    "fewer than {needed} devices of the guest's model {subject}",
+    "{found} devices of the guest's model {subject}, {needed} needed",
+)
+
+_TPM = "COMPUTE_SECURITY_TPM_SECRET_SECURITY_"
+_ENCRYPTION = "MEM_ENCRYPTION_CONTEXT"
+_VENDORS = {"genuineintel": "intel", "authenticamd": "amd", "hygongenuine": "hygon"}
+_MAX_FEATURES_SHOWN = 5
+
+
+class PassedDevice(NamedTuple):
+    """A device that stays plugged into the guest during a live migration, unlike a port's."""
+
+    entry: AllocatedDevice
+    device: Device
+    is_accelerator: bool
+
+
+class Requirement(NamedTuple):
+    """One rule for a destination. Of hosts with an equal ``fact``, ``refusal`` refuses all or none."""
+
+    code: Code
+    fact: Callable[[Host], Hashable]
+    refusal: Callable[[Any, Host], Reason | None]
+    needed: Hashable = None
+
+
+class MoveNeeds(NamedTuple):
+    """What the rules ask of one move. It is equal for guests that may go to the same hosts."""
+
+    #: Why the guest cannot leave, if it cannot.
+    obstacle: Reason | None = None
+    requirements: tuple[Requirement, ...] = ()
+    #: The CPU that the guest keeps, in a live migration.
+    cpu: GuestCpu | None = None
+    #: The host to which the obstacle does not apply.
+    exempt: str | None = None
+
+
+class MoveRules(ArrayFilter):
+    """Keep the hosts to which one guest can be moved. Each move gets its own, so a boot runs none."""
+
+    local = True
+    reads_usage = "none"
+
+    def __init__(self, needs: MoveNeeds) -> None:
+        self.needs = needs
+
+    def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
+        obstacle, requirements, _, exempt = self.needs
+        if obstacle is not None:
+            passes = np.zeros(len(fleet), np.bool_) if exempt is None else fleet.by_name({exempt: 1}) > 0
+            yield Check(obstacle.code, passes, subject=obstacle.subject)
+        for code, fact, refusal, needed in requirements:
+            explain = functools.partial(refusal, needed)
+            passes = fleet.groups(fact, fixed=True).map(functools.partial(_passes, explain))
+            yield Check(code, passes, explain=explain)
+
+    def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
+        obstacle, requirements, _, exempt = self.needs
+        if obstacle is not None and host.name != exempt:
+            return obstacle
+        for _, _, refusal, needed in requirements:
+            if (reason := refusal(needed, host)) is not None:
+                return reason
+        return True
+
+
+def _passes(refusal: Callable[[Host], Reason | None], host: Host) -> bool:
+    return refusal(host) is None
+
+
+def is_enforced(code: str, conf: Config) -> bool:
+    if code == OLDER_HYPERVISOR and conf.workarounds.skip_hypervisor_version_check_on_lm:
+        return False
+    return code not in conf.numasched.disabled_move_rules
+
+
+def find_obstacle(
+    operation: Operation, held: Allocation, source: Host, devices: Sequence[PassedDevice], conf: Config
+) -> Reason | None:
+    """Return why the guest cannot make this move to any host, or None."""
+    reasons = _obstacles(operation, held, source, devices)
+    return next((reason for reason in reasons if is_enforced(reason.code, conf)), None)
+
+
+def _obstacles(
+    operation: Operation, held: Allocation, source: Host, devices: Sequence[PassedDevice]
+) -> Iterator[Reason]:
+    if operation is not Operation.REBUILD:
+        if not source.up and operation is not Operation.EVACUATE:
+            yield Reason(SOURCE_DOWN)
+        # The mark does not keep a guest on a host that has failed.
+        if source.up and not is_true(str(held.metadata.get("movable", True))):
+            yield Reason(MARKED)
+    tpm_secret, is_encrypted = _features(held.request)
+    if operation in (Operation.EVACUATE, Operation.REBUILD) and tpm_secret:
+        yield Reason(TPM_LOST)
+    if operation is not Operation.LIVE_MIGRATE:
+        return
+    for _, device, is_accelerator in devices:
+        if is_accelerator or not _is_migratable(device):
+            yield Reason(ACCELERATOR if is_accelerator else PASSTHROUGH, subject=device.address)
+    for profile in profiles_of(held.request):  # Nova's databases do not list the devices of a profile
+        yield Reason(ACCELERATOR, subject=profile)
+    if is_encrypted or held.resources.get(_ENCRYPTION):
+        yield Reason(FEATURE, subject="encrypted memory")
+    if tpm_secret not in (None, "HOST"):
+        yield Reason(FEATURE, subject="a vTPM without hw:tpm_secret_security = host")
+
+
+def profiles_of(request: Request | None) -> list[str]:
+    """Return the device profiles that the flavor names."""
+    specs = request.flavor.extra_specs if request and request.flavor else {}
+    return [name for key, name in specs.items() if key.startswith("accel:device_profile") and name]
+
+
+def _features(request: Request | None) -> tuple[str | None, bool]:
+    """Return who keeps the secret of the guest's vTPM, if it has one, and whether its memory is encrypted."""
+    try:
+        traits, resources = feature_needs(request or Request())
+    except InvalidRequest:  # a stored request may be invalid; the scheduler says so when asked for its move
+        return None, False
+    secret = next((trait.removeprefix(_TPM) for trait in traits if trait.startswith(_TPM)), None)
+    return secret, _ENCRYPTION in resources
+
+
+def move_needs(
+    operation: Operation,
+    image: Image,
+    held: Allocation,
+    source: Host,
+    devices: Sequence[PassedDevice],
+    conf: Config,
+) -> MoveNeeds:
+    """Work out what the rules ask of a move. ``image`` is the one that the guest has afterwards."""
+    obstacle = find_obstacle(operation, held, source, devices, conf)
+    if operation is Operation.REBUILD:
+        return MoveNeeds(obstacle=obstacle)
+    emulated = image_properties(image).get("hw_emulation_architecture")
+    cpu = cpu_of(held, source) if operation is Operation.LIVE_MIGRATE else None
+    requirements = [
+        Requirement(DOWN, _is_up, _down, True),
+        Requirement(OTHER_NOVA_CELL, _nova_cell, _other_nova_cell, _nova_cell(source)),
+    ]
+    architectures = _architectures(source)
+    if not emulated:
+        requirements.append(
+            Requirement(OTHER_ARCHITECTURE, _architectures, _other_architecture, architectures)
+        )
+    if cpu is not None:
+        requirements += [
+            Requirement(OTHER_HYPERVISOR, _hypervisor, _other_hypervisor, source.hypervisor_type),
+            Requirement(OLDER_HYPERVISOR, _hypervisor, _older_hypervisor, source.hypervisor_version),
+        ]
+        if not emulated or emulated in architectures:  # an emulated CPU is the same on every host
+            requirements += [
+                Requirement(OTHER_CPU_VENDOR, host_cpu, _other_vendor, cpu.vendor and cpu),
+                Requirement(MISSING_CPU_FEATURES, host_cpu, _missing_features, cpu.features and cpu),
+            ]
+        requirements += _device_requirements(devices, conf)
+    return MoveNeeds(
+        obstacle=obstacle,
+        requirements=tuple([rule for rule in requirements if rule.needed and is_enforced(rule.code, conf)]),
+        cpu=cpu,
+        # A guest that must stay on its host can still be resized there.
+        exempt=source.name if operation is Operation.RESIZE and obstacle == Reason(MARKED) else None,
+    )
+
+
+def _is_up(host: Host) -> bool:
+    return host.up
+
+
+def _down(needed: bool, host: Host) -> Reason | None:
+    return None if host.up else Reason(DOWN)
+
+
+def _nova_cell(host: Host) -> str:
+    cell = host.metadata.get("nova_cell")
+    return "" if cell is None else str(cell)
+
+
+def _other_nova_cell(needed: str, host: Host) -> Reason | None:
+    found = _nova_cell(host)
+    return None if found in ("", needed) else Reason(OTHER_NOVA_CELL, needed, found)
+
+
+def _architectures(host: Host) -> frozenset[str]:
+    """Return the architectures that the host runs natively, from the best fact that it states."""
+    if arch := host.cpu_info.get("arch"):
+        return frozenset([str(arch).lower()])
+    supported = host.supported_instances
+    return frozenset(
+        [trait.removeprefix("HW_ARCH_").lower() for trait in host.traits if trait.startswith("HW_ARCH_")]
+        or [arch for arch, hypervisor, _ in supported if hypervisor != "qemu"]
+        or [arch for arch, _, _ in supported]
+    )
+
+
+def _other_architecture(needed: frozenset[str], host: Host) -> Reason | None:
+    found = _architectures(host)
+    if found and found.isdisjoint(needed):
+        return Reason(OTHER_ARCHITECTURE, " or ".join(sorted(needed)), " or ".join(sorted(found)))
+    return None
+
+
+def _hypervisor(host: Host) -> Hashable:
+    return host.hypervisor_type, host.hypervisor_version
+
+
+def _other_hypervisor(needed: str, host: Host) -> Reason | None:
+    found = host.hypervisor_type or needed
+    return None if found.lower() == needed.lower() else Reason(OTHER_HYPERVISOR, needed, found)
+
+
+def _older_hypervisor(needed: int, host: Host) -> Reason | None:
+    found = host.hypervisor_version
+    return Reason(OLDER_HYPERVISOR, needed, found) if 0 < found < needed else None
+
+
+def _presents(host: Host, cpu: GuestCpu) -> bool:
+    """Tell whether the host gives its own guests the named CPU model that this one has."""
+    return bool(cpu.models) and not _spellings(cpu.models).keys().isdisjoint(
+        _spellings(host_cpu(host).models)
+    )
+
+
+def _other_vendor(cpu: GuestCpu, host: Host) -> Reason | None:
+    found = host_cpu(host).vendor
+    vendors = {_VENDORS.get(name.lower(), name.lower()) for name in (cpu.vendor, found) if name}
+    return None if len(vendors) == 1 or _presents(host, cpu) else Reason(OTHER_CPU_VENDOR, cpu.vendor, found)
+
+
+def _missing_features(cpu: GuestCpu, host: Host) -> Reason | None:
+    missing = _lacking(cpu.features, host.cpu_info.get("features") or cpu.features)
+    if not missing or _presents(host, cpu):
+        return None
+    return Reason(MISSING_CPU_FEATURES, missing, subject=some_of(missing, _MAX_FEATURES_SHOWN))
+
+
+@functools.lru_cache(maxsize=1024)
+def _lacking(needed: tuple[str, ...], offered: tuple[str, ...]) -> tuple[str, ...]:
+    known = _spellings(offered)
+    return tuple(sorted(name for key, name in _spellings(needed).items() if key not in known))
+
+
+@functools.lru_cache(maxsize=256)
+def _spellings(names: tuple[str, ...]) -> dict[str, str]:
+    """Key the names without case and punctuation, since Linux writes ``sse4_1`` for libvirt's ``sse4.1``."""
+    return {re.sub(r"[._-]", "", name.lower()): name for name in names}
+
+
+class _DeviceModel(NamedTuple):
+    vendor_id: str | None
+    product_id: str | None
+    type: str
+
+    @classmethod
+    def of(cls, device: Device) -> _DeviceModel:
+        return cls(*DeviceKind.of(device)[:3])
+
+    def matches(self, device: Device) -> bool:
+        return all(ours in (None, theirs) for ours, theirs in zip(self, self.of(device), strict=True))
+
+
+def _is_migratable(device: Device) -> bool:
+    return is_true(device.tags.get("live_migratable"))
+
+
+def _device_requirements(devices: Sequence[PassedDevice], conf: Config) -> Iterator[Requirement]:
+    """Yield the rules for a host's inventory of devices. The fit then finds out which of them are free."""
+    if not is_enforced(MISSING_DEVICE_MODEL, conf):
+        return
+    whole = [passed for passed in devices if passed.entry.function is None]
+    for needed in Counter(_DeviceModel.of(device) for _, device, _ in whole).items():
+        yield Requirement(MISSING_DEVICE_MODEL, _devices, _missing_model, needed)
+    for needed in Counter(_DeviceModel.of(device) for _, device, exempt in whole if not exempt).items():
+        yield Requirement(PASSTHROUGH, _devices, _too_few_migratable, needed)
+
+
+def _devices(host: Host) -> Hashable:
+    return _count_devices(host.devices)
+
+
+@functools.lru_cache(maxsize=1024)
+def _count_devices(devices: tuple[Device, ...]) -> Hashable:
+    return frozenset(Counter((_DeviceModel.of(device), _is_migratable(device)) for device in devices).items())
+
+
+def _missing_model(needed: tuple[_DeviceModel, int], host: Host) -> Reason | None:
+    model, count = needed
+    found = sum(map(model.matches, host.devices))
+    name = f"{model.vendor_id or 'any'}:{model.product_id or 'any'}"
+    return Reason(MISSING_DEVICE_MODEL, count, found, name) if found < count else None
+
+
+def _too_few_migratable(needed: tuple[_DeviceModel, int], host: Host) -> Reason | None:
+    model, count = needed
+    matching = list(filter(model.matches, host.devices))
+    untagged = [device.address for device in matching if not _is_migratable(device)]
+    if untagged and len(matching) - len(untagged) < count:
+        return Reason(PASSTHROUGH, subject=untagged[0])
+    return None
