@@ -20,7 +20,11 @@ def new_violations(before: Host, after: Host, by_ratio: bool = False) -> list[Vi
 
     ``by_ratio`` selects either the limits that depend on an allocation ratio or a reserve, or the others.
     """
-    return _worse(before, _violations(before, after, by_ratio), by_ratio)
+    if by_ratio:  # these do not depend on what the claims were made on
+        return _worse(
+            before, [violation for violation in violations_of(after) if violation.by_ratio], by_ratio
+        )
+    return _worse(before, _violations(before, after))
 
 
 def _violations(before: Host, after: Host, by_ratio: bool = False) -> list[Violation]:
@@ -85,7 +89,7 @@ def _marked(before: Host, after: Host, held: Allocation) -> Allocation:
     held = _with_former_hardware(before, held)
     former, guest = held.former_hardware, guest_behind(after, held, load_config())
     assert former is not None
-    changed = changed_devices(held, {device.address: device for device in after.devices})
+    changed = changed_devices(held, after.devices)
     lost = [device for device in former.devices if device.address in changed]
     elsewhere = [*former.withheld_devices, *renumbered(lost, before.devices, after.devices)] if lost else []
     isolated = guest is not None and guest.thread_policy is ThreadPolicy.ISOLATE

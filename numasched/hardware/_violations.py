@@ -108,7 +108,9 @@ def check_allocation(host: Host, inventory: Inventory, allocation: Allocation) -
 
 def _check_claim(host: Host, inventory: Inventory, allocation: Allocation, conf: Config) -> list[Violation]:
     """Compare one claim with the host's hardware, and then with what its guest asked for."""
-    found = list(check_allocation(host, inventory, allocation))
+    # A host is read only if it has the cells, CPUs and pages of every claim without former hardware.
+    may_differ = allocation.former_hardware or allocation.devices
+    found = list(check_allocation(host, inventory, allocation)) if may_differ else []
     if any(violation.kind == MISSING for violation in found) or not (
         guest := guest_behind(host, allocation, conf)
     ):

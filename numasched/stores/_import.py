@@ -5,11 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from numasched.errors import some_of, warn
+from numasched.errors import InvalidFleet, some_of, warn
 from numasched.model import Fleet, Host
 from numasched.model._internal import same_inventory
 from numasched.stores._backend import Backend, Conflict, StoredHost, Write, nothing_known
-from numasched.stores._merge import merged, merged_aggregate, overdrafts, reenabled, refuse_repeated_instances
+from numasched.stores._merge import (
+    joint_refusal,
+    merged,
+    merged_aggregate,
+    overdrafts,
+    reenabled,
+    refuse_repeated_instances,
+)
 from numasched.stores._snapshot import commit
 from numasched.stores._transaction import retry, write_of
 
@@ -100,7 +107,15 @@ class Plan:
         #: The instances whose allocations the plan takes from the descriptions.
         self._adopted = described - self._known
         refuse_repeated_instances(hosts, self._known)
-        self._plans = {host.name: self._plan(host, stored.get(host.name)) for host in hosts}
+        self._plans: dict[str, _HostPlan] = {}
+        refusals = []
+        for host in hosts:
+            try:
+                self._plans[host.name] = self._plan(host, stored.get(host.name))
+            except InvalidFleet as error:
+                refusals.append(error)
+        if refusals:
+            raise joint_refusal(refusals)
 
     def _plan(self, host: Host, old: StoredHost | None) -> _HostPlan:
         after = merged(old.host if old else None, host, self._known, self._keep_disabled)

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import attrs
 
-from numasched.errors import InvalidFleet
+from numasched.errors import InvalidFleet, some_of
 from numasched.formats._internal import check_host, repeated_instances
 from numasched.hardware._internal import (
     absent_devices,
@@ -150,6 +150,17 @@ def _configured(stored: Host, described: Sequence[Device]) -> tuple[Device, ...]
             kept.remove(idle.pop())
         devices.append(attrs.evolve(device, configured=tuple(kept)))
     return tuple(devices)
+
+
+def joint_refusal(refusals: Sequence[InvalidFleet]) -> InvalidFleet:
+    """Return the first host's refusal, with the instances of them all."""
+    first = refusals[0]
+    if others := sorted(
+        {instance for error in refusals for instance in error.instances} - {*first.instances}
+    ):
+        first.problem += f", and on other hosts those of {some_of(others)}"
+        first.instances = tuple(sorted([*first.instances, *others]))
+    return first
 
 
 def refuse_repeated_instances(hosts: Sequence[Host], known: set[str]) -> None:

@@ -213,6 +213,20 @@ def test_the_audit_finds_a_change_in_a_document_that_was_edited(name):
     ]
 
 
+def test_a_refused_import_names_the_guests_of_every_host(store):
+    cloud(store, WITH_GPU).schedule(request("second", WITH_GPU))
+    with pytest.raises(InvalidFleet, match="on other hosts those of second") as refusal:
+        store.import_fleet({"hosts": [{"name": name, **machine(devices=[])} for name in "ab"]})
+    assert refusal.value.instances == ("second", "vm")
+
+
+def test_floating_guests_keep_off_pins_that_are_now_shared_cpus(store):
+    cloud(store, PINNED)
+    assert store.report("a", hardware=machine(cpu_shared_set="0-3", cpu_dedicated_set="4-5")) == ["vm"]
+    host = store.host("a")
+    assert 'cpuset="0-1"' in domain_xml(next(held for held in host.allocations if not held.cells), host)
+
+
 def test_a_mistyped_address_is_refused_even_in_a_marked_claim(store):
     cloud(store, WITH_GPU)
     store.report("a", hardware=machine(devices=[]))

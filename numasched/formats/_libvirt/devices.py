@@ -57,7 +57,7 @@ def _held(allocation: Allocation, host: Host) -> Iterator[tuple[AllocatedDevice,
     for entry in allocation.devices:
         if entry.address not in devices:
             raise invalid_allocation(allocation.instance, f"host {host.name} has no device {entry.address}")
-        if change := changed_devices(allocation, devices).get(entry.address):
+        if change := changed_devices(allocation, host.devices).get(entry.address):
             raise invalid_allocation(allocation.instance, f"device {entry.address} {change}")
         if entry.guest_cell not in (None, *on_host_cell.values()):
             problem = f"device {entry.address} is for guest cell {entry.guest_cell}, which it lacks"

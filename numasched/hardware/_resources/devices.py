@@ -7,7 +7,7 @@ up as amounts do, so `_solver` chooses which devices a guest gets.
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from numasched.hardware._resources.base import GIVEN_TWICE, MISSING, OUTDATED, Pool, Resource, Violation
@@ -200,9 +200,10 @@ def held(table: DeviceTable, allocation: Allocation) -> int:
     return whole | union(table.relatives, used) | union(table.iommu_peers, used)
 
 
-def changed_devices(allocation: Allocation, present: Mapping[str, Device]) -> dict[str, str]:
+def changed_devices(allocation: Allocation, devices: Iterable[Device]) -> dict[str, str]:
     """Say, by address, how each held device differs from the one that was claimed, if that matters."""
     former = allocation.former_hardware.devices if allocation.former_hardware else ()
+    present = {device.address: device for device in devices} if former else {}
     changes = {old.address: _change(allocation, old, present.get(old.address)) for old in former}
     return {address: change for address, change in changes.items() if change}
 
@@ -210,6 +211,8 @@ def changed_devices(allocation: Allocation, present: Mapping[str, Device]) -> di
 def _change(allocation: Allocation, old: Device, new: Device | None) -> str | None:
     if new is None:
         return "is gone"
+    if new == old:
+        return None
     was, now = DeviceKind.of(old), DeviceKind.of(new)
     ids = [(was.vendor_id, now.vendor_id), (was.product_id, now.product_id)]
     # A fact that was unknown, or is now, cannot show that it is another device.
@@ -236,7 +239,7 @@ def withheld(table: DeviceTable, allocation: Allocation) -> int:
     """Return the devices that a guest may still use in place of those that have changed under it."""
     former = allocation.former_hardware
     assert former is not None
-    changed = changed_devices(allocation, {device.address: device for device in table.devices})
+    changed = changed_devices(allocation, table.devices)
     lost = [device for device in former.devices if device.address in changed]
     used = table.at([*changed, *former.withheld_devices])
     related = table.at(
@@ -275,7 +278,7 @@ class Devices(Resource):
         self, host: Host, inventory: Inventory, allocation: Allocation
     ) -> Iterator[Violation]:
         table, instances = inventory.devices, [allocation.instance]
-        changed = changed_devices(allocation, {device.address: device for device in table.devices})
+        changed = changed_devices(allocation, table.devices)
         for entry in allocation.devices:
             if entry.address not in table.index:
                 yield Violation(
