@@ -8,10 +8,10 @@ import attrs
 
 from numasched.conf import load_config
 from numasched.hardware._resources.base import MISSING, Violation
-from numasched.hardware._resources.cpus import exposed_siblings
+from numasched.hardware._resources.cpus import exposed_siblings, held_by
 from numasched.hardware._resources.devices import changed_devices, is_one_time
 from numasched.hardware._violations import guest_behind, violations_of
-from numasched.model import Allocation, Device, FormerHardware, Host, ThreadPolicy
+from numasched.model import Allocation, CpuSet, Device, FormerHardware, Host, ThreadPolicy
 from numasched.model._internal import MAX_DEVICES, NO_CPUS, DeviceKind, as_claimed, with_allocations
 
 
@@ -99,6 +99,21 @@ def _marked(before: Host, after: Host, held: Allocation) -> Allocation:
         withheld_devices=tuple(dict.fromkeys(elsewhere))[-MAX_DEVICES:],
     )
     return attrs.evolve(held, former_hardware=former)
+
+
+def without_withheld_cpus(host: Host) -> Host:
+    """Take the CPUs that broken claims hold out of the shared set, unless that leaves a cell none."""
+    taken = NO_CPUS
+    for held in host.allocations:
+        if held.former_hardware:
+            taken |= CpuSet.from_bits(held_by(held)) | held.former_hardware.withheld_cpus
+    if not (taken and host.cpu_shared_set):
+        return host
+    left = host.cpu_shared_set - taken
+    for cell in host.cells:
+        if not left & cell.cpus:
+            left |= host.cpu_shared_set & cell.cpus
+    return attrs.evolve(host, cpu_shared_set=left)
 
 
 def renumbered(devices: Iterable[Device], before: Iterable[Device], after: Iterable[Device]) -> list[str]:

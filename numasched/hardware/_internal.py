@@ -10,6 +10,7 @@ from numasched.hardware._changes import (
     renumbered,
     replace_allocation,
     switch_devices,
+    without_withheld_cpus,
 )
 from numasched.hardware._config import FitConfig, Overcommit, fit_config
 from numasched.hardware._demand import GuestDemand, cell_demand, device_demand

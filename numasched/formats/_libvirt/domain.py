@@ -14,6 +14,7 @@ from numasched.formats._documents.request import read_request_shape
 from numasched.formats._libvirt.devices import add_devices
 from numasched.formats._libvirt.elements import child
 from numasched.formats._libvirt.layout import DomainLayout, layout_of
+from numasched.hardware._internal import without_withheld_cpus
 from numasched.model import Allocation, CpuSet, Host, Request
 from numasched.model._internal import NO_IMAGE
 
@@ -39,7 +40,7 @@ def domain_xml(
         inferred from the reserved CPUs.
     :param machine: ``q35``, ``i440fx`` (or ``pc``), ``virt`` for ARM, or a version such as ``pc-q35-8.2``.
     """
-    allocation, host = read_allocation(allocation), read_host(host)
+    allocation, host = read_allocation(allocation), without_withheld_cpus(read_host(host))
     request = _with_stored_values(request and read_request_shape(request), allocation.request)
     arch = _architecture(machine, host)
     layout = layout_of(allocation, host, request)
