@@ -16,8 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_fleet_or_store(parser)
     parser.add_argument(
         "--machine",
-        default="q35",
-        help="q35 (the default), i440fx, virt for ARM, or a version such as pc-q35-8.2",
+        help="q35 (the default), i440fx, virt (the default on Arm), or a version such as pc-q35-8.2",
     )
     parser.add_argument(
         "--source",
@@ -31,7 +30,8 @@ def run(args: argparse.Namespace) -> int:
     other_end = Role.DESTINATION if args.source else Role.SOURCE
     holdings = _holdings(options.fleet_of(args), args.instance)
     allocation, host = min(holdings, key=lambda holding: holding[0].role is other_end)
-    write_document(args, domain_xml(allocation, host, machine=args.machine))
+    chosen = {} if args.machine is None else {"machine": args.machine}
+    write_document(args, domain_xml(allocation, host, **chosen))
     return DONE
 
 

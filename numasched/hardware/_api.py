@@ -17,6 +17,7 @@ from numasched.formats._internal import (
 from numasched.hardware._changes import replace_allocation
 from numasched.hardware._config import fit_config
 from numasched.hardware._demand import GuestDemand
+from numasched.hardware._layout import with_topology
 from numasched.hardware._resources.base import MISSING
 from numasched.hardware._resources.cpus import held_by
 from numasched.hardware._resources.devices import withheld
@@ -31,6 +32,7 @@ from numasched.hardware._violations import check_allocation, violations_in
 from numasched.model import Allocation, DeviceProfile, Host, Reason, Request
 from numasched.model._internal import as_stored, new_instance_id, positions, trusted, with_allocations
 from numasched.specs import guest_of
+from numasched.specs._internal import allowed_topologies
 
 
 def fit(
@@ -49,9 +51,11 @@ def fit(
     assignment = find_assignment(usage, demand, config)
     if isinstance(assignment, Reason):
         return assignment
-    return trusted(
-        allocate(usage, demand, assignment, request.instance or new_instance_id(), as_stored(request))
+    allocation = allocate(
+        usage, demand, assignment, request.instance or new_instance_id(), as_stored(request)
     )
+    topologies = allowed_topologies(request)
+    return trusted(with_topology(allocation, host, topologies) if topologies else allocation)
 
 
 def claim(host: Host, allocation: Allocation, *, conf: Config | None = None) -> Host:

@@ -36,7 +36,8 @@ class GuestDemand:
         "slot_policies",
     )
 
-    def __init__(self, guest: Guest) -> None:
+    def __init__(self, guest: Guest, threads: int = 1) -> None:
+        """With ``threads``, pins must come in groups of that many siblings. Only one host is fitted so."""
         self.guest = guest
         #: The last answer of `allowed_cells`. A host is often checked and then fitted straight away.
         self.last_allowed: tuple[object, bool, tuple[int, ...]] = (None, False, ())
@@ -45,7 +46,8 @@ class GuestDemand:
             pins = len(cell.pinned)
             key = (len(cell.vcpus), pins, cpus.emulator_cpus(guest, cell), cell.memory_mb, cell.page_size)
             if key not in kinds:
-                kinds[key] = CellKind(_requirements(guest, cell), pins, [])
+                requirements = (*_requirements(guest, cell), *cpus.sibling_demand(guest, cell, threads))
+                kinds[key] = CellKind(requirements, pins, [])
             kinds[key].members.append(cell.id)
         self.cell_kinds = tuple(kinds.values())
         self.max_pins = max([kind.pins for kind in self.cell_kinds], default=0)

@@ -14,6 +14,13 @@ from numasched.hardware._changes import (
 )
 from numasched.hardware._config import FitConfig, Overcommit, fit_config
 from numasched.hardware._demand import GuestDemand, cell_demand, device_demand
+from numasched.hardware._layout import (
+    agent_kinds,
+    has_layout_of,
+    layout_of,
+    with_ports_changed,
+    with_topology,
+)
 from numasched.hardware._resources.base import OVERFULL, Pool, Violation
 from numasched.hardware._resources.cpus import DEDICATED_CPUS, emulator_cpus, idle_siblings
 from numasched.hardware._resources.devices import DeviceTable, changed_devices, is_one_time
@@ -45,6 +52,7 @@ from numasched.hardware._solver.constraints import any_assignment
 from numasched.hardware._solver.diagnosis import CELL_REFUSALS, lacking_device, why_not
 from numasched.hardware._solver.fit import allocate, changes_to_fit, find_assignment
 from numasched.hardware._solver.hotplug import one_more_device, why_network_is_far
+from numasched.hardware._solver.live import keep_layout
 from numasched.hardware._solver.matching import Matching
 from numasched.hardware._solver.problem import SEARCH_LIMIT, Budget, BudgetSpent, allowed_cells, problem_of
 from numasched.hardware._usage import (

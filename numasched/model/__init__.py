@@ -9,6 +9,8 @@ from numasched.model._allocation import (
     AllocatedDevice,
     Allocation,
     GuestCpu,
+    GuestDevice,
+    GuestLayout,
     Reconfiguration,
     Role,
 )
@@ -55,6 +57,8 @@ __all__ = [
     "Guest",
     "GuestCell",
     "GuestCpu",
+    "GuestDevice",
+    "GuestLayout",
     "Host",
     "Image",
     "NumaPolicy",

@@ -84,6 +84,37 @@ class GuestCpu:
     features: tuple[str, ...] = attrs.field(default=(), converter=to_names)
 
 
+@attrs.frozen(kw_only=True, weakref_slot=False)
+class GuestDevice:
+    """Where a guest sees a device: on the guest ``cell``, in this PCI ``slot`` of that cell, from 0.
+
+    A device without a slot gets its address from libvirt or from the agent.
+    """
+
+    cell: int | None = None
+    slot: int | None = None
+
+
+def _to_guest_devices(items: Iterable[GuestDevice]) -> tuple[GuestDevice, ...]:
+    return items if type(items) is tuple else to_tuple(items)
+
+
+@attrs.frozen(kw_only=True, weakref_slot=False)
+class GuestLayout:
+    """What a guest was started with, and sees for as long as it runs.
+
+    Its vCPUs are divided into ``sockets``, and into cores of this many ``threads``. ``topoext`` is the CPU
+    feature by which an AMD guest learns of its threads. ``cell_slots`` counts the PCI slots of each guest
+    cell, empty ones included. ``devices`` has one entry for each of the allocation's devices, in their order.
+    """
+
+    sockets: int = 1
+    threads: int = 1
+    topoext: bool = False
+    cell_slots: Mapping[int, int] = attrs.field(default=EMPTY, converter=to_numbered)
+    devices: tuple[GuestDevice, ...] = attrs.field(default=(), converter=_to_guest_devices)
+
+
 def _to_cells(items: Iterable[AllocatedCell]) -> tuple[AllocatedCell, ...]:
     return items if type(items) is tuple else to_tuple(items)
 
@@ -105,6 +136,7 @@ class Allocation(Checkable):
     another with the same id. ``earlier_request_ids`` are those of the instance's boot and other moves.
     ``former_hardware`` is set while the claim does not hold, because its host's hardware has changed.
     ``started_cpu`` is set if a live migration has brought the guest from a host with another CPU.
+    ``layout`` is None while what the guest sees follows from its pins and devices.
     """
 
     instance: str
@@ -124,6 +156,7 @@ class Allocation(Checkable):
     earlier_request_ids: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=to_names)
     former_hardware: FormerHardware | None = attrs.field(default=None, kw_only=True)
     started_cpu: GuestCpu | None = attrs.field(default=None, kw_only=True)
+    layout: GuestLayout | None = attrs.field(default=None, kw_only=True)
 
 
 def at_rest(allocation: Allocation) -> Allocation:

@@ -17,7 +17,9 @@ from numasched.hardware._internal import (
     Mask,
     allocate,
     find_assignment,
+    keep_layout,
     usage_of,
+    with_topology,
 )
 from numasched.model import Allocation, Host, Operation, Reason, Request, Role
 from numasched.model._internal import EMPTY, FrozenDict, cpu_of
@@ -26,18 +28,20 @@ from numasched.plugins._internal import copy_context, next_in_batch
 from numasched.scheduler._lifecycle.moves import Move
 from numasched.scheduler._plugins import FilterChain
 from numasched.scheduler._results import Selection
+from numasched.specs._internal import allowed_topologies
 from numasched.stores._internal import request_ids
 
 
 class RequestClass:
     """The work that requests with the same flavor, image, ports and zone share."""
 
-    __slots__ = ("demand", "eligible", "fit", "request", "verdicts", "version")
+    __slots__ = ("demand", "eligible", "fit", "request", "topologies", "verdicts", "version")
 
     def __init__(self, request: RequestContext, demand: GuestDemand, fit: FleetFit) -> None:
         self.request = request
         self.demand = demand
         self.fit = fit
+        self.topologies = allowed_topologies(request)
         #: The hosts that pass the cacheable filters, as of this version of the fleet.
         self.eligible: Mask | None = None
         self.version = 0
@@ -65,16 +69,24 @@ class PreparedRequest(NamedTuple):
     def allocate(self, host: Host, now: datetime | None) -> Allocation | Reason:
         """Choose the cells, pins, pages and devices that the instance would get on the host."""
         request, move, demand = self.request, self.move, self.demand
+        topologies = self.request_class.topologies
         if move is not None and request.operation is Operation.REBUILD:
             # The claim stays, so without an id of its own it goes on answering for the request that made it.
             ids = {} if self.digest is None else self._request_ids()
-            return attrs.evolve(move.held, request=self.stored, started_cpu=None, **ids)
+            rebuilt = attrs.evolve(move.held, request=self.stored, layout=None, started_cpu=None, **ids)
+            return with_topology(rebuilt, host, topologies) if topologies else rebuilt
         usage = usage_of(host, self.policy.defaults)
         assignment = find_assignment(usage, demand, self.policy)
         if isinstance(assignment, Reason):
             return assignment
         instance, role = request.instance or "", None if move is None else Role.DESTINATION
         allocation = allocate(usage, demand, assignment, instance, self.stored, role, now)
+        if move is not None and request.operation is Operation.LIVE_MIGRATE:
+            allocation = keep_layout(
+                move.held, move.source, allocation, host, demand, assignment, self.policy
+            )
+        elif topologies:
+            allocation = with_topology(allocation, host, topologies)
         if move is None:
             return allocation if self.digest is None else attrs.evolve(allocation, **self._request_ids())
         return attrs.evolve(

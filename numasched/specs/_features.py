@@ -9,13 +9,21 @@ import attrs
 
 from numasched.errors import InvalidRequest
 from numasched.model import Guest, Request
-from numasched.model._internal import FrozenDict, is_true
+from numasched.model._internal import EMPTY, FrozenDict, is_true
 from numasched.specs._cells import pmem_labels
 from numasched.specs._image import CHOICES, image_properties
 from numasched.specs._names import custom_name
-from numasched.specs._values import Keys, agreed_value, choice, given_key, image_disagrees, image_key, number
+from numasched.specs._topology import TOPOLOGY_KEYS, allowed_topologies
+from numasched.specs._values import (
+    Keys,
+    agreed_value,
+    choice,
+    given_key,
+    image_disagrees,
+    image_key,
+    limit_of,
+)
 
-_TOPOLOGY = ("sockets", "cores", "threads")
 _ENCRYPTION_TRAITS = {
     "amd-sev": "HW_CPU_X86_AMD_SEV",
     "amd-sev-es": "HW_CPU_X86_AMD_SEV_ES",
@@ -30,7 +38,7 @@ _ADDRESS_SPACE_TRAITS = {
 #: The extra specs that this module reads.
 FEATURE_KEYS = frozenset(
     {
-        *(f"hw:cpu_{limit}{part}" for part in _TOPOLOGY for limit in ("", "max_")),
+        *TOPOLOGY_KEYS,
         "hw:ephemeral_encryption",
         "hw:ephemeral_encryption_format",
         "hw:locked_memory",
@@ -73,13 +81,20 @@ def feature_needs(request: Request) -> tuple[set[str], dict[str, int]]:
         return traits, {}
     specs = flavor.extra_specs
     _check_guest_hardware(flavor.vcpus, specs, image)
-    _check_cpu_topology(specs, image)
+    allowed_topologies(request)
     traits.update(_tpm_traits(specs, image), _firmware_traits(specs, image), _device_traits(specs, image))
     resources = dict(Counter(custom_name(f"PMEM_NAMESPACE_{label}") for label in pmem_labels(specs)))
     if _flag("hw:mem_encryption", specs, image):
         traits.add(_encryption_trait(specs, image))
         resources["MEM_ENCRYPTION_CONTEXT"] = 1
     return traits, resources
+
+
+def flavor_first(key: str, request: Request) -> tuple[str, str | None]:
+    """Return an extra spec's key and value as the flavor has them, or else as the image does."""
+    specs = request.flavor.extra_specs if request.flavor else EMPTY
+    written = key if key.startswith("trait:") else given_key(key, specs)
+    return written, specs.get(key) or request.image.properties.get(written) or None
 
 
 def _flag(key: str, specs: Keys, image: Keys) -> bool:
@@ -153,22 +168,4 @@ def _check_guest_hardware(vcpus: int, specs: Keys, image: Keys) -> None:
         key = given_key("hw:locked_memory", specs)
         raise InvalidRequest("needs hw:mem_page_size", key=key, value=specs.get(key) or image.get(key))
     if specs.get("hw:serial_port_count"):
-        _limit("hw:serial_port_count", specs, image)
-
-
-def _limit(key: str, specs: Keys, image: Keys) -> int:
-    """The limit that a key sets, which the image may only lower. Zero is no limit."""
-    from_flavor, from_image = number(key, specs.get(key, "0")), int(image.get(image_key(key), 0))
-    if from_flavor and from_image > from_flavor:
-        raise image_disagrees(key, specs, image, "the image may not ask for more than the flavor allows")
-    return from_image or from_flavor
-
-
-def _check_cpu_topology(specs: Keys, image: Keys) -> None:
-    for part in _TOPOLOGY:
-        key, limit_key = f"hw_cpu_{part}", f"hw:cpu_max_{part}"
-        number(f"hw:cpu_{part}", specs.get(f"hw:cpu_{part}", "0"))
-        limit = _limit(limit_key, specs, image)
-        if limit and int(image.get(key, 0)) > limit:
-            source = image_key(limit_key) if image_key(limit_key) in image else limit_key
-            raise InvalidRequest(f"is above {source} = {limit}", key=key, value=image[key])
+        limit_of("hw:serial_port_count", specs, image)

@@ -3,7 +3,7 @@
 from numasched.specs._accelerators import profile_requests, read_accel_keys
 from numasched.specs._check import check_request, ineffective_keys
 from numasched.specs._cpus import named_policy
-from numasched.specs._features import feature_needs, with_feature_needs
+from numasched.specs._features import feature_needs, flavor_first, with_feature_needs
 from numasched.specs._image import FLAG_PROPERTIES, KNOWN_PROPERTIES, NUMBER_PROPERTIES, image_properties
 from numasched.specs._known_keys import OWN_NAMESPACES, is_known, unknown_keys
 from numasched.specs._names import class_name, custom_name, standard_classes, standard_traits, trait_name
@@ -18,4 +18,5 @@ from numasched.specs._pci import (
 )
 from numasched.specs._pinning import translate_pinning, with_pcpu_spec
 from numasched.specs._resources import read_resource_keys
-from numasched.specs._values import choice, cpu_set
+from numasched.specs._topology import CpuTopology, allowed_topologies
+from numasched.specs._values import choice, cpu_set, number

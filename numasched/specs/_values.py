@@ -91,3 +91,11 @@ def agreed_value(key: str, specs: Keys, image: Keys) -> str | None:
 def given_key(key: str, specs: Keys) -> str:
     """The key as the user wrote it: the extra spec if the flavor has it, or else the image property."""
     return key if specs.get(key) else image_key(key)
+
+
+def limit_of(key: str, specs: Keys, image: Keys) -> int:
+    """The limit that a key sets, which the image may only lower. Zero is no limit."""
+    from_flavor, from_image = number(key, specs.get(key, "0")), int(image.get(image_key(key), 0))
+    if from_flavor and from_image > from_flavor:
+        raise image_disagrees(key, specs, image, "the image may not ask for more than the flavor allows")
+    return from_image or from_flavor

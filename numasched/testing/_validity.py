@@ -15,6 +15,7 @@ from numasched.testing._rules.case import BrokenRule, Case, Violations
 from numasched.testing._rules.cells import layout_violations, memory_violations, network_violations
 from numasched.testing._rules.cpus import floating_violations, pin_violations
 from numasched.testing._rules.devices import device_violations
+from numasched.testing._rules.guest_layout import guest_layout_violations
 from numasched.testing._rules.moves import End, move_violations
 from numasched.testing._rules.totals import host_violations, resource_violations
 
@@ -93,3 +94,4 @@ def allocation_violations(case: Case, allocation: Allocation) -> Violations:
         ):
             yield BrokenRule(rule, f"{details} (guest cell {asked.id} on host cell {cell.id})")
     yield from device_violations(case, host_cell_of, allocation.devices)
+    yield from guest_layout_violations(case, allocation)

@@ -45,7 +45,7 @@ def test_what_release_1_0_wrote_still_opens():
     expected = dump(load_fleet(EVERY_KEY))
     mover = expected["hosts"][0]["allocations"][0]
     del mover["request_id"], mover["request_digest"], mover["earlier_request_ids"]
-    del mover["request"]["request_id"]
+    del mover["request"]["request_id"], mover["layout"], expected["hosts"][1]["allocations"][1]["layout"]
     del expected["hosts"][0]["absent_devices"], expected["hosts"][0]["devices"][1]["enabled"]
     del expected["hosts"][1]["allocations"][0]["former_hardware"]
     assert load_fleet(DATA / "written-by-1.0.json") == load_fleet(expected)

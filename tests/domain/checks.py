@@ -3,8 +3,10 @@
 import shutil
 import subprocess
 import tempfile
-from xml.etree.ElementTree import fromstring
+from typing import NamedTuple
+from xml.etree.ElementTree import fromstring, tostring
 
+from numasched.formats import domain_xml
 from numasched.model import CpuSet
 from tests.shared import require
 
@@ -86,3 +88,27 @@ def _assert_buses_are_sound(domain):
         numbers += range(first, first + 1 + below)
     assert len(numbers) == len(set(numbers))
     assert all(0 < number < 256 for number in numbers)
+
+
+class GuestView(NamedTuple):
+    cpu: bytes
+    buses: list
+    devices: dict
+
+
+def guest_view(allocation, host, **options):
+    """What the guest sees in its domain: the CPUs, the buses, and each requester's cells and addresses."""
+    domain = fromstring(domain_xml(allocation, host, **options))
+    requesters = {entry.address: entry.requester for entry in allocation.devices}
+    devices = {}
+    for (source, cell), hostdev in zip(
+        guest_cells_of_devices(domain).items(), domain.findall("devices/hostdev"), strict=True
+    ):
+        address = [(place.get("bus"), place.get("slot")) for place in hostdev.findall("address")]
+        devices.setdefault(requesters[source], []).append((cell, *address))
+    for listed in domain.findall("metadata/*/*[@address]"):
+        devices.setdefault(listed.get("requester") or listed.get("function"), []).append(
+            listed.get("guest_cell")
+        )
+    buses = [tostring(controller).strip() for controller in domain.findall("devices/controller")]
+    return GuestView(tostring(domain.find("cpu")).strip(), buses, devices)

@@ -258,7 +258,7 @@ def test_the_machine_must_be_known_and_of_the_hosts_architecture():
     with pytest.raises(InvalidRequest, match="machine = 'isapc': must be q35"):
         domain_xml(crossed(), HOST, machine="isapc")
     with pytest.raises(InvalidRequest, match="is for x86_64, but host host is aarch64"):
-        domain_xml(crossed(), make_host(cores=4, cpu_info={"arch": "aarch64"}))
+        domain_xml(crossed(), make_host(cores=4, cpu_info={"arch": "aarch64"}), machine="q35")
 
 
 @pytest.mark.parametrize(

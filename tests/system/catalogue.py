@@ -83,7 +83,7 @@ FLAVORS = {
     for name, vcpus, memory_mb, specs in [
         ("floating", 3, 512, {}),
         ("pinned", 2, 512, _PINNED),
-        ("large", 4, 1024, _PINNED),
+        ("large", 4, 1024, {**_PINNED, "hw:cpu_sockets": "2"}),
         ("wide", 4, 512, {**_PINNED, "hw:numa_nodes": "2"}),
         ("emulator", 1, 512, {**_PINNED, "hw:emulator_threads_policy": "isolate"}),
         ("mixed", 2, 768, {"hw:cpu_policy": "mixed", "hw:cpu_dedicated_mask": "0"}),

@@ -114,6 +114,7 @@ class Cloud:
             note(f"  -> nothing happened{remark}")
             return
         invariants.nothing_is_given_twice(after)
+        invariants.live_migrations_keep_what_guests_see(after)
         raced = earlier is not None and earlier[0] is not self.model
         scene = Scene(self.model.copy(), self.fleet, after, earlier if raced else None)
         try:

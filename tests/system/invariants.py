@@ -6,6 +6,7 @@ import attrs
 
 from numasched import Scheduler
 from numasched.operations import audit
+from tests.domain.checks import guest_view
 from tests.system import oracle
 from tests.system.catalogue import CONF, GROUPS
 from tests.system.model import cpus_of, hardware_of, inventory_of
@@ -56,6 +57,24 @@ def nothing_is_given_twice(fleet):
                     c.memory_mb for c in guest_cells if (c.host_cell, c.page_size_kb) == (cell.id, size_kb)
                 )
                 assert used * 1024 <= pages * size_kb, f"given twice on {host.name}: huge pages"
+
+
+def live_migrations_keep_what_guests_see(fleet):
+    ends = {(held.instance, held.role): (held, host) for host in fleet.hosts for held in host.allocations}
+    for (instance, role), (held, host) in ends.items():
+        source = ends.get((instance, "source"))
+        if role == "destination" and source and held.request.operation == "live-migrate":
+            same_view(source, (held, host))
+
+
+def same_view(before, after, but_for=None):
+    """Compare the domains of two (allocation, host) pairs. One whose hardware is gone has no domain."""
+    if before[0].former_hardware or after[0].former_hardware:
+        return
+    views = [guest_view(*pair) for pair in (before, after)]
+    for view in views:
+        view.devices.pop(but_for, None)
+    assert views[0] == views[1], f"the guest saw {views[0]}, and now sees {views[1]}"
 
 
 def audit_finds_no_clash(fleet):

@@ -1,10 +1,13 @@
 """The machine catches schedulers that are wrong on purpose. Each fault comes in through a public seam."""
 
+import contextlib
+
 import attrs
 import pytest
 
 from numasched import Fleet, NoValidHost, Scheduler, StoreUnavailable
 from numasched.filters import Filter
+from tests.domain.checks import guest_view
 from tests.system.databases import Memory, Sqlite
 from tests.system.machine import run
 
@@ -133,6 +136,21 @@ class ReportsInSilence(Scheduler):
         store.report_many = lambda reports: report_many(reports)[:0]
 
 
+class RestartsAGuestForAPort(Scheduler):
+    """It fits the guest again on its host, so that the port's device gets a bus on its cell."""
+
+    def attach_port(self, instance, port):
+        selection = super().attach_port(instance, port)
+        held, host = selection.allocation, self.store.host(selection.host)
+        resize = {"operation": "resize", "flavor": held.request.flavor, "force_hosts": [host.name]}
+        if held.layout and not held.former_hardware:
+            with contextlib.suppress(NoValidHost):
+                (refitted,) = self.schedule({"instance": instance, **resize})
+                same = guest_view(refitted.allocation, host).buses == guest_view(held, host).buses
+                (self.revert if same else self.confirm)(instance)
+        return selection
+
+
 FAULTS = [
     (FreesAOneTimeDevice, Memory, "other hosts than the model"),
     (ReportsInSilence, Memory, r"the answer is \[\], not \['"),
@@ -146,6 +164,7 @@ FAULTS = [
     (IgnoresCpuFeatures, Memory, "the CPU lacks a feature"),
     (RefusesAfterALostRace, Memory, "wrongly refused"),
     (StaysBusyAfterAnInterrupt, Memory, "still busy"),
+    (RestartsAGuestForAPort, Memory, "the guest saw"),
     (TakesALostReplyForARefusal, Sqlite, "wrongly refused"),
 ]
 

@@ -30,7 +30,7 @@ from numasched.model import (
     Host,
     Role,
 )
-from numasched.model._internal import bits_of
+from numasched.model._internal import MAX_DEVICES, bits_of
 
 T = TypeVar("T")
 
@@ -128,7 +128,7 @@ def check_across_parts(host: Host) -> None:
         if resource in host.resources:
             raise refuse(host.resources[resource], f"is derived from {key}", key=f"resources.{resource}")
     for allocation in host.allocations:
-        if allocation.cells or allocation.devices:
+        if allocation.cells or allocation.devices or allocation.layout:
             try:
                 check_allocation(allocation, cells, devices)
             except InvalidInput as error:
@@ -188,6 +188,37 @@ def check_allocation(
             raise under("cells", at(index, error)) from None
     for taken in allocation.devices:
         _check_allocated_device(taken, devices)
+    check_layout(allocation)
+
+
+def check_layout(allocation: Allocation) -> None:
+    """Check that a stored layout describes the allocation's own vCPUs, cells and devices."""
+    layout = allocation.layout
+    if layout is None:
+        return
+    vcpus = sum(len(cell.vcpus) for cell in allocation.cells)
+    if vcpus % (layout.sockets * layout.threads):
+        problem = f"with threads = {layout.threads} it does not divide the guest's {vcpus} vCPUs"
+        raise refuse(layout.sockets, problem, key="layout.sockets")
+    if len(layout.devices) != len(allocation.devices):
+        problem = (
+            f"has {len(layout.devices)} entries, but the allocation has {len(allocation.devices)} devices"
+        )
+        raise InvalidInput(problem, key="layout.devices")
+    cells = {cell.guest_cell for cell in allocation.cells}
+    for cell, slots in layout.cell_slots.items():
+        if cell not in cells:
+            raise refuse(cell, "the guest has no such cell", key="layout.cell_slots")
+        if slots > MAX_DEVICES:
+            raise refuse(slots, f"is above the limit of {MAX_DEVICES}", key=f"layout.cell_slots.{cell}")
+    empty = {(cell, slot) for cell, slots in layout.cell_slots.items() for slot in range(slots)}
+    for index, place in enumerate(layout.devices):
+        if place.cell is not None and place.cell not in cells:
+            raise refuse(place.cell, "the guest has no such cell", key=f"layout.devices[{index}].cell")
+        if place.slot is not None and (place.cell, place.slot) not in empty:
+            problem = "is not among the cell_slots of its cell, or another device has it"
+            raise refuse(place.slot, problem, key=f"layout.devices[{index}].slot")
+        empty -= {(place.cell, place.slot)}
 
 
 def _check_allocated_cell(held: AllocatedCell, cells: Mapping[int, Cell]) -> None:

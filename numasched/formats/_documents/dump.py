@@ -32,6 +32,8 @@ from numasched.model import (
     Fleet,
     FormerHardware,
     GuestCpu,
+    GuestDevice,
+    GuestLayout,
     Host,
     Image,
     Port,
@@ -154,6 +156,8 @@ def _as_document(
 for _model in (Aggregate, AllocatedDevice, Device, DeviceProfile, Image, Port, Reconfiguration, ServerGroup):
     register(_model, _as_document(_model))
 register(GuestCpu, _as_document(GuestCpu))
+register(GuestDevice, _as_document(GuestDevice))
+register(GuestLayout, _as_document(GuestLayout, always="sockets threads"))
 register(Cell, _as_document(Cell, first="id socket"))
 register(FormerHardware, _as_document(FormerHardware, last="cells devices"))
 register(Flavor, _as_document(Flavor, first="name"))
@@ -162,7 +166,7 @@ register(
     Allocation,
     _as_document(
         Allocation,
-        last="resources cells devices reconfigurations former_hardware metadata request",
+        last="resources cells devices layout reconfigurations former_hardware metadata request",
         always="resources",
     ),
 )

@@ -79,6 +79,8 @@ from numasched.model import (
     Fleet,
     FormerHardware,
     GuestCpu,
+    GuestDevice,
+    GuestLayout,
     Host,
     Reconfiguration,
     Role,
@@ -263,6 +265,17 @@ def _allocation_reader(share: Share = shared) -> Read[Allocation]:
     reconfiguration = record(
         Reconfiguration, {"address": address, "program": names, "replaces": names}, "address", "program"
     )
+    guest_device = record(GuestDevice, {"cell": cell_id, "slot": amount})
+    layout = record(
+        GuestLayout,
+        {
+            "sockets": positive,
+            "threads": positive,
+            "topoext": flag,
+            "cell_slots": table(cell_id, positive, MAX_GUEST_CELLS),
+            "devices": list_of(guest_device, MAX_DEVICES),
+        },
+    )
     return record(
         _new_allocation,
         {
@@ -280,6 +293,7 @@ def _allocation_reader(share: Share = shared) -> Read[Allocation]:
             "resources": share(_resources),
             "cells": _allocated_cells_reader(share),
             "devices": share(list_of(share(allocated_device), MAX_DEVICES, named_by="address")),
+            "layout": share(layout),
             "reconfigurations": list_of(reconfiguration, MAX_GUEST_DEVICES, named_by="address"),
             "former_hardware": _former_hardware,
             "metadata": share(_metadata),

@@ -1,3 +1,3 @@
 """What other packages of numasched may import from this one. None of it is public."""
 
-from numasched.formats._libvirt.layout import floating_cpus
+from numasched.formats._libvirt.tuning import floating_cpus

@@ -2,126 +2,114 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count
 from xml.etree.ElementTree import Element
 
-from numasched.errors import InvalidFleet
+from numasched.errors import InvalidFleet, InvalidInput
+from numasched.formats._documents.consistency import check_layout
 from numasched.formats._libvirt.elements import child
-from numasched.formats._libvirt.layout import invalid_allocation
+from numasched.formats._libvirt.tuning import invalid_allocation
 from numasched.hardware._internal import changed_devices
-from numasched.model import AllocatedDevice, Allocation, Device, DeviceType, Host, Port, Request
-from numasched.model._internal import PCI_ADDRESS, is_true, port_name
-from numasched.specs._internal import device_of_port
-
-NAMESPACE = "urn:numasched:domain:1"
+from numasched.model import Allocation, Device, GuestDevice, GuestLayout, Host
+from numasched.model._internal import PCI_ADDRESS, is_true
 
 _BUS_NUMBERS = 256
 _SLOTS = 31  # of one expander
 _SPARE_BUSES = 16  # for the disks, networks and ports that the caller and libvirt add
-# For these ports the VF stays with the host, which passes its traffic on.
-_FORWARDED = ("macvtap", "virtio-forwarder")
 
 
-def add_devices(
-    domain: Element, allocation: Allocation, host: Host, request: Request | None, *, express: bool
+def check_devices(allocation: Allocation, host: Host) -> None:
+    """Check that the host has each device, and that the guest has the cell and the slot for it."""
+    known, cells = (
+        {device.address for device in host.devices},
+        [cell.guest_cell for cell in allocation.cells],
+    )
+    for entry in allocation.devices:
+        if entry.address not in known:
+            raise invalid_allocation(allocation.instance, f"host {host.name} has no device {entry.address}")
+        if change := changed_devices(allocation, host.devices).get(entry.address):
+            raise invalid_allocation(allocation.instance, f"device {entry.address} {change}")
+        if entry.guest_cell not in (None, *cells):
+            problem = f"device {entry.address} is for guest cell {entry.guest_cell}, which it lacks"
+            raise invalid_allocation(allocation.instance, problem)
+    try:
+        check_layout(allocation)
+    except InvalidInput as error:
+        raise invalid_allocation(allocation.instance, str(error)) from None
+
+
+def add_pci_devices(
+    devices: Element,
+    allocation: Allocation,
+    host: Host,
+    layout: GuestLayout,
+    kinds: list[str | None],
+    express: bool,
 ) -> None:
-    by_cell: dict[int | None, list[Device]] = {}
-    others = []
-    held = list(_held(allocation, host))
-    forwarded = _forwarded([(entry, device) for entry, device, _ in held], request.ports if request else ())
-    for entry, device, guest_cell in held:
-        kind = "vdpa" if device.type is DeviceType.VDPA else forwarded.get(entry.address)
-        if entry.function or kind:
-            others.append((entry, kind or "function", guest_cell))
-        else:
-            by_cell.setdefault(guest_cell, []).append(device)
-    _add_metadata(domain, others)
-    devices = child(domain, "devices")
+    """Add the buses, and the devices that are passed through whole. ``kinds`` is None for those."""
+    by_address = {device.address: device for device in host.devices}
+    whole = [
+        (place, by_address[entry.address])
+        for entry, place, kind in zip(allocation.devices, layout.devices, kinds, strict=True)
+        if kind is None
+    ]
+    in_slots = {place: device for place, device in whole if place.slot is not None}
+    anywhere = [device for place, device in whole if place.slot is None]
     child(devices, "controller", type="pci", index=0, model="pcie-root" if express else "pci-root")
-    anywhere = by_cell.pop(None, [])
-    placed, lowest_bus = _add_expanders(devices, by_cell, express)
+    addresses, lowest_bus = _add_expanders(devices, layout.cell_slots, express)
     if lowest_bus <= _SPARE_BUSES + (len(anywhere) if express else 0):
         problem = f"has more devices than the {_BUS_NUMBERS} buses of a guest can hold"
         raise invalid_allocation(allocation.instance, problem)
-    for device, bus, slot in placed:
-        _add_address(_add_hostdev(devices, device), bus, slot)
+    for place, (bus, slot) in addresses.items():
+        if place in in_slots:
+            _add_address(_add_hostdev(devices, in_slots[place]), bus, slot)
     for device in anywhere:
         _add_hostdev(devices, device)
 
 
-def _held(allocation: Allocation, host: Host) -> Iterator[tuple[AllocatedDevice, Device, int | None]]:
-    """Yield each allocated device with the host's device and its guest cell."""
-    devices = {device.address: device for device in host.devices}
-    on_host_cell: dict[int | None, int] = {cell.host_cell: cell.guest_cell for cell in allocation.cells}
-    for entry in allocation.devices:
-        if entry.address not in devices:
-            raise invalid_allocation(allocation.instance, f"host {host.name} has no device {entry.address}")
-        if change := changed_devices(allocation, host.devices).get(entry.address):
-            raise invalid_allocation(allocation.instance, f"device {entry.address} {change}")
-        if entry.guest_cell not in (None, *on_host_cell.values()):
-            problem = f"device {entry.address} is for guest cell {entry.guest_cell}, which it lacks"
-            raise invalid_allocation(allocation.instance, problem)
-        device = devices[entry.address]
-        yield entry, device, on_host_cell.get(device.cell) if entry.guest_cell is None else entry.guest_cell
-
-
-def _forwarded(held: list[tuple[AllocatedDevice, Device]], ports: tuple[Port, ...]) -> dict[str, str]:
-    """Return the ``vnic_type`` of each VF that stays with the host, by address."""
-    found = {}
-    for number, port in enumerate(ports):
-        named = [device for entry, device in held if entry.requester == port_name(port, number)]
-        if port.vnic_type in _FORWARDED and (own := device_of_port(port, named)):
-            found[own.address] = port.vnic_type
-    return found
-
-
-def _add_metadata(domain: Element, others: list[tuple[AllocatedDevice, str, int | None]]) -> None:
-    """List the devices that are not passed through whole. Only the host knows their device nodes."""
-    if not others:
-        return
-    listed = child(child(domain, "metadata"), "numasched:devices", **{"xmlns:numasched": NAMESPACE})
-    for entry, kind, guest_cell in others:
-        child(
-            listed,
-            "numasched:device",
-            kind=kind,
-            address=entry.address,
-            function=entry.function,
-            requester=entry.requester,
-            guest_cell=guest_cell,
-        )
+def devices_left_to_agent(
+    allocation: Allocation, layout: GuestLayout, kinds: list[str | None]
+) -> Iterator[dict[str, object]]:
+    """Yield the attributes of a ``metadata`` entry for each device whose node only the host knows."""
+    for entry, place, kind in zip(allocation.devices, layout.devices, kinds, strict=True):
+        if kind is not None:
+            yield {
+                "kind": kind,
+                "address": entry.address,
+                "function": entry.function,
+                "requester": entry.requester,
+                "guest_cell": place.cell,
+            }
 
 
 def _add_expanders(
-    devices: Element, by_cell: dict[int | None, list[Device]], express: bool
-) -> tuple[list[tuple[Device, int, int]], int]:
+    devices: Element, cell_slots: Mapping[int, int], express: bool
+) -> tuple[dict[GuestDevice, tuple[int, int]], int]:
     """Add the expander buses, numbering them downwards from the highest bus number.
 
-    Returns each device with its controller and slot, and the lowest bus number used.
+    Returns the controller and PCI slot of each place for a device, and the lowest bus number used.
     """
-    placed = []
+    addresses = {}
     indexes, bus_number = count(1), _BUS_NUMBERS
-    for guest_cell, members in sorted(by_cell.items()):
-        for start in range(0, len(members), _SLOTS):
-            batch, expander = members[start : start + _SLOTS], next(indexes)
+    for guest_cell, slots in sorted(cell_slots.items()):
+        for start in range(0, slots, _SLOTS):
+            size, expander = min(_SLOTS, slots - start), next(indexes)
             # One number for the expander, and one for each root port or for its built-in bridge.
-            bus_number -= 1 + (len(batch) if express else 1)
+            bus_number -= 1 + (size if express else 1)
             model = "pcie-expander-bus" if express else "pci-expander-bus"
             controller = child(devices, "controller", type="pci", index=expander, model=model)
             child(child(controller, "target", busNr=bus_number), "node", guest_cell)
-            for slot, device in enumerate(batch):
+            for slot in range(size):
+                place = GuestDevice(cell=guest_cell, slot=start + slot)
                 if express:
                     port = next(indexes)
-                    _add_address(
-                        child(devices, "controller", type="pci", index=port, model="pcie-root-port"),
-                        expander,
-                        slot,
-                    )
-                    placed.append((device, port, 0))
+                    root_port = child(devices, "controller", type="pci", index=port, model="pcie-root-port")
+                    _add_address(root_port, expander, slot)
+                    addresses[place] = port, 0
                 else:
-                    placed.append((device, expander, slot + 1))
-    return placed, bus_number
+                    addresses[place] = expander, slot + 1
+    return addresses, bus_number
 
 
 def _add_address(parent: Element, bus: int, slot: int) -> None:

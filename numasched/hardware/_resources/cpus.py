@@ -139,6 +139,29 @@ def demand(guest: Guest, cell: GuestCell) -> list[Requirement]:
     return needs
 
 
+def sibling_demand(guest: Guest, cell: GuestCell, threads: int) -> list[Requirement]:
+    """Return what a guest cell needs for each of its cores of ``threads`` vCPUs to lie on one host core."""
+    if not _shares_cores(guest, cell, threads):
+        return []
+
+    def measure(counts: CellCounts) -> int:
+        return _in_groups(counts, threads).bit_count()
+
+    return [
+        Requirement(measure, len(cell.pinned), CELL_SIBLING_THREADS, f"free threads in groups of {threads}")
+    ]
+
+
+def _shares_cores(guest: Guest, cell: GuestCell, threads: int) -> bool:
+    return threads > 1 and guest.thread_policy is not ThreadPolicy.ISOLATE and len(cell.pinned) % threads == 0
+
+
+def _in_groups(counts: CellCounts, threads: int) -> int:
+    """Return the free CPUs that make whole groups of this many sibling threads."""
+    cores = [list(positions(core & counts.free)) for core in counts.layout.cores]
+    return bits_of(cpu for core in cores for cpu in core[: len(core) - len(core) % threads])
+
+
 def charge(counts: CellCounts, cells: Iterable[AllocatedCell]) -> _Counts:
     """Return the CPU counts of a host cell once these guest cells are added."""
     held, floating_room = 0, counts.floating_room
@@ -153,21 +176,32 @@ def charge(counts: CellCounts, cells: Iterable[AllocatedCell]) -> _Counts:
     return free, free.bit_count(), paired, whole, counts.shared_cpus, floating_room
 
 
-def assign(counts: CellCounts, guest: Guest, cell: GuestCell) -> tuple[Mapping[int, int], CpuSet]:
-    """Return a guest cell's pins and reserved CPUs. Neighbouring vCPUs get sibling threads."""
+def assign(
+    counts: CellCounts, guest: Guest, cell: GuestCell, threads: int
+) -> tuple[Mapping[int, int], CpuSet]:
+    """Return a guest cell's pins and reserved CPUs. Neighbouring vCPUs get sibling threads.
+
+    A running guest has cores of ``threads`` vCPUs already. Each is kept on one host core if all can be.
+    """
     vcpus, emulator = list(cell.pinned), emulator_cpus(guest, cell)
     if not (vcpus or emulator):
         return EMPTY, NO_CPUS
     layout, free, pins, policy = counts.layout, counts.free, len(vcpus), guest.thread_policy
     near, reserved = free, 0
+    if threads > 1 and _shares_cores(guest, cell, threads):
+        grouped = _in_groups(counts, threads)
+        if grouped.bit_count() >= pins and (
+            not guest.locality.l3 or keeps_l3(counts._replace(free=grouped), pins, policy)
+        ):
+            near = grouped
     if pins and layout.l3_groups:
-        near &= sum(_fewest_groups(layout, free, pins, policy))
+        near &= sum(_fewest_groups(layout, near, pins, policy))
     if policy is ThreadPolicy.ISOLATE:
         cpus, reserved = _whole_cores(layout, free, near, pins, emulator)
     else:
         in_pairs, cpus = policy is ThreadPolicy.REQUIRE, []
-        for threads in _fill_cores(layout, near, pins, 2 if in_pairs else 1):
-            cpus += positions(threads)
+        for core in _fill_cores(layout, near, pins, 2 if in_pairs else 1):
+            cpus += positions(core)
         del cpus[pins:]
         if emulator:
             pinned = bits_of(cpus)

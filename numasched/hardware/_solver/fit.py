@@ -71,11 +71,12 @@ def allocate(
     request: Request,
     role: Role | None = None,
     claimed_at: datetime | None = None,
+    threads: int = 1,
 ) -> Allocation:
     """Return the allocation for an assignment, with concrete CPUs, page sizes and device addresses."""
     guest = demand.guest
     host_cells = assignment.host_cells
-    cells = [_allocate_cell(usage.cells[host_cells[cell.id]], guest, cell) for cell in guest.cells]
+    cells = [_allocate_cell(usage.cells[host_cells[cell.id]], guest, cell, threads) for cell in guest.cells]
     entries = []
     changes: list[Reconfiguration] = []
     if demand.device_slots:
@@ -98,8 +99,8 @@ def allocate(
     )
 
 
-def _allocate_cell(counts: CellCounts, guest: Guest, cell: GuestCell) -> AllocatedCell:
-    pins, reserved = cpus.assign(counts, guest, cell)
+def _allocate_cell(counts: CellCounts, guest: Guest, cell: GuestCell, threads: int) -> AllocatedCell:
+    pins, reserved = cpus.assign(counts, guest, cell, threads)
     return AllocatedCell(
         guest_cell=cell.id,
         host_cell=counts.layout.id,

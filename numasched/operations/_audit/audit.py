@@ -13,8 +13,8 @@ from numasched.errors import LOG, InvalidInput, printable, some_of
 from numasched.fleet._internal import Holding
 from numasched.formats import load_fleet
 from numasched.formats._internal import Source, fields, repeated_instances
-from numasched.hardware._internal import violations_of
-from numasched.model import Fleet, Host
+from numasched.hardware._internal import has_layout_of, violations_of
+from numasched.model import Fleet, Host, Operation, Role
 from numasched.operations._audit.listing import Listing, ListingSource, Phase, load_listing
 from numasched.operations._audit.rules import ClaimProblem, HostNames, find_problem
 from numasched.scheduler._internal import keep_only
@@ -30,9 +30,9 @@ class AuditFinding:
     """One problem that an `audit` found. `str` describes it in a sentence.
 
     ``kind`` is ``missing``, ``deleted``, ``offloaded``, ``failed``, ``abandoned-move``, ``wrong-host``,
-    ``unclaimed``, ``on-two-hosts``, ``given-twice``, ``overfull``, ``misplaced``, ``hardware-missing`` or
-    ``hardware-changed``. ``remedy`` is ``release``, ``confirm`` or ``revert``, or None if an operator must
-    decide. ``done`` says whether the audit has applied it.
+    ``unclaimed``, ``on-two-hosts``, ``layout-changed``, ``given-twice``, ``overfull``, ``misplaced``,
+    ``hardware-missing`` or ``hardware-changed``. ``remedy`` is ``release``, ``confirm`` or ``revert``, or
+    None if an operator must decide. ``done`` says whether the audit has applied it.
     """
 
     kind: str
@@ -203,10 +203,28 @@ def _unclaimed(listing: Listing, claims: Mapping[str, object], names: HostNames)
             )
 
 
+def _changed_layouts(hosts: Sequence[Host]) -> Iterator[AuditFinding]:
+    """Find the open live migrations that libvirt will refuse, because the guest would see other hardware."""
+    ends = {
+        (held.instance, held.role): (held, host) for host in hosts for held in host.allocations if held.role
+    }
+    for (instance, role), (held, host) in ends.items():
+        live = role is Role.DESTINATION and held.request and held.request.operation is Operation.LIVE_MIGRATE
+        source = ends.get((instance, Role.SOURCE))
+        if live and source and not has_layout_of(*source, held, host):
+            yield AuditFinding(
+                kind="layout-changed",
+                instances=(instance,),
+                hosts=(source[1].name, host.name),
+                problem="is migrating live, but its CPU topology or PCI addresses differ at the two ends",
+            )
+
+
 def _violations(hosts: Sequence[Host], conf: Config) -> Iterator[AuditFinding]:
     for instance, first, second in repeated_instances(hosts):
         problem = "has claims on two hosts that are not the ends of a move"
         yield AuditFinding(kind="on-two-hosts", instances=(instance,), hosts=(first, second), problem=problem)
+    yield from _changed_layouts(hosts)
     for host in hosts:
         for violation in violations_of(host, conf, every_claim=True) if host.allocations else ():
             yield AuditFinding(

@@ -14,6 +14,7 @@ from numasched.scheduler._lifecycle.inferred import (
     unrequested_devices,
     without_profiles,
 )
+from numasched.specs._internal import feature_needs, flavor_first
 
 
 def check_same_guest(
@@ -24,6 +25,8 @@ def check_same_guest(
     for size in ("vcpus", "memory_mb"):
         _check_amount(operation, size, getattr(before.flavor, size), getattr(after.flavor, size))
     old, new = _hardware(read(before)), _hardware(read(after))
+    if operation is Operation.LIVE_MIGRATE:  # these are devices or CPU features of the running guest
+        old["features"], new["features"] = _features(before), _features(after)
     for what in old:
         if old[what] != new[what]:
             key = next(
@@ -39,6 +42,11 @@ def _hardware(guest: Guest) -> dict[str, object]:
         "devices": (Counter(guest.devices), Counter(guest.functions)),
         "resources": guest.resources,
     }
+
+
+def _features(request: Request) -> object:
+    values = [flavor_first(key, request)[1] for key in ("hw:viommu_model", "hw:maxphysaddr_bits")]
+    return feature_needs(request), values
 
 
 def check_size(request: Request, held: Allocation) -> None:

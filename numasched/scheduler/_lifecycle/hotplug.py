@@ -5,7 +5,13 @@ from __future__ import annotations
 import attrs
 
 from numasched.errors import InvalidRequest, NoValidHost, warn
-from numasched.hardware._internal import mark_broken_claims, one_more_device, usage_of, why_network_is_far
+from numasched.hardware._internal import (
+    mark_broken_claims,
+    one_more_device,
+    usage_of,
+    why_network_is_far,
+    with_ports_changed,
+)
 from numasched.model import AllocatedDevice, Allocation, Host, Port, Reason, Request, Role
 from numasched.model._internal import DeviceSource, as_claimed, with_allocations
 from numasched.scheduler._explain.diagnosis import diagnosis_of_host
@@ -97,6 +103,7 @@ def _update(
 ) -> Selection:
     request = attrs.evolve(_stored(held), ports=ports)
     allocation = attrs.evolve(held, devices=devices, request=None if request == Request() else request)
+    allocation = with_ports_changed(held, allocation, host)
     txn.replace(host.name, held, allocation)
     if held.former_hardware:  # the port may have been what broke its claim
         position = host.allocations.index(held)

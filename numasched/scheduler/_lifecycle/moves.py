@@ -52,6 +52,7 @@ class Move(NamedTuple):
     stored: Request
     retained: Retained
     needs: MoveNeeds
+    source: Host
 
 
 def request_of(allocation: Allocation, host: Host) -> Request:
@@ -170,7 +171,7 @@ def resolve_move(request: Request, view: FleetView, conf: Config, read: Callable
     # Only the caller's flavor can tell that an imported guest has a vTPM, for example.
     described = held if before.flavor else attrs.evolve(held, request=completed)
     needs = move_needs(operation, completed.image, described, host, passed, conf)
-    return Move(_for_this_call(completed, request, name, conf), name, held, stored, retained, needs)
+    return Move(_for_this_call(completed, request, name, conf), name, held, stored, retained, needs, host)
 
 
 def _for_this_call(completed: Request, given: Request, source: str, conf: Config) -> Request:

@@ -269,7 +269,7 @@ def _check_reads_usage(
     for answer in row.values():
         host = answer.host
         if level != "all":
-            bare = [attrs.evolve(guest, cells=(), devices=()) for guest in host.allocations]
+            bare = [attrs.evolve(guest, cells=(), devices=(), layout=None) for guest in host.allocations]
             building = host.num_io_ops - harness.with_guests(host, (), 0).num_io_ops  # a batch, not usage
             host = harness.with_guests(host, tuple(bare) if level == "counts" else (), building)
         verdict = _verdict(harness, plugin, host, renamed, answer.when)

@@ -71,6 +71,7 @@ hosts:
         devices:
           - {address: "0000:41:00.1", requester: wan}
           - {address: "0000:61:00.0", function: aes, guest_cell: 0}
+        layout: {sockets: 1, threads: 2, topoext: true, cell_slots: {0: 2}, devices: [{cell: 0, slot: 1}, {cell: 0}]}
         reconfigurations: [{address: "0000:61:00.0", program: [aes], replaces: [zip]}]
         request:
           instance: mover
@@ -102,4 +103,5 @@ hosts:
                           cells: [{id: 0, cores: [[0, 1]], memory_mb: 8192}],
                           devices: [{address: 0000:43:00.0}], withheld_devices: ["0000:44:00.0"]}
       - instance: batch-1
+        layout: {sockets: 2}
         request: {instances: [batch-1, batch-2], num_instances: 2, flavor: {vcpus: 1, memory_mb: 64}}

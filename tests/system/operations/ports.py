@@ -4,6 +4,7 @@ import attrs
 
 from numasched import InvalidRequest, NoValidHost
 from tests.system.catalogue import PORTS
+from tests.system.invariants import same_view
 from tests.system.model import allocations_of, hardware_of
 from tests.system.operations import UNHEARD, Call, draw_guest, expect, expect_error, expect_success, operation
 
@@ -48,6 +49,10 @@ class ChangePort(Call):
             )
             ports, devices = (*ports, self.port), devices | {*added}
         expect_success(answer)
+        ((_, before),), ((_, after),) = (
+            allocations_of(fleet, self.instance) for fleet in (scene.before, scene.after)
+        )
+        same_view((before, scene.host(claim.host)), (after, scene.after.host(claim.host)), self.port.id)
         hardware, description = (resources, cells, devices), attrs.evolve(claim.description, ports=ports)
         if answer is not UNHEARD:
             expect((answer.host, hardware_of(answer.allocation)), (claim.host, hardware))

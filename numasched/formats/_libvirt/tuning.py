@@ -1,8 +1,7 @@
-"""Work out which host CPUs each thread of a guest runs on, and the CPU topology that the guest sees."""
+"""Work out which host CPUs each thread of a guest runs on."""
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 
@@ -25,12 +24,11 @@ from numasched.specs import guest_of
 
 
 @attrs.frozen
-class DomainLayout:
+class Tuning:
     """A guest's CPUs and memory. In a guest without cells, all vCPUs share ``floating_set``."""
 
     vcpus: int
     memory_mb: int
-    topology: tuple[int, int, int]
     cells: tuple[AllocatedCell, ...] = ()
     cpus_by_vcpu: Mapping[int, CpuSet] = FrozenDict()
     floating_set: CpuSet | None = None
@@ -39,7 +37,7 @@ class DomainLayout:
     locked: bool = False
 
 
-def layout_of(allocation: Allocation, host: Host, request: Request | None) -> DomainLayout:
+def tuning_of(allocation: Allocation, host: Host, request: Request | None) -> Tuning:
     guest = _guest(request)
     if not allocation.cells:
         return _without_cells(allocation, host, guest)
@@ -49,10 +47,9 @@ def layout_of(allocation: Allocation, host: Host, request: Request | None) -> Do
     emulator = _emulator(cells, allocation.resources.get("PCPU", 0), host, guest)
     if emulator:  # on a legacy host the shared set may have CPUs that take pins
         emulator -= CpuSet(cpu for vcpu in realtime for cpu in cpus_by_vcpu[vcpu])
-    return DomainLayout(
+    return Tuning(
         vcpus=len(cpus_by_vcpu),
         memory_mb=sum(cell.memory_mb for cell in cells),
-        topology=_topology(cells, host),
         cells=cells,
         cpus_by_vcpu=cpus_by_vcpu,
         emulator=emulator or _cpus_shared_with_vcpus(allocation.instance, cpus_by_vcpu, realtime),
@@ -87,7 +84,7 @@ def invalid_allocation(instance: str, problem: str) -> InvalidFleet:
     return InvalidFleet(problem, key="allocation", value=instance)
 
 
-def _without_cells(allocation: Allocation, host: Host, guest: Guest | None) -> DomainLayout:
+def _without_cells(allocation: Allocation, host: Host, guest: Guest | None) -> Tuning:
     amounts = allocation.resources
     vcpus = guest.vcpus if guest else amounts.get("VCPU", 0) + amounts.get("PCPU", 0)
     memory_mb = guest.memory_mb if guest else amounts.get("MEMORY_MB", 0)
@@ -96,7 +93,7 @@ def _without_cells(allocation: Allocation, host: Host, guest: Guest | None) -> D
             allocation.instance, "has no CPUs or no memory, and no request that gives its size"
         )
     shared = host.vcpu_pin_set if host.legacy else host.cpu_shared_set
-    return DomainLayout(vcpus=vcpus, memory_mb=memory_mb, topology=(1, vcpus, 1), floating_set=shared or None)
+    return Tuning(vcpus=vcpus, memory_mb=memory_mb, floating_set=shared or None)
 
 
 def _checked_cells(allocation: Allocation, host: Host) -> tuple[AllocatedCell, ...]:
@@ -178,19 +175,3 @@ def _isolates_threads(cells: tuple[AllocatedCell, ...], pcpus: int, host: Host) 
         for cpu in cell.pins.values()
         for sibling in core_of[cpu]
     )
-
-
-def _topology(cells: tuple[AllocatedCell, ...], host: Host) -> tuple[int, int, int]:
-    """Return sockets, cores and threads. No socket spans two cells, and only real siblings share a core."""
-    core_of = _cores(host)
-    cell_of = {vcpu: cell.guest_cell for cell in cells for vcpu in cell.vcpus}
-    host_core = {vcpu: core_of[cpu] for cell in cells for vcpu, cpu in cell.pins.items()}
-    count = len(cell_of)
-    per_socket = _widest_run([cell_of[vcpu] for vcpu in range(count)], within=count)
-    threads = _widest_run([host_core.get(vcpu, vcpu) for vcpu in range(count)], within=per_socket)
-    return count // per_socket, per_socket // threads, threads
-
-
-def _widest_run(places: list[object], within: int) -> int:
-    """Return the largest divisor of ``within`` that splits the vCPUs into runs with equal ``places``."""
-    return math.gcd(within, *(vcpu for vcpu in range(1, len(places)) if places[vcpu] != places[vcpu - 1]))
