@@ -29,7 +29,8 @@ class End(NamedTuple):
     def passed_through(self) -> list[Device]:
         """Return the whole devices that are not for ports. Without a flavor, any on a network is for one."""
         ports = {port.id or f"port-{number}" for number, port in enumerate(self.request.ports)}
-        devices = {device.address: device for device in self.host.devices}
+        former = self.allocation.former_hardware.devices if self.allocation.former_hardware else ()
+        devices = {device.address: device for device in (*self.host.devices, *former)}
         return [
             devices[entry.address]
             for entry in self.allocation.devices
