@@ -27,7 +27,7 @@ from numasched import Request, Scheduler, Store
 from numasched.model._host import with_allocations
 from numasched.operations import audit
 from numasched.stores._backend import Write
-from numasched.stores._edits import change_of
+from numasched.stores._internal import change_of
 from numasched.stores._store import backend_of
 from tests.postgres import Postgres, find_programs
 

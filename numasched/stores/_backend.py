@@ -227,7 +227,7 @@ def nothing_known(name: str) -> None:
     """The `Known` of a reader without a cache."""
 
 
-def slot_of(allocation: Allocation) -> tuple[str, bool]:
+def key_of_allocation(allocation: Allocation) -> tuple[str, bool]:
     """Return the allocation's unique key in a store."""
     return allocation.instance, allocation.role is Role.DESTINATION
 

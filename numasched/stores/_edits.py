@@ -9,12 +9,10 @@ from numasched.model import Host
 from numasched.model._internal import unknown_host
 from numasched.stores._backend import Backend, StoredHost
 from numasched.stores._transaction import Transaction, transact
-from numasched.stores._transaction import change_of as change_of
-from numasched.stores._transaction import changes_anything as changes_anything
 
 
 def existing_host(backend: Backend, name: str) -> StoredHost:
-    """The stored host. Raises `InvalidFleet`, with the likely spelling, if there is none."""
+    """Read a host. Raises `InvalidFleet`, with the likely spelling, if there is none."""
     stored = backend.read_host(name)
     if stored is None:
         raise unknown_host(name, backend.host_names())

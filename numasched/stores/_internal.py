@@ -10,13 +10,20 @@ from numasched.stores._backend import (
     StoredHost,
     Vetoed,
     Write,
+    key_of_allocation,
     nothing_known,
-    slot_of,
 )
 from numasched.stores._cache import FleetCache
-from numasched.stores._edits import change_of, changes_anything, edit_host, existing_host
+from numasched.stores._edits import edit_host, existing_host
 from numasched.stores._fork import fork_safe_lock
 from numasched.stores._memory import MemoryBackend
 from numasched.stores._snapshot import PartialSnapshot, Snapshot
 from numasched.stores._store import backend_of
-from numasched.stores._transaction import Transaction, request_ids, retry, transact
+from numasched.stores._transaction import (
+    Transaction,
+    change_of,
+    changes_anything,
+    request_ids,
+    retry,
+    transact,
+)

@@ -23,9 +23,9 @@ from numasched.stores._backend import (
     StoredHost,
     Write,
     closed_store,
+    key_of_allocation,
     random_step,
     released_by,
-    slot_of,
 )
 from numasched.stores._fork import fork_safe_lock
 
@@ -148,9 +148,9 @@ class MemoryBackend(Backend):
     def _repeats_a_key(self, changes: tuple[HostChange, ...]) -> bool:
         gains: dict[tuple[str, bool], int] = {}
         for change in changes:
-            for key in map(slot_of, change.added):
+            for key in map(key_of_allocation, change.added):
                 gains[key] = gains.get(key, 0) + 1
-            for key in map(slot_of, self._given_up_by(change)):
+            for key in map(key_of_allocation, self._given_up_by(change)):
                 gains[key] = gains.get(key, 0) - 1
         return any(gain > 0 and (gain > 1 or self._instances.hosts_with(*key)) for key, gain in gains.items())
 

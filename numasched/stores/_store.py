@@ -23,10 +23,10 @@ from numasched.model import Aggregate, DeviceProfile, Fleet, Host
 from numasched.model._internal import trusted
 from numasched.stores._backend import Backend, HostChange, StoredHost, Write, nothing_known
 from numasched.stores._edits import edit_host, existing_host
-from numasched.stores._import import Plan, import_fleet
+from numasched.stores._inventory.importing import ImportPlan, import_fleet
+from numasched.stores._inventory.preview import ImportPreview, preview_import
+from numasched.stores._inventory.reports import record_reports
 from numasched.stores._memory import MemoryBackend
-from numasched.stores._preview import ImportPreview, preview_import
-from numasched.stores._reports import record_reports
 from numasched.stores._snapshot import commit
 from numasched.stores._transaction import retry
 
@@ -80,14 +80,14 @@ class Store:
             return preview_import(self._backend, load_fleet(fleet), keep_disabled)
 
     def export_fleet(self) -> Fleet:
-        """The whole fleet with its allocations, as of one moment."""
+        """Return the whole fleet with its allocations, as of one moment."""
         everything = self._backend.changes(None, nothing_known)
         hosts = tuple(stored.host for stored in everything.hosts.values() if stored)
         aggregates, profiles = everything.aggregates or (), everything.device_profiles or ()
         return trusted(Fleet(hosts=hosts, aggregates=aggregates, device_profiles=profiles))
 
     def host(self, name: str) -> Host:
-        """One host with its allocations. Raises `InvalidFleet` if there is none of this name."""
+        """Return one host with its allocations. Raises `InvalidFleet` if there is none of this name."""
         return existing_host(self._backend, fields.name_argument("host", name)).host
 
     def add_host(self, host: Host | Mapping[str, Any]) -> None:
@@ -110,11 +110,11 @@ class Store:
         self._put_host(read_host(host), lambda name: existing_host(self._backend, name))
 
     def _put_host(self, host: Host, read: Callable[[str], StoredHost | None]) -> None:
-        def attempt() -> Plan:
+        def attempt() -> ImportPlan:
             stored = read(host.name)
             instances = [allocation.instance for allocation in host.allocations]
             holders = {instance for instance in instances if self._backend.holdings(instance)}
-            plan = Plan(self._backend, [host], {host.name: stored}, holders)
+            plan = ImportPlan(self._backend, [host], {host.name: stored}, holders)
             if plan.write.hosts or plan.write.statuses:
                 commit(self._backend, plan.write)
             return plan
@@ -178,15 +178,15 @@ class Store:
             stored = self._backend.read_host(name)
             if stored is None:
                 raise _nothing_to_remove("host", name, self._backend.host_names())
-            if guests := list(dict.fromkeys(each.instance for each in stored.host.allocations)):
+            if guests := list(dict.fromkeys(held.instance for held in stored.host.allocations)):
                 problem = f"cannot be removed while it has guests: {some_of(guests)}"
                 error = InvalidFleet(problem, key="host", value=name, hint="move or release them first")
                 error.instances = tuple(sorted(guests))
                 raise error
             aggregates = {
-                each.name: attrs.evolve(each, hosts=tuple(host for host in each.hosts if host != name))
-                for each in self._backend.catalogue()[0]
-                if name in each.hosts
+                old.name: attrs.evolve(old, hosts=tuple(host for host in old.hosts if host != name))
+                for old in self._backend.catalogue()[0]
+                if name in old.hosts
             }
             return Write((HostChange(name, stored.generation, None),), aggregates=aggregates)
 
@@ -222,11 +222,11 @@ class Store:
         self._commit_alone(lambda: Write(device_profiles={name: None}))
 
     def _commit_alone(self, prepare: Callable[[], Write]) -> None:
-        """Aggregates and profiles have no generation to compare, so their writers take turns."""
+        """Lock other writers out, since aggregates and profiles have no generation to compare."""
         retry(self._backend, lambda: commit(self._backend, prepare()), exclusive=True)
 
     def close(self) -> None:
-        """Give up the connection. Any later use, by a scheduler too, raises `StoreError`."""
+        """Close the connection. Any later use, by a scheduler too, raises `StoreError`."""
         self._backend.close()
 
     def __enter__(self) -> Self:

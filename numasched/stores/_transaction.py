@@ -18,8 +18,8 @@ from numasched.stores._backend import (
     Status,
     StoredHost,
     Write,
+    key_of_allocation,
     random_step,
-    slot_of,
 )
 from numasched.stores._backend import Conflict as Conflict
 from numasched.stores._snapshot import PartialSnapshot, Pending, Snapshot
@@ -171,8 +171,8 @@ def _missing_from(
     # Most allocations are the same objects on both sides, and comparing by value is slow.
     same = set(map(id, others))
     unmatched = [held for held in allocations if id(held) not in same]
-    by_key = {slot_of(other): other for other in others} if unmatched else {}
-    return tuple([held for held in unmatched if by_key.get(slot_of(held)) != held])
+    by_key = {key_of_allocation(other): other for other in others} if unmatched else {}
+    return tuple([held for held in unmatched if by_key.get(key_of_allocation(held)) != held])
 
 
 def changes_anything(change: HostChange) -> bool:

@@ -5,7 +5,7 @@ import multiprocessing
 from numasched.formats._documents.fleet import read_allocation
 from numasched.model._host import with_allocations
 from numasched.stores._backend import Write
-from numasched.stores._edits import change_of
+from numasched.stores._internal import change_of
 
 FPGA, NIC = "0000:5e:00.0", "0000:81:00.0"
 

@@ -14,7 +14,7 @@ from numasched.formats._documents.fleet import read_host
 from numasched.model import Aggregate, DeviceProfile, Role
 from numasched.stores import open_store
 from numasched.stores._backend import HostChange, StoredHost, Write, nothing_known
-from numasched.stores._edits import change_of, edit_host
+from numasched.stores._internal import change_of, edit_host
 from numasched.stores._memory import MemoryBackend
 from numasched.stores._store import backend_of
 from tests.stores.support import Mirror, change, claim, floating, guests, host, pinned, two_hosts

@@ -12,7 +12,7 @@ import pytest
 
 from numasched import Scheduler, StoreUnavailable, open_store
 from numasched.stores._backend import Write
-from numasched.stores._edits import change_of
+from numasched.stores._internal import change_of
 from numasched.stores._store import backend_of
 from numasched.testing import make_host, make_request
 from tests.stores.support import finish, guests, host, start, two_hosts

@@ -13,8 +13,8 @@ from numasched.formats._documents.fleet import read_allocation
 from numasched.model._host import with_allocations
 from numasched.stores import open_store
 from numasched.stores._backend import Write
-from numasched.stores._edits import change_of
 from numasched.stores._fork import fork_safe_lock
+from numasched.stores._internal import change_of
 from numasched.stores._store import backend_of
 from tests.stores.support import (
     Mirror,

@@ -39,7 +39,7 @@ from numasched.scheduler._lifecycle.merging import (
 )
 from numasched.specs import guest_of
 from numasched.specs._internal import with_pcpu_spec
-from numasched.stores._internal import slot_of
+from numasched.stores._internal import key_of_allocation
 
 
 class Move(NamedTuple):
@@ -110,7 +110,7 @@ def holdings_of(view: FleetView, instance: str | None, action: str) -> list[tupl
     if not holdings:
         problem = f"holds no allocation, so {action} is not possible"
         raise InvalidRequest(problem, key="instance", value=instance)
-    if len({slot_of(held) for _, held in holdings}) < len(holdings):
+    if len({key_of_allocation(held) for _, held in holdings}) < len(holdings):
         hosts = " and on ".join(name for name, _ in holdings)
         problem = f"is on {hosts}, but not as the ends of a move, so {action} is not possible"
         raise InvalidRequest(problem, key="instance", value=instance, hint="release it, or fix the fleet")

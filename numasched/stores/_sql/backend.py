@@ -23,10 +23,10 @@ from numasched.stores._backend import (
     Status,
     StoredHost,
     Write,
+    key_of_allocation,
     nothing_known,
     random_step,
     released_by,
-    slot_of,
 )
 from numasched.stores._sql.connection import BulkStatement, FeedCursor, Parameters, StoreConnection
 from numasched.stores._sql.documents import DAMAGE, DocumentCodec, key_of, name_of, status_row, to_json
@@ -251,7 +251,7 @@ def _generation_row(name: str, kind: str, generation: int, *, remove: bool = Fal
 
 
 def _allocation_key(allocation: Allocation) -> dict[str, object]:
-    instance, destination = slot_of(allocation)
+    instance, destination = key_of_allocation(allocation)
     return {"instance": key_of(instance), "destination": destination}
 
 

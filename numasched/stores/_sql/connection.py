@@ -155,7 +155,7 @@ class StoreConnection(ABC):
     def write_combined(self, statements: Sequence[BulkStatement], unspent: Sequence[Parameters]) -> bool:
         """`write` in one round trip, as `Statements.combined` describes. A spent id is a conflict."""
         sql = self.sql.combined(tuple([statement.sql for statement in statements]), bool(unspent))
-        parameters = {f"rows{number}": to_json(each.rows) for number, each in enumerate(statements)}
+        parameters = {f"rows{number}": to_json(bulk.rows) for number, bulk in enumerate(statements)}
         parameters |= {**statements[0].parameters, "unspent": to_json(unspent)}
         with self.lock, suppress(Conflict):
             self._ping()  # a write on a dead connection cannot be repeated, as it may have happened

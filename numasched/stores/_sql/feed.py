@@ -8,7 +8,7 @@ from typing import Any
 from numasched.hardware._internal import cache_usage, charge
 from numasched.model import Allocation
 from numasched.model._internal import with_allocations
-from numasched.stores._backend import Changes, Known, Status, StoredHost, slot_of
+from numasched.stores._backend import Changes, Known, Status, StoredHost, key_of_allocation
 from numasched.stores._sql.documents import DocumentCodec, name_of, read_status
 from numasched.stores._sql.schema import AGGREGATE, GROUP, HOST, PROFILE
 from numasched.stores._sql.statements import ENTRY, INVENTORY, POSITION, SEPARATOR, STATUS, WHOLE_HOST
@@ -98,7 +98,7 @@ class Feed:
         own = len(old) - len(keys)
         if own >= 0 and list(old[len(keys) :]) == new[:own]:
             return old, tuple(new[own:])
-        by_slot = {slot_of(allocation): allocation for allocation in old}
+        by_slot = {key_of_allocation(allocation): allocation for allocation in old}
         try:
             return tuple([by_slot[name_of(key[1:]), key[0] == "d"] for key in keys]), tuple(new)
         except KeyError:

@@ -14,7 +14,15 @@ from numasched.model import Allocation, Host
 from numasched.model._internal import FrozenDict, with_allocations
 from numasched.openstack._placement.api import MIRRORED, Consumer
 from numasched.openstack._placement.names import amounts
-from numasched.stores._internal import Backend, Conflict, Write, change_of, changes_anything, retry, slot_of
+from numasched.stores._internal import (
+    Backend,
+    Conflict,
+    Write,
+    change_of,
+    changes_anything,
+    key_of_allocation,
+    retry,
+)
 
 _METADATA_KEY = "numasched:placement"
 
@@ -92,12 +100,13 @@ def entries_of(host: Host, provider: str) -> dict[AllocationKey, MirrorEntry]:
     for allocation in host.allocations:
         if mark := mark_of(allocation, provider):
             entries.setdefault(mark.consumer, MirrorEntry(host.name, allocation, mark))
-    return {slot_of(entry.allocation): entry for entry in entries.values()}
+    return {key_of_allocation(entry.allocation): entry for entry in entries.values()}
 
 
 def with_marks(host: Host, marks: Mapping[AllocationKey, Mark]) -> Host:
     allocations = [
-        marked(held, marks[slot_of(held)]) if slot_of(held) in marks else held for held in host.allocations
+        marked(held, marks[key_of_allocation(held)]) if key_of_allocation(held) in marks else held
+        for held in host.allocations
     ]
     return with_allocations(host, tuple(allocations))
 

@@ -30,7 +30,7 @@ from numasched.openstack._placement.mirror.marks import (
 )
 from numasched.openstack._placement.names import amounts
 from numasched.openstack._placement.providers import Provider, flat_provider
-from numasched.stores._internal import Backend, slot_of
+from numasched.stores._internal import Backend, key_of_allocation
 
 
 @attrs.frozen
@@ -86,7 +86,9 @@ class _HostComparison:
         earlier = {entry.mark for entry in entries_of(before.host, uuid).values()} if before else set()
         self._held = held = self._state.consumers if self._state else {}
         allocations = after.host.allocations if after else ()
-        self._unmarked = [allocation for allocation in allocations if slot_of(allocation) not in entries]
+        self._unmarked = [
+            allocation for allocation in allocations if key_of_allocation(allocation) not in entries
+        ]
         self._wrong = [
             entry
             for entry in entries.values()
@@ -161,7 +163,7 @@ class _HostComparison:
     def _mark_all(self, hosts: dict[str, Host]) -> None:
         """Mark the allocations that were made by a process without the mirror."""
         for name, host in hosts.items():
-            keys = set(map(slot_of, host.allocations)) - entries_of(host, self._uuid).keys()
+            keys = set(map(key_of_allocation, host.allocations)) - entries_of(host, self._uuid).keys()
             hosts[name] = with_marks(host, {key: new_mark(self._uuid, MarkState.ACTIVE) for key in keys})
 
     def _write_provider(self, wanted: Provider) -> dict[str, str]:

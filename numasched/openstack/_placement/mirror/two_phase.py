@@ -30,7 +30,7 @@ from numasched.openstack._placement.mirror.marks import (
 )
 from numasched.openstack._placement.mirror.sync import HostSync
 from numasched.operations._internal import without_functions
-from numasched.stores._internal import Vetoed, nothing_known, slot_of
+from numasched.stores._internal import Vetoed, key_of_allocation, nothing_known
 
 _MAX_SENDS = 3  # of a claim whose connection fails
 #: How long a pending claim is left to the call that made it. Two calls that create the same consumer at
@@ -166,7 +166,9 @@ class TwoPhase:
                 for entry in self._find(entries, hosts.values())
             ]
             for name, host in hosts.items():
-                marks = {slot_of(entry.allocation): entry.mark for entry in found if entry.host == name}
+                marks = {
+                    key_of_allocation(entry.allocation): entry.mark for entry in found if entry.host == name
+                }
                 hosts[name] = with_marks(host, marks)
 
         edit_hosts(self._backend, [entry.host for entry in entries], edit)
@@ -179,10 +181,10 @@ class TwoPhase:
 
         def edit(hosts: dict[str, Host]) -> None:
             gone = self._find(entries, hosts.values())
-            deleted = {(entry.host, slot_of(entry.allocation)) for entry in gone}
+            deleted = {(entry.host, key_of_allocation(entry.allocation)) for entry in gone}
             ended = {entry.allocation.instance for entry in gone} & moving
             for name, host in hosts.items():
-                left = [held for held in host.allocations if (name, slot_of(held)) not in deleted]
+                left = [held for held in host.allocations if (name, key_of_allocation(held)) not in deleted]
                 left = [at_rest(held) if held.instance in ended else held for held in left]
                 hosts[name] = with_allocations(host, tuple(left))
             for entry in reversed(gone):

@@ -20,7 +20,7 @@ from numasched.openstack._placement.mirror.marks import (
     marked,
     new_mark,
 )
-from numasched.stores._internal import HostChange, StoredHost, Write, change_of, slot_of
+from numasched.stores._internal import HostChange, StoredHost, Write, change_of, key_of_allocation
 
 
 class MarkedWrite(NamedTuple):
@@ -40,13 +40,13 @@ class HostDiff:
         self.stored = stored
         self.provider = provider
         self._entries = entries_of(stored.host, provider) if stored else {}
-        self._old = {slot_of(held): held for held in (stored.host.allocations if stored else ())}
-        removed = self._old if change.after is None else map(slot_of, change.removed)
+        self._old = {key_of_allocation(held): held for held in (stored.host.allocations if stored else ())}
+        removed = self._old if change.after is None else map(key_of_allocation, change.removed)
         self._removed = {key: self._old[key] for key in removed if key in self._old}
         self.updated = self._pair_updates()
         self.gone = [key for key in self._removed if key not in self.updated]
-        paired = set(map(slot_of, self.updated.values()))
-        self.new = [held for held in change.added if slot_of(held) not in paired]
+        paired = set(map(key_of_allocation, self.updated.values()))
+        self.new = [held for held in change.added if key_of_allocation(held) not in paired]
 
     def _pair_updates(self) -> dict[AllocationKey, Allocation]:
         """The new version of each updated allocation, by the key of its old one."""
@@ -57,9 +57,13 @@ class HostDiff:
         updated: dict[AllocationKey, Allocation] = {}
         paired: set[AllocationKey] = set()
         for old, new in sorted(pairs, key=lambda pair: _similarity(*pair), reverse=True):
-            if any(_similarity(old, new)) and slot_of(old) not in updated and slot_of(new) not in paired:
-                updated[slot_of(old)] = new
-                paired.add(slot_of(new))
+            if (
+                any(_similarity(old, new))
+                and key_of_allocation(old) not in updated
+                and key_of_allocation(new) not in paired
+            ):
+                updated[key_of_allocation(old)] = new
+                paired.add(key_of_allocation(new))
         return updated
 
     def unfinished(self) -> Iterator[MirrorEntry]:
@@ -85,18 +89,22 @@ class HostDiff:
         """The change that keeps the existing marks, and stores these entries."""
         if self.change.after is None:
             return self.change
-        changed = {slot_of(entry.allocation): marked(entry.allocation, entry.mark) for entry in entries}
+        changed = {
+            key_of_allocation(entry.allocation): marked(entry.allocation, entry.mark) for entry in entries
+        }
         for key, new in self.updated.items():
             if new.instance in still_moving:  # it keeps its role until the move's other end is deleted
                 new = attrs.evolve(new, role=self._old[key].role)
-            changed[slot_of(new)] = marked(new, self._entries[key].mark if key in self._entries else None)
+            changed[key_of_allocation(new)] = marked(
+                new, self._entries[key].mark if key in self._entries else None
+            )
         kept = [held for key, held in self._old.items() if key not in self._removed]
         return change_of(self.stored, with_allocations(self.change.after, (*kept, *changed.values())))
 
 
 def _similarity(old: Allocation, new: Allocation) -> tuple[bool, bool]:
     same = (old.resources, old.cells, old.devices) == (new.resources, new.cells, new.devices)
-    return same, slot_of(old) == slot_of(new)
+    return same, key_of_allocation(old) == key_of_allocation(new)
 
 
 def mark_write(

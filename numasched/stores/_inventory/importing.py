@@ -9,7 +9,7 @@ from numasched.errors import InvalidFleet, some_of, warn
 from numasched.model import Fleet, Host
 from numasched.model._internal import same_inventory
 from numasched.stores._backend import Backend, Conflict, StoredHost, Write, nothing_known
-from numasched.stores._merge import (
+from numasched.stores._inventory.merge import (
     joint_refusal,
     merged,
     merged_aggregate,
@@ -28,20 +28,20 @@ _MAX_ROUNDS = 8
 def import_fleet(backend: Backend, fleet: Fleet, keep_disabled: bool) -> None:
     """Compare and encode beside other writers, who then wait only while the rows are written."""
 
-    def attempt() -> Plan:
+    def attempt() -> ImportPlan:
         start = backend.changes(None, nothing_known)
         stored, cursor = dict(start.hosts), start.cursor
-        plan = Plan(backend, fleet.hosts, stored, _holders(stored), keep_disabled)
+        plan = ImportPlan(backend, fleet.hosts, stored, _holders(stored), keep_disabled)
 
         def catch_up() -> int:
             nonlocal cursor
-            news = backend.changes(cursor, stored.get)
-            if news.whole:
+            changes = backend.changes(cursor, stored.get)
+            if changes.whole:
                 raise Conflict
-            stored.update(news.hosts)
-            cursor = news.cursor
-            plan.revise(news.hosts)
-            return len(news.hosts)
+            stored.update(changes.hosts)
+            cursor = changes.cursor
+            plan.revise(changes.hosts)
+            return len(changes.hosts)
 
         def finish() -> None:
             catch_up()
@@ -70,10 +70,10 @@ def _with_catalogue(backend: Backend, fleet: Fleet, write: Write) -> Write:
     aggregates, profiles = backend.catalogue()
     old = {aggregate.name: aggregate for aggregate in aggregates}
     described = {host.name for host in fleet.hosts}
-    new = [merged_aggregate(old.get(each.name), each, described) for each in fleet.aggregates]
+    new = [merged_aggregate(old.get(given.name), given, described) for given in fleet.aggregates]
     return write._replace(
-        aggregates={each.name: each for each in new if each != old.get(each.name)},
-        device_profiles={each.name: each for each in fleet.device_profiles if each not in profiles},
+        aggregates={aggregate.name: aggregate for aggregate in new if aggregate != old.get(aggregate.name)},
+        device_profiles={given.name: given for given in fleet.device_profiles if given not in profiles},
     )
 
 
@@ -86,7 +86,7 @@ class _HostPlan(NamedTuple):
     left_out: list[str]
 
 
-class Plan:
+class ImportPlan:
     """The changes that bring stored hosts into line with their descriptions, and what to warn of.
 
     ``holders`` has at least those described instances that hold something in the store.

@@ -8,7 +8,13 @@ from numasched.errors import InvalidFleet
 from numasched.model import Fleet, Host
 from numasched.model._internal import HOST_FIELDS
 from numasched.stores._backend import Backend, nothing_known
-from numasched.stores._merge import merged, merged_aggregate, overdrafts, reenabled, refuse_repeated_instances
+from numasched.stores._inventory.merge import (
+    merged,
+    merged_aggregate,
+    overdrafts,
+    reenabled,
+    refuse_repeated_instances,
+)
 
 
 @attrs.frozen(kw_only=True)

@@ -11,8 +11,8 @@ from numasched.formats._internal import Reader, read_reports
 from numasched.model import Host
 from numasched.model._internal import STATUS_FIELDS, same_inventory, unknown_host
 from numasched.stores._backend import Backend, Conflict, Status, StoredHost, Write
-from numasched.stores._import import Plan
-from numasched.stores._merge import broken_claims, overdrafts, reported
+from numasched.stores._inventory.importing import ImportPlan
+from numasched.stores._inventory.merge import broken_claims, overdrafts, reported
 from numasched.stores._transaction import retry, write_of
 
 # It is kept because hosts send the same cells and devices again and again.
@@ -23,7 +23,7 @@ def record_reports(backend: Backend, reports: Mapping[str, Mapping[str, Any]]) -
     """Commit the reports together, and return the instances whose claims no longer hold."""
     checked = read_reports(reports)
 
-    def attempt() -> tuple[list[tuple[StoredHost, Host]], Plan | None]:
+    def attempt() -> tuple[list[tuple[StoredHost, Host]], ImportPlan | None]:
         now = backend.now() or datetime.now(UTC)
         statuses, updates, new = {}, [], []
         for name, report in checked.items():
@@ -56,6 +56,6 @@ def record_reports(backend: Backend, reports: Mapping[str, Mapping[str, Any]]) -
     return sorted({instance for host in hosts for instance in broken_claims(host)})
 
 
-def _additions(backend: Backend, hosts: list[Host]) -> Plan:
+def _additions(backend: Backend, hosts: list[Host]) -> ImportPlan:
     instances = {allocation.instance for host in hosts for allocation in host.allocations}
-    return Plan(backend, hosts, {}, {instance for instance in instances if backend.holdings(instance)})
+    return ImportPlan(backend, hosts, {}, {instance for instance in instances if backend.holdings(instance)})

@@ -1,0 +1,1 @@
+"""Changing the hosts of a store that is in use: imports, updates and the hosts' own reports."""
