@@ -132,6 +132,8 @@ def _events(cloud: Cloud, fleet: Fleet, steps: Iterator[dict[str, Any]]) -> dict
         three_ports = attrs.evolve(request, flavor=flavor, ports=request.ports[:1] * 3)
         ratios["hard refusal"].append(cloud.decide(three_ports) / usual)
         ratios["text"].append(seconds(_full_text, cloud.scheduler, refused) / usual)
+    # The first request with a zone makes a column, once in a scheduler's life.
+    cloud.decide(attrs.evolve(request, availability_zone="az1"))
     seen = set()
     for step in itertools.islice(steps, 2_000):
         hard = load_request(step["request"])
