@@ -82,6 +82,8 @@ class GuestCpu:
     vendor: str | None = None
     models: tuple[str, ...] = attrs.field(default=(), converter=to_names)
     features: tuple[str, ...] = attrs.field(default=(), converter=to_names)
+    #: Whether that host's ``cpu_mode`` was ``host-model``.
+    host_model: bool = False
 
 
 @attrs.frozen(kw_only=True, weakref_slot=False)

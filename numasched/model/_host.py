@@ -157,6 +157,7 @@ def host_cpu(host: Host) -> GuestCpu:
         vendor=str(vendor) if vendor else None,
         models=("default",) if host.cpu_mode == "none" else host.cpu_models,  # QEMU's default model
         features=host.cpu_info.get("features", ()),
+        host_model=host.cpu_mode == "host-model",
     )
 
 

@@ -2,7 +2,14 @@
 
 from numasched import Scheduler
 from numasched.formats import domain_xml
-from numasched.testing import assert_valid_allocation, make_fleet, make_host, make_nic, make_request
+from numasched.testing import (
+    assert_valid_allocation,
+    assert_valid_move,
+    make_fleet,
+    make_host,
+    make_nic,
+    make_request,
+)
 from tests.domain.checks import guest_view
 
 GPU = {"vendor_id": "10de", "product_id": "20b0"}
@@ -51,8 +58,12 @@ class Cloud:
         return self
 
     def move(self, host="b", operation="live-migrate", **keys):
+        source, running = next(
+            (h, held) for h in self.scheduler.fleet.hosts for held in h.allocations if held.instance == "vm"
+        )
         self.scheduler.schedule({"instance": "vm", "operation": operation, "force_hosts": [host], **keys})
         held, there = self.on(host)
+        assert_valid_move(source, running, there, held, operation)
         if held.request.flavor:
             assert_valid_allocation(there, held.request, held, CONF)
         return self

@@ -35,6 +35,10 @@ MOVES = {
     "a device without a cell": lambda: Cloud(a={"devices": gpus(0)}, b={"devices": gpus(None)}).boot(
         specs=WITH_GPU
     ),
+    "a common CPU model": lambda: Cloud(
+        a={"cpu_mode": "custom", "cpu_models": ["Nehalem"]},
+        b={"cpu_mode": "custom", "cpu_models": ["Haswell", "Nehalem"]},
+    ).boot(),
     "an attached port": attached,
     "a detached port": detached,
 }

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numasched import InvalidFleet, InvalidRequest, NoValidHost, dump, load_fleet
 from numasched.model import GuestDevice, GuestLayout
 from numasched.operations import audit
-from numasched.testing import assert_valid_allocation, make_fleet, make_fpga, make_nic
+from numasched.testing import assert_valid_allocation, assert_valid_move, make_fleet, make_fpga, make_nic
 from tests.domain.checks import topology
 from tests.domain.guests import CONF, WITH_GPU, Cloud, cards, gpus, neighbours, port
 
@@ -169,6 +169,22 @@ def test_a_live_migration_cannot_add_an_iommu():
         cloud.move(image={"properties": {"hw_viommu_model": "intel"}})
 
 
+@pytest.mark.parametrize(
+    ("keys", "mode", "model"),
+    [
+        ({}, "host-passthrough", None),
+        ({"cpu_mode": "host-model"}, "host-model", None),
+        ({"cpu_mode": "none"}, None, None),
+        ({"cpu_mode": "custom", "cpu_models": ["Nehalem", "Haswell"]}, "custom", "Nehalem"),
+    ],
+)
+def test_a_guest_keeps_the_cpu_mode_of_the_host_that_started_it(keys, mode, model):
+    cloud = Cloud(a=keys, b={"cpu_mode": "custom", "cpu_models": ["Haswell", "Nehalem"]}).boot().move()
+    for name in "ab":
+        cpu = fromstring(cloud.xml(name)).find("cpu")
+        assert (cpu.get("mode"), cpu.findtext("model")) == (mode, model)
+
+
 _hosts = st.fixed_dictionaries(
     {
         "threads": st.sampled_from([1, 2, 4]),
@@ -211,12 +227,14 @@ def test_no_sequence_of_moves_and_port_changes_alters_what_the_guest_keeps(a, b,
         before = after
 
 
-def test_the_audit_finds_a_live_migration_whose_ends_differ():
+def test_the_audit_and_the_kit_find_a_live_migration_whose_ends_differ():
     cloud = Cloud(b={"threads": 1}).boot().move()
     held, host = cloud.on("b")
     forgetful = attrs.evolve(host, allocations=(attrs.evolve(held, layout=None),))
     (finding,) = audit(make_fleet(cloud.on("a")[1], forgetful)).findings
     assert (finding.kind, finding.instances, finding.hosts) == ("layout-changed", ("vm",), ("a", "b"))
+    with pytest.raises(AssertionError, match="layout-changed"):
+        assert_valid_move(*reversed(cloud.on("a")), host, *forgetful.allocations, "live-migrate")
     assert not audit(Cloud(b={"threads": 1}).boot().move(operation="migrate").scheduler.fleet).findings
 
 

@@ -288,7 +288,9 @@ def _allocation_reader(share: Share = shared) -> Read[Allocation]:
             "request_id": name,
             "request_digest": name,
             "earlier_request_ids": names,
-            "started_cpu": share(record(GuestCpu, {"vendor": text, "models": names, "features": names})),
+            "started_cpu": share(
+                record(GuestCpu, {"vendor": text, "models": names, "features": names, "host_model": flag})
+            ),
             "request": share(request_reader(share)),
             "resources": share(_resources),
             "cells": _allocated_cells_reader(share),

@@ -21,10 +21,8 @@ _SPARE_BUSES = 16  # for the disks, networks and ports that the caller and libvi
 
 def check_devices(allocation: Allocation, host: Host) -> None:
     """Check that the host has each device, and that the guest has the cell and the slot for it."""
-    known, cells = (
-        {device.address for device in host.devices},
-        [cell.guest_cell for cell in allocation.cells],
-    )
+    known = {device.address for device in host.devices}
+    cells = [cell.guest_cell for cell in allocation.cells]
     for entry in allocation.devices:
         if entry.address not in known:
             raise invalid_allocation(allocation.instance, f"host {host.name} has no device {entry.address}")

@@ -25,8 +25,8 @@ from numasched.formats._libvirt.features import (
 )
 from numasched.formats._libvirt.tuning import Tuning, invalid_allocation, tuning_of
 from numasched.hardware._internal import agent_kinds, layout_of, without_withheld_cpus
-from numasched.model import Allocation, CpuSet, GuestLayout, Host, Request
-from numasched.model._internal import NO_IMAGE
+from numasched.model import Allocation, CpuSet, GuestCpu, GuestLayout, Host, Request
+from numasched.model._internal import NO_IMAGE, cpu_of
 from numasched.specs._internal import CpuTopology, image_properties
 
 _NAMESPACE = "urn:numasched:domain:1"
@@ -77,10 +77,10 @@ def domain_xml(
     _add_cputune(domain, tuning)
     _add_numatune(domain, tuning)
     add_boot(domain, features, arch, machine)
-    cpu = child(domain, "cpu", mode="maximum" if emulated else "host-passthrough")
+    cpu = child(domain, "cpu", mode="maximum") if emulated else _add_cpu(domain, cpu_of(allocation, host))
     child(cpu, "topology", **topology._asdict())
     add_address_width(cpu, features)
-    if layout.topoext and not emulated:
+    if layout.topoext and cpu.get("mode") not in (None, "maximum"):  # QEMU's own models cannot have it
         child(cpu, "feature", policy="require", name="topoext")
     _add_cells(cpu, tuning, host)
     _add_metadata(domain, [*devices_left_to_agent(allocation, layout, kinds), *left_to_agent(features)])
@@ -196,6 +196,17 @@ def _add_numatune(domain: Element, tuning: Tuning) -> None:
     child(numatune, "memory", mode="strict", nodeset=CpuSet(cell.host_cell for cell in tuning.cells))
     for cell in tuning.cells:
         child(numatune, "memnode", cellid=cell.guest_cell, mode="strict", nodeset=cell.host_cell)
+
+
+def _add_cpu(domain: Element, started: GuestCpu) -> Element:
+    """Add the CPU of the host that started the guest, whose ``cpu_mode`` may differ from this one's."""
+    if not started.models:
+        return child(domain, "cpu", mode="host-model" if started.host_model else "host-passthrough")
+    if started.models == ("default",):
+        return child(domain, "cpu")
+    cpu = child(domain, "cpu", mode="custom", match="exact")
+    child(cpu, "model", started.models[0], fallback="forbid")
+    return cpu
 
 
 def _add_cells(cpu: Element, tuning: Tuning, host: Host) -> None:

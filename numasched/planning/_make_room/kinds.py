@@ -9,7 +9,7 @@ import attrs
 
 from numasched.errors import InvalidRequest
 from numasched.filters._internal import MoveNeeds
-from numasched.hardware._internal import GuestDemand, Pool, Usage
+from numasched.hardware._internal import GuestDemand, Pool, Usage, layout_of
 from numasched.model import Allocation, GroupPolicy, Host, Operation, Request, ServerGroup
 from numasched.planning._bounds import Amounts, footprints
 from numasched.planning._plugins import filters_reading, reads_more_than_group_hosts
@@ -83,7 +83,8 @@ def migration_key(allocation: Allocation, host: Host) -> Hashable:
     cells = [
         (cell.vcpus.bits, tuple(cell.pins), cell.memory_mb, cell.page_size_kb) for cell in allocation.cells
     ]
-    return request, tuple(cells), retained_devices(allocation, host) if allocation.devices else None
+    retained = retained_devices(allocation, host) if allocation.devices else None
+    return request, tuple(cells), retained, layout_of(allocation, host)  # it decides the new pins and devices
 
 
 def prepare_migration(

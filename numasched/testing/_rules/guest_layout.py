@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from numasched.model import Allocation
+from collections.abc import Sequence
+
+from numasched.model import Allocation, Host
+from numasched.model._internal import as_claimed
 from numasched.testing._rules.case import BrokenRule, Case, Violations
 
 
@@ -23,3 +26,38 @@ def guest_layout_violations(case: Case, allocation: Allocation) -> Violations:
     taken = [(place.cell, place.slot) for place in layout.devices if place.slot is not None]
     if len(set(taken) & set(slots)) < len(taken):
         yield BrokenRule("G3", f"the devices have the (cell, slot) pairs {taken}, and the guest has {slots}")
+
+
+def changed_layout_violations(
+    source: Host, held: Allocation, destination: Host, moved: Allocation
+) -> Violations:
+    """Check that a live migration keeps the sockets, the threads and each device's guest cell."""
+    if [cell.vcpus for cell in held.cells] == [cell.vcpus for cell in moved.cells]:
+        before, after = _seen(as_claimed(source, held), held), _seen(destination, moved)
+        if before != after:
+            yield BrokenRule("layout-changed", f"(sockets, threads, devices' cells) {before} becomes {after}")
+
+
+def _seen(host: Host, allocation: Allocation) -> tuple[int, int, list[int | None]]:
+    if layout := allocation.layout:
+        return layout.sockets, layout.threads, [place.cell for place in layout.devices]
+    cores = {cpu: core for cell in host.cells for core in cell.cores for cpu in core}
+    places = {
+        vcpu: (cell.guest_cell, cores[cell.pins[vcpu]] if vcpu in cell.pins else vcpu)
+        for cell in allocation.cells
+        for vcpu in cell.vcpus
+    }
+    ordered = [places[vcpu] for vcpu in sorted(places)] or [(0, 0)]
+    per_socket = _largest_group([cell for cell, _ in ordered], len(ordered))
+    guest_cells: dict[int | None, int] = {cell.host_cell: cell.guest_cell for cell in allocation.cells}
+    near = {device.address: guest_cells.get(device.cell) for device in host.devices}
+    cells = [
+        near[entry.address] if entry.guest_cell is None else entry.guest_cell for entry in allocation.devices
+    ]
+    return len(ordered) // per_socket, _largest_group(ordered, per_socket), cells
+
+
+def _largest_group(places: Sequence[object], divides: int) -> int:
+    """Return the largest size of group in which neighbouring vCPUs all have the same place."""
+    sizes = [size for size in range(1, divides + 1) if divides % size == 0]
+    return max(size for size in sizes if all(place == places[n - n % size] for n, place in enumerate(places)))

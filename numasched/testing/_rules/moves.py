@@ -11,6 +11,7 @@ from numasched.model import Allocation, Device, DeviceType, Host, Operation, Req
 from numasched.model._internal import is_true
 from numasched.specs._internal import image_properties
 from numasched.testing._rules.case import BrokenRule, Violations
+from numasched.testing._rules.guest_layout import changed_layout_violations
 
 
 class End(NamedTuple):
@@ -80,6 +81,7 @@ def move_violations(old: End, new: End, operation: Operation) -> Violations:
         if not emulated or emulated in ours:
             yield from _cpu_violations(old, destination)
         yield from _hardware_violations(old, new)
+        yield from changed_layout_violations(old.host, old.allocation, new.host, new.allocation)
 
 
 def _differ(rule: str, ours: object, theirs: object) -> Violations:
