@@ -6,6 +6,7 @@ not: after a live migration or a change of ports, or if the request asks for ano
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -39,7 +40,8 @@ def layout_of(allocation: Allocation, host: Host, ports: Sequence[Port] | None =
 
 
 def _with_layout(allocation: Allocation, host: Host, layout: GuestLayout) -> Allocation:
-    return attrs.evolve(allocation, layout=None if layout == _derived_layout(allocation, host) else layout)
+    stored = None if layout == _derived_layout(allocation, host) else layout
+    return allocation if stored == allocation.layout else attrs.evolve(allocation, layout=stored)
 
 
 def _derived_layout(allocation: Allocation, host: Host, ports: Sequence[Port] | None = None) -> GuestLayout:
@@ -107,10 +109,17 @@ def _cell_of_vcpu(allocation: Allocation) -> dict[int, int]:
 
 def _core_of_vcpu(allocation: Allocation, host: Host) -> dict[int, tuple[int, ...]]:
     """Return the host core of each pinned vCPU."""
-    used = {cell.host_cell for cell in allocation.cells if cell.pins}
-    cells = [cell for cell in as_claimed(host, allocation).cells if cell.id in used]
-    core_of = {cpu: core for cell in cells for core in cell.cores for cpu in core}
-    return {vcpu: core_of[cpu] for cell in allocation.cells for vcpu, cpu in cell.pins.items()}
+    cores = {cell.id: cell.cores for cell in as_claimed(host, allocation).cells}
+    found = {}
+    for cell in allocation.cells:
+        core_of = _core_of_cpu(cores[cell.host_cell])
+        found.update({vcpu: core_of[cpu] for vcpu, cpu in cell.pins.items()})
+    return found
+
+
+@functools.lru_cache(maxsize=64)
+def _core_of_cpu(cores: tuple[tuple[int, ...], ...]) -> dict[int, tuple[int, ...]]:
+    return {cpu: core for core in cores for cpu in core}
 
 
 def _topology_of_pins(allocation: Allocation, host: Host) -> tuple[int, int]:
@@ -173,8 +182,8 @@ def with_ports_changed(before: Allocation, after: Allocation, host: Host) -> All
 
 def same_cells(first: Allocation, second: Allocation) -> bool:
     """Return whether both have the same guest cells, with the same vCPUs."""
-    numbers = [{cell.guest_cell for cell in allocation.cells} for allocation in (first, second)]
-    return numbers[0] == numbers[1] and _cell_of_vcpu(first) == _cell_of_vcpu(second)
+    cells = [{cell.guest_cell: cell.vcpus for cell in allocation.cells} for allocation in (first, second)]
+    return cells[0] == cells[1]
 
 
 def with_layout_of(source: Allocation, source_host: Host, moved: Allocation, host: Host) -> Allocation:
@@ -183,6 +192,8 @@ def with_layout_of(source: Allocation, source_host: Host, moved: Allocation, hos
     The devices are put in the source's order, which decides the addresses that are left to libvirt.
     """
     layout = layout_of(source, source_host)
+    if not (source.devices or moved.devices):
+        return _with_layout(moved, host, layout)
     old = list(map(_device_facts, _held(source, source_host), [place.cell for place in layout.devices]))
     new = list(map(_device_facts, _held(moved, host), _nearest_cells(moved, host)))
 

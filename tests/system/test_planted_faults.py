@@ -7,7 +7,6 @@ import pytest
 
 from numasched import Fleet, NoValidHost, Scheduler, StoreUnavailable
 from numasched.filters import Filter
-from tests.domain.checks import guest_view
 from tests.system.databases import Memory, Sqlite
 from tests.system.machine import run
 
@@ -137,17 +136,14 @@ class ReportsInSilence(Scheduler):
 
 
 class RestartsAGuestForAPort(Scheduler):
-    """It fits the guest again on its host, so that the port's device gets a bus on its cell."""
+    """The guest comes back with a socket for each vCPU."""
 
     def attach_port(self, instance, port):
         selection = super().attach_port(instance, port)
-        held, host = selection.allocation, self.store.host(selection.host)
-        resize = {"operation": "resize", "flavor": held.request.flavor, "force_hosts": [host.name]}
-        if held.layout and not held.former_hardware:
+        if (vcpus := selection.allocation.request.flavor.vcpus) > 1:
+            image = {"properties": {"hw_cpu_sockets": vcpus}}
             with contextlib.suppress(NoValidHost):
-                (refitted,) = self.schedule({"instance": instance, **resize})
-                same = guest_view(refitted.allocation, host).buses == guest_view(held, host).buses
-                (self.revert if same else self.confirm)(instance)
+                self.schedule({"instance": instance, "operation": "rebuild", "image": image})
         return selection
 
 
