@@ -12,6 +12,7 @@ import pytest
 import numasched
 from numasched import NoValidHost, Scheduler
 from numasched.openstack import MirroredStore, Placement
+from numasched.openstack._placement.mirror.backend import MirrorBackend
 from numasched.testing import make_host
 from tests.placement.support import CONF, assert_mirrored, kinds, move, pinned, rows
 
@@ -74,7 +75,7 @@ def test_an_interrupt_on_entering_or_leaving_an_exclusive_write_frees_the_lock(s
     scheduler.store.set_aggregate({"name": "rack"})  # so that what loads on first use has loaded
     for point in itertools.count():
         interrupt = KeyboardInterrupt()  # its traceback keeps the interrupted frames alive
-        with contextlib.suppress(KeyboardInterrupt), interrupting(point, interrupt, "mirror/backend"):
+        with contextlib.suppress(KeyboardInterrupt), interrupting(point, interrupt, MirrorBackend.__module__):
             scheduler.store.set_aggregate({"name": "rack", "metadata": {"point": str(point)}})
         scheduler.schedule(pinned("vm"))
         assert rows(plain) == [("a", "vm", "", "active")], point
