@@ -152,7 +152,7 @@ class Backend(ABC):
 
     #: Says which store this is, without its password.
     label: str
-    #: Whether a commit is so slow that concurrent calls should share one.
+    #: Whether a commit is so slow that concurrent calls should share one, and the loser of a race should pause.
     shares_commits = False
 
     @abstractmethod

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable, Mapping
 from operator import is_
+from random import SystemRandom
 from typing import TypeVar
 
 from numasched.conf import load_config
@@ -28,18 +30,26 @@ T = TypeVar("T")
 
 # After this many conflicts a writer locks the others out for one commit, so that nobody starves.
 _MAX_CONFLICTS = 8
+# Processes with the same state all favour the same host. So the loser of a race pauses for a random time,
+# up to this many times as long as its attempt took, and then catches up with many claims in one read.
+_PAUSE_FACTOR = 16
+_MAX_PAUSE_S = 0.05
 
 
 def retry(backend: Backend, attempt: Callable[[], T], *, exclusive: bool = False) -> T:
     """Call ``attempt``, which reads afresh each time, until it ends in something other than a `Conflict`."""
     conflicts = 0
     while True:
+        started = time.monotonic()
         try:
             if conflicts < _MAX_CONFLICTS and not exclusive:
                 return attempt()
             return backend.exclusively(attempt)
         except Conflict:
             conflicts += 1
+        if backend.shares_commits:
+            longest_s = min(_PAUSE_FACTOR * (time.monotonic() - started), _MAX_PAUSE_S)
+            time.sleep(SystemRandom().uniform(0, longest_s))
 
 
 def transact(backend: Backend, attempt: Callable[[Transaction], T], defaults: Overcommit | None = None) -> T:
