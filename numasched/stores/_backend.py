@@ -152,7 +152,7 @@ class Backend(ABC):
 
     #: Says which store this is, without its password.
     label: str
-    #: Whether a commit is so slow that concurrent calls should share one, and the loser of a race should pause.
+    #: Whether a commit is slow. Concurrent calls then share one, and the loser of a race pauses.
     shares_commits = False
 
     @abstractmethod

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from numasched.errors import InvalidFleet, some_of, warn
@@ -79,11 +80,8 @@ def _with_catalogue(backend: Backend, fleet: Fleet, write: Write) -> Write:
 
 class _HostPlan(NamedTuple):
     stored: StoredHost | None
+    after: Host
     write: Write
-    overdrafts: list[str]
-    reenabled: list[str]
-    #: The described instances that are not on the host, because the store has released or moved them.
-    left_out: list[str]
 
 
 class ImportPlan:
@@ -120,13 +118,7 @@ class ImportPlan:
     def _plan(self, host: Host, old: StoredHost | None) -> _HostPlan:
         after = merged(old.host if old else None, host, self._known, self._keep_disabled)
         write = write_of([(old, after)])
-        return _HostPlan(
-            old,
-            write._replace(hosts=tuple(map(self._backend.encoded, write.hosts))),
-            overdrafts(old.host, after) if old and not same_inventory(old.host, after) else [],
-            list(reenabled(old.host, after)) if old else [],
-            list(_left_out(host, after)),
-        )
+        return _HostPlan(old, after, write._replace(hosts=tuple(map(self._backend.encoded, write.hosts))))
 
     def revise(self, changed: Mapping[str, StoredHost | None]) -> None:
         """Plan again for these hosts, and for any with an instance that the store has come to know."""
@@ -155,13 +147,19 @@ class ImportPlan:
 
     @property
     def reenabled(self) -> list[str]:
-        return [name for plan in self._plans.values() for name in plan.reenabled]
+        return [name for before, after in self._updates() for name in reenabled(before, after)]
+
+    def _updates(self) -> list[tuple[Host, Host]]:
+        """Return each stored host whose inventory changes, as it was and as it will be."""
+        plans = self._plans.values()
+        return [(old.host, after) for old, after, _ in plans if old and not same_inventory(old.host, after)]
 
     def give_warnings(self) -> None:
-        for plan in self._plans.values():
-            for overdraft in plan.overdrafts:
+        for before, after in self._updates():
+            for overdraft in overdrafts(before, after):
                 warn(overdraft)
-        if outdated := dict.fromkeys(name for plan in self._plans.values() for name in plan.left_out):
+        left_out = (_left_out(self._described[name], plan.after) for name, plan in self._plans.items())
+        if outdated := dict.fromkeys(chain.from_iterable(left_out)):
             names = some_of(list(outdated))
             warn(
                 f"the store has released or moved these instances, so their allocations are left out: {names}"
