@@ -137,7 +137,7 @@ class Allocation(Checkable):
     ``request_id`` is the id of the request that made it, and ``request_digest`` tells that request from
     another with the same id. ``earlier_request_ids`` are those of the instance's boot and other moves.
     ``former_hardware`` is set while the claim does not hold, because its host's hardware has changed.
-    ``started_cpu`` is set if a live migration has brought the guest from a host with another CPU.
+    ``started_cpu`` is set if the guest was started with another CPU than its host now gives.
     ``layout`` is None while what the guest sees follows from its pins and devices.
     """
 

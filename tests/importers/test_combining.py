@@ -178,6 +178,19 @@ def test_a_configuration_may_name_the_host_and_state_ratios():
     )
 
 
+def test_a_configuration_gives_the_cpu_that_guests_get(tmp_path):
+    (tmp_path / "nova.conf").write_text(
+        "[libvirt]\ncpu_mode = custom\ncpu_models = Haswell-noTSX, Skylake-Server\n"
+    )
+    host = one_host(GPU, conf=tmp_path / "nova.conf")
+    assert (host.cpu_mode, host.cpu_models) == ("custom", ("Haswell-noTSX", "Skylake-Server"))
+    assert one_host(GPU, conf={"libvirt": {"cpu_mode": "custom", "cpu_model": "EPYC"}}).cpu_models == (
+        "EPYC",
+    )
+    with pytest.warns(NumaschedWarning, match="cpu_models need each other"):
+        assert one_host(GPU, conf={"libvirt": {"cpu_models": "EPYC"}}).cpu_mode is None
+
+
 def test_a_hosts_own_configuration_adds_to_a_shared_one_that_cannot_be_read_again(tmp_path):
     file = written(tmp_path, "all.conf", "[DEFAULT]\nreserved_host_cpus = 1\nram_allocation_ratio = 2\n")
     shared = load_config(file)

@@ -69,14 +69,14 @@ class Cloud(base.ServersTestBase):
         )
         return self.start_service("scheduler")
 
-    def add_host(self, name, huge_mb=0, vfs=0, cell_name=None):
+    def add_host(self, name, huge_mb=0, vfs=0, **keys):
         """``huge_mb`` is for each cell; the NIC hangs off cell 1."""
         machine = fake.HostInfo(cpu_nodes=2, cpu_sockets=1, cpu_cores=3, cpu_threads=2, kB_mem=16 << 20)
         machine.kB_mem >>= 10  # the fake libvirt reports this number as MB
         for cell in machine.numa_topology.cells:
             cell.mempages = fake.create_mempages([(4, (8192 - huge_mb) * 256), (2048, huge_mb // 2)])
         nic = fake.HostPCIDevicesInfo(num_pfs=1 if vfs else 0, num_vfs=vfs, numa_node=1)
-        self.start_compute(name, host_info=machine, pci_info=nic, cell_name=cell_name)
+        self.start_compute(name, host_info=machine, pci_info=nic, **keys)
 
     def flavor(self, specs, vcpus=2, memory_mb=1024):
         name = f"flavor-{len(self.api.get_flavors())}"
@@ -131,13 +131,14 @@ class Cloud(base.ServersTestBase):
         with engine.connect() as source, closing(sqlite3.connect(self.folder / f"{name}.db")) as copy:
             source.connection.driver_connection.backup(copy)
 
-    def imported(self, placement=True):
+    def imported(self, placement=True, options=None):
         """The fleet and its configuration. Any warning but that of a missing Placement fails the test."""
         self.copy_databases()
         with chdir(self.folder), warnings.catch_warnings():
             warnings.simplefilter("error", NumaschedWarning)
             warnings.filterwarnings("ignore", "without Placement's database")
             conf = load_config(["nova.conf", "placement.conf"] if placement else "nova.conf")
+            conf = conf.with_overrides(options or {})
             return import_nova(conf=conf), conf
 
     def populate(self):

@@ -354,3 +354,25 @@ def test_a_reserve_of_small_pages_is_carried_over(cloud):
     min((pool["nova_object.data"] for pool in pools), key=lambda pool: pool["size_kb"])["reserved"] = 256
     node["numa_topology"] = json.dumps(topology)
     assert cloud.read().host("compute-1").cells[0].reserved_hugepages[4] == 256
+
+
+def test_a_host_is_in_its_cell_and_has_the_cpu_models_of_its_guests(cloud):
+    def started_with(name, **fields):
+        cloud.instance(name, "instance_extra")["vcpu_model"] = json.dumps({"nova_object.data": fields})
+
+    for name in ("router", "db-1", "cache"):
+        started_with(name, mode="custom", model="Haswell")
+    started_with("growing", mode="host-model", model=None)
+    fleet = cloud.read()
+    assert {host.metadata["nova_cell"] for host in fleet.hosts} == {"cell1"}
+    assert fleet.host("compute-2").cpu_mode is None
+    assert named(fleet, "cache")[0].started_cpu.models == ("Haswell",)
+
+    started_with("growing", mode="custom", model="Haswell")
+    fleet = cloud.read()
+    assert fleet.host("compute-2").cpu_models == ("Haswell",)
+    assert named(fleet, "cache")[0].started_cpu is None
+
+    fleet = cloud.read(conf={"libvirt": {"cpu_mode": "custom", "cpu_models": "Skylake"}})
+    assert {host.cpu_models for host in fleet.hosts} == {("Skylake",)}
+    assert named(fleet, "cache")[0].started_cpu.models == ("Haswell",)

@@ -246,6 +246,24 @@ def test_a_guest_that_started_with_its_hosts_cpu_gains_no_model_by_moving():
     assert destinations(scheduler) == ["a"]
 
 
+@pytest.mark.parametrize("how", ["update", "report"])
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        (OLD, NEW, ["b"]),
+        (NEW | {"cpu_mode": "host-model"}, NEW | custom("Haswell"), []),
+        (NEW, NEW | custom("Haswell"), ["b"]),
+        ({}, NEW, []),
+    ],
+    ids=["more features", "a new model", "a model first stated", "features first stated"],
+)
+def test_a_running_guest_keeps_its_cpu_when_its_host_changes(store, how, before, after, expected):
+    scheduler = cloud({"a": before, "b": OLD | custom("Haswell")}, store=store)
+    host = small_host("a", **after)
+    store.update_host(host) if how == "update" else store.report("a", hardware=host)
+    assert destinations(scheduler) == expected
+
+
 @pytest.mark.parametrize(
     ("keys", "words"),
     [

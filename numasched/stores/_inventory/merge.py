@@ -22,8 +22,8 @@ from numasched.hardware._internal import (
     violation_error,
     violations_of,
 )
-from numasched.model import Aggregate, Device, Host
-from numasched.model._internal import STATUS_FIELDS, same_inventory, with_allocations
+from numasched.model import Aggregate, Allocation, Device, Host
+from numasched.model._internal import STATUS_FIELDS, cpu_of, host_cpu, same_inventory, with_allocations
 
 T = TypeVar("T", Host, Device)
 
@@ -67,7 +67,27 @@ def _updated(stored: Host, described: Host, devices: Sequence[Device], known: It
         described,
         devices=_configured(stored, devices),
         absent_devices=absent_devices(known, devices),
-        allocations=stored.allocations,
+        allocations=_with_started_cpus(stored, described),
+    )
+
+
+def _with_started_cpus(stored: Host, described: Host) -> tuple[Allocation, ...]:
+    """Return the allocations. If the host's CPU changes, its running guests keep the one that they have."""
+    if host_cpu(stored) == host_cpu(described):
+        return stored.allocations
+    # A fact that the host states for the first time is taken to have been true all along.
+    modes = stored if stored.cpu_mode else described
+    former = attrs.evolve(
+        stored,
+        cpu_info={**described.cpu_info, **stored.cpu_info},
+        cpu_mode=modes.cpu_mode,
+        cpu_models=modes.cpu_models,
+    )
+    return tuple(
+        held
+        if (cpu := cpu_of(held, former)) == cpu_of(held, described)
+        else attrs.evolve(held, started_cpu=cpu)
+        for held in stored.allocations
     )
 
 
