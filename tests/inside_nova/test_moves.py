@@ -170,12 +170,12 @@ class TestDevices(Moving):
 class TestTpm(Moving):
     def test_a_vtpm_whose_secret_is_the_users(self):
         self.flags(swtpm_enabled=True, group="libvirt")
-        self.flags(backend="nova.tests.functional.libvirt.test_vtpm.FakeKeyManager", group="key_manager")
         with_tpm = fake.Connection._domain_capability_tpm_supported
         self.useFixture(fixtures.MockPatchObject(fake.Connection, "_domain_capability_tpm", with_tpm))
         driver = "nova.virt.libvirt.driver.LibvirtDriver"
         self.useFixture(fixtures.MockPatch(f"{driver}._check_vtpm_support"))
-        self.useFixture(fixtures.MockPatch("nova.crypto._KEYMGR", None))  # an earlier test's may be cached
+        barbican = self.useFixture(fixtures.MockPatch("nova.crypto._get_key_manager")).mock.return_value
+        barbican.store.return_value = "6a1f9f0c-6f7c-4f0e-9d55-0d8f5f1f2a11"
         self.add_host("a")
         self.add_host("b")
         server = self.boot({"hw:tpm_version": "2.0"}, host="a")

@@ -116,8 +116,22 @@ def seat(host, held):
     return host.name, *[(c.host_cell, c.page_size_kb, smt and frozenset(c.pins.values())) for c in held.cells]
 
 
-def check(seed, with_solver):
+def with_unlike_hosts(scheduler, dice):
+    hosts = [
+        attrs.evolve(
+            host,
+            hypervisor_version=dice.choice([6, 8, 8]),
+            cpu_info={"features": dice.choice([["avx"], ["avx", "amx"]])},
+        )
+        for host in scheduler.fleet.hosts
+    ]
+    return Scheduler(make_fleet(hosts), scheduler.conf)
+
+
+def check(seed, with_solver, platforms=None):
     scheduler, request, immovable = draw_case(seed)
+    if platforms is not None:
+        scheduler = with_unlike_hosts(scheduler, random.Random(platforms))
     expected = fewest_moves(scheduler, request, immovable)
     room = make_room(scheduler, request, immovable=immovable, solver=False, effort=20)
     if expected is None:
@@ -137,6 +151,11 @@ def check(seed, with_solver):
     if with_solver and expected is not None:
         assert _solver.solver_bound(SearchSpace(dry_run(scheduler), request, immovable), 20, 1.0) <= expected
     return expected
+
+
+def test_plans_and_proofs_hold_where_the_rules_for_moves_limit_each_step():
+    lengths = {check(seed, False, seed + offset) for seed in LONG_PLANS for offset in range(3)}
+    assert {None, 2} <= lengths
 
 
 def test_plans_and_proofs_agree_with_trying_every_sequence_of_moves():
