@@ -48,6 +48,8 @@ def test_what_release_1_0_wrote_still_opens():
     del mover["request"]["request_id"], mover["layout"], expected["hosts"][1]["allocations"][1]["layout"]
     del expected["hosts"][0]["absent_devices"], expected["hosts"][0]["devices"][1]["enabled"]
     del expected["hosts"][1]["allocations"][0]["former_hardware"]
+    del expected["hosts"][1]["allocations"][1]["started_cpu"]
+    del expected["hosts"][1]["cpu_mode"], expected["hosts"][1]["cpu_models"]
     assert load_fleet(DATA / "written-by-1.0.json") == load_fleet(expected)
 
 

@@ -93,6 +93,8 @@ hosts:
     enabled: false
     up: false
     vcpu_pin_set: 1-7
+    cpu_mode: custom
+    cpu_models: [EPYC-Rome]
     vcpus: 8
     memory_mb: 8192
     allocations:
@@ -104,4 +106,5 @@ hosts:
                           devices: [{address: 0000:43:00.0}], withheld_devices: ["0000:44:00.0"]}
       - instance: batch-1
         layout: {sockets: 2}
+        started_cpu: {vendor: AMD, models: [EPYC], features: [avx2], host_model: true}
         request: {instances: [batch-1, batch-2], num_instances: 2, flavor: {vcpus: 1, memory_mb: 64}}
