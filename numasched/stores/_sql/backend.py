@@ -28,7 +28,7 @@ from numasched.stores._backend import (
     random_step,
     released_by,
 )
-from numasched.stores._sql.connection import BulkStatement, FeedCursor, Parameters, StoreConnection
+from numasched.stores._sql.connection import BulkStatement, FeedCursor, Parameters, Rows, StoreConnection
 from numasched.stores._sql.documents import DAMAGE, DocumentCodec, key_of, name_of, status_row, to_json
 from numasched.stores._sql.feed import Feed
 from numasched.stores._sql.schema import AGGREGATE, GROUP, HOST, PROFILE
@@ -78,7 +78,8 @@ class SqlBackend(Backend):
         def parameters() -> Parameters:
             return {**self._connection.feed_parameters(cursor), "names": to_json(named) if named else ""}
 
-        feed, whole = Feed(self._codec, known), cursor is None
+        feed: Feed | None = None
+        whole = cursor is None
         named = [AGGREGATE, PROFILE] if whole else []
         while True:  # one statement is enough, unless a list has changed or the reader lacks part of a host
             with self._connection.lock:
@@ -88,6 +89,9 @@ class SqlBackend(Backend):
                 latest = self._connection.cursor_at(next(row[4] for row in rows if row[0] == POSITION))
             if cursor and latest.timeline != cursor.timeline:
                 return None
+            if not (feed or named) and _has_no_news(rows, known):
+                return Changes(latest)
+            feed = feed or Feed(self._codec, known)
             cursor, named = latest, self._decoded(feed.add, rows, named)
             if not named:
                 return feed.changes(latest, whole)
@@ -111,17 +115,14 @@ class SqlBackend(Backend):
 
     def commit(self, write: Write) -> bool:
         step = {"step": write.step or random_step()}
-        statements = [
-            statement
-            for statement in (
-                *self._generation_statements(write, step),
-                *self._host_statements(write),
-                *self._status_statements(write),
-                *self._catalogue_statements(write),
-                *self._spent_id_statements(write),
-            )
-            if statement.rows
-        ]
+        statements = [*self._generation_statements(write, step), *self._host_statements(write)]
+        if write.statuses or not all(change.generation for change in write.hosts):
+            statements += self._status_statements(write)
+        if write.aggregates or write.device_profiles:
+            statements += self._catalogue_statements(write, step)
+        if write.spent:
+            statements += self._spent_id_statements(write)
+        statements = [statement for statement in statements if statement.rows]
         if self._connection.can_combine() and _compares_only_generations(write):
             return self._connection.write_combined(statements, _id_rows(write.unspent))
         # Spent ids are looked up last: the insert of an allocation may have waited for its release.
@@ -136,9 +137,6 @@ class SqlBackend(Backend):
         rows += [_generation_row(name, GROUP, generation) for name, generation in write.groups.items()]
         rows.sort(key=itemgetter("kind", "name"))
         yield BulkStatement(self._sql.compare_and_swap, rows, step, checked=True)
-        lists = {AGGREGATE: write.aggregates, PROFILE: write.device_profiles}
-        changed = [_generation_row(kind, kind, 0) for kind, entries in lists.items() if entries]
-        yield BulkStatement(self._sql.next_generation, changed, step)
 
     def _host_statements(self, write: Write) -> Iterator[BulkStatement]:
         sql = self._sql
@@ -170,10 +168,11 @@ class SqlBackend(Backend):
         reported = [status_row(name, write.statuses[name]) for name in sorted(write.statuses)]
         yield BulkStatement(self._sql.update_status, reported, checked=True)
 
-    def _catalogue_statements(self, write: Write) -> Iterator[BulkStatement]:
+    def _catalogue_statements(self, write: Write, step: Parameters) -> Iterator[BulkStatement]:
         for kind, entries in ((AGGREGATE, write.aggregates), (PROFILE, write.device_profiles)):
             if not entries:
                 continue
+            yield BulkStatement(self._sql.next_generation, [_generation_row(kind, kind, 0)], step)
             rows = [
                 {
                     "kind": kind,
@@ -186,9 +185,8 @@ class SqlBackend(Backend):
             yield BulkStatement(self._sql.put_entry, [row for row in rows if row["document"]])
 
     def _spent_id_statements(self, write: Write) -> Iterator[BulkStatement]:
-        if write.spent:
-            yield BulkStatement(self._sql.spend, _id_rows(write.spent))
-            yield BulkStatement(self._sql.prune_spent, [{"most": _MAX_PRUNED * len(write.spent)}])
+        yield BulkStatement(self._sql.spend, _id_rows(write.spent))
+        yield BulkStatement(self._sql.prune_spent, [{"most": _MAX_PRUNED * len(write.spent)}])
 
     def read_host(self, name: str) -> StoredHost | None:
         feed = Feed(self._codec, nothing_known)
@@ -238,6 +236,16 @@ class SqlBackend(Backend):
 
     def close(self) -> None:
         self._connection.close()
+
+
+def _has_no_news(rows: Rows, known: Known) -> bool:
+    """Whether the feed has only the reader's own writes, as it usually does."""
+    for kind, key, generation, _, _, _ in rows:
+        if kind != POSITION:
+            stored = known(name_of(key)) if kind == HOST else None
+            if stored is None or stored.generation != generation:
+                return False
+    return True
 
 
 def _compares_only_generations(write: Write) -> bool:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from numasched.errors import InvalidInput
 from numasched.formats import dump
 from numasched.formats._internal import Reader, fields, read_aggregate, read_device_profile, read_reports
-from numasched.model import Aggregate, AllocatedCell, Allocation, CpuSet, DeviceProfile, Host
+from numasched.model import Aggregate, AllocatedCell, Allocation, CpuSet, DeviceProfile, Host, Request
 from numasched.model._internal import (
     EMPTY,
     FrozenDict,
@@ -32,6 +33,7 @@ _parse = json.JSONDecoder().raw_decode
 
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 _MAX_CACHED = 4096
+_MAX_REQUESTS = 128
 
 _shared_name = lru_cache(_MAX_CACHED, typed=True)(fields.name)
 # The keys in which a document differs from those of like hosts or guests, with their readers.
@@ -47,6 +49,7 @@ _OWN_ALLOCATION_KEYS: dict[str, Callable[[Any], Any]] = {
 }
 _copy_host = copier(Host, field_names(Host))
 _copy_allocation = copier(Allocation, field_names(Allocation))
+_parts_of_request = attrgetter(*field_names(Request))
 _new_cell = builder(AllocatedCell)
 _READ_ENTRY: dict[str, Callable[[Any], Any]] = {AGGREGATE: read_aggregate, PROFILE: read_device_profile}
 
@@ -81,20 +84,45 @@ class DocumentCodec:
             lambda common: reader.read_allocation(json.loads('{"instance":"like"' + common))
         )
         self._cells = cached(_read_cells)
+        #: By the ids of a request's parts. Each entry keeps them alive, so that no id is used again.
+        self._requests: dict[tuple[int, ...], tuple[Request, str]] = {}
         #: The entries of each list as it was last read, by their text.
         self._entries: dict[str, dict[str, Any]] = {AGGREGATE: {}, PROFILE: {}}
 
     def encode_host(self, host: Host) -> str:
         """Encode the host's inventory."""
         document = dump(with_status(with_allocations(host, ()), True, EMPTY, EMPTY))
-        text = f"{{{_take(document, _OWN_HOST_KEYS)[1:]}\t{_take(document, list(document))}}}"
-        return _checked(text, self.host, lambda: self._reader.read_host(host))
+        try:
+            own = _take_own(document, _OWN_HOST_KEYS)
+            common = f",{to_json(document)[1:]}" if document else "}"
+            self._like_host(common)
+        except DAMAGE:
+            self._reader.read_host(host)  # its error names the host
+            raise
+        return f"{own}\t{common}"
 
     def encode_allocation(self, allocation: Allocation) -> str:
-        document = dump(allocation)
-        own, cells = _take(document, _OWN_ALLOCATION_KEYS), _take(document, ["cells"])
-        text = f"{{{own[1:]}\t{cells}\t{_take(document, list(document))}}}"
-        return _checked(text, self._without_cells, lambda: self._reader.read_allocation(dump(allocation)))
+        request = allocation.request
+        document = dump(_copy_allocation(allocation, request=None))
+        try:
+            own = _take_own(document, _OWN_ALLOCATION_KEYS)
+            cells = f',"cells":{to_json(document.pop("cells"))}' if allocation.cells else ""
+            common = f",{to_json(document)[1:-1]}{self._request_json(request) if request else ''}}}"
+            self._like_allocation(common)
+        except DAMAGE:
+            self._reader.read_allocation(dump(allocation))  # its error names the instance
+            raise
+        return f"{own}\t{cells}\t{common}"
+
+    def _request_json(self, request: Request) -> str:
+        """The requests of like guests are most of their documents, and often share all their parts."""
+        key = tuple(map(id, _parts_of_request(request)))
+        found = self._requests.get(key)
+        if found is None:
+            if len(self._requests) >= _MAX_REQUESTS:
+                self._requests.clear()
+            found = self._requests[key] = request, f',"request":{to_json(dump(request))}'
+        return found[1]
 
     def encode_entry(self, kind: str, entry: Aggregate | DeviceProfile) -> str:
         document = dump(entry)
@@ -114,11 +142,6 @@ class DocumentCodec:
         like = self._like_allocation(common)
         return _copy_allocation(like, cells=self._cells(cells), **_read_own(own, _OWN_ALLOCATION_KEYS))
 
-    def _without_cells(self, text: str) -> None:
-        own, _, common = text.split("\t")
-        _read_own(own, _OWN_ALLOCATION_KEYS)
-        self._like_allocation(common)
-
     def entries(self, kind: str, texts: Iterable[str]) -> tuple[Any, ...]:
         """Read a whole list. An entry that has not changed is the same object as before."""
         before, read = self._entries[kind], _READ_ENTRY[kind]
@@ -126,19 +149,12 @@ class DocumentCodec:
         return tuple(now.values())
 
 
-def _take(document: dict[str, Any], keys: Collection[str]) -> str:
-    """Remove these keys from the document, and return them as JSON with a comma before each."""
-    taken = {key: document.pop(key) for key in keys if key in document}
-    return f",{to_json(taken)[1:-1]}" if taken else ""
-
-
-def _checked(text: str, decode: Callable[[str], object], explain: Callable[[], object]) -> str:
-    try:
-        decode(text)
-    except DAMAGE:
-        explain()  # its error names the host or the instance
-        raise
-    return text
+def _take_own(document: dict[str, Any], readers: dict[str, Callable[[Any], Any]]) -> str:
+    """Check and remove the document's own keys, and return them as JSON without its closing brace."""
+    own = {key: document.pop(key) for key in readers if key in document}
+    for key, value in own.items():
+        readers[key](value)
+    return to_json(own)[:-1]
 
 
 def _read_own(text: str, readers: dict[str, Callable[[Any], Any]]) -> dict[str, Any]:

@@ -45,8 +45,8 @@ class Feed:
                 entries.append((number, key, text))
             elif kind != POSITION and kind not in named:
                 wanted.append(kind)
-        for kind in (AGGREGATE, PROFILE):
-            if kind in named:
+        for kind in named:
+            if kind in (AGGREGATE, PROFILE):
                 texts = [text for _, key, text in sorted(entries) if key == kind]
                 self._lists[kind] = self._codec.entries(kind, texts)
         changed |= whole
@@ -54,7 +54,7 @@ class Feed:
         for key in sorted(changed, key=lambda key: inventories.get(key, ())) if inventories else changed:
             if not self._add_host(name_of(key), *changed[key], inventories.get(key)):
                 wanted.append(key)
-        if not whole.keys().isdisjoint(wanted):
+        if wanted and not whole.keys().isdisjoint(wanted):
             raise ValueError("a host lacks its inventory or its status")
         return wanted
 
