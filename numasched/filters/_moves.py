@@ -21,6 +21,7 @@ from numasched.model import (
     Allocation,
     Code,
     Device,
+    Flavor,
     GuestCpu,
     Host,
     Image,
@@ -152,8 +153,10 @@ def find_obstacle(
     operation: Operation, held: Allocation, source: Host, devices: Sequence[PassedDevice], conf: Config
 ) -> Reason | None:
     """Return why the guest cannot make this move to any host, or None."""
-    reasons = _obstacles(operation, held, source, devices)
-    return next((reason for reason in reasons if is_enforced(reason.code, conf)), None)
+    for reason in _obstacles(operation, held, source, devices):
+        if is_enforced(reason.code, conf):
+            return reason
+    return None
 
 
 def _obstacles(
@@ -163,9 +166,10 @@ def _obstacles(
         if not source.up and operation is not Operation.EVACUATE:
             yield Reason(SOURCE_DOWN)
         # The mark does not keep a guest on a host that has failed.
-        if source.up and not is_true(str(held.metadata.get("movable", True))):
+        if source.up and "movable" in held.metadata and not is_true(str(held.metadata["movable"])):
             yield Reason(MARKED)
-    tpm_secret, is_encrypted = _features(held.request)
+    request = held.request
+    tpm_secret, is_encrypted = _features(request.flavor, request.image) if request else (None, False)
     if operation in (Operation.EVACUATE, Operation.REBUILD) and tpm_secret:
         yield Reason(TPM_LOST)
     if operation is not Operation.LIVE_MIGRATE:
@@ -187,10 +191,11 @@ def profiles_of(request: Request | None) -> list[str]:
     return [name for key, name in specs.items() if key.startswith("accel:device_profile") and name]
 
 
-def _features(request: Request | None) -> tuple[str | None, bool]:
+@functools.lru_cache(maxsize=256)
+def _features(flavor: Flavor | None, image: Image) -> tuple[str | None, bool]:
     """Return who keeps the secret of the guest's vTPM, if it has one, and whether its memory is encrypted."""
     try:
-        traits, resources = feature_needs(request or Request())
+        traits, resources = feature_needs(Request(flavor=flavor, image=image))
     except InvalidRequest:  # a stored request may be invalid; the scheduler says so when asked for its move
         return None, False
     secret = next((trait.removeprefix(_TPM) for trait in traits if trait.startswith(_TPM)), None)
@@ -211,33 +216,47 @@ def move_needs(
         return MoveNeeds(obstacle=obstacle)
     emulated = image_properties(image).get("hw_emulation_architecture")
     cpu = cpu_of(held, source) if operation is Operation.LIVE_MIGRATE else None
+    platform = _nova_cell(source), _architectures(source), source.hypervisor_type, source.hypervisor_version
+    requirements = _host_requirements(*platform, emulated, cpu, conf)
+    if devices:
+        requirements += tuple(
+            [rule for rule in _device_requirements(devices, conf) if is_enforced(rule.code, conf)]
+        )
+    # A guest that must stay on its host can still be resized there.
+    exempt = source.name if operation is Operation.RESIZE and obstacle == Reason(MARKED) else None
+    return MoveNeeds(obstacle=obstacle, requirements=requirements, cpu=cpu, exempt=exempt)
+
+
+@functools.lru_cache(maxsize=256)
+def _host_requirements(
+    nova_cell: str,
+    architectures: frozenset[str],
+    hypervisor_type: str | None,
+    hypervisor_version: int,
+    emulated: str | None,
+    cpu: GuestCpu | None,
+    conf: Config,
+) -> tuple[Requirement, ...]:
+    """Return the rules that compare a destination with these facts. Only a live migration has a ``cpu``."""
     requirements = [
         Requirement(DOWN, _is_up, _down, True),
-        Requirement(OTHER_NOVA_CELL, _nova_cell, _other_nova_cell, _nova_cell(source)),
+        Requirement(OTHER_NOVA_CELL, _nova_cell, _other_nova_cell, nova_cell),
     ]
-    architectures = _architectures(source)
     if not emulated:
         requirements.append(
             Requirement(OTHER_ARCHITECTURE, _architectures, _other_architecture, architectures)
         )
     if cpu is not None:
         requirements += [
-            Requirement(OTHER_HYPERVISOR, _hypervisor, _other_hypervisor, source.hypervisor_type),
-            Requirement(OLDER_HYPERVISOR, _hypervisor, _older_hypervisor, source.hypervisor_version),
+            Requirement(OTHER_HYPERVISOR, _hypervisor, _other_hypervisor, hypervisor_type),
+            Requirement(OLDER_HYPERVISOR, _hypervisor, _older_hypervisor, hypervisor_version),
         ]
         if not emulated or emulated in architectures:  # an emulated CPU is the same on every host
             requirements += [
                 Requirement(OTHER_CPU_VENDOR, host_cpu, _other_vendor, cpu.vendor and cpu),
                 Requirement(MISSING_CPU_FEATURES, host_cpu, _missing_features, cpu.features and cpu),
             ]
-        requirements += _device_requirements(devices, conf)
-    return MoveNeeds(
-        obstacle=obstacle,
-        requirements=tuple([rule for rule in requirements if rule.needed and is_enforced(rule.code, conf)]),
-        cpu=cpu,
-        # A guest that must stay on its host can still be resized there.
-        exempt=source.name if operation is Operation.RESIZE and obstacle == Reason(MARKED) else None,
-    )
+    return tuple([rule for rule in requirements if rule.needed and is_enforced(rule.code, conf)])
 
 
 def _is_up(host: Host) -> bool:

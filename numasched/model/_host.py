@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
 from typing import Any
@@ -153,12 +154,14 @@ def awaits_reshape(host: Host, held: Allocation) -> bool:
 def host_cpu(host: Host) -> GuestCpu:
     """Return the CPU that the host gives its guests, with all the models that it could choose from."""
     vendor = host.cpu_info.get("vendor")
-    return GuestCpu(
-        vendor=str(vendor) if vendor else None,
-        models=("default",) if host.cpu_mode == "none" else host.cpu_models,  # QEMU's default model
-        features=host.cpu_info.get("features", ()),
-        host_model=host.cpu_mode == "host-model",
+    models = ("default",) if host.cpu_mode == "none" else host.cpu_models  # QEMU's default model
+    return _shared_cpu(
+        vendor=str(vendor) if vendor else None, models=models, features=host.cpu_info.get("features", ())
     )
+
+
+# Hosts of one model share the object, which is then hashed once and compared by identity.
+_shared_cpu = functools.lru_cache(maxsize=256)(GuestCpu)
 
 
 def cpu_of(held: Allocation, host: Host) -> GuestCpu:
@@ -167,8 +170,10 @@ def cpu_of(held: Allocation, host: Host) -> GuestCpu:
         return held.started_cpu
     cpu, flavor = host_cpu(host), held.request and held.request.flavor
     # Nova gives a guest the first model, or a later one if the flavor requires features that the first lacks.
-    chooses = flavor and any(key.startswith("trait") and ":HW_CPU_" in key for key in flavor.extra_specs)
-    return cpu if chooses or len(cpu.models) < 2 else attrs.evolve(cpu, models=cpu.models[:1])
+    specs = flavor.extra_specs if flavor else ()
+    if len(cpu.models) < 2 or any(key.startswith("trait") and ":HW_CPU_" in key for key in specs):
+        return cpu
+    return attrs.evolve(cpu, models=cpu.models[:1])
 
 
 def with_allocations(host: Host, allocations: tuple[Allocation, ...]) -> Host:

@@ -80,10 +80,10 @@ class FilterChain(NamedTuple):
     def for_move(self, needs: MoveNeeds) -> FilterChain:
         """Return the chain with the rules for this move, in place of any other move's."""
         rules = MoveRules(needs)
-        filters = [plugin for plugin in self.filters if not isinstance(plugin, MoveRules)]
+        filters = [plugin for plugin in self.filters if type(plugin) is not MoveRules]
         # If the guest cannot leave, that is the reason to give for every host that the call allows.
         filters.insert(1 if needs.obstacle is not None else 1 + len(self.cacheable), rules)
-        uncached = [plugin for plugin in self.uncached if not isinstance(plugin, MoveRules)]
+        uncached = [plugin for plugin in self.uncached if type(plugin) is not MoveRules]
         return self._replace(filters=tuple(filters), uncached=(rules, *uncached))
 
 

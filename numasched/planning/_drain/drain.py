@@ -112,17 +112,22 @@ def unabsorbed_failures(
 
 def _after_failure_of(name: str, search: PackingSearch) -> _Evacuation:
     host, conf = search.run.txn.host(name), search.run.conf
-    ends = Counter(held.instance for held in host.allocations if held.role is not None)
+
+    def verdicts(host: Host) -> list[Literal[True] | Reason]:
+        return [can_move(held, host, conf, operation=Operation.EVACUATE) for held in host.allocations]
+
     # For most hosts it makes no difference that they are still up, and their searches share a cache.
-    if not all(can_move(held, host, conf, operation=Operation.EVACUATE) for held in host.allocations):
+    if not all(movable := verdicts(host)):
         run = search.run.fork(attrs.evolve(host, up=False))
-        for instance in [instance for instance, count in ends.items() if count > 1]:
-            run.confirm(instance)
-        search = PackingSearch(run)
-    host, evacuation = search.run.txn.host(name), _Evacuation(search, (name,), Operation.EVACUATE)
-    for allocation in host.allocations:
+        ends = Counter(held.instance for held in host.allocations if held.role is not None)
+        for resized_in_place in [instance for instance, count in ends.items() if count > 1]:
+            run.confirm(resized_in_place)
+        search, host = PackingSearch(run), run.txn.host(name)
+        movable = verdicts(host)
+    evacuation = _Evacuation(search, (name,), Operation.EVACUATE)
+    for allocation, verdict in zip(host.allocations, movable, strict=True):
         if allocation.role is None:
-            evacuation.add(allocation, host, can_move(allocation, host, conf, operation=Operation.EVACUATE))
+            evacuation.add(allocation, host, verdict)
     return evacuation
 
 
