@@ -8,7 +8,7 @@ from typing import Any
 
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, print_result
-from numasched.errors import InvalidFleet, InvalidInput, did_you_mean, printable, some_of
+from numasched.errors import InvalidFleet, InvalidInput, did_you_mean, printable, refuse_repeats, some_of
 from numasched.formats._internal import counted, fields, load_document
 from numasched.stores import Store
 from numasched.stores._internal import backend_of
@@ -138,6 +138,7 @@ def _by_host(data: Any, names: list[str]) -> dict[str, Any]:
     if "hosts" not in fields.entries_of(data):
         return dict.fromkeys(names, data)
     listed = fields.argument("hosts", data["hosts"], fields.list_of(fields.entries_of))
+    refuse_repeats((str(document.get("name")) for document in listed), "two hosts have this name", "hosts")
     documents = {str(document.get("name")): document for document in listed}
     for name in names:
         if name not in documents:

@@ -136,6 +136,7 @@ class Store:
         never refused because of guests, and never changes ``enabled`` or ``metadata`` of a known host or
         device. With it, the result lists the host's instances whose claims no longer hold.
         """
+        name = fields.name_argument("host", name)
         return self.report_many({name: {"up": up, "metrics": metrics, "stats": stats, "hardware": hardware}})
 
     def report_many(self, reports: Mapping[str, Mapping[str, Any]]) -> list[str]:

@@ -138,6 +138,18 @@ def test_a_report_is_recorded_and_a_dry_run_is_not(write):
     assert "hardware-missing router-1" in run("audit", *STORE).out
 
 
+@pytest.mark.parametrize(
+    ("document", "message"),
+    [
+        ({"name": "nfv-2"}, "hosts[nfv-1].name = 'nfv-2': is another host"),
+        ({"hosts": [{"name": "nfv-1"}] * 2}, "hosts = 'nfv-1': two hosts have this name"),
+    ],
+)
+def test_a_report_refuses_a_file_that_does_not_describe_its_host_once(write, document, message):
+    refused = run("host", "report", "nfv-1", *STORE, "--hardware", write("bad.json", document))
+    assert (refused.status, f"bad.json: {message}" in refused.err) == (2, True)
+
+
 def test_release_says_what_held_something():
     assert run("release", "shop-1", "a\nb", *STORE) == (0, "shop-1 is released.\na\\nb holds nothing.\n", "")
     assert run("release", "shop-1", *STORE, *JSON).json == [{"instance": "shop-1", "released": False}]

@@ -448,7 +448,7 @@ class Reader:
             host = self.read_host({"name": host_name, **entries, **({} if is_new else {"allocations": None})})
         if host.name != host_name:
             problem = f"is another host than {host_name}, which reports it"
-            raise InvalidFleet(problem, key=f"hosts.{host_name}.hardware.name", value=host.name)
+            raise InvalidFleet(problem, key=f"hosts[{host_name}].name", value=host.name)
         return host
 
     def read_allocation(self, mapping: Mapping[str, Any]) -> Allocation:
