@@ -72,8 +72,10 @@ def claim(host: Host, allocation: Allocation, *, conf: Config | None = None) -> 
         if violation.kind == MISSING:
             raise _refusal(allocation, violation.problem)
     table = usage.inventory.devices
-    for index in positions(table.disabled & table.at(entry.address for entry in allocation.devices)):
-        raise _refusal(allocation, f"device {table.devices[index].address} is disabled")
+    for index in positions(table.unavailable & table.at(entry.address for entry in allocation.devices)):
+        device = table.devices[index]
+        problem = "is the PF or a VF of a disabled one-time device" if device.enabled else "is disabled"
+        raise _refusal(allocation, f"device {device.address} {problem}")
     if any(
         held.instance == allocation.instance and held.role is allocation.role for held in host.allocations
     ):

@@ -153,7 +153,7 @@ def _empty(
         CellCounts(layout, *cpus.capacity(layout, cpu_ratio), *memory.capacity(layout, ram_ratio))
         for layout in topology.cells
     ]
-    return Usage(inventory, EMPTY, 0, tuple(cells), table.disabled, EMPTY)
+    return Usage(inventory, EMPTY, 0, tuple(cells), table.unavailable, EMPTY)
 
 
 def charge(usage: Usage, allocations: Sequence[Allocation]) -> Usage:
@@ -238,7 +238,7 @@ class Holding(dict[Pool, int]):
         table = empty.inventory.devices
         if table.one_time:  # such a device is disabled when the guest leaves, so it is not freed
             kept = table.one_time & table.at(entry.address for entry in allocation.devices)
-            empty = empty._replace(blocked=empty.blocked | kept)
+            empty = empty._replace(blocked=empty.blocked | kept | devices.union(table.relatives, kept))
         self._empty, self._alone = empty, alone
         cells = tuple([counts[2:] for counts in alone.cells])  # how many CPUs matters, not which
         #: Equal for allocations of one host that hold the same amounts.

@@ -424,6 +424,38 @@ def test_a_one_time_device_that_was_away_when_its_holder_left_is_disabled(store,
     assert devices_for(scheduler, "second") == [address]
 
 
+def test_a_used_one_time_device_that_returns_later_at_another_address_is_disabled(store):
+    scheduler = cloud(store, WITH_GPU, {"devices": [gpu(**ONE_TIME)]})
+    scheduler.release("vm")
+    store.report("a", hardware=machine(devices=[]))
+    moved = machine(devices=[gpu(OTHER_GPU, **ONE_TIME)])
+    store.report("a", hardware=moved)
+    assert devices_for(scheduler, "second") is None
+    store.enable_device("a", OTHER_GPU)
+    store.report("a", hardware=moved)
+    assert devices_for(scheduler, "second") == [OTHER_GPU]
+
+
+@pytest.mark.parametrize(("used", "other"), [(PF, VF), (VF, PF)])
+def test_a_used_one_time_device_is_not_reached_through_its_pf_or_vfs(store, used, other):
+    tags = {"physical_network": "red", "one_time_use": "true"}
+    devices = [{"address": PF, "type": "type-PF", "cell": 0, "tags": tags}, vf(tags=tags)]
+    ports = {VF: [PORT], PF: [PORT | {"vnic_type": "direct-physical"}]}
+    scheduler = cloud(store, {}, {"devices": devices}, ports=ports[used])
+    scheduler.release("vm")
+    assert devices_for(scheduler, "second", {}, ports=ports[other]) is None
+    allocation = hardware.fit(store.host("b"), request("second", ports=ports[other]))
+    with pytest.raises(InvalidFleet, match="is the PF or a VF of a disabled one-time device"):
+        hardware.claim(store.host("a"), allocation)
+    store.enable_device("a", used)
+    assert devices_for(scheduler, "second", {}, ports=ports[other]) == [other]
+
+
+def test_a_report_refuses_a_name_that_is_not_text(store):
+    with pytest.raises(InvalidFleet, match=r"host = \['a'\]"):
+        store.report(["a"], up=True)
+
+
 @pytest.mark.parametrize("one_time", [False, True])
 @pytest.mark.parametrize("solver", [False, None])
 def test_no_plan_counts_on_a_one_time_device(one_time, solver):

@@ -65,6 +65,8 @@ class DeviceTable:
         self.cell_of = tuple([cell_index.get(device.cell) for device in devices])
 
         self._relate_pfs_and_vfs()
+        #: What no new guest gets: disabled devices, and the PF or VFs of a disabled one-time device.
+        self.unavailable = self.disabled | union(self.relatives, self.disabled & self.one_time)
         groups = _group((device.iommu_group, i) for i, device in enumerate(devices))
         #: For each device, the other devices of its IOMMU group.
         self.iommu_peers = tuple(

@@ -60,9 +60,8 @@ def _with_fields_of(source: T, target: T, names: Iterable[str]) -> T:
 
 def _updated(stored: Host, described: Host, devices: Sequence[Device], known: Iterable[Device]) -> Host:
     """Return the described host with these devices and the store's guests. It remembers ``known`` devices."""
-    used = [device for device in stored.devices if not device.enabled and is_one_time(device)]
-    if used:
-        devices = _disabled(devices, renumbered(used, stored.devices, devices))
+    if used := [device for device in _disabled_devices(stored) if is_one_time(device)]:
+        devices = _disabled(devices, renumbered(used, stored.absent_devices + stored.devices, devices))
     return attrs.evolve(
         described,
         devices=_configured(stored, devices),

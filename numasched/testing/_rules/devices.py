@@ -9,7 +9,7 @@ from itertools import combinations
 import attrs
 
 from numasched.model import AllocatedDevice, Device, NumaPolicy
-from numasched.model._internal import DeviceKind, DeviceRequest, DeviceSource
+from numasched.model._internal import DeviceKind, DeviceRequest, DeviceSource, is_true
 from numasched.testing._rules.case import BrokenRule, Case, Violations
 from numasched.testing._rules.functions import function_violations
 from numasched.testing._rules.locality import Served, locality_violations
@@ -40,6 +40,12 @@ def holding_violations(case: Case, entries: Sequence[AllocatedDevice]) -> Violat
         device = case.devices[address]
         if not device.enabled:
             yield BrokenRule("D1", f"{address} is disabled")
+        for other in case.host.devices:
+            related = device.parent == other.address or other.parent == address
+            if related and not other.enabled and is_true(other.tags.get("one_time_use")):
+                yield BrokenRule(
+                    "D2", f"{address} is the PF or a child of {other.address}, which awaits cleaning"
+                )
         if taken[address] > 1:
             yield BrokenRule("D1", f"{address} is listed {taken[address]} times")
         if address in (case.held_devices if taken[address] else case.held_whole):
