@@ -17,6 +17,7 @@ from numasched.testing._rules.cpus import floating_violations, pin_violations
 from numasched.testing._rules.devices import holding_violations, serving_violations
 from numasched.testing._rules.functions import function_violations
 from numasched.testing._rules.locality import locality_violations
+from numasched.testing._rules.slices import slot_violations
 from numasched.testing._rules.totals import expected_resources, host_violations
 from numasched.testing._validity import allocation_violations, case_of
 
@@ -44,7 +45,7 @@ def changes(host, allocation):
 
 
 def _allocations(case, request):
-    """A valid allocation for each choice of host cells and function devices that has one."""
+    """A valid allocation for each choice of host cells and shared devices that has one."""
     if any(host_violations(case)):
         return
     options = [
@@ -52,12 +53,13 @@ def _allocations(case, request):
         for asked in case.guest.cells
     ]
     with_whole_devices = cache(partial(_with_whole_devices, case))
+    slice_choices = partial(_slice_choices, case, cache(partial(_cut, case)))
     for cells in _placements(case, options):
         host_cell_of = {cell.guest_cell: cell.host_cell for cell in cells}
         if any(network_violations(case, set(host_cell_of.values()))):
             continue
-        for shares in _share_choices(case, host_cell_of):
-            devices = with_whole_devices(_menus(case, host_cell_of), shares)
+        for shares, slices in product(_share_choices(case, host_cell_of), slice_choices(host_cell_of)):
+            devices = with_whole_devices(_menus(case, host_cell_of), shares + slices)
             if devices is not None:
                 allocation = Allocation(request.instance or "found", expected_resources(case), cells, devices)
                 if violations := list(allocation_violations(case, allocation)):
@@ -71,7 +73,7 @@ def _placements(case, options):
     The rules for networks and devices see only which host cells are used, and where the guest cells are
     that something is attached to. Of orders that agree in both, one is enough.
     """
-    attached = {want.guest_cell for want in (*case.guest.devices, *case.guest.functions)}
+    attached = {want.guest_cell for want in (*case.guest.devices, *case.guest.functions, *case.guest.slices)}
     seen = set()
 
     def extend(chosen):
@@ -152,6 +154,40 @@ def _share_choices(case, host_cell_of):
         )
         if not any(function_violations(case, host_cell_of, shares)):
             yield shares
+
+
+def _slice_choices(case, cut, host_cell_of):
+    """Every way to give each slice a device, each with some valid starts. No other rule reads those."""
+    wants = case.guest.slices
+    menus = [
+        [
+            device.address
+            for device in case.host.devices
+            if want.name in device.slices
+            and (want.guest_cell is None or device.cell == host_cell_of[want.guest_cell])
+        ]
+        for want in wants
+    ]
+    for addresses in product(*menus):
+        chosen = list(zip(wants, addresses, strict=True))
+        parts = [
+            cut(address, tuple(w for w, at in chosen if at == address)) for address in sorted(set(addresses))
+        ]
+        if None not in parts:
+            yield sum(parts, ())
+
+
+def _cut(case, address, wants, entries=()):
+    """Entries for these slices on one device, from trying every slot for each, or None."""
+    if any(slot_violations(case, entries)):
+        return None
+    if not wants:
+        return entries
+    for start in range(case.devices[address].slots):
+        entry = AllocatedDevice(address, guest_cell=wants[0].guest_cell, slice=wants[0].name, start=start)
+        if found := _cut(case, address, wants[1:], (*entries, entry)):
+            return found
+    return None
 
 
 def _menus(case, host_cell_of):

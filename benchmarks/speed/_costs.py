@@ -13,6 +13,7 @@ from statistics import median
 
 import attrs
 
+from benchmarks.speed import _slices
 from benchmarks.speed._common import SEED, WORST_CASES, fleet_of, requests, seconds, typical, workloads
 from benchmarks.speed._stream import unseen
 from numasched import NoValidHost, Request, Scheduler, Selection, Store, load_request, open_store
@@ -72,10 +73,20 @@ def in_memory(size: int) -> dict[str, Pair]:
         "best batch": batches[0],
         "worst batch": batches[-1],
         "filter": _own_filter(scheduler, filtered, kinds["shared"]),
+        **_mig(scheduler, Scheduler(_slices.with_mig(fleet), workloads.CONFIG), kinds["pinned"]),
         "first": (first, usual),
         "unsettled": (_unsettled(scheduler, kinds["sriov"]), usual),
         "new host": (_after_a_new_host(scheduler, kinds["sriov"]), usual),
     }
+
+
+def _mig(plain: Scheduler, with_gpus: Scheduler, request: Request) -> dict[str, Pair]:
+    def cost(asking: Request) -> Pair:
+        if not with_gpus.rank(asking):
+            raise AssertionError("the request for slices fits nowhere")
+        return _in_turns(lambda: _decision(with_gpus, asking, 9), lambda: _decision(plain, request, 9))
+
+    return {name: cost(_slices.asking_for(request, specs)) for name, specs in _slices.SPECS.items()}
 
 
 def _unsettled(scheduler: Scheduler, request: Request) -> float:

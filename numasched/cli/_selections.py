@@ -68,6 +68,8 @@ def _floating_cpus_text(held: AllocatedCell, host: Host) -> str:
 
 def _device(held: AllocatedDevice, host: Host) -> str:
     facts = [] if held.function is None else [f"one share of {held.function}"]
+    if held.slice is not None:
+        facts.append(f"slice {held.slice} at slot {held.start}")
     for device in host.devices:
         if device.address == held.address:
             facts.append(device_in_words(device))

@@ -29,7 +29,7 @@ from numasched.model import (
     Reason,
     Request,
 )
-from numasched.model._internal import DeviceKind, cpu_of, host_cpu, is_true
+from numasched.model._internal import DeviceKind, cpu_of, host_cpu, is_true, is_whole
 from numasched.plugins import RequestContext
 from numasched.specs._internal import feature_needs, image_properties
 
@@ -174,8 +174,11 @@ def _obstacles(
         yield Reason(TPM_LOST)
     if operation is not Operation.LIVE_MIGRATE:
         return
-    for _, device, is_accelerator in devices:
-        if is_accelerator or not _is_migratable(device):
+    for entry, device, is_accelerator in devices:
+        if entry.slice is not None:  # as in Nova, a mediated device needs no tag
+            if DeviceKind.of(device).live_migratable is False:
+                yield Reason(PASSTHROUGH, subject=device.address)
+        elif is_accelerator or not _is_migratable(device):
             yield Reason(ACCELERATOR if is_accelerator else PASSTHROUGH, subject=device.address)
     for profile in profiles_of(held.request):  # Nova's databases do not list the devices of a profile
         yield Reason(ACCELERATOR, subject=profile)
@@ -363,7 +366,9 @@ def _device_requirements(devices: Sequence[PassedDevice], conf: Config) -> Itera
     """Yield the rules for a host's inventory of devices. The fit then finds out which of them are free."""
     if not is_enforced(MISSING_DEVICE_MODEL, conf):
         return
-    whole = [passed for passed in devices if passed.entry.function is None]
+    whole = [passed for passed in devices if is_whole(passed.entry)]
+    for model in dict.fromkeys(_DeviceModel.of(device) for entry, device, _ in devices if entry.slice):
+        yield Requirement(MISSING_DEVICE_MODEL, _devices, _missing_model, (model, 1))
     for needed in Counter(_DeviceModel.of(device) for _, device, _ in whole).items():
         yield Requirement(MISSING_DEVICE_MODEL, _devices, _missing_model, needed)
     for needed in Counter(_DeviceModel.of(device) for _, device, exempt in whole if not exempt).items():

@@ -23,7 +23,7 @@ class NUMATopologyFilter(ArrayFilter):
 
     def applies(self, request: RequestContext) -> bool:
         guest = request.guest
-        return bool(guest.cells or guest.devices or guest.functions)
+        return bool(guest.cells or guest.devices or guest.functions or guest.slices)
 
     def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
         return as_checks(fit_of(request).checks(hardware_of(fleet), candidates))

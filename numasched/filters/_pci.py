@@ -13,7 +13,7 @@ from numasched.plugins._internal import fit_of
 
 
 class PciPassthroughFilter(ArrayFilter):
-    """Keep hosts with enough free devices for each alias, port and profile, on whichever cells.
+    """Keep hosts with enough free devices for each alias, port, profile and slice, on whichever cells.
 
     It always runs, whether or not it is listed.
     """
@@ -22,7 +22,7 @@ class PciPassthroughFilter(ArrayFilter):
     reads_usage = "fit"
 
     def applies(self, request: RequestContext) -> bool:
-        return bool(request.guest.devices or request.guest.functions)
+        return bool(request.guest.devices or request.guest.functions or request.guest.slices)
 
     def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
         return as_checks(fit_of(request).device_checks(hardware_of(fleet)))

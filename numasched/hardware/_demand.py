@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from numasched.hardware._resources import cpus, devices, functions, memory, networks
+from numasched.hardware._resources import cpus, devices, functions, memory, networks, slices
 from numasched.hardware._resources.base import Pool, Requirement
 from numasched.hardware._usage import Usage
 from numasched.model import Guest, GuestCell, NumaPolicy
@@ -32,7 +32,10 @@ class GuestDemand:
         "last_allowed",
         "local_devices",
         "max_pins",
+        "memory_cells",
         "networks",
+        "slice_counts",
+        "slices",
         "slot_policies",
     )
 
@@ -51,8 +54,12 @@ class GuestDemand:
             kinds[key].members.append(cell.id)
         self.cell_kinds = tuple(kinds.values())
         self.max_pins = max([kind.pins for kind in self.cell_kinds], default=0)
+        #: The guest cells that have no CPUs.
+        self.memory_cells = [cell.id for cell in guest.cells if not cell.vcpus]
         self.networks = networks.demand(guest)
         self.functions = functions.demand(guest)
+        self.slices = guest.slices
+        self.slice_counts = slices.demand(guest)
         self.devices = devices.demand(guest)
         #: The device demands that restrict which host cells the guest can get.
         self.local_devices = tuple(
@@ -89,7 +96,7 @@ def cell_demand(usage: Usage, guest: Guest, cell: GuestCell, index: int) -> list
 
 
 def device_demand(usage: Usage, demand: GuestDemand, host_cells: Sequence[int] = ()) -> dict[Pool, int]:
-    """Return the whole devices that the guest takes on these host cells, or on any if none are given."""
+    """Return the devices and slots that the guest takes on these host cells, or on any if none are given."""
     table, cells = usage.inventory.devices, bits_of(host_cells)
     amounts: dict[Pool, int] = {}
     for request, amount, _ in demand.devices:
@@ -99,5 +106,10 @@ def device_demand(usage: Usage, demand: GuestDemand, host_cells: Sequence[int] =
         elif cells:
             usable &= devices.near(usage.inventory, request.policy, cells)
         pool = Pool(devices.DEVICES, usable)
+        amounts[pool] = amounts.get(pool, 0) + amount
+    for wanted in demand.slices:
+        tied_to = wanted.guest_cell
+        within = table.on_cell[host_cells[tied_to]] if cells and tied_to is not None else -1
+        pool, amount = slices.slots_needed(usage, wanted, within)
         amounts[pool] = amounts.get(pool, 0) + amount
     return amounts

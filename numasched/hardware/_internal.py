@@ -33,6 +33,9 @@ from numasched.hardware._resources.functions import (
     shares_on,
 )
 from numasched.hardware._resources.memory import PAGES, pages_in_words, pages_needed, pools_of
+from numasched.hardware._resources.slices import SliceState, room_by_profile, uncut
+from numasched.hardware._resources.slices import rooms as slice_rooms
+from numasched.hardware._resources.slices import state_of as slice_state
 from numasched.hardware._resources.totals import (
     HAS_SMT,
     INSUFFICIENT_RESOURCE,

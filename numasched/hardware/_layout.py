@@ -67,7 +67,7 @@ def _derived_layout(allocation: Allocation, host: Host, ports: Sequence[Port] | 
 
 
 def agent_kinds(allocation: Allocation, host: Host, ports: Sequence[Port] | None = None) -> list[str | None]:
-    """Return, for each device, the kind of thing that the agent attaches. None is PCI passthrough."""
+    """Return, for each device, the kind of thing that the agent attaches. None is a ``hostdev``."""
     if ports is None:
         ports = allocation.request.ports if allocation.request else ()
     held = _held(allocation, host)
@@ -227,7 +227,7 @@ def _device_facts(held: tuple[AllocatedDevice, Device], cell: int | None) -> tup
     """Return what a device and its successor should have in common, the most telling first."""
     entry, device = held
     return (
-        entry.function,
+        (entry.function, entry.slice),
         entry.requester or entry.address,  # an imported port is named after its device's address
         (device.type, device.tags.get("physical_network")),
         (device.vendor_id, device.product_id),

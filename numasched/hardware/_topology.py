@@ -45,6 +45,7 @@ class Topology:
         self.index = {cell.id: index for index, cell in enumerate(cells)}
         self.smt = any(len(core) > 1 for cell in cells for core in cell.cores)
         self.split_l3 = any(cell.l3_groups for cell in self.cells)
+        self.has_cpus = [bool(cell.cores) for cell in cells]
         self.networks = networks.capacity(cells)
         sockets: dict[int | None, int] = {}
         for index, cell in enumerate(cells):

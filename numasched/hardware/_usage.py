@@ -9,10 +9,21 @@ from typing import NamedTuple
 import attrs
 
 from numasched.hardware._config import Overcommit
-from numasched.hardware._resources import COUNTED, RESOURCES, TOTALS, cpus, devices, functions, memory, totals
+from numasched.hardware._resources import (
+    COUNTED,
+    RESOURCES,
+    TOTALS,
+    cpus,
+    devices,
+    functions,
+    memory,
+    slices,
+    totals,
+)
 from numasched.hardware._resources.base import CountedResource, Pool
 from numasched.hardware._resources.devices import DeviceTable
 from numasched.hardware._resources.memory import NO_POOL, pool_serves
+from numasched.hardware._resources.slices import SliceState
 from numasched.hardware._topology import CellLayout, Topology, topology_of
 from numasched.model import AllocatedCell, Allocation, CpuSet, Host, PageChoice
 from numasched.model._internal import EMPTY, HYPERTHREADING, PCPU, VCPU, with_allocations
@@ -77,6 +88,7 @@ class Usage(NamedTuple):
     cells: tuple[CellCounts, ...]
     blocked: int  # devices that are disabled or held whole, or whose PF, VF or IOMMU group is in use
     held: Mapping[Pool, int]  # of the counted resources
+    slices: Mapping[int, SliceState] = EMPTY  # by the index of each device that has any held
 
     def room(self, resource: str) -> int:
         """Return the most of a resource class that one more guest can have. It is negative if overfull."""
@@ -158,7 +170,7 @@ def _empty(
 
 def charge(usage: Usage, allocations: Sequence[Allocation]) -> Usage:
     """Return the usage with these allocations added."""
-    inventory, used, guest_vcpus, cells, blocked, held = usage
+    inventory, used, guest_vcpus, cells, blocked, held, sliced = usage
     by_host_cell: dict[int, list[AllocatedCell]] = {}
     for allocation in allocations:
         if allocation.former_hardware is not None:
@@ -177,6 +189,8 @@ def charge(usage: Usage, allocations: Sequence[Allocation]) -> Usage:
             by_host_cell.setdefault(cell.host_cell, []).append(cell)
         if allocation.devices:
             blocked |= devices.held(inventory.devices, allocation)
+            if inventory.devices.sliced:
+                sliced = slices.charge(sliced, inventory.devices, allocation)
         for resource in inventory.counted:
             for pool, amount in resource.held(inventory, allocation):
                 held = {**held, pool: held.get(pool, 0) + amount}
@@ -189,7 +203,7 @@ def charge(usage: Usage, allocations: Sequence[Allocation]) -> Usage:
                 counts.layout, *cpus.charge(counts, added), *memory.charge(counts, added)
             )
         cells = tuple(changed)
-    return Usage(inventory, totals.charge(used, allocations), guest_vcpus, cells, blocked, held)
+    return Usage(inventory, totals.charge(used, allocations), guest_vcpus, cells, blocked, held, sliced)
 
 
 def on_present_hardware(inventory: Inventory, allocation: Allocation) -> Allocation:
@@ -207,6 +221,9 @@ def on_present_hardware(inventory: Inventory, allocation: Allocation) -> Allocat
     ]
     offered = {device.address: device.functions or [None] for device in table.devices}
     entries = [entry for entry in allocation.devices if entry.function in offered.get(entry.address, ())]
+    if any(entry.slice for entry in entries):  # `withheld` blocks all of a device that has changed
+        changed = devices.changed_devices(allocation, table.devices)
+        entries = [entry for entry in entries if not (entry.slice and entry.address in changed)]
     return attrs.evolve(allocation, cells=tuple(cells), devices=tuple(entries), former_hardware=None)
 
 
@@ -238,11 +255,18 @@ class Holding(dict[Pool, int]):
         table = empty.inventory.devices
         if table.one_time:  # such a device is disabled when the guest leaves, so it is not freed
             kept = table.one_time & table.at(entry.address for entry in allocation.devices)
-            empty = empty._replace(blocked=empty.blocked | kept | devices.union(table.relatives, kept))
+            kept |= devices.union(table.relatives, kept)
+            empty, alone = [usage._replace(blocked=usage.blocked | kept) for usage in (empty, alone)]
         self._empty, self._alone = empty, alone
         cells = tuple([counts[2:] for counts in alone.cells])  # how many CPUs matters, not which
         #: Equal for allocations of one host that hold the same amounts.
-        self.key: Hashable = (*alone.used.items(), cells, alone.blocked, *alone.held.items())
+        self.key: Hashable = (
+            *alone.used.items(),
+            cells,
+            alone.blocked,
+            *alone.held.items(),
+            *alone.slices.items(),
+        )
 
     def __missing__(self, pool: Pool) -> int:
         amount = self[pool] = free(self._empty, pool) - free(self._alone, pool)

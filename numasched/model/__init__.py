@@ -15,6 +15,7 @@ from numasched.model._allocation import (
     Role,
 )
 from numasched.model._cpuset import CpuSet
+from numasched.model._geometries import SliceProfile
 from numasched.model._guest import (
     CpuPolicy,
     EmulatorPolicy,
@@ -70,5 +71,6 @@ __all__ = [
     "Request",
     "Role",
     "ServerGroup",
+    "SliceProfile",
     "ThreadPolicy",
 ]

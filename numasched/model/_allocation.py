@@ -51,7 +51,7 @@ class AllocatedCell:
 
 @attrs.frozen(weakref_slot=False)
 class AllocatedDevice:
-    """A whole device, or one share of a ``function`` on it.
+    """A whole device, one share of a ``function`` on it, or a ``slice`` of it from the slot ``start``.
 
     ``requester`` is the port's id (``port-N`` for the Nth port, from 0, if it has none), or the name
     of the alias or profile.
@@ -61,6 +61,12 @@ class AllocatedDevice:
     requester: str | None = None
     guest_cell: int | None = None
     function: str | None = None
+    slice: str | None = attrs.field(default=None, kw_only=True)
+    start: int | None = attrs.field(default=None, kw_only=True)
+
+
+def is_whole(entry: AllocatedDevice) -> bool:
+    return entry.function is None and entry.slice is None
 
 
 @attrs.frozen

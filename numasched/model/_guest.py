@@ -153,6 +153,19 @@ class FunctionRequest:
     guest_cell: int | None = None
 
 
+@attrs.frozen(kw_only=True, cache_hash=True)
+class SliceRequest:
+    """One slice of the profile ``name``.
+
+    A live migration adds a ``selector`` for the model of the device, and asks for one that is ``migratable``.
+    """
+
+    name: str
+    guest_cell: int | None = None
+    selector: DeviceSelector | None = None
+    migratable: bool = False
+
+
 @attrs.frozen
 class Locality:
     """The ``locality:`` keys: which preferences are requirements."""
@@ -189,6 +202,7 @@ class Guest:
     devices: tuple[DeviceRequest, ...] = ()
     functions: tuple[FunctionRequest, ...] = ()
     locality: Locality = Locality()
+    slices: tuple[SliceRequest, ...] = ()
 
     @property
     def isolates_emulator(self) -> bool:

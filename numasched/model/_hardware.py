@@ -26,6 +26,7 @@ from numasched.model._converters import (
 )
 from numasched.model._cpuset import NO_CPUS, CpuSet
 from numasched.model._frozen import EMPTY
+from numasched.model._geometries import SliceProfile, to_slices
 
 
 class DeviceType(StrEnum):
@@ -68,7 +69,7 @@ class Cell(Checkable):
 
 @attrs.frozen(cache_hash=True, weakref_slot=False)
 class Device(Checkable):
-    """A PCI device that guests may have: whole, or by shares if it has ``functions``.
+    """A PCI device that guests may have: whole, by shares of its ``functions``, or in ``slices``.
 
     No new guest gets a device that is not ``enabled``.
     """
@@ -89,6 +90,9 @@ class Device(Checkable):
     iommu_group: int | None = None
     metadata: Mapping[str, Any] = attrs.field(default=EMPTY, converter=to_data)
     enabled: bool = attrs.field(default=True, kw_only=True)
+    slots: int = attrs.field(default=0, kw_only=True)
+    slices: Mapping[str, SliceProfile] = attrs.field(default=EMPTY, kw_only=True, converter=to_slices)
+    mixed_slices: bool = attrs.field(default=True, kw_only=True)
 
 
 def to_cells(items: Iterable[Cell]) -> tuple[Cell, ...]:

@@ -1,11 +1,12 @@
 """What other packages of numasched may import from this one. None of it is public."""
 
-from numasched.model._allocation import at_rest
+from numasched.model._allocation import at_rest, is_whole
 from numasched.model._checked import Checkable, checked_form, remember_check, trusted
 from numasched.model._converters import LARGEST_NUMBER
 from numasched.model._cpuset import NO_CPUS, bits_of, positions
 from numasched.model._fields import builder, copier, field_names
 from numasched.model._frozen import EMPTY, FrozenDict, freeze, thaw
+from numasched.model._geometries import GEOMETRIES, NamedGeometry, starts_of
 from numasched.model._guest import (
     DeviceKind,
     DeviceRequest,
@@ -14,6 +15,7 @@ from numasched.model._guest import (
     FunctionRequest,
     Locality,
     PciePolicy,
+    SliceRequest,
     is_true,
 )
 from numasched.model._host import (
@@ -45,6 +47,8 @@ from numasched.model._limits import (
     MAX_INSTANCES,
     MAX_NAME_LENGTH,
     MAX_RATIO,
+    MAX_SLICE_PROFILES,
+    MAX_SLOTS,
     NO,
     YES,
 )

@@ -30,6 +30,7 @@ from numasched.hardware._internal import (
     pages_needed,
     problem_of,
     providers,
+    slice_rooms,
 )
 from numasched.model import Code, Guest, Reason, ThreadPolicy
 from numasched.model._internal import bits_of, positions
@@ -79,7 +80,8 @@ def _cell_choices(usage: Usage, demand: GuestDemand, cells: Sequence[int]) -> It
         for cell, allowed in zip(guest.cells, cells, strict=True)
     ]
     symmetric = all(option == options[0] for option in options) and all(
-        slot.guest_cell is None for slot in demand.device_slots
+        [part.guest_cell is None for part in demand.device_slots]
+        + [part.guest_cell is None for part in demand.slices]
     )
     arrange = itertools.combinations if symmetric else itertools.permutations
     for host_cells in arrange(sorted(set[int]().union(*options)), len(options)):
@@ -116,7 +118,7 @@ def could_hold(usage: Usage, demands: Sequence[GuestDemand]) -> bool:
 def _cells_near_devices(usage: Usage, demand: GuestDemand) -> tuple[int, ...]:
     """Narrow the host cells of a one-cell guest by the exact search, which knows functions and locality."""
     allowed = allowed_cells(usage, demand, l3=False)
-    if len(allowed) != 1 or not (demand.device_slots or demand.functions):
+    if len(allowed) != 1 or not (demand.device_slots or demand.functions or demand.slices):
         return allowed
 
     def fits_on(index: int) -> bool:
@@ -228,6 +230,8 @@ def _counts_by_cells(usage: Usage, guest: Guest) -> Iterator[int]:
 def _counts_by_devices(usage: Usage, demand: GuestDemand) -> Iterator[int]:
     for pool, amount in device_demand(usage, demand).items():
         yield free(usage, pool) // amount
+    for wanted_slice, count in demand.slice_counts.items():
+        yield sum(slice_rooms(usage, wanted_slice).values()) // count
     for request in demand.functions:
         wanted = Counter(request.functions).items()
         yield sum(

@@ -95,7 +95,10 @@ def _holding(allocation: Allocation) -> str:
         )
         for c in allocation.cells
     ]
-    devices = sorted((device.address, device.function or "") for device in allocation.devices)
+    devices = sorted(
+        (device.address, device.function or device.slice or "", device.start or 0)
+        for device in allocation.devices
+    )
     return repr((allocation.instance, sorted(allocation.resources.items()), cells, devices))
 
 

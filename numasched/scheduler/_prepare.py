@@ -173,7 +173,7 @@ class Preparer:
         guest = with_retained(request.guest, retained) if retained and any(retained) else request.guest
         request = copy_context(request, _environment=Environment())  # the class outlives the aggregates
         demand, limit = GuestDemand(guest), self.plugins.policy.search_limit
-        if not (guest.devices or guest.functions or guest.locality.l3):
+        if not (guest.devices or guest.functions or guest.slices or guest.locality.l3):
             return RequestClass(request, demand, FleetFit(demand, limit))
         # The fit remembers the hosts that it solved one by one. Port ids and totals do not affect that.
         devices = [

@@ -28,6 +28,7 @@ from numasched.scheduler._lifecycle.release import end_move, release
 from numasched.scheduler._pipeline import Pipeline, Stopwatch
 from numasched.scheduler._plugins import PluginSet
 from numasched.scheduler._results import Decision, RankedHost, Selection
+from numasched.specs._internal import check_slice_names
 from numasched.stores import Store
 from numasched.stores._internal import FleetCache, MemoryBackend, Transaction, backend_of, transact
 from numasched.weighers import Weigher
@@ -185,6 +186,9 @@ class Scheduler:
             call.lap = watch.lap
         outcome = self._committer.write(call) if claims else self._committer.read(call.select, call.lap)
         selections = outcome.selections
+        if not selections and request.flavor and outcome.prepared and outcome.prepared.demand.slices:
+            specs = request.flavor.extra_specs
+            self._committer.read(lambda txn: check_slice_names(specs, txn.view.hosts.values()), sync=False)
         refusal = None if selections else explanation_of(outcome, self._pipeline, instances, self._committer)
         verdict = "refused" if refusal else "placed" if claims else "selected"
         if LOG.isEnabledFor(logging.INFO):

@@ -1,4 +1,4 @@
-"""The ``accel:`` keys: device profiles, and the functions of reconfigurable devices."""
+"""The ``accel:`` keys: device profiles, the functions of reconfigurable devices, and slices."""
 
 from __future__ import annotations
 
@@ -6,13 +6,22 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from numasched.errors import InvalidRequest, did_you_mean
-from numasched.model import DeviceProfile, NumaPolicy
-from numasched.model._internal import DeviceRequest, DeviceSelector, DeviceSource, FunctionRequest
+from numasched.errors import InvalidRequest, did_you_mean, some_of
+from numasched.model import DeviceProfile, Host, NumaPolicy
+from numasched.model._internal import (
+    GEOMETRIES,
+    DeviceRequest,
+    DeviceSelector,
+    DeviceSource,
+    FunctionRequest,
+    SliceRequest,
+)
 from numasched.specs._resources import ResourceKeys, add_resource_key
 from numasched.specs._values import Keys, image_disagrees
 
-ACCEL_KEY = re.compile(r"accel([:_])(device_profile|functions)(?:\.(0|[1-9][0-9]{0,8}))?")
+ACCEL_KEY = re.compile(r"accel([:_])(device_profile|functions|slices)(?:\.(0|[1-9][0-9]{0,8}))?")
+
+_NAMED_SLICES = frozenset([name for geometry in GEOMETRIES.values() for name in geometry.slices])
 
 
 class AccelKey(NamedTuple):
@@ -57,15 +66,40 @@ def check_cell_exists(accel: AccelKey, cells: int) -> None:
         )
 
 
-def _names(accel: AccelKey) -> tuple[str, ...]:
+def _names(accel: AccelKey, noun: str = "function") -> tuple[str, ...]:
     names = tuple(filter(None, map(str.strip, accel.text.split(","))))
     if not names:
-        raise InvalidRequest("names no function", key=accel.key, value=accel.text)
+        raise InvalidRequest(f"names no {noun}", key=accel.key, value=accel.text)
     return names
 
 
 def function_request(accel: AccelKey) -> FunctionRequest:
     return FunctionRequest(functions=_names(accel), guest_cell=accel.guest_cell)
+
+
+def read_slice_keys(specs: Keys) -> list[AccelKey]:
+    return sorted(_accel_keys(specs, ":", "slices"), key=_by_cell)
+
+
+def slice_requests(accel: AccelKey) -> list[SliceRequest]:
+    return [SliceRequest(name=name, guest_cell=accel.guest_cell) for name in _names(accel, "slice")]
+
+
+def check_slice_names(specs: Keys, hosts: Iterable[Host]) -> None:
+    """Raise `InvalidRequest` if the hosts have slices, but neither they nor a named geometry have these."""
+    keys = read_slice_keys(specs)
+    unknown = {name: accel for accel in keys for name in _names(accel, "slice") if name not in _NAMED_SLICES}
+    offered: set[str] = set()
+    for host in hosts:
+        if offered.issuperset(unknown):
+            return
+        offered.update(*[device.slices for device in host.devices])
+    for name, accel in unknown.items():
+        if offered and name not in offered:
+            hint = did_you_mean(name, offered) or f"the fleet has {some_of(sorted(offered))}"
+            raise InvalidRequest(
+                f"no device has the slice {name}", key=accel.key, value=accel.text, hint=hint
+            )
 
 
 def profile_requests(keys: list[AccelKey], profiles: Iterable[DeviceProfile]) -> list[DeviceRequest]:

@@ -1,6 +1,12 @@
 """What other packages of numasched may import from this one. None of it is public."""
 
-from numasched.specs._accelerators import profile_requests, read_accel_keys
+from numasched.specs._accelerators import (
+    check_slice_names,
+    profile_requests,
+    read_accel_keys,
+    read_slice_keys,
+    slice_requests,
+)
 from numasched.specs._check import check_request, ineffective_keys
 from numasched.specs._cpus import named_policy
 from numasched.specs._features import feature_needs, flavor_first, with_feature_needs

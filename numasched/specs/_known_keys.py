@@ -16,11 +16,12 @@ from numasched.specs._resources import RESOURCE_KEY
 #: numasched's own namespaces. No other service reads their keys, so an unknown one is an error.
 OWN_NAMESPACES = ("accel:", "locality:")
 
-_PER_CELL_KEYS = ("hw:numa_cpus", "hw:numa_mem", "accel:device_profile", "accel:functions")
+_PER_CELL_KEYS = ("hw:numa_cpus", "hw:numa_mem", "accel:device_profile", "accel:functions", "accel:slices")
 _KEYS = FEATURE_KEYS | {
     *LOCALITY_KEYS,
     "accel:device_profile",
     "accel:functions",
+    "accel:slices",
     "hw:boot_menu",
     "hw:cpu_dedicated_mask",
     "hw:cpu_policy",

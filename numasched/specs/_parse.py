@@ -36,9 +36,10 @@ class ExtensionKeys(NamedTuple):
     function_keys: list[AccelKey]
     functions: tuple[FunctionRequest, ...]
     locality: Locality
+    slice_keys: list[AccelKey]
 
 
-_NO_EXTENSION_KEYS = ExtensionKeys([], [], (), Locality())
+_NO_EXTENSION_KEYS = ExtensionKeys([], [], (), Locality(), [])
 
 
 def guest_of(
@@ -65,7 +66,7 @@ def parse_guest(request: Request, conf: Config | None, profiles: Iterable[Device
     cpus = read_cpus(flavor.vcpus, specs, image, requested)
     cells = read_cells(flavor, image, cpus.pinned)
     extensions = read_extension_keys(specs, request.image.properties)
-    for accel in extensions.profiles + extensions.function_keys:
+    for accel in extensions.profiles + extensions.function_keys + extensions.slice_keys:
         _accelerators.check_cell_exists(accel, len(cells))
     return Guest(
         vcpus=flavor.vcpus,
@@ -84,6 +85,9 @@ def parse_guest(request: Request, conf: Config | None, profiles: Iterable[Device
         devices=_devices(ports, specs, image, extensions, conf, profiles),
         functions=extensions.functions,
         locality=extensions.locality,
+        slices=tuple(
+            [wanted for key in extensions.slice_keys for wanted in _accelerators.slice_requests(key)]
+        ),
     )
 
 
@@ -104,6 +108,8 @@ def _devices(
             devices += _pci.alias_requests(aliases, policy, conf)
     for accel, request in zip(extensions.function_keys, extensions.functions, strict=True):
         count = _pci.within_device_limit(count + len(request.functions), accel.key)
+    for accel in extensions.slice_keys:
+        count = _pci.within_device_limit(count + len(_accelerators.slice_requests(accel)), accel.key)
     if extensions.profiles and profiles is not None:
         accelerators = _accelerators.profile_requests(extensions.profiles, profiles)
         _pci.within_device_limit(
@@ -124,7 +130,11 @@ def read_extension_keys(specs: Keys, raw_image: Keys) -> ExtensionKeys:
             raise InvalidRequest("there is no such extra spec", key=key, value=specs[key], hint=hint)
     profiles, functions = _accelerators.read_accel_keys(specs, raw_image)
     return ExtensionKeys(
-        profiles, functions, tuple(map(_accelerators.function_request, functions)), read_locality(specs)
+        profiles,
+        functions,
+        tuple(map(_accelerators.function_request, functions)),
+        read_locality(specs),
+        _accelerators.read_slice_keys(specs),
     )
 
 

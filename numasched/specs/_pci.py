@@ -61,7 +61,7 @@ def alias_counts(specs: Keys) -> dict[str, int]:
 
 def within_device_limit(count: int, key: str) -> int:
     if count > MAX_GUEST_DEVICES:
-        problem = f"makes {count} ports, devices and function shares, above the limit of {MAX_GUEST_DEVICES}"
+        problem = f"makes {count} ports, devices, shares and slices, above the limit of {MAX_GUEST_DEVICES}"
         raise InvalidRequest(problem, key=key)
     return count
 

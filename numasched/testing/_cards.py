@@ -99,6 +99,17 @@ def make_gpus(count: int = 1, *, cell: int | None = 0, linked: bool = False, **k
     )
 
 
+def make_mig_gpus(
+    count: int = 1, *, slices: str | Mapping[str, Any] = "A100-80GB", cell: int | None = 0, **keys: Any
+) -> Card:
+    """Build GPUs that are given out by slices, for the ``devices`` of `make_host`.
+
+    ``slices`` names a geometry, or has the profiles of a device's document and then needs ``slots``. Any
+    other key of that document is given to all of them.
+    """
+    return make_gpus(count, cell=cell, slices=slices, **keys)
+
+
 def make_fpga(functions: Mapping[str, int] | None = None, *, cell: int | None = 0, **keys: Any) -> Card:
     """Build an FPGA for the ``devices`` of `make_host`.
 

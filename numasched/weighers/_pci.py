@@ -4,7 +4,7 @@ import functools
 
 from numasched.fleet import HostState
 from numasched.fleet._internal import usage_in
-from numasched.hardware._internal import DeviceTable
+from numasched.hardware._internal import DeviceTable, uncut
 from numasched.model._internal import bits_of
 from numasched.weighers._base import FactWeigher
 from numasched.weighers._multiplied import Multiplied
@@ -15,7 +15,8 @@ _MAX_COUNTED = 99
 class PCIWeigher(Multiplied, FactWeigher):
     """Favour hosts with few free PCI devices, by ``pci_weight_multiplier``, to spare those with many.
 
-    PFs and VFs count alike, up to 99. An accelerator that has no ``vendor_id`` does not count.
+    PFs and VFs count alike, up to 99. An accelerator that has no ``vendor_id`` does not count. A device with
+    slices counts until the first one is taken.
     """
 
     option = "pci_weight_multiplier"
@@ -24,7 +25,9 @@ class PCIWeigher(Multiplied, FactWeigher):
         if not host.devices:
             return 0
         usage = usage_in(host)
-        return -min((usage.free_devices & _counted(usage.inventory.devices)).bit_count(), _MAX_COUNTED)
+        table = usage.inventory.devices
+        free = usage.free_devices | uncut(usage) if table.sliced else usage.free_devices
+        return -min((free & _counted(table)).bit_count(), _MAX_COUNTED)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -21,8 +21,8 @@ def parts_of(value):
     if attrs.has(type(value)):
         yield value
         value = tuple(getattr(value, field.name) for field in attrs.fields(type(value)) if field.init)
-    if isinstance(value, tuple):
-        for item in value:
+    if isinstance(value, tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
             yield from parts_of(item)
 
 
@@ -50,6 +50,7 @@ def test_what_release_1_0_wrote_still_opens():
     del expected["hosts"][1]["allocations"][0]["former_hardware"]
     del expected["hosts"][1]["allocations"][1]["started_cpu"]
     del expected["hosts"][1]["cpu_mode"], expected["hosts"][1]["cpu_models"]
+    del expected["hosts"][0]["devices"][-1], mover["devices"][-1]
     assert load_fleet(DATA / "written-by-1.0.json") == load_fleet(expected)
 
 

@@ -35,6 +35,9 @@ from numasched.model import (
     Flavor,
     Fleet,
     FormerHardware,
+    GuestCpu,
+    GuestDevice,
+    GuestLayout,
     Host,
     Image,
     Port,
@@ -57,7 +60,10 @@ PARTS = {
         "reconfigurations": Reconfiguration,
         "request": Request,
         "former_hardware": FormerHardware,
+        "layout": GuestLayout,
+        "started_cpu": GuestCpu,
     },
+    GuestLayout: {"devices": GuestDevice},
     Request: {"flavor": Flavor, "image": Image, "ports": Port, "server_group": ServerGroup},
 }
 fewer_examples = settings(max_examples=max(settings.default.max_examples // 3, 10))

@@ -7,7 +7,7 @@ from numasched import Scheduler
 from numasched.formats import domain_xml
 from numasched.hardware import fit
 from numasched.model import CpuSet
-from numasched.testing import make_fleet, make_host, make_nic, make_request
+from numasched.testing import make_fleet, make_host, make_mig_gpus, make_nic, make_request
 from tests.domain.checks import assert_consistent, defined, emulator, guest_cells_of_devices, vcpu_pins
 
 PARTS = {"hugepages": {2048: 4096}, "devices": [make_nic(cell=1)]}
@@ -65,3 +65,28 @@ def test_an_imported_guest_that_gained_a_port_has_a_domain(vnic_type, passed_thr
     root = defined(domain_xml(held, host))
     assert (root.findtext("vcpu"), len(guest_cells_of_devices(root))) == ("1", passed_through)
     assert len(root.findall("metadata/*/*")) == 1 - passed_through
+
+
+@pytest.mark.parametrize("machine", ["q35", "i440fx"])
+def test_each_slice_is_a_mediated_device_that_keeps_its_address_in_a_live_migration(machine):
+    hosts = [make_host(name, devices=[make_mig_gpus(cell=cell)]) for name, cell in [("a", 0), ("b", 1)]]
+    scheduler = Scheduler(make_fleet(hosts))
+    scheduler.schedule(make_request(extra_specs={"accel:slices": "3g.40gb"}, force_hosts=["b"]))
+    specs = {"accel:slices": "1g.10gb,2g.20gb,1g.10gb"}
+    boot = make_request(pinned=True, extra_specs=specs, instance="vm", force_hosts=["a"])
+    seen = []
+    for request in (boot, {"instance": "vm", "operation": "live-migrate"}):
+        (selection,) = scheduler.schedule(request)
+        domain = defined(
+            domain_xml(selection.allocation, scheduler.fleet.host(selection.host), machine=machine)
+        )
+        listed = {entry.get("uuid"): entry.attrib for entry in domain.find("metadata/*")}
+        held = [(entry.slice, str(entry.start)) for entry in selection.allocation.devices]
+        assert [(entry["slice"], entry["start"]) for entry in listed.values()] == held
+        seen.append(
+            [
+                (listed[mdev.find("source/address").get("uuid")]["slice"], mdev.find("address").attrib)
+                for mdev in domain.findall("devices/hostdev[@type='mdev']")
+            ]
+        )
+    assert len(seen[0]) == 3 and seen[0] == seen[1]

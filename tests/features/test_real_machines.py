@@ -1,4 +1,4 @@
-"""GPU servers as hwloc describes them, imported and filled."""
+"""Real servers as hwloc describes them, imported and filled."""
 
 import json
 
@@ -83,3 +83,24 @@ def test_a_gpu_gets_the_nic_under_its_own_switch():
     scheduler = machine("xeon-8480-snc4.v2.xml", "10de", "2330", nic)
     pairs = [devices_of(scheduler, each) for each in fill(scheduler, guest("gpu:1,nic:1"))]
     assert [gpu.pcie_switch == port.pcie_switch for gpu, port in pairs] == [True, True]
+
+
+def with_memory_cells(cpu_cells, memory_cells):
+    """A guest with four pinned vCPUs in each of its first cells, and none in the others."""
+    count = cpu_cells + memory_cells
+    specs = {"hw:cpu_policy": "dedicated", "hw:numa_nodes": count, "hw:mem_page_size": "small"}
+    for cell in range(count):
+        specs[f"hw:numa_cpus.{cell}"] = f"{4 * cell}-{4 * cell + 3}" if cell < cpu_cells else ""
+        specs[f"hw:numa_mem.{cell}"] = 512
+    return {"flavor": {"vcpus": 4 * cpu_cells, "memory_mb": 512 * count, "extra_specs": specs}}
+
+
+@pytest.mark.parametrize(("cpu_cells", "memory_cells"), [(1, 1), (2, 1), (2, 2), (3, 3)])
+def test_a_guest_cell_without_cpus_takes_the_memory_of_its_own_quadrant(cpu_cells, memory_cells):
+    quadrant_of = {7: 0, 4: 1, 5: 2, 6: 3}
+    scheduler = Scheduler(import_hosts([SHARED / "hosts/hwloc/knl-snc4-hbm.v2.xml"]))
+    for _ in range(4 // cpu_cells):
+        (selection,) = scheduler.schedule(with_memory_cells(cpu_cells, memory_cells))
+        host_cells = [cell.host_cell for cell in selection.allocation.cells]
+        quadrants = {quadrant_of.get(cell) for cell in host_cells[cpu_cells:]}
+        assert len(quadrants) == memory_cells and quadrants <= set(host_cells[:cpu_cells])

@@ -27,6 +27,8 @@ AREAS = {
     "functions": {"functions", "cells"},
     "locality": {"locality", "pci", "cells"},
     "accelerator locality": {"locality", "profiles", "functions", "pci", "cells"},
+    "slices": {"slices", "cells"},
+    "slice locality": {"slices", "locality", "functions", "pci", "cells"},
     "everything": FEATURES,
 }
 CONF = load_config(CONFIG)
@@ -66,7 +68,7 @@ def test_the_fit_is_valid_misses_nothing_and_reconfigures_least(area, data, conf
     check(*data.draw(cases(AREAS[area])), conf)
 
 
-@pytest.mark.parametrize("area", ["l3", "pages", "accelerator locality", "everything"])
+@pytest.mark.parametrize("area", ["l3", "pages", "slices", "accelerator locality", "everything"])
 @given(data=st.data())
 def test_it_stays_exact_until_the_host_is_full(area, data):
     host, request = data.draw(cases(AREAS[area]))
@@ -77,7 +79,9 @@ def test_it_stays_exact_until_the_host_is_full(area, data):
         host = claim(host, found)
 
 
-@pytest.mark.parametrize("area", ["l3", "profiles", "functions", "accelerator locality", "everything"])
+@pytest.mark.parametrize(
+    "area", ["l3", "profiles", "functions", "slices", "accelerator locality", "everything"]
+)
 @settings(max_examples=settings().max_examples // 2)
 @given(data=st.data(), conf=confs)
 def test_the_scheduler_ranks_exactly_the_hosts_that_fit_with_the_fewest_changes_first(area, data, conf):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from numasched.model import CpuSet
+from numasched.model import Cell, CpuSet
 from numasched.model._frozen import freeze
 from numasched.testing import make_fpga, make_gpus, make_host, make_nic, make_request
 from tests.hardware.support import CONF, PACKING, cells_of, fit, pinned, pins_of, taken
@@ -167,3 +167,12 @@ def test_each_guest_cell_gets_the_largest_pages_of_its_own_host_cell():
     host = attrs.evolve(host, cells=(host.cells[0], attrs.evolve(host.cells[1], hugepages=freeze({GB: 2}))))
     found = fit(host, make_request(2, 2048, page_size="large", cells=2))
     assert {cell.host_cell: cell.page_size_kb for cell in found.cells} == {0: 2048, 1: GB}
+
+
+def test_a_guest_cell_without_cpus_takes_the_memory_nearest_to_the_guests_cpus():
+    host = make_host()
+    far, near = [Cell(n, (), 4096, distances={0: distance, 1: 40}) for n, distance in [(2, 30), (3, 14)]]
+    host = attrs.evolve(host, cells=(*host.cells, far, near))
+    specs = {"hw:numa_nodes": 3, "hw:numa_cpus.0": "0", "hw:numa_cpus.1": "", "hw:numa_cpus.2": "1"}
+    specs |= {f"hw:numa_mem.{cell}": 512 for cell in range(3)}
+    assert fit(host, make_request(2, 1536, extra_specs=specs)).cells[1].host_cell == 3

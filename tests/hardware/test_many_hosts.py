@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from numasched import Scheduler
-from numasched.hardware import fit
-from numasched.model import CpuSet, Fleet
-from numasched.testing import DEVICE_PROFILES, make_fpga, make_gpus, make_host, make_nic
+from numasched.hardware import claim, fit
+from numasched.model import Allocation, CpuSet, Fleet
+from numasched.testing import DEVICE_PROFILES, make_fpga, make_gpus, make_host, make_nic, make_request
 from numasched.testing.strategies import hosts, requests
 from tests.hardware.support import CONF, gpus, pinned, taken
 from tests.hardware.test_against_brute_force import AREAS
@@ -18,12 +18,17 @@ from tests.hardware.test_against_brute_force import AREAS
 # Without totals, every refusal comes from the cells or the devices.
 FEATURES = {name: set(features) - {"totals"} for name, features in AREAS.items() if name != "totals"}
 SEARCHED = ("l3-split", "shared-pf", "not-linked", "not-paired", "no-common-switch", "function-not-local")
+SEARCHED += ("slice-conflict", "slice-not-local")
 
 
 def variant(host, name, random):
     """The host with a few more of its free CPUs and devices in use."""
     held = {entry.address for allocation in host.allocations for entry in allocation.devices}
-    plain = [d for d in host.devices if not d.functions and d.iommu_group is None and d.address not in held]
+    plain = [
+        d
+        for d in host.devices
+        if not (d.functions or d.slices) and d.iommu_group is None and d.address not in held
+    ]
     parents = {device.parent for device in host.devices}
     leaves = [device for device in plain if device.address not in parents and device.parent not in held]
     cells = [cell for allocation in host.allocations for cell in allocation.cells]
@@ -32,6 +37,10 @@ def variant(host, name, random):
     share = random.choice([0, 0.2, 0.5])
     cpus = CpuSet(cpu for cpu in free if random.random() < share)
     host = taken(host, str(cpus), [device for device in leaves if random.random() < 0.25])
+    for number, device in enumerate([device for device in host.devices if device.slices]):
+        specs = {"accel:slices": random.choice(sorted(device.slices))}
+        if random.random() < 0.6 and (found := fit(host, make_request(1, 1, extra_specs=specs), CONF)):
+            host = claim(host, Allocation(f"slice{number}", devices=found.devices))
     allocations = [attrs.evolve(a, instance=f"{name}-{a.instance}") for a in host.allocations]
     return attrs.evolve(host, name=name, allocations=tuple(allocations))
 

@@ -14,6 +14,7 @@ from numasched.testing import (
     make_fpga,
     make_gpus,
     make_host,
+    make_mig_gpus,
     make_nic,
     make_request,
 )
@@ -48,7 +49,46 @@ def after(host, *requests):
 
 
 FPGA = with_devices(make_fpga({"A": 1, "B": 1, "C": 1}, regions=2, cell=1))
+MIG, ONE_SIZE = (with_devices(make_mig_gpus(cell=1, mixed_slices=mixed)) for mixed in (True, False))
+
+
+def sliced(names):
+    return floating({"accel:slices": names})
+
+
 CASES = [
+    (HOST, sliced("1g.10gb"), "slice-not-offered", "no available device offers the slice 1g.10gb"),
+    (MIG, sliced("4g.40gb," * 3), "no-free-slots", "no slots left for 3 x 4g.40gb (room for 1)"),
+    (
+        after(MIG, sliced("4g.40gb")),
+        sliced("4g.40gb"),
+        "slots-fragmented",
+        "slots are left, but not where 4g.40gb can start (room for 0 of 1)",
+    ),
+    (
+        MIG,
+        sliced("1g.10gb+me," * 2),
+        "slice-max-reached",
+        "slots are left, but the devices allow no more of 1g.10gb+me (room for 1 of 2)",
+    ),
+    (
+        after(ONE_SIZE, sliced("1g.10gb")),
+        sliced("3g.40gb"),
+        "other-slice-size",
+        "slots are left for 3g.40gb, but on devices that are cut to another size",
+    ),
+    (
+        MIG,
+        sliced("7g.80gb,1g.10gb"),
+        "slice-conflict",
+        "the slices 7g.80gb, 1g.10gb each fit alone, but not together",
+    ),
+    (
+        taken(MIG, "10-15,26-30"),
+        pinned(2, {"accel:slices.0": "1g.10gb"}),
+        "slice-not-local",
+        "cell 1 has room for 1g.10gb but 1 free dedicated CPU, 2 needed",
+    ),
     (HOST, pinned(25), "insufficient-resource", "24 PCPU free, 25 needed"),
     (HOST, make_request(9), "larger-than-host", "8 VCPU in all, 9 needed; no ratio lets one guest have more"),
     (

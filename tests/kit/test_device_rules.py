@@ -2,8 +2,16 @@
 
 import pytest
 
-from numasched.model import AllocatedDevice
-from numasched.testing import make_fpga, make_gpus, make_host, make_nic, make_request
+from numasched.model import AllocatedDevice, Allocation
+from numasched.testing import (
+    assert_valid_allocation,
+    make_fpga,
+    make_gpus,
+    make_host,
+    make_mig_gpus,
+    make_nic,
+    make_request,
+)
 from tests.kit.allocations import broken, cell, holding, other
 
 # The devices of the first three cards.
@@ -225,3 +233,24 @@ def test_distinct_pfs_counts_all_unknown_parents_as_one():
     assert not broken(cards, request, holding(A1, B0))
     assert broken(cards, request, holding(A1, A2)) == {"locality:distinct_pfs"}
     assert broken(cards, request, holding(B0, C0)) == {"locality:distinct_pfs"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "cuts", "words"),
+    [
+        ({}, [("3g.40gb", 0), ("1g.10gb+me", 3)], "overlaps 3g.40gb"),
+        ({}, [("3g.40gb", 0), ("1g.10gb+me", 7)], "there is no slice"),
+        ({}, [("3g.40gb", 2), ("1g.10gb+me", 0)], "there is no slice"),
+        ({}, [("3g.40gb", 0), ("1g.10gb", 4)], "the slices and their guest cells are"),
+        ({}, [("3g.40gb", 0), ("1g.10gb+me", 4), (None, None)], "taken whole"),
+        ({"mixed_slices": False}, [("3g.40gb", 0), ("1g.10gb+me", 4)], "mixed_slices is false"),
+    ],
+)
+def test_slices_must_be_those_asked_for_and_fit_the_geometry(keys, cuts, words):
+    host = make_host(devices=[make_mig_gpus(**keys)])
+    request = make_request(extra_specs={"accel:slices": "3g.40gb,1g.10gb+me"})
+    entries = [AllocatedDevice("0000:10:00.0", slice=name, start=start) for name, start in cuts]
+    with pytest.raises(AssertionError, match=words):
+        assert_valid_allocation(
+            host, request, Allocation("vm", {"VCPU": 2, "MEMORY_MB": 2048}, devices=entries)
+        )

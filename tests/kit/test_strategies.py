@@ -117,6 +117,7 @@ ODDITIES = {
     "link groups": lambda host: host.link_groups,
     "vDPA": lambda host: any(device.type == "vdpa" for device in host.devices),
     "pins": lambda host: any(cell.pins for held in host.allocations for cell in held.cells),
+    "slices": lambda host: any(entry.slice for held in host.allocations for entry in held.devices),
     "shares": lambda host: any(entry.function for held in host.allocations for entry in held.devices),
 }
 

@@ -19,6 +19,7 @@ from numasched.testing import (
     make_fpga,
     make_gpus,
     make_host,
+    make_mig_gpus,
     make_nic,
     make_request,
     strategies,
@@ -224,3 +225,17 @@ def test_an_overfull_small_pool_does_not_hide_free_huge_pages(placement):
     assert placement.export(provider_trees(fleet)) == ()
     huge, small = make_request(2, 4096, pinned=True, page_size="1GB"), make_request(2, 512, pinned=True)
     assert assert_none_is_missed(placement, fleet, None, [huge, small]) == (1, 1)
+
+
+def test_slices_are_counted_on_their_device_and_found_below_the_cell(service, placement):
+    hosts = [make_host("a100", devices=[make_mig_gpus(cell=1)]), make_host("bare")]
+    scheduler = Scheduler(make_fleet(hosts))
+    request = make_request(pinned=True, extra_specs={"accel:slices.0": "3g.40gb"})
+    for left in (1, 0):
+        scheduler.schedule(request)
+        assert placement.export(provider_trees(scheduler.fleet)) == ()
+        uuid = service.providers()["a100:0000:10:00.0"]["uuid"]
+        usages = service.call("GET", f"/resource_providers/{uuid}/usages")["usages"]
+        assert usages["CUSTOM_SLOTS"] == 8 - 4 * left
+        query = candidate_queries(request, scheduler.fleet)[0]
+        assert len(service.call("GET", str(query))["allocation_requests"]) == left

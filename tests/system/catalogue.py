@@ -6,7 +6,7 @@ import attrs
 
 from numasched import load_config
 from numasched.model import Flavor, Port, ServerGroup
-from numasched.testing import CONFIG, make_fpga, make_gpus, make_host, make_nic
+from numasched.testing import CONFIG, make_fpga, make_gpus, make_host, make_mig_gpus, make_nic
 
 CONF = load_config(
     {
@@ -24,10 +24,15 @@ INSTANCES = tuple(f"vm-{number}" for number in range(10))
 PROJECTS = ("red", "blue")
 AGGREGATES = {"east": {"availability_zone": "east"}, "reserved": {"filter_tenant_id": "red"}}
 FUNCTIONS = {"gzip": 2, "aes": 2}
-VF, GPU, FPGA = "0000:10:00.1", "0000:11:00.0", "0000:12:00.0"
-ONE_TIME = {("a", VF), ("b", VF), ("b", GPU)}
+VF, GPU, FPGA, MIG = "0000:10:00.1", "0000:11:00.0", "0000:12:00.0", "0000:13:00.0"
+ONE_TIME = {("a", VF), ("b", VF), ("b", GPU), ("c", MIG)}
 
-_CARDS = (make_nic(vfs=2, cell=0), make_gpus(cell=1, tags={"live_migratable": "true"}), make_fpga(FUNCTIONS))
+_CARDS = (
+    make_nic(vfs=2, cell=0),
+    make_gpus(cell=1, tags={"live_migratable": "true"}),
+    make_fpga(FUNCTIONS),
+    make_mig_gpus(slices="A30-24GB", cell=1),
+)
 HOST_KINDS = {
     "full": {"devices": _CARDS},
     "bare": {},
@@ -35,7 +40,7 @@ HOST_KINDS = {
     "legacy": {"devices": _CARDS, "legacy": True},
     "down": {"devices": _CARDS, "up": False},
 }
-#: A swapped host has a disk at its GPU's address, and its VFs on another physnet.
+#: A swapped host has a disk at its GPU's address, its VFs on another physnet, and another geometry of slices.
 REPORTED_KINDS = ("full", "bare", "narrow", "legacy", "swapped", "one cell")
 #: What each host's CPU can do, and its hypervisor's version.
 FEATURES = {"a": {"avx2"}, "b": {"avx2", "avx512f"}, "c": {"avx2", "avx512f"}, "d": {"avx2", "avx512f"}}
@@ -70,6 +75,8 @@ def host_of_kind(name, kind):
 
 
 def _swapped(device):
+    if device.address == MIG:
+        return attrs.evolve(device, slices={"1g.6gb": device.slices["1g.6gb"]})
     if device.address == GPU:
         return attrs.evolve(device, vendor_id="144d")
     return (
@@ -89,6 +96,8 @@ FLAVORS = {
         ("mixed", 2, 768, {"hw:cpu_policy": "mixed", "hw:cpu_dedicated_mask": "0"}),
         ("huge", 1, 768, {"hw:mem_page_size": "2MB"}),
         ("gpu", 1, 256, {**_PINNED, "pci_passthrough:alias": "gpu:1"}),
+        ("quarter", 1, 64, {"accel:slices": "1g.6gb"}),
+        ("half", 1, 320, {**_PINNED, "accel:slices.0": "2g.12gb"}),
         ("gzip", 1, 128, {"accel:functions": "gzip"}),
         ("aes", 1, 192, {"accel:functions": "aes"}),
     ]

@@ -42,7 +42,9 @@ def nothing_is_given_twice(fleet):
     for host in fleet.hosts:
         entries = [entry for held in host.allocations for entry in held.devices]
         exclusive = Counter(cpu for held in host.allocations for cpu in cpus_of(held))
-        exclusive.update(entry.address for entry in entries if entry.function is None)
+        exclusive.update(entry.address for entry in entries if entry.function is entry.slice is None)
+        sizes = {"1g.6gb": 1, "2g.12gb": 2}
+        exclusive.update((e.address, e.start + n) for e in entries for n in range(sizes.get(e.slice, 0)))
         assert max(exclusive.values(), default=1) == 1, f"given twice on {host.name}: {exclusive}"
         unmarked = [held for held in host.allocations if not held.former_hardware]
         assert all(oracle.keeps_pins(held, host) for held in unmarked), f"stray pins on {host.name}"

@@ -114,7 +114,8 @@ def _holds(held, host):
     if cpus_of(held) and (host.legacy == ("PCPU" in held.resources) or not keeps_pins(held, host)):
         return False
     usable = {d.address for d in host.devices if d.vendor_id != "144d" and "other" not in d.tags.values()}
-    return addresses_of(held) <= usable
+    offered = {None, *(name for device in host.devices for name in device.slices)}
+    return addresses_of(held) <= usable and {entry.slice for entry in held.devices} <= offered
 
 
 def addresses_of(allocation):

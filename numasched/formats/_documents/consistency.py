@@ -19,6 +19,7 @@ from numasched.errors import (
     refuse_repeats,
     under,
 )
+from numasched.formats._documents.slices import check_allocated_slice, check_geometry
 from numasched.model import (
     AllocatedCell,
     AllocatedDevice,
@@ -109,6 +110,8 @@ def check_device(device: Device) -> Device:
     if len(device.configured) > device.regions:
         problem = f"lists more functions than the device has regions, which is {device.regions}"
         raise refuse(device.configured, problem, key="configured")
+    if device.slices or device.slots:
+        check_geometry(device)
     return device
 
 
@@ -242,6 +245,8 @@ def _check_allocated_device(held: AllocatedDevice, devices: Mapping[str, Device]
     device = devices.get(held.address)
     if device is None:
         raise _unknown(held.address, devices, "the host has no such device", "devices")
+    if device.slices or held.slice is not None or held.start is not None:
+        check_allocated_slice(held, device)
     if held.function is not None and held.function not in device.functions:
         key = f"devices[{held.address}].function"
         raise _unknown(held.function, device.functions, "is not among the device's functions", key)

@@ -41,6 +41,7 @@ from numasched.model import (
     Reconfiguration,
     Request,
     ServerGroup,
+    SliceProfile,
 )
 
 _ALREADY_PLAIN = frozenset({str, int, bool, type(None)})
@@ -158,6 +159,7 @@ for _model in (Aggregate, AllocatedDevice, Device, DeviceProfile, Image, Port, R
 register(GuestCpu, _as_document(GuestCpu))
 register(GuestDevice, _as_document(GuestDevice))
 register(GuestLayout, _as_document(GuestLayout, always="sockets threads"))
+register(SliceProfile, _as_document(SliceProfile))
 register(Cell, _as_document(Cell, first="id socket"))
 register(FormerHardware, _as_document(FormerHardware, last="cells devices"))
 register(Flavor, _as_document(Flavor, first="name"))

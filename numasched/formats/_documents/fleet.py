@@ -64,6 +64,7 @@ from numasched.formats._documents.fields import (
     unshared,
 )
 from numasched.formats._documents.request import request_reader
+from numasched.formats._documents.slices import slices, slot, slot_count, with_geometry
 from numasched.formats._documents.sources import Source, file_of, load_document
 from numasched.hardware._internal import violations_of
 from numasched.model import (
@@ -221,7 +222,7 @@ def _cell_reader(share: Share) -> Read[Cell]:
 def _device_reader(share: Share) -> Read[Device]:
     addresses, pci_ids = share(address), share(pci_id)
     return record(
-        lambda **fields: check_device(Device(**fields)),
+        lambda **fields: check_device(Device(**with_geometry(fields))),
         {
             "address": addresses,
             "vendor_id": pci_ids,
@@ -235,6 +236,9 @@ def _device_reader(share: Share) -> Read[Device]:
             "regions": positive,
             "functions": share(table(name, amount)),
             "configured": names,
+            "slots": slot_count,
+            "slices": share(slices),
+            "mixed_slices": flag,
             "pcie_switch": addresses,
             "iommu_group": amount,
             "enabled": flag,
@@ -259,7 +263,14 @@ def _allocation_reader(share: Share = shared) -> Read[Allocation]:
     """Build a reader of allocations, with its own caches."""
     allocated_device = record(
         AllocatedDevice,
-        {"address": address, "requester": text, "guest_cell": cell_id, "function": name},
+        {
+            "address": address,
+            "requester": text,
+            "guest_cell": cell_id,
+            "function": name,
+            "slice": name,
+            "start": slot,
+        },
         "address",
     )
     reconfiguration = record(

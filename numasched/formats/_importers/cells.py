@@ -11,6 +11,8 @@ from numasched.model._internal import FrozenDict
 
 # On physical x86 machines, the first threads of all cores are numbered before the second threads.
 _SPREAD_THREAD_ARCHS = (None, "x86_64", "i686")
+# On the scale of the ACPI table: further than a cell from itself, and nearer than any other cell.
+_ATTACHED = 11
 
 
 def cells_of(facts: Facts, memory_mb: int | None, threads_per_core: int | None) -> tuple[Cell, ...]:
@@ -42,6 +44,7 @@ def cells_of(facts: Facts, memory_mb: int | None, threads_per_core: int | None) 
             tunneled=bool(cell.tunneled),
             distances=FrozenDict(
                 {k: v for k, v in (cell.distances or {}).items() if measured and k in cells}
+                or _attachment(cell, cells)
             ),
             l3_groups=_l3_groups(cell.cpus, l3_groups),
         )
@@ -159,6 +162,13 @@ def _l3_groups(cpus: CpuSet, caches: list[CpuSet]) -> tuple[CpuSet, ...]:
     if uncached := cpus - union(groups):
         groups.append(uncached)
     return tuple(groups) if len(groups) > 1 else ()
+
+
+def _attachment(cell: CellFacts, cells: dict[int, CellFacts]) -> dict[int, int]:
+    """Return the distances to assume for a cell without CPUs that is attached to some of the others."""
+    if cell.cpus or not cell.near_cpus or union(other.cpus for other in cells.values()) <= cell.near_cpus:
+        return {}
+    return {cell_id: _ATTACHED for cell_id, other in cells.items() if other.cpus & cell.near_cpus}
 
 
 def _has_valid_distances(file: str, cells: dict[int, CellFacts]) -> bool:

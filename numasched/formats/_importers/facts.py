@@ -24,6 +24,8 @@ class CellFacts:
     reserved_hugepages: dict[int, int] = attrs.Factory(dict)
     physnets: list[str] = attrs.Factory(list)
     tunneled: bool | None = None
+    #: The CPUs that the cell's memory is attached to, which a cell without CPUs has too.
+    near_cpus: CpuSet | None = None
 
 
 @attrs.define

@@ -51,7 +51,7 @@ def _read_cells(machine: Element, online: CpuSet, facts: Facts) -> None:
     # hwloc lists a CPU in every cell near it. Linux puts it in one: the first with ordinary DRAM.
     nodes.sort(key=lambda entry: (entry[1].get("subtype", "DRAM") != "DRAM", entry[0]))
     for cell_id, node in nodes:
-        cell = CellFacts((cpus_of(node) & online) - (facts.cpus or CpuSet()))
+        cell = CellFacts((cpus_of(node) & online) - (facts.cpus or CpuSet()), near_cpus=cpus_of(node))
         if sized:
             cell.memory_mb = number(node.get("local_memory", "0"), f"cell {cell_id} local_memory") >> 20
         _read_pages(node, cell, f"cell {cell_id} page_type")

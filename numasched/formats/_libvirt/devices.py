@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from itertools import count
+from uuid import UUID, uuid5
 from xml.etree.ElementTree import Element
 
 from numasched.errors import InvalidFleet, InvalidInput
@@ -11,12 +12,13 @@ from numasched.formats._documents.consistency import check_layout
 from numasched.formats._libvirt.elements import child
 from numasched.formats._libvirt.tuning import invalid_allocation
 from numasched.hardware._internal import changed_devices
-from numasched.model import Allocation, Device, GuestDevice, GuestLayout, Host
+from numasched.model import AllocatedDevice, Allocation, Device, GuestDevice, GuestLayout, Host
 from numasched.model._internal import PCI_ADDRESS, is_true
 
 _BUS_NUMBERS = 256
 _SLOTS = 31  # of one expander
 _SPARE_BUSES = 16  # for the disks, networks and ports that the caller and libvirt add
+_MDEV_NAMESPACE = UUID("6f1d3c0e-52b7-4a8e-9c41-7be0a3d95f28")
 
 
 def check_devices(allocation: Allocation, host: Host) -> None:
@@ -45,25 +47,38 @@ def add_pci_devices(
     kinds: list[str | None],
     express: bool,
 ) -> None:
-    """Add the buses, and the devices that are passed through whole. ``kinds`` is None for those."""
+    """Add the buses, and the devices that are passed through or mediated. ``kinds`` is None for those."""
     by_address = {device.address: device for device in host.devices}
-    whole = [
-        (place, by_address[entry.address])
+    attached = [
+        (place, entry)
         for entry, place, kind in zip(allocation.devices, layout.devices, kinds, strict=True)
         if kind is None
     ]
-    in_slots = {place: device for place, device in whole if place.slot is not None}
-    anywhere = [device for place, device in whole if place.slot is None]
+    in_slots = {place: entry for place, entry in attached if place.slot is not None}
+    anywhere = [entry for place, entry in attached if place.slot is None]
     child(devices, "controller", type="pci", index=0, model="pcie-root" if express else "pci-root")
     addresses, lowest_bus = _add_expanders(devices, layout.cell_slots, express)
     if lowest_bus <= _SPARE_BUSES + (len(anywhere) if express else 0):
         problem = f"has more devices than the {_BUS_NUMBERS} buses of a guest can hold"
         raise invalid_allocation(allocation.instance, problem)
+
+    def add(entry: AllocatedDevice) -> Element:
+        if entry.slice is None:
+            return _add_hostdev(devices, by_address[entry.address])
+        hostdev = child(devices, "hostdev", mode="subsystem", type="mdev", managed="no", model="vfio-pci")
+        child(child(hostdev, "source"), "address", uuid=_mdev_uuid(allocation, entry))
+        return hostdev
+
     for place, (bus, slot) in addresses.items():
         if place in in_slots:
-            _add_address(_add_hostdev(devices, in_slots[place]), bus, slot)
-    for device in anywhere:
-        _add_hostdev(devices, device)
+            _add_address(add(in_slots[place]), bus, slot)
+    for entry in anywhere:
+        add(entry)
+
+
+def _mdev_uuid(allocation: Allocation, entry: AllocatedDevice) -> str:
+    """Name a slice's mediated device. The agent creates it with this UUID before it starts the guest."""
+    return str(uuid5(_MDEV_NAMESPACE, f"{allocation.instance} {entry.address} {entry.slice} {entry.start}"))
 
 
 def devices_left_to_agent(
@@ -71,7 +86,16 @@ def devices_left_to_agent(
 ) -> Iterator[dict[str, object]]:
     """Yield the attributes of a ``metadata`` entry for each device whose node only the host knows."""
     for entry, place, kind in zip(allocation.devices, layout.devices, kinds, strict=True):
-        if kind is not None:
+        if entry.slice is not None:
+            yield {
+                "kind": "slice",
+                "address": entry.address,
+                "slice": entry.slice,
+                "start": entry.start,
+                "uuid": _mdev_uuid(allocation, entry),
+                "guest_cell": place.cell,
+            }
+        elif kind is not None:
             yield {
                 "kind": kind,
                 "address": entry.address,

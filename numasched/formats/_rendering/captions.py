@@ -106,7 +106,8 @@ def devices_by_cell(picture: HostPicture) -> dict[int | None, list[DevicePicture
 def device_runs(devices: list[DevicePicture]) -> Iterator[tuple[DevicePicture, str]]:
     """Yield each device with its label. Several identical unused devices are collapsed into one."""
     for _, alike in groupby(
-        devices, lambda device: (device.description, device.state, device.instances, device.functions)
+        devices,
+        lambda device: (device.description, device.state, device.instances, device.functions, device.slots),
     ):
         run = list(alike)
         if len(run) < _MIN_RUN or run[0].instances:
@@ -115,7 +116,15 @@ def device_runs(devices: list[DevicePicture]) -> Iterator[tuple[DevicePicture, s
             yield run[0], f"{run[0].address} +{len(run) - 1} more"
 
 
-def functions_of(device: DevicePicture) -> Iterator[str]:
+def parts_of(device: DevicePicture) -> Iterator[str]:
+    """Describe a device's slices or functions."""
+    if device.slots is not None:
+        for part in device.slots.held:
+            slots = CpuSet(range(part.start, part.start + part.size))
+            noun = "slots" if part.size > 1 else "slot"
+            yield f"{noun} {slots} of {device.slots.total}: {part.name} for {part.instance}"
+        room = [f"{count} x {name}" for name, count in device.slots.room.items()]
+        yield f"room for {' or '.join(room) or 'no slice'}"
     for function in device.functions:
         if function.configured:
             yield f"function {function.name}: {function.shares.used} of {function.shares.total} shares"

@@ -92,7 +92,7 @@ def _devices(devices: list[DevicePicture], guests: _GuestLabels) -> Content:
             map(guests.chip, device.instances)
             if device.instances
             else tag(f"span.{device.state}", device.state),
-            (tag("p.note", line) for line in captions.functions_of(device)),
+            (tag("p.note", line) for line in captions.parts_of(device)),
         )
         for device, name in captions.device_runs(devices)
     ]

@@ -11,7 +11,17 @@ from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.formats._documents.fleet import read_host
 from numasched.formats._words import device_in_words, in_usual_order
-from numasched.hardware._internal import SHARES, CellCounts, Pool, Usage, fit_config, usage_of, violations_of
+from numasched.hardware._internal import (
+    SHARES,
+    CellCounts,
+    Pool,
+    Usage,
+    fit_config,
+    room_by_profile,
+    slice_state,
+    usage_of,
+    violations_of,
+)
 from numasched.model import Allocation, Cell, Device, Host
 from numasched.model._internal import DISK_GB, is_enabled
 
@@ -72,6 +82,22 @@ class FunctionPicture:
     shares: Amount
 
 
+@attrs.frozen(kw_only=True)
+class SlicePicture:
+    name: str
+    start: int
+    size: int
+    instance: str
+
+
+@attrs.frozen(kw_only=True)
+class SlotsPicture:
+    total: int
+    held: tuple[SlicePicture, ...]
+    #: How many more slices fit of each profile that still fits.
+    room: Mapping[str, int]
+
+
 @attrs.frozen
 class DevicePicture:
     address: str
@@ -81,6 +107,7 @@ class DevicePicture:
     state: str
     instances: tuple[str, ...]
     functions: tuple[FunctionPicture, ...]
+    slots: SlotsPicture | None = None
 
 
 @attrs.frozen
@@ -177,7 +204,28 @@ def _devices(host: Host, usage: Usage) -> Iterator[DevicePicture]:
         unheld = "disabled" if not device.enabled else "blocked" if usage.blocked >> index & 1 else "free"
         state = "held" if instances else unheld
         functions = tuple(_functions(device, index, usage))
-        yield DevicePicture(device.address, device_in_words(device), device.cell, state, instances, functions)
+        slots = _slots(host, index, usage) if device.slices else None
+        yield DevicePicture(
+            device.address, device_in_words(device), device.cell, state, instances, functions, slots
+        )
+
+
+def _slots(host: Host, index: int, usage: Usage) -> SlotsPicture:
+    device = host.devices[index]
+    held = [
+        SlicePicture(
+            name=name, start=entry.start or 0, size=device.slices[name].size, instance=allocation.instance
+        )
+        for allocation in host.allocations
+        for entry in allocation.devices
+        if entry.address == device.address and (name := entry.slice or "") in device.slices
+    ]
+    room = {} if usage.blocked >> index & 1 else room_by_profile(slice_state(usage, index))
+    return SlotsPicture(
+        total=device.slots,
+        held=tuple(sorted(held, key=lambda part: part.start)),
+        room={name: count for name, count in room.items() if count},
+    )
 
 
 def _functions(device: Device, index: int, usage: Usage) -> Iterator[FunctionPicture]:

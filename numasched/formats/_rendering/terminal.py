@@ -175,7 +175,7 @@ class _Drawing:
             )
             state = holders or Text(device.state, "green" if device.state == "free" else "dim")
             yield Text.assemble(self.text(f"{name} {device.description}".rstrip()), ": ", state)
-            yield from (self.text(f"  {line}") for line in captions.functions_of(device))
+            yield from (self.text(f"  {line}") for line in captions.parts_of(device))
 
     def legend(self) -> Iterator[Text]:
         uses = {thread.use for thread in self.threads}

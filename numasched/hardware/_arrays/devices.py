@@ -9,13 +9,18 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from numasched.hardware._arrays.cells import MAX_CELLS, Array, CellArrays, Resize
+from numasched.hardware._resources import slices
 from numasched.hardware._resources.devices import DeviceTable, union
 from numasched.hardware._resources.functions import DeviceState, state_of
+from numasched.hardware._resources.slices import SliceState
 from numasched.hardware._usage import Usage
 from numasched.model._internal import DeviceKind, DeviceRequest
 
 #: The cell of a device whose host does not say where it is.
 UNKNOWN_CELL = -1
+
+#: How many devices of a set are free, or the state of one that guests share.
+Free = int | DeviceState | SliceState
 
 _MAX_CACHED_REQUESTS = 1024
 _MAX_UNUSED_STOCKS = 4096
@@ -30,9 +35,9 @@ class Relations(NamedTuple):
 
 
 class DeviceSet(NamedTuple):
-    """Devices of one host that no rule can tell apart. A reconfigurable device is a set of its own."""
+    """Devices of one host that no rule can tell apart. A device that guests share is a set of its own."""
 
-    kind: DeviceKind | None  # None if reconfigurable
+    kind: DeviceKind | None  # None if reconfigurable or sliced
     virtual: bool
     cell: int
     in_host: Relations
@@ -40,10 +45,10 @@ class DeviceSet(NamedTuple):
 
 
 class Stock(NamedTuple):
-    """What is left of a set of devices: how many are free, or the state of a reconfigurable one."""
+    """What is left of a set of devices."""
 
     devices: DeviceSet
-    free: int | DeviceState
+    free: Free
 
 
 class FreeDevices(NamedTuple):
@@ -66,8 +71,8 @@ class DeviceArrays:
         self._free: dict[DeviceKind, FreeDevices] = {}
         self._accepted: dict[Hashable, frozenset[DeviceKind]] = {}
         #: For each set of devices, the numbers of its stocks by what is free.
-        self._numbers: dict[DeviceSet, dict[int | DeviceState, int]] = {}
-        self._sets: WeakKeyDictionary[DeviceTable, list[tuple[int, DeviceSet, dict[int | DeviceState, int]]]]
+        self._numbers: dict[DeviceSet, dict[Free, int]] = {}
+        self._sets: WeakKeyDictionary[DeviceTable, list[tuple[int, DeviceSet, dict[Free, int]]]]
         self._sets = WeakKeyDictionary()
         #: Every stock that a host has had, by its number. Number 0 stands for nothing free.
         self.stocks: list[Stock | None] = [None]
@@ -89,9 +94,11 @@ class DeviceArrays:
             sets = [(own, found, self._numbers.setdefault(found, {})) for own, found in _sets_of(table)]
             self._sets[table] = sets
         for members, devices, numbers in sets:
-            free: int | DeviceState = (members & ~usage.blocked).bit_count()
+            free: Free = (members & ~usage.blocked).bit_count()
             if free and devices.kind is None:
-                free = state_of(usage, members.bit_length() - 1)
+                free = (slices.state_of if members & table.sliced else state_of)(
+                    usage, members.bit_length() - 1
+                )
             if free and free not in numbers:
                 numbers[free] = len(self.stocks)
                 self.stocks.append(Stock(devices, free))
@@ -131,7 +138,7 @@ class DeviceArrays:
         table, changed = after.inventory.devices, before.blocked ^ after.blocked
         if table is not before.inventory.devices:
             self.write(row, after)
-        elif changed or (table.reconfigurable and after.held != before.held):
+        elif changed or (table.reconfigurable and after.held != before.held) or after.slices != before.slices:
             for kind, members in table.kinds.items():
                 if members & changed and (free := self._free.get(kind)):
                     self._write_free(free, row, table, members & ~after.blocked)
@@ -206,7 +213,7 @@ def _sets_of(table: DeviceTable) -> list[tuple[int, DeviceSet]]:
             tuple([number for number, group in enumerate(table.link_groups) if group & bit]),
             device.parent,
             device.address if table.parents & bit else None,
-            table.reconfigurable & bit,
+            ~table.whole & bit,
         )
         sets[key] = sets.get(key, 0) | bit
     labels: dict[Hashable, dict[Hashable, int]] = {}

@@ -18,6 +18,7 @@ from numasched.hardware._demand import GuestDemand
 from numasched.hardware._resources.devices import DEVICE_CONFLICT, DEVICE_NOT_LOCAL, NO_FREE_DEVICE
 from numasched.hardware._resources.functions import FUNCTION_NOT_LOCAL, FUNCTION_UNAVAILABLE
 from numasched.hardware._resources.networks import NETWORK_NOT_LOCAL
+from numasched.hardware._resources.slices import LACKING_CODES, SLICE_NOT_LOCAL, lacking_slice
 from numasched.hardware._solver.diagnosis import (
     CELL_CONFLICT,
     TOO_FEW_CELLS,
@@ -36,7 +37,7 @@ from numasched.model import Code, Reason
 from numasched.model._internal import Locality
 
 _GAVE_UP = NO_FIT + 1
-_TOO_FAR = (NETWORK_NOT_LOCAL, DEVICE_NOT_LOCAL, FUNCTION_NOT_LOCAL)
+_TOO_FAR = (NETWORK_NOT_LOCAL, DEVICE_NOT_LOCAL, FUNCTION_NOT_LOCAL, SLICE_NOT_LOCAL)
 
 
 class FitCheck(NamedTuple):
@@ -73,9 +74,32 @@ class FleetFit:
             yield FitCheck(NO_FREE_DEVICE, free >= amount, reason, amount, free)
         if self.demand.functions:
             yield FitCheck(FUNCTION_UNAVAILABLE, arrays.devices.reconfigurable, reason)
+        if self.demand.slices:
+            numbers = self._slice_codes(arrays)
+            for number, code in enumerate(LACKING_CODES):
+                yield FitCheck(code, numbers != number, self._lacking_slice)
+
+    def _lacking_slice(self, usage: Usage) -> Reason | None:
+        return lacking_slice(usage, self.demand.slice_counts)
+
+    def _slice_codes(self, arrays: FleetArrays) -> Array:
+        """Return each host's place in `LACKING_CODES`, or their number if it lacks no slice."""
+
+        def judge(usage: Usage) -> int:
+            reason = self._lacking_slice(usage)
+            return len(LACKING_CODES) if reason is None else LACKING_CODES.index(reason.code)
+
+        numbers = arrays.answers(tuple(self.demand.slice_counts.items()))
+        rows = (numbers == UNKNOWN).nonzero()[0]
+        if can_share(self.demand, rows):
+            numbers[rows] = DeviceView(arrays, self.demand).map(rows, judge)
+        else:
+            for row in rows.tolist():
+                numbers[row] = judge(arrays.usages[row])
+        return numbers
 
     def with_devices(self, arrays: FleetArrays, candidates: Mask) -> Mask:
-        if self.demand.devices or self.demand.functions:
+        if self.demand.devices or self.demand.functions or self.demand.slices:
             for check in self.device_checks(arrays):
                 candidates = candidates & check.passes
         return candidates

@@ -73,9 +73,13 @@ def cell_tests(cells: CellArrays, demand: GuestDemand, l3: bool) -> list[Mask]:
 
 def _needs_exact_search(arrays: FleetArrays, demand: GuestDemand) -> bool:
     """Return whether counting the devices of each demand separately could miss a conflict."""
+    locality = demand.guest.locality
+    if demand.slices:
+        tied = any(request.guest_cell is not None for request in demand.slices)
+        related = demand.devices or demand.functions or locality.pcie or locality.distinct_pfs
+        return bool(tied or related or len(demand.slice_counts) > 1)
     if not demand.devices:
         return bool(demand.functions)
-    locality = demand.guest.locality
     if demand.functions or locality.pcie or locality.links or locality.distinct_pfs:
         return True
     ties: dict[DeviceKind, list[int | None]] = {}

@@ -21,6 +21,7 @@ from numasched.hardware._arrays.devices import UNKNOWN_CELL, Stock
 from numasched.hardware._arrays.fleet import UNKNOWN, FleetArrays
 from numasched.hardware._arrays.screen import MAX_KINDS, cell_tests
 from numasched.hardware._demand import GuestDemand
+from numasched.hardware._resources.slices import SliceState, untied
 from numasched.hardware._solver.fit import changes_to_fit
 from numasched.hardware._solver.problem import BudgetSpent
 from numasched.hardware._usage import Usage
@@ -52,7 +53,7 @@ def solve_in_groups(arrays: FleetArrays, demand: GuestDemand, limit: int, rows: 
     """Return what `solve` would for these hosts, which have passed the screen and are in the cell arrays."""
     search = _GroupSearch(arrays, demand, limit)
     answers = np.full(len(rows), UNKNOWN, np.int16)
-    if demand.devices or demand.functions:
+    if demand.devices or demand.functions or demand.slices:
         answers = search.by_bounds(rows)
     if len(left := (answers == UNKNOWN).nonzero()[0]):
         answers[left] = search.by_whole_host(rows[left])
@@ -91,6 +92,7 @@ class DeviceView:
         self._arrays = arrays
         self._rules = demand.guest.locality
         self._functions = Counter([name for request in demand.functions for name in request.functions])
+        self._slices = demand.slice_counts
         #: For each kind of device, the demands that accept it and how many devices they need.
         self._users: dict[DeviceKind | None, tuple[int, int]] = {}
         kinds: set[DeviceKind] = set()
@@ -99,11 +101,17 @@ class DeviceView:
                 users, amount = self._users.get(kind, (0, 0))
                 self._users[kind] = users | 1 << number, amount + wanted.amount
                 kinds.add(kind)
-        self._families = self._rules.distinct_pfs or bool(demand.functions) or arrays.devices.related(kinds)
+        self._families = (
+            self._rules.distinct_pfs
+            or bool(demand.functions or demand.slices)
+            or arrays.devices.related(kinds)
+        )
 
     def _seen(self, stock: Stock, in_cell: bool) -> Hashable:
         devices, free = stock
-        if not isinstance(free, int):
+        if isinstance(free, SliceState):
+            amount = free.seen_by(self._slices) or None
+        elif not isinstance(free, int):
             amount = free.seen_by(self._functions) if self._functions else None
         elif users := self._users.get(devices.kind):
             amount = users[0], min(free, users[1])
@@ -174,6 +182,7 @@ class _GroupSearch:
         if guest.cells:
             self._allowed += list(arrays.cells.masks(cell_tests(arrays.cells, demand, guest.locality.l3)))
         tied = [request.guest_cell is not None for request in guest.functions]
+        tied += [request.guest_cell is not None for request in guest.slices]
         self._has_ties = any(tied) or any(request.guest_cell is not None for request in guest.devices)
         self._by_socket = NumaPolicy.SOCKET in demand.slot_policies
         #: Whether the guest takes nothing from cells other than its own.
@@ -185,6 +194,7 @@ class _GroupSearch:
             cells=(),
             devices=tuple([attrs.evolve(request, guest_cell=None) for request in guest.devices]),
             functions=tuple([attrs.evolve(request, guest_cell=None) for request in guest.functions]),
+            slices=untied(guest.slices),
         )
         self._solve_devices = partial(solve, demand=GuestDemand(devices_alone), limit=limit)
 

@@ -10,9 +10,18 @@ import functools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from numasched.hardware._resources import slices
 from numasched.hardware._resources.base import GIVEN_TWICE, MISSING, OUTDATED, Pool, Resource, Violation
 from numasched.model import AllocatedDevice, Allocation, Code, Device, DeviceType, Guest, Host, NumaPolicy
-from numasched.model._internal import DeviceKind, DeviceRequest, DeviceSource, bits_of, is_true, positions
+from numasched.model._internal import (
+    DeviceKind,
+    DeviceRequest,
+    DeviceSource,
+    bits_of,
+    is_true,
+    is_whole,
+    positions,
+)
 
 if TYPE_CHECKING:
     from numasched.hardware._usage import Inventory, Usage
@@ -51,7 +60,9 @@ class DeviceTable:
         self.devices = devices
         self.index = {device.address: index for index, device in enumerate(devices)}
         self.reconfigurable = bits_of(i for i, device in enumerate(devices) if device.functions)
-        self.whole = (1 << len(devices)) - 1 & ~self.reconfigurable
+        self.geometries = {i: slices.capacity(device) for i, device in enumerate(devices) if device.slices}
+        self.sliced = bits_of(self.geometries)
+        self.whole = (1 << len(devices)) - 1 & ~self.reconfigurable & ~self.sliced
         self.disabled = bits_of(i for i, device in enumerate(devices) if not device.enabled)
         self.one_time = bits_of(i for i, device in enumerate(devices) if is_one_time(device))
         #: Only devices that are given out whole have a kind.
@@ -197,7 +208,7 @@ def held(table: DeviceTable, allocation: Allocation) -> int:
     for entry in allocation.devices:
         bit = 1 << table.index[entry.address]
         used |= bit
-        if entry.function is None:
+        if is_whole(entry):
             whole |= bit
     return whole | union(table.relatives, used) | union(table.iommu_peers, used)
 
@@ -222,6 +233,7 @@ def _change(allocation: Allocation, old: Device, new: Device | None) -> str | No
         any(before and after and before != after for before, after in [*ids, (old.parent, new.parent)])
         or was.type not in (DeviceType.PCI, now.type)
         or (was.remote_managed, bool(old.functions)) != (now.remote_managed, bool(new.functions))
+        or bool(old.slices) != bool(new.slices)
         or was.resource_class not in (None, now.resource_class)
     ):
         return "is now another device"
@@ -234,6 +246,8 @@ def _change(allocation: Allocation, old: Device, new: Device | None) -> str | No
     for entry in allocation.devices:
         if entry.address == old.address and entry.function not in (None, *new.functions):
             return f"has no function {entry.function}"
+        if entry.address == old.address and entry.slice and not slices.keeps_slots(entry, old, new):
+            return f"no longer has the slice {entry.slice} on the same slots"
     return None
 
 
@@ -323,7 +337,7 @@ class Devices(Resource):
             for entry in allocation.devices:
                 index = table.index[entry.address]
                 holders.setdefault(index, []).append(allocation.instance)
-                whole |= (entry.function is None) << index
+                whole |= is_whole(entry) << index
         in_use = bits_of(holders)
         for index, names in holders.items():
             address = table.devices[index].address

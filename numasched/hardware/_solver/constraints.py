@@ -16,6 +16,7 @@ from numasched.hardware._solver.locality import (
 )
 from numasched.hardware._solver.problem import Assignment, Budget, Problem, usable_cells
 from numasched.hardware._solver.search import CellSearch
+from numasched.hardware._solver.slice_search import SliceChoice
 from numasched.hardware._usage import Usage
 from numasched.model._internal import Locality, PciePolicy, positions
 
@@ -28,6 +29,7 @@ class FitConstraints(NamedTuple):
     switch: tuple[Choice, ...] = ()
     pairs: tuple[Choice, ...] = ()
     near: tuple[int, ...] = ()  # the function requests whose devices must be on the guest's cells
+    slices: tuple[Choice, ...] = ()
 
 
 def required(demand: GuestDemand, problem: Problem, locality: Locality) -> FitConstraints:
@@ -37,6 +39,7 @@ def required(demand: GuestDemand, problem: Problem, locality: Locality) -> FitCo
         link_choices(demand.device_slots) if locality.links else (),
         (one_switch,) if locality.pcie is PciePolicy.REQUIRED else (),
         pair_choices(demand.device_slots) if locality.pcie is PciePolicy.PAIRED else (),
+        slices=(SliceChoice(locality),) if demand.slices else (),
     )
 
 
@@ -47,16 +50,16 @@ def satisfy(
 
     The assignment programs the fewest functions. Given ``changes``, it is the first that programs no more.
     """
-    problem, links, switch, pairs, near = constraints
+    problem, links, switch, pairs, near, slices = constraints
     if not search.demand.functions:
-        return solve(search, problem, links + switch + pairs)
+        return solve(search, problem, slices + links + switch + pairs)
     found = []
 
     def is_feasible(narrowed: Problem, complete: bool) -> bool:
         # A device that provides shares can be a port's partner, so pairing waits until all those are chosen.
         if pairs and max_pairs(search, narrowed) < len(pairs):
             return False
-        solved = solve(search, narrowed, links + switch + pairs if complete else links + switch)
+        solved = solve(search, narrowed, slices + links + switch + pairs if complete else links + switch)
         if solved and complete:
             found.append(solved)
         return solved is not None

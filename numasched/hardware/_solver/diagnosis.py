@@ -34,6 +34,7 @@ from numasched.hardware._resources.memory import (
     pages_in_words,
 )
 from numasched.hardware._resources.networks import NETWORK_NOT_LOCAL
+from numasched.hardware._resources.slices import SLICE_CONFLICT, SLICE_NOT_LOCAL, lacking_slice, rooms, untied
 from numasched.hardware._solver.constraints import any_assignment
 from numasched.hardware._solver.device_matcher import DeviceMatcher
 from numasched.hardware._solver.locality import (
@@ -86,6 +87,7 @@ CELL_REFUSALS = frozenset(
         DEVICE_NOT_LOCAL,
         FUNCTION_NOT_LOCAL,
         NETWORK_NOT_LOCAL,
+        SLICE_NOT_LOCAL,
     }
 )
 
@@ -119,6 +121,8 @@ def _reasons(usage: Usage, demand: GuestDemand, limit: int) -> Iterator[Reason |
         NETWORK_NOT_LOCAL: lambda: far_network(usage, demand),
         DEVICE_NOT_LOCAL: lambda: far_device(usage, demand),
         FUNCTION_NOT_LOCAL: lambda: _far_function(usage, demand),
+        SLICE_CONFLICT: lambda: Reason(SLICE_CONFLICT, [request.name for request in demand.slices]),
+        SLICE_NOT_LOCAL: lambda: _far_slice(usage, demand),
         L3_SPLIT: lambda: _split_l3(usage, demand, allowed),
         SHARED_PF: lambda: _shared_pf(search, problem),
         NOT_LINKED: lambda: _not_linked(search, problem),
@@ -134,11 +138,15 @@ def _reasons(usage: Usage, demand: GuestDemand, limit: int) -> Iterator[Reason |
 def rules_in_turn(guest: Guest) -> Iterator[tuple[Code, Guest, Locality]]:
     """Yield ever larger parts of the guest and its ``locality:`` keys, each with the code for its failure."""
     rules = guest.locality
-    yield NETWORK_NOT_LOCAL, attrs.evolve(guest, devices=(), functions=()), Locality()
+    yield NETWORK_NOT_LOCAL, attrs.evolve(guest, devices=(), functions=(), slices=()), Locality()
     if guest.devices:
-        yield DEVICE_NOT_LOCAL, attrs.evolve(guest, functions=()), Locality()
+        yield DEVICE_NOT_LOCAL, attrs.evolve(guest, functions=(), slices=()), Locality()
     if guest.functions:
-        yield FUNCTION_NOT_LOCAL, guest, Locality()
+        yield FUNCTION_NOT_LOCAL, attrs.evolve(guest, slices=()), Locality()
+    if guest.slices:
+        alone = attrs.evolve(guest, cells=(), devices=(), functions=(), slices=untied(guest.slices))
+        yield SLICE_CONFLICT, alone, Locality()
+        yield SLICE_NOT_LOCAL, guest, Locality()
     if rules.l3:
         yield L3_SPLIT, guest, Locality(l3=True)
     if rules.distinct_pfs:
@@ -158,7 +166,7 @@ def devices_conflict(usage: Usage, demand: GuestDemand, limit: int) -> bool:
 
 
 def lacking_device(usage: Usage, demand: GuestDemand) -> Reason | None:
-    """Return a refusal for a device or function request that no cell could serve, even if it came alone."""
+    """Return a refusal for a device, function or slice that no cell could serve, even if it came alone."""
     for wanted in demand.devices:
         free = _free_for(usage, wanted).bit_count()
         if free < wanted.amount:
@@ -167,7 +175,7 @@ def lacking_device(usage: Usage, demand: GuestDemand) -> Reason | None:
         if not providers(usage, request.functions):
             alone = [name for name in dict.fromkeys(request.functions) if providers(usage, [name])]
             return Reason(FUNCTION_UNAVAILABLE, list(request.functions), alone)
-    return None
+    return lacking_slice(usage, demand.slice_counts)
 
 
 def _free_for(usage: Usage, wanted: DeviceDemand) -> int:
@@ -284,6 +292,18 @@ def _far_function(usage: Usage, demand: GuestDemand) -> Reason:
     return Reason(FUNCTION_NOT_LOCAL, names)
 
 
+def _far_slice(usage: Usage, demand: GuestDemand) -> Reason:
+    cell_of = usage.inventory.devices.cell_of
+    for request in demand.slices:
+        if request.guest_cell is not None:
+            cells = [cell for device in rooms(usage, request) if (cell := cell_of[device]) is not None]
+            kinds = [kind for kind in demand.cell_kinds if request.guest_cell in kind.members]
+            near_cells = dict.fromkeys(cells, f"room for {request.name}")
+            if (miss := _nearest_miss(usage, kinds, near_cells, SLICE_NOT_LOCAL)) is not None:
+                return miss
+    return Reason(SLICE_NOT_LOCAL, [request.name for request in demand.slices])
+
+
 def _devices_in_words(usage: Usage, wanted: DeviceDemand, devices: int) -> str:
     plural = "s" if wanted.amount > 1 and devices.bit_count() > 1 else ""
     if wanted.request.source is not DeviceSource.PORT:
@@ -327,6 +347,7 @@ def _not_linked(search: CellSearch, problem: Problem) -> Reason:
 def _no_common_switch(search: CellSearch, problem: Problem) -> Reason:
     switches = search.table.switches
     shares = [bits_of(providers(search.usage, request.functions)) for request in search.demand.functions]
+    shares += [bits_of(rooms(search.usage, request)) for request in search.demand.slices]
     served = [
         _max_within(search, problem.options, [switch]) + sum([bool(own & switch) for own in shares])
         for switch in switches

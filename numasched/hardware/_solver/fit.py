@@ -6,7 +6,7 @@ from datetime import datetime
 
 from numasched.hardware._config import FitConfig
 from numasched.hardware._demand import GuestDemand
-from numasched.hardware._resources import cpus, devices, functions, memory
+from numasched.hardware._resources import cpus, devices, functions, memory, slices
 from numasched.hardware._resources.totals import claim_on, host_refusal
 from numasched.hardware._solver.constraints import any_assignment
 from numasched.hardware._solver.diagnosis import why_not
@@ -39,7 +39,7 @@ def changes_to_fit(usage: Usage, demand: GuestDemand, limit: int) -> int | None:
     """
     locality = demand.guest.locality
     allowed = allowed_cells(usage, demand, locality.l3)
-    if not (demand.device_slots or demand.functions or demand.networks):
+    if not (demand.device_slots or demand.functions or demand.slices or demand.networks):
         return None if allowed and match_cells(allowed, range(len(usage.cells))) is None else 0
     found = any_assignment(usage, demand, problem_of(usage, demand, allowed), locality, limit)
     return None if found is None else functions.count_changes(usage, demand.functions, found.function_devices)
@@ -84,6 +84,8 @@ def allocate(
     if demand.functions:
         entries += functions.assign(usage, demand.functions, assignment.function_devices)
         changes = functions.reconfigurations(usage, demand.functions, assignment.function_devices)
+    if demand.slices:
+        entries += slices.assign(usage, demand.slices, assignment.slice_devices)
     return Allocation(
         instance=instance,
         resources=claim_on(usage.inventory, guest),

@@ -82,29 +82,15 @@ class FunctionSearch:
                 return
 
     def _with_device(self, problem: Problem, device: int) -> Problem | None:
-        table, earlier = self._search.table, problem.function_devices
-        devices = (*earlier, device)
+        done, devices = len(problem.function_devices), (*problem.function_devices, device)
         here = [r for r, chosen in zip(self._requests, devices, strict=False) if chosen == device]
-        relatives = table.relatives[device]
-        if relatives & bits_of(earlier) or not can_provide(
-            self._usage, device, [f for r in here for f in r.functions]
-        ):
+        if not can_provide(self._usage, device, [f for r in here for f in r.functions]):
             return None
-        if self._search.demand.guest.locality.distinct_pfs:
-            if table.port_of[device] & bits_of(earlier) & ~(1 << device):
-                return None
-            relatives |= table.port_of[device]
-        guest_cell, cell = self._requests[len(earlier)].guest_cell, table.cell_of[device]
-        if guest_cell is not None and cell is not None:
-            if not problem.allowed[guest_cell] >> cell & 1:
-                return None
-            problem = problem.with_cell(guest_cell, cell)
-        elif len(earlier) in self._near:
-            if cell is None:
-                return None
-            problem = problem._replace(networks=(*problem.networks, 1 << cell))
-        options = tuple([option & ~relatives for option in problem.options])
-        return problem._replace(options=options, function_devices=devices)
+        distinct_pfs = self._search.demand.guest.locality.distinct_pfs
+        narrowed = self._search.with_shared_device(
+            problem, device, self._requests[done].guest_cell, done in self._near, distinct_pfs
+        )
+        return narrowed and narrowed._replace(function_devices=devices)
 
     def _min_further_changes(self, problem: Problem) -> int:
         """Return a lower bound. Tied requests come first and are on different cells, so share no device."""

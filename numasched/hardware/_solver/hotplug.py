@@ -16,7 +16,7 @@ from numasched.hardware._solver.problem import SEARCH_LIMIT, Budget, BudgetSpent
 from numasched.hardware._solver.search import CellSearch
 from numasched.hardware._usage import Usage, on_present_hardware
 from numasched.model import AllocatedDevice, Allocation, Code, Guest, NumaPolicy, Reason
-from numasched.model._internal import DeviceRequest, DeviceSource, bits_of
+from numasched.model._internal import DeviceRequest, DeviceSource, bits_of, is_whole
 
 NOT_NEAR_GUEST = Code("not-near-guest", "the guest's cells are too far from {subject}")
 
@@ -43,15 +43,15 @@ def one_more_device(
         had_cells, held = bool(held.cells), on_present_hardware(usage.inventory, held)
         if had_cells and not held.cells and wanted.policy is not NumaPolicy.PREFERRED:
             return Reason(NOT_NEAR_GUEST, subject="every device, since they are gone")
-    whole = [entry for entry in held.devices if entry.function is None]
+    whole = [entry for entry in held.devices if is_whole(entry)]
     own = bits_of(table.index[entry.address] for entry in held.devices)
     taken = own | union(table.relatives, own)
-    alone = GuestDemand(attrs.evolve(guest, devices=(wanted,), functions=()))
+    alone = GuestDemand(attrs.evolve(guest, devices=(wanted,), functions=(), slices=()))
     if (reason := lacking_device(usage._replace(blocked=usage.blocked | taken), alone)) is not None:
         return reason
     host_cells = [topology.index[cell.host_cell] for cell in held.cells]
     requests = (*[_placeholder(entry, ports) for entry in whole], wanted)
-    demand = GuestDemand(attrs.evolve(guest, devices=requests, functions=()))
+    demand = GuestDemand(attrs.evolve(guest, devices=requests, functions=(), slices=()))
     problem = Problem(
         allowed=tuple([1 << cell for cell in host_cells]),
         networks=(),
@@ -64,6 +64,7 @@ def one_more_device(
             wanted.policy if host_cells else NumaPolicy.PREFERRED,
         ),
         function_devices=tuple(dict.fromkeys(table.index[e.address] for e in held.devices if e.function)),
+        slice_devices=tuple([table.index[entry.address] for entry in held.devices if entry.slice]),
     )
     distinct_pfs, constraints = guest.locality.distinct_pfs, required(demand, problem, guest.locality)
     pairs = constraints.pairs

@@ -35,7 +35,11 @@ def solve(
 
     ``known`` is the assignment from before the last choice. It is kept if it is still valid.
     """
-    still_valid = known is not None and all(map(and_, known.devices, problem.options))
+    still_valid = (
+        known is not None
+        and known.slice_devices == problem.slice_devices
+        and all(map(and_, known.devices, problem.options))
+    )
     # A choice only narrows the problem, so if there is no assignment now, there will be none after it.
     found = known if still_valid else search.run(problem)
     if found is None:
@@ -63,7 +67,7 @@ def _cell_rank(search: CellSearch, devices: int) -> int:
 
 def one_switch(search: CellSearch, problem: Problem) -> Iterator[Problem]:
     """Yield the problem narrowed to each PCIe switch that could have all of the guest's devices."""
-    shared = bits_of(problem.function_devices)
+    shared = bits_of(problem.shared_devices)
     if not (shared or problem.options):
         yield problem
     free = search.usage.free_devices
@@ -144,13 +148,13 @@ def _interchangeable(problem: Problem, port: int, other: int) -> bool:
 def _free_partners(search: CellSearch, problem: Problem) -> dict[int, int]:
     """Return the possible devices of each unpaired partner.
 
-    A partner is a slot that is not a port, or ``~index`` for a device that provides functions.
+    A partner is a slot that is not a port, or ``~index`` for a device that gives a share or a slice.
     """
     slots = search.demand.device_slots
     partners = {
         slot: own for slot, own in enumerate(problem.options) if slots[slot].source is not DeviceSource.PORT
     }
-    partners |= {~device: 1 << device for device in problem.function_devices}
+    partners |= {~device: 1 << device for device in problem.shared_devices}
     for _, taken in problem.pairs:
         del partners[taken]
     return partners
@@ -162,6 +166,7 @@ def max_pairs(search: CellSearch, problem: Problem) -> int:
     ports = [problem.options[port] for port in port_slots(search.demand.device_slots)]
     partners = list(_free_partners(search, problem).values())
     partners += [table.reconfigurable] * (len(search.demand.functions) - len(problem.function_devices))
+    partners += [table.sliced] * (len(search.demand.slices) - len(problem.slice_devices))
     for_ports, for_partners = reduce(or_, ports, 0), reduce(or_, partners, 0)
     for _, partner in problem.pairs:
         for_partners |= problem.options[partner] if partner >= 0 else 1 << ~partner

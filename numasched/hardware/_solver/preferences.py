@@ -31,6 +31,7 @@ from numasched.hardware._solver.problem import (
     usable_cells,
 )
 from numasched.hardware._solver.search import CellSearch
+from numasched.hardware._solver.slice_search import SliceChoice
 from numasched.hardware._topology import Topology
 from numasched.hardware._usage import Usage
 from numasched.model import NumaPolicy
@@ -53,7 +54,9 @@ def best_assignment(usage: Usage, demand: GuestDemand, config: FitConfig) -> Ass
     allowed = allowed_cells(usage, demand, locality.l3)
     ranked = _ranked_cells(usage, demand, usable_cells(allowed), config.pack_cells) if allowed else []
     (least_spread, order), *other_orders = _compact_orders(topology, ranked, len(allowed))
-    if not (demand.device_slots or demand.functions or demand.networks):
+    if not (
+        demand.device_slots or demand.functions or demand.slices or demand.networks or demand.memory_cells
+    ):
         host_cells = match_cells(allowed, order) if allowed else []
         if host_cells is None:
             return None
@@ -61,16 +64,19 @@ def best_assignment(usage: Usage, demand: GuestDemand, config: FitConfig) -> Ass
             return Assignment(host_cells, [])
     search = CellSearch(usage, demand, order, Budget(config.search_limit), locality.distinct_pfs)
     constraints = required(demand, problem_of(usage, demand, allowed), locality)
+    if demand.slices:
+        constraints = constraints._replace(slices=(SliceChoice(locality, ranked=True),))
     solved = satisfy(search, constraints)
     if solved is None:
         return None
-    if not other_orders and _has_one_local_device(usage, solved[1]):
+    if not (other_orders or demand.memory_cells) and _has_one_local_device(usage, solved[1]):
         return solved[1]
     optimizer = _Optimizer(search, constraints, solved)
     search.budget.left = _STEPS_FOR_PREFERENCES
     with contextlib.suppress(BudgetSpent):
         optimizer.improve_devices(locality)
         optimizer.reduce_spread(other_orders)
+        optimizer.prefer_near_memory()
     search.budget.left = _STEPS_FOR_PREFERENCES
     return optimizer.result()
 
@@ -78,8 +84,8 @@ def best_assignment(usage: Usage, demand: GuestDemand, config: FitConfig) -> Ass
 def _has_one_local_device(usage: Usage, assignment: Assignment) -> bool:
     """Recognise the usual guest with a device, whose assignment no preference could improve."""
     table = usage.inventory.devices
-    host_cells, devices, function_devices = assignment
-    if len(devices) != 1 or function_devices or table.link_groups:
+    host_cells, devices, function_devices, slice_devices = assignment
+    if len(devices) != 1 or function_devices or slice_devices or table.link_groups:
         return False
     return not host_cells or table.cell_of[devices[0].bit_length() - 1] in host_cells
 
@@ -90,12 +96,14 @@ def _ranked_cells(usage: Usage, demand: GuestDemand, usable: int, pack: bool) ->
     table = usage.inventory.devices
     # Cells with free devices come last, to keep them for the guests that need those. The search still moves
     # a guest to the cells of its own devices. Last of all come cells with devices that it has no use for.
-    available = usage.free_devices | table.reconfigurable
+    available = usage.free_devices | table.reconfigurable | table.sliced
     unwanted = available & ~table.parents
     for wanted in demand.devices:
         unwanted &= ~table.accepted_by(wanted.request)
     if demand.functions:
         unwanted &= ~table.reconfigurable
+    if demand.slices:
+        unwanted &= ~table.sliced
     sign = 1 if pack else -1
     keys = []
     for index, counts in enumerate(usage.cells):
@@ -157,7 +165,10 @@ class _Optimizer:
         if self._assignment.host_cells:
             self._prefer_near_devices()
             self._prefer_near_functions()
-        if table.switches and not self._constraints.switch and len(slots) + len(demand.functions) > 1:
+            if demand.slices:
+                self._prefer_near_slices(locality)
+        parts = len(slots) + len(demand.functions) + bool(demand.slices)
+        if table.switches and not self._constraints.switch and parts > 1:
             self._prefer_shared_switches()
         if table.link_groups:
             for slot, *others in slots_by_requester(slots):
@@ -176,6 +187,32 @@ class _Optimizer:
             solved = self._solve_again(self._constraints)
             if solved is not None and _spread(topology, solved[1].host_cells) < current:
                 self._narrowed, self._assignment = solved
+
+    def prefer_near_memory(self) -> None:
+        """Give each guest cell without CPUs the host cell nearest to the guest's CPUs, which stay put."""
+        search, memory_cells = self._search, self._search.demand.memory_cells
+        if not memory_cells:
+            return
+        problem, topology = self._constraints.problem, search.usage.inventory.topology
+        with_cpus = {
+            cell: host for cell, host in enumerate(self._assignment.host_cells) if cell not in memory_cells
+        }
+        for guest_cell, host_cell in with_cpus.items():
+            problem = problem.with_cell(guest_cell, host_cell)
+        rows = [topology.distances[host_cell] for host_cell in with_cpus.values()]
+        # Among equally near cells, leave those with CPUs to the guests that need CPUs.
+        nearest = sorted(
+            search.order,
+            key=lambda cell: (sorted([row[cell] for row in rows]), topology.has_cpus[cell]),
+        )
+        for guest_cell in memory_cells:
+            for host_cell in nearest:
+                narrowed = problem.with_cell(guest_cell, host_cell)
+                if narrowed.allowed[guest_cell] and self._prefer(
+                    self._constraints._replace(problem=narrowed)
+                ):
+                    problem = narrowed
+                    break
 
     def result(self) -> Assignment:
         """Return the assignment, with the best of the devices that meet its constraints."""
@@ -229,8 +266,27 @@ class _Optimizer:
                     yield slot, stricter
 
     def _with_policies(self, policies: list[NumaPolicy]) -> FitConstraints:
-        problem, links, switch, pairs, requests = self._constraints
-        return FitConstraints(Problem(*problem[:3], tuple(policies)), links, switch, pairs, requests)
+        problem, *choices = self._constraints
+        return FitConstraints._make([Problem(*problem[:3], tuple(policies)), *choices])
+
+    def _prefer_near_slices(self, locality: Locality) -> None:
+        """Put as many slices as possible on the guest's cells."""
+
+        def prefer(near: frozenset[int]) -> bool:
+            return self._prefer(
+                self._constraints._replace(slices=(SliceChoice(locality, near, ranked=True),))
+            )
+
+        requests = self._search.demand.slices
+        untied = [number for number, request in enumerate(requests) if request.guest_cell is None]
+        if not untied or prefer(frozenset(untied)):
+            return
+        near, failed = frozenset[int](), set()
+        for number in untied if untied[1:] else ():
+            if requests[number] not in failed and prefer(near | {number}):
+                near |= {number}
+            else:
+                failed.add(requests[number])
 
     def _prefer_near_functions(self) -> None:
         cell_of = self._search.table.cell_of

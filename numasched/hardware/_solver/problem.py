@@ -26,6 +26,12 @@ class Problem(NamedTuple):
     policies: tuple[NumaPolicy, ...]  # for each device slot
     function_devices: tuple[int, ...] = ()  # the device of each function request that has one so far
     pairs: tuple[tuple[int, int], ...] = ()  # the switch and the partner of each port that has them so far
+    slice_devices: tuple[int, ...] = ()  # the device of each slice that has one so far
+
+    @property
+    def shared_devices(self) -> tuple[int, ...]:
+        """The devices of which the guest has a share or a slice so far."""
+        return self.function_devices + self.slice_devices
 
     def with_cell(self, guest_cell: int, host_cell: int) -> Problem:
         """Return the problem with this host cell reserved for this guest cell."""
@@ -40,6 +46,7 @@ class Assignment(NamedTuple):
     host_cells: list[int]  # a host cell's index for each guest cell
     devices: list[int]  # a device's bit for each device slot
     function_devices: tuple[int, ...] = ()  # a device's index for each function request
+    slice_devices: tuple[int, ...] = ()  # a device's index for each slice
 
 
 class BudgetSpent(Exception):

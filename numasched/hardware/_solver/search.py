@@ -95,7 +95,31 @@ class CellSearch:
         devices = self.matcher.match(
             self._options(problem, cells, allowed), cells if self.rank_devices else None
         )
-        return None if devices is None else Assignment(host_cells, devices, problem.function_devices)
+        if devices is None:
+            return None
+        return Assignment(host_cells, devices, problem.function_devices, problem.slice_devices)
+
+    def with_shared_device(
+        self, problem: Problem, device: int, guest_cell: int | None, near: bool, distinct_pfs: bool
+    ) -> Problem | None:
+        """Narrow the problem for a guest that has a share or a slice of this device, if it can have one.
+
+        The device must be on the host cell of the ``guest_cell``, or if ``near``, on any of the guest's.
+        """
+        table, earlier = self.table, bits_of(problem.shared_devices)
+        excluded = table.relatives[device] | (table.port_of[device] if distinct_pfs else 0)
+        if excluded & earlier & ~(1 << device):
+            return None
+        cell = table.cell_of[device]
+        if guest_cell is not None:
+            if cell is None or not problem.allowed[guest_cell] >> cell & 1:
+                return None
+            problem = problem.with_cell(guest_cell, cell)
+        elif near:
+            if cell is None:
+                return None
+            problem = problem._replace(networks=(*problem.networks, 1 << cell))
+        return problem._replace(options=tuple([option & ~excluded for option in problem.options]))
 
     def prune_tied_cells(self, problem: Problem) -> Problem:
         """Rule out, for each guest cell, the host cells that lack the devices tied to it."""

@@ -18,6 +18,7 @@ ROOT_SUFFIX = ":tree"
 
 DEVICE = "PCI_DEVICE"
 GUEST_CELL = "CUSTOM_GUEST_CELL"
+SLOTS = "CUSTOM_SLOTS"
 LEGACY_PCPU = "CUSTOM_LEGACY_PCPU"
 SMALL_PAGES, LARGE_PAGES = "CUSTOM_MEMORY_MB_SMALL_PAGES", "CUSTOM_MEMORY_MB_LARGE_PAGES"
 
@@ -56,6 +57,10 @@ def page_class(size_kb: int) -> str:
 
 def function_class(function: str) -> str:
     return _custom(f"CUSTOM_FUNCTION_{function}")
+
+
+def slice_class(profile: str) -> str:
+    return _custom(f"CUSTOM_SLICE_{profile}")
 
 
 def device_trait(fact: str, value: str) -> str:

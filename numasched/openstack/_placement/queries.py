@@ -182,6 +182,7 @@ def _device_groups(guest: Guest) -> Iterator[_DeviceGroup]:
         kinds.append([_DeviceGroup(cell, {names.DEVICE: 1}, _required(request.selectors))] * request.count)
     for shares in guest.functions:
         kinds.append([_DeviceGroup(shares.guest_cell, Counter(map(names.function_class, shares.functions)))])
+    kinds.append([_DeviceGroup(part.guest_cell, {names.slice_class(part.name): 1}) for part in guest.slices])
     return (group for groups in zip_longest(*kinds) for group in groups if group is not None)
 
 

@@ -15,8 +15,16 @@ from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.formats import load_fleet
 from numasched.formats._internal import Source
-from numasched.hardware._internal import CellCounts, Overcommit, Usage, fit_config, usage_of
-from numasched.model import Device, Fleet, Host
+from numasched.hardware._internal import (
+    CellCounts,
+    Overcommit,
+    SliceState,
+    Usage,
+    fit_config,
+    room_by_profile,
+    usage_of,
+)
+from numasched.model import AllocatedDevice, Device, Fleet, Host
 from numasched.model._internal import MAX_AMOUNT, MEMORY_MB, PCPU, VCPU, DeviceKind, FrozenDict
 from numasched.openstack._placement import names
 from numasched.openstack._placement.providers import (
@@ -133,21 +141,29 @@ def _add_devices(
     label: str, host: Host, usage: Usage, root: _ProviderBuilder, cells: Mapping[int, _ProviderBuilder]
 ) -> None:
     """Identical devices of a cell share a provider, since Placement lists every combination of providers."""
-    holders: dict[str, list[tuple[str, str | None]]] = defaultdict(list)
+    holders: dict[str, list[tuple[str, AllocatedDevice]]] = defaultdict(list)
     for allocation in host.allocations:
         for entry in allocation.devices:
-            holders[entry.address].append((allocation.instance, entry.function))
+            holders[entry.address].append((allocation.instance, entry))
     providers: dict[object, _ProviderBuilder] = {}
     for index, device in enumerate(host.devices):
         kind = DeviceKind.of(device)
         parent = root if device.cell is None else cells.get(device.cell, root)
         traits = frozenset(_traits_of(kind))
-        key = device.address if device.functions else (parent.name, kind.resource_class, traits)
+        key = (
+            device.address
+            if device.functions or device.slices
+            else (parent.name, kind.resource_class, traits)
+        )
         if key not in providers:
             providers[key] = _ProviderBuilder(f"{label}:{device.address}", traits)
             parent.children.append(providers[key])
         if device.functions:
             _add_shares(providers[key], device, holders[device.address])
+            continue
+        if device.slices:
+            empty = SliceState(usage.inventory.devices.geometries[index])
+            _add_slices(providers[key], empty, holders[device.address])
             continue
         counters = [(providers[key], names.DEVICE)]
         if kind.resource_class and parent is not root:
@@ -161,12 +177,29 @@ def _add_devices(
                 provider.held[instance][name] += 1
 
 
-def _add_shares(provider: _ProviderBuilder, device: Device, holders: list[tuple[str, str | None]]) -> None:
+def _add_shares(
+    provider: _ProviderBuilder, device: Device, holders: list[tuple[str, AllocatedDevice]]
+) -> None:
     for name, shares in device.functions.items():
         provider.add(names.function_class(name), shares)
-    for instance, function in holders:
-        if function is not None:
-            provider.held[instance][names.function_class(function)] += 1
+    for instance, entry in holders:
+        if entry.function is not None:
+            provider.held[instance][names.function_class(entry.function)] += 1
+
+
+def _add_slices(
+    provider: _ProviderBuilder, empty: SliceState, holders: list[tuple[str, AllocatedDevice]]
+) -> None:
+    """Placement cannot know where a slice may start, so each profile has its room on the empty device."""
+    profiles = empty.geometry.profiles
+    provider.add(names.SLOTS, empty.geometry.slots)
+    for name, room in room_by_profile(empty).items():
+        provider.add(names.slice_class(name), room)
+    for instance, entry in holders:
+        if entry.slice is not None and entry.slice in profiles:
+            provider.held[instance].update(
+                {names.slice_class(entry.slice): 1, names.SLOTS: profiles[entry.slice].size}
+            )
 
 
 def _traits_of(kind: DeviceKind) -> Iterator[str]:

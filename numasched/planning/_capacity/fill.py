@@ -92,7 +92,7 @@ class HostFiller:
         refusal = self._run.refusal(self._prepared, host.name)
         if refusal is not None:
             return _FullHost(0, refusal, usage)
-        if not (self._demand.guest.cells or self._demand.device_slots):
+        if not (self._demand.guest.cells or self._demand.device_slots or self._demand.slices):
             return self._fill_totals(usage)
         key = _usage_key(usage)
         if key not in self._filled:
@@ -139,4 +139,4 @@ def _usage_key(usage: Usage) -> Hashable:
     The cached result keeps the inventory alive, so its id is not reused.
     """
     cells = [(cell.free, cell.floating_room, cell.memory_room, cell.pool_room) for cell in usage.cells]
-    return id(usage.inventory), *usage.used.items(), *cells, usage.blocked
+    return id(usage.inventory), *usage.used.items(), *cells, usage.blocked, *usage.slices.items()

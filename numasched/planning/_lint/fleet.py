@@ -9,16 +9,16 @@ import attrs
 
 from numasched.conf import Config
 from numasched.conf._internal import aliases_of
-from numasched.errors import some_of
+from numasched.errors import InvalidRequest, some_of
 from numasched.model import Aggregate, CpuPolicy, Flavor, Guest, Host, Image, Request
 from numasched.model._internal import STATUS_DISABLED, FrozenDict, trusted
-from numasched.planning._lint.keys import Finding, error, warning
+from numasched.planning._lint.keys import Finding, error, refusal, warning
 from numasched.planning._movable import can_move
 from numasched.planning._plugins import plugins_of, usage_read_by
 from numasched.planning._words import tally_in_words
 from numasched.scheduler import Explanation, RankedHost, Scheduler
 from numasched.scheduler._internal import dry_run
-from numasched.specs._internal import ALIAS, alias_counts
+from numasched.specs._internal import ALIAS, alias_counts, check_slice_names
 
 _TPM_SECRET = "hw:tpm_secret_security"
 _RISK = "floating guests run on the CPUs that others have pinned"
@@ -30,7 +30,7 @@ class EmptyFleet:
 
     def __init__(self, scheduler: Scheduler) -> None:
         fleet = scheduler.fleet
-        self._has_hosts = bool(fleet.hosts)
+        self._hosts = fleet.hosts
         #: None if no fleet was given.
         self.device_profiles = fleet.device_profiles if fleet.hosts or fleet.device_profiles else None
         self._run = dry_run(scheduler, attrs.evolve(fleet, hosts=tuple(map(_emptied, fleet.hosts))))
@@ -49,7 +49,12 @@ class EmptyFleet:
         self._taking: tuple[dict[int, set[str]], dict[int, set[str]]] = ({}, {})
 
     def try_flavor(self, index: int, flavor: Flavor, guest: Guest) -> Iterator[Finding]:
-        if not self._has_hosts:
+        if not self._hosts:
+            return
+        try:
+            check_slice_names(flavor.extra_specs, self._hosts)
+        except InvalidRequest as fault:
+            yield refusal("unknown-slice", fault)
             return
         if fitting := next((request for request in self._requests if self._rank(request, flavor)), None):
             yield from self._live_migration_faults(trusted(attrs.evolve(fitting, flavor=flavor)))
@@ -79,9 +84,9 @@ class EmptyFleet:
     def _rank(self, request: Request, flavor: Flavor) -> Sequence[RankedHost]:
         return self._run.rank(trusted(attrs.evolve(request, flavor=flavor)))
 
-    def _hosts_too_small(self, refusal: Explanation) -> int:
+    def _hosts_too_small(self, explanation: Explanation) -> int:
         """Count the hosts that lack the hardware. Those reserved for others say nothing about the flavor."""
-        return sum(refusal.stages.get(p.name, 0) for p in self.plugins if usage_read_by(p) == "fit")
+        return sum(explanation.stages.get(p.name, 0) for p in self.plugins if usage_read_by(p) == "fit")
 
     def legacy_conflicts(self, names: Sequence[str]) -> Iterator[tuple[int, Finding]]:
         """Find flavors that could mix pinned and floating guests. A pair is reported under the pinned one."""

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import attrs
 
-from numasched.model import CpuSet, Flavor, GroupPolicy, Guest, NumaPolicy, Port, Request
+from numasched.model import CpuSet, Flavor, GroupPolicy, Guest, Host, NumaPolicy, Port, Request
 from numasched.model._internal import DeviceSource, FrozenDict, port_name
-from numasched.specs._internal import ALIAS, alias_counts, cpu_set
+from numasched.specs._internal import ALIAS, alias_counts, cpu_set, read_slice_keys, slice_requests
 
 _PCI_POLICY = "hw:pci_numa_affinity_policy"
 _PAGE_SIZE = "hw:mem_page_size"
 _CELLS = "hw:numa_nodes"
+_SLICES = "accel:slices"
 _PINNING = (
     "hw:cpu_policy",
     "hw:cpu_thread_policy",
@@ -41,12 +42,13 @@ class Change(NamedTuple):
 Relaxation = Sequence[Change]
 
 
-def relaxations(request: Request, guest: Guest) -> list[Relaxation]:
+def relaxations(request: Request, guest: Guest, hosts: Iterable[Host]) -> list[Relaxation]:
     found = [*_call_relaxations(request), *_port_relaxations(request, guest)]
     if request.flavor is not None:
         found += [
             *_size_relaxations(request.flavor, guest),
             *_spec_relaxations(request, request.flavor, guest),
+            *_slice_relaxations(request.flavor, hosts),
         ]
     return [relaxation for relaxation in found if relaxation]
 
@@ -209,6 +211,35 @@ def _spec_relaxations(request: Request, flavor: Flavor, guest: Guest) -> Iterato
                     partial(_with_specs, {key: None, **(layout if key == _CELLS else {})}),
                 )
             ]
+
+
+def _slice_relaxations(flavor: Flavor, hosts: Iterable[Host]) -> Iterator[Relaxation]:
+    """Yield the ways to take a slice from any cell, to take a smaller one, and to do without one."""
+    keys = read_slice_keys(flavor.extra_specs)
+    if not keys:
+        return
+    geometries = {id(device.slices): device.slices for host in hosts for device in host.devices}.values()
+    for accel in keys:
+        names = [wanted.name for wanted in slice_requests(accel)]
+        if accel.guest_cell is not None:
+            anywhere = ",".join(filter(None, [flavor.extra_specs.get(_SLICES, "").strip(), *names]))
+            untie = partial(_with_specs, {accel.key: None, _SLICES: anywhere})
+            yield [Change(f"move {accel.key} to {_SLICES}", _LOOSEN, untie)]
+        for name in dict.fromkeys(names):
+            rest = list(names)
+            rest.remove(name)
+            if rest:
+                yield [_setting(accel.key, ",".join(rest), _DROP)]
+            smaller = {
+                other: profile.size / profiles[name].size
+                for profiles in geometries
+                if name in profiles
+                for other, profile in profiles.items()
+                if other != name and profile.size <= profiles[name].size
+            }
+            # A smaller slice can have fewer starts, so each is a relaxation of its own.
+            for other, part in smaller.items():
+                yield [_setting(accel.key, ",".join([*rest, other]), max(_DROP * (1 - part), _LOOSEN))]
 
 
 def _with_alias(alias: str, count: int, request: Request) -> Request:

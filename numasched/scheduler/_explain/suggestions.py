@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations, islice, takewhile
 
-from numasched.model import Guest, Request
+from numasched.model import Guest, Host, Request
 from numasched.scheduler._explain.findings import Suggestion
 from numasched.scheduler._explain.relaxations import Change, Relaxation, relaxations
 
@@ -17,7 +17,7 @@ _MAX_COMBINATIONS = 400  # of each size
 
 
 def suggest(
-    request: Request, guest: Guest, hosts_for: Callable[[Request], int | None]
+    request: Request, guest: Guest, hosts: Iterable[Host], hosts_for: Callable[[Request], int | None]
 ) -> tuple[Suggestion, ...]:
     """Search the relaxations. ``hosts_for`` counts a request's hosts, or gives None if it is invalid."""
 
@@ -37,7 +37,7 @@ def suggest(
         invalid = takewhile(lambda change: hosts_for(changed([change])) is None, reversed(relaxation))
         return relaxation[: len(relaxation) - len(list(invalid))]
 
-    options = list(filter(None, map(valid_part, relaxations(request, guest))))
+    options = list(filter(None, map(valid_part, relaxations(request, guest, hosts))))
     for count in range(1, _MAX_CHANGES + 1):
         tried = islice(combinations(options, count), _MAX_COMBINATIONS)
         found = [

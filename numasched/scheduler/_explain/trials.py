@@ -75,7 +75,7 @@ class _Trials:
         self._budget = max(_MIN_BUDGET, self._placed * 3 // 2)
 
     def run(self) -> tuple[Suggestion, ...]:
-        return suggest(self._request, self._refused.guest, self._hosts_for)
+        return suggest(self._request, self._refused.guest, self._txn.view.hosts.values(), self._hosts_for)
 
     def _hosts_for(self, changed: Request) -> int | None:
         try:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from numasched.errors import InvalidRequest
 from numasched.model import Allocation, Guest, GuestCell, Host, Operation, Request
-from numasched.model._internal import MEMORY_MB, PCPU, VCPU, as_claimed
+from numasched.model._internal import MEMORY_MB, PCPU, VCPU, as_claimed, is_whole
 from numasched.scheduler._lifecycle.inferred import (
     grown_profiles,
     held_cells,
@@ -39,7 +39,7 @@ def _hardware(guest: Guest) -> dict[str, object]:
     return {
         "CPU policy": (guest.cpu_policy, guest.thread_policy, guest.isolates_emulator),
         "cells": guest.cells,
-        "devices": (Counter(guest.devices), Counter(guest.functions)),
+        "devices": (Counter(guest.devices), Counter(guest.functions), Counter(guest.slices)),
         "resources": guest.resources,
     }
 
@@ -77,9 +77,13 @@ def check_imported_guest(operation: Operation, guest: Guest, held: Allocation, h
     guest = without_profiles(guest, grown_profiles(held, guest))
     asked = sum(wanted.count for wanted in guest.devices)
     shares = Counter(name for wanted in guest.functions for name in wanted.functions)
-    whole = [entry for entry in held.devices if entry.function is None]
-    spare = [entry for entry in unrequested_devices(held, guest, host).devices if entry.function is None]
-    if asked > len(whole) - len(spare) or shares - Counter(entry.function or "" for entry in held.devices):
+    whole = [entry for entry in held.devices if is_whole(entry)]
+    spare = [entry for entry in unrequested_devices(held, guest, host).devices if is_whole(entry)]
+    shares -= Counter(entry.function or "" for entry in held.devices)
+    slices = Counter(wanted.name for wanted in guest.slices) - Counter(
+        entry.slice or "" for entry in held.devices
+    )
+    if asked > len(whole) - len(spare) or shares or slices:
         raise _refusal(operation, "devices", "flavor, image or ports")
 
 

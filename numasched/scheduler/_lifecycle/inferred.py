@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -28,8 +29,10 @@ from numasched.model._internal import (
     DeviceSelector,
     DeviceSource,
     FunctionRequest,
+    SliceRequest,
     as_claimed,
     bits_of,
+    is_whole,
 )
 
 _VNIC_TYPES = {DeviceType.VF: "direct", DeviceType.PF: "direct-physical", DeviceType.VDPA: "vdpa"}
@@ -47,6 +50,9 @@ class Retained(NamedTuple):
     reserved_cpus: bool = False
     #: In a live migration, the requests that replace all but its ports'.
     like_devices: tuple[DeviceRequest, ...] = ()
+    slices: tuple[SliceRequest, ...] = ()
+    #: In a live migration, the requests that replace all of its slices'.
+    like_slices: tuple[SliceRequest, ...] = ()
 
 
 def membership(allocation: Allocation) -> Request:
@@ -61,7 +67,7 @@ def is_nameless(requester: str | None) -> bool:
 
 def unrequested_devices(allocation: Allocation, guest: Guest, host: Host) -> Allocation:
     """Return the allocation with only the devices that the guest's request does not account for."""
-    held = [pair for pair in _held(allocation, host) if pair[0].function is None]
+    held = [pair for pair in _held(allocation, host) if is_whole(pair[0])]
     units = [request for request in guest.devices for _ in range(request.count)]
     # A device that names its requester serves that one, even if the alias has been redefined since.
     names = {unit.requester for unit in units}
@@ -81,7 +87,22 @@ def unrequested_devices(allocation: Allocation, guest: Guest, host: Host) -> All
     matching = Matching(options)
     spare = [entry for number, (entry, _) in enumerate(held) if not matching.add(number)]
     shares = [] if guest.functions else [entry for entry in allocation.devices if entry.function is not None]
-    return attrs.evolve(allocation, devices=(*spare, *shares))
+    slices = [entry for entry, request in paired_slices(allocation, guest.slices) if request is None]
+    return attrs.evolve(allocation, devices=(*spare, *shares, *slices))
+
+
+def paired_slices(
+    allocation: Allocation, requests: Sequence[SliceRequest]
+) -> Iterator[tuple[AllocatedDevice, SliceRequest | None]]:
+    """Yield each held slice with a request of its own that it serves, if there is one."""
+    waiting = list(requests)
+    for entry in sorted(allocation.devices, key=lambda entry: entry.guest_cell is None):
+        if entry.slice is not None:
+            named = [request for request in waiting if request.name == entry.slice]
+            own = max(named, key=lambda request: request.guest_cell == entry.guest_cell, default=None)
+            if own is not None:
+                waiting.remove(own)
+            yield entry, own
 
 
 def grown_profiles(allocation: Allocation, guest: Guest) -> frozenset[str]:
@@ -143,12 +164,14 @@ def held_cells(allocation: Allocation) -> tuple[GuestCell, ...]:
 
 def retained_devices(allocation: Allocation, host: Host) -> Retained:
     """Make requests for devices like the held ones, other than ports. Their aliases are not known."""
-    devices = []
+    devices, slices = [], []
     shares: dict[tuple[str, int | None], list[str]] = {}
     for entry, device in _held(allocation, host):
         tie = entry.guest_cell if allocation.cells else None
         if entry.function is not None:
             shares.setdefault((entry.address, tie), []).append(entry.function)
+        elif entry.slice is not None:
+            slices.append(SliceRequest(name=entry.slice, guest_cell=tie))
         elif not _is_port(entry, device):
             kind = DeviceKind.of(device)
             selector = selector_like(kind)
@@ -157,7 +180,7 @@ def retained_devices(allocation: Allocation, host: Host) -> Retained:
                 DeviceRequest(DeviceSource.ALIAS, name, (selector,), 1, _policy(allocation, device), tie)
             )
     functions = [FunctionRequest(tuple(names), tie) for (_, tie), names in shares.items()]
-    return Retained((), tuple(devices), tuple(functions))
+    return Retained((), tuple(devices), tuple(functions), slices=tuple(slices))
 
 
 def selector_like(kind: DeviceKind) -> DeviceSelector:
@@ -182,7 +205,7 @@ def _held(allocation: Allocation, host: Host) -> list[tuple[AllocatedDevice, Dev
 
 def _is_port(entry: AllocatedDevice, device: Device) -> bool:
     kind = DeviceKind.of(device)
-    if entry.function is not None or entry.guest_cell is not None or entry.requester == _inferred_name(kind):
+    if not is_whole(entry) or entry.guest_cell is not None or entry.requester == _inferred_name(kind):
         return False
     return ("physical_network" in device.tags or kind.remote_managed) and device.type in _VNIC_TYPES
 

@@ -21,10 +21,12 @@ from numasched.model._internal import (
     DeviceRequest,
     DeviceSelector,
     DeviceSource,
+    SliceRequest,
     as_claimed,
+    is_whole,
     port_name,
 )
-from numasched.scheduler._lifecycle.inferred import held_ports, selector_like
+from numasched.scheduler._lifecycle.inferred import held_ports, paired_slices, selector_like
 
 
 def passed_devices(held: Allocation, host: Host, ports: Sequence[Port]) -> list[PassedDevice]:
@@ -35,6 +37,9 @@ def passed_devices(held: Allocation, host: Host, ports: Sequence[Port]) -> list[
     profiles = profiles_of(held.request)
     passed = []
     for entry in held.devices:
+        if entry.slice is not None:
+            passed.append(PassedDevice(entry, by_address[entry.address], is_accelerator=False))
+            continue
         is_accelerator = entry.function is not None or entry.guest_cell is not None
         if entry.requester is None:
             serves_a_port = entry.address in nameless
@@ -59,11 +64,28 @@ def requests_for_like_devices(
     waiting = list(range(len(slots)))
     # A device that names its requester chooses first, since its alias may have come to mean another model.
     for passed in sorted(devices, key=lambda passed: passed.entry.requester is None):
-        if waiting and passed.entry.function is None:
+        if waiting and is_whole(passed.entry):
             index = max(waiting, key=lambda index: _suitability(slots[index], passed))
             waiting.remove(index)
             slots[index] = attrs.evolve(slots[index], selectors=_selectors(slots[index], passed, conf))
     return tuple([attrs.evolve(slot, count=count) for slot, count in Counter(slots).items()])
+
+
+def requests_for_like_slices(
+    requests: Sequence[SliceRequest], held: Allocation, devices: Sequence[PassedDevice], conf: Config
+) -> tuple[SliceRequest, ...]:
+    """Narrow the requests for slices to migratable devices of the models that the guest has them on."""
+    by_address = {passed.device.address: passed.device for passed in devices}
+    narrowed = []
+    for entry, request in paired_slices(held, requests):
+        if request is not None:
+            kind = DeviceKind.of(by_address[entry.address])
+            model = DeviceSelector(vendor_id=kind.vendor_id, product_id=kind.product_id)
+            selector = model if is_enforced(MISSING_DEVICE_MODEL, conf) else None
+            narrowed.append(
+                attrs.evolve(request, selector=selector, migratable=is_enforced(PASSTHROUGH, conf))
+            )
+    return tuple(narrowed)
 
 
 def _suitability(request: DeviceRequest, passed: PassedDevice) -> tuple[bool, ...]:

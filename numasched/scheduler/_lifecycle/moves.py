@@ -26,7 +26,11 @@ from numasched.scheduler._lifecycle.inferred import (
     without_profiles,
 )
 from numasched.scheduler._lifecycle.inferred_flavor import completed_flavor
-from numasched.scheduler._lifecycle.live_devices import passed_devices, requests_for_like_devices
+from numasched.scheduler._lifecycle.live_devices import (
+    passed_devices,
+    requests_for_like_devices,
+    requests_for_like_slices,
+)
 from numasched.scheduler._lifecycle.merging import (
     EMPTY_REQUEST,
     completes_to,
@@ -158,8 +162,11 @@ def resolve_move(request: Request, view: FleetView, conf: Config, read: Callable
         completed = attrs.evolve(completed, ports=(*completed.ports, *ports))
         retained = retained if resizes else retained_devices(spare, host)._replace(grown_profiles=grown)
         if passed:
-            wanted = with_retained(guest, retained).devices
-            retained = retained._replace(like_devices=requests_for_like_devices(wanted, passed, conf))
+            wanted = with_retained(guest, retained)
+            retained = retained._replace(
+                like_devices=requests_for_like_devices(wanted.devices, passed, conf),
+                like_slices=requests_for_like_slices(wanted.slices, held, passed, conf),
+            )
     if operation is Operation.LIVE_MIGRATE:
         retained = retained._replace(cells=held_cells(held))
     elif operation is Operation.REBUILD:
@@ -212,4 +219,5 @@ def with_retained(guest: Guest, retained: Retained) -> Guest:
         cells=retained.cells if known else guest.cells,
         devices=devices,
         functions=guest.functions + retained.functions,
+        slices=retained.like_slices or guest.slices + retained.slices,
     )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import attrs
 
 from numasched.conf import Config
-from numasched.model import AllocatedCell, Allocation, Cell, Device, Guest, Host
+from numasched.model import AllocatedCell, AllocatedDevice, Allocation, Cell, Device, Guest, Host
 
 SMT_TRAIT = "HW_CPU_HYPERTHREADING"
 
@@ -38,7 +38,8 @@ class Case:
         self.held_cpus = {cpu for c in self.other_cells for cpu in (*c.pins.values(), *c.reserved_cpus)}
         entries = [entry for allocation in host.allocations for entry in allocation.devices]
         self.held_devices = {entry.address for entry in entries}
-        self.held_whole = {entry.address for entry in entries if entry.function is None}
+        self.held_whole = {entry.address for entry in entries if entry.function is entry.slice is None}
+        self.held_slices = [entry for entry in entries if entry.slice is not None]
         self.held_shares = Counter((e.address, e.function) for e in entries if e.function is not None)
         # A guest whose hardware has changed may still use more than its allocation lists.
         changed = [
@@ -53,10 +54,16 @@ class Case:
         }
 
     def _is_as_it_was(self, old: Device) -> bool:
-        """Whether a reconfigurable device is the same card, with the functions that guests use."""
+        """Whether a shared device is the same card, with the functions or slices that guests use."""
         new = self.devices.get(old.address)
         if new is None or (new.vendor_id, new.product_id) != (old.vendor_id, old.product_id):
             return False
+        if old.slices:
+            return all(
+                slots_of(old, entry) == slots_of(new, entry)
+                for entry in self.held_slices
+                if entry.address == old.address
+            )
         return bool(old.functions) and self.functions_in_use(old.address) <= set(new.functions)
 
     def ratio(self, kind: str) -> float:
@@ -97,6 +104,15 @@ def _cells_now(host: Host, allocation: Allocation) -> Iterator[AllocatedCell]:
             yield attrs.evolve(held, host_cell=max(cell for cell in common if common[cell] == most))
         else:
             yield held
+
+
+def slots_of(device: Device, entry: AllocatedDevice) -> set[int]:
+    """The slots that a slice takes. There are none if the device has no such slice at that start."""
+    profile, start = device.slices.get(entry.slice or ""), entry.start
+    if profile is None or start is None or not 0 <= start <= device.slots - profile.size:
+        return set()
+    allowed = start % profile.size == 0 if profile.starts is None else start in profile.starts
+    return set(range(start, start + profile.size)) if allowed else set()
 
 
 def _cpu_sets(host: Host) -> tuple[set[int], set[int]]:

@@ -13,6 +13,7 @@ from numasched.model._internal import DeviceKind, DeviceRequest, DeviceSource, i
 from numasched.testing._rules.case import BrokenRule, Case, Violations
 from numasched.testing._rules.functions import function_violations
 from numasched.testing._rules.locality import Served, locality_violations
+from numasched.testing._rules.slices import slice_violations
 
 #: The host cell of each guest cell.
 CellMap = Mapping[int, int]
@@ -24,16 +25,18 @@ def device_violations(case: Case, host_cell_of: CellMap, entries: Sequence[Alloc
     if unknown := {entry.address for entry in entries} - set(case.devices):
         yield BrokenRule("D1", f"the host has no device {min(unknown)}")
         return
-    whole = [entry for entry in entries if entry.function is None]
+    whole = [entry for entry in entries if entry.function is entry.slice is None]
+    slices = [entry for entry in entries if entry.slice is not None]
     shares = [entry for entry in entries if entry.function is not None]
     yield from holding_violations(case, entries)
     yield from function_violations(case, host_cell_of, shares)
-    yield from _matching_violations(case, host_cell_of, whole, {share.address for share in shares})
+    yield from slice_violations(case, host_cell_of, slices)
+    yield from _matching_violations(case, host_cell_of, whole, {part.address for part in shares + slices})
 
 
 def holding_violations(case: Case, entries: Sequence[AllocatedDevice]) -> Violations:
     """Check that the devices can be held together and beside other guests'. More never fix a violation."""
-    taken = Counter(entry.address for entry in entries if entry.function is None)
+    taken = Counter(entry.address for entry in entries if entry.function is entry.slice is None)
     mine = {entry.address for entry in entries}
     held = mine | case.held_devices
     for address in sorted(mine):
@@ -52,6 +55,8 @@ def holding_violations(case: Case, entries: Sequence[AllocatedDevice]) -> Violat
             yield BrokenRule("D1", f"{address} is held by another guest")
         if taken[address] and device.functions:
             yield BrokenRule("A3", f"{address} has functions, but is taken whole")
+        if taken[address] and device.slices:
+            yield BrokenRule("slices", f"{address} has slices, but is taken whole")
         described = (*case.host.devices, *case.former_devices)
         for other in (other for other in described if other.address in held - {address}):
             if device.parent == other.address or other.parent == address:

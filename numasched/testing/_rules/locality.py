@@ -13,7 +13,7 @@ Served = list[tuple[DeviceRequest, str]]
 
 
 def locality_violations(case: Case, served: Served, shared: set[str]) -> Violations:
-    """Check the ``locality:`` keys. ``shared`` are the devices on which the guest has function shares."""
+    """Check the ``locality:`` keys. ``shared`` are the devices on which the guest has shares or slices."""
     locality = case.guest.locality
     every = shared | {address for _, address in served}
     if locality.pcie is PciePolicy.REQUIRED:

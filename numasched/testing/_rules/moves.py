@@ -35,9 +35,14 @@ class End(NamedTuple):
         return [
             devices[entry.address]
             for entry in self.allocation.devices
-            if entry.function is None and entry.requester not in ports
+            if entry.function is entry.slice is None and entry.requester not in ports
             if self.request.flavor or not _may_be_a_port(devices[entry.address], entry.requester)
         ]
+
+    def slices(self) -> list[tuple[str, Device]]:
+        former = self.allocation.former_hardware.devices if self.allocation.former_hardware else ()
+        devices = {device.address: device for device in (*self.host.devices, *former)}
+        return [(entry.slice, devices[entry.address]) for entry in self.allocation.devices if entry.slice]
 
     def accelerators(self) -> set[str]:
         specs = self.request.flavor.extra_specs if self.request.flavor else {}
@@ -45,6 +50,7 @@ class End(NamedTuple):
         return {
             entry.address
             for entry in self.allocation.devices
+            if not entry.slice
             if entry.function or entry.guest_cell is not None or entry.requester in profiles
         }
 
@@ -135,8 +141,12 @@ def _hardware_violations(old: End, new: End) -> Violations:
         for device in end.passed_through():
             if device.address not in end.accelerators() and not is_true(device.tags.get("live_migratable")):
                 yield BrokenRule("device-not-migratable", f"{device.address} of {end.host.name} has no tag")
+        for _, device in end.slices():
+            if not is_true(device.tags.get("live_migratable", "true")):
+                yield BrokenRule("device-not-migratable", f"the tag of {device.address} forbids it")
     before, after = (
         Counter(f"{device.vendor_id}:{device.product_id} {device.type}" for device in end.passed_through())
+        + Counter(f"{name} of {device.vendor_id}:{device.product_id}" for name, device in end.slices())
         for end in (old, new)
     )
     if before != after:

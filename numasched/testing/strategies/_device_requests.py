@@ -1,4 +1,4 @@
-"""Drawing the device keys of a request: SR-IOV ports, aliases, profiles, functions and locality."""
+"""Drawing the device keys of a request: SR-IOV ports, aliases, profiles, functions, slices and locality."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from numasched.testing._cards import (
     Document,
     make_fpga,
     make_gpus,
+    make_mig_gpus,
     make_nic,
 )
 from numasched.testing.strategies._devices import FUNCTIONS
@@ -49,6 +50,7 @@ def host_with_everything() -> Host:
         },
         make_fpga(),
         make_fpga(dict.fromkeys(FUNCTIONS, 1)),
+        make_mig_gpus(),
     ]
     return make_host(sockets=16, cores=2, hugepages={PAGE_2M: 1, PAGE_1G: 1}, devices=cards)
 
@@ -67,6 +69,10 @@ def ask_for_devices(draft: RequestDraft, host: Host, allowed: frozenset[str], ma
             draft.specs[f"accel:functions{suffix}"] = names
         if "accel:functions" in draft.specs and dice.chance(20):
             draft.image["accel_functions"] = draft.specs.pop("accel:functions")
+    sliced = [name for device in host.devices for name in device.slices]
+    if sliced and dice.has("slices"):
+        for suffix, names in dice.several(1, dice.pick(1, 1, 2), _slices, sliced, draft.cells):
+            draft.specs[f"accel:slices{suffix}"] = names
 
 
 def _ask_for_locality(draft: RequestDraft) -> None:
@@ -80,7 +86,7 @@ def _ask_for_locality(draft: RequestDraft) -> None:
 
 
 def _ways_to_ask(dice: Dice, device: Device) -> list[str]:
-    if device.functions:
+    if device.functions or device.slices:
         return []
     ways = []
     if dice.has("pci") and device.type is not DeviceType.PCI:
@@ -145,6 +151,10 @@ def _ask_for_whole(draft: RequestDraft, parts: list[RequestDraft]) -> None:
 
 def _functions(dice: Dice, devices: list[Device], cells: int) -> tuple[str, str]:
     known = list(dice.pick(*devices).functions)
+    return _cell_suffix(dice, cells), ",".join(dice.pick(*known) for _ in range(dice.pick(1, 1, 1, 2, 2, 3)))
+
+
+def _slices(dice: Dice, known: list[str], cells: int) -> tuple[str, str]:
     return _cell_suffix(dice, cells), ",".join(dice.pick(*known) for _ in range(dice.pick(1, 1, 1, 2, 2, 3)))
 
 

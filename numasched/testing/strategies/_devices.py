@@ -9,6 +9,8 @@ from numasched.testing.strategies._dice import Dice, without_empty
 from numasched.testing.strategies._machines import PHYSNETS
 
 FUNCTIONS = ("A", "B", "C")
+# Irregular geometries borrow these names, so that a request for any host has slices that are known.
+_SLICES = ("1g.10gb", "1g.20gb", "2g.20gb", "3g.40gb")
 
 
 def roll_devices(dice: Dice, cell_ids: list[int], max_cards: int) -> Document:
@@ -19,6 +21,8 @@ def roll_devices(dice: Dice, cell_ids: list[int], max_cards: int) -> Document:
         kinds += [_nic] * 5
     if dice.has("functions"):
         kinds += [_reconfigurable] * 3
+    if dice.has("slices"):
+        kinds += [_sliced] * 3
     if not kinds:
         return {}
     cards = dice.several(
@@ -64,7 +68,10 @@ def _nic(dice: Dice) -> list[Document]:
     if dice.chance(10):
         return children  # their parent is unknown
     pf = {**PF, **without_empty(tags=tags), "unlisted": dice.chance(15)}
-    return [pf | (_regions(dice) if dice.has("functions", 15) else {}), *children]
+    shared = (
+        _regions(dice) if dice.has("functions", 15) else _geometry(dice) if dice.has("slices", 15) else {}
+    )
+    return [pf | shared, *children]
 
 
 def _reconfigurable(dice: Dice) -> list[Document]:
@@ -75,6 +82,23 @@ def _regions(dice: Dice) -> Document:
     functions = {name: dice.pick(1, 2, 2, 3) for name in (FUNCTIONS[0], *dice.some(FUNCTIONS[1:], 75))}
     regions = dice.pick(1, 2, 2, 3)
     return without_empty(functions=functions, regions=regions, configured=dice.some(functions, 45)[-regions:])
+
+
+def _sliced(dice: Dice) -> list[Document]:
+    geometry = _geometry(dice)
+    return [{**GPU, **geometry} for _ in range(dice.pick(1, 1, 2))]
+
+
+def _geometry(dice: Dice) -> Document:
+    keys = without_empty(mixed_slices=False if dice.chance(20) else None)
+    if not dice.chance(55):
+        return {"slices": dice.pick("A100-80GB", "A100-80GB", "A30-24GB"), **keys}
+    slots, profiles = dice.number(2, 7), {}
+    for name in (_SLICES[0], *dice.some(_SLICES[1:], 60)):
+        size = dice.number(1, min(slots, 3))
+        starts = dice.some(range(slots - size + 1), 55) if dice.chance(65) else None
+        profiles[name] = without_empty(size=size, starts=starts, max=dice.pick(None, None, None, 1, 2))
+    return {"slots": slots, "slices": profiles, **keys}
 
 
 def _link_groups(dice: Dice, devices: list[Document]) -> list[list[str]]:

@@ -15,9 +15,21 @@ T = TypeVar("T")
 
 #: What hosts and requests can vary in. Without any, a small guest, pinned or not, meets a host with room.
 FEATURES = frozenset(
-    {"totals", "cells", "cpus", "l3", "pages", "networks", "pci", "profiles", "functions", "locality"}
+    {
+        "totals",
+        "cells",
+        "cpus",
+        "l3",
+        "pages",
+        "networks",
+        "pci",
+        "profiles",
+        "functions",
+        "slices",
+        "locality",
+    }
 )
-DEVICE_FEATURES = frozenset({"pci", "profiles", "functions"})
+DEVICE_FEATURES = frozenset({"pci", "profiles", "functions", "slices"})
 
 _SIDES = 20
 

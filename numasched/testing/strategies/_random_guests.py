@@ -19,6 +19,7 @@ from numasched.model import (
 from numasched.testing._rules.case import Case
 from numasched.testing._rules.devices import holding_violations
 from numasched.testing._rules.functions import room_violations
+from numasched.testing._rules.slices import slot_violations
 from numasched.testing._rules.totals import expected_resources
 from numasched.testing._validity import allocation_violations
 from numasched.testing.strategies._dice import Dice, without_empty
@@ -51,7 +52,14 @@ def roll_random_guest(dice: Dice, host: Host) -> RandomGuest:
     devices = [
         AllocatedDevice(address=device.address, function=dice.pick(*device.functions or [None]))
         for device in host.devices
-        if dice.chance(35 if device.functions else 10)
+        if not device.slices and dice.chance(35 if device.functions else 10)
+    ]
+    devices += [
+        AllocatedDevice(
+            address=device.address, slice=dice.pick(*device.slices), start=dice.number(0, device.slots - 1)
+        )
+        for device in host.devices
+        if device.slices and dice.chance(80)
     ]
     disk_gb = dice.pick(None, 10, 20) if host.disk_gb else None
     if not host.cells or dice.chance(15):
@@ -131,7 +139,9 @@ def _free_devices(case: Case, wanted: list[AllocatedDevice]) -> tuple[AllocatedD
 
 
 def _has_room(case: Case, entry: AllocatedDevice) -> bool:
-    """Whether a share is left. Nothing is reprogrammed here, so a new function needs an empty region."""
+    """Whether a share or slice is left. Nothing is reprogrammed, so a new function needs an empty region."""
+    if entry.slice is not None:
+        return not any(slot_violations(case, [entry]))
     if entry.function is None:
         return True
     device = case.devices[entry.address]

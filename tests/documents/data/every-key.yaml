@@ -51,6 +51,7 @@ hosts:
         enabled: false
       - {address: 0000:61:00.0, resource_class: FPGA, traits: [CUSTOM_CODEC], cell: 8, regions: 2,
          functions: {zip: 2, aes: 4}, configured: [aes]}
+      - {address: "0000:71:00.0", slots: 4, slices: {half: {size: 2, starts: [2], max: 1}}, mixed_slices: false}
     absent_devices: [{address: 0000:42:00.0, enabled: false}]
     link_groups: [["0000:41:00.0", "0000:61:00.0"]]
     allocations:
@@ -71,7 +72,8 @@ hosts:
         devices:
           - {address: "0000:41:00.1", requester: wan}
           - {address: "0000:61:00.0", function: aes, guest_cell: 0}
-        layout: {sockets: 1, threads: 2, topoext: true, cell_slots: {0: 2}, devices: [{cell: 0, slot: 1}, {cell: 0}]}
+          - {address: "0000:71:00.0", slice: half, start: 2}
+        layout: {sockets: 1, threads: 2, topoext: true, cell_slots: {0: 2}, devices: [{cell: 0, slot: 1}, {cell: 0}, {}]}
         reconfigurations: [{address: "0000:61:00.0", program: [aes], replaces: [zip]}]
         request:
           instance: mover

@@ -123,7 +123,8 @@ class ReportConfigured(Call):
         if answer is not UNHEARD:
             expect(set(answer.program if answer else ()), lacking)
         if not lacking:
-            expect(scene.after.host(self.host).devices[-1].configured, (self.function,))
+            (fpga,) = [device for device in scene.after.host(self.host).devices if device.address == FPGA]
+            expect(fpga.configured, (self.function,))
         return "lacking" if lacking else "recorded"
 
 
