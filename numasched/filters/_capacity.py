@@ -47,10 +47,11 @@ class Capacity(ArrayFilter):
     def narrow(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Mask:
         guest = request.guest
         for resource, amount in guest.resources.items():
-            passes: Mask = _rooms(fleet, resource) >= amount
+            passes: Mask = fleet.column(_room, resource, dtype=np.int32) >= amount
             if resource == PCPU and guest.legacy_resources is not None:
                 legacy = fleet.column(_is_legacy, dtype=np.bool_, fixed=True)
-                passes |= legacy & (_rooms(fleet, VCPU) >= guest.legacy_resources[VCPU])
+                if np.count_nonzero(legacy):
+                    passes |= legacy & (_rooms(fleet, VCPU) >= guest.legacy_resources[VCPU])
             passes &= candidates
             candidates = passes
         return candidates
@@ -76,7 +77,7 @@ def _rooms(fleet: Columns, resource: str) -> Array:
 
 
 def _room(host: HostState, resource: str) -> int:
-    return clamped_room(usage_in(host), resource)
+    return clamped_room(host._usage or usage_in(host), resource)
 
 
 def _is_legacy(host: HostState) -> bool:

@@ -23,39 +23,29 @@ _versions = itertools.count(1)
 class _Column:
     """One value for each host."""
 
-    __slots__ = ("_arguments", "_fact", "_is_uniform", "_values", "read_only")
+    __slots__ = ("arguments", "fact", "is_uniform", "read_only", "values")
 
     def __init__(
         self, hosts: Sequence[HostState], fact: Callable[..., Any], arguments: tuple[Any, ...], dtype: Any
     ) -> None:
-        self._fact, self._arguments = fact, arguments
+        self.fact, self.arguments = fact, arguments
         facts = [fact(host, *arguments) for host in hosts]
         # An array of text has a fixed width, and would silently cut a longer value short.
         is_text = np.dtype(dtype).kind in "OSU"
         self._keep(np.fromiter(facts, object, len(facts)) if is_text else np.array(facts, dtype))
 
     def _keep(self, values: Array) -> None:
-        self._values = values
-        self._is_uniform: bool | None = None
+        self.values = values
+        #: Whether all values are equal, or None if that is not known.
+        self.is_uniform: bool | None = None
         self.read_only = values.view()
         self.read_only.flags.writeable = False
 
-    def set(self, row: int, host: HostState) -> None:
-        value = self._fact(host, *self._arguments)
-        if self._is_uniform is not None and value != self._values.item(row):
-            self._is_uniform = None
-        self._values[row] = value
-
     def insert(self, row: int) -> None:
-        self._keep(with_row(self._values, row))
+        self._keep(with_row(self.values, row))
 
     def delete(self, row: int) -> None:
-        self._keep(without_row(self._values, row))
-
-    def is_uniform(self) -> bool:
-        if self._is_uniform is None:
-            self._is_uniform = bool(self._values.min() == self._values.max())
-        return self._is_uniform
+        self._keep(without_row(self.values, row))
 
 
 class Groups:
@@ -148,7 +138,10 @@ class _Facts:
     def set(self, row: int, host: HostState) -> None:
         try:
             for column in self.columns.values():
-                column.set(row, host)
+                value = column.fact(host, *column.arguments)
+                if column.is_uniform is not None and value != column.values.item(row):
+                    column.is_uniform = None
+                column.values[row] = value
             for groups in self.groups.values():
                 if groups._set(row, host):
                     self.version = next(_versions)
@@ -282,8 +275,11 @@ def inventory_version(columns: Columns) -> int:
 
 def is_uniform(columns: Columns, fact: Callable[[HostState], float]) -> bool:
     """Tell whether a fixed fact has the same value on every host."""
-    columns.column(fact, fixed=True)
-    return columns._fixed.columns[fact, (), np.float64].is_uniform()
+    values = columns.column(fact, fixed=True)
+    column = columns._fixed.columns[fact, (), np.float64]
+    if column.is_uniform is None:
+        column.is_uniform = bool(values.min() == values.max())
+    return column.is_uniform
 
 
 def replace_host(columns: Columns, host: HostState, inventory_changed: bool) -> None:

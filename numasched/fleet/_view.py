@@ -42,8 +42,11 @@ class FleetView:
     def _new_state(self, name: str) -> HostState:
         return self.state_if(self.hosts[name], self._building.get(name, 0))
 
-    def put(self, host: Host, building: int = 0) -> None:
-        """Add or replace a host. ``building`` counts the guests that the current batch has put on it."""
+    def put(self, host: Host, building: int = 0, *, only_allocations: bool = False) -> None:
+        """Add or replace a host. ``building`` counts the guests that the current batch has put on it.
+
+        ``only_allocations`` promises that nothing else has changed, which spares comparing.
+        """
         name = host.name
         before = self.hosts.get(name)
         if before is host and building == self._building.get(name, 0):
@@ -60,9 +63,8 @@ class FleetView:
         if before is None:
             insert_host(self._columns, state)
         else:
-            replace_host(
-                self._columns, state, not (same_status(host, before) and same_inventory(host, before))
-            )
+            is_same = only_allocations or (same_status(host, before) and same_inventory(host, before))
+            replace_host(self._columns, state, inventory_changed=not is_same)
 
     def remove(self, name: str) -> None:
         """Remove the host, if it is there."""

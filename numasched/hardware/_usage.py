@@ -234,9 +234,7 @@ def add_allocation(host: Host, usage: Usage, allocation: Allocation) -> Host:
         configured = functions.configure(usage, host.devices, allocation)
         if configured is not host.devices:
             return attrs.evolve(host, devices=configured, allocations=allocations)
-    after = with_allocations(host, allocations)
-    cache_usage(after, charge(usage, (allocation,)))
-    return after
+    return with_allocations(host, allocations, charge(usage, (allocation,)))
 
 
 def free(usage: Usage, pool: Pool) -> int:

@@ -116,7 +116,9 @@ def same_inventory(first: Host, second: Host) -> bool:
     """Compare everything but the status and the allocations. In free-form values, 1 differs from true."""
     if _inventory_of(first) != _inventory_of(second):
         return False
-    if not (same_types(first.cpu_info, second.cpu_info) and same_types(first.metadata, second.metadata)):
+    if (first.cpu_info is not second.cpu_info or first.metadata is not second.metadata) and not same_types(
+        (first.cpu_info, first.metadata), (second.cpu_info, second.metadata)
+    ):
         return False
     return first.devices is second.devices or all(
         same_types(mine.metadata, theirs.metadata)
@@ -176,9 +178,9 @@ def cpu_of(held: Allocation, host: Host) -> GuestCpu:
     return attrs.evolve(cpu, models=cpu.models[:1])
 
 
-def with_allocations(host: Host, allocations: tuple[Allocation, ...]) -> Host:
-    """Return a copy of the host with these allocations."""
-    return _copy_host(host, allocations=allocations)
+def with_allocations(host: Host, allocations: tuple[Allocation, ...], usage: object = None) -> Host:
+    """Return a copy of the host with these allocations, and with their usage if that is known."""
+    return _copy_host(host, allocations=allocations, _usage=usage)
 
 
 def as_claimed(host: Host, allocation: Allocation) -> Host:

@@ -165,10 +165,12 @@ _image_without_id = attrgetter(*field_names(Image, without="id"))
 
 def guest_key(request: Request) -> Hashable:
     """Return a key that is equal for requests whose flavor, image and ports differ only in their ids."""
-    ports = request.ports
+    ports, image = request.ports, None if request.image is NO_IMAGE else _image_without_id(request.image)
+    if not ports:
+        return request.flavor, image
     # A repeated id is an error, so such a request must not pass for a sound one.
     repeats = len(ports) > 1 and len(set(map(port_name, ports, range(len(ports))))) < len(ports)
-    return request.flavor, _image_without_id(request.image), tuple(map(_port_without_id, ports)), repeats
+    return request.flavor, image, tuple(map(_port_without_id, ports)), repeats
 
 
 def port_name(port: Port, index: int) -> str:

@@ -11,6 +11,7 @@ import attrs
 
 from numasched.fleet._internal import names_of
 from numasched.model import Allocation, Operation, Reason, Role
+from numasched.model._internal import builder
 from numasched.scheduler._explain.diagnosis import Diagnosis, diagnose
 from numasched.scheduler._filtering import find_feasible, refusal_on, scopes_of
 from numasched.scheduler._pipeline import Pipeline
@@ -21,6 +22,7 @@ from numasched.stores._internal import Transaction
 
 # If this many of the best hosts no longer fit after a conflict, filtering the fleet again is quicker.
 _MAX_RECHECKED = 8
+_new_selection = builder(Selection)
 
 
 class Outcome(NamedTuple):
@@ -101,12 +103,17 @@ def _select(
     alternates: Sequence[int],
     now: datetime | None,
 ) -> Selection | Reason:
-    others = [(txn.host(ranking.name(other)), ranking.weight(other)) for other in alternates]
+    hosts = txn.view.hosts
+    others = [(hosts[ranking.name(other)], ranking.weight(other)) for other in alternates]
     host = ranking.name(position)
     allocation = assume(txn, prepared, host, now)
     if isinstance(allocation, Reason):
         return allocation
-    lazy_alternates = Alternates(partial(prepared.selections, others))
-    return Selection(
-        allocation.instance, host, ranking.weight(position), allocation, lazy_alternates, prepared.given
+    return _new_selection(
+        instance=allocation.instance,
+        host=host,
+        weight=ranking.weight(position),
+        allocation=allocation,
+        alternates=Alternates(partial(prepared.selections, others)),
+        _request=prepared.given,
     )

@@ -71,53 +71,24 @@ class Preparer:
         else:
             move = resolve_move(request, view, plugins.conf, partial(self._guest_in_move, request, view))
             request, stored, chain = move.request, move.stored, self._chain_for(move, view)
-        context = self._context(request, instance, view)
+        constraints = None
         if plugins.prefilters:
-            context = self._context(_rewritten(context, plugins.prefilters), instance, view)
-        shared = self._class_of(context, None if move is None else move.retained, chain)
+            request = _rewritten(self._context(request, instance, view), plugins.prefilters)
+            constraints = constraints_of(request)
+        retained = None if move is None else move.retained
+        ids = None if plugins.ignores_ids else (request.image.id, request.ports)
+        key = (guest_key(request), ids, request.availability_zone, constraints, retained, id(chain))
+        shared = _cached(self._classes, key, self._new_class, request, instance, view, retained)
         if move is not None:
             chain = chain.for_move(move.needs)
             if request.operation is Operation.LIVE_MIGRATE:
                 check_same_pins(shared.request.guest, move.held, view.hosts[move.host])
-        context, demand = self._with_class(context, shared)
+        demand = shared.demand
+        if demand.device_slots and plugins.ignores_ids and request.ports != shared.request.ports:
+            demand = _for_ports(demand, shared.request.ports, request.ports)
+        context = self._context(request, instance, view, shared, demand.guest)
         digest = None if given.request_id is None else digest_of(given)
         return PreparedRequest(context, given, stored, shared, demand, chain, plugins.policy, move, digest)
-
-    def _class_of(
-        self, request: RequestContext, retained: Retained | None, chain: FilterChain
-    ) -> RequestClass:
-        ids = None if self.plugins.ignores_ids else (request.image.id, request.ports)
-        key = (
-            guest_key(request),
-            ids,
-            request.availability_zone,
-            constraints_of(request),
-            retained,
-            id(chain),
-        )
-        return _cached(self._classes, key, self._new_class, request, retained)
-
-    def _with_class(
-        self, request: RequestContext, shared: RequestClass
-    ) -> tuple[RequestContext, GuestDemand]:
-        """Give the request what the cacheable pre-filters made of its class, and the class's guest."""
-        rewritten, demand = shared.request, shared.demand
-        image, ports = rewritten.image, rewritten.ports
-        if self.plugins.ignores_ids:
-            image, ports = request.image, request.ports
-            if demand.guest.devices and ports is not rewritten.ports:
-                demand = _for_ports(demand, rewritten.ports, ports)
-        context = copy_context(
-            request,
-            flavor=rewritten.flavor,
-            image=image,
-            ports=ports,
-            availability_zone=rewritten.availability_zone,
-            _constraints=constraints_of(rewritten),
-            _guest=demand.guest,
-            _fit=shared.fit,
-        )
-        return context, demand
 
     def rewritten(
         self, description: Request, operation: Operation, instance: str | None, view: FleetView
@@ -152,10 +123,24 @@ class Preparer:
         before = request_of(move.held, view.hosts[move.host])
         return plugins.same_image if before.image == move.request.image else plugins.new_image
 
-    def _context(self, request: Request, instance: str | None, view: FleetView) -> RequestContext:
+    def _context(
+        self,
+        request: Request,
+        instance: str | None,
+        view: FleetView,
+        shared: RequestClass | None = None,
+        guest: Guest | None = None,
+    ) -> RequestContext:
+        """Make the request that plugins see, with what the cacheable pre-filters made of its class."""
         group, hints = request.server_group, request.scheduler_hints
+        rewritten = request if shared is None else shared.request
+        with_ids = request if self.plugins.ignores_ids else rewritten
         return new_context(
             request,
+            flavor=rewritten.flavor,
+            image=with_ids.image,
+            ports=with_ids.ports,
+            availability_zone=rewritten.availability_zone,
             ignore_hosts=request.ignore_hosts and view.resolve_host_names(request.ignore_hosts),
             force_hosts=request.force_hosts and view.resolve_host_names(request.force_hosts),
             instance=instance,
@@ -163,10 +148,17 @@ class Preparer:
             group_hosts=EMPTY if group is None else FrozenDict(view.group_hosts(group.name, instance)),
             hinted_hosts=hinted_hosts(hints, view) if hints else EMPTY,
             _environment=self._environment,
-            _constraints=constraints_of(request) if isinstance(request, RequestContext) else _UNCONSTRAINED,
+            _constraints=constraints_of(rewritten)
+            if isinstance(rewritten, RequestContext)
+            else _UNCONSTRAINED,
+            _guest=guest,
+            _fit=shared and shared.fit,
         )
 
-    def _new_class(self, request: RequestContext, retained: Retained | None) -> RequestClass:
+    def _new_class(
+        self, given: Request, instance: str | None, view: FleetView, retained: Retained | None
+    ) -> RequestClass:
+        request = self._context(given, instance, view)
         parsed = parse_guest(request, self.plugins.conf, self._environment.device_profiles)
         request = with_guest(request, constrained(parsed, constraints_of(request)))
         request = _rewritten(request, self.plugins.cacheable_prefilters)

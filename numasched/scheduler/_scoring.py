@@ -43,8 +43,9 @@ class Term(NamedTuple):
 
     def scores(self) -> Array | None:
         """Return the scaled and multiplied values, or None if they are all zero."""
-        _, _, values, multiplier = self
-        low, high, _ = self.ends()
+        weigher, _, values, multiplier = self
+        low = values.item(values.argmin()) if weigher.minval is None else weigher.minval
+        high = values.item(values.argmax()) if weigher.maxval is None else weigher.maxval
         if low == high:
             return None
         scores: Array = (values - low if low else values) * (multiplier * (UNIT / (high - low)))

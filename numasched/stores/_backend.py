@@ -6,6 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, timedelta
+from random import Random
 from typing import Any, NamedTuple, TypeVar
 
 from numasched.errors import StoreError, printable
@@ -90,9 +91,13 @@ class Write(NamedTuple):
     statuses: Mapping[str, Status] = EMPTY
 
 
+_steps = Random()
+os.register_at_fork(after_in_child=_steps.seed)
+
+
 def random_step() -> int:
     """Return a random rise for generations. A store that went back in time then cannot reuse one."""
-    return int.from_bytes(os.urandom(4)) + 1
+    return _steps.getrandbits(32) + 1
 
 
 class StoredHost(NamedTuple):

@@ -87,7 +87,8 @@ class FleetCache(StoreSnapshot):
         assert write.step is not None
         for change in write.hosts:
             assert change.after is not None
-            self._put(StoredHost(change.after, change.generation + write.step))
+            self.hosts[change.name] = StoredHost(change.after, change.generation + write.step)
+            self.view.put(change.after, only_allocations=not change.inventory_changed)
         self._hide_pending()
 
     def _sync(self) -> None:

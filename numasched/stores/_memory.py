@@ -120,7 +120,8 @@ class MemoryBackend(Backend):
                 return False
             self._unfinished = write, write.step or random_step()
             for change in write.hosts:
-                self._instances.remove(change.name, self._given_up_by(change))
+                if given_up := self._given_up_by(change):
+                    self._instances.remove(change.name, given_up)
                 self._instances.add(change.name, change.added)
             self._apply(*self._unfinished)
             self._unfinished = None
@@ -128,7 +129,8 @@ class MemoryBackend(Backend):
 
     def _prepare(self) -> None:
         """Finish a commit that was interrupted. Every call starts here, so nobody sees half of one."""
-        self._check_open()
+        if self._closed:
+            raise closed_store(self.label)
         if self._unfinished:
             self._apply(*self._unfinished)
             self._instances = InstanceIndex(stored.host for stored in self._hosts.values())
@@ -146,6 +148,8 @@ class MemoryBackend(Backend):
         return not write.groups or all(self._groups.get(name, 0) == at for name, at in write.groups.items())
 
     def _repeats_a_key(self, changes: tuple[HostChange, ...]) -> bool:
+        if len(changes) == 1 and len(changes[0].added) == 1 and not changes[0].removed:  # the usual claim
+            return bool(self._instances.hosts_with(*key_of_allocation(changes[0].added[0])))
         gains: dict[tuple[str, bool], int] = {}
         for change in changes:
             for key in map(key_of_allocation, change.added):

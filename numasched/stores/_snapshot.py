@@ -66,13 +66,14 @@ class Snapshot:
 
     def show_only(self, pending: Mapping[str, Pending], transaction: object) -> None:
         """Make the view that of the stored hosts with just these changes."""
-        for name in self._shown - pending.keys():
+        for name in self._shown and self._shown - pending.keys():
             if stored := self.hosts.get(name):
                 self.view.put(stored.host)
             else:
                 self.view.remove(name)
         self._shown.clear()
-        self.show(pending)
+        if pending:
+            self.show(pending)
         self.shown_for = transaction
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from operator import is_
+from operator import attrgetter, is_
 from random import SystemRandom
 from typing import TypeVar
 
@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 # After this many conflicts a writer locks the others out for one commit, so that nobody starves.
 _MAX_CONFLICTS = 8
+_own_id, _earlier_ids = attrgetter("request_id"), attrgetter("earlier_request_ids")
 # Processes with the same state all favour the same host. So the loser of a race pauses for a random time,
 # up to this many times as long as its attempt took, and then catches up with many claims in one read.
 _PAUSE_FACTOR = 16
@@ -78,9 +79,10 @@ class Transaction:
         snapshot = self.snapshot
         if snapshot.shown_for is not self:
             snapshot.show_only(self._pending, self)
+            self._unshown.clear()
         elif self._unshown:
             snapshot.show(self._unshown)
-        self._unshown.clear()
+            self._unshown.clear()
         return snapshot.view
 
     def host(self, name: str) -> Host:
@@ -154,7 +156,7 @@ def write_of(hosts: Iterable[tuple[StoredHost | None, Host]], scopes: Mapping[st
     return Write(
         tuple(changes),
         scopes,
-        spent=_request_keys(removed, except_for=added),
+        spent=_request_keys(removed, except_for=added) if removed else (),
         unspent=_request_keys(added, except_for=removed),
         step=random_step(),
         statuses=statuses,
@@ -191,9 +193,9 @@ def changes_anything(change: HostChange) -> bool:
 
 def _request_keys(allocations: list[Allocation], except_for: list[Allocation]) -> tuple[RequestKey, ...]:
     """Return the allocations' request ids, leaving out instances that are in both lists."""
-    keys = allocations and {(held.instance, id_) for held in allocations for id_ in request_ids(held)}
-    if not keys:
+    if not any(map(_own_id, allocations)) and not any(map(_earlier_ids, allocations)):
         return ()
+    keys = {(held.instance, id_) for held in allocations for id_ in request_ids(held)}
     staying = {held.instance for held in except_for}
     return tuple(sorted(key for key in keys if key[0] not in staying))
 

@@ -55,6 +55,8 @@ def screen(arrays: FleetArrays, demand: GuestDemand, l3: bool) -> Screening:
     wide = arrays.cells.wide
     if wide is not None:
         result = Screening(*[None if step is None else step | wide for step in result])
+    if undecided is None and wide is None:
+        return result
     return result._replace(undecided=_either(_either(result.undecided, undecided), wide))
 
 

@@ -30,6 +30,9 @@ from numasched.model import (
     Request,
     Role,
 )
+from numasched.model._internal import builder
+
+_new_allocation, _new_cell = builder(Allocation), builder(AllocatedCell)
 
 
 def changes_to_fit(usage: Usage, demand: GuestDemand, limit: int) -> int | None:
@@ -86,7 +89,7 @@ def allocate(
         changes = functions.reconfigurations(usage, demand.functions, assignment.function_devices)
     if demand.slices:
         entries += slices.assign(usage, demand.slices, assignment.slice_devices)
-    return Allocation(
+    return _new_allocation(
         instance=instance,
         resources=claim_on(usage.inventory, guest),
         cells=tuple(cells),
@@ -103,7 +106,7 @@ def allocate(
 
 def _allocate_cell(counts: CellCounts, guest: Guest, cell: GuestCell, threads: int) -> AllocatedCell:
     pins, reserved = cpus.assign(counts, guest, cell, threads)
-    return AllocatedCell(
+    return _new_cell(
         guest_cell=cell.id,
         host_cell=counts.layout.id,
         vcpus=cell.vcpus,
