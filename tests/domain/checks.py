@@ -52,7 +52,8 @@ def guest_cells_of_devices(domain):
         while node.find("address") is not None:
             node = controllers[int(node.find("address").get("bus"), 16)]
         cell = node.findtext("target/node")
-        found["{domain}:{bus}:{slot}.{function}".format(**source)] = cell and int(cell)
+        mediated = hostdev.find("source/address").get("uuid")
+        found[mediated or "{domain}:{bus}:{slot}.{function}".format(**source)] = cell and int(cell)
     return found
 
 
@@ -100,6 +101,7 @@ def guest_view(allocation, host, **options):
     """What the guest sees in its domain: the CPUs, the buses, and each requester's cells and addresses."""
     domain = fromstring(domain_xml(allocation, host, **options))
     requesters = {entry.address: entry.requester for entry in allocation.devices}
+    requesters |= {mdev.get("uuid"): mdev.get("slice") for mdev in domain.findall("metadata/*/*[@slice]")}
     devices = {}
     for (source, cell), hostdev in zip(
         guest_cells_of_devices(domain).items(), domain.findall("devices/hostdev"), strict=True
