@@ -46,7 +46,7 @@ def _run_for_many(args: argparse.Namespace) -> int:
         raise InvalidRequest("cannot be given together with --flavors", key="--flavor")
     flavors = load_flavors(args.flavors)
     template = options.unchecked_request_of(args)
-    scheduler = Scheduler(options.fleet_of(args), options.config_of(args))
+    scheduler = options.scheduler_on_copy(options.fleet_or_store_of(args), options.config_of(args))
     results, errors = [], []
     with progress("Counting flavors") as report:
         for number, flavor in enumerate(flavors, 1):

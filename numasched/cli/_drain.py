@@ -13,7 +13,6 @@ from numasched.formats._internal import counted
 from numasched.model import Operation
 from numasched.planning import Drain, Failure, drain, unabsorbed_failures
 from numasched.planning._internal import RELOCATIONS
-from numasched.scheduler import Scheduler
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,12 +37,12 @@ def run(args: argparse.Namespace) -> int:
     if args.failures and (args.operation or args.immovable):
         key = "--operation" if args.operation else "--immovable"
         raise InvalidRequest("cannot be given together with --failures, which evacuates every guest", key=key)
-    fleet = options.fleet_of(args)
-    scheduler = Scheduler(fleet, options.config_of(args))
+    scheduler = options.scheduler_on_copy(options.fleet_or_store_of(args), options.config_of(args))
     if args.failures:
         with progress("Failing hosts") as report:
             failures = unabsorbed_failures(scheduler, args.hosts or None, progress=report)
-        print_result(args, failures, lambda: _failures_text(failures, len(set(args.hosts) or fleet.hosts)))
+        tried = len(set(args.hosts) or scheduler.fleet.hosts)
+        print_result(args, failures, lambda: _failures_text(failures, tried))
         return REFUSED if failures else DONE
     with progress("Moving guests") as report:
         operation = args.operation or Operation.LIVE_MIGRATE

@@ -12,6 +12,7 @@ from typing import Any
 
 import attrs
 
+import numasched  # its Scheduler is loaded on first use, which spares the commands that need none
 from numasched.cli._output import STANDARD_INPUT
 from numasched.conf import Config, load_config
 from numasched.errors import InvalidRequest, warn
@@ -116,6 +117,21 @@ def fleet_or_store_of(args: argparse.Namespace) -> Fleet | Store:
 def fleet_of(args: argparse.Namespace) -> Fleet:
     source = fleet_or_store_of(args)
     return source if isinstance(source, Fleet) else source.export_fleet()
+
+
+def with_silent_hosts_down(source: Fleet | Store, conf: Config) -> Fleet:
+    """Return the fleet as a scheduler sees it now. An export does not say when each host last reported."""
+    if isinstance(source, Fleet):
+        return source
+    if timeout := conf.numasched.host_timeout:
+        return numasched.Scheduler(source, {"numasched": {"host_timeout": timeout}}).fleet
+    return source.export_fleet()
+
+
+def scheduler_on_copy(source: Fleet | Store, conf: Config) -> numasched.Scheduler:
+    """Return a scheduler on a copy of the fleet. No host reports to the copy, so none times out in it."""
+    fleet = with_silent_hosts_down(source, conf)
+    return numasched.Scheduler(fleet, conf.with_overrides({"numasched": {"host_timeout": 0}}))
 
 
 def request_of(args: argparse.Namespace) -> Request:

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    fleet = options.fleet_of(args)
+    fleet = options.with_silent_hosts_down(options.fleet_or_store_of(args), options.config_of(args))
     with progress("Drawing hosts") as advance:
         page = fleet_html(fleet, options.config_of(args), title=args.title, progress=advance)
     write_document(args, page)

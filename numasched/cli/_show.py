@@ -54,9 +54,12 @@ def _in_ascii_locale() -> bool:
 
 
 def _host(args: argparse.Namespace) -> Host:
+    source, conf = options.fleet_or_store_of(args), options.config_of(args)
     if args.host is not None:
-        return options.fleet_or_store_of(args).host(args.host)
-    hosts = options.fleet_of(args).hosts
+        if conf.numasched.host_timeout:  # otherwise only this host is read
+            source = options.with_silent_hosts_down(source, conf)
+        return source.host(args.host)
+    hosts = options.with_silent_hosts_down(source, conf).hosts
     if not hosts:
         raise InvalidFleet("the fleet has no hosts", file=args.fleet)
     if len(hosts) > 1:

@@ -21,7 +21,6 @@ from numasched.planning import (
     uniform_fleet,
 )
 from numasched.planning._internal import plot_format
-from numasched.scheduler import Scheduler
 from numasched.stores import open_store
 
 _HOST_OPTIONS = ("hosts", "cells", "cpus", "memory_mb", "gpus")
@@ -80,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
         raise InvalidInput("needs --make-room", key="--max-moves")
     configs = _configs(args)
     fleet, trace = _fleet(args, next(iter(configs.values()))), _trace(args)
-    schedulers = {name: Scheduler(fleet, conf) for name, conf in configs.items()}
+    schedulers = {name: options.scheduler_on_copy(fleet, conf) for name, conf in configs.items()}
     runs: dict[str, Simulation] = {}
     for make_room in (False, True) if args.make_room else (False,):
         for name, scheduler in schedulers.items():
@@ -128,7 +127,7 @@ def _fleet(args: argparse.Namespace, conf: Config) -> Fleet:
         return load_fleet(args.fleet, conf=conf)
     # Not by `store_of`, which would read the configurations of all the runs as one.
     with open_store(args.store, create=False) as store:
-        return store.export_fleet()
+        return options.with_silent_hosts_down(store, conf)
 
 
 def _trace(args: argparse.Namespace) -> tuple[Arrival, ...]:

@@ -150,6 +150,32 @@ def test_a_report_refuses_a_file_that_does_not_describe_its_host_once(write, doc
     assert (refused.status, f"bad.json: {message}" in refused.err) == (2, True)
 
 
+@pytest.fixture
+def timeout(tmp_path):
+    """The options for a timeout so short that every host is silent."""
+    (tmp_path / "nova.conf").write_text("[numasched]\nhost_timeout = 0.000001\n")
+    return "--config-file", "nova.conf"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("drain", "nfv-1", "--operation", "evacuate"),
+        ("capacity", "--flavors", "flavors.json"),
+        ("show", "nfv-1"),
+        ("report",),
+    ],
+    ids=lambda command: command[0],
+)
+def test_a_silent_host_of_a_store_counts_as_down(write, timeout, command):
+    write("flavors.json", [{"vcpus": 1, "memory_mb": 512}])
+    in_document = run(*command, "--fleet", FLEET, *timeout)
+    assert in_document.out == run(*command, "--fleet", FLEET).out
+    alive, silent = run(*command, *STORE), run(*command, *STORE, *timeout)
+    run("host", "report", "nfv-1", "nfv-2", "gpu-1", "web-1", "--down", *STORE)
+    assert alive.out != silent.out == run(*command, *STORE).out
+
+
 def test_release_says_what_held_something():
     assert run("release", "shop-1", "a\nb", *STORE) == (0, "shop-1 is released.\na\\nb holds nothing.\n", "")
     assert run("release", "shop-1", *STORE, *JSON).json == [{"instance": "shop-1", "released": False}]
