@@ -64,6 +64,8 @@ class SqlBackend(Backend):
         self._connection = connection
         self._sql = connection.sql
         self._codec = DocumentCodec()
+        #: A host and the generation that our last write gave it. The writer need not read that back.
+        self._last_written = "", 0
 
     def changes(self, cursor: object | None, known: Known) -> Changes:
         changes = self._changes(cursor, known) if isinstance(cursor, FeedCursor) else None
@@ -76,7 +78,11 @@ class SqlBackend(Backend):
         """The changes after the cursor, or None if the timeline has changed since then or during the read."""
 
         def parameters() -> Parameters:
-            return {**self._connection.feed_parameters(cursor), "names": to_json(named) if named else ""}
+            names = to_json(named) if named else ""
+            return {**self._connection.feed_parameters(cursor), "names": names, "own": own}
+
+        name, generation = self._last_written
+        own = generation if (cached := known(name)) and cached.generation == generation else 0
 
         feed: Feed | None = None
         whole = cursor is None
@@ -115,6 +121,8 @@ class SqlBackend(Backend):
 
     def commit(self, write: Write) -> bool:
         step = {"step": write.step or random_step()}
+        if write.hosts:
+            self._last_written = write.hosts[0].name, write.hosts[0].generation + step["step"]
         statements = [*self._generation_statements(write, step), *self._host_statements(write)]
         if write.statuses or not all(change.generation for change in write.hosts):
             statements += self._status_statements(write)

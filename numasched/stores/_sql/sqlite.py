@@ -43,8 +43,7 @@ class SqliteConnection(StoreConnection):
     dialect_sql = DialectSql(
         stamp=f"{_LAST_STAMP} + 1",
         same_stamp=_LAST_STAMP,
-        # A restore through SQLite's backup API raises the schema version.
-        position=f"{_LAST_STAMP} || ':' || (SELECT schema_version FROM pragma_schema_version)",
+        position=f"CAST({_LAST_STAMP} AS text)",
         clock="CAST(strftime('%s', 'now') AS integer)",
         is_new="stamp > :after",
         names="SELECT value FROM json_each(:names)",
@@ -69,6 +68,7 @@ class SqliteConnection(StoreConnection):
         self._opened_files: _FileIds = (None, None)
         #: The previous session, and the last write in the store when it ended.
         self._previous: tuple[object, Rows] = (None, [])
+        self._schema_version = 0
         self._has_written = False
         self._random = random.SystemRandom()  # forked writers must not wait in step
 
@@ -186,12 +186,14 @@ class SqliteConnection(StoreConnection):
         (session, last_write), self._previous = self._previous, (None, [])
         if last_write and self._fetch(f"{_WRITE_AT}{last_write[0][0]}") == last_write:
             self._session = session
+        # A restore through SQLite's backup API raises the schema version. One that comes between this and the
+        # feed is noticed at the next read, as if it had come just after.
+        ((self._schema_version,),) = self._fetch("PRAGMA schema_version")
         return {"after": cursor.position if cursor else 0, "follows": True}
 
     def cursor_at(self, position: str) -> FeedCursor:
         # Only an open file keeps its inode from being used again, so each session is a new timeline.
-        stamp, schema_version = position.split(":")
-        return FeedCursor((self._session, schema_version), int(stamp))
+        return FeedCursor((self._session, self._schema_version), int(position))
 
     def now(self) -> datetime:
         self.check_open()

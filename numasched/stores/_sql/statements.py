@@ -102,13 +102,15 @@ class Statements:
             CASE WHEN {is_new} THEN document WHEN destination THEN 'd' || instance ELSE 'a' || instance END"""
         feed = f"""
             SELECT kind, name, generation, removed,
-                CASE WHEN :follows AND kind = '{HOST}' THEN {allocations(document_or_key)} END, NULL
+                CASE WHEN :follows AND kind = '{HOST}' AND generation != :own
+                THEN {allocations(document_or_key)} END, NULL
             FROM {GENERATIONS} g WHERE {is_new}
             UNION ALL {_INVENTORY_ROWS} WHERE :follows AND {is_new}
             UNION ALL {_STATUS_ROWS} WHERE {is_new}
             UNION ALL SELECT '{POSITION}', NULL, NULL, NULL, {pieces.position}, NULL"""
         #: What changed. Of a changed host it has the new documents, and the keys of the other allocations.
-        #: Unless it ``:follows`` the cursor, it has every generation and no documents.
+        #: Unless it ``:follows`` the cursor, it has every generation and no documents. It has none either for
+        #: the generation ``:own``, which the reader wrote itself.
         self.feed = sql(feed)
         #: The feed, with all documents of the hosts and lists in ``:names``.
         self.feed_with_named = sql(f"""
