@@ -15,6 +15,7 @@ from numasched.errors import InvalidRequest, some_of
 from numasched.filters._base import ArrayFilter, Check
 from numasched.filters._compute import DOWN
 from numasched.fleet import Columns, HostState
+from numasched.fleet._internal import from_fixed_groups
 from numasched.hardware._internal import Mask
 from numasched.model import (
     AllocatedDevice,
@@ -124,10 +125,12 @@ class MoveRules(ArrayFilter):
         if obstacle is not None:
             passes = np.zeros(len(fleet), np.bool_) if exempt is None else fleet.by_name({exempt: 1}) > 0
             yield Check(obstacle.code, passes, subject=obstacle.subject)
-        for code, fact, refusal, needed in requirements:
-            explain = functools.partial(refusal, needed)
-            passes = fleet.groups(fact, fixed=True).map(functools.partial(_passes, explain))
-            yield Check(code, passes, explain=explain)
+        yield from _checks(fleet, requirements)
+
+    def narrow(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Mask:
+        if self.needs.obstacle is not None:
+            return super().narrow(fleet, request, candidates)
+        return candidates & from_fixed_groups(fleet, _meeting_all, self.needs.requirements)
 
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
         obstacle, requirements, _, exempt = self.needs
@@ -137,6 +140,20 @@ class MoveRules(ArrayFilter):
             if (reason := refusal(needed, host)) is not None:
                 return reason
         return True
+
+
+def _checks(fleet: Columns, requirements: tuple[Requirement, ...]) -> Iterator[Check]:
+    for code, fact, refusal, needed in requirements:
+        explain = functools.partial(refusal, needed)
+        passes = fleet.groups(fact, fixed=True).map(functools.partial(_passes, explain))
+        yield Check(code, passes, explain=explain)
+
+
+def _meeting_all(fleet: Columns, requirements: tuple[Requirement, ...]) -> Mask:
+    passes = np.ones(len(fleet), np.bool_)
+    for check in _checks(fleet, requirements):
+        passes &= check.passes
+    return passes
 
 
 def _passes(refusal: Callable[[Host], Reason | None], host: Host) -> bool:

@@ -177,6 +177,7 @@ class Columns:
         self._rows: dict[str, int] | None = {name: row for row, name in enumerate(self._names)}
         self._live, self._fixed = _Facts(), _Facts()
         self._inventory_version = next(_versions)
+        self._derived: dict[Hashable, tuple[int, Array]] = {}  # each with the version of the fixed groups
         self._hardware = FleetArrays([usage_in(host) for host in self._hosts])
 
     @property
@@ -257,6 +258,17 @@ def merged(groups: Groups, fact: Callable[[HostState, Any], Hashable], argument:
     result = copy.copy(coarse)
     result._group_of = coarse._group_of.take(groups._group_of)
     return result
+
+
+def from_fixed_groups(columns: Columns, make: Callable[[Columns, Any], Array], argument: Hashable) -> Array:
+    """Return ``make(columns, argument)``, cached until the ``fixed`` groups that it reads change."""
+    derived, key, version = columns._derived, (make, argument), groups_version(columns)
+    known = derived.get(key)
+    if known is None or known[0] != version:
+        if len(derived) >= _MAX_FACTS:
+            del derived[next(iter(derived))]
+        known = derived[key] = version, make(columns, argument)
+    return known[1]
 
 
 def hardware_of(columns: Columns) -> FleetArrays:

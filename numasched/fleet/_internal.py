@@ -2,6 +2,7 @@
 
 from numasched.fleet._columns import (
     GroupValues,
+    from_fixed_groups,
     groups_version,
     hardware_of,
     inventory_version,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from operator import is_
 
 from numasched.fleet._columns import Columns, delete_host, insert_host, replace_host, row_of
@@ -103,23 +103,27 @@ class FleetView:
         if len(new) >= len(old) and all(map(is_, new, old)):
             self._index(name, new[len(old) :])
         else:
-            self._unindex(name, old)
-            self._index(name, new)
+            differing = set(map(id, old)).symmetric_difference(map(id, new))
+            changed = {held.instance for held in old + new if id(held) in differing}
+            self._unindex(name, [held for held in old if held.instance in changed])
+            self._index(name, [held for held in new if held.instance in changed])
 
-    def _index(self, name: str, allocations: tuple[Allocation, ...]) -> None:
+    def _index(self, name: str, allocations: Sequence[Allocation]) -> None:
         self._instances.add(name, allocations)
         for allocation in allocations:
             if allocation.server_group is not None:
                 hosts = self._members.setdefault(allocation.server_group, {})
                 hosts.setdefault(name, set()).add(allocation.instance)
 
-    def _unindex(self, name: str, allocations: tuple[Allocation, ...]) -> None:
+    def _unindex(self, name: str, allocations: Sequence[Allocation]) -> None:
         self._instances.remove(name, allocations)
         for allocation in allocations:
             group = allocation.server_group
-            if group in self._members:
-                self._members[group].pop(name, None)
-                if not self._members[group]:
+            if group in self._members and name in (hosts := self._members[group]):
+                hosts[name].discard(allocation.instance)
+                if not hosts[name]:
+                    del hosts[name]
+                if not hosts:
                     del self._members[group]
 
     def state(self, name: str) -> HostState:

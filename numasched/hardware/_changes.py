@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from operator import attrgetter
 
 import attrs
 
@@ -12,7 +13,26 @@ from numasched.hardware._resources.cpus import exposed_siblings, held_by
 from numasched.hardware._resources.devices import changed_devices, is_one_time
 from numasched.hardware._violations import guest_behind, violations_of
 from numasched.model import Allocation, CpuSet, Device, FormerHardware, Host, ThreadPolicy
-from numasched.model._internal import MAX_DEVICES, NO_CPUS, DeviceKind, as_claimed, with_allocations
+from numasched.model._internal import (
+    HOST_FIELDS,
+    MAX_DEVICES,
+    NO_CPUS,
+    STATUS_FIELDS,
+    DeviceKind,
+    as_claimed,
+    field_names,
+    with_allocations,
+)
+
+# No violation depends on these fields of a host, so a change to them alone needs no check.
+_DESCRIPTIVE_FIELDS = {
+    *STATUS_FIELDS, "enabled", "host_ip", "hypervisor_type", "hypervisor_version", "supported_instances",
+    "cpu_info", "cpu_mode", "cpu_models", "metadata",
+}  # fmt: skip
+_checked_fields = attrgetter(*[name for name in HOST_FIELDS if name not in _DESCRIPTIVE_FIELDS])
+# These fields of an allocation change as a move begins and ends. A host's usage does not depend on them.
+_MOVE_FIELDS = {"role", "claimed_at", "request", "earlier_request_ids", "started_cpu"}
+_charged_for = attrgetter(*[name for name in field_names(Allocation) if name not in _MOVE_FIELDS])
 
 
 def new_violations(before: Host, after: Host, by_ratio: bool = False) -> list[Violation]:
@@ -20,6 +40,8 @@ def new_violations(before: Host, after: Host, by_ratio: bool = False) -> list[Vi
 
     ``by_ratio`` selects either the limits that depend on an allocation ratio or a reserve, or the others.
     """
+    if _checked_fields(before) == _checked_fields(after):
+        return []
     if by_ratio:  # these do not depend on what the claims were made on
         return _worse(
             before, [violation for violation in violations_of(after) if violation.by_ratio], by_ratio
@@ -158,6 +180,8 @@ def replace_allocation(host: Host, old: Allocation, new: Allocation | None) -> H
         claims = tuple([held for held in host.allocations if held is not old])
     else:
         claims = tuple([new if held is old else held for held in host.allocations])
+    if new is not None and _charged_for(new) == _charged_for(old):
+        return with_allocations(host, claims, host._usage)
     if old.devices and (new is None or new.devices is not old.devices):
         kept = {entry.address for held in claims if held.instance == old.instance for entry in held.devices}
         if used := _one_time_devices(host, old, {entry.address for entry in old.devices} - kept):

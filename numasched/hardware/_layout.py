@@ -24,11 +24,13 @@ from numasched.model import (
     Host,
     Port,
 )
-from numasched.model._internal import as_claimed, port_name
+from numasched.model._internal import as_claimed, copy_allocation, port_name
 from numasched.specs._internal import CpuTopology, device_of_port
 
 # For these ports the VF stays with the host, which passes its traffic on.
 _FORWARDED = ("macvtap", "virtio-forwarder")
+# Guests without devices have few different layouts, and looking one up is quicker than building it.
+_shared_layout = functools.lru_cache(maxsize=256)(GuestLayout)
 
 
 def layout_of(allocation: Allocation, host: Host, ports: Sequence[Port] | None = None) -> GuestLayout:
@@ -41,12 +43,15 @@ def layout_of(allocation: Allocation, host: Host, ports: Sequence[Port] | None =
 
 def _with_layout(allocation: Allocation, host: Host, layout: GuestLayout) -> Allocation:
     stored = None if layout == _derived_layout(allocation, host) else layout
-    return allocation if stored == allocation.layout else attrs.evolve(allocation, layout=stored)
+    return allocation if stored == allocation.layout else copy_allocation(allocation, layout=stored)
 
 
 def _derived_layout(allocation: Allocation, host: Host, ports: Sequence[Port] | None = None) -> GuestLayout:
     """Return the layout that follows from the pins and devices. Running guests rely on this rule."""
     sockets, threads = _topology_of_pins(allocation, host)
+    topoext = _needs_topoext(host, threads)
+    if not allocation.devices:
+        return _shared_layout(sockets=sockets, threads=threads, topoext=topoext)
     slots: Counter[int] = Counter()
     devices = []
     for cell, kind in zip(
@@ -60,7 +65,7 @@ def _derived_layout(allocation: Allocation, host: Host, ports: Sequence[Port] | 
     return GuestLayout(
         sockets=sockets,
         threads=threads,
-        topoext=_needs_topoext(host, threads),
+        topoext=topoext,
         cell_slots=slots,
         devices=tuple(devices),
     )
@@ -153,7 +158,7 @@ def with_topology(allocation: Allocation, host: Host, allowed: Sequence[CpuTopol
 
     sockets, _, threads = max(allowed, key=preference)
     chosen = attrs.evolve(layout, sockets=sockets, threads=threads, topoext=_needs_topoext(host, threads))
-    return allocation if chosen == layout else attrs.evolve(allocation, layout=chosen)
+    return allocation if chosen == layout else copy_allocation(allocation, layout=chosen)
 
 
 def with_ports_changed(before: Allocation, after: Allocation, host: Host) -> Allocation:

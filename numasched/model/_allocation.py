@@ -20,6 +20,7 @@ from numasched.model._converters import (
     to_tuple,
 )
 from numasched.model._cpuset import NO_CPUS, CpuSet
+from numasched.model._fields import copier, field_names
 from numasched.model._frozen import EMPTY
 from numasched.model._hardware import FormerHardware
 from numasched.model._request import Request, as_stored
@@ -167,7 +168,11 @@ class Allocation(Checkable):
     layout: GuestLayout | None = attrs.field(default=None, kw_only=True)
 
 
+#: Like `attrs.evolve` but several times quicker. The fields that are given must be frozen already.
+copy_allocation = copier(Allocation, field_names(Allocation))
+
+
 def at_rest(allocation: Allocation) -> Allocation:
     """Return the allocation as it is once its move has ended."""
     request = allocation.request and as_stored(allocation.request)
-    return attrs.evolve(allocation, role=None, request=request)
+    return copy_allocation(allocation, role=None, request=request)

@@ -1,6 +1,6 @@
 """What other packages of numasched may import from this one. None of it is public."""
 
-from numasched.model._allocation import at_rest, is_whole
+from numasched.model._allocation import at_rest, copy_allocation, is_whole
 from numasched.model._checked import Checkable, checked_form, remember_check, trusted
 from numasched.model._converters import LARGEST_NUMBER
 from numasched.model._cpuset import NO_CPUS, bits_of, positions
@@ -55,11 +55,13 @@ from numasched.model._limits import (
 from numasched.model._pci_address import PCI_ADDRESS
 from numasched.model._request import (
     BOOTS,
+    DESCRIPTION_FIELDS,
     DIFFERENT_HOST,
     HOST_HINTS,
     NO_IMAGE,
     SAME_HOST,
     as_stored,
+    copy_request,
     description_of,
     guest_key,
     instances_of,

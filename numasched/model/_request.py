@@ -157,6 +157,8 @@ DESCRIPTION_FIELDS = (
 #: Their values, for comparing requests.
 description_of = attrgetter(*DESCRIPTION_FIELDS)
 _copy_description = copier(Request, DESCRIPTION_FIELDS)
+#: Like `attrs.evolve` but several times quicker. The fields that are given must be frozen already.
+copy_request = copier(Request, field_names(Request))
 
 
 _port_without_id = attrgetter(*field_names(Port, without="id"))

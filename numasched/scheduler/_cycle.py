@@ -7,11 +7,9 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
-import attrs
-
 from numasched.fleet._internal import names_of
 from numasched.model import Allocation, Operation, Reason, Role
-from numasched.model._internal import builder
+from numasched.model._internal import builder, copy_allocation
 from numasched.scheduler._explain.diagnosis import Diagnosis, diagnose
 from numasched.scheduler._filtering import find_feasible, refusal_on, scopes_of
 from numasched.scheduler._pipeline import Pipeline
@@ -90,7 +88,7 @@ def assume(
     else:
         txn.add(host, allocation)
         if move is not None:
-            txn.replace(move.host, move.held, attrs.evolve(move.held, role=Role.SOURCE, claimed_at=now))
+            txn.replace(move.host, move.held, copy_allocation(move.held, role=Role.SOURCE, claimed_at=now))
     txn.guard(scopes_of(prepared))
     return allocation
 

@@ -6,14 +6,12 @@ import copy
 from collections.abc import Sequence
 from random import Random
 
-import attrs
-
 from numasched.conf import Config
 from numasched.errors import NoValidHost
 from numasched.filters._internal import needs_whole_fleet
 from numasched.fleet._internal import FleetView
 from numasched.model import Allocation, Fleet, Host, Reason, Request, Role
-from numasched.model._internal import FrozenDict, instances_of
+from numasched.model._internal import FrozenDict, copy_allocation, instances_of
 from numasched.scheduler._claims import Schedule
 from numasched.scheduler._cycle import place_on
 from numasched.scheduler._explain.explaining import explain, explanation_of
@@ -139,5 +137,5 @@ class DryRun:
         if isinstance(allocation, Reason):
             return allocation
         return self.txn.add(
-            name, allocation if prepared.move is None else attrs.evolve(allocation, role=None)
+            name, allocation if prepared.move is None else copy_allocation(allocation, role=None)
         )

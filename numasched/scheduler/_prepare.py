@@ -36,7 +36,7 @@ from numasched.plugins._internal import (
 from numasched.prefilters import Prefilter
 from numasched.scheduler._lifecycle.checks import check_same_pins
 from numasched.scheduler._lifecycle.inferred import Retained
-from numasched.scheduler._lifecycle.moves import Move, request_of, resolve_move, with_retained
+from numasched.scheduler._lifecycle.moves import ResolvedMove, request_of, resolve_move, with_retained
 from numasched.scheduler._lifecycle.request_ids import digest_of
 from numasched.scheduler._plugins import FilterChain, PluginSet, as_plugin_error
 from numasched.scheduler._prepared import PreparedRequest, RequestClass
@@ -116,7 +116,7 @@ class Preparer:
                 self._classes.clear()
             self._environment = Environment(self.plugins.conf, view.aggregates, view.device_profiles)
 
-    def _chain_for(self, move: Move, view: FleetView) -> FilterChain:
+    def _chain_for(self, move: ResolvedMove, view: FleetView) -> FilterChain:
         plugins = self.plugins
         if move.request.operation is not Operation.REBUILD:
             return plugins.forced_move if move.request.force_hosts else plugins.usual

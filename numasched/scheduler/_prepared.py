@@ -22,10 +22,10 @@ from numasched.hardware._internal import (
     with_topology,
 )
 from numasched.model import Allocation, Host, Operation, Reason, Request, Role
-from numasched.model._internal import EMPTY, FrozenDict, cpu_of
+from numasched.model._internal import EMPTY, FrozenDict, copy_allocation, copy_request, cpu_of
 from numasched.plugins import RequestContext
 from numasched.plugins._internal import copy_context, next_in_batch
-from numasched.scheduler._lifecycle.moves import Move
+from numasched.scheduler._lifecycle.moves import ResolvedMove
 from numasched.scheduler._plugins import FilterChain
 from numasched.scheduler._results import Selection
 from numasched.specs._internal import allowed_topologies
@@ -60,7 +60,7 @@ class PreparedRequest(NamedTuple):
     demand: GuestDemand
     chain: FilterChain
     policy: FitConfig
-    move: Move | None = None
+    move: ResolvedMove | None = None
     #: The digest of the given request, if that has an id.
     digest: str | None = None
     #: Hosts that passed the filters and still could not be claimed.
@@ -89,11 +89,11 @@ class PreparedRequest(NamedTuple):
             allocation = with_topology(allocation, host, topologies)
         if move is None:
             return allocation if self.digest is None else attrs.evolve(allocation, **self._request_ids())
-        return attrs.evolve(
+        return copy_allocation(
             allocation,
             flavor=request.flavor.name,
             # The operation tells a repeated call from another move.
-            request=attrs.evolve(self.stored, operation=request.operation),
+            request=copy_request(self.stored, operation=request.operation),
             metadata=move.held.metadata,
             started_cpu=None if move.needs.cpu in (None, cpu_of(allocation, host)) else move.needs.cpu,
             **self._request_ids(),

@@ -306,7 +306,12 @@ def held_by(allocation: Allocation) -> int:
 def _pinned_cores(host: Host, allocation: Allocation) -> tuple[int, list[int]]:
     """Return the allocation's pins, and all the threads of each core that has one of them."""
     pins = bits_of(cpu for cell in allocation.cells for cpu in cell.pins.values())
-    return pins, [threads for cell in host.cells for core in cell.cores if (threads := bits_of(core)) & pins]
+    return pins, [threads for cell in host.cells for threads in _as_bits(cell.cores) if threads & pins]
+
+
+@functools.lru_cache(maxsize=64)
+def _as_bits(cores: tuple[tuple[int, ...], ...]) -> tuple[int, ...]:
+    return tuple(map(bits_of, cores))
 
 
 def idle_siblings(host: Host, allocation: Allocation) -> CpuSet:

@@ -73,6 +73,8 @@ def check_imported_guest(operation: Operation, guest: Guest, held: Allocation, h
             raise _refusal(operation, "CPU policy")
         if cells_known and operation is Operation.REBUILD and not _same_pages(guest.cells, cells):
             raise _refusal(operation, "cells")
+    if not (guest.devices or guest.functions or guest.slices):
+        return
     # A profile may ask for more devices than it did at the boot. The guest then keeps those that it has.
     guest = without_profiles(guest, grown_profiles(held, guest))
     asked = sum(wanted.count for wanted in guest.devices)

@@ -32,6 +32,7 @@ from numasched.model._internal import (
     SliceRequest,
     as_claimed,
     bits_of,
+    copy_allocation,
     is_whole,
 )
 
@@ -88,7 +89,7 @@ def unrequested_devices(allocation: Allocation, guest: Guest, host: Host) -> All
     spare = [entry for number, (entry, _) in enumerate(held) if not matching.add(number)]
     shares = [] if guest.functions else [entry for entry in allocation.devices if entry.function is not None]
     slices = [entry for entry, request in paired_slices(allocation, guest.slices) if request is None]
-    return attrs.evolve(allocation, devices=(*spare, *shares, *slices))
+    return copy_allocation(allocation, devices=(*spare, *shares, *slices))
 
 
 def paired_slices(

@@ -25,6 +25,8 @@ _DECIDED_BY = {
 def completed_flavor(request: Request, allocation: Allocation, host: Host) -> Flavor:
     """Return the request's flavor, with inferred extra specs for whatever it and the image leave open."""
     inferred = _flavor(allocation, host)
+    if request.flavor is None and not request.image.properties:
+        return inferred
     flavor = request.flavor or attrs.evolve(inferred, extra_specs={})
     stated = [*flavor.extra_specs, *[key.replace("hw_", "hw:", 1) for key in request.image.properties]]
     specs = dict(flavor.extra_specs)

@@ -10,8 +10,15 @@ from numasched.filters._internal import zones_of
 from numasched.fleet import HostState
 from numasched.fleet._internal import FleetView
 from numasched.model import Allocation, Host, Operation, Port, Request
-from numasched.model._internal import NO_IMAGE, DeviceSelector, as_stored, port_name
-from numasched.plugins._internal import request_fields
+from numasched.model._internal import (
+    DESCRIPTION_FIELDS,
+    NO_IMAGE,
+    DeviceSelector,
+    as_stored,
+    copy_request,
+    description_of,
+    port_name,
+)
 from numasched.scheduler._lifecycle.inferred import (
     is_nameless,
     membership,
@@ -30,10 +37,9 @@ def named_ports(request: Request) -> dict[str, Port]:
 
 def overlay(upper: Request, lower: Request) -> Request:
     """Return the stored form of ``lower``, overridden by each field that ``upper`` sets."""
-    described, defaults = request_fields(as_stored(upper)), request_fields(EMPTY_REQUEST)
-    return attrs.evolve(
-        as_stored(lower), **{name: value for name, value in described.items() if value != defaults[name]}
-    )
+    fields = zip(DESCRIPTION_FIELDS, description_of(upper), description_of(EMPTY_REQUEST), strict=True)
+    given = {name: value for name, value, default in fields if value is not default and value != default}
+    return copy_request(as_stored(lower), **given)
 
 
 def merge_requests(request: Request, before: Request, held: Allocation, view: FleetView) -> Request:
@@ -42,9 +48,9 @@ def merge_requests(request: Request, before: Request, held: Allocation, view: Fl
     if request.ports:
         given = named_ports(request)
         attached = [port for port in before.ports if port.id and port.id not in given]
-        merged = attrs.evolve(merged, ports=(*request.ports, *attached))
+        merged = copy_request(merged, ports=(*request.ports, *attached))
     if merged.server_group is not None and merged.server_group.policy is None:
-        merged = attrs.evolve(merged, server_group=view.server_group(merged.server_group.name))
+        merged = copy_request(merged, server_group=view.server_group(merged.server_group.name))
     return merged
 
 

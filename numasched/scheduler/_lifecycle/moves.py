@@ -13,7 +13,7 @@ from numasched.errors import InvalidRequest
 from numasched.filters._internal import MoveNeeds, PassedDevice, find_obstacle, move_needs
 from numasched.fleet._internal import FleetView
 from numasched.model import Allocation, Guest, Host, Operation, Reason, Request, Role, ThreadPolicy
-from numasched.model._internal import DeviceSource, as_stored
+from numasched.model._internal import DeviceSource, as_stored, copy_allocation, copy_request
 from numasched.scheduler._lifecycle import checks
 from numasched.scheduler._lifecycle.inferred import (
     Retained,
@@ -46,7 +46,7 @@ from numasched.specs._internal import with_pcpu_spec
 from numasched.stores._internal import key_of_allocation
 
 
-class Move(NamedTuple):
+class ResolvedMove(NamedTuple):
     #: The caller's request, completed from the stored one.
     request: Request
     #: The source host, and the allocation there.
@@ -67,7 +67,7 @@ def request_of(allocation: Allocation, host: Host) -> Request:
     known = named_ports(stored)
     ports = [port for port in held_ports(allocation, host) if port.id not in known]
     flavor = completed_flavor(stored, allocation, host)
-    return attrs.evolve(overlay(stored, membership(allocation)), flavor=flavor, ports=(*stored.ports, *ports))
+    return copy_request(overlay(stored, membership(allocation)), flavor=flavor, ports=(*stored.ports, *ports))
 
 
 def obstacle_to(operation: Operation, held: Allocation, host: Host, conf: Config) -> Reason | None:
@@ -126,7 +126,9 @@ def still_moving(instance: str | None, destination: str) -> InvalidRequest:
     return InvalidRequest(problem, key="instance", value=instance, hint="confirm or revert that first")
 
 
-def resolve_move(request: Request, view: FleetView, conf: Config, read: Callable[[Request], Guest]) -> Move:
+def resolve_move(
+    request: Request, view: FleetView, conf: Config, read: Callable[[Request], Guest]
+) -> ResolvedMove:
     """Complete and check a move's request. ``read`` runs the pre-filters and parses a request's guest."""
     operation = request.operation
     name, held = holdings_of(view, request.instance, f"the operation {operation}")[0]
@@ -135,13 +137,13 @@ def resolve_move(request: Request, view: FleetView, conf: Config, read: Callable
     if operation is Operation.REBUILD:
         request = for_rebuild(request, held, view.state(name), conf)
     if not resizes and completes_to(request, before, held, host):
-        request = attrs.evolve(request, flavor=None)
+        request = copy_request(request, flavor=None)
     if request.ports and request.ports != before.ports:
         before = with_ports_restated(before, request)
     completed = merged = merge_requests(request, before, held, view)
     if before.flavor is None and not resizes:
         checks.check_size(request, held)
-        completed = attrs.evolve(completed, flavor=completed_flavor(completed, held, host))
+        completed = copy_request(completed, flavor=completed_flavor(completed, held, host))
         checks.check_imported_guest(operation, guest_of(completed, conf, view.device_profiles), held, host)
     elif not resizes and (merged.flavor, merged.image, merged.ports) != (
         before.flavor,
@@ -159,7 +161,7 @@ def resolve_move(request: Request, view: FleetView, conf: Config, read: Callable
             {*aliases_of(conf), *[profile.name for profile in view.device_profiles]} if resizes else ()
         )
         ports = [port for port in held_ports(spare, host) if port.id not in not_ports]
-        completed = attrs.evolve(completed, ports=(*completed.ports, *ports))
+        completed = copy_request(completed, ports=(*completed.ports, *ports))
         retained = retained if resizes else retained_devices(spare, host)._replace(grown_profiles=grown)
         if passed:
             wanted = with_retained(guest, retained)
@@ -174,11 +176,13 @@ def resolve_move(request: Request, view: FleetView, conf: Config, read: Callable
     stored = merged if merged.flavor is None else completed
     if operation is Operation.REBUILD and request.ports and not names_its_devices(request, held):
         # A rebuild keeps the allocation, and we cannot tell which of its devices belongs to which port.
-        stored = resolve_move(attrs.evolve(request, ports=()), view, conf, read).stored
+        stored = resolve_move(copy_request(request, ports=()), view, conf, read).stored
     # Only the caller's flavor can tell that an imported guest has a vTPM, for example.
-    described = held if before.flavor else attrs.evolve(held, request=completed)
+    described = held if before.flavor else copy_allocation(held, request=completed)
     needs = move_needs(operation, completed.image, described, host, passed, conf)
-    return Move(_for_this_call(completed, request, name, conf), name, held, stored, retained, needs, host)
+    return ResolvedMove(
+        _for_this_call(completed, request, name, conf), name, held, stored, retained, needs, host
+    )
 
 
 def _for_this_call(completed: Request, given: Request, source: str, conf: Config) -> Request:
@@ -191,7 +195,7 @@ def _for_this_call(completed: Request, given: Request, source: str, conf: Config
         forced = (source,)
     elif operation is not Operation.RESIZE or not conf.DEFAULT.allow_resize_to_same_host:
         ignored = (*ignored, source)
-    return attrs.evolve(
+    return copy_request(
         completed,
         ignore_hosts=ignored,
         force_hosts=forced,
