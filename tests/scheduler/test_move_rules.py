@@ -4,7 +4,16 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from numasched import InvalidConfig, InvalidFleet, NoValidHost, Scheduler, dump, load_config, load_fleet
+from numasched import (
+    InvalidConfig,
+    InvalidFleet,
+    NoValidHost,
+    Scheduler,
+    dump,
+    load_config,
+    load_fleet,
+    open_store,
+)
 from numasched.operations import Agent
 from numasched.planning import apply_plan, drain, make_room, unabsorbed_failures
 from numasched.testing import (
@@ -361,3 +370,16 @@ def test_make_room_tells_apart_equal_guests_on_unlike_hosts():
         fleet = make_fleet([filled(name, [2], version) for name, version in zip("ab", versions, strict=True)])
         room = make_room(Scheduler(fleet), make_request(4, pinned=True))
         assert [(step.instance, step.destination) for step in room.plan.moves] == [expected]
+
+
+def test_the_destinations_follow_changes_to_the_hosts():
+    store = open_store("memory://")
+    scheduler = cloud({"a": NEW, "b": NEW, "c": OLD}, store=store)
+    assert destinations(scheduler) == ["b"]
+    store.update_host(small_host("c", **NEW))
+    assert destinations(scheduler) == ["b", "c"]
+    store.update_host(small_host("b", **OLD))
+    assert destinations(scheduler) == ["c"]
+    store.remove_host("b")
+    store.import_fleet(make_fleet([small_host("d", **NEW)]))
+    assert destinations(scheduler) == ["c", "d"]
