@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import secrets
 import stat
 import sys
 from typing import BinaryIO
@@ -124,7 +123,7 @@ def _replace(target: str, data: bytes) -> None:
         raise PermissionError("permission denied")
     if old and is_sqlite_database(target):
         raise PermissionError("it is a SQLite database, perhaps a store; remove it first if that is meant")
-    temporary = os.path.join(os.path.dirname(target), f".numasched-{secrets.token_hex(8)}.tmp")
+    temporary = os.path.join(os.path.dirname(target), f".numasched-{os.urandom(8).hex()}.tmp")
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
     try:
         with open(descriptor, "wb") as stream:

@@ -55,8 +55,8 @@ class InstanceIndex:
     def hosts_of(self, instance: str) -> list[str]:
         """Return the instance's hosts. A move's destination comes last."""
         placed, arriving = self._first
-        if instance not in placed and instance not in arriving:
-            return []
+        if instance not in arriving:
+            return self.hosts_with(instance, False) if instance in placed else []
         return list(dict.fromkeys(self.hosts_with(instance, False) + self.hosts_with(instance, True)))
 
 

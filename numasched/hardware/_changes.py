@@ -20,6 +20,7 @@ from numasched.model._internal import (
     STATUS_FIELDS,
     DeviceKind,
     as_claimed,
+    copy_allocation,
     field_names,
     with_allocations,
 )
@@ -88,7 +89,7 @@ def _with_former_hardware(host: Host, held: Allocation) -> Allocation:
         vcpu_pin_set=claimed.vcpu_pin_set,
         withheld_devices=held.former_hardware.withheld_devices if held.former_hardware else (),
     )
-    return attrs.evolve(held, former_hardware=former)
+    return copy_allocation(held, former_hardware=former)
 
 
 def mark_broken_claims(before: Host, after: Host) -> Host:

@@ -26,7 +26,7 @@ from numasched.hardware._resources.memory import NO_POOL, pool_serves
 from numasched.hardware._resources.slices import SliceState
 from numasched.hardware._topology import CellLayout, Topology, topology_of
 from numasched.model import AllocatedCell, Allocation, CpuSet, Host, PageChoice
-from numasched.model._internal import EMPTY, HYPERTHREADING, PCPU, VCPU, with_allocations
+from numasched.model._internal import EMPTY, HYPERTHREADING, PCPU, VCPU, copy_allocation, with_allocations
 
 _SMALL = PageChoice.SMALL  # an enum's members are slow to look up
 _RESOURCE_OF_KIND = {kind: resource for resource in RESOURCES for kind in resource.kinds}
@@ -214,7 +214,7 @@ def on_present_hardware(inventory: Inventory, allocation: Allocation) -> Allocat
     topology, table = inventory.topology, inventory.devices
     moved = {cell.id: topology.successor_of(cell) for cell in former.cells}
     cells = [
-        attrs.evolve(cell, host_cell=host_cell)
+        cell if host_cell == cell.host_cell else attrs.evolve(cell, host_cell=host_cell)
         for cell in allocation.cells
         if (host_cell := moved.get(cell.host_cell, cell.host_cell)) is not None
         and host_cell in topology.index
@@ -224,7 +224,7 @@ def on_present_hardware(inventory: Inventory, allocation: Allocation) -> Allocat
     if any(entry.slice for entry in entries):  # `withheld` blocks all of a device that has changed
         changed = devices.changed_devices(allocation, table.devices)
         entries = [entry for entry in entries if not (entry.slice and entry.address in changed)]
-    return attrs.evolve(allocation, cells=tuple(cells), devices=tuple(entries), former_hardware=None)
+    return copy_allocation(allocation, cells=tuple(cells), devices=tuple(entries), former_hardware=None)
 
 
 def add_allocation(host: Host, usage: Usage, allocation: Allocation) -> Host:

@@ -37,19 +37,15 @@ def violations_of(host: Host, conf: Config | None = None, *, every_claim: bool =
     """
     conf = load_config(conf)
     defaults = fit_config(conf).defaults
-    usage = usage_of(host, defaults)
+    changed = [held for held in host.allocations if held.former_hardware is not None]
+    inventory = (empty_usage if changed else usage_of)(host, defaults).inventory
     found: list[Violation] = []
-    changed = False
-    for held in host.allocations:
-        changed = changed or held.former_hardware is not None
-        if every_claim or held.former_hardware is not None:
-            found += _check_claim(host, usage.inventory, held, conf)
+    for held in host.allocations if every_claim else changed:
+        found += _check_claim(host, inventory, held, conf)
     if changed:
-        host = with_allocations(
-            host, tuple([on_present_hardware(usage.inventory, held) for held in host.allocations])
-        )
-        usage = usage_of(host, defaults)
-    return found + violations_in(host, usage)
+        present = [on_present_hardware(inventory, held) for held in host.allocations]
+        host = with_allocations(host, tuple(present))
+    return found + violations_in(host, usage_of(host, defaults))
 
 
 def violations_in(host: Host, usage: Usage, newest: Allocation | None = None) -> list[Violation]:

@@ -171,20 +171,19 @@ def change_of(stored: StoredHost | None, after: Host) -> HostChange:
     if len(after.allocations) >= len(before) and all(map(is_, after.allocations, before)):
         added, removed = after.allocations[len(before) :], before[:0]
     else:
-        added, removed = _missing_from(before, after.allocations), _missing_from(after.allocations, before)
+        # Most allocations are the same objects on both sides, and comparing by value is slow.
+        same = set(map(id, before)).intersection(map(id, after.allocations))
+        old = [held for held in before if id(held) not in same]
+        new = [held for held in after.allocations if id(held) not in same]
+        added, removed = _missing_from(old, new), _missing_from(new, old)
     return HostChange(
         after.name, stored.generation, after, added, removed, not same_inventory(stored.host, after)
     )
 
 
-def _missing_from(
-    others: tuple[Allocation, ...], allocations: tuple[Allocation, ...]
-) -> tuple[Allocation, ...]:
-    # Most allocations are the same objects on both sides, and comparing by value is slow.
-    same = set(map(id, others))
-    unmatched = [held for held in allocations if id(held) not in same]
-    by_key = {key_of_allocation(other): other for other in others} if unmatched else {}
-    return tuple([held for held in unmatched if by_key.get(key_of_allocation(held)) != held])
+def _missing_from(others: list[Allocation], allocations: list[Allocation]) -> tuple[Allocation, ...]:
+    by_key = {key_of_allocation(other): other for other in others}
+    return tuple([held for held in allocations if by_key.get(key_of_allocation(held)) != held])
 
 
 def changes_anything(change: HostChange) -> bool:

@@ -77,8 +77,8 @@ def record_failure(backend: Backend, name: str, instance: str) -> tuple[str, ...
             return ()
         host, reassigned = without_functions(txn.host(name), failed)
         txn.put(host)
-        ends = [held for _, held in txn.holdings(instance)]
-        keep_only(txn, instance, ends[0] if len(ends) > 1 and failed.role is Role.DESTINATION else None)
+        ends = txn.holdings(instance)
+        keep_only(txn, ends, ends[0][1] if len(ends) > 1 and failed.role is Role.DESTINATION else None)
         txn.commit()
         return reassigned
 

@@ -167,7 +167,7 @@ def _apply(
         holdings = txn.holdings(instance)
         if len(holdings) != len(audited) or any(holding not in audited for holding in holdings):
             return None
-        keep_only(txn, instance, next((held for _, held in holdings if held == found.kept), None))
+        keep_only(txn, holdings, next((held for _, held in holdings if held == found.kept), None))
         txn.commit()
         return {name: txn.host(name) for name, _ in holdings}
 

@@ -19,7 +19,7 @@ from numasched.model import Code, Fleet, Host, Reason
 from numasched.model._internal import EMPTY
 from numasched.plugins import RequestContext
 from numasched.scheduler._filtering import FeasibleHosts, groups_of, is_yes, reason_in
-from numasched.scheduler._plugins import FleetFilter, as_plugin_error
+from numasched.scheduler._plugins import as_plugin_error
 from numasched.scheduler._prepared import PreparedRequest
 
 _CLAIM = "Claim"
@@ -62,7 +62,7 @@ def diagnose(
     rejections: list[Rejection] = []
     for plugin in chain.filters:
         try:
-            if not isinstance(plugin, FleetFilter):
+            if plugin in chain.per_host:
                 stages.append(plugin.name)
             elif plugin.applies(request):
                 stages.append(plugin.name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import attrs
 
+from numasched.fleet._internal import Holding
 from numasched.hardware._internal import reassign_programming
 from numasched.model import Allocation, Operation, Role
 from numasched.model._internal import at_rest
@@ -15,24 +16,24 @@ def release(txn: Transaction, instance: str, request_id: str | None = None) -> b
     holdings = txn.holdings(instance)
     if not any(request_id is None or request_id in request_ids(held) for _, held in holdings):
         return False
-    keep_only(txn, instance, None)
+    keep_only(txn, holdings, None)
     return True
 
 
 def end_move(txn: Transaction, instance: str, request_id: str | None = None, *, keep: Role) -> bool:
     """Keep one end of the open move, whose id any given one must be. An imported lone end is kept."""
-    ends = [held for _, held in txn.holdings(instance)]
+    holdings = txn.holdings(instance)
+    ends = [held for _, held in holdings]
     if all(held.role is None for held in ends):
         return False
     if request_id is not None and (ends[-1].role, ends[-1].request_id) != (Role.DESTINATION, request_id):
         return False
-    keep_only(txn, instance, ends[-1] if keep is Role.DESTINATION else ends[0])
+    keep_only(txn, holdings, ends[-1] if keep is Role.DESTINATION else ends[0])
     return True
 
 
-def keep_only(txn: Transaction, instance: str, kept: Allocation | None) -> None:
-    """Remove the instance's other allocations. ``kept`` is then no longer an end of a move."""
-    holdings = txn.holdings(instance)
+def keep_only(txn: Transaction, holdings: list[Holding], kept: Allocation | None) -> None:
+    """Remove an instance's other allocations. ``kept`` is then no longer an end of a move."""
     dropped = [(host, held) for host, held in holdings if held is not kept]
     others = [other for _, other in dropped]
     for host, held in holdings:
