@@ -30,7 +30,7 @@ from numasched.model import (
     Reason,
     Request,
 )
-from numasched.model._internal import DeviceKind, cpu_of, host_cpu, is_true, is_whole
+from numasched.model._internal import DeviceKind, architectures_of, cpu_of, host_cpu, is_true, is_whole
 from numasched.plugins import RequestContext
 from numasched.specs._internal import feature_needs, image_properties
 
@@ -236,7 +236,7 @@ def move_needs(
         return MoveNeeds(obstacle=obstacle)
     emulated = image_properties(image).get("hw_emulation_architecture")
     cpu = cpu_of(held, source) if operation is Operation.LIVE_MIGRATE else None
-    platform = _nova_cell(source), _architectures(source), source.hypervisor_type, source.hypervisor_version
+    platform = _nova_cell(source), architectures_of(source), source.hypervisor_type, source.hypervisor_version
     requirements = _host_requirements(*platform, emulated, cpu, conf)
     if devices:
         requirements += tuple(
@@ -262,9 +262,14 @@ def _host_requirements(
         Requirement(DOWN, _is_up, _down, True),
         Requirement(OTHER_NOVA_CELL, _nova_cell, _other_nova_cell, nova_cell),
     ]
-    if not emulated:
+    # A running guest cannot change between the host's own CPU and an emulated one.
+    if not emulated or (cpu is not None and emulated in architectures):
         requirements.append(
-            Requirement(OTHER_ARCHITECTURE, _architectures, _other_architecture, architectures)
+            Requirement(OTHER_ARCHITECTURE, architectures_of, _other_architecture, architectures)
+        )
+    elif cpu is not None and architectures:
+        requirements.append(
+            Requirement(OTHER_ARCHITECTURE, architectures_of, _not_emulating, (emulated, architectures))
         )
     if cpu is not None:
         requirements += [
@@ -297,22 +302,17 @@ def _other_nova_cell(needed: str, host: Host) -> Reason | None:
     return None if found in ("", needed) else Reason(OTHER_NOVA_CELL, needed, found)
 
 
-def _architectures(host: Host) -> frozenset[str]:
-    """Return the architectures that the host runs natively, from the best fact that it states."""
-    if arch := host.cpu_info.get("arch"):
-        return frozenset([str(arch).lower()])
-    supported = host.supported_instances
-    return frozenset(
-        [trait.removeprefix("HW_ARCH_").lower() for trait in host.traits if trait.startswith("HW_ARCH_")]
-        or [arch for arch, hypervisor, _ in supported if hypervisor != "qemu"]
-        or [arch for arch, _, _ in supported]
-    )
-
-
 def _other_architecture(needed: frozenset[str], host: Host) -> Reason | None:
-    found = _architectures(host)
+    found = architectures_of(host)
     if found and found.isdisjoint(needed):
         return Reason(OTHER_ARCHITECTURE, " or ".join(sorted(needed)), " or ".join(sorted(found)))
+    return None
+
+
+def _not_emulating(needed: tuple[str, frozenset[str]], host: Host) -> Reason | None:
+    emulated, of_source = needed
+    if emulated in architectures_of(host):
+        return Reason(OTHER_ARCHITECTURE, " or ".join(sorted(of_source)), emulated)
     return None
 
 

@@ -153,12 +153,27 @@ def awaits_reshape(host: Host, held: Allocation) -> bool:
     return not host.legacy and PCPU not in held.resources and any(cell.pins for cell in held.cells)
 
 
+def architectures_of(host: Host) -> frozenset[str]:
+    """Return the architectures that the host runs natively, from the best fact that it states."""
+    if arch := host.cpu_info.get("arch"):
+        return frozenset([str(arch).lower()])
+    supported = host.supported_instances
+    return frozenset(
+        [trait.removeprefix("HW_ARCH_").lower() for trait in host.traits if trait.startswith("HW_ARCH_")]
+        or [arch for arch, hypervisor, _ in supported if hypervisor != "qemu"]
+        or [arch for arch, _, _ in supported]
+    )
+
+
 def host_cpu(host: Host) -> GuestCpu:
     """Return the CPU that the host gives its guests, with all the models that it could choose from."""
     vendor = host.cpu_info.get("vendor")
     models = ("default",) if host.cpu_mode == "none" else host.cpu_models  # QEMU's default model
     return _shared_cpu(
-        vendor=str(vendor) if vendor else None, models=models, features=host.cpu_info.get("features", ())
+        vendor=str(vendor) if vendor else None,
+        models=models,
+        features=host.cpu_info.get("features", ()),
+        host_model=host.cpu_mode == "host-model",
     )
 
 

@@ -24,6 +24,7 @@ from numasched.model._host import (
     HYPERTHREADING,
     STATUS_DISABLED,
     STATUS_FIELDS,
+    architectures_of,
     as_claimed,
     awaits_reshape,
     cpu_of,

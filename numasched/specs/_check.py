@@ -16,6 +16,7 @@ from numasched.specs._image import image_properties
 from numasched.specs._known_keys import is_known, unknown_keys
 from numasched.specs._parse import parse_guest, read_extension_keys
 from numasched.specs._resources import read_resource_keys
+from numasched.specs._topology import unmet_maxima
 from numasched.specs._values import Keys
 
 _MAX_WARNINGS = 20
@@ -31,7 +32,7 @@ def check_request(request: Request) -> tuple[str, ...]:
     else:
         guest = parse_guest(request, conf=None, profiles=None)
         feature_needs(request)
-        ineffective = list(ineffective_keys(specs, guest))
+        ineffective = list(ineffective_keys(request, guest))
     unknown = [
         f"unknown extra spec {key[:120]}" + (f"; did you mean {likely[:120]}?" if likely else "")
         for key, likely in (islice(unknown_keys(flavor), _MAX_WARNINGS) if flavor else ())
@@ -52,8 +53,10 @@ def _check_partial_request(request: Request, specs: Keys) -> None:
     _pci.port_requests(request.ports, _pci.pci_policy(specs, image))
 
 
-def ineffective_keys(specs: Keys, guest: Guest) -> Iterator[str]:
-    """Describe the known keys that have no effect here. Nova ignores them, so they are not errors."""
+def ineffective_keys(request: Request, guest: Guest) -> Iterator[str]:
+    """Describe the known keys that have no effect here. Nova schedules such a guest, so it is no error."""
+    specs = request.flavor.extra_specs if request.flavor else EMPTY
+    yield from unmet_maxima(request)
     if specs.get("hw:cpu_realtime_mask") and not is_true(specs.get("hw:cpu_realtime")):
         yield "hw:cpu_realtime_mask has no effect without hw:cpu_realtime = true"
     for key in specs:

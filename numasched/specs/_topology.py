@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from operator import eq, gt
 from typing import NamedTuple
 
 from numasched.errors import InvalidRequest
-from numasched.model import Request
+from numasched.model import Flavor, Image, Request
 from numasched.specs._image import image_properties
 from numasched.specs._values import Keys, image_key, limit_of, number
 
@@ -27,12 +28,10 @@ _PROPERTIES = frozenset(map(image_key, TOPOLOGY_KEYS))
 def allowed_topologies(request: Request) -> tuple[CpuTopology, ...]:
     """Return the topologies within the request's maxima that match the most of its wanted numbers.
 
-    The result is empty if the request says nothing about the topology.
+    The result is empty if the request says nothing about the topology, or if no topology meets its maxima.
     """
     flavor = request.flavor
-    if flavor is None or (
-        TOPOLOGY_KEYS.isdisjoint(flavor.extra_specs) and _PROPERTIES.isdisjoint(request.image.properties)
-    ):
+    if flavor is None or not _names_topology(flavor, request.image):
         return ()
     specs, image = flavor.extra_specs, image_properties(request.image)
     limits = tuple(limit_of(key, specs, image) for key in _LIMITS)
@@ -45,11 +44,25 @@ def allowed_topologies(request: Request) -> tuple[CpuTopology, ...]:
     # As in Nova, the image's numbers replace all of the flavor's, and so does a maximum below one of them.
     if any(from_image) or any(0 < limit < wanted for wanted, limit in zip(from_flavor, limits, strict=True)):
         from_flavor = from_image
-    if found := _best_matches(flavor.vcpus, from_flavor, limits):
-        return found
-    stated = [f"{_limit_source(key, image)} = {limit}" for key, limit in zip(_LIMITS, limits, strict=True)]
-    problem = f"cannot be divided into sockets, cores and threads within {', '.join(stated)}"
-    raise InvalidRequest(problem, key="flavor.vcpus", value=flavor.vcpus)
+    return _best_matches(flavor.vcpus, from_flavor, limits)
+
+
+def unmet_maxima(request: Request) -> Iterator[str]:
+    """Describe the maxima if no topology meets them. The guest then gets the default topology."""
+    flavor = request.flavor
+    if flavor is None or not _names_topology(flavor, request.image) or allowed_topologies(request):
+        return
+    image = image_properties(request.image)
+    limits = {_limit_source(key, image): limit_of(key, flavor.extra_specs, image) for key in _LIMITS}
+    stated = {key: f"{key} = {limit}" for key, limit in limits.items() if limit}
+    yield (
+        f"{next(iter(stated))} has no effect: {flavor.vcpus} vCPUs cannot be divided into sockets, "
+        f"cores and threads within {', '.join(stated.values())}"
+    )
+
+
+def _names_topology(flavor: Flavor, image: Image) -> bool:
+    return not (TOPOLOGY_KEYS.isdisjoint(flavor.extra_specs) and _PROPERTIES.isdisjoint(image.properties))
 
 
 def _limit_source(key: str, image: Keys) -> str:

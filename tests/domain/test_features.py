@@ -5,10 +5,11 @@ from xml.etree.ElementTree import fromstring
 import attrs
 import pytest
 
-from numasched import InvalidRequest
+from numasched import InvalidRequest, NoValidHost, NumaschedWarning
 from numasched.formats import domain_xml
 from numasched.hardware import fit
 from numasched.model import Allocation
+from numasched.planning import lint
 from numasched.specs import guest_of
 from numasched.testing import make_host, make_request
 from tests.domain.checks import assert_consistent, defined, topology
@@ -58,12 +59,18 @@ def test_the_topology_is_the_one_that_is_asked_for(specs, image, expected):
     assert topology(root) == expected
 
 
-def test_maxima_that_no_topology_meets_are_refused():
-    maxima = {"hw:cpu_max_sockets": 2, "hw:cpu_max_cores": 2}
-    with pytest.raises(
-        InvalidRequest, match=r"flavor\.vcpus = 8: .*hw:cpu_max_cores = 2, hw_cpu_max_threads = 1"
-    ):
-        xml_of(maxima, {"hw_cpu_max_threads": 1}, vcpus=8)
+def test_maxima_that_no_topology_meets_are_ignored_with_a_warning():
+    maxima = {"hw:cpu_max_sockets": 1, "hw:cpu_max_cores": 1}
+    with pytest.warns(NumaschedWarning, match="4 vCPUs .*hw:cpu_max_cores = 1, hw_cpu_max_threads = 1"):
+        cloud = Cloud().boot(4, maxima, image_properties={"hw_cpu_max_threads": 1})
+    cloud.move()
+    assert topology(fromstring(cloud.xml("a"))) == topology(fromstring(cloud.xml("b"))) == (1, 2, 2)
+
+
+def test_lint_finds_maxima_that_no_topology_meets():
+    maxima = {f"hw:cpu_max_{part}": "1" for part in ("sockets", "cores", "threads")}
+    findings = lint(Cloud().scheduler, [{"vcpus": 2, "memory_mb": 256, "extra_specs": maxima}])
+    assert ("idle-key", "hw:cpu_max_sockets") in [(finding.code, finding.key) for finding in findings]
 
 
 def test_a_rebuild_applies_the_new_images_topology():
@@ -196,6 +203,38 @@ def test_an_arm_host_gets_virt_by_default():
     root = defined(xml_of(image={"hw_viommu_model": "smmuv3"}, host={"cpu_info": ARM}))
     assert root.find("os/type").attrib == {"arch": "aarch64", "machine": "virt"}
     assert root.find("devices/iommu").get("model") == "smmuv3"
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [
+        {"traits": ["HW_ARCH_AARCH64"]},
+        {"supported_instances": [["aarch64", "kvm", "hvm"], ["x86_64", "qemu", "hvm"]]},
+        {"cpu_info": {"arch": "AARCH64"}},
+    ],
+)
+def test_any_fact_that_makes_a_host_arm_for_a_move_does_so_for_its_domain(facts):
+    root = fromstring(Cloud(a=facts).boot().xml("a"))
+    assert (root.get("type"), root.find("os/type").attrib) == ("kvm", {"arch": "aarch64", "machine": "virt"})
+
+
+@pytest.mark.parametrize(
+    "specs", [{"hw:tpm_version": "1.2"}, {"hw:tpm_version": "2.0", "hw:tpm_model": "tpm-crb"}]
+)
+def test_a_vtpm_that_arm_cannot_have_is_refused(specs):
+    with pytest.raises(InvalidRequest, match="machine = 'virt': can have only a vTPM of version 2"):
+        xml_of(specs, host={"cpu_info": ARM})
+
+
+@pytest.mark.parametrize(("source", "destination"), [(ARM, AMD), (AMD, ARM)])
+def test_a_guest_must_restart_to_change_between_a_real_cpu_and_an_emulated_one(source, destination):
+    cloud = Cloud(a={"cpu_info": source}, b={"cpu_info": destination}, c={"cpu_info": source})
+    cloud.boot(image_properties={"hw_emulation_architecture": "aarch64"})
+    with pytest.raises(NoValidHost, match="architecture"):
+        cloud.move("b")
+    cloud.move("c").scheduler.confirm("vm")
+    cloud.move("b", "migrate")
+    assert {fromstring(cloud.xml(name)).get("type") for name in "bc"} == {"kvm", "qemu"}
 
 
 def test_an_image_of_another_architecture_is_emulated():

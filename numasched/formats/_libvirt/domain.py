@@ -26,7 +26,7 @@ from numasched.formats._libvirt.features import (
 from numasched.formats._libvirt.tuning import Tuning, invalid_allocation, tuning_of
 from numasched.hardware._internal import agent_kinds, layout_of, without_withheld_cpus
 from numasched.model import Allocation, CpuSet, GuestCpu, GuestLayout, Host, Request
-from numasched.model._internal import NO_IMAGE, cpu_of
+from numasched.model._internal import NO_IMAGE, architectures_of, cpu_of
 from numasched.specs._internal import CpuTopology, image_properties
 
 _NAMESPACE = "urn:numasched:domain:1"
@@ -61,7 +61,7 @@ def domain_xml(
     allocation, host = read_allocation(allocation), without_withheld_cpus(read_host(host))
     request = _with_stored_values(request and read_request_shape(request), allocation.request)
     machine, chipset, arch = _machine(machine, host, request)
-    emulated = arch != host.cpu_info.get("arch", arch)
+    emulated = arch not in (architectures_of(host) or {arch})
     tuning = tuning_of(allocation, host, request)
     check_devices(allocation, host)
     ports = request.ports if request else ()
@@ -106,16 +106,17 @@ def _with_stored_values(given: Request | None, stored: Request | None) -> Reques
 def _machine(machine: str, host: Host, request: Request | None) -> tuple[str, str, str]:
     """Return the machine type as libvirt names it, its chipset and its architecture."""
     emulated = image_properties(request.image).get("hw_emulation_architecture") if request else None
-    wanted = emulated or host.cpu_info.get("arch")
+    wanted = {emulated} if emulated else architectures_of(host)
+    usual = next((name for arch, name in _USUAL_MACHINE.items() if arch in wanted), None)
     if machine is _DEFAULT_MACHINE:
-        machine = _USUAL_MACHINE.get(str(wanted), machine)
+        machine = usual or machine
     chipset = next((name for pattern, name in _CHIPSETS.items() if re.fullmatch(pattern, machine)), None)
     if chipset is None:
         raise InvalidRequest("must be q35, i440fx or virt, or a version of one", key="machine", value=machine)
     arch = "aarch64" if chipset == "virt" else "x86_64"
-    if wanted not in (None, arch):
-        problem = f"is for {arch}, but {'the image' if emulated else f'host {host.name}'} is {wanted}"
-        usual = _USUAL_MACHINE.get(str(wanted))
+    if wanted and arch not in wanted:
+        found = " or ".join(sorted(wanted))
+        problem = f"is for {arch}, but {'the image' if emulated else f'host {host.name}'} is {found}"
         hint = f"use --machine {usual}" if usual else f"only {' and '.join(_USUAL_MACHINE)} are supported"
         raise InvalidRequest(problem, key="machine", value=machine, hint=hint)
     return "pc" if machine == "i440fx" else machine, chipset, arch

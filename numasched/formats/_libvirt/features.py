@@ -60,6 +60,9 @@ def features_of(allocation: Allocation, request: Request | None, chipset: str, c
         encryption = next(found for trait, found in _LAUNCH_SECURITY.items() if trait in named)
     if "COMPUTE_SECURITY_UEFI_SECURE_BOOT" in traits and chipset == "i440fx":
         _require_q35(chipset, "secure boot")
+    if chipset == "virt" and not traits.isdisjoint((f"{_TPM}1_2", f"{_TPM}CRB")):
+        problem = "can have only a vTPM of version 2.0 and of the model tpm-tis"
+        raise InvalidRequest(problem, key="machine", value=chipset)
     key, bits = flavor_first("hw:maxphysaddr_bits", request)
     return Features(
         traits=traits,

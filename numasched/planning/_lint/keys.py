@@ -152,8 +152,7 @@ def page_faults(guest: Guest) -> Iterator[Finding]:
 
 
 def keys_without_effect(flavor: Flavor, guest: Guest, conf: Config) -> Iterator[Finding]:
-    specs = flavor.extra_specs
-    for message in ineffective_keys(specs, guest):
+    for message in ineffective_keys(Request(flavor), guest):
         key, _, rest = message.partition(" ")
         yield warning("idle-key", key, rest)
     if guest.locality.l3 and not any(cell.pinned for cell in guest.cells):

@@ -78,7 +78,8 @@ def move_violations(old: End, new: End, operation: Operation) -> Violations:
         "other-nova-cell", source.metadata.get("nova_cell"), destination.metadata.get("nova_cell")
     )
     emulated, ours, theirs = new.setting("emulation_architecture"), _native(source), _native(destination)
-    if not emulated and ours and theirs and not ours & theirs:
+    changes_cpu = operation is Operation.LIVE_MIGRATE and (emulated in ours) != (emulated in theirs)
+    if ours and theirs and (changes_cpu if emulated else not ours & theirs):
         yield BrokenRule("other-architecture", f"{sorted(ours)} becomes {sorted(theirs)}")
     if operation is Operation.LIVE_MIGRATE:
         yield from _differ("other-hypervisor", source.hypervisor_type, destination.hypervisor_type)
