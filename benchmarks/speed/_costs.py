@@ -75,8 +75,6 @@ def in_memory(size: int) -> dict[str, Pair]:
         "filter": _own_filter(scheduler, filtered, kinds["shared"]),
         **_mig(scheduler, Scheduler(_slices.with_mig(fleet), workloads.CONFIG), kinds["pinned"]),
         "first": (first, usual),
-        "unsettled": (_unsettled(scheduler, kinds["sriov"]), usual),
-        "new host": (_after_a_new_host(scheduler, kinds["sriov"]), usual),
     }
 
 
@@ -87,18 +85,6 @@ def _mig(plain: Scheduler, with_gpus: Scheduler, request: Request) -> dict[str, 
         return _in_turns(lambda: _decision(with_gpus, asking, 9), lambda: _decision(plain, request, 9))
 
     return {name: cost(_slices.asking_for(request, specs)) for name, specs in _slices.SPECS.items()}
-
-
-def _unsettled(scheduler: Scheduler, request: Request) -> float:
-    """A refusal that is solved and explained host by host: no host has three NICs."""
-    specs = {**request.flavor.extra_specs, "locality:distinct_pfs": "true"}
-    flavor = attrs.evolve(request.flavor, extra_specs=specs)
-    return _decision(scheduler, attrs.evolve(request, flavor=flavor, ports=request.ports[:1] * 3), 1)
-
-
-def _after_a_new_host(scheduler: Scheduler, request: Request) -> float:
-    scheduler.store.add_host({"name": "new", "vcpus": 1, "memory_mb": 1024})
-    return _decision(scheduler, request, 1)
 
 
 def _refusal(scheduler: Scheduler, request: Request) -> Pair:

@@ -113,10 +113,8 @@ _COSTS = {
     "catch up, claim": ("catching up with another's claim", "``schedule`` on SQLite"),
     "release": ("``numasched release``", "``numasched host disable``"),
     "first": ("a scheduler's first decision", "a decision"),
-    "new host": ("the decision after adding a host", "a decision"),
     "one slice": ("a MIG slice, with GPUs on every host", "a decision"),
     "tied slices": ("two unlike MIG slices on the guest's cell", "a decision"),
-    "unsettled": ("a first refusal by ``locality:``", "a decision"),
 }
 
 
