@@ -71,7 +71,10 @@ def test_cores_and_caches_are_hwlocs(readable, host):
 def test_distances_are_hwlocs(readable, host):
     theirs = matrices(readable)
     ours = {(str(cell.id), str(other)): far for cell in host.cells for other, far in cell.distances.items()}
-    assert ours == (theirs.get("NUMALatency") or theirs.get("(null)", {}))
+    if matrix := theirs.get("NUMALatency") or theirs.get("(null)"):
+        assert ours == matrix
+    else:  # we then record only which cell the memory without CPUs is attached to
+        assert {cell for cell, _ in ours} <= {str(cell.id) for cell in host.cells if not cell.cores}
 
 
 @each_file

@@ -25,7 +25,7 @@ def spy_on(monkeypatch, owner, method):
     calls, original = [], getattr(owner, method)
 
     def spy(first, *others):
-        if first != "SELECT 1":  # a ping, after a pause
+        if first not in ("SELECT 1", "PRAGMA schema_version"):  # a ping, and the check for a restore
             calls.append(first)
         return original(first, *others)
 

@@ -59,9 +59,11 @@ def frozen(call, function, skip=0):
 
 @pytest.fixture
 def store(postgres):
-    with postgres.database() as url, open_store(f"{url}?options=-clock_timeout%3D{LOCK_TIMEOUT_S}s") as store:
-        store.import_fleet(two_hosts())
-        yield store
+    with postgres.database() as url:
+        with open_store(url) as patient:  # on a busy machine, making the tables outlasts the short timeout
+            patient.import_fleet(two_hosts())
+        with open_store(f"{url}?options=-clock_timeout%3D{LOCK_TIMEOUT_S}s") as store:
+            yield store
 
 
 @pytest.mark.parametrize("function", ["host_names", "_run"], ids=["reading", "writing"])
