@@ -2,6 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from numasched.filters._base import ArrayFilter, Check
 from numasched.filters._fit_checks import as_checks, verdict
 from numasched.fleet import Columns, HostState
@@ -29,6 +31,8 @@ class NUMATopologyFilter(ArrayFilter):
         return as_checks(fit_of(request).checks(hardware_of(fleet), candidates))
 
     def narrow(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Mask:
+        if not np.count_nonzero(candidates):
+            return candidates
         return fit_of(request).fitting(hardware_of(fleet), candidates)
 
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:

@@ -56,12 +56,12 @@ def _eligible(prepared: PreparedRequest, columns: Columns) -> Mask:
     """Return the hosts that pass the cacheable filters. The answer is kept in the request's class."""
     shared, chain = prepared.request_class, prepared.chain
     # A keyed filter's verdicts stand until a host changes its key, but an array filter may read anything.
-    version_of = inventory_version if chain.caches_arrays else groups_version
-    if shared.eligible is None or shared.version != version_of(columns):
+    version = inventory_version(columns) if chain.caches_arrays else groups_version(columns)
+    if shared.eligible is None or shared.version != version:
         everyone = np.ones(len(columns), np.bool_)
         eligible = _narrow(chain.cacheable, columns, prepared.request, everyone, shared.verdicts)
         eligible.flags.writeable = False
-        shared.eligible, shared.version = eligible, version_of(columns)
+        shared.eligible, shared.version = eligible, version
     return shared.eligible
 
 

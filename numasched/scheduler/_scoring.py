@@ -120,10 +120,11 @@ class Scorer:
     def _find_active(self, columns: Columns) -> None:
         """Leave out the weighers that give every host of this fleet nothing."""
         by_aggregates = columns.groups(_aggregates, fixed=True)
-        if self._versions[0] != groups_version(columns):
+        versions = groups_version(columns), inventory_version(columns)
+        if self._versions[0] != versions[0]:
             self._multiplied = list(self._with_multipliers(by_aggregates))
         self._active = [active for active in self._multiplied if not _adds_nothing(active, columns)]
-        self._versions = groups_version(columns), inventory_version(columns)
+        self._versions = versions
 
     def _with_multipliers(self, by_aggregates: Groups) -> Iterator[_Active]:
         for weigher, fact, known in self._weighers:

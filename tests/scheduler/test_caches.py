@@ -120,3 +120,22 @@ def test_suggestions_are_for_the_fleet_as_it_was_at_the_refusal(change):
     gc.collect()
     assert dump(refusal.value.explanation.suggestions) == dump(orphan.suggestions) == at_once
     assert at_once[0]["text"] == "ask for 2 instead of 4 vCPUs"
+
+
+class ReadsManyFacts(KeyedFilter):
+    """Each of these has a grouping of its own, so together they overflow the fleet's cache of facts."""
+
+    cacheable = True
+
+    def key(self, host):
+        return None
+
+    def host_passes(self, host, request):
+        return True
+
+
+def test_a_verdict_follows_its_host_although_the_cache_of_facts_overflowed():
+    scheduler = Scheduler(small_fleet("a"), filters=[ReadsManyFacts() for _ in range(70)])
+    assert names(scheduler.rank(PROBES[0])) == ["a"]
+    scheduler.store.disable_host("a")
+    assert names(scheduler.rank(PROBES[0])) == []
