@@ -74,6 +74,15 @@ class GuestDemand:
         self.device_slots = tuple([request for request in guest.devices for _ in range(request.count)])
         self.slot_policies = tuple([devices.numa_policy(guest, request) for request in self.device_slots])
 
+    def with_requesters(self, guest: Guest) -> GuestDemand:
+        """Return the demand of a guest that differs from this one's only in the names of its ports."""
+        renamed = object.__new__(GuestDemand)
+        for name in self.__slots__:
+            setattr(renamed, name, getattr(self, name))
+        renamed.guest = guest
+        renamed.device_slots = tuple([request for request in guest.devices for _ in range(request.count)])
+        return renamed
+
 
 def _requirements(guest: Guest, cell: GuestCell) -> tuple[Requirement, ...]:
     return (*cpus.demand(guest, cell), *memory.demand(guest, cell))

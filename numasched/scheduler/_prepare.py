@@ -191,7 +191,7 @@ def _for_ports(demand: GuestDemand, old: Sequence[Port], new: Sequence[Port]) ->
     )
     if all(map(is_, devices, demand.guest.devices)):
         return demand
-    return GuestDemand(attrs.evolve(demand.guest, devices=devices))
+    return demand.with_requesters(attrs.evolve(demand.guest, devices=devices))
 
 
 def hinted_hosts(hints: Mapping[str, Iterable[str]], view: FleetView) -> Mapping[str, frozenset[str]]:
