@@ -37,7 +37,13 @@ def _generate(
     # Setting a frozen object's slots one call at a time is several times slower than plain assignment.
     # So the object starts as a subclass that allows assignment, and then changes its class.
     unfrozen = type(model.__name__, (model,), {"__slots__": (), **_ASSIGNABLE})
-    scope: dict[str, Any] = {"new": object.__new__, "unfrozen": unfrozen, "model": model, "SAME": object()}
+    scope: dict[str, Any] = {
+        "__name__": __name__,
+        "new": object.__new__,
+        "unfrozen": unfrozen,
+        "model": model,
+        "SAME": object(),
+    }
     parameters, lines = [first_parameters], ["made = new(unfrozen)"]
     for field in attrs.fields(model):  # type: ignore[arg-type]
         name = field.name

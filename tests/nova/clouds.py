@@ -192,6 +192,8 @@ def _regular_host(dice, name):
 
 def _with_facts(dice, host, often):
     host |= _some_keys(dice, HOST_KEYS, 80) | {"host_ip": dice.pick("10.0.0.1", "10.0.0.200", "10.0.1.1")}
+    for device in host.get("devices", ()):
+        device.pop("enabled", None)  # Nova cannot disable one
     host |= {"up": not dice.chance(5), "enabled": not dice.chance(5)}
     host["traits"] = [*host.get("traits", ()), *dice.some(TRAITS, 85)]
     for allocation in host.get("allocations", ()):
