@@ -12,6 +12,7 @@ from itertools import combinations, combinations_with_replacement, product
 
 from numasched.model import AllocatedCell, AllocatedDevice, Allocation, CpuSet, ThreadPolicy
 from numasched.model._guest import DeviceSource
+from numasched.testing._rules import providers
 from numasched.testing._rules.cells import memory_violations, network_violations
 from numasched.testing._rules.cpus import floating_violations, pin_violations
 from numasched.testing._rules.devices import holding_violations, serving_violations
@@ -22,9 +23,9 @@ from numasched.testing._rules.totals import expected_resources, host_violations
 from numasched.testing._validity import allocation_violations, case_of
 
 
-def find(host, request, conf=None, device_profiles=()):
-    """Some valid allocation, or None if there is none."""
-    return next(_allocations(case_of(host, request, conf, device_profiles), request), None)
+def find(host, request, conf=None, device_profiles=(), fleet=None):
+    """Some valid allocation, or None if there is none. ``fleet`` has the shared providers."""
+    return next(_allocations(case_of(host, request, conf, device_profiles, fleet), request), None)
 
 
 def fewest_changes(host, request, conf=None, device_profiles=()):
@@ -45,9 +46,16 @@ def changes(host, allocation):
 
 
 def _allocations(case, request):
-    """A valid allocation for each choice of host cells and shared devices that has one."""
+    """A valid allocation for each choice of host cells, shared devices and providers that has one."""
     if any(host_violations(case)):
         return
+    served = [()]
+    if case.by_providers:
+        served = [
+            serving
+            for serving in providers.servings(case)
+            if not any(providers.serving_violations(case, serving))
+        ]
     options = [
         [given for cell in case.host.cells if (given := _on_cell(case, asked, cell))]
         for asked in case.guest.cells
@@ -58,10 +66,14 @@ def _allocations(case, request):
         host_cell_of = {cell.guest_cell: cell.host_cell for cell in cells}
         if any(network_violations(case, set(host_cell_of.values()))):
             continue
-        for shares, slices in product(_share_choices(case, host_cell_of), slice_choices(host_cell_of)):
-            devices = with_whole_devices(_menus(case, host_cell_of), shares + slices)
+        used = set(host_cell_of.values())
+        near = [serving for serving in served if not any(providers.distance_violations(case, serving, used))]
+        choices = product(_share_choices(case, host_cell_of), slice_choices(host_cell_of), near)
+        for shares, slices, serving in choices:
+            devices = with_whole_devices(_menus(case, host_cell_of, serving), shares + slices)
             if devices is not None:
-                allocation = Allocation(request.instance or "found", expected_resources(case), cells, devices)
+                own, held = providers.holdings(case, serving) if serving else (expected_resources(case), ())
+                allocation = Allocation(request.instance or "found", own, cells, devices, providers=held)
                 if violations := list(allocation_violations(case, allocation)):
                     raise AssertionError(f"valid parts made an invalid whole: {violations}")
                 yield allocation
@@ -190,7 +202,7 @@ def _cut(case, address, wants, entries=()):
     return None
 
 
-def _menus(case, host_cell_of):
+def _menus(case, host_cell_of, serving):
     """For each request, the devices that could serve it.
 
     Ports come last. Then a selection that breaks a rule is never mended by adding to it, even if it must be
@@ -199,6 +211,8 @@ def _menus(case, host_cell_of):
 
     def usable(want, device):
         alone = [AllocatedDevice(device.address)]
+        if not providers.may_serve_port(case, serving, want.requester, device):
+            return False
         return not any(serving_violations(case, host_cell_of, want, device)) and not any(
             holding_violations(case, alone)
         )

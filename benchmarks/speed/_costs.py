@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import subprocess
@@ -16,15 +17,17 @@ import attrs
 from benchmarks.speed import _slices
 from benchmarks.speed._common import SEED, WORST_CASES, fleet_of, requests, seconds, typical, workloads
 from benchmarks.speed._stream import unseen
-from numasched import NoValidHost, Request, Scheduler, Selection, Store, load_request, open_store
+from numasched import Fleet, Host, NoValidHost, Request, Scheduler, Selection, Store, load_request, open_store
 from numasched.filters import Filter
 from numasched.fleet import HostState
+from numasched.model import NestedProvider
 from numasched.plugins import RequestContext
 from numasched.scheduler import Decision
 
 Pair = tuple[float, float]
 
 _REPEATS = 41
+_EGRESS = "NET_BW_EGR_KILOBIT_PER_SEC"
 
 
 class _NotOnOneHost(Filter):
@@ -75,7 +78,45 @@ def in_memory(size: int) -> dict[str, Pair]:
         "filter": _own_filter(scheduler, filtered, kinds["shared"]),
         **_mig(scheduler, Scheduler(_slices.with_mig(fleet), workloads.CONFIG), kinds["pinned"]),
         "first": (first, usual),
-    }
+    } | with_providers(fleet, kinds["sriov"])
+
+
+def with_providers(fleet: Fleet, ordinary: Request) -> dict[str, Pair]:
+    """Time a vGPU and a port's bandwidth, where every cell has a GPU and every PF a provider.
+
+    The ``ordinary`` request has a port. Each request has ports with ids of its own, as Neutron's do.
+    """
+    hosts = tuple(attrs.evolve(host, providers=_providers_of(host)) for host in fleet.hosts)
+    scheduler, numbers = Scheduler(attrs.evolve(fleet, hosts=hosts), workloads.CONFIG), itertools.count()
+    specs = {**ordinary.flavor.extra_specs, "resources1:VGPU": "1", "trait1:CUSTOM_VGPU_0": "required"}
+    vgpu = attrs.evolve(ordinary, flavor=attrs.evolve(ordinary.flavor, extra_specs=specs), ports=())
+
+    def with_bandwidth() -> Request:
+        name = f"uplink-{next(numbers)}"
+        group = {"id": name, "resources": {_EGRESS: 1_000_000}, "required": ["CUSTOM_VNIC_TYPE_DIRECT"]}
+        port = attrs.evolve(ordinary.ports[0], id=name, resource_request={"request_groups": [group]})
+        return load_request(attrs.evolve(ordinary, ports=(port, *ordinary.ports[1:])))
+
+    def timed(make: Callable[[], Request]) -> Pair:
+        if not scheduler.rank(make()):
+            raise AssertionError("a request for a provider fits nowhere")
+        return _in_turns(
+            lambda: median(_decision(scheduler, make(), 1) for _ in range(9)),
+            lambda: _decision(scheduler, ordinary, 9),
+        )
+
+    return {"vgpu": timed(lambda: vgpu), "bandwidth": timed(with_bandwidth)}
+
+
+def _providers_of(host: Host) -> list[NestedProvider]:
+    pfs = dict.fromkeys(device.parent for device in host.devices if device.parent)
+    gpus = [
+        NestedProvider(f"gpu{cell.id}", {"VGPU": 8}, [f"CUSTOM_VGPU_{cell.id % 2}"], cell=cell.id)
+        for cell in host.cells
+    ]
+    return gpus + [
+        NestedProvider(pf, {_EGRESS: 25_000_000}, ["CUSTOM_VNIC_TYPE_DIRECT"], device=pf) for pf in pfs
+    ]
 
 
 def _mig(plain: Scheduler, with_gpus: Scheduler, request: Request) -> dict[str, Pair]:

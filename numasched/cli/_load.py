@@ -52,6 +52,8 @@ def run(args: argparse.Namespace) -> int:
         "aggregates": len(fleet.aggregates),
         "device_profiles": len(fleet.device_profiles),
     }
+    if fleet.shared_providers:
+        counts["shared_providers"] = len(fleet.shared_providers)
     parts = ", ".join(
         counted(count, kind.removesuffix("s").replace("_", " "))
         for kind, count in counts.items()
@@ -73,9 +75,12 @@ def _preview_lines(preview: ImportPreview) -> Iterator[str]:
             yield f"  refused: {host.refusal}"
     yield from (f"Aggregate {name} is added or changed." for name in preview.aggregates)
     yield from (f"Device profile {name} is added or changed." for name in preview.device_profiles)
+    yield from (f"Shared provider {name} is added or changed." for name in preview.shared_providers)
+    if preview.refusal:
+        yield f"  refused: {preview.refusal}"
     if preview.refused:
         yield "The load would be refused."
-    elif preview.hosts or preview.aggregates or preview.device_profiles:
+    elif preview.hosts or preview.aggregates or preview.device_profiles or preview.shared_providers:
         yield "Nothing was written, since this is a dry run."
     else:
         yield "The load would change nothing."

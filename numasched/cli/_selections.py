@@ -7,7 +7,15 @@ from collections.abc import Iterable, Iterator
 from numasched.errors import printable
 from numasched.formats._internal import amounts_in_words, device_in_words, memory_in_words
 from numasched.formats._libvirt._internal import floating_cpus
-from numasched.model import AllocatedCell, AllocatedDevice, Fleet, Host, Reconfiguration, Role
+from numasched.model import (
+    AllocatedCell,
+    AllocatedDevice,
+    AllocatedProvider,
+    Fleet,
+    Host,
+    Reconfiguration,
+    Role,
+)
 from numasched.model._internal import as_claimed
 from numasched.scheduler import Selection
 
@@ -32,6 +40,7 @@ def _lines(selection: Selection, host: Host) -> Iterator[str]:
         yield f"  guest cell {cell.guest_cell} is on host cell {cell.host_cell}"
         yield from _cell_lines(cell, host)
     yield from _labelled("  devices", (_device(held, host) for held in allocation.devices))
+    yield from _labelled("  providers", map(_provider, allocation.providers))
     yield from _labelled("  program", map(_programming, selection.reconfigurations))
     alternates = ", ".join(alternate.host for alternate in selection.alternates)
     yield from _labelled("  alternates", [alternates] if alternates else [])
@@ -78,6 +87,11 @@ def _device(held: AllocatedDevice, host: Host) -> str:
     if held.requester:
         facts.append(f"for {held.requester}")
     return f"{held.address}  {', '.join(filter(None, facts))}".rstrip()
+
+
+def _provider(held: AllocatedProvider) -> str:
+    requester = "" if held.requester is None else f", for {held.requester}"
+    return f"{held.name}  {amounts_in_words(held.resources)}{requester}"
 
 
 def _programming(change: Reconfiguration) -> str:

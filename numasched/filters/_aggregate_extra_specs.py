@@ -20,8 +20,9 @@ _SCOPE = "aggregate_instance_extra_specs:"
 class AggregateInstanceExtraSpecsFilter(KeyedFilter):
     """Keep hosts whose aggregates' metadata meets the flavor's ``aggregate_instance_extra_specs:`` keys.
 
-    An extra spec without a scope counts as one of them. A value may open with an operator, such as ``>= 4``
-    or ``<or> ssd <or> nvme``, and one item of one aggregate's comma-separated value is enough to meet it.
+    An extra spec without a scope counts as one of them, except ``group_policy``. A value may open with an
+    operator, such as ``>= 4`` or ``<or> ssd <or> nvme``, and one item of one aggregate's comma-separated
+    value is enough to meet it.
     """
 
     cacheable = _ignores_ids = True
@@ -46,5 +47,5 @@ class AggregateInstanceExtraSpecsFilter(KeyedFilter):
 
 def _requirements(flavor: Flavor) -> Iterator[tuple[str, str]]:
     for key, requirement in flavor.extra_specs.items():
-        if key.startswith(_SCOPE) or ":" not in key:
+        if key.startswith(_SCOPE) or (":" not in key and key != "group_policy"):
             yield key.removeprefix(_SCOPE), requirement

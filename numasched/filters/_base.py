@@ -24,8 +24,8 @@ class Filter(Plugin, ABC):
     local = False
     #: What a ``local`` filter reads of a host's guests, which lets the planners take shortcuts: ``"none"``;
     #: ``"counts"``, which leaves out their cells, CPUs and devices; or ``"all"``. Any value also promises
-    #: that it ignores the name of the instance. Subclasses do not inherit the promise. ``"fit"`` and
-    #: ``"group"`` mark the built-in filters whose rules the planners model themselves.
+    #: that it ignores the name of the instance. Subclasses do not inherit the promise. ``"fit"``,
+    #: ``"group"`` and ``"shared"`` mark the built-in filters whose rules the planners know themselves.
     reads_usage: str | None = None
 
     def applies(self, request: RequestContext) -> bool:

@@ -30,7 +30,15 @@ from numasched.model import (
     Reason,
     Request,
 )
-from numasched.model._internal import DeviceKind, architectures_of, cpu_of, host_cpu, is_true, is_whole
+from numasched.model._internal import (
+    DeviceKind,
+    architectures_of,
+    cpu_of,
+    host_cpu,
+    is_true,
+    is_whole,
+    total_resources,
+)
 from numasched.plugins import RequestContext
 from numasched.specs._internal import feature_needs, image_properties
 
@@ -199,7 +207,7 @@ def _obstacles(
             yield Reason(ACCELERATOR if is_accelerator else PASSTHROUGH, subject=device.address)
     for profile in profiles_of(held.request):  # Nova's databases do not list the devices of a profile
         yield Reason(ACCELERATOR, subject=profile)
-    if is_encrypted or held.resources.get(_ENCRYPTION):
+    if is_encrypted or total_resources(held)[_ENCRYPTION]:
         yield Reason(FEATURE, subject="encrypted memory")
     if tpm_secret not in (None, "HOST"):
         yield Reason(FEATURE, subject="a vTPM without hw:tpm_secret_security = host")

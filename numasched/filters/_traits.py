@@ -25,7 +25,8 @@ class Traits(KeyedFilter):
         )
 
     def key(self, host: HostState) -> Hashable:
-        return host.all_traits, host.legacy
+        providers = usage_in(host).inventory.providers
+        return host.all_traits, host.legacy, providers.traits, providers.classes
 
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
         inventory = usage_in(host).inventory

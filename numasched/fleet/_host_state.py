@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import attrs
 
 from numasched.conf import load_config
-from numasched.hardware._internal import Overcommit, Usage, fit_config, usage_of
+from numasched.hardware._internal import Overcommit, SharedPools, Usage, fit_config, usage_of
 from numasched.model import Aggregate, CpuSet, Device, Host
 from numasched.model._internal import (
     DISK_GB,
@@ -179,9 +179,15 @@ def host_of(state: HostState) -> Host:
 
 
 def state_of(
-    host: Host, aggregates: tuple[Aggregate, ...], defaults: Overcommit, building: int = 0
+    host: Host,
+    aggregates: tuple[Aggregate, ...],
+    defaults: Overcommit,
+    building: int = 0,
+    shared: SharedPools | None = None,
 ) -> HostState:
     usage = usage_of(host, defaults)
+    if shared is not None and shared.providers:
+        usage = shared.attach(host.name, usage)
     overcommit = usage.inventory.overcommit
     return _new_state(
         host,

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from operator import is_
 
+import attrs
+
 from numasched.fleet._columns import Columns, delete_host, insert_host, replace_host, row_of
 from numasched.fleet._host_state import Aggregates, HostState, state_of
 from numasched.fleet._instance_index import Holding, InstanceIndex, holdings_on
-from numasched.hardware._internal import Overcommit
-from numasched.model import Aggregate, Allocation, Fleet, Host, ServerGroup
+from numasched.hardware._internal import Overcommit, SharedPools, Usage, usage_of
+from numasched.model import Aggregate, Allocation, Fleet, Host, ServerGroup, SharedProvider
 from numasched.model._internal import same_inventory, same_status, trusted
 
 _NO_AGGREGATES = Aggregates()
@@ -28,7 +30,11 @@ class FleetView:
         self._building: dict[str, int] = {}
         self._instances = InstanceIndex()
         self._members: dict[str, dict[str, set[str]]] = {}  # instances, by server group and host
+        self.shared = SharedPools(fleet.shared_providers, fleet.hosts)
+        #: The resource classes that any nested provider has, or has had.
+        self.nested_classes: set[str] = set()
         for host in fleet.hosts:
+            self._note_classes(host)
             self.hosts[host.name] = host
             self._index(host.name, host.allocations)
         self.set_aggregates(fleet.aggregates)
@@ -56,6 +62,12 @@ class FleetView:
             self._building[name] = building
         else:
             self._building.pop(name, None)
+        if host.providers and (before is None or host.providers is not before.providers):
+            self._note_classes(host)
+        if self.shared.providers:
+            self.shared.count(host, 1)
+            if before is not None:
+                self.shared.count(before, -1)
         self._reindex(name, before.allocations if before else (), host.allocations)
         if self._columns is None:
             return
@@ -70,6 +82,7 @@ class FleetView:
         """Remove the host, if it is there."""
         if host := self.hosts.pop(name, None):
             self._unindex(name, host.allocations)
+            self.shared.count(host, -1)
             self._building.pop(name, None)
             if self._columns is not None:
                 delete_host(self._columns, name)
@@ -96,6 +109,22 @@ class FleetView:
                 self._aggregates_of[name] = shared[numbers]
             if self._columns is not None and name in self.hosts:
                 replace_host(self._columns, self._new_state(name), inventory_changed=True)
+
+    def set_shared_providers(self, providers: tuple[SharedProvider, ...]) -> None:
+        """Replace the shared providers, count their use afresh, and update the hosts that had or have one."""
+        if providers != self.shared.providers:
+            members = {name for provider in self.shared.providers + providers for name in provider.hosts}
+            self.shared = SharedPools(providers, self.hosts.values())
+            for name in members & self.hosts.keys() if self._columns is not None else ():
+                replace_host(self.columns, self._new_state(name), inventory_changed=True)
+
+    def _note_classes(self, host: Host) -> None:
+        for provider in host.providers:
+            self.nested_classes.update(provider.resources)
+
+    def usage(self, host: Host) -> Usage:
+        """Return the host's usage, with the shared providers that it can draw on."""
+        return self.shared.attach(host.name, usage_of(host, self.defaults))
 
     def _reindex(self, name: str, old: tuple[Allocation, ...], new: tuple[Allocation, ...]) -> None:
         if new is old:
@@ -135,7 +164,8 @@ class FleetView:
 
     def state_if(self, host: Host, building: int = 0) -> HostState:
         """Return what plugins would see if this host were put in the view."""
-        return state_of(host, self._aggregates_of.get(host.name, _NO_AGGREGATES), self.defaults, building)
+        aggregates = self._aggregates_of.get(host.name, _NO_AGGREGATES)
+        return state_of(host, aggregates, self.defaults, building, self.shared)
 
     def resolve_host_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
         """Add the hosts whose names differ only in case, as Nova does, unless a name matches exactly."""
@@ -162,9 +192,16 @@ class FleetView:
         hosts = (self.hosts[host] for host in sorted(self._members.get(name, ())))
         return stored_group(name, (held for host in hosts for held in host.allocations)) or ServerGroup(name)
 
+    def catalogue(self) -> Fleet:
+        """Return the fleet without its hosts."""
+        return Fleet(
+            aggregates=self.aggregates,
+            device_profiles=self.device_profiles,
+            shared_providers=self.shared.providers,
+        )
+
     def to_fleet(self) -> Fleet:
-        hosts = tuple(self.hosts.values())
-        return trusted(Fleet(hosts=hosts, aggregates=self.aggregates, device_profiles=self.device_profiles))
+        return trusted(attrs.evolve(self.catalogue(), hosts=tuple(self.hosts.values())))
 
 
 def stored_group(name: str, allocations: Iterable[Allocation]) -> ServerGroup | None:

@@ -17,8 +17,10 @@ from numasched.formats._documents.fleet import (
     read_device_profile,
     read_host,
     read_reports,
+    read_shared_provider,
     warn_of_faults,
 )
+from numasched.formats._documents.providers import check_provider_names, check_shared_providers
 from numasched.formats._documents.request import read_instance, read_port, read_request_shape
 from numasched.formats._documents.sources import Source, file_of, load_document
 from numasched.formats._words import amounts_in_words, counted, device_in_words, memory_in_words

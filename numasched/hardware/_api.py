@@ -40,7 +40,8 @@ def fit(
 ) -> Allocation | Reason:
     """Return the best allocation for one instance on this host, or a falsy `Reason` why there is none.
 
-    It checks totals, traits, cells, CPUs, pages, networks and devices. It runs no filter and claims nothing.
+    It checks totals, traits, cells, CPUs, pages, networks, devices and nested providers. It runs no filter
+    and claims nothing. One host does not know what is left of a shared provider, so it uses none.
     """
     host, request, conf = read_host(host), load_request(request), load_config(conf)
     config = fit_config(conf)

@@ -84,6 +84,7 @@ def _with_former_hardware(host: Host, held: Allocation) -> Allocation:
     former = FormerHardware(
         cells=tuple([cell for cell in claimed.cells if cell.id in cell_ids]),
         devices=tuple([device for device in claimed.devices if device.address in addresses]),
+        providers=tuple([own for own in claimed.providers if own.name in {e.name for e in held.providers}]),
         cpu_dedicated_set=claimed.cpu_dedicated_set,
         cpu_shared_set=claimed.cpu_shared_set,
         vcpu_pin_set=claimed.vcpu_pin_set,

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from numasched.hardware._resources import cpus, devices, functions, memory, networks, slices
+from numasched.hardware._resources import cpus, devices, functions, memory, networks, providers, slices
 from numasched.hardware._resources.base import Pool, Requirement
+from numasched.hardware._resources.providers import ProviderDemand
 from numasched.hardware._usage import Usage
 from numasched.model import Guest, GuestCell, NumaPolicy
 from numasched.model._internal import bits_of
@@ -24,6 +25,7 @@ class GuestDemand:
     """The demands of every resource, bound into flat tuples so that a fit only has to loop over them."""
 
     __slots__ = (
+        "_providers",
         "cell_kinds",
         "device_slots",
         "devices",
@@ -42,6 +44,7 @@ class GuestDemand:
     def __init__(self, guest: Guest, threads: int = 1) -> None:
         """With ``threads``, pins must come in groups of that many siblings. Only one host is fitted so."""
         self.guest = guest
+        self._providers: ProviderDemand | None = None
         #: The last answer of `allowed_cells`. A host is often checked and then fitted straight away.
         self.last_allowed: tuple[object, bool, tuple[int, ...]] = (None, False, ())
         kinds: dict[Hashable, CellKind] = {}
@@ -82,6 +85,13 @@ class GuestDemand:
         renamed.guest = guest
         renamed.device_slots = tuple([request for request in guest.devices for _ in range(request.count)])
         return renamed
+
+    @property
+    def providers(self) -> ProviderDemand:
+        """It is worked out on first use, since most hosts have no providers."""
+        if self._providers is None:
+            self._providers = providers.demand(self.guest, self.device_slots)
+        return self._providers
 
 
 def _requirements(guest: Guest, cell: GuestCell) -> tuple[Requirement, ...]:

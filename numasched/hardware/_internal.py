@@ -33,6 +33,7 @@ from numasched.hardware._resources.functions import (
     shares_on,
 )
 from numasched.hardware._resources.memory import PAGES, pages_in_words, pages_needed, pools_of
+from numasched.hardware._resources.providers import PROVIDED, uses_providers
 from numasched.hardware._resources.slices import SliceState, room_by_profile, uncut
 from numasched.hardware._resources.slices import rooms as slice_rooms
 from numasched.hardware._resources.slices import state_of as slice_state
@@ -51,10 +52,11 @@ from numasched.hardware._resources.totals import (
     wrong_threads,
     wrong_trait,
 )
+from numasched.hardware._shared import SharedPools, holders_of, shared_holdings, shared_violations
 from numasched.hardware._solver.constraints import any_assignment
 from numasched.hardware._solver.diagnosis import CELL_REFUSALS, lacking_device, why_not
 from numasched.hardware._solver.fit import allocate, changes_to_fit, find_assignment
-from numasched.hardware._solver.hotplug import one_more_device, why_network_is_far
+from numasched.hardware._solver.hotplug import one_more_port, why_network_is_far, without_port
 from numasched.hardware._solver.live import keep_layout
 from numasched.hardware._solver.matching import Matching
 from numasched.hardware._solver.problem import SEARCH_LIMIT, Budget, BudgetSpent, allowed_cells, problem_of

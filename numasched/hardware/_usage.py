@@ -23,6 +23,7 @@ from numasched.hardware._resources import (
 from numasched.hardware._resources.base import CountedResource, Pool
 from numasched.hardware._resources.devices import DeviceTable
 from numasched.hardware._resources.memory import NO_POOL, pool_serves
+from numasched.hardware._resources.providers import NO_PROVIDERS, HostProviders, tree_of
 from numasched.hardware._resources.slices import SliceState
 from numasched.hardware._topology import CellLayout, Topology, topology_of
 from numasched.model import AllocatedCell, Allocation, CpuSet, Host, PageChoice
@@ -77,6 +78,7 @@ class Inventory(NamedTuple):
     defaults: Overcommit
     counted: tuple[CountedResource, ...]  # those of which the host has any pool
     sizes: Mapping[Pool, int]  # of their pools
+    providers: HostProviders
 
 
 class Usage(NamedTuple):
@@ -121,9 +123,12 @@ def cache_usage(host: Host, usage: Usage) -> None:
 def empty_usage(host: Host, defaults: Overcommit) -> Usage:
     """Return the usage that the host would have without allocations. Equal hosts share it."""
     dedicated, shared = cpus.sets_of(host)
+    cell_ids = tuple([cell.id for cell in host.cells])
+    table = devices.capacity(host.devices, host.link_groups, cell_ids)
     return _empty(
         topology_of(host.cells, dedicated, shared),
-        devices.capacity(host.devices, host.link_groups, tuple([cell.id for cell in host.cells])),
+        table,
+        tree_of(host.providers, table, cell_ids) if host.providers else NO_PROVIDERS,
         host.legacy,
         host.disk_gb is not None,
         host.traits,
@@ -138,6 +143,7 @@ def empty_usage(host: Host, defaults: Overcommit) -> Usage:
 def _empty(
     topology: Topology,
     table: DeviceTable,
+    providers: HostProviders,
     legacy: bool,
     tracks_disk: bool,
     traits: frozenset[str],
@@ -159,6 +165,7 @@ def _empty(
         defaults=defaults,
         counted=tuple([r for r in COUNTED if any(pool.kind in r.kinds for pool, _ in sizes)]),
         sizes=dict(sizes) or EMPTY,
+        providers=providers,
     )
     cpu_ratio, ram_ratio = overcommit.cpu_allocation_ratio, overcommit.ram_allocation_ratio
     cells = [

@@ -26,6 +26,7 @@ from numasched.model._guest import (
 )
 from numasched.model._hardware import Cell, Device, DeviceType, FormerHardware
 from numasched.model._host import Aggregate, DeviceProfile, Fleet, Host
+from numasched.model._provider import AllocatedProvider, NestedProvider, ResourceInventory, SharedProvider
 from numasched.model._reason import Code, Reason
 from numasched.model._request import (
     Flavor,
@@ -42,6 +43,7 @@ __all__ = [
     "Aggregate",
     "AllocatedCell",
     "AllocatedDevice",
+    "AllocatedProvider",
     "Allocation",
     "Cell",
     "Code",
@@ -62,6 +64,7 @@ __all__ = [
     "GuestLayout",
     "Host",
     "Image",
+    "NestedProvider",
     "NumaPolicy",
     "Operation",
     "PageChoice",
@@ -69,8 +72,10 @@ __all__ = [
     "Reason",
     "Reconfiguration",
     "Request",
+    "ResourceInventory",
     "Role",
     "ServerGroup",
+    "SharedProvider",
     "SliceProfile",
     "ThreadPolicy",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from enum import StrEnum
@@ -23,6 +24,7 @@ from numasched.model._cpuset import NO_CPUS, CpuSet
 from numasched.model._fields import copier, field_names
 from numasched.model._frozen import EMPTY
 from numasched.model._hardware import FormerHardware
+from numasched.model._provider import AllocatedProvider, to_allocated_providers
 from numasched.model._request import Request, as_stored
 
 
@@ -140,6 +142,7 @@ def _to_reconfigurations(items: Iterable[Reconfiguration]) -> tuple[Reconfigurat
 class Allocation(Checkable):
     """Everything that an instance holds on a host, with the request that made it.
 
+    ``resources`` are of the host itself, and ``providers`` has what it holds of other providers.
     ``reconfigurations`` are what its devices must be programmed with, until the agent reports that they are.
     ``request_id`` is the id of the request that made it, and ``request_digest`` tells that request from
     another with the same id. ``earlier_request_ids`` are those of the instance's boot and other moves.
@@ -160,6 +163,9 @@ class Allocation(Checkable):
     claimed_at: datetime | None = None
     metadata: Mapping[str, Any] = attrs.field(default=EMPTY, converter=to_data)
     reconfigurations: tuple[Reconfiguration, ...] = attrs.field(default=(), converter=_to_reconfigurations)
+    providers: tuple[AllocatedProvider, ...] = attrs.field(
+        default=(), kw_only=True, converter=to_allocated_providers
+    )
     request_id: str | None = attrs.field(default=None, kw_only=True)
     request_digest: str | None = attrs.field(default=None, kw_only=True)
     earlier_request_ids: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=to_names)
@@ -176,3 +182,11 @@ def at_rest(allocation: Allocation) -> Allocation:
     """Return the allocation as it is once its move has ended."""
     request = allocation.request and as_stored(allocation.request)
     return copy_allocation(allocation, role=None, request=request)
+
+
+def total_resources(allocation: Allocation) -> Counter[str]:
+    """Return what the allocation holds of each resource class, of the host and of other providers."""
+    total = Counter(allocation.resources)
+    for entry in allocation.providers:
+        total.update(entry.resources)
+    return total

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import attrs
 
 from numasched.model._cpuset import NO_CPUS, CpuSet
+from numasched.model._frozen import EMPTY
 from numasched.model._hardware import Device, DeviceType
 from numasched.model._limits import YES
 from numasched.model._request import NumaPolicy
+
+Asker = TypeVar("Asker", "Guest", "RequestGroup")
 
 
 def is_true(text: str | None) -> bool:
@@ -79,6 +82,7 @@ class DeviceKind(NamedTuple):
     live_migratable: bool | None
     resource_class: str | None
     traits: frozenset[str]
+    trusted: bool
 
     @classmethod
     def of(cls, device: Device) -> DeviceKind:
@@ -92,6 +96,7 @@ class DeviceKind(NamedTuple):
             None if migratable is None else is_true(migratable),
             device.resource_class and device.resource_class.upper(),
             frozenset(trait.upper() for trait in device.traits),
+            is_true(device.tags.get("trusted")),
         )
 
 
@@ -111,6 +116,7 @@ class DeviceSelector:
     resource_class: str | None = None
     required_traits: frozenset[str] = frozenset()
     forbidden_traits: frozenset[str] = frozenset()
+    trusted: bool | None = None
 
     def accepts(self, kind: DeviceKind) -> bool:
         return (
@@ -123,6 +129,7 @@ class DeviceSelector:
             and self.resource_class in (None, kind.resource_class)
             and self.required_traits <= kind.traits
             and self.forbidden_traits.isdisjoint(kind.traits)
+            and self.trusted in (None, kind.trusted)
         )
 
 
@@ -166,6 +173,25 @@ class SliceRequest:
     migratable: bool = False
 
 
+@attrs.frozen(kw_only=True)
+class RequestGroup:
+    """Resources that one provider must serve, and the traits that it must have.
+
+    ``requester`` is a port's name or the suffix of a flavor's keys. None marks the unnumbered group, which
+    has only its traits here: it takes the rest of the guest's resources, each class from any one provider.
+    """
+
+    requester: str | None
+    resources: Mapping[str, int] = EMPTY
+    required_traits: frozenset[str] = frozenset()
+    forbidden_traits: frozenset[str] = frozenset()
+    of_port: bool = False
+    #: Whether it is in its port's ``same_subtree``.
+    same_subtree: bool = False
+    #: A port's own NUMA policy, which overrides the guest's.
+    policy: NumaPolicy | None = None
+
+
 @attrs.frozen
 class Locality:
     """The ``locality:`` keys: which preferences are requirements."""
@@ -183,6 +209,9 @@ class Guest:
     ``resources`` are its claim on a host with the new CPU sets. ``legacy_resources`` are its claim on
     a legacy host, where that differs. ``cpu_policy_named`` tells ``hw:cpu_policy`` from a policy that
     ``resources:PCPU`` implies, which never falls back to VCPU.
+
+    The resources and traits include those of all request ``groups``. If there are groups, the first is the
+    unnumbered one.
     """
 
     vcpus: int
@@ -203,8 +232,31 @@ class Guest:
     functions: tuple[FunctionRequest, ...] = ()
     locality: Locality = Locality()
     slices: tuple[SliceRequest, ...] = ()
+    groups: tuple[RequestGroup, ...] = ()
+    isolates_groups: bool = False
+    #: How near to the guest's cells its providers must be.
+    provider_policy: NumaPolicy | None = None
+    #: The types of a running guest's mediated devices, which a live migration must keep.
+    mdev_types: frozenset[str] = frozenset()
 
     @property
     def isolates_emulator(self) -> bool:
         """Whether the emulator thread has a CPU of its own, beside guest cell 0."""
         return self.emulator_policy is EmulatorPolicy.ISOLATE
+
+
+def with_traits(guest: Guest, required: frozenset[str], forbidden: frozenset[str] = frozenset()) -> Guest:
+    """Return the guest with these traits added to its unnumbered group."""
+
+    def added(asker: Asker) -> Asker:
+        if required <= asker.required_traits and forbidden <= asker.forbidden_traits:
+            return asker
+        return attrs.evolve(
+            asker,
+            required_traits=asker.required_traits | required,
+            forbidden_traits=asker.forbidden_traits | forbidden,
+        )
+
+    if guest.groups and (unnumbered := added(guest.groups[0])) is not guest.groups[0]:
+        guest = attrs.evolve(guest, groups=(unnumbered, *guest.groups[1:]))
+    return added(guest)

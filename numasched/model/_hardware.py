@@ -27,6 +27,7 @@ from numasched.model._converters import (
 from numasched.model._cpuset import NO_CPUS, CpuSet
 from numasched.model._frozen import EMPTY
 from numasched.model._geometries import SliceProfile, to_slices
+from numasched.model._provider import NestedProvider, to_providers
 
 
 class DeviceType(StrEnum):
@@ -107,8 +108,9 @@ def to_devices(items: Iterable[Device]) -> tuple[Device, ...]:
 class FormerHardware:
     """What a claim was made on, kept while its host's hardware differs in a way that breaks the claim.
 
-    ``cells`` and ``devices`` are those that the guest holds, and the CPU sets are the host's, all as they
-    were. No other guest gets the ``withheld_cpus`` or the ``withheld_devices``, since this one may use them.
+    ``cells``, ``devices`` and ``providers`` are those that the guest holds, and the CPU sets are the host's,
+    all as they were. No other guest gets the ``withheld_cpus`` or the ``withheld_devices``, since this one
+    may use them.
     """
 
     cells: tuple[Cell, ...] = attrs.field(default=(), converter=to_cells)
@@ -118,3 +120,4 @@ class FormerHardware:
     vcpu_pin_set: CpuSet | None = attrs.field(default=None, converter=to_optional_cpus)
     withheld_cpus: CpuSet = attrs.field(default=NO_CPUS, converter=to_cpus)
     withheld_devices: tuple[str, ...] = attrs.field(default=(), converter=to_names)
+    providers: tuple[NestedProvider, ...] = attrs.field(default=(), converter=to_providers)

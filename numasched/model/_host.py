@@ -28,6 +28,7 @@ from numasched.model._cpuset import CpuSet
 from numasched.model._fields import copier, field_names
 from numasched.model._frozen import EMPTY, same_types
 from numasched.model._hardware import Cell, Device, to_cells, to_devices
+from numasched.model._provider import NestedProvider, SharedProvider, to_providers, to_shared_providers
 from numasched.model._resources import PCPU
 
 #: Two traits that other facts of a host imply: SMT, and not being enabled.
@@ -53,6 +54,7 @@ class Host(Checkable):
     name: str
     cells: tuple[Cell, ...] = attrs.field(default=(), converter=to_cells)
     devices: tuple[Device, ...] = attrs.field(default=(), converter=to_devices)
+    providers: tuple[NestedProvider, ...] = attrs.field(default=(), kw_only=True, converter=to_providers)
     link_groups: tuple[tuple[str, ...], ...] = attrs.field(default=(), converter=to_name_rows)
     enabled: bool = True
     up: bool = True
@@ -199,7 +201,7 @@ def with_allocations(host: Host, allocations: tuple[Allocation, ...], usage: obj
 
 
 def as_claimed(host: Host, allocation: Allocation) -> Host:
-    """Return the host with the cells, devices and CPU sets that this allocation was made on."""
+    """Return the host with the cells, devices, providers and CPU sets that this allocation was made on."""
     former = allocation.former_hardware
     if former is None:
         return host
@@ -207,6 +209,7 @@ def as_claimed(host: Host, allocation: Allocation) -> Host:
         host,
         cells=tuple({cell.id: cell for cell in host.cells + former.cells}.values()),
         devices=tuple({device.address: device for device in host.devices + former.devices}.values()),
+        providers=tuple({provider.name: provider for provider in host.providers + former.providers}.values()),
         cpu_dedicated_set=former.cpu_dedicated_set,
         cpu_shared_set=former.cpu_shared_set,
         vcpu_pin_set=former.vcpu_pin_set,
@@ -245,11 +248,14 @@ def _to_device_profiles(items: Iterable[DeviceProfile]) -> tuple[DeviceProfile, 
 
 @attrs.frozen
 class Fleet(Checkable):
-    """Hosts, their aggregates and the device profiles."""
+    """Hosts, their aggregates, the device profiles and the shared providers."""
 
     hosts: tuple[Host, ...] = attrs.field(default=(), converter=_to_hosts)
     aggregates: tuple[Aggregate, ...] = attrs.field(default=(), converter=_to_aggregates)
     device_profiles: tuple[DeviceProfile, ...] = attrs.field(default=(), converter=_to_device_profiles)
+    shared_providers: tuple[SharedProvider, ...] = attrs.field(
+        default=(), kw_only=True, converter=to_shared_providers
+    )
 
     def host(self, name: str) -> Host:
         """Return the host of this name. Raises `InvalidFleet` if there is none."""

@@ -1,6 +1,6 @@
 """What other packages of numasched may import from this one. None of it is public."""
 
-from numasched.model._allocation import at_rest, copy_allocation, is_whole
+from numasched.model._allocation import at_rest, copy_allocation, is_whole, total_resources
 from numasched.model._checked import Checkable, checked_form, remember_check, trusted
 from numasched.model._converters import LARGEST_NUMBER
 from numasched.model._cpuset import NO_CPUS, bits_of, positions
@@ -15,8 +15,10 @@ from numasched.model._guest import (
     FunctionRequest,
     Locality,
     PciePolicy,
+    RequestGroup,
     SliceRequest,
     is_true,
+    with_traits,
 )
 from numasched.model._host import (
     CPU_MODES,
@@ -47,6 +49,7 @@ from numasched.model._limits import (
     MAX_GUEST_VCPUS,
     MAX_INSTANCES,
     MAX_NAME_LENGTH,
+    MAX_PROVIDERS,
     MAX_RATIO,
     MAX_SLICE_PROFILES,
     MAX_SLOTS,
@@ -54,6 +57,7 @@ from numasched.model._limits import (
     YES,
 )
 from numasched.model._pci_address import PCI_ADDRESS
+from numasched.model._provider import inventories_of
 from numasched.model._request import (
     BOOTS,
     DESCRIPTION_FIELDS,
@@ -66,7 +70,10 @@ from numasched.model._request import (
     description_of,
     guest_key,
     instances_of,
+    named_ports,
     new_instance_id,
+    port_groups,
     port_name,
+    port_resources,
 )
-from numasched.model._resources import DISK_GB, MEMORY_MB, PCPU, VCPU
+from numasched.model._resources import DISK_GB, HOST_ONLY_CLASSES, MEMORY_MB, PCPU, VCPU

@@ -15,5 +15,6 @@ MAX_DEVICES = 16_384  # on one host
 MAX_GUEST_DEVICES = 256  # ports, devices, function shares and slices of one guest
 MAX_SLOTS = 256  # of one device
 MAX_SLICE_PROFILES = 256  # of one device
+MAX_PROVIDERS = 4_096  # on one host
 MAX_INSTANCES = 10_000  # in one request
 MAX_NAME_LENGTH = 255  # hosts, instances, groups, aggregates, profiles

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from enum import StrEnum
 from operator import attrgetter
@@ -104,13 +105,18 @@ NO_IMAGE = Image()
 
 @attrs.frozen(cache_hash=True)
 class Port(Checkable):
-    """A network port. Its ``vnic_type`` decides whether it needs a device."""
+    """A network port. Its ``vnic_type`` decides whether it needs a device.
+
+    ``resource_request`` is Neutron's, in either of its shapes. A ``trusted`` port needs a VF tagged so.
+    """
 
     id: str | None = None
     vnic_type: str = "normal"
     physnet: str | None = None
     tunneled: bool = False
     numa_affinity_policy: NumaPolicy | None = attrs.field(default=None, converter=_to_numa_policy)
+    resource_request: Mapping[str, Any] = attrs.field(default=EMPTY, kw_only=True, converter=to_data)
+    trusted: bool = attrs.field(default=False, kw_only=True)
 
 
 @attrs.frozen
@@ -147,12 +153,14 @@ class Request(Checkable):
     instance: str | None = None
     instances: tuple[str, ...] = attrs.field(default=(), converter=_to_instances)
     num_instances: int = 1
+    boot_from_volume: bool = attrs.field(default=False, kw_only=True)
     request_id: str | None = attrs.field(default=None, kw_only=True)
 
 
 #: The fields of a request that describe the guest, rather than one call about it.
 DESCRIPTION_FIELDS = (
-    "flavor", "image", "ports", "project_id", "availability_zone", "server_group", "scheduler_hints"
+    "flavor", "image", "boot_from_volume", "ports", "project_id", "availability_zone", "server_group",
+    "scheduler_hints",
 )  # fmt: skip
 #: Their values, for comparing requests.
 description_of = attrgetter(*DESCRIPTION_FIELDS)
@@ -161,23 +169,51 @@ _copy_description = copier(Request, DESCRIPTION_FIELDS)
 copy_request = copier(Request, field_names(Request))
 
 
-_port_without_id = attrgetter(*field_names(Port, without="id"))
+_port_facts = attrgetter(*[name for name in field_names(Port) if name not in ("id", "resource_request")])
 _image_without_id = attrgetter(*field_names(Image, without="id"))
+
+
+def port_groups(port: Port) -> tuple[tuple[Mapping[str, int], frozenset[str], bool], ...]:
+    """Return each of the port's request groups: its resources, its traits, and if it is in same_subtree."""
+    request = port.resource_request
+    together = request.get("same_subtree", ())
+    groups = request.get("request_groups") or ([request] if request.get("resources") else [])
+    return tuple(
+        [
+            (group.get("resources", EMPTY), frozenset(group.get("required", ())), group.get("id") in together)
+            for group in groups
+        ]
+    )
+
+
+def port_resources(port: Port) -> Counter[str]:
+    """Return the sum of the port's request groups."""
+    return sum([Counter(resources) for resources, _, _ in port_groups(port)], Counter())
+
+
+def _port_without_ids(port: Port) -> Hashable:
+    return (_port_facts(port), port_groups(port)) if port.resource_request else _port_facts(port)
 
 
 def guest_key(request: Request) -> Hashable:
     """Return a key that is equal for requests whose flavor, image and ports differ only in their ids."""
     ports, image = request.ports, None if request.image is NO_IMAGE else _image_without_id(request.image)
     if not ports:
-        return request.flavor, image
+        return request.flavor, image, request.boot_from_volume
     # A repeated id is an error, so such a request must not pass for a sound one.
     repeats = len(ports) > 1 and len(set(map(port_name, ports, range(len(ports))))) < len(ports)
-    return request.flavor, image, tuple(map(_port_without_id, ports)), repeats
+    return request.flavor, image, request.boot_from_volume, tuple(map(_port_without_ids, ports)), repeats
 
 
 def port_name(port: Port, index: int) -> str:
     """Return the port's id or, if it has none, a name from its position in the request."""
     return port.id or f"port-{index}"
+
+
+def named_ports(request: Request) -> dict[str, Port]:
+    """Return the ports by name. Each gets an id, as a name by position would shift when a port is removed."""
+    named = [attrs.evolve(port, id=port_name(port, number)) for number, port in enumerate(request.ports)]
+    return {port.id or "": port for port in named}
 
 
 def as_stored(request: Request) -> Request:

@@ -182,7 +182,10 @@ def _bin_packings(
 
 def claims_on(hosts: Sequence[Usage], guest: Guest) -> list[dict[Pool, int]]:
     """Return the different totals that the guest claims on these hosts. Only the least of them is certain."""
-    distinct = {(host.inventory.legacy, host.inventory.tracks_disk): host for host in hosts}
+    distinct = {
+        (host.inventory.legacy, host.inventory.tracks_disk, host.inventory.providers.classes): host
+        for host in hosts
+    }
     return [host_demand(host, guest) for host in distinct.values()]
 
 
@@ -190,7 +193,7 @@ def counts_by_totals(usage: Usage, guest: Guest) -> Iterator[int]:
     """Yield, for each resource class, how many such guests the host has room for."""
     for pool, amount in host_demand(usage, guest).items():
         # `Usage.room` also limits what a single guest may take of an overcommitted total.
-        yield free(usage, pool) // amount if usage.room(pool.kind) >= amount else 0
+        yield free(usage, pool) // amount if pool.place is not None or usage.room(pool.kind) >= amount else 0
 
 
 def count_if_pooled(usage: Usage, demand: GuestDemand) -> int:

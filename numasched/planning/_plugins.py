@@ -5,6 +5,7 @@ from __future__ import annotations
 from numasched.filters import Filter
 from numasched.filters._internal import may_have_scopes, needs_whole_fleet
 from numasched.plugins import Plugin
+from numasched.plugins._internal import uses_shared_providers
 from numasched.scheduler._internal import DryRun, PreparedRequest, scopes_of
 
 
@@ -18,7 +19,7 @@ def usage_read_by(plugin: Plugin) -> str | None:
     if getattr(plugin, "cacheable", False):
         return "none"
     declared: str | None = vars(type(plugin)).get("reads_usage")  # a subclass may read more than its base
-    if declared != "group" and isinstance(plugin, Filter) and may_have_scopes(plugin):
+    if declared not in ("group", "shared") and isinstance(plugin, Filter) and may_have_scopes(plugin):
         return None
     return declared
 
@@ -36,14 +37,21 @@ def with_filters(prepared: PreparedRequest, *levels: str) -> PreparedRequest:
 
 def reads_other_hosts(run: DryRun, prepared: PreparedRequest) -> bool:
     """Whether a guest on one host may change the verdict for another, by a rule that no planner models."""
-    return bool(_unmodelled_scopes(prepared)) or _prefilter_may_read_group(run, prepared)
+    return (
+        uses_shared_providers(prepared.request)
+        or bool(_unmodelled_scopes(prepared))
+        or _prefilter_may_read_group(run, prepared)
+    )
 
 
 def reads_more_than_group_hosts(run: DryRun, prepared: PreparedRequest) -> bool:
     """Like `reads_other_hosts`, but disregard filters that see other hosts only through ``group_hosts``."""
     group = prepared.request.server_group
     return (
-        any(needs_whole_fleet(plugin) and usage_read_by(plugin) is None for plugin in prepared.chain.filters)
+        uses_shared_providers(prepared.request)
+        or any(
+            needs_whole_fleet(plugin) and usage_read_by(plugin) is None for plugin in prepared.chain.filters
+        )
         or any(group is None or scope != group.name for scope in _unmodelled_scopes(prepared))
         or _prefilter_may_read_group(run, prepared)
     )

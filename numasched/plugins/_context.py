@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import attrs
 
 from numasched.conf import Config, load_config
-from numasched.hardware._internal import FleetFit, GuestDemand
+from numasched.hardware._internal import FleetFit, GuestDemand, SharedPools
 from numasched.model import Aggregate, DeviceProfile, Flavor, Guest, Request
-from numasched.model._internal import EMPTY, FrozenDict, copier, field_names
+from numasched.model._internal import EMPTY, FrozenDict, copier, field_names, with_traits
 from numasched.specs import guest_of
 
 _FIELD_NAMES = field_names(Request)
@@ -24,11 +24,14 @@ def request_fields(request: Request) -> dict[str, Any]:
 
 
 class Environment(NamedTuple):
-    """The configuration and the parts of the fleet that parsing a request needs."""
+    """The configuration and the parts of the fleet that a request is read against."""
 
     conf: Config | None = None
     aggregates: tuple[Aggregate, ...] = ()
     device_profiles: tuple[DeviceProfile, ...] = ()
+    shared: SharedPools = SharedPools()
+    #: The resource classes of the fleet's nested providers.
+    nested_classes: Set[str] = frozenset()
 
 
 class Constraints(NamedTuple):
@@ -69,7 +72,7 @@ class RequestContext(Request):
     def guest(self) -> Guest:
         """The guest that the flavor, the image and the ports describe."""
         if self._guest is None:
-            conf, _, profiles = self._environment
+            conf, profiles = self._environment.conf, self._environment.device_profiles
             object.__setattr__(self, "_guest", constrained(guest_of(self, conf, profiles), self._constraints))
         assert self._guest is not None
         return self._guest
@@ -128,13 +131,17 @@ def _names(names: Iterable[str]) -> frozenset[str]:
 
 def constrained(guest: Guest, constraints: Constraints) -> Guest:
     required, forbidden = constraints.required_traits, constraints.forbidden_traits
-    if required <= guest.required_traits and forbidden <= guest.forbidden_traits:
-        return guest
-    return attrs.evolve(
-        guest,
-        required_traits=guest.required_traits | required,
-        forbidden_traits=guest.forbidden_traits | forbidden,
-    )
+    return with_traits(guest, required, forbidden) if required or forbidden else guest
+
+
+def environment_of(request: RequestContext) -> Environment:
+    return request._environment
+
+
+def uses_shared_providers(request: RequestContext) -> bool:
+    """Tell whether a shared provider has any of the guest's resource classes."""
+    classes = request._environment.shared.classes
+    return bool(classes) and not classes.isdisjoint(request.guest.resources)
 
 
 def constraints_of(request: RequestContext) -> Constraints:

@@ -7,10 +7,12 @@ from numasched.plugins._context import (
     constrained,
     constraints_of,
     copy_context,
+    environment_of,
     fit_of,
     new_context,
     next_in_batch,
     request_fields,
+    uses_shared_providers,
     with_guest,
 )
 from numasched.plugins._settings import AggregateOverride, factors

@@ -17,5 +17,7 @@ class ImageTypeSupport(Prefilter):
         return bool(self.conf.scheduler.query_placement_for_image_type_support)
 
     def rewrite(self, request: RequestContext) -> RequestContext:
+        if request.boot_from_volume:  # the host then never reads the image
+            return request
         trait = f"COMPUTE_IMAGE_TYPE_{(request.image.disk_format or '').upper()}"
         return request.with_traits([trait]) if trait in standard_traits() else request

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 
-from numasched.hardware._internal import claim_on, usage_of
+from numasched.hardware._internal import claim_on
 from numasched.model import Allocation, GroupPolicy, Host, Reason
 from numasched.scheduler._cycle import Outcome
 from numasched.scheduler._explain.diagnosis import diagnose
@@ -113,7 +113,7 @@ def _host_for_all(
 
 
 def _takes_all(txn: Transaction, prepared: PreparedRequest, name: str, instances: Sequence[str]) -> bool:
-    usage = usage_of(txn.host(name), prepared.policy.defaults)
+    usage = txn.view.usage(txn.host(name))
     for resource, amount in claim_on(usage.inventory, prepared.request.guest).items():
         if usage.used.get(resource, 0) + len(instances) * amount > usage.inventory.capacity[resource]:
             return False

@@ -17,9 +17,11 @@ from numasched.filters._internal import (
     MoveRules,
     NUMATopologyFilter,
     PciPassthroughFilter,
+    Providers,
     RequestedHosts,
     ServerGroupAffinityFilter,
     ServerGroupAntiAffinityFilter,
+    SharedProviders,
     Traits,
     may_have_scopes,
 )
@@ -111,7 +113,7 @@ class PluginSet:
         requested = RequestedHosts()
         eligibility = [requested, Enabled(), AvailabilityZone(), AggregateMembership(), Traits()]
         groups = [ServerGroupAffinityFilter(), ServerGroupAntiAffinityFilter()]
-        fit = [Capacity(), PciPassthroughFilter(), NUMATopologyFilter()]
+        fit = [Capacity(), PciPassthroughFilter(), NUMATopologyFilter(), Providers(), SharedProviders()]
         always = {type(plugin) for plugin in [*eligibility, *groups, *fit]}
         everything = [
             *eligibility,

@@ -58,7 +58,7 @@ class Preparer:
         self._environment = Environment(plugins.conf)
         self._default_zone: str | None = plugins.conf.DEFAULT.default_schedule_zone
         self._classes: dict[object, RequestClass] = {}
-        self._fits: dict[Guest, FleetFit] = {}
+        self._fits: dict[Hashable, FleetFit] = {}
 
     def prepare(self, given: Request, instance: str | None, view: FleetView) -> PreparedRequest:
         plugins, request = self.plugins, given
@@ -84,7 +84,8 @@ class Preparer:
             if request.operation is Operation.LIVE_MIGRATE:
                 check_same_pins(shared.request.guest, move.held, view.hosts[move.host])
         demand = shared.demand
-        if demand.device_slots and plugins.ignores_ids and request.ports != shared.request.ports:
+        names_ports = demand.device_slots or demand.guest.groups
+        if names_ports and plugins.ignores_ids and request.ports != shared.request.ports:
             demand = _for_ports(demand, shared.request.ports, request.ports)
         context = self._context(request, instance, view, shared, demand.guest)
         digest = None if given.request_id is None else digest_of(given)
@@ -110,11 +111,17 @@ class Preparer:
 
     def _follow_catalogue(self, view: FleetView) -> None:
         """Drop the request classes if the device profiles have changed, or aggregates that plugins read."""
-        _, aggregates, profiles = self._environment
-        if aggregates is not view.aggregates or profiles is not view.device_profiles:
+        _, aggregates, profiles, shared, _ = self._environment
+        if (
+            aggregates is not view.aggregates
+            or profiles is not view.device_profiles
+            or shared is not view.shared
+        ):
             if profiles is not view.device_profiles or not self.plugins.ignores_ids:
                 self._classes.clear()
-            self._environment = Environment(self.plugins.conf, view.aggregates, view.device_profiles)
+            self._environment = Environment(
+                self.plugins.conf, view.aggregates, view.device_profiles, view.shared, view.nested_classes
+            )
 
     def _chain_for(self, move: ResolvedMove, view: FleetView) -> FilterChain:
         plugins = self.plugins
@@ -165,15 +172,17 @@ class Preparer:
         guest = with_retained(request.guest, retained) if retained and any(retained) else request.guest
         request = copy_context(request, _environment=Environment())  # the class outlives the aggregates
         demand, limit = GuestDemand(guest), self.plugins.policy.search_limit
-        if not (guest.devices or guest.functions or guest.slices or guest.locality.l3):
+        if not (guest.devices or guest.functions or guest.slices or guest.locality.l3 or guest.groups):
             return RequestClass(request, demand, FleetFit(demand, limit))
-        # The fit remembers the hosts that it solved one by one. Port ids and totals do not affect that.
+        # The fit remembers the hosts that it solved one by one. Port ids, CPUs and memory do not affect that.
         devices = [
             attrs.evolve(wanted, requester="") if wanted.source is DeviceSource.PORT else wanted
             for wanted in guest.devices
         ]
-        key = attrs.evolve(guest, devices=tuple(devices), resources=EMPTY, legacy_resources=None)
-        return RequestClass(request, demand, _cached(self._fits, key, FleetFit, demand, limit))
+        key = attrs.evolve(guest, devices=tuple(devices), resources=EMPTY, legacy_resources=None, groups=())
+        return RequestClass(
+            request, demand, _cached(self._fits, (key, demand.providers), FleetFit, demand, limit)
+        )
 
 
 def _for_ports(demand: GuestDemand, old: Sequence[Port], new: Sequence[Port]) -> GuestDemand:
@@ -189,9 +198,15 @@ def _for_ports(demand: GuestDemand, old: Sequence[Port], new: Sequence[Port]) ->
         else wanted
         for wanted in demand.guest.devices
     )
-    if all(map(is_, devices, demand.guest.devices)):
+    groups = tuple(
+        attrs.evolve(group, requester=names[group.requester])
+        if group.of_port and group.requester in names
+        else group
+        for group in demand.guest.groups
+    )
+    if all(map(is_, devices + groups, demand.guest.devices + demand.guest.groups)):
         return demand
-    return demand.with_requesters(attrs.evolve(demand.guest, devices=devices))
+    return demand.with_requesters(attrs.evolve(demand.guest, devices=devices, groups=groups))
 
 
 def hinted_hosts(hints: Mapping[str, Iterable[str]], view: FleetView) -> Mapping[str, frozenset[str]]:

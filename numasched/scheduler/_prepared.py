@@ -15,6 +15,7 @@ from numasched.hardware._internal import (
     FleetFit,
     GuestDemand,
     Mask,
+    Usage,
     allocate,
     find_assignment,
     keep_layout,
@@ -24,7 +25,7 @@ from numasched.hardware._internal import (
 from numasched.model import Allocation, Host, Operation, Reason, Request, Role
 from numasched.model._internal import EMPTY, FrozenDict, copy_allocation, copy_request, cpu_of
 from numasched.plugins import RequestContext
-from numasched.plugins._internal import copy_context, next_in_batch
+from numasched.plugins._internal import copy_context, environment_of, next_in_batch
 from numasched.scheduler._lifecycle.moves import ResolvedMove
 from numasched.scheduler._plugins import FilterChain
 from numasched.scheduler._results import Selection
@@ -75,7 +76,7 @@ class PreparedRequest(NamedTuple):
             ids = {} if self.digest is None else self._request_ids()
             rebuilt = attrs.evolve(move.held, request=self.stored, layout=None, started_cpu=None, **ids)
             return with_topology(rebuilt, host, topologies) if topologies else rebuilt
-        usage = usage_of(host, self.policy.defaults)
+        usage = self.usage_of(host)
         assignment = find_assignment(usage, demand, self.policy)
         if isinstance(assignment, Reason):
             return assignment
@@ -83,7 +84,7 @@ class PreparedRequest(NamedTuple):
         allocation = allocate(usage, demand, assignment, instance, self.stored, role, now)
         if move is not None and request.operation is Operation.LIVE_MIGRATE:
             allocation = keep_layout(
-                move.held, move.source, allocation, host, demand, assignment, self.policy
+                move.held, move.source, allocation, host, usage, demand, assignment, self.policy
             )
         elif topologies:
             allocation = with_topology(allocation, host, topologies)
@@ -98,6 +99,10 @@ class PreparedRequest(NamedTuple):
             started_cpu=None if move.needs.cpu in (None, cpu_of(allocation, host)) else move.needs.cpu,
             **self._request_ids(),
         )
+
+    def usage_of(self, host: Host) -> Usage:
+        """Return the host's usage, with its shared providers as the view of the fleet now shows them."""
+        return environment_of(self.request).shared.attach(host.name, usage_of(host, self.policy.defaults))
 
     def _request_ids(self) -> dict[str, Any]:
         return {

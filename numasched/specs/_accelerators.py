@@ -16,7 +16,7 @@ from numasched.model._internal import (
     FunctionRequest,
     SliceRequest,
 )
-from numasched.specs._resources import ResourceKeys, add_resource_key
+from numasched.specs._resources import add_resource_key, no_resource_keys
 from numasched.specs._values import Keys, image_disagrees
 
 ACCEL_KEY = re.compile(r"accel([:_])(device_profile|functions|slices)(?:\.(0|[1-9][0-9]{0,8}))?")
@@ -117,7 +117,7 @@ def profile_requests(keys: list[AccelKey], profiles: Iterable[DeviceProfile]) ->
 
 
 def _group_requests(accel: AccelKey, group: Keys) -> list[DeviceRequest]:
-    requested = ResourceKeys({}, {}, {}, {})
+    requested = no_resource_keys()
     for key, text in group.items():
         kind, _, name = key.partition(":")
         if kind in ("resources", "trait"):

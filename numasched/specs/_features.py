@@ -9,7 +9,7 @@ import attrs
 
 from numasched.errors import InvalidRequest
 from numasched.model import Guest, Request
-from numasched.model._internal import EMPTY, FrozenDict, is_true
+from numasched.model._internal import EMPTY, FrozenDict, is_true, with_traits
 from numasched.specs._cells import pmem_labels
 from numasched.specs._image import CHOICES, image_properties
 from numasched.specs._names import custom_name
@@ -66,8 +66,7 @@ def with_feature_needs(guest: Guest, request: Request) -> Guest:
         return guest
     legacy = guest.legacy_resources
     return attrs.evolve(
-        guest,
-        required_traits=guest.required_traits | traits,
+        with_traits(guest, frozenset(traits)),
         resources=FrozenDict({**guest.resources, **resources}),
         legacy_resources=None if legacy is None else FrozenDict({**legacy, **resources}),
     )

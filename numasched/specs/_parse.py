@@ -15,6 +15,7 @@ from numasched.model._internal import (
     FrozenDict,
     FunctionRequest,
     Locality,
+    RequestGroup,
 )
 from numasched.specs import _accelerators, _pci
 from numasched.specs._accelerators import AccelKey
@@ -25,7 +26,7 @@ from numasched.specs._image import image_properties
 from numasched.specs._known_keys import OWN_NAMESPACES, is_known, likely_key
 from numasched.specs._locality import read_locality
 from numasched.specs._pinning import translate_pinning
-from numasched.specs._resources import ResourceKeys, read_resource_keys
+from numasched.specs._resources import ResourceKeys, isolates_groups, read_resource_keys, request_groups
 from numasched.specs._values import Keys
 
 
@@ -68,17 +69,18 @@ def parse_guest(request: Request, conf: Config | None, profiles: Iterable[Device
     extensions = read_extension_keys(specs, request.image.properties)
     for accel in extensions.profiles + extensions.function_keys + extensions.slice_keys:
         _accelerators.check_cell_exists(accel, len(cells))
+    groups = request_groups(requested, ports)
     return Guest(
         vcpus=flavor.vcpus,
         memory_mb=flavor.memory_mb,
-        resources=_resources(flavor, requested, cpus),
+        resources=_resources(request, requested, cpus, groups),
         cpu_policy=cpus.policy,
         cpu_policy_named=cpus.named,
         thread_policy=cpus.threads,
         emulator_policy=cpus.emulator,
         realtime_vcpus=CpuSet.from_bits(cpus.realtime),
         cells=cells,
-        required_traits=frozenset(requested.required),
+        required_traits=frozenset(requested.required).union(*[group.required_traits for group in groups]),
         forbidden_traits=frozenset(requested.forbidden),
         physnets=frozenset([port.physnet for port in ports if port.physnet]),
         tunneled=True in [port.tunneled for port in ports],
@@ -88,6 +90,9 @@ def parse_guest(request: Request, conf: Config | None, profiles: Iterable[Device
         slices=tuple(
             [wanted for key in extensions.slice_keys for wanted in _accelerators.slice_requests(key)]
         ),
+        groups=groups,
+        isolates_groups=isolates_groups(specs, groups),
+        provider_policy=_pci.pci_policy(specs, image),
     )
 
 
@@ -149,12 +154,19 @@ def _checked_flavor(request: Request) -> Flavor:
     return flavor
 
 
-def _resources(flavor: Flavor, requested: ResourceKeys, cpus: CpuSpecs) -> FrozenDict[str, int]:
-    disk_gb = flavor.root_gb + flavor.ephemeral_gb + (flavor.swap + 1023) // 1024
+def _resources(
+    request: Request, requested: ResourceKeys, cpus: CpuSpecs, groups: Sequence[RequestGroup]
+) -> FrozenDict[str, int]:
+    flavor = _checked_flavor(request)
+    root_gb = 0 if request.boot_from_volume else flavor.root_gb
+    disk_gb = root_gb + flavor.ephemeral_gb + (flavor.swap + 1023) // 1024
     if disk_gb > MAX_AMOUNT:
         problem = f"with ephemeral_gb and swap it is above the limit of {MAX_AMOUNT}"
         raise InvalidRequest(problem, key="flavor.root_gb", value=flavor.root_gb)
     amounts = {"VCPU": flavor.vcpus, "MEMORY_MB": flavor.memory_mb, "DISK_GB": disk_gb, **requested.amounts}
     if cpus.policy is not CpuPolicy.SHARED:
         amounts["VCPU"] = flavor.vcpus if cpus.named else 0
+    for group in groups:
+        for name, amount in group.resources.items() if group.of_port else ():
+            amounts[name] = amounts.get(name, 0) + amount
     return FrozenDict({name: amount for name, amount in amounts.items() if amount})

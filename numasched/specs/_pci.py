@@ -128,7 +128,7 @@ def port_requests(ports: Sequence[Port], policy: NumaPolicy | None) -> list[Devi
         names.add(name)
         if port.vnic_type not in _DEVICE_OF_VNIC:
             _refuse_vnic_type(f"ports[{index}].vnic_type", port.vnic_type)
-        if selectors := _port_selectors(port.vnic_type, port.physnet):
+        if selectors := _port_selectors(port.vnic_type, port.physnet, port.trusted):
             port_policy = port.numa_affinity_policy or policy or NumaPolicy.LEGACY
             requests.append(
                 DeviceRequest(
@@ -158,7 +158,7 @@ def _refuse_vnic_type(key: str, vnic_type: str) -> None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _port_selectors(vnic_type: str, physnet: str | None) -> tuple[DeviceSelector, ...]:
+def _port_selectors(vnic_type: str, physnet: str | None, trusted: bool) -> tuple[DeviceSelector, ...]:
     device_type = _DEVICE_OF_VNIC[vnic_type]
     if device_type is None:
         return ()
@@ -166,5 +166,6 @@ def _port_selectors(vnic_type: str, physnet: str | None) -> tuple[DeviceSelector
         types=frozenset({device_type}),
         physnets=frozenset({physnet or None}),
         remote_managed=vnic_type == "remote-managed",
+        trusted=trusted or None,
     )
     return (selector,)

@@ -10,7 +10,7 @@ from random import Random
 from typing import Any, NamedTuple, TypeVar
 
 from numasched.errors import StoreError, printable
-from numasched.model import Aggregate, Allocation, DeviceProfile, Host, Role
+from numasched.model import Aggregate, Allocation, DeviceProfile, Host, Role, SharedProvider
 from numasched.model._internal import EMPTY, with_status
 
 T = TypeVar("T")
@@ -74,8 +74,8 @@ class Write(NamedTuple):
 
     The write is refused if the generation of a host or a scope (``groups``) is not the one given, if two
     allocations would have the same `key_of_allocation`, or if a status is of a host that is not there.
-    A scope that was never written has generation 0. Aggregates and profiles are replaced by name, or
-    removed by None.
+    A scope that was never written has generation 0. Aggregates, profiles and shared providers are replaced
+    by name, or removed by None.
     """
 
     hosts: tuple[HostChange, ...] = ()
@@ -89,6 +89,20 @@ class Write(NamedTuple):
     #: What it adds to each generation. If that is None, the store takes a `random_step`.
     step: int | None = None
     statuses: Mapping[str, Status] = EMPTY
+    shared_providers: Mapping[str, SharedProvider | None] = EMPTY
+
+
+class Catalogue(NamedTuple):
+    """The parts of a fleet other than its hosts."""
+
+    aggregates: tuple[Aggregate, ...]
+    device_profiles: tuple[DeviceProfile, ...]
+    shared_providers: tuple[SharedProvider, ...]
+
+
+def scope_of_provider(name: str) -> str:
+    """Return the scope that guards what is left of a shared provider."""
+    return f"shared provider {name}"
 
 
 _steps = Random()
@@ -116,7 +130,7 @@ class Changes(NamedTuple):
     """What changed after a cursor, as of one moment.
 
     A host that is None was removed. A name's generations never repeat, even if its host is removed and
-    added again. ``aggregates`` and ``device_profiles`` are whole, or None if none of them changed.
+    added again. Each list of the `Catalogue` is whole, or None if nothing in it changed.
 
     If it is ``whole``, it has everything in the store and the reader must drop what it had. That is the
     answer to no cursor, and to one from a history that the store has lost, as in a failover.
@@ -130,6 +144,7 @@ class Changes(NamedTuple):
     whole: bool = False
     #: The statuses that changed, and those of new hosts. The ``hosts`` have theirs already.
     statuses: Mapping[str, Status] = EMPTY
+    shared_providers: tuple[SharedProvider, ...] | None = None
 
 
 class Conflict(Exception):
@@ -200,8 +215,8 @@ class Backend(ABC):
         """Find a server group's members, without reading their hosts."""
 
     @abstractmethod
-    def catalogue(self) -> tuple[tuple[Aggregate, ...], tuple[DeviceProfile, ...]]:
-        """Read the aggregates and the device profiles."""
+    def catalogue(self) -> Catalogue:
+        """Read the aggregates, the device profiles and the shared providers."""
 
     @abstractmethod
     def released(self, instances: Collection[str]) -> set[str]:

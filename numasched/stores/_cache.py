@@ -9,7 +9,7 @@ from typing import TypeVar
 from numasched.errors import NumaschedError
 from numasched.fleet._internal import FleetView
 from numasched.hardware._internal import Overcommit
-from numasched.model import Aggregate, DeviceProfile, Fleet
+from numasched.model import Aggregate, DeviceProfile, Fleet, SharedProvider
 from numasched.model._internal import EMPTY
 from numasched.stores._backend import Backend, Changes, RequestKey, Status, StoredHost, Write
 from numasched.stores._liveness import Liveness
@@ -36,6 +36,7 @@ class FleetCache(StoreSnapshot):
         self._statuses: dict[str, Status] = {}
         self._aggregates: tuple[Aggregate, ...] = ()
         self._profiles: tuple[DeviceProfile, ...] = ()
+        self._shared: tuple[SharedProvider, ...] = ()
         self._cursor: object | None = None
         self._own_write: Write | None = None
         self._spent: dict[RequestKey, bool] = {}
@@ -108,6 +109,7 @@ class FleetCache(StoreSnapshot):
         self.scopes = dict(everything.groups)
         self._statuses = dict(everything.statuses) if self._timeout else {}
         self._aggregates, self._profiles = everything.aggregates or (), everything.device_profiles or ()
+        self._shared = everything.shared_providers or ()
         self._build_view()
 
     def _apply(self, changes: Changes) -> None:
@@ -116,6 +118,9 @@ class FleetCache(StoreSnapshot):
             self.view.set_aggregates(changes.aggregates)
         if changes.device_profiles is not None:
             self._profiles = self.view.device_profiles = changes.device_profiles
+        if changes.shared_providers is not None:
+            self._shared = changes.shared_providers
+            self.view.set_shared_providers(changes.shared_providers)
         for name, stored in changes.hosts.items():
             if stored is None:
                 self.hosts.pop(name, None)
@@ -147,7 +152,12 @@ class FleetCache(StoreSnapshot):
 
     def _build_view(self) -> None:
         hosts = tuple([stored.host for stored in self.hosts.values()])
-        fleet = Fleet(hosts=hosts, aggregates=self._aggregates, device_profiles=self._profiles)
+        fleet = Fleet(
+            hosts=hosts,
+            aggregates=self._aggregates,
+            device_profiles=self._profiles,
+            shared_providers=self._shared,
+        )
         self.view = FleetView(fleet, self.view.defaults)
         self._shown, self.shown_for = set(), None
         self._liveness = Liveness(self._timeout, self._statuses) if self._timeout else None

@@ -2,6 +2,7 @@
 
 from numasched.stores._backend import (
     Backend,
+    Catalogue,
     Changes,
     Conflict,
     HostChange,

@@ -9,11 +9,12 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from numasched.fleet._internal import Holding, InstanceIndex, holdings_on
-from numasched.model import Aggregate, Allocation, DeviceProfile, Fleet, Host
+from numasched.model import Allocation, Fleet, Host
 from numasched.model._internal import EMPTY
 from numasched.stores._backend import (
     SPENT_FOR,
     Backend,
+    Catalogue,
     Changes,
     HostChange,
     Known,
@@ -73,10 +74,11 @@ class MemoryBackend(Backend):
         self._groups: dict[str, int] = {}
         self._aggregates = {aggregate.name: aggregate for aggregate in fleet.aggregates}
         self._profiles = {profile.name: profile for profile in fleet.device_profiles}
+        self._shared = {provider.name: provider for provider in fleet.shared_providers}
         self._released: set[str] = set()
         self._spent: OrderedDict[RequestKey, float] = OrderedDict()  # with its time, oldest first
         self._instances = InstanceIndex(fleet.hosts)
-        self._commits = self._aggregates_changed = self._profiles_changed = 0
+        self._commits = self._aggregates_changed = self._profiles_changed = self._shared_changed = 0
         self._host_log, self._group_log, self._status_log = _Log(), _Log(), _Log()
         #: A write that was accepted and may be only partly applied, with its step.
         self._unfinished: tuple[Write, int] | None = None
@@ -88,7 +90,7 @@ class MemoryBackend(Backend):
                 return Changes(cursor)
             if not isinstance(cursor, int):
                 hosts = {name: self._read(name) for name in self._hosts}
-                everything = Changes(self._commits, hosts, dict(self._groups), *self.catalogue())
+                everything = Changes(self._commits, hosts, dict(self._groups), **self.catalogue()._asdict())
                 return everything._replace(whole=True, statuses=dict(self._statuses))
             return Changes(
                 self._commits,
@@ -97,6 +99,7 @@ class MemoryBackend(Backend):
                 tuple(self._aggregates.values()) if self._aggregates_changed > cursor else None,
                 tuple(self._profiles.values()) if self._profiles_changed > cursor else None,
                 statuses=self._status_log.entries_since(cursor, self._statuses),
+                shared_providers=tuple(self._shared.values()) if self._shared_changed > cursor else None,
             )
 
     def _changed_hosts(self, cursor: int, known: Known) -> dict[str, StoredHost | None]:
@@ -189,6 +192,9 @@ class MemoryBackend(Backend):
         if write.device_profiles:
             _update(self._profiles, write.device_profiles)
             self._profiles_changed = self._commits
+        if write.shared_providers:
+            _update(self._shared, write.shared_providers)
+            self._shared_changed = self._commits
         if self._history:
             self._released |= released_by(write)
         if write.spent:
@@ -228,10 +234,12 @@ class MemoryBackend(Backend):
             }
             return Members(self._groups.get(group, 0), places)
 
-    def catalogue(self) -> tuple[tuple[Aggregate, ...], tuple[DeviceProfile, ...]]:
+    def catalogue(self) -> Catalogue:
         with self._lock:
             self._prepare()
-            return tuple(self._aggregates.values()), tuple(self._profiles.values())
+            return Catalogue(
+                tuple(self._aggregates.values()), tuple(self._profiles.values()), tuple(self._shared.values())
+            )
 
     def released(self, instances: Collection[str]) -> set[str]:
         with self._lock:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from numasched.fleet._internal import FleetView, Holding, holdings_on, stored_group
 from numasched.hardware._internal import Overcommit
 from numasched.model import Fleet, Host
-from numasched.stores._backend import Backend, Conflict, StoredHost, Write
+from numasched.stores._backend import Backend, Conflict, StoredHost, Write, nothing_known, scope_of_provider
 
 
 class Pending(NamedTuple):
@@ -160,5 +160,24 @@ class PartialSnapshot(StoreSnapshot):
                 return
 
     def read_catalogue(self) -> None:
-        aggregates, self.view.device_profiles = self.backend.catalogue()
+        aggregates, self.view.device_profiles, shared = self.backend.catalogue()
         self.view.set_aggregates(aggregates)
+        self.view.set_shared_providers(shared)
+
+    def read_shared_providers(self, host: str) -> None:
+        """Read all that decides what is left of the host's shared providers, after their generations."""
+        own = [provider.name for provider in self.view.shared.providers if host in provider.hosts]
+        if not own:
+            return
+        for name in own:
+            self.read_scope(scope_of_provider(name))
+        everything = self.backend.changes(None, nothing_known)
+        if everything.shared_providers != self.view.shared.providers:
+            raise Conflict
+        for name, stored in everything.hosts.items():
+            if stored and name not in self.hosts:
+                self.hosts[name] = stored
+                self.view.put(stored.host)
+            elif name in self.hosts and (stored is None or stored.generation != self.hosts[name].generation):
+                raise Conflict
+        self._check_agreement()

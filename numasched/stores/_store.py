@@ -1,9 +1,9 @@
-"""The operator's side of a store: its hosts, aggregates and device profiles."""
+"""The operator's side of a store: its hosts, aggregates, device profiles and shared providers."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 import attrs
@@ -13,19 +13,24 @@ from numasched.errors import InvalidFleet, InvalidInput, as_error, did_you_mean,
 from numasched.formats import load_fleet
 from numasched.formats._internal import (
     check_across_hosts,
+    check_provider_names,
+    check_shared_providers,
     fields,
     read_aggregate,
     read_device_profile,
     read_host,
+    read_shared_provider,
 )
 from numasched.hardware._internal import switch_devices
-from numasched.model import Aggregate, DeviceProfile, Fleet, Host
+from numasched.model import Aggregate, DeviceProfile, Fleet, Host, SharedProvider
 from numasched.model._internal import trusted
 from numasched.stores._backend import Backend, HostChange, StoredHost, Write, nothing_known
 from numasched.stores._edits import edit_host, existing_host
 from numasched.stores._inventory.importing import ImportPlan, import_fleet
+from numasched.stores._inventory.merge import HostSet
 from numasched.stores._inventory.preview import ImportPreview, preview_import
 from numasched.stores._inventory.reports import record_reports
+from numasched.stores._inventory.shared import with_shared_providers
 from numasched.stores._memory import MemoryBackend
 from numasched.stores._snapshot import commit
 from numasched.stores._transaction import retry
@@ -62,7 +67,7 @@ class Store:
     def import_fleet(
         self, fleet: Fleet | Mapping[str, Any] | str | os.PathLike[str], *, keep_disabled: bool = False
     ) -> None:
-        """Add or update the hosts, aggregates and profiles of a fleet or a fleet document, all or none.
+        """Add or update the hosts and the other parts of a fleet or a fleet document, all or none.
 
         Nothing is removed and no claim is dropped. An allocation is taken only if the store has never
         known its instance. Raises `InvalidFleet`, naming the instances, if a host's new inventory would
@@ -84,7 +89,10 @@ class Store:
         everything = self._backend.changes(None, nothing_known)
         hosts = tuple(stored.host for stored in everything.hosts.values() if stored)
         aggregates, profiles = everything.aggregates or (), everything.device_profiles or ()
-        return trusted(Fleet(hosts=hosts, aggregates=aggregates, device_profiles=profiles))
+        shared = everything.shared_providers or ()
+        return trusted(
+            Fleet(hosts=hosts, aggregates=aggregates, device_profiles=profiles, shared_providers=shared)
+        )
 
     def host(self, name: str) -> Host:
         """Return one host with its allocations. Raises `InvalidFleet` if there is none of this name."""
@@ -112,6 +120,11 @@ class Store:
     def _put_host(self, host: Host, read: Callable[[str], StoredHost | None]) -> None:
         def attempt() -> ImportPlan:
             stored = read(host.name)
+            if any(allocation.providers for allocation in host.allocations):
+                shared = self._backend.catalogue().shared_providers
+                check_provider_names(
+                    host, [provider.name for provider in shared if host.name in provider.hosts]
+                )
             instances = [allocation.instance for allocation in host.allocations]
             holders = {instance for instance in instances if self._backend.holdings(instance)}
             plan = ImportPlan(self._backend, [host], {host.name: stored}, holders)
@@ -172,7 +185,7 @@ class Store:
         edit_host(self._backend, name, lambda host: attrs.evolve(host, enabled=True))
 
     def remove_host(self, name: str) -> None:
-        """Take a host out of the store and its aggregates. Raises `InvalidFleet` while it has guests."""
+        """Take a host out of the store and every list of hosts. Raises `InvalidFleet` while it has guests."""
         name = fields.name_argument("host", name)
 
         def removal() -> Write:
@@ -184,12 +197,12 @@ class Store:
                 error = InvalidFleet(problem, key="host", value=name, hint="move or release them first")
                 error.instances = tuple(sorted(guests))
                 raise error
-            aggregates = {
-                old.name: attrs.evolve(old, hosts=tuple(host for host in old.hosts if host != name))
-                for old in self._backend.catalogue()[0]
-                if name in old.hosts
-            }
-            return Write((HostChange(name, stored.generation, None),), aggregates=aggregates)
+            aggregates, _, shared = self._backend.catalogue()
+            return Write(
+                (HostChange(name, stored.generation, None),),
+                aggregates=_without_host(aggregates, name),
+                shared_providers=_without_host(shared, name),
+            )
 
         self._commit_alone(removal)
 
@@ -222,8 +235,28 @@ class Store:
             raise _nothing_to_remove("device profile", name, known)
         self._commit_alone(lambda: Write(device_profiles={name: None}))
 
+    def set_shared_provider(self, provider: SharedProvider | Mapping[str, Any]) -> None:
+        """Add a shared provider, or replace the one of its name. Its hosts must be in the store.
+
+        It may shrink to below its use. Raises `InvalidFleet` if a guest would lose it, or one of its classes.
+        """
+        checked = read_shared_provider(provider)
+
+        def replacement() -> Write:
+            _consistent(Fleet(tuple(map(Host, self._backend.host_names())), shared_providers=(checked,)))
+            return with_shared_providers(self._backend, Write(), {checked.name: checked})
+
+        self._commit_alone(replacement)
+
+    def remove_shared_provider(self, name: str) -> None:
+        """Remove a shared provider. Raises `InvalidFleet` if it is unknown or in use."""
+        name = fields.name_argument("shared provider", name)
+        if name not in (known := [provider.name for provider in self._backend.catalogue().shared_providers]):
+            raise _nothing_to_remove("shared provider", name, known)
+        self._commit_alone(lambda: with_shared_providers(self._backend, Write(), {name: None}))
+
     def _commit_alone(self, prepare: Callable[[], Write]) -> None:
-        """Lock other writers out, since aggregates and profiles have no generation to compare."""
+        """Lock other writers out, since the entries of the catalogue have no generation to compare."""
         retry(self._backend, lambda: commit(self._backend, prepare()), exclusive=True)
 
     def close(self) -> None:
@@ -240,6 +273,14 @@ class Store:
         return f"<Store {self._backend.label}>"
 
 
+def _without_host(entries: Iterable[HostSet], name: str) -> dict[str, HostSet]:
+    return {
+        entry.name: attrs.evolve(entry, hosts=tuple([host for host in entry.hosts if host != name]))
+        for entry in entries
+        if name in entry.hosts
+    }
+
+
 def _holders(host: Host, address: str) -> list[str]:
     return sorted(
         {held.instance for held in host.allocations for entry in held.devices if entry.address == address}
@@ -249,6 +290,7 @@ def _holders(host: Host, address: str) -> list[str]:
 def _consistent(fleet: Fleet) -> Fleet:
     try:
         check_across_hosts(fleet)
+        check_shared_providers(fleet)
     except InvalidInput as error:
         raise as_error(InvalidFleet, error) from None
     return fleet

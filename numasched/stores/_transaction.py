@@ -10,7 +10,14 @@ from typing import TypeVar
 
 from numasched.conf import load_config
 from numasched.fleet._internal import FleetView, Holding
-from numasched.hardware._internal import Overcommit, add_allocation, fit_config, replace_allocation, usage_of
+from numasched.hardware._internal import (
+    Overcommit,
+    add_allocation,
+    fit_config,
+    replace_allocation,
+    shared_holdings,
+    usage_of,
+)
 from numasched.model import Allocation, Host
 from numasched.model._internal import EMPTY, same_inventory, same_status, unknown_host
 from numasched.stores._backend import (
@@ -22,6 +29,7 @@ from numasched.stores._backend import (
     Write,
     key_of_allocation,
     random_step,
+    scope_of_provider,
 )
 from numasched.stores._backend import Conflict as Conflict
 from numasched.stores._snapshot import PartialSnapshot, Pending, Snapshot
@@ -108,10 +116,18 @@ class Transaction:
         host = self.host(name)
         after = add_allocation(host, usage_of(host, self.snapshot.view.defaults), allocation)
         self.put(after, building)
+        if allocation.providers:
+            self._guard_shared(host, allocation)
         return after
 
     def replace(self, name: str, old: Allocation, new: Allocation) -> None:
         self.put(replace_allocation(self.host(name), old, new))
+        if new.providers is not old.providers and not set(new.providers) <= set(old.providers):
+            self._guard_shared(self.host(name), new)
+
+    def _guard_shared(self, host: Host, allocation: Allocation) -> None:
+        """Guard the shared providers that the allocation takes from, since other hosts' guests do too."""
+        self.guard([scope_of_provider(entry.name) for entry in shared_holdings(host, allocation)])
 
     def remove(self, name: str, allocation: Allocation) -> None:
         self.put(replace_allocation(self.host(name), allocation, None))

@@ -15,7 +15,8 @@ from numasched.errors import InvalidFleet, InvalidRequest
 from numasched.fleet import HostState
 from numasched.formats import dump, load_fleet, load_request
 from numasched.formats._internal import fields, read_aggregate, read_host, read_image
-from numasched.model import Aggregate, Device, DeviceProfile, Flavor, Fleet, Host, Request
+from numasched.hardware._internal import SharedPools
+from numasched.model import Aggregate, Device, DeviceProfile, Flavor, Fleet, Host, Request, SharedProvider
 from numasched.model._internal import (
     HOST_FIELDS,
     HOST_HINTS,
@@ -61,7 +62,7 @@ def make_host(
     one) are shared and the rest dedicated, unless the host is ``legacy`` or is given a CPU set.
 
     ``devices`` takes what `make_nic`, `make_gpus` and `make_fpga` return, and devices or their documents.
-    The first card is on bus ``0000:10``, the next on ``0000:11``.
+    The first card is on bus ``0000:10``, the next on ``0000:11``. A NIC with ``bandwidth`` gets a provider.
 
     ``aggregates`` are those that it is in, or their documents; `make_fleet` carries them into the fleet.
 
@@ -157,6 +158,8 @@ def _add_devices(document: Document, devices: Iterable[Card | Device | Mapping[s
             continue
         placed = _as_document(item.on_bus(bus))
         document["devices"] += placed
+        if item.bandwidth is not None:
+            document["providers"] = [*listed("providers", document.get("providers")), item.provider(placed)]
         if item.linked:
             groups = listed("link_groups", document.get("link_groups"))
             document["link_groups"] = [*groups, [device["address"] for device in placed]]
@@ -229,6 +232,7 @@ def make_fleet(
     *more: Host | Mapping[str, Any],
     aggregates: Iterable[Aggregate | Mapping[str, Any]] = (),
     device_profiles: Iterable[DeviceProfile | Mapping[str, Any]] = (),
+    shared_providers: Iterable[SharedProvider | Mapping[str, Any]] = (),
 ) -> Fleet:
     """Build a valid fleet from model objects or documents. Give the hosts one by one, or as a list.
 
@@ -244,6 +248,7 @@ def make_fleet(
         "hosts": [_as_host(member) for member in members],
         "aggregates": [read_aggregate(_as_document(item)) for item in listed("aggregates", aggregates)],
         "device_profiles": _as_document(listed("device_profiles", device_profiles)),
+        "shared_providers": _as_document(listed("shared_providers", shared_providers)),
     }
     for host in (member for member in members if isinstance(member, HostState)):
         for aggregate in host.aggregates:
@@ -305,5 +310,11 @@ def context_of(request: Request, fleet: Fleet, conf: Config | None) -> RequestCo
         **request_fields(request),
         group_hosts=FrozenDict(Counter(sorted(members))),
         hinted_hosts=FrozenDict(hinted),
-        environment=Environment(conf, fleet.aggregates, fleet.device_profiles),
+        environment=Environment(
+            conf,
+            fleet.aggregates,
+            fleet.device_profiles,
+            SharedPools(fleet.shared_providers, fleet.hosts),
+            {name for host in fleet.hosts for provider in host.providers for name in provider.resources},
+        ),
     )

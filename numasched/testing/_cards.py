@@ -11,6 +11,7 @@ import attrs
 from numasched.formats._internal import fields
 from numasched.model import DeviceProfile
 from numasched.model._internal import MAX_DEVICES
+from numasched.specs._internal import custom_name
 from numasched.testing._arguments import mapping
 
 Document = dict[str, Any]
@@ -64,6 +65,19 @@ class Card:
 
     devices: tuple[Document, ...]
     linked: bool = False
+    bandwidth: int | None = None
+
+    def provider(self, placed: list[Document]) -> Document:
+        """Return the provider of a NIC's bandwidth, given its devices from `on_bus`."""
+        pf = placed[0]
+        physnets = [pf["tags"]["physical_network"]] if "physical_network" in pf["tags"] else []
+        return {
+            "name": pf["address"],
+            "device": pf["address"],
+            "cell": pf.get("cell"),
+            "resources": {f"NET_BW_{way}_KILOBIT_PER_SEC": self.bandwidth for way in ("EGR", "IGR")},
+            "traits": ["CUSTOM_VNIC_TYPE_DIRECT", *[custom_name(f"PHYSNET_{name}") for name in physnets]],
+        }
 
     def on_bus(self, bus: int) -> list[Document]:
         """Return the devices' documents, with addresses on this bus."""
@@ -77,14 +91,25 @@ class Card:
         return placed
 
 
-def make_nic(physnet: str | None = "physnet0", *, vfs: int = 4, cell: int | None = 0, **keys: Any) -> Card:
+def make_nic(
+    physnet: str | None = "physnet0",
+    *,
+    vfs: int = 4,
+    cell: int | None = 0,
+    **keys: Any,
+) -> Card:
     """Build a PF and its VFs on one physical network, for the ``devices`` of `make_host`.
 
+    With ``bandwidth``, in kbit/s each way, the host gets a provider for it that is named by the PF's address.
     Any other key of a device's document, such as ``pcie_switch``, is given to all of them.
     """
+    bandwidth = keys.pop("bandwidth", None)
     network = {} if physnet is None else {"physical_network": physnet}
     common = {**_on(cell), **keys, "tags": {**network, **mapping("tags", keys.get("tags"))}}
-    return Card(({**PF, **common}, *[{**VF, **common}] * fields.argument("vfs", vfs, _device_count)))
+    return Card(
+        ({**PF, **common}, *[{**VF, **common}] * fields.argument("vfs", vfs, _device_count)),
+        bandwidth=bandwidth,
+    )
 
 
 def make_gpus(count: int = 1, *, cell: int | None = 0, linked: bool = False, **keys: Any) -> Card:

@@ -9,7 +9,7 @@ import attrs
 from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.formats._internal import read_host, read_request_shape
-from numasched.model import Allocation, DeviceProfile, Host, Operation, Request
+from numasched.model import Allocation, DeviceProfile, Fleet, Host, Operation, Request
 from numasched.specs import guest_of
 from numasched.testing._rules.case import BrokenRule, Case, Violations
 from numasched.testing._rules.cells import layout_violations, memory_violations, network_violations
@@ -17,6 +17,7 @@ from numasched.testing._rules.cpus import floating_violations, pin_violations
 from numasched.testing._rules.devices import device_violations
 from numasched.testing._rules.guest_layout import guest_layout_violations
 from numasched.testing._rules.moves import End, move_violations
+from numasched.testing._rules.providers import provider_violations
 from numasched.testing._rules.totals import host_violations, resource_violations
 
 
@@ -26,19 +27,25 @@ def assert_valid_allocation(
     allocation: Allocation,
     conf: ConfigSource = None,
     device_profiles: Iterable[DeviceProfile] = (),
+    *,
+    fleet: Fleet | None = None,
 ) -> None:
     """Raise `AssertionError`, listing each violated rule, unless the allocation is valid on ``host``.
 
     ``host`` is the host before the claim. If it already holds this allocation, only its other allocations
     count. Preferences are not checked, nor is whether the host is enabled and up. The check shares no code
-    with the fit in `numasched.hardware`.
+    with the fit in `numasched.hardware`. ``fleet`` gives the shared providers, and what other hosts hold.
     """
     __tracebackhide__ = True
     if not isinstance(allocation, Allocation):
         raise AssertionError(f"there is no allocation on {host.name}: {allocation}")
     others = tuple(other for other in host.allocations if other != allocation)
     case = case_of(
-        read_host(attrs.evolve(host, allocations=others)), read_request_shape(request), conf, device_profiles
+        read_host(attrs.evolve(host, allocations=others)),
+        read_request_shape(request),
+        conf,
+        device_profiles,
+        fleet,
     )
     if violations := list(allocation_violations(case, allocation)):
         lines = [f"the allocation of {allocation.instance} on {host.name} is not valid"]
@@ -70,14 +77,21 @@ def assert_valid_move(
 
 
 def case_of(
-    host: Host, request: Request, conf: ConfigSource, device_profiles: Iterable[DeviceProfile]
+    host: Host,
+    request: Request,
+    conf: ConfigSource,
+    device_profiles: Iterable[DeviceProfile],
+    fleet: Fleet | None = None,
 ) -> Case:
     conf = load_config(conf)
-    return Case(host, guest_of(request, conf, tuple(device_profiles)), conf)
+    return Case(host, guest_of(request, conf, tuple(device_profiles)), conf, fleet)
 
 
 def allocation_violations(case: Case, allocation: Allocation) -> Violations:
-    yield from resource_violations(case, allocation.resources)
+    if case.by_providers or allocation.providers:
+        yield from provider_violations(case, allocation)
+    else:
+        yield from resource_violations(case, allocation.resources)
     yield from host_violations(case)
     if violations := list(layout_violations(case, allocation.cells)):
         yield from violations  # the other rules need the right cells

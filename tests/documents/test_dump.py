@@ -1,6 +1,7 @@
 import dataclasses
 import enum
 import json
+from collections.abc import Mapping
 from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
@@ -21,8 +22,8 @@ def parts_of(value):
     if attrs.has(type(value)):
         yield value
         value = tuple(getattr(value, field.name) for field in attrs.fields(type(value)) if field.init)
-    if isinstance(value, tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, tuple | Mapping):
+        for item in value.values() if isinstance(value, Mapping) else value:
             yield from parts_of(item)
 
 
@@ -51,6 +52,9 @@ def test_what_release_1_0_wrote_still_opens():
     del expected["hosts"][1]["allocations"][1]["started_cpu"]
     del expected["hosts"][1]["cpu_mode"], expected["hosts"][1]["cpu_models"]
     del expected["hosts"][0]["devices"][-1], mover["devices"][-1]
+    del expected["shared_providers"], expected["hosts"][0]["providers"], mover["providers"]
+    del mover["request"]["boot_from_volume"]
+    del mover["request"]["ports"][0]["trusted"], mover["request"]["ports"][1]["resource_request"]
     assert load_fleet(DATA / "written-by-1.0.json") == load_fleet(expected)
 
 

@@ -28,6 +28,7 @@ from numasched.model import (
     Aggregate,
     AllocatedCell,
     AllocatedDevice,
+    AllocatedProvider,
     Allocation,
     Cell,
     Device,
@@ -40,10 +41,12 @@ from numasched.model import (
     GuestLayout,
     Host,
     Image,
+    NestedProvider,
     Port,
     Reconfiguration,
     Request,
     ServerGroup,
+    SharedProvider,
 )
 from numasched.operations import Agent, audit, upgrade_status
 from numasched.planning import capacity
@@ -51,12 +54,24 @@ from numasched.testing import make_fleet, make_host, make_request
 from tests.documents.samples import EVERY_KEY
 
 PARTS = {
-    Fleet: {"hosts": Host, "aggregates": Aggregate, "device_profiles": DeviceProfile},
-    Host: {"cells": Cell, "devices": Device, "absent_devices": Device, "allocations": Allocation},
-    FormerHardware: {"cells": Cell, "devices": Device},
+    Fleet: {
+        "hosts": Host,
+        "aggregates": Aggregate,
+        "device_profiles": DeviceProfile,
+        "shared_providers": SharedProvider,
+    },
+    Host: {
+        "cells": Cell,
+        "devices": Device,
+        "absent_devices": Device,
+        "allocations": Allocation,
+        "providers": NestedProvider,
+    },
+    FormerHardware: {"cells": Cell, "devices": Device, "providers": NestedProvider},
     Allocation: {
         "cells": AllocatedCell,
         "devices": AllocatedDevice,
+        "providers": AllocatedProvider,
         "reconfigurations": Reconfiguration,
         "request": Request,
         "former_hardware": FormerHardware,

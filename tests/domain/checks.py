@@ -102,6 +102,7 @@ def guest_view(allocation, host, **options):
     domain = fromstring(domain_xml(allocation, host, **options))
     requesters = {entry.address: entry.requester for entry in allocation.devices}
     requesters |= {mdev.get("uuid"): mdev.get("slice") for mdev in domain.findall("metadata/*/*[@slice]")}
+    requesters |= {mdev.get("uuid"): "mdev" for mdev in domain.findall("metadata/*/*[@provider]")}
     devices = {}
     for (source, cell), hostdev in zip(
         guest_cells_of_devices(domain).items(), domain.findall("devices/hostdev"), strict=True

@@ -29,6 +29,8 @@ AREAS = {
     "accelerator locality": {"locality", "profiles", "functions", "pci", "cells"},
     "slices": {"slices", "cells"},
     "slice locality": {"slices", "locality", "functions", "pci", "cells"},
+    "providers": {"providers", "cells"},
+    "bandwidth": {"providers", "pci", "cells", "locality"},
     "everything": FEATURES,
 }
 CONF = load_config(CONFIG)
@@ -68,7 +70,7 @@ def test_the_fit_is_valid_misses_nothing_and_reconfigures_least(area, data, conf
     check(*data.draw(cases(AREAS[area])), conf)
 
 
-@pytest.mark.parametrize("area", ["l3", "pages", "slices", "accelerator locality", "everything"])
+@pytest.mark.parametrize("area", ["l3", "pages", "slices", "accelerator locality", "bandwidth", "everything"])
 @given(data=st.data())
 def test_it_stays_exact_until_the_host_is_full(area, data):
     host, request = data.draw(cases(AREAS[area]))
@@ -80,7 +82,7 @@ def test_it_stays_exact_until_the_host_is_full(area, data):
 
 
 @pytest.mark.parametrize(
-    "area", ["l3", "profiles", "functions", "slices", "accelerator locality", "everything"]
+    "area", ["l3", "profiles", "functions", "slices", "accelerator locality", "bandwidth", "everything"]
 )
 @settings(max_examples=settings().max_examples // 2)
 @given(data=st.data(), conf=confs)

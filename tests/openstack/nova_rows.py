@@ -18,7 +18,7 @@ _TABLES = {
     "api": "aggregate_hosts aggregate_metadata aggregates cell_mappings host_mappings instance_group_member "
     "instance_group_policy instance_groups request_specs",
     "placement": "allocations inventories resource_classes resource_provider_traits "
-    "resource_providers traits",
+    "resource_provider_aggregates resource_providers traits",
 }
 _UNREAD = {"deleted_at", "device_metadata", "keypairs", "transport_url", "updated_at"}
 _ONLY = {

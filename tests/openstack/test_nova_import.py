@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 import numasched
+from numasched import dump, load_fleet
 from numasched.formats import domain_xml
 from numasched.model import Role
 from numasched.openstack import import_nova
@@ -297,15 +298,129 @@ def test_a_device_without_a_free_pool_stays_unmanaged_in_its_domain(cloud):
     assert 'managed="no"' in domain_xml(*named(fleet, "router"), fleet.host("compute-1"))
 
 
-def test_the_inventory_of_a_child_provider_is_its_hosts(cloud):
-    root = cloud.one("resource_providers", name="compute-2")
-    cloud["resource_providers"].append({**root, "id": 90, "uuid": "gpu", "parent_provider_id": root["id"]})
-    cloud["resource_classes"].append({**cloud["resource_classes"][0], "id": 91, "name": "VGPU"})
-    amounts = {"total": 8, "reserved": 2, "allocation_ratio": 1.0}
-    cloud["inventories"].append(
-        {**cloud["inventories"][0], **amounts, "id": 92, "resource_provider_id": 90, "resource_class_id": 91}
+def add_provider(cloud, name, parent, traits=(), **inventories):
+    """Add a provider to Placement's rows. An inventory is its total, or its columns."""
+    key = 100 + len(cloud["resource_providers"])
+    above = parent and cloud.one("resource_providers", name=parent)
+    tree = {
+        "root_provider_id": above["root_provider_id"] if above else key,
+        "parent_provider_id": above and above["id"],
+    }
+    cloud["resource_providers"].append(
+        {**cloud["resource_providers"][0], "id": key, "uuid": f"uuid-{key}", "name": name, **tree}
     )
-    assert [dict(host.resources) for host in cloud.read().hosts] == [{}, {"VGPU": 6}, {}]
+    for trait in traits:
+        own = {"resource_provider_id": key, "trait_id": id_of(cloud, "traits", trait)}
+        cloud["resource_provider_traits"].append({**cloud["resource_provider_traits"][0], **own})
+    for kind, stated in inventories.items():
+        own = {
+            "id": 100 + len(cloud["inventories"]),
+            "resource_provider_id": key,
+            "resource_class_id": id_of(cloud, "resource_classes", kind),
+        }
+        usual = {"reserved": 0, "allocation_ratio": 1.0, "max_unit": 2**31 - 1}
+        terms = stated if isinstance(stated, dict) else {"total": stated}
+        cloud["inventories"].append({**cloud["inventories"][0], **own, **usual, **terms})
+    return key
+
+
+def id_of(cloud, table, name):
+    if all(row["name"] != name for row in cloud[table]):
+        cloud[table].append({**cloud[table][0], "id": 1000 + len(cloud[table]), "name": name})
+    return cloud.one(table, name=name)["id"]
+
+
+def add_claim(cloud, provider, consumer, kind, used):
+    own = {
+        "resource_provider_id": provider,
+        "consumer_id": consumer,
+        "resource_class_id": id_of(cloud, "resource_classes", kind),
+    }
+    cloud["allocations"].append(
+        {**cloud["allocations"][0], "id": 100 + len(cloud["allocations"]), "used": used, **own}
+    )
+
+
+def test_a_child_provider_keeps_its_own_inventory_traits_and_claims(cloud):
+    name = "compute-1_pci_0000_84_00_0"
+    gpu = add_provider(cloud, name, "compute-1", ["CUSTOM_LARGE"], VGPU={"total": 8, "reserved": 2})
+    add_claim(cloud, gpu, cloud.instance("router", "instance_extra")["instance_uuid"], "VGPU", 1)
+    fleet = cloud.read()
+    host, [router] = fleet.host("compute-1"), named(fleet, "router")
+    assert not host.resources and "CUSTOM_LARGE" not in host.traits and "VGPU" not in router.resources
+    assert dump(host.providers) == [
+        {
+            "name": name,
+            "resources": {"VGPU": {"total": 8, "reserved": 2}},
+            "traits": ["CUSTOM_LARGE"],
+            "device": "0000:84:00.0",
+        }
+    ]
+    assert dump(router.providers) == [{"name": name, "resources": {"VGPU": 1}}]
+
+
+@pytest.mark.parametrize("shape", [str, lambda uuid: {"group": uuid}], ids=["one group", "request groups"])
+def test_a_port_keeps_its_bandwidth_and_its_trust(cloud, shape):
+    egress, traits = "NET_BW_EGR_KILOBIT_PER_SEC", ["CUSTOM_PHYSNET_PHYSNET4", "CUSTOM_VNIC_TYPE_DIRECT"]
+    agent = "compute-1:NIC Switch agent"
+    add_provider(cloud, agent, "compute-1")
+    link = add_provider(
+        cloud, f"{agent}:ens1", agent, [*traits, "CUSTOM_VNIC_TYPE_MACVTAP"], **{egress: 9000}
+    )
+    cache = cloud.instance("router", "instance_info_caches")
+    add_claim(cloud, link, cache["instance_uuid"], egress, 1000)
+    [vif] = json.loads(cache["network_info"])
+    vif["profile"] |= {"allocation": shape(f"uuid-{link}"), "trusted": "true"}
+    cache["network_info"] = json.dumps([vif])
+    cloud.read("the PF of a bandwidth provider is not known")
+    next(row for row in cloud["pci_devices"] if row["parent_addr"])["extra_info"] = (
+        '{"parent_ifname": "ens1"}'
+    )
+    fleet = cloud.read()
+    [router], provider = named(fleet, "router"), fleet.host("compute-1").providers[1]
+    assert (provider.parent, provider.device, provider.cell) == (agent, "0000:81:00.0", 1)
+    assert dump(router.providers) == [
+        {"name": provider.name, "resources": {egress: 1000}, "requester": vif["id"]}
+    ]
+    [port] = router.request.ports
+    [group] = dump(port.resource_request["request_groups"])
+    assert port.trusted and (group["resources"], group["required"]) == ({egress: 1000}, traits)
+
+
+def test_a_sharing_provider_is_one_pool_whose_other_consumers_count_as_reserved(cloud):
+    ceph = add_provider(cloud, "ceph", None, ["MISC_SHARES_VIA_AGGREGATE"], DISK_GB=1000)
+    members = [
+        ceph,
+        *[cloud.one("resource_providers", name=name)["id"] for name in ("compute-1", "compute-2")],
+    ]
+    cloud["resource_provider_aggregates"] += [
+        {"resource_provider_id": key, "aggregate_id": 1} for key in members
+    ]
+    add_claim(cloud, ceph, cloud.instance("router", "instance_extra")["instance_uuid"], "DISK_GB", 30)
+    add_claim(cloud, ceph, "of-another-cloud", "DISK_GB", 200)
+    fleet = cloud.read()
+    assert dump(fleet.shared_providers) == [
+        {
+            "name": "ceph",
+            "resources": {"DISK_GB": {"total": 1000, "reserved": 200}},
+            "hosts": ["compute-1", "compute-2"],
+        }
+    ]
+    assert dump(named(fleet, "router")[0].providers) == [{"name": "ceph", "resources": {"DISK_GB": 30}}]
+    assert load_fleet(dump(fleet)) == fleet
+
+
+def test_a_guest_on_a_volume_keeps_its_flavor_and_holds_no_root_disk(cloud):
+    row = cloud.instance("router", "block_device_mapping")
+    before = named(cloud.read(placement=False), "router")[0]
+    row["destination_type"] = "volume"
+    [router] = named(cloud.read(placement=False), "router")
+    assert router.request.boot_from_volume and router.request.flavor == before.request.flavor
+    assert (
+        router.resources.get("DISK_GB", 0)
+        == before.resources["DISK_GB"] - before.request.flavor.root_gb
+        < before.resources["DISK_GB"]
+    )
 
 
 def test_a_nic_without_a_free_pool_gets_its_tags_from_its_ports_or_a_spec(cloud):

@@ -54,14 +54,15 @@ def below(provider):
 
 @given(strategies.hosts(), st.data())
 def test_the_cells_that_the_fit_chooses_serve_their_groups(host, data):
-    (root,) = provider_trees(numasched.Fleet((host,)), CONFIG)
+    fleet = numasched.Fleet((host,), device_profiles=DEVICE_PROFILES)
+    (root,) = provider_trees(fleet, CONFIG)
     assert all(room(provider, name) >= 0 for provider in below(root) for name in provider.inventories)
     for _ in range(3):
         request = data.draw(strategies.requests(host, max_cells=4))
         allocation = hardware.fit(host, request, CONFIG, DEVICE_PROFILES)
         if not isinstance(allocation, Allocation) or not allocation.cells:
             continue
-        query = candidate_queries(request, PROFILES, CONFIG)[-1 if host.legacy else 0]
+        query = candidate_queries(request, fleet, CONFIG)[-1 if host.legacy else 0]
         assert has_traits(root, dict(query.parameters)["root_required"])
         by_name = {child.name: child for child in root.children}
         host_cells = {

@@ -54,7 +54,7 @@ def test_a_sound_flavor_has_no_finding(specs):
         ({"locality:l3": "required"}, "warning", "idle-key", "without pinned CPUs"),
         ({"pci_passthrough:alias": "big-gpu:1"}, "warning", "idle-key", "a device on any cell"),
         ({"hw:pci_numa_affinity_policy": "required"}, "warning", "idle-key", "a device on any cell"),
-        ({"group_policy": "none"}, "warning", "unscoped-key", "wants an aggregate"),
+        ({"hide_hypervisor_id": "true"}, "warning", "unscoped-key", "wants an aggregate"),
         ({"capabilities:vcpus_total": ">=4"}, "warning", "operator-without-space", "after >="),
     ],
 )

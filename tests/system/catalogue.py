@@ -5,7 +5,7 @@ from functools import cache
 import attrs
 
 from numasched import load_config
-from numasched.model import Flavor, Port, ServerGroup
+from numasched.model import Flavor, NestedProvider, Port, ServerGroup
 from numasched.testing import CONFIG, make_fpga, make_gpus, make_host, make_mig_gpus, make_nic
 
 CONF = load_config(
@@ -33,6 +33,12 @@ _CARDS = (
     make_fpga(FUNCTIONS),
     make_mig_gpus(slices="A30-24GB", cell=1),
 )
+EGRESS, SEAT, SEATS = "NET_BW_EGR_KILOBIT_PER_SEC", "CUSTOM_SEAT", 3
+#: A host has these if it has the cards. All hosts may share one pool of seats.
+PROVIDERS = (
+    NestedProvider("vgpus", {"VGPU": 2}, cell=1),
+    NestedProvider("link", {EGRESS: 1000}, cell=0, device="0000:10:00.0"),
+)
 HOST_KINDS = {
     "full": {"devices": _CARDS},
     "bare": {},
@@ -56,6 +62,7 @@ def host_of_kind(name, kind):
         cores=3,
         memory_mb=32768,
         hugepages={2048: 512},
+        providers=() if kind == "bare" else PROVIDERS,
         **platform,
         **HOST_KINDS.get(kind, HOST_KINDS["full"]),
     )
@@ -71,7 +78,8 @@ def host_of_kind(name, kind):
         return attrs.evolve(host, devices=devices)
     cpus = host.cells[0].cpus
     sets = {"cpu_dedicated_set": host.cpu_dedicated_set & cpus, "cpu_shared_set": host.cpu_shared_set & cpus}
-    return attrs.evolve(host, cells=host.cells[:1], devices=[d for d in devices if d.cell == 0], **sets)
+    devices = [device for device in devices if device.cell == 0]
+    return attrs.evolve(host, cells=host.cells[:1], devices=devices, providers=PROVIDERS[1:], **sets)
 
 
 def _swapped(device):
@@ -98,12 +106,20 @@ FLAVORS = {
         ("gpu", 1, 256, {**_PINNED, "pci_passthrough:alias": "gpu:1"}),
         ("quarter", 1, 64, {"accel:slices": "1g.6gb"}),
         ("half", 1, 320, {**_PINNED, "accel:slices.0": "2g.12gb"}),
+        ("vgpu", 1, 352, {"resources1:VGPU": "1"}),
+        ("seat", 1, 384, {f"resources:{SEAT}": "1"}),
         ("gzip", 1, 128, {"accel:functions": "gzip"}),
         ("aes", 1, 192, {"accel:functions": "aes"}),
     ]
 }
 PORTS = (
     Port("near", "direct", "physnet0", numa_affinity_policy="required"),
-    Port("anywhere", "direct", "physnet0", numa_affinity_policy="preferred"),
+    Port(
+        "anywhere",
+        "direct",
+        "physnet0",
+        numa_affinity_policy="preferred",
+        resource_request={"resources": {EGRESS: 600}},
+    ),
 )
 GROUPS = (ServerGroup("together", "affinity"), ServerGroup("apart", "anti-affinity"))

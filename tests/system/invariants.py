@@ -8,7 +8,7 @@ from numasched import Scheduler
 from numasched.operations import audit
 from tests.domain.checks import guest_view
 from tests.system import oracle
-from tests.system.catalogue import CONF, GROUPS
+from tests.system.catalogue import CONF, GROUPS, PROVIDERS, SEATS
 from tests.system.model import cpus_of, hardware_of, inventory_of
 
 
@@ -39,7 +39,14 @@ def _assert_same(what, stored, expected):
 
 
 def nothing_is_given_twice(fleet):
+    assert oracle.seats_taken(fleet) <= SEATS, "given twice: a seat of the shared pool"
     for host in fleet.hosts:
+        provided = [entry for held in host.allocations for entry in held.providers]
+        for provider in PROVIDERS:
+            used = sum(
+                (Counter(entry.resources) for entry in provided if entry.name == provider.name), Counter()
+            )
+            assert used <= Counter(provider.resources), f"given twice on {host.name}: {used}"
         entries = [entry for held in host.allocations for entry in held.devices]
         exclusive = Counter(cpu for held in host.allocations for cpu in cpus_of(held))
         exclusive.update(entry.address for entry in entries if entry.function is entry.slice is None)
@@ -124,4 +131,5 @@ def contents(fleet):
         )
         for host in fleet.hosts
     }
-    return hosts, {each.name: (set(each.hosts), dict(each.metadata)) for each in fleet.aggregates}
+    aggregates = {each.name: (set(each.hosts), dict(each.metadata)) for each in fleet.aggregates}
+    return hosts, aggregates, {pool.name: set(pool.hosts) for pool in fleet.shared_providers}

@@ -57,6 +57,7 @@ def machine_for(database, scheduler_class, tally):
             for name, kind in zip(HOSTS, kinds, strict=False):
                 cloud.perform(fleet.AddHost(host_of_kind(name, kind)), dice)
             cloud.perform(fleet.SetAggregate("east", ("a", "b")), dice)
+            cloud.perform(fleet.SharePool(HOSTS[:3]), dice)
             for _ in range(guests):
                 cloud.perform(placing.boot(cloud, dice), dice)
 

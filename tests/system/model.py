@@ -75,7 +75,13 @@ def _devices_of(claims):
 
 
 def hardware_of(allocation):
-    return dict(allocation.resources), allocation.cells, frozenset(allocation.devices)
+    """What it holds. Amounts of other providers than the host have the keys (class, provider, requester)."""
+    provided = {
+        (name, entry.name, entry.requester): amount
+        for entry in allocation.providers
+        for name, amount in entry.resources.items()
+    }
+    return {**allocation.resources, **provided}, allocation.cells, frozenset(allocation.devices)
 
 
 def inventory_of(host):

@@ -4,7 +4,7 @@ import attrs
 
 from numasched.testing import assert_valid_allocation
 from tests import brute_force
-from tests.system.catalogue import CONF, FEATURES, FUNCTIONS, VERSIONS
+from tests.system.catalogue import CONF, FEATURES, FUNCTIONS, SEAT, SEATS, VERSIONS
 from tests.system.model import cpus_of, inventory_of
 
 
@@ -22,7 +22,7 @@ class Wish:
 
 
 def open_hosts(model, fleet, wish):
-    return {host.name for host in fleet.hosts if not objection(model, host, wish) and _fit(host, wish)}
+    return {host.name for host in fleet.hosts if not objection(model, host, wish) and _fit(host, wish, fleet)}
 
 
 def room_for(model, fleet, wish, count):
@@ -30,8 +30,10 @@ def room_for(model, fleet, wish, count):
     group = wish.description.server_group if wish.grouped else None
     policy = group and group.policy
     most = 1 if policy == "anti-affinity" else count
-    rooms = [_room_on(host, wish, most) for host in fleet.hosts if not objection(model, host, wish)]
+    rooms = [_room_on(host, wish, most, fleet) for host in fleet.hosts if not objection(model, host, wish)]
     founds_group = policy == "affinity" and not model.members(group)
+    if wish.description.flavor.name == "seat" and seats_taken(fleet) + count > SEATS:
+        return False
     return (max(rooms, default=0) if founds_group else sum(rooms)) >= count
 
 
@@ -80,21 +82,26 @@ def _group_allows(model, host, wish):
     return stays or not any(host in other.hosts for other in others.values())
 
 
-def assert_fits(host, wish, allocation):
-    assert_valid_allocation(_among_strangers(host), wish.description, allocation, CONF)
+def seats_taken(fleet):
+    entries = [entry for host in fleet.hosts for held in host.allocations for entry in held.providers]
+    return sum(entry.resources.get(SEAT, 0) for entry in entries)
+
+
+def assert_fits(host, wish, allocation, fleet):
+    assert_valid_allocation(_among_strangers(host), wish.description, allocation, CONF, fleet=fleet)
 
 
 def with_guest(host, allocation):
     return attrs.evolve(host, allocations=(*host.allocations, allocation))
 
 
-def _fit(host, wish):
-    return brute_force.find(_among_strangers(host), wish.description, CONF)
+def _fit(host, wish, fleet):
+    return brute_force.find(_among_strangers(host), wish.description, CONF, fleet=fleet)
 
 
-def _room_on(host, wish, most):
-    found = most and _fit(host, wish)
-    return 1 + _room_on(with_guest(host, found), wish, most - 1) if found else 0
+def _room_on(host, wish, most, fleet):
+    found = most and _fit(host, wish, fleet)
+    return 1 + _room_on(with_guest(host, found), wish, most - 1, fleet) if found else 0
 
 
 def _among_strangers(host):
@@ -112,6 +119,8 @@ def _holds(held, host):
     if not {cell.host_cell for cell in held.cells} <= {cell.id for cell in host.cells}:
         return False
     if cpus_of(held) and (host.legacy == ("PCPU" in held.resources) or not keeps_pins(held, host)):
+        return False
+    if not {entry.name for entry in held.providers} <= {"seats", *[own.name for own in host.providers]}:
         return False
     usable = {d.address for d in host.devices if d.vendor_id != "144d" and "other" not in d.tags.values()}
     offered = {None, *(name for device in host.devices for name in device.slices)}

@@ -164,6 +164,9 @@ def _check_device_references(host: Host, cells: Mapping[int, Cell], devices: Map
     for device in host.devices if cells else ():
         if device.cell is not None and device.cell not in cells:
             raise _no_such_cell(device.cell, cells, f"devices[{device.address}].cell")
+    for provider in host.providers if cells else ():
+        if provider.cell is not None and provider.cell not in cells:
+            raise _no_such_cell(provider.cell, cells, f"providers[{provider.name}].cell")
     for index, group in enumerate(host.link_groups):
         key = f"link_groups[{index}]"
         refuse_repeats(group, "is listed twice", key)

@@ -23,6 +23,7 @@ from numasched.model import (
     Aggregate,
     AllocatedCell,
     AllocatedDevice,
+    AllocatedProvider,
     Allocation,
     Cell,
     CpuSet,
@@ -36,11 +37,14 @@ from numasched.model import (
     GuestLayout,
     Host,
     Image,
+    NestedProvider,
     Port,
     Reason,
     Reconfiguration,
     Request,
+    ResourceInventory,
     ServerGroup,
+    SharedProvider,
     SliceProfile,
 )
 
@@ -160,6 +164,8 @@ register(GuestCpu, _as_document(GuestCpu))
 register(GuestDevice, _as_document(GuestDevice))
 register(GuestLayout, _as_document(GuestLayout, always="sockets threads"))
 register(SliceProfile, _as_document(SliceProfile))
+for _part in (AllocatedProvider, NestedProvider, ResourceInventory, SharedProvider):
+    register(_part, _as_document(_part))
 register(Cell, _as_document(Cell, first="id socket"))
 register(FormerHardware, _as_document(FormerHardware, last="cells devices"))
 register(Flavor, _as_document(Flavor, first="name"))
@@ -168,12 +174,12 @@ register(
     Allocation,
     _as_document(
         Allocation,
-        last="resources cells devices layout reconfigurations former_hardware metadata request",
+        last="resources cells devices providers layout reconfigurations former_hardware metadata request",
         always="resources",
     ),
 )
 _fleet_fields = _as_document(Fleet, last="hosts", always="hosts")
-_host_fields = _as_document(Host, last="cells devices absent_devices link_groups allocations")
+_host_fields = _as_document(Host, last="cells devices absent_devices link_groups providers allocations")
 
 
 @register(Fleet)

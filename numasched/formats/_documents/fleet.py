@@ -63,10 +63,17 @@ from numasched.formats._documents.fields import (
     texts,
     unshared,
 )
+from numasched.formats._documents.providers import (
+    allocated_providers,
+    check_shared_providers,
+    nested_providers,
+    provider_list,
+    shared_provider,
+)
 from numasched.formats._documents.request import request_reader
 from numasched.formats._documents.slices import slices, slot, slot_count, with_geometry
 from numasched.formats._documents.sources import Source, file_of, load_document
-from numasched.hardware._internal import violations_of
+from numasched.hardware._internal import shared_violations, violations_of
 from numasched.model import (
     Aggregate,
     AllocatedCell,
@@ -85,6 +92,7 @@ from numasched.model import (
     Host,
     Reconfiguration,
     Role,
+    SharedProvider,
 )
 from numasched.model._internal import (
     CPU_MODES,
@@ -161,6 +169,7 @@ def _host_reader(read_allocation: Read[Allocation], share: Share = shared) -> Re
             "cpu_models": share(names),
             "metadata": share(_metadata),
             **hardware,
+            "providers": share(nested_providers),
             "absent_devices": hardware["devices"],
             "link_groups": share(list_of(_addresses, MAX_DEVICES)),
             "allocations": list_of(read_allocation, named_by="instance"),
@@ -255,7 +264,13 @@ def _tags(raw: Any) -> Mapping[str, str]:
 
 
 _former_hardware = record(
-    FormerHardware, {**_hardware_readers(unshared), "withheld_cpus": cpu_set, "withheld_devices": _addresses}
+    FormerHardware,
+    {
+        **_hardware_readers(unshared),
+        "withheld_cpus": cpu_set,
+        "withheld_devices": _addresses,
+        "providers": provider_list,
+    },
 )
 
 
@@ -307,6 +322,7 @@ def _allocation_reader(share: Share = shared) -> Read[Allocation]:
             "cells": _allocated_cells_reader(share),
             "devices": share(list_of(share(allocated_device), MAX_DEVICES, named_by="address")),
             "layout": share(layout),
+            "providers": share(allocated_providers),
             "reconfigurations": list_of(reconfiguration, MAX_GUEST_DEVICES, named_by="address"),
             "former_hardware": _former_hardware,
             "metadata": share(_metadata),
@@ -431,6 +447,10 @@ def read_device_profile(profile: DeviceProfile | Mapping[str, Any]) -> DevicePro
     return _read_entry(_device_profile, profile, "device_profiles", "name")
 
 
+def read_shared_provider(provider: SharedProvider | Mapping[str, Any]) -> SharedProvider:
+    return _read_entry(shared_provider, provider, "shared_providers", "name")
+
+
 _MAX_VIOLATIONS_SHOWN = 5
 
 
@@ -486,6 +506,7 @@ def warn_of_faults(fleet: Fleet, conf: Config, source: str) -> None:
     violations = [
         str(violation) for host in fleet.hosts if host.allocations for violation in violations_of(host, conf)
     ]
+    violations += map(str, shared_violations(fleet.shared_providers, fleet.hosts))
     violations += [on_two_hosts(*repeat) for repeat in repeated_instances(fleet.hosts)]
     if violations:
         shown = some_of(violations, _MAX_VIOLATIONS_SHOWN, "; ")
@@ -501,8 +522,10 @@ def _read_fleet(data: Any) -> Fleet:
     readers: dict[str, Read[Any]] = {
         "aggregates": list_of(_aggregate, named_by="name"),
         "device_profiles": list_of(_device_profile, named_by="name"),
+        "shared_providers": list_of(shared_provider, named_by="name"),
         "hosts": list_of(host, named_by="name"),
     }
     fleet = document(Fleet, readers)(data)
     check_across_hosts(fleet)
+    check_shared_providers(fleet)
     return fleet

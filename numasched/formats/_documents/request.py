@@ -31,6 +31,7 @@ from numasched.formats._documents.fields import (
     unshared,
 )
 from numasched.formats._documents.flavor import read_flavor, read_image
+from numasched.formats._documents.providers import resource_request
 from numasched.formats._documents.sources import Source, file_of, load_document
 from numasched.model import Flavor, GroupPolicy, Image, NumaPolicy, Operation, Port, Request, ServerGroup
 from numasched.model._internal import (
@@ -53,6 +54,8 @@ _port = record(
         "physnet": name,
         "tunneled": flag,
         "numa_affinity_policy": choice(NumaPolicy),
+        "resource_request": resource_request,
+        "trusted": flag,
     },
 )
 _server_group = record(
@@ -90,6 +93,7 @@ def request_reader(share: Share) -> Read[Request]:
             "operation": choice(Operation),
             "flavor": share(read_flavor),
             "image": share(read_image),
+            "boot_from_volume": flag,
             "project_id": share(name),
             "availability_zone": share(name),
             "server_group": share(_server_group),

@@ -23,6 +23,12 @@ from numasched.formats._libvirt.features import (
     features_of,
     left_to_agent,
 )
+from numasched.formats._libvirt.providers import (
+    add_mediated_devices,
+    mediated_devices,
+    mediated_left_to_agent,
+    mediated_resources,
+)
 from numasched.formats._libvirt.tuning import Tuning, invalid_allocation, tuning_of
 from numasched.hardware._internal import agent_kinds, layout_of, without_withheld_cpus
 from numasched.model import Allocation, CpuSet, GuestCpu, GuestLayout, Host, Request
@@ -83,9 +89,12 @@ def domain_xml(
     if layout.topoext and cpu.get("mode") not in (None, "maximum"):  # QEMU's own models cannot have it
         child(cpu, "feature", policy="require", name="topoext")
     _add_cells(cpu, tuning, host)
-    _add_metadata(domain, [*devices_left_to_agent(allocation, layout, kinds), *left_to_agent(features)])
+    mediated = mediated_devices(allocation, host)
+    notes = [*devices_left_to_agent(allocation, layout, kinds), *mediated_left_to_agent(mediated)]
+    _add_metadata(domain, [*notes, *left_to_agent(features, mediated_resources(mediated))])
     devices = child(domain, "devices")
     add_pci_devices(devices, allocation, host, layout, kinds, express=chipset != "i440fx")
+    add_mediated_devices(devices, mediated)
     add_emulated_devices(devices, features)
     add_launch_security(domain, features)
     indent(domain)

@@ -5,6 +5,7 @@ A feature is written if the request made the scheduler require its trait, so the
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Set
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
@@ -14,7 +15,7 @@ import attrs
 from numasched.errors import InvalidRequest
 from numasched.formats._libvirt.elements import child
 from numasched.model import Allocation, Flavor, Request
-from numasched.model._internal import DISK_GB, MEMORY_MB, PCPU, VCPU
+from numasched.model._internal import DISK_GB, MEMORY_MB, PCPU, VCPU, total_resources
 from numasched.specs._internal import CpuTopology, choice, feature_needs, flavor_first, number
 
 _ENCRYPTION_CONTEXT = "MEM_ENCRYPTION_CONTEXT"
@@ -49,7 +50,7 @@ def features_of(allocation: Allocation, request: Request | None, chipset: str, c
     if request.flavor is None:  # the image of an imported guest still counts
         request = attrs.evolve(request, flavor=Flavor(vcpus=1, memory_mb=1))
     traits, needed = feature_needs(request)
-    resources = {**needed, **allocation.resources}
+    resources = {**needed, **total_resources(allocation)}
     encryption = None
     if resources.get(_ENCRYPTION_CONTEXT):
         _require_q35(chipset, "encrypted memory")
@@ -164,9 +165,12 @@ def _suffix(features: Features, prefix: str) -> str | None:
     return next(found, None)
 
 
-def left_to_agent(features: Features) -> Iterator[dict[str, object]]:
-    """Yield the attributes of a ``metadata`` entry for each thing that needs a path, a secret or a disk."""
-    for name, amount in sorted(features.resources.items()):
+def left_to_agent(features: Features, elsewhere: Counter[str]) -> Iterator[dict[str, object]]:
+    """Yield the attributes of a ``metadata`` entry for each thing that needs a path, a secret or a disk.
+
+    ``elsewhere`` has the resources that the domain describes in another way.
+    """
+    for name, amount in sorted((Counter(features.resources) - elsewhere).items()):
         if name.startswith(_PMEM):
             yield {"kind": "pmem", "label": name.removeprefix(_PMEM), "amount": amount}
         elif amount and name not in (VCPU, PCPU, MEMORY_MB, DISK_GB, _ENCRYPTION_CONTEXT):

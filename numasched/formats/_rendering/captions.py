@@ -78,6 +78,14 @@ def cores_by_cache(cell: CellPicture) -> list[list[Core]]:
     return list(groups.values())
 
 
+def host_amounts(picture: HostPicture) -> Iterator[tuple[str, Amount, str]]:
+    """Yield a label, an amount and a unit for each resource of the host, and of its nested providers."""
+    yield from ((name, amount, "") for name, amount in picture.resources.items())
+    for provider in picture.providers:
+        label = provider.name if provider.cell is None else f"{provider.name} (cell {provider.cell})"
+        yield from ((label, amount, name) for name, amount in provider.resources.items())
+
+
 def cell_amounts(cell: CellPicture) -> Iterator[tuple[str, Amount, str]]:
     """Yield a label, an amount and a unit for each resource of a cell."""
     for pages in cell.pages:

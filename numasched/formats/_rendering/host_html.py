@@ -34,7 +34,7 @@ def host_html(picture: HostPicture, labels: Mapping[str, Iterable[str]]) -> Mark
         tag("h3", picture.name, " ", tag("small", captions.subtitle_of(picture))),
         (tag("p.violation", violation) for violation in picture.faults),
         (tag("p.note", f"{label}: {', '.join(names)}") for label, names in labels.items() if names),
-        _amounts((name, amount, "") for name, amount in picture.resources.items()),
+        _amounts(captions.host_amounts(picture)),
         tag("div.cells", boxes),
         _legend(picture),
         _guest_table(picture, guests) if picture.allocations else tag("p.note", "No guests."),

@@ -20,8 +20,9 @@ from numasched.formats._rendering.host_html import bar, host_html, in_words
 from numasched.formats._rendering.markup import Content, tag
 from numasched.formats._rendering.picture import Amount, HostPicture, host_picture
 from numasched.formats._words import counted
+from numasched.hardware._internal import SharedPools, shared_violations
 from numasched.model import Aggregate, Fleet, Host
-from numasched.model._internal import is_enabled
+from numasched.model._internal import inventories_of, is_enabled
 
 _MEASURES = ("PCPU", "VCPU", "Memory, GB", "Huge pages, GB", "Disk, GB", "Devices")
 _COUNTED_IN_MB = ("Memory, GB", "Huge pages, GB")
@@ -67,10 +68,12 @@ def fleet_html(
                 progress(len(entries), len(fleet.hosts))
     violations = [(name, violation) for name, entry in entries.items() for violation in entry.violations]
     violations += [(repeat[1], on_two_hosts(*repeat)) for repeat in repeated_instances(fleet.hosts)]
+    violations += [(v.host, str(v)) for v in shared_violations(fleet.shared_providers, fleet.hosts)]
     body = (
         tag("h1", title),
         tag("p.note", _summary(fleet, len(violations))),
         _totals(list(entries.values())),
+        _shared_providers(fleet),
         _violations(violations),
         _host_list([entry.row for entry in entries.values()], max(map(len, entries), default=0)),
     )
@@ -121,6 +124,22 @@ def _totals(entries: Sequence[_HostRow]) -> Markup:
         if total != _NOTHING
     )
     return tag("section.totals", cards)
+
+
+def _shared_providers(fleet: Fleet) -> Content:
+    if not fleet.shared_providers:
+        return None
+    used = SharedPools(fleet.shared_providers, fleet.hosts).used
+    amounts = {
+        f"{provider.name} {name}": Amount(used[provider.name].get(name, 0), inventory.capacity)
+        for provider in fleet.shared_providers
+        for name, inventory in inventories_of(provider).items()
+    }
+    cards = [
+        tag("div", tag("h2", label), tag("b", _percent(amount)), bar(amount), tag("p.note", in_words(amount)))
+        for label, amount in amounts.items()
+    ]
+    return tag("h2", "Shared providers"), tag("section.totals", cards)
 
 
 def _count(measure: str, amount: Amount) -> str:

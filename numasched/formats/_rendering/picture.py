@@ -12,6 +12,7 @@ from numasched.conf._internal import ConfigSource
 from numasched.formats._documents.fleet import read_host
 from numasched.formats._words import device_in_words, in_usual_order
 from numasched.hardware._internal import (
+    PROVIDED,
     SHARES,
     CellCounts,
     Pool,
@@ -22,7 +23,7 @@ from numasched.hardware._internal import (
     usage_of,
     violations_of,
 )
-from numasched.model import Allocation, Cell, Device, Host
+from numasched.model import Allocation, Cell, Device, Host, NestedProvider
 from numasched.model._internal import DISK_GB, is_enabled
 
 
@@ -111,6 +112,14 @@ class DevicePicture:
 
 
 @attrs.frozen
+class ProviderPicture:
+    name: str
+    cell: int | None
+    resources: Mapping[str, Amount]
+    instances: tuple[str, ...]
+
+
+@attrs.frozen
 class HostPicture:
     name: str
     enabled: bool
@@ -121,6 +130,8 @@ class HostPicture:
     devices: tuple[DevicePicture, ...]
     allocations: tuple[Allocation, ...]
     faults: tuple[str, ...]
+    #: The nested providers.
+    providers: tuple[ProviderPicture, ...] = attrs.field(default=(), kw_only=True)
 
 
 def host_picture(host: Host, conf: ConfigSource = None) -> HostPicture:
@@ -143,6 +154,22 @@ def host_picture(host: Host, conf: ConfigSource = None) -> HostPicture:
         devices=tuple(_devices(host, usage)),
         allocations=host.allocations,
         faults=tuple(map(str, violations_of(host, config))),
+        providers=tuple([_provider(provider, host, usage) for provider in host.providers]),
+    )
+
+
+def _provider(provider: NestedProvider, host: Host, usage: Usage) -> ProviderPicture:
+    pools = [Pool(PROVIDED, provider.name, name) for name in provider.resources]
+    holders = [
+        held.instance for held in host.allocations for entry in held.providers if entry.name == provider.name
+    ]
+    return ProviderPicture(
+        name=provider.name,
+        cell=provider.cell,
+        resources={
+            pool.detail: Amount(usage.held.get(pool, 0), usage.inventory.sizes[pool]) for pool in pools
+        },
+        instances=tuple(dict.fromkeys(holders)),
     )
 
 

@@ -82,7 +82,7 @@ class _Drawing:
     def parts(self) -> Iterator[RenderableType]:
         picture = self.picture
         title = Text.assemble(self.text(picture.name, "bold"), f" ({captions.subtitle_of(picture)})")
-        yield Group(title, *self.amounts((name, amount, "") for name, amount in picture.resources.items()))
+        yield Group(title, *self.amounts(captions.host_amounts(picture)))
         if picture.cells or picture.devices:
             yield Group(*self.panels(), *self.legend())
         if picture.allocations:

@@ -12,6 +12,7 @@ import numpy as np
 from numasched.errors import LOG
 from numasched.hardware._arrays.cells import Array, Mask
 from numasched.hardware._arrays.fleet import UNKNOWN, FleetArrays
+from numasched.hardware._arrays.providers import ProviderFit
 from numasched.hardware._arrays.screen import both, screen
 from numasched.hardware._arrays.sharing import NO_FIT, DeviceView, can_share, solve, solve_in_groups
 from numasched.hardware._demand import GuestDemand
@@ -65,6 +66,11 @@ class FleetFit:
         self._limit = search_limit
         #: The reason codes met so far, each with the number that stands for it in the arrays.
         self._codes: dict[str, int] = {}
+
+    @cached_property
+    def providers(self) -> ProviderFit:
+        """The last step of the fit. The other methods leave providers out."""
+        return ProviderFit(self.demand, self._limit)
 
     def device_checks(self, arrays: FleetArrays) -> Iterator[FitCheck]:
         """Yield the checks that hosts have the devices at all, on whichever cells."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ class FleetArrays:
         """Return, for each of these networks that any cell declares, each host's cells that do."""
         return [self._networks[network] for network in networks if network in self._networks]
 
-    def answers(self, question: Hashable) -> Array:
+    def answers(self, question: Hashable, dtype: type[np.integer[Any]] = np.int16) -> Array:
         """Return an array in which to keep a number for each host. It is `UNKNOWN` once the host changes.
 
         Only the questions that were asked most recently are remembered.
@@ -59,7 +60,7 @@ class FleetArrays:
             answers, asked_at = known
             answers[self._changed_at > asked_at] = UNKNOWN
         else:
-            answers = np.full(len(self.usages), UNKNOWN, np.int16)
+            answers = np.full(len(self.usages), UNKNOWN, dtype)
             if len(self._answers) >= _MAX_CACHED_ANSWERS:
                 del self._answers[next(iter(self._answers))]
         self._answers[question] = answers, self._changes

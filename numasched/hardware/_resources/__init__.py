@@ -10,9 +10,18 @@ from numasched.hardware._resources.cpus import Cpus
 from numasched.hardware._resources.devices import Devices
 from numasched.hardware._resources.functions import Functions
 from numasched.hardware._resources.memory import Memory
+from numasched.hardware._resources.providers import NestedProviders
 from numasched.hardware._resources.slices import Slices
 from numasched.hardware._resources.totals import Totals
 
 TOTALS = Totals()
-RESOURCES: tuple[Resource, ...] = (TOTALS, Cpus(), Memory(), Devices(), Functions(), Slices())
+RESOURCES: tuple[Resource, ...] = (
+    TOTALS,
+    Cpus(),
+    Memory(),
+    Devices(),
+    Functions(),
+    Slices(),
+    NestedProviders(),
+)
 COUNTED = tuple([resource for resource in RESOURCES if isinstance(resource, CountedResource)])

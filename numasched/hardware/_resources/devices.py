@@ -184,7 +184,8 @@ def _subject(request: DeviceRequest) -> str:
     if request.source is not DeviceSource.PORT:
         return f"{request.source} {request.requester}"
     physnets = [name for selector in request.selectors for name in selector.physnets or () if name]
-    return f"SR-IOV ports on {min(physnets)}" if physnets else "SR-IOV ports"
+    ports = "trusted SR-IOV ports" if any(s.trusted for s in request.selectors) else "SR-IOV ports"
+    return f"{ports} on {min(physnets)}" if physnets else ports
 
 
 def numa_policy(guest: Guest, request: DeviceRequest) -> NumaPolicy:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from numasched.hardware._config import Overcommit
 from numasched.hardware._resources.base import OUTDATED, Pool, Resource, Violation
+from numasched.hardware._resources.providers import lost_traits, tree_demand, uses_providers
 from numasched.model import Allocation, Code, Guest, Host, Reason, ThreadPolicy
 from numasched.model._internal import (
     DISK_GB,
@@ -68,10 +69,15 @@ def capacity(totals: Mapping[str, int], overcommit: Overcommit) -> dict[str, int
 
 
 def claim_on(inventory: Inventory, guest: Guest) -> Mapping[str, int]:
-    """Return the amount of each resource class that the guest takes on this host."""
+    """Return the amount of each resource class that the guest takes of the host itself.
+
+    It leaves out the classes that another provider has too, since the search decides who serves those.
+    """
     resources = guest.resources
     if inventory.legacy and guest.legacy_resources is not None:
         resources = guest.legacy_resources
+    if provided := inventory.providers.classes:
+        resources = FrozenDict({name: amount for name, amount in resources.items() if name not in provided})
     if DISK_GB in resources and not inventory.tracks_disk:
         return FrozenDict({name: amount for name, amount in resources.items() if name != DISK_GB})
     return resources
@@ -79,7 +85,8 @@ def claim_on(inventory: Inventory, guest: Guest) -> Mapping[str, int]:
 
 def host_demand(usage: Usage, guest: Guest) -> dict[Pool, int]:
     """Return what the guest takes of the host's totals."""
-    return {Pool(name): amount for name, amount in claim_on(usage.inventory, guest).items()}
+    own = {Pool(name): amount for name, amount in claim_on(usage.inventory, guest).items()}
+    return own | tree_demand(usage.inventory.providers, guest)
 
 
 def charge(used: Mapping[str, int], allocations: Iterable[Allocation]) -> dict[str, int]:
@@ -92,7 +99,12 @@ def charge(used: Mapping[str, int], allocations: Iterable[Allocation]) -> dict[s
 
 
 def clamped_room(usage: Usage, name: str) -> int:
-    """Return `Usage.room` from 0 to `MAX_AMOUNT`, for an array. Untracked disk never runs out."""
+    """Return `Usage.room` from 0 to `MAX_AMOUNT`, for an array.
+
+    Untracked disk never runs out. Nor does a class that other providers have, which is checked with those.
+    """
+    if name in usage.inventory.providers.classes:
+        return MAX_AMOUNT
     room = usage.room(name)
     if room > 0:
         return room if room < MAX_AMOUNT else MAX_AMOUNT
@@ -123,10 +135,15 @@ def lacking_resource(usage: Usage, guest: Guest) -> Reason | None:
 
 
 def wrong_trait(inventory: Inventory, guest: Guest) -> Reason | None:
-    if not guest.required_traits <= inventory.traits:
-        return Reason(MISSING_TRAIT, needed=min(guest.required_traits - inventory.traits))
-    if not guest.forbidden_traits.isdisjoint(inventory.traits):
-        return Reason(FORBIDDEN_TRAIT, subject=min(guest.forbidden_traits & inventory.traits))
+    """Check the traits. Where other providers may serve the guest, the search checks which has which."""
+    required, forbidden = guest.required_traits, guest.forbidden_traits
+    if (required or forbidden) and uses_providers(inventory.providers, guest):
+        required -= inventory.providers.traits
+        forbidden = guest.groups[0].forbidden_traits if guest.groups else forbidden
+    if not required <= inventory.traits:
+        return Reason(MISSING_TRAIT, needed=min(required - inventory.traits))
+    if not forbidden.isdisjoint(inventory.traits):
+        return Reason(FORBIDDEN_TRAIT, subject=min(forbidden & inventory.traits))
     return None
 
 
@@ -178,7 +195,7 @@ class Totals(Resource):
     def check_guest(
         self, host: Host, inventory: Inventory, allocation: Allocation, guest: Guest
     ) -> Iterator[str]:
-        for trait in sorted(guest.required_traits - inventory.traits):
+        for trait in sorted(lost_traits(inventory, allocation, guest)):
             yield f"the host lacks the trait {trait}, which the guest requires"
         if HYPERTHREADING in guest.forbidden_traits and HYPERTHREADING in inventory.traits:
             yield "the host has SMT, which the guest forbids"

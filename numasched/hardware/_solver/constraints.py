@@ -15,6 +15,7 @@ from numasched.hardware._solver.locality import (
     solve,
 )
 from numasched.hardware._solver.problem import Assignment, Budget, Problem, usable_cells
+from numasched.hardware._solver.provider_choices import provider_choices
 from numasched.hardware._solver.search import CellSearch
 from numasched.hardware._solver.slice_search import SliceChoice
 from numasched.hardware._usage import Usage
@@ -30,6 +31,7 @@ class FitConstraints(NamedTuple):
     pairs: tuple[Choice, ...] = ()
     near: tuple[int, ...] = ()  # the function requests whose devices must be on the guest's cells
     slices: tuple[Choice, ...] = ()
+    providers: tuple[Choice, ...] = ()
 
 
 def required(demand: GuestDemand, problem: Problem, locality: Locality) -> FitConstraints:
@@ -50,7 +52,8 @@ def satisfy(
 
     The assignment programs the fewest functions. Given ``changes``, it is the first that programs no more.
     """
-    problem, links, switch, pairs, near, slices = constraints
+    problem, links, switch, pairs, near, slices, providers = constraints
+    links = providers + links
     if not search.demand.functions:
         return solve(search, problem, slices + links + switch + pairs)
     found = []
@@ -75,10 +78,14 @@ def any_assignment(
     locality: Locality,
     limit: int,
     changes: int | None = None,
+    with_providers: bool = False,
 ) -> Assignment | None:
     """Return a valid assignment, without regard to preferences. Raises `BudgetSpent` if undecided."""
     order = positions(usable_cells(problem.allowed))
     search = CellSearch(usage, demand, order, Budget(limit), locality.distinct_pfs)
     search.rank_devices = False
-    solved = satisfy(search, required(demand, problem, locality), changes)
+    constraints = required(demand, problem, locality)
+    if with_providers:
+        constraints = constraints._replace(providers=provider_choices(usage, demand))
+    solved = satisfy(search, constraints, changes)
     return None if solved is None else solved[1]

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from numasched.hardware._config import FitConfig
 from numasched.hardware._demand import GuestDemand
-from numasched.hardware._resources import cpus, devices, functions, memory, slices
+from numasched.hardware._resources import cpus, devices, functions, memory, providers, slices
 from numasched.hardware._resources.totals import claim_on, host_refusal
 from numasched.hardware._solver.constraints import any_assignment
 from numasched.hardware._solver.diagnosis import why_not
@@ -19,9 +19,11 @@ from numasched.hardware._solver.problem import (
     allowed_cells,
     problem_of,
 )
+from numasched.hardware._solver.provider_diagnosis import provider_refusal
 from numasched.hardware._usage import CellCounts, Usage
 from numasched.model import (
     AllocatedCell,
+    AllocatedProvider,
     Allocation,
     Guest,
     GuestCell,
@@ -38,7 +40,7 @@ _new_allocation, _new_cell = builder(Allocation), builder(AllocatedCell)
 def changes_to_fit(usage: Usage, demand: GuestDemand, limit: int) -> int | None:
     """Return the fewest functions to program for the guest's cells and devices to fit, or None if they don't.
 
-    The host's totals and traits are left to the caller. Raises `BudgetSpent` if undecided.
+    The host's totals, traits and providers are left to the caller. Raises `BudgetSpent` if undecided.
     """
     locality = demand.guest.locality
     allowed = allowed_cells(usage, demand, locality.l3)
@@ -60,10 +62,16 @@ def find_assignment(usage: Usage, demand: GuestDemand, config: FitConfig) -> Ass
         locality = demand.guest.locality
         problem = problem_of(usage, demand, allowed_cells(usage, demand, locality.l3))
         try:
-            assignment = any_assignment(usage, demand, problem, locality, config.search_limit)
+            assignment = any_assignment(
+                usage, demand, problem, locality, config.search_limit, with_providers=True
+            )
         except BudgetSpent:
-            return Reason(SEARCH_LIMIT, config.search_limit)
-    return why_not(usage, demand, config.search_limit) if assignment is None else assignment
+            refusal = provider_refusal(usage, demand, config.search_limit)
+            return Reason(SEARCH_LIMIT, config.search_limit) if refusal is None else refusal
+    if assignment is not None:
+        return assignment
+    refusal = provider_refusal(usage, demand, config.search_limit)
+    return why_not(usage, demand, config.search_limit) if refusal is None else refusal
 
 
 def allocate(
@@ -89,9 +97,16 @@ def allocate(
         changes = functions.reconfigurations(usage, demand.functions, assignment.function_devices)
     if demand.slices:
         entries += slices.assign(usage, demand.slices, assignment.slice_devices)
+    resources = claim_on(usage.inventory, guest)
+    provided: tuple[AllocatedProvider, ...] = ()
+    if assignment.providers:
+        resources, provided = providers.assign(
+            usage.inventory.providers, guest, demand.providers, assignment.providers, resources
+        )
     return _new_allocation(
         instance=instance,
-        resources=claim_on(usage.inventory, guest),
+        resources=resources,
+        providers=provided,
         cells=tuple(cells),
         devices=tuple(entries),
         project_id=request.project_id,

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterator
+from functools import reduce
+from operator import and_
 
 import attrs
 
 from numasched.hardware._demand import GuestDemand
-from numasched.hardware._resources.devices import union, withheld
+from numasched.hardware._resources import providers
+from numasched.hardware._resources.devices import NO_FREE_DEVICE, union, withheld
 from numasched.hardware._resources.networks import Network
+from numasched.hardware._resources.totals import claim_on, lacking_resource
 from numasched.hardware._solver.constraints import required
 from numasched.hardware._solver.diagnosis import lacking_device
 from numasched.hardware._solver.locality import NO_COMMON_SWITCH, NOT_PAIRED, SHARED_PF, solve
 from numasched.hardware._solver.problem import SEARCH_LIMIT, Budget, BudgetSpent, Problem
+from numasched.hardware._solver.provider_diagnosis import lacking_provider
 from numasched.hardware._solver.search import CellSearch
-from numasched.hardware._usage import Usage, on_present_hardware
+from numasched.hardware._usage import Usage, charge, on_present_hardware
 from numasched.model import AllocatedDevice, Allocation, Code, Guest, NumaPolicy, Reason
-from numasched.model._internal import DeviceRequest, DeviceSource, bits_of, is_whole
+from numasched.model._internal import DeviceRequest, DeviceSource, FrozenDict, RequestGroup, bits_of, is_whole
 
 NOT_NEAR_GUEST = Code("not-near-guest", "the guest's cells are too far from {subject}")
 
@@ -30,7 +36,100 @@ def why_network_is_far(usage: Usage, held: Allocation, network: Network) -> Reas
     return None
 
 
-def one_more_device(
+def one_more_port(usage: Usage, held: Allocation, guest: Guest, port: str, limit: int) -> Allocation | Reason:
+    """Return the allocation with the device and the providers that one port of the guest needs.
+
+    ``usage`` must not include the ``held`` allocation.
+    """
+    ports = {wanted.requester: wanted for wanted in guest.devices if wanted.source is DeviceSource.PORT}
+    refusal: Reason | None = None
+    try:
+        for served in _with_providers(usage, held, guest, port, ports.get(port), limit):
+            if isinstance(served, Reason):
+                return served
+            after, devices = served
+            if port not in ports:
+                return after
+            narrowed = usage._replace(blocked=usage.blocked | usage.inventory.devices.whole & ~devices)
+            device = _one_more_device(narrowed, held, ports, guest, ports[port], limit)
+            if not isinstance(device, Reason):
+                return attrs.evolve(after, devices=(*held.devices, device))
+            if refusal is None or refusal.code == NO_FREE_DEVICE:
+                refusal = device
+    except BudgetSpent:
+        return Reason(SEARCH_LIMIT, limit)
+    assert refusal is not None
+    return refusal
+
+
+def _with_providers(
+    usage: Usage, held: Allocation, guest: Guest, port: str, slot: DeviceRequest | None, limit: int
+) -> Iterator[tuple[Allocation, int] | Reason]:
+    """Yield each way to serve the port's groups, with the devices that it allows; or else one refusal."""
+    groups = [group for group in guest.groups if group.of_port and group.requester == port]
+    if not groups:
+        yield held, -1
+        return
+    alone = attrs.evolve(
+        guest,
+        resources=FrozenDict(sum([Counter(group.resources) for group in groups], Counter[str]())),
+        legacy_resources=None,
+        groups=(RequestGroup(requester=None), *groups),
+    )
+    usage, wanted = charge(usage, (held,)), providers.demand(alone, [slot] if slot else [])
+    inventory, nodes = usage.inventory, usage.inventory.providers.nodes
+    if guest.isolates_groups:
+        served_by = {entry.requester: entry.name for entry in held.providers}
+        taken = [served_by.get(group.requester, "") for group in guest.groups[1:] if group not in groups]
+        wanted = wanted._replace(taken=frozenset(taken) | {served_by[key] for key in served_by if key})
+    for reason in (lacking_resource(usage, alone), lacking_provider(usage, wanted, limit)):
+        if reason is not None:
+            yield reason
+            return
+    cells = bits_of(
+        inventory.topology.index[cell.host_cell] for cell in on_present_hardware(inventory, held).cells
+    )
+
+    def is_far(pick: int, policy: NumaPolicy | None) -> bool:
+        return not (providers.cells_near(inventory, nodes[pick], policy) or -1) & (cells or -1)
+
+    near_enough = [
+        picks
+        for picks in providers.arrangements(usage, wanted, Budget(limit).spend)
+        if not any(is_far(pick, part.policy) for pick, part in zip(picks, wanted.parts, strict=True))
+    ]
+    if not near_enough:
+        yield Reason(NOT_NEAR_GUEST, subject="the providers with room for the port")
+    for picks in sorted(
+        near_enough, key=lambda picks: sum([is_far(pick, NumaPolicy.REQUIRED) for pick in picks])
+    ):
+        own, entries = providers.assign(inventory.providers, alone, wanted, picks, claim_on(inventory, alone))
+        resources = FrozenDict(Counter(held.resources) + Counter(own))
+        after = attrs.evolve(held, resources=resources, providers=held.providers + entries)
+        yield after, reduce(and_, [nodes[pick].devices for pick in picks])
+
+
+def without_port(held: Allocation, port: str, asked: Counter[str], likely: Collection[str]) -> Allocation:
+    """Return the allocation without what a port ``asked`` of providers. The host may have served some.
+
+    An imported claim has no requesters. The port's entry is then one of its size on a ``likely`` provider.
+    """
+    own = [
+        entry
+        for entry in held.providers
+        if entry.requester == port and entry.resources.keys() <= asked.keys()
+    ]
+    unnamed = [entry for entry in held.providers if entry.requester is None and entry.name in likely]
+    own = own or [entry for entry in unnamed if Counter(entry.resources) <= asked][:1]
+    of_host = asked - sum([Counter(entry.resources) for entry in own], Counter[str]())
+    return attrs.evolve(
+        held,
+        resources=FrozenDict(Counter(held.resources) - of_host) if of_host else held.resources,
+        providers=tuple([entry for entry in held.providers if entry not in own]),
+    )
+
+
+def _one_more_device(
     usage: Usage, held: Allocation, ports: Collection[str], guest: Guest, wanted: DeviceRequest, limit: int
 ) -> AllocatedDevice | Reason:
     """Return a device for the ``wanted`` port, or the reason why there is none.

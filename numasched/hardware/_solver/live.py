@@ -13,7 +13,7 @@ from numasched.hardware._layout import is_true_to_host, layout_of, same_cells, w
 from numasched.hardware._solver.fit import allocate
 from numasched.hardware._solver.preferences import best_assignment
 from numasched.hardware._solver.problem import Assignment, BudgetSpent
-from numasched.hardware._usage import usage_of
+from numasched.hardware._usage import Usage
 from numasched.model import Allocation, Guest, Host
 
 
@@ -22,6 +22,7 @@ def keep_layout(
     source_host: Host,
     fitted: Allocation,
     host: Host,
+    usage: Usage,
     demand: GuestDemand,
     assignment: Assignment,
     config: FitConfig,
@@ -37,7 +38,7 @@ def keep_layout(
     moved = with_layout_of(source, source_host, fitted, host)
     if is_true_to_host(moved, host):
         return moved
-    usage, threads = usage_of(host, config.defaults), layout_of(moved, host).threads
+    threads = layout_of(moved, host).threads
     for stricter in _stricter_demands(demand.guest, _with_devices_tied(demand.guest, moved, host), threads):
         with contextlib.suppress(BudgetSpent):
             if better := best_assignment(usage, stricter, config):

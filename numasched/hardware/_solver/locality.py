@@ -40,12 +40,14 @@ def solve(
         and known.slice_devices == problem.slice_devices
         and all(map(and_, known.devices, problem.options))
     )
+    if still_valid and known and problem.networks:
+        still_valid = all(cells & bits_of(known.host_cells) for cells in problem.networks)
     # A choice only narrows the problem, so if there is no assignment now, there will be none after it.
     found = known if still_valid else search.run(problem)
     if found is None:
         return None
     if not choices:
-        return problem, found
+        return problem, found._replace(providers=problem.providers) if problem.providers else found
     for narrowed in choices[0](search, problem):
         if solved := solve(search, narrowed, choices[1:], found):
             return solved

@@ -30,6 +30,7 @@ from numasched.hardware._solver.problem import (
     problem_of,
     usable_cells,
 )
+from numasched.hardware._solver.provider_choices import local_provider, provider_choices
 from numasched.hardware._solver.search import CellSearch
 from numasched.hardware._solver.slice_search import SliceChoice
 from numasched.hardware._topology import Topology
@@ -54,8 +55,14 @@ def best_assignment(usage: Usage, demand: GuestDemand, config: FitConfig) -> Ass
     allowed = allowed_cells(usage, demand, locality.l3)
     ranked = _ranked_cells(usage, demand, usable_cells(allowed), config.pack_cells) if allowed else []
     (least_spread, order), *other_orders = _compact_orders(topology, ranked, len(allowed))
+    providers = provider_choices(usage, demand)
     if not (
-        demand.device_slots or demand.functions or demand.slices or demand.networks or demand.memory_cells
+        demand.device_slots
+        or demand.functions
+        or demand.slices
+        or demand.networks
+        or demand.memory_cells
+        or providers
     ):
         host_cells = match_cells(allowed, order) if allowed else []
         if host_cells is None:
@@ -66,6 +73,8 @@ def best_assignment(usage: Usage, demand: GuestDemand, config: FitConfig) -> Ass
     constraints = required(demand, problem_of(usage, demand, allowed), locality)
     if demand.slices:
         constraints = constraints._replace(slices=(SliceChoice(locality, ranked=True),))
+    if providers:
+        constraints = constraints._replace(providers=providers)
     solved = satisfy(search, constraints)
     if solved is None:
         return None
@@ -84,10 +93,17 @@ def best_assignment(usage: Usage, demand: GuestDemand, config: FitConfig) -> Ass
 def _has_one_local_device(usage: Usage, assignment: Assignment) -> bool:
     """Recognise the usual guest with a device, whose assignment no preference could improve."""
     table = usage.inventory.devices
-    host_cells, devices, function_devices, slice_devices = assignment
+    host_cells, devices, function_devices, slice_devices, providers = assignment
+    if providers and any(_is_far(usage, assignment, provider) for provider in providers):
+        return False
     if len(devices) != 1 or function_devices or slice_devices or table.link_groups:
         return False
     return not host_cells or table.cell_of[devices[0].bit_length() - 1] in host_cells
+
+
+def _is_far(usage: Usage, assignment: Assignment, provider: int) -> bool:
+    cell = usage.inventory.providers.nodes[provider].cell
+    return bool(assignment.host_cells) and cell is not None and cell not in assignment.host_cells
 
 
 def _ranked_cells(usage: Usage, demand: GuestDemand, usable: int, pack: bool) -> list[int]:
@@ -167,6 +183,7 @@ class _Optimizer:
             self._prefer_near_functions()
             if demand.slices:
                 self._prefer_near_slices(locality)
+            self._prefer_near_providers()
         parts = len(slots) + len(demand.functions) + bool(demand.slices)
         if table.switches and not self._constraints.switch and parts > 1:
             self._prefer_shared_switches()
@@ -287,6 +304,18 @@ class _Optimizer:
                 near |= {number}
             else:
                 failed.add(requests[number])
+
+    def _prefer_near_providers(self) -> None:
+        usage = self._search.usage
+        for part in range(len(self._assignment.providers)):
+            provider, choices = self._assignment.providers[part], list(self._constraints.providers)
+            if usage.inventory.providers.nodes[provider].cell is not None:
+                choices[part] = local_provider
+                constraints = self._constraints._replace(providers=tuple(choices))
+                if _is_far(usage, self._assignment, provider):
+                    self._prefer(constraints)
+                else:
+                    self._constraints = constraints
 
     def _prefer_near_functions(self) -> None:
         cell_of = self._search.table.cell_of

@@ -27,6 +27,7 @@ class Problem(NamedTuple):
     function_devices: tuple[int, ...] = ()  # the device of each function request that has one so far
     pairs: tuple[tuple[int, int], ...] = ()  # the switch and the partner of each port that has them so far
     slice_devices: tuple[int, ...] = ()  # the device of each slice that has one so far
+    providers: tuple[int, ...] = ()  # the provider of each part of the request that has one so far
 
     @property
     def shared_devices(self) -> tuple[int, ...]:
@@ -47,6 +48,7 @@ class Assignment(NamedTuple):
     devices: list[int]  # a device's bit for each device slot
     function_devices: tuple[int, ...] = ()  # a device's index for each function request
     slice_devices: tuple[int, ...] = ()  # a device's index for each slice
+    providers: tuple[int, ...] = ()  # a provider's index for each part, or none if the host serves them all
 
 
 class BudgetSpent(Exception):

@@ -3,19 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from numasched.model import AllocatedCell, AllocatedDevice, Allocation, CpuSet, Host, Role
-from numasched.model._internal import DISK_GB, MEMORY_MB, PCPU, VCPU
+from numasched.model._internal import DISK_GB, MEMORY_MB, PCPU, VCPU, is_true
 from numasched.openstack._nova_import.columns import Document, data_of
 from numasched.openstack._nova_import.database import Row
 from numasched.openstack._nova_import.devices import HELD
 from numasched.openstack._nova_import.instances import InstanceClaim
 
 
-def totals_of(claim: InstanceClaim, asked: Document, claimed: Mapping[str, int] | None) -> Document:
-    """The part of an allocation that needs no topology. ``claimed`` is what it holds in Placement."""
+class PlacementClaim(NamedTuple):
+    """What one consumer holds in Placement, with the ``resource_request`` that this implies for each port."""
+
+    of_host: Mapping[str, int]
+    providers: list[Document]
+    port_requests: Mapping[str, Document]
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.of_host or self.providers)
+
+
+def totals_of(claim: InstanceClaim, asked: Document, claimed: PlacementClaim) -> Document:
+    """The part of an allocation that needs no topology."""
     flavor, row = claim.flavor, claim.row
-    disk_gb = flavor["root_gb"] + flavor["ephemeral_gb"] + (flavor.get("swap", 0) + 1023) // 1024
+    disk_gb = claim.local_gb + (flavor.get("swap", 0) + 1023) // 1024
     resources = {VCPU: flavor["vcpus"], MEMORY_MB: flavor["memory_mb"], DISK_GB: disk_gb}
     return {
         "instance": row.uuid,
@@ -23,7 +36,10 @@ def totals_of(claim: InstanceClaim, asked: Document, claimed: Mapping[str, int] 
         "server_group": asked.get("server_group", {}).get("name"),
         "role": claim.role and claim.role.value,
         "claimed_at": claim.since and claim.since.isoformat(),
-        "resources": dict(claimed) if claimed else {name: n for name, n in resources.items() if n},
+        "resources": dict(claimed.of_host)
+        if claimed.exists
+        else {name: n for name, n in resources.items() if n},
+        "providers": claimed.providers,
     }
 
 
@@ -32,13 +48,13 @@ def allocation_of(
     host: Host,
     devices: Sequence[Row],
     asked: Document,
-    claimed: Mapping[str, int] | None,
+    claimed: PlacementClaim,
 ) -> Document:
     """The whole allocation. ``asked`` is the part of its request that the API database has."""
     allocation = totals_of(claim, asked, claimed)
     guest_cells = [data_of(cell) for cell in claim.topology.get("cells", ())]
     cells = [_cell(cell, host) for cell in guest_cells]
-    if not claimed and not host.legacy and (pins := sum(len(cell["pins"]) for cell in cells)):
+    if not claimed.exists and not host.legacy and (pins := sum(len(cell["pins"]) for cell in cells)):
         emulator = sum(len(cell.get("cpuset_reserved") or ()) for cell in guest_cells)
         resources = allocation["resources"] | {VCPU: claim.flavor["vcpus"] - pins, PCPU: pins + emulator}
         allocation["resources"] = {name: amount for name, amount in resources.items() if amount}
@@ -49,7 +65,7 @@ def allocation_of(
             {"address": row.address, "requester": _requester(claim.pci_requests.get(row.request_id, {}))}
             for row in devices
         ],
-        "request": _request(claim, asked) if claim.is_intact else None,
+        "request": _request(claim, asked, claimed) if claim.is_intact else None,
         "metadata": {"name": claim.row.display_name or "", "vm_state": claim.row.vm_state or ""},
     }
 
@@ -77,13 +93,27 @@ def _requester(request: Document) -> str | None:
     return request.get("alias_name") or request.get("requester_id") or None
 
 
-def _request(claim: InstanceClaim, asked: Document) -> Document:
+def _request(claim: InstanceClaim, asked: Document, claimed: PlacementClaim) -> Document:
     policies = {_requester(request): request.get("numa_policy") for request in claim.pci_requests.values()}
+    trusted = {
+        _requester(request)
+        for request in claim.pci_requests.values()
+        if any(is_true(str(spec.get("trusted"))) for spec in request.get("spec") or ())
+    }
     return {
         "flavor": claim.flavor,
         "image": claim.image,
         "project_id": claim.row.project_id or None,
-        "ports": [port | {"numa_affinity_policy": policies.get(port["id"])} for port in claim.ports],
+        "boot_from_volume": claim.boot_from_volume,
+        "ports": [
+            port
+            | {
+                "numa_affinity_policy": policies.get(port["id"]),
+                "resource_request": claimed.port_requests.get(port["id"]),
+                "trusted": port["trusted"] or port["id"] in trusted,
+            }
+            for port in claim.ports
+        ],
         **asked,
     }
 

@@ -45,7 +45,7 @@ def devices_of(
             device = attrs.evolve(device, tags=pool_tags(pool["tags"]))
         elif spec is None:
             asked = (pci_requests.get(row.request_id, {}).get("spec") or [{}])[0]
-            known = {_PHYSNET: asked.get(_PHYSNET), "remote_managed": asked.get("remote_managed")}
+            known = {tag: asked.get(tag) for tag in (_PHYSNET, "remote_managed", "trusted")}
             known |= {tag: extra.get(tag) for tag in _TAGS_IN_ROWS}
             device = attrs.evolve(device, tags=pool_tags(known))
             if device.type is not DeviceType.PCI and _PHYSNET not in device.tags:

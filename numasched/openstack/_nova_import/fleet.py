@@ -23,6 +23,7 @@ from numasched.openstack._nova_import.database import Location, snapshot, url_of
 from numasched.openstack._nova_import.hosts import HostBuilder
 from numasched.openstack._nova_import.instances import InstanceClaim, merge_cells, read_claims
 from numasched.openstack._nova_import.placement_database import ProviderTree, read_providers
+from numasched.openstack._nova_import.providers import shared_providers
 from numasched.stores._sql._internal import label_of
 
 _CELL, _API, _PLACEMENT = "a cell database of Nova", "Nova's API database", "Placement's database"
@@ -49,8 +50,8 @@ def import_nova(
         or else ``[database] connection``. The other two databases are recognised if they are in this list.
     :param api_database: it has the aggregates and server groups. The default is
         ``[api_database] connection``.
-    :param placement_database: it has the traits and the custom resource classes. The default is
-        ``[placement_database] connection``.
+    :param placement_database: it has the traits, the custom resource classes and the nested and sharing
+        providers. The default is ``[placement_database] connection``.
     :param conf: the controller's configuration, as `load_config` takes it. If it has ``[libvirt] cpu_mode``,
         that is taken for every host's.
     :param device_specs: entries of ``[pci] device_spec``, beside those of ``conf``. They give the tags
@@ -167,6 +168,7 @@ def _fleet(nodes: Sequence[ComputeNode], claims: Sequence[InstanceClaim], builde
     fleet = Fleet(
         hosts=tuple(sorted(hosts, key=lambda host: host.name)),
         aggregates=_aggregates(builder.api_data, names, notes),
+        shared_providers=shared_providers(builder.providers or {}, sorted(hosts, key=lambda host: host.name)),
     )
     try:
         check_across_hosts(fleet)

@@ -14,6 +14,7 @@ from numasched.formats._internal import Reader, check_allocation
 from numasched.model import Allocation, Host
 from numasched.model._internal import cpu_of, with_allocations
 from numasched.openstack._nova_import.allocations import (
+    PlacementClaim,
     allocation_of,
     devices_held_by,
     totals_of,
@@ -26,6 +27,7 @@ from numasched.openstack._nova_import.devices import devices_of
 from numasched.openstack._nova_import.instances import InstanceClaim
 from numasched.openstack._nova_import.inventory import inventory_of
 from numasched.openstack._nova_import.placement_database import ProviderTree
+from numasched.openstack._nova_import.providers import held_providers, nested_providers, provider_claims
 
 _INCONSISTENT = "an instance that contradicts its host, or is damaged, is imported with its totals only"
 _UNACCOUNTED = "CPUs, pages or devices are in use that no instance holds; see the allocation unaccounted-HOST"
@@ -92,6 +94,9 @@ class HostBuilder:
                     "enabled": node.enabled and not in_disabled_cell,
                     "up": node.up,
                     "devices": [dump(device) for device in devices],
+                    "providers": list(nested_providers(provider, node, cells, self.notes))
+                    if provider
+                    else [],
                     "metadata": {"uuid": node.row.uuid, "hypervisor_hostname": node.row.hypervisor_hostname}
                     | {key: value for key, value in known.items() if value},
                     **(self.guest_cpu or _common_cpu_models(claims)),
@@ -125,7 +130,8 @@ class HostBuilder:
         claims: Sequence[InstanceClaim],
         provider: ProviderTree | None,
     ) -> Iterator[Allocation]:
-        consumers = dict(provider.consumers) if provider else {}
+        tree = provider or ProviderTree()
+        consumers = dict.fromkeys([*tree.consumers, *[uuid for own in tree.nested for uuid in own.consumers]])
         ends = Counter(claim.row.uuid for claim in claims)
         cells, devices = (
             {cell.id: cell for cell in host.cells},
@@ -133,7 +139,10 @@ class HostBuilder:
         )
         for claim in claims:
             instance, asked = claim.row.uuid, self.api_data.requests.get(claim.row.uuid, {})
-            claimed = next((consumers.pop(uuid) for uuid in claim.consumers if uuid in consumers), None)
+            consumer = next((uuid for uuid in claim.consumers if uuid in consumers), "")
+            consumers.pop(consumer, None)
+            entries, requests = provider_claims(held_providers(tree, consumer), claim, self.notes)
+            claimed = PlacementClaim(tree.consumers.get(consumer, {}), entries, requests)
             held = devices_held_by(claim, node.devices, ends[instance] > 1)
             try:
                 document = allocation_of(claim, host, held, asked, claimed)
@@ -143,11 +152,21 @@ class HostBuilder:
                 self.notes.add(_INCONSISTENT, instance, error)
                 allocation = self._reader.read_allocation(totals_of(claim, asked, claimed))
             yield allocation
-        for consumer, claimed in consumers.items():
+        for consumer in consumers:
             if consumer in self.reverting:  # the destination's claim, which Nova is about to drop
                 continue
             self.notes.add(_STRAY, host.name)
             # Each evacuation leaves such a claim behind, and one instance name cannot be on several hosts.
             name = f"placement-{consumer}" + (f"-{host.name}" if consumer in self._strays else "")
             self._strays.add(consumer)
-            yield self._reader.read_allocation({"instance": name[:255], "resources": dict(claimed)})
+            yield self._reader.read_allocation(
+                {
+                    "instance": name[:255],
+                    "resources": dict(tree.consumers.get(consumer, {})),
+                    "providers": [
+                        {"name": own.name, "resources": dict(own.consumers[consumer])}
+                        for own in tree.nested
+                        if consumer in own.consumers
+                    ],
+                }
+            )

@@ -10,6 +10,7 @@ import attrs
 import sqlalchemy as sa
 
 from numasched.model import Role
+from numasched.model._internal import is_true
 from numasched.openstack._nova_import.columns import (
     DAMAGE_ERRORS,
     Document,
@@ -49,12 +50,19 @@ class InstanceClaim:
     topology: Document = attrs.Factory(dict)
     image: Document = attrs.Factory(dict)
     ports: list[Document] = attrs.Factory(list)
+    port_providers: dict[str, list[str]] = attrs.Factory(dict)  # their UUIDs, by port
+    boot_from_volume: bool = False
     pci_requests: dict[str, Document] = attrs.Factory(dict)  # by id
     cpu: Document = attrs.Factory(dict)  # the fields of Nova's VirtCPUModel
     role: Role | None = None
     new_devices: frozenset[str] = frozenset()  # what a resize has claimed on the same node
     is_intact: bool = True
     reverting: bool = False  # the destination of its resize has been given up
+
+    @property
+    def local_gb(self) -> int:
+        """The root and ephemeral disks that are on the host."""
+        return int(self.flavor["ephemeral_gb"] + (0 if self.boot_from_volume else self.flavor["root_gb"]))
 
 
 def read_claims(cell: NovaDatabase, notes: ImportWarnings) -> list[InstanceClaim]:
@@ -89,9 +97,8 @@ def read_claims(cell: NovaDatabase, notes: ImportWarnings) -> list[InstanceClaim
             ends = [_totals_only(row)]
         for end in ends:
             end.image = _image(row, images.get(row.uuid, {}))
-            end.ports = ports.get(row.uuid, [])
-            if row.uuid in on_volumes:
-                end.flavor = {**end.flavor, "root_gb": 0}
+            end.ports, end.port_providers = ports.get(row.uuid, ([], {}))
+            end.boot_from_volume = row.uuid in on_volumes
         claims += ends
     for row in instances.values():
         notes.add(_DAMAGED, f"{row.uuid} (no row in instance_extra)")
@@ -229,11 +236,12 @@ def _image(row: Row, properties: dict[str, str]) -> Document:
 
 def _ports(
     cell: NovaDatabase, instances: dict[str, Row], notes: ImportWarnings
-) -> Iterator[tuple[str, list[Document]]]:
+) -> Iterator[tuple[str, tuple[list[Document], dict[str, list[str]]]]]:
     for instance, text in cell.rows("instance_info_caches", "instance_uuid network_info"):
         if instance in instances:
             try:
-                yield instance, [_port(vif) for vif in parsed(text, "network_info") or ()]
+                vifs = parsed(text, "network_info") or ()
+                yield instance, ([_port(vif) for vif in vifs], {vif["id"]: _providers(vif) for vif in vifs})
             except DAMAGE_ERRORS as error:
                 notes.add("an instance's damaged list of ports is left out", instance, error)
 
@@ -245,4 +253,11 @@ def _port(vif: Document) -> Document:
         "vnic_type": vif.get("vnic_type") or "normal",
         "physnet": network.get("physical_network") or None,
         "tunneled": bool(network.get("tunneled")),
+        "trusted": is_true(str((vif.get("profile") or {}).get("trusted"))),
     }
+
+
+def _providers(vif: Document) -> list[str]:
+    """The providers that the port is bound to: one, or in the newer shape one for each request group."""
+    bound = (vif.get("profile") or {}).get("allocation") or {}
+    return [bound] if isinstance(bound, str) else list(bound.values())

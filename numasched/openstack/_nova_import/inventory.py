@@ -120,16 +120,14 @@ def _reserves(row: Row, claims: Sequence[InstanceClaim]) -> Document:
         VCPU: row.vcpus_used - sum(flavor["vcpus"] for flavor in flavors),
         MEMORY_MB: row.memory_mb_used - sum(flavor["memory_mb"] for flavor in flavors),
         DISK_GB: row.local_gb_used
-        - sum(
-            flavor["root_gb"] + flavor["ephemeral_gb"] + flavor.get("swap", 0) // 1024 for flavor in flavors
-        ),
+        - sum(claim.local_gb + claim.flavor.get("swap", 0) // 1024 for claim in claims),
     }
     return {key: left[name] * unit if left[name] >= 0 else None for name, (key, unit) in _RESERVES.items()}
 
 
 def _from_placement(provider: ProviderTree) -> Document:
     inventories = provider.inventories
-    resources = provider.of_children + Counter({name: capacity_of(row) for name, row in inventories.items()})
+    resources = +Counter({name: capacity_of(row) for name, row in inventories.items()})
     host: Document = {
         "traits": sorted(provider.traits),
         "resources": {name: amount for name, amount in resources.items() if name not in (*_RATIOS, PCPU)},

@@ -58,7 +58,7 @@ def request_spec_of(request: RequestContext) -> Any:
         security_groups=make_list("SecurityGroupList"),
         retry=None,
         limits=None,
-        is_bfv=False,
+        is_bfv=request.boot_from_volume,
     )
     if isinstance(spec, StandIn):
         hints = spec.scheduler_hints
@@ -158,6 +158,8 @@ def _pci_spec(selector: DeviceSelector) -> dict[str, str | None]:
     spec = {key: value for key, value in spec.items() if value}
     for physnet in selector.physnets or ():
         spec |= {"physical_network": physnet, "remote_managed": str(selector.remote_managed)}
+    if selector.trusted:
+        spec["trusted"] = "True"
     return spec
 
 

@@ -11,13 +11,13 @@ import attrs
 
 from numasched.errors import StoreUnavailable
 from numasched.openstack._placement.client import PlacementClient, PlacementRejected
-from numasched.openstack._placement.names import derived_uuid, host_label
+from numasched.openstack._placement.names import derived_uuid, host_label, shared_label
 from numasched.openstack._placement.providers import Provider, ProviderInventory
 
 #: The consumer types of the mirror and of exported trees.
 MIRRORED, EXPORTED = "NUMASCHED", "NUMASCHED_TREE"
-#: The two kinds of provider. A provider's UUID is derived from its owner, its kind and its name.
-FLAT, TREE = "flat", "tree"
+#: The kinds of provider. A provider's UUID is derived from its owner, its kind and its name.
+FLAT, TREE, SHARED = "flat", "tree", "shared"
 
 _MAX_ATTEMPTS = 25
 _INVENTORY_FIELDS = tuple(attrs.fields_dict(ProviderInventory))
@@ -79,6 +79,14 @@ class PlacementApi:
 
     def flat_uuid(self, host: str) -> str:
         return self.uuid_of(FLAT, host_label(host))
+
+    def shared_uuid(self, name: str) -> str:
+        return self.uuid_of(SHARED, shared_label(name))
+
+    def holds_of(self, consumer: str) -> dict[str, Mapping[str, int]]:
+        """What the consumer holds, by provider UUID."""
+        found = self.client.call("GET", f"/allocations/{consumer}")["allocations"]
+        return {uuid: held["resources"] for uuid, held in found.items()}
 
     def providers(self, kind: str) -> list[dict[str, Any]]:
         listed = self.client.call("GET", "/resource_providers")["resource_providers"]
@@ -191,7 +199,9 @@ class PlacementApi:
         # A consumer that holds nothing is skipped, because writing it would also leave a hidden one.
         return {
             consumer.uuid: {
-                "allocations": {uuid: {"resources": dict(held)} for uuid, held in consumer.holds.items()},
+                "allocations": {
+                    uuid: {"resources": dict(held)} for uuid, held in consumer.holds.items() if held
+                },
                 "consumer_generation": consumer.generation,
                 "consumer_type": consumer.kind,
                 "project_id": (consumer.project or self._owner)[:255],

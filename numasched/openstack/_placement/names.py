@@ -38,6 +38,10 @@ def host_label(host: str) -> str:
     return host if len(host) <= _MAX_LABEL_LENGTH else f"{host[: _MAX_LABEL_LENGTH - 9]}-{_digest(host)}"
 
 
+def shared_label(name: str) -> str:
+    return f"{host_label(name)}:shared"
+
+
 def traits(names: Iterable[str]) -> frozenset[str]:
     return frozenset(name if name in standard_traits() else _custom(name) for name in names)
 

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 
 import attrs
 
-from numasched.hardware._internal import Inventory, Overcommit, empty_usage
-from numasched.model import Host
-from numasched.model._internal import DISK_GB, EMPTY, MAX_AMOUNT, MEMORY_MB, STATUS_DISABLED, VCPU, FrozenDict
+from numasched.hardware._internal import Inventory, Overcommit, empty_usage, shared_holdings
+from numasched.model import Allocation, Host, SharedProvider
+from numasched.model._internal import (
+    DISK_GB,
+    EMPTY,
+    MAX_AMOUNT,
+    MEMORY_MB,
+    STATUS_DISABLED,
+    VCPU,
+    FrozenDict,
+    inventories_of,
+    total_resources,
+)
 from numasched.openstack._placement import names
 
 
@@ -37,13 +48,36 @@ class Provider:
 
 
 def flat_provider(host: Host, defaults: Overcommit) -> Provider:
-    """A single provider with the host's total capacity."""
+    """A single provider with the total capacity of the host and its nested providers."""
     inventory = empty_usage(host, defaults).inventory
     return Provider(
         name=names.host_label(host.name),
         inventories=totals_of(inventory),
         traits=root_traits(host, inventory, names.FLAT_TRAIT),
     )
+
+
+def shared_provider(provider: SharedProvider) -> Provider:
+    inventories = {
+        names.resource_class(name): attrs.evolve(
+            make_inventory(own.total, own.reserved, own.allocation_ratio), max_unit=own.max_unit
+        )
+        for name, own in inventories_of(provider).items()
+        if own.total
+    }
+    return Provider(
+        name=names.shared_label(provider.name),
+        inventories=FrozenDict(inventories),
+        traits=names.traits(provider.traits),
+    )
+
+
+def held_on_host(host: Host, allocation: Allocation) -> dict[str, int]:
+    """What the allocation holds of the host and its nested providers together, under Placement's names."""
+    held = total_resources(allocation)
+    for entry in shared_holdings(host, allocation):
+        held.subtract(entry.resources)
+    return names.amounts(held)
 
 
 def totals_of(inventory: Inventory) -> Mapping[str, ProviderInventory]:
@@ -57,7 +91,12 @@ def totals_of(inventory: Inventory) -> Mapping[str, ProviderInventory]:
     for name, total in inventory.totals.items():
         reserved, ratio = terms.get(name, (0, 1.0))
         found[names.resource_class(name)] = make_inventory(total, reserved, ratio)
-    if not inventory.tracks_disk:  # such a host accepts any amount of disk
+    nested: Counter[str] = Counter()
+    for node in inventory.providers.nested.values():
+        nested.update({name: own.capacity for name, own in node.inventories.items()})
+    for name, size in (+nested).items():
+        found[names.resource_class(name)] = make_inventory(size + inventory.capacity.get(name, 0))
+    if not (inventory.tracks_disk or DISK_GB in nested):  # such a host accepts any amount of disk
         found[DISK_GB] = make_inventory(MAX_AMOUNT)
     return FrozenDict(found)
 

@@ -22,10 +22,12 @@ from numasched.model import (
     Fleet,
     Guest,
     GuestCell,
+    NestedProvider,
     NumaPolicy,
     Operation,
     PageChoice,
     Request,
+    SharedProvider,
     ThreadPolicy,
 )
 from numasched.model._internal import (
@@ -69,14 +71,35 @@ def candidate_queries(
     """The queries whose candidates, together, include every host that can take one instance of the request.
 
     That is one query, and a second one if the guest may be pinned on a legacy host. The fleet is needed only
-    for its device profiles and aggregates, or to move one of its instances.
+    for its device profiles, aggregates and providers, or to move one of its instances.
     """
     scheduler = Scheduler(Fleet() if fleet_or_store is None else fleet_or_store, conf)
-    whole = dry_run(scheduler).prepare(load_request(request)).request
+    run = dry_run(scheduler)
+    whole = run.prepare(load_request(request)).request
     if whole.operation is Operation.REBUILD:
         problem = "needs no room, so there is nothing to ask Placement"
         raise InvalidRequest(problem, key="operation", value=whole.operation.value, hint="use explain")
-    return _queries_for(whole.guest)
+    return _queries_for(_asked_of_hosts(whole.guest, run.fleet))
+
+
+def _asked_of_hosts(guest: Guest, fleet: Fleet) -> Guest:
+    """Leave out what the fleet's shared providers could serve, and the traits that any provider could supply.
+
+    In Placement, a host's root has the resources of its nested providers but only its own traits.
+    """
+    others: list[NestedProvider | SharedProvider] = [
+        *fleet.shared_providers,
+        *[provider for host in fleet.hosts for provider in host.providers],
+    ]
+    if not others:
+        return guest
+    shared = {name for provider in fleet.shared_providers for name in provider.resources}
+    return attrs.evolve(
+        guest,
+        resources={name: amount for name, amount in guest.resources.items() if name not in shared},
+        required_traits=guest.required_traits.difference(*[provider.traits for provider in others]),
+        forbidden_traits=(guest.groups[0] if guest.groups else guest).forbidden_traits,
+    )
 
 
 def _queries_for(guest: Guest) -> tuple[CandidateQuery, ...]:

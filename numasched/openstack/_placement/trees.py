@@ -31,6 +31,7 @@ from numasched.openstack._placement.providers import (
     Provider,
     ProviderInventory,
     capacity_of,
+    held_on_host,
     make_inventory,
     root_traits,
     totals_of,
@@ -95,7 +96,7 @@ def _tree_of(host: Host, defaults: Overcommit) -> Provider:
     on_cells = _ON_CELLS if host.cells else ()
     root.inventories = {n: total for n, total in totals_of(usage.inventory).items() if n not in on_cells}
     for allocation in host.allocations:
-        counts = names.amounts(allocation.resources)
+        counts = held_on_host(host, allocation)
         root.held[allocation.instance].update({n: counts[n] for n in counts if n not in on_cells})
     cells = {counts.layout.id: _cell(label, host, usage, counts) for counts in usage.cells}
     root.children += cells.values()

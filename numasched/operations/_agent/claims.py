@@ -12,6 +12,7 @@ from numasched.errors import InvalidRequest
 from numasched.fleet._internal import Holding
 from numasched.model import Allocation, Code, Operation, Reason, Request, Role
 from numasched.model._internal import BOOTS
+from numasched.plugins._internal import uses_shared_providers
 from numasched.scheduler._internal import (
     VETOED,
     PluginSet,
@@ -64,7 +65,7 @@ def _claim(host: str, request: Request, preparer: Preparer, txn: Transaction) ->
     if (answer := _existing_answer(txn.holdings(instance), host, request)) is not None:
         return answer
     txn.host(host)
-    prepared = _prepare(txn, request, preparer)
+    prepared = _prepare(txn, host, request, preparer)
     repeated = existing_claim(txn, prepared, instance, renew=False)
     answer = repeated.allocation if repeated else place_on(txn, prepared, host, txn.snapshot.now())
     if answer:
@@ -99,8 +100,8 @@ def _existing_answer(holdings: Sequence[Holding], host: str, request: Request) -
     return here[-1] if is_open or request.operation in BOOTS or not request.request_id else None
 
 
-def _prepare(txn: Transaction, request: Request, preparer: Preparer) -> PreparedRequest:
-    """Prepare the request, after reading the aggregates, device profiles and server group that it needs."""
+def _prepare(txn: Transaction, host: str, request: Request, preparer: Preparer) -> PreparedRequest:
+    """Prepare the request, after reading the catalogue, and the hosts of its group and shared providers."""
     snapshot, instance = txn.snapshot, request.instance or ""
     assert isinstance(snapshot, PartialSnapshot)
     snapshot.read_catalogue()
@@ -113,4 +114,6 @@ def _prepare(txn: Transaction, request: Request, preparer: Preparer) -> Prepared
             prepared = preparer.prepare(unforced, instance, txn.view)
         txn.guard(scopes_of(prepared))  # this reads the members' hosts
         prepared = preparer.prepare(unforced, instance, txn.view)
+    if uses_shared_providers(prepared.request):
+        snapshot.read_shared_providers(host)
     return prepared._replace(digest=prepared.digest and digest_of(request))

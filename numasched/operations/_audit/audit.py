@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 
 import attrs
 
@@ -13,8 +14,8 @@ from numasched.errors import LOG, InvalidInput, printable, some_of
 from numasched.fleet._internal import Holding
 from numasched.formats import load_fleet
 from numasched.formats._internal import Source, fields, repeated_instances
-from numasched.hardware._internal import has_layout_of, violations_of
-from numasched.model import Fleet, Host, Operation, Role
+from numasched.hardware._internal import has_layout_of, shared_violations, violations_of
+from numasched.model import Fleet, Host, Operation, Role, SharedProvider
 from numasched.operations._audit.listing import Listing, ListingSource, Phase, load_listing
 from numasched.operations._audit.rules import ClaimProblem, HostNames, find_problem
 from numasched.scheduler._internal import keep_only
@@ -119,7 +120,7 @@ def audit(
                 hosts |= after
             findings.append(_finding(instance, claims[instance], found, release))
         findings += _unclaimed(listing, claims, names)
-    findings += _violations(list(hosts.values()), conf)
+    findings += _violations(list(hosts.values()), fleet.shared_providers, conf)
     return AuditReport(instances=len(claims), findings=tuple(findings), spared=tuple(spared))
 
 
@@ -220,16 +221,18 @@ def _changed_layouts(hosts: Sequence[Host]) -> Iterator[AuditFinding]:
             )
 
 
-def _violations(hosts: Sequence[Host], conf: Config) -> Iterator[AuditFinding]:
+def _violations(
+    hosts: Sequence[Host], shared: tuple[SharedProvider, ...], conf: Config
+) -> Iterator[AuditFinding]:
     for instance, first, second in repeated_instances(hosts):
         problem = "has claims on two hosts that are not the ends of a move"
         yield AuditFinding(kind="on-two-hosts", instances=(instance,), hosts=(first, second), problem=problem)
     yield from _changed_layouts(hosts)
-    for host in hosts:
-        for violation in violations_of(host, conf, every_claim=True) if host.allocations else ():
-            yield AuditFinding(
-                kind=violation.kind,
-                instances=violation.instances,
-                hosts=(violation.host,),
-                problem=violation.problem,
-            )
+    on_hosts = [violations_of(host, conf, every_claim=True) for host in hosts if host.allocations]
+    for violation in chain(*on_hosts, shared_violations(shared, hosts)):
+        yield AuditFinding(
+            kind=violation.kind,
+            instances=violation.instances,
+            hosts=(violation.host,),
+            problem=violation.problem,
+        )

@@ -21,7 +21,9 @@ from numasched.hardware._internal import (
     claim_on,
     find_assignment,
     fit_config,
+    host_demand,
     usage_of,
+    uses_providers,
 )
 from numasched.model import Allocation, GroupPolicy, Host, Reason
 from numasched.model._internal import EMPTY, with_allocations
@@ -75,7 +77,7 @@ class HostFiller:
 
     def already_full(self, host: Host, guests: int, limit: Reason) -> HostCapacity:
         """Describe a host to which the dry run has given these guests already."""
-        full = _FullHost(0, limit, usage_of(host, self._config.defaults))
+        full = _FullHost(0, limit, self._prepared.usage_of(host))
         return HostCapacity(guests, limit, self._count_stranded(host, full))
 
     def _fill_one_by_one(self, host: Host) -> _FullHost:
@@ -92,7 +94,9 @@ class HostFiller:
         refusal = self._run.refusal(self._prepared, host.name)
         if refusal is not None:
             return _FullHost(0, refusal, usage)
-        if not (self._demand.guest.cells or self._demand.device_slots or self._demand.slices):
+        demand, guest = self._demand, self._demand.guest
+        placed = guest.cells or demand.device_slots or demand.slices
+        if not (placed or uses_providers(usage.inventory.providers, guest)):
             return self._fill_totals(usage)
         key = _usage_key(usage)
         if key not in self._filled:
@@ -125,8 +129,8 @@ class HostFiller:
         # A host that could not take the guest even when empty strands nothing.
         if pooled <= 0 or not (full.guests or self._fits_when_empty(host)):
             return 0
-        for resource, amount in claim_on(full.usage.inventory, request.guest).items():
-            self.stranded_resources[resource] += amount * pooled
+        for pool, amount in host_demand(full.usage, request.guest).items():
+            self.stranded_resources[pool.detail or pool.kind] += amount * pooled
         return pooled
 
     def _fits_when_empty(self, host: Host) -> bool:
@@ -139,4 +143,5 @@ def _usage_key(usage: Usage) -> Hashable:
     The cached result keeps the inventory alive, so its id is not reused.
     """
     cells = [(cell.free, cell.floating_room, cell.memory_room, cell.pool_room) for cell in usage.cells]
-    return id(usage.inventory), *usage.used.items(), *cells, usage.blocked, *usage.slices.items()
+    devices = usage.blocked, *usage.slices.items(), *usage.held.items()
+    return id(usage.inventory), *usage.used.items(), *cells, *devices

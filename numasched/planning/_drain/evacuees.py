@@ -36,7 +36,8 @@ class Evacuee:
         self.guest = guest = self.prepared.request.guest
         pins = max([len(cell.pinned) for cell in guest.cells], default=0)
         #: Greater for guests that are harder to place.
-        self.size = (len(guest.devices + guest.functions + guest.slices), pins, guest.vcpus, guest.memory_mb)
+        parts = len(guest.devices + guest.functions + guest.slices + guest.groups)
+        self.size = (parts, pins, guest.vcpus, guest.memory_mb)
         #: Whether a custom plugin may let another guest's move change where this one can go.
         self.reads_other_hosts = reads_other_hosts(run, self.prepared)
 

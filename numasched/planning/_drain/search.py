@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from numasched.hardware._internal import Pool, Usage, free, usage_of
+from numasched.hardware._internal import Pool, Usage, free
 from numasched.model import Code, Reason
 from numasched.model._internal import MEMORY_MB, PCPU, VCPU
 from numasched.planning._bounds import could_hold, shortfall
@@ -36,7 +36,6 @@ class PackingSearch:
         self.run = run
         self._groups = groups
         self._start = _Packing(run, {})
-        self._defaults = run.view.defaults
         self._steps_left = 0
         self._incomplete = False
         self._last_hosts: dict[object, str] = {}  # by size of guest
@@ -145,4 +144,4 @@ class PackingSearch:
         return _Packing(run, {**packing.arrivals, name: (*packing.arrivals.get(name, ()), evacuee)})
 
     def _usage(self, name: str) -> Usage:
-        return usage_of(self.run.txn.host(name), self._defaults)
+        return self.run.txn.snapshot.view.usage(self.run.txn.host(name))

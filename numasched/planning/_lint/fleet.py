@@ -86,7 +86,9 @@ class EmptyFleet:
 
     def _hosts_too_small(self, explanation: Explanation) -> int:
         """Count the hosts that lack the hardware. Those reserved for others say nothing about the flavor."""
-        return sum(explanation.stages.get(p.name, 0) for p in self.plugins if usage_read_by(p) == "fit")
+        return sum(
+            explanation.stages.get(p.name, 0) for p in self.plugins if usage_read_by(p) in ("fit", "shared")
+        )
 
     def legacy_conflicts(self, names: Sequence[str]) -> Iterator[tuple[int, Finding]]:
         """Find flavors that could mix pinned and floating guests. A pair is reported under the pinned one."""

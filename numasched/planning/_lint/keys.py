@@ -184,7 +184,7 @@ def ignored_keys(flavor: Flavor, plugins: Sequence[Plugin]) -> Iterator[Finding]
         elif (key.startswith(_CAPABILITY_SCOPE) or key == "hw:maxphysaddr_bits") and not by_capability:
             yield ignored("ignored-key", key, "needs ComputeCapabilitiesFilter in enabled_filters")
         elif key in _READ_BY_NOVA_UNSCOPED:
-            if by_aggregate:
+            if by_aggregate and key != "group_policy":
                 message = "has no scope, so AggregateInstanceExtraSpecsFilter wants an aggregate with it too"
                 yield warning("unscoped-key", key, message)
         elif ":" not in key and not by_aggregate and only_ours:

@@ -14,7 +14,7 @@ from numasched.model import Allocation, GroupPolicy, Host, Operation, Request, S
 from numasched.planning._bounds import Amounts, footprints
 from numasched.planning._plugins import filters_reading, reads_more_than_group_hosts
 from numasched.plugins import RequestContext
-from numasched.scheduler._internal import DryRun, PreparedRequest, request_of, retained_devices
+from numasched.scheduler._internal import DryRun, PreparedRequest, mdev_types, request_of, retained_devices
 
 #: The places that an anti-affinity group has on a host, as ``Pool(MEMBERS, group, limit)``.
 MEMBERS = "members"
@@ -84,7 +84,14 @@ def migration_key(allocation: Allocation, host: Host) -> Hashable:
         (cell.vcpus.bits, tuple(cell.pins), cell.memory_mb, cell.page_size_kb) for cell in allocation.cells
     ]
     retained = retained_devices(allocation, host) if allocation.devices else None
-    return request, tuple(cells), retained, layout_of(allocation, host)  # it decides the new pins and devices
+    layout = layout_of(allocation, host)  # it decides the new pins and devices
+    return (
+        request,
+        tuple(cells),
+        retained,
+        layout,
+        mdev_types(allocation, host) if allocation.providers else None,
+    )
 
 
 def prepare_migration(

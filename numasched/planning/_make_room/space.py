@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from numasched.hardware._internal import SEARCH_LIMIT, Budget, Holding, Usage, empty_usage, usage_of
+from numasched.hardware._internal import SEARCH_LIMIT, Budget, Holding, Usage, empty_usage
 from numasched.model import Allocation, Host, Reason, Request
 from numasched.model._internal import bits_of
 from numasched.planning._make_room.groups import GroupConstraints
@@ -46,7 +46,7 @@ class SearchSpace:
     """It makes its moves in forks of the dry run, and charges each fit to its ``budget``."""
 
     def __init__(self, run: DryRun, request: Request, immovable: Collection[str]) -> None:
-        self._defaults = run.view.defaults
+        self._view = run.view
         # A plugin that declares nothing may treat otherwise equal guests differently, by their names.
         self._names_matter = any(usage_read_by(plugin) is None for plugin in plugins_of(run))
         staying = {*immovable, request.instance or ""}
@@ -74,8 +74,8 @@ class SearchSpace:
             movable = [held for held in host.allocations if self._groups.is_movable(held, host)]
             return [self._movable(held, empty) for held in movable]
 
-        empty = empty_usage(host, self._defaults)
-        return HostSnapshot(host, usage_of(host, self._defaults), empty, find_movable)
+        empty = self._view.shared.attach(host.name, empty_usage(host, self._view.defaults))
+        return HostSnapshot(host, self._view.usage(host), empty, find_movable)
 
     def _movable(self, allocation: Allocation, empty: Usage) -> MovableGuest:
         """Describe a guest. Equal allocations on hosts of one model share a `Holding`, to save time."""
@@ -224,7 +224,7 @@ class SearchSpace:
             return None
         arrived = after.allocations[-1]
         movable = [*target.movable, self._movable(arrived, target.empty)]
-        filled = HostSnapshot(after, usage_of(after, self._defaults), target.empty, lambda: movable)
+        filled = HostSnapshot(after, self._view.usage(after), target.empty, lambda: movable)
         vacated = origin.without(guest)
         run.txn.put(vacated.host)
         changed = {**state.changed, source: vacated, destination: filled}
@@ -249,9 +249,7 @@ class SearchSpace:
             if self.admits(state, self.wanted, host, instance):
                 run = state.run.fork()
                 if after := self._place(run, self.wanted, name, instance):
-                    filled = HostSnapshot(
-                        after, usage_of(after, self._defaults), host.empty, host.movable.copy
-                    )
+                    filled = HostSnapshot(after, self._view.usage(after), host.empty, host.movable.copy)
                     return SearchState(run, {**state.changed, name: filled}, state.moves)
         return None
 

@@ -46,7 +46,7 @@ class Diagnosis(NamedTuple):
     stages: Sequence[str]
     rejections: Sequence[Rejection]
     prepared: PreparedRequest | None = None
-    #: The aggregates and the device profiles, in a fleet without hosts.
+    #: The fleet without its hosts.
     catalogue: Fleet = Fleet()
     #: The hosts that earlier instances of a batch changed, as they were before.
     before_batch: Mapping[str, Host] = EMPTY
@@ -82,8 +82,7 @@ def diagnose(
     if vetoes:
         stages.append(_CLAIM)
         rejections += _answered_rejections(_CLAIM, vetoes)
-    catalogue = Fleet(aggregates=view.aggregates, device_profiles=view.device_profiles)
-    return Diagnosis(list(columns.hosts), stages, rejections, prepared, catalogue, before)
+    return Diagnosis(list(columns.hosts), stages, rejections, prepared, view.catalogue(), before)
 
 
 def diagnosis_of_host(host: HostState, stage: str, reason: Reason) -> Diagnosis:

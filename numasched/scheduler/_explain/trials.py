@@ -46,8 +46,8 @@ def suggestions_for(
 def _rewind(txn: Transaction, diagnosis: Diagnosis) -> bool:
     """Put back the hosts that have changed since. Return False if anything else has changed."""
     view, then = txn.view, diagnosis.hosts
-    catalogue, now = diagnosis.catalogue, view.columns.hosts
-    if (view.aggregates, view.device_profiles) != (catalogue.aggregates, catalogue.device_profiles):
+    now = view.columns.hosts
+    if view.catalogue() != diagnosis.catalogue:
         return False
     changed = [host_of(state) for state in compress(then, map(is_not, then, now))]
     if len(then) != len(now) or any(host.name not in view.hosts for host in changed):

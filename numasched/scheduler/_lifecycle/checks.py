@@ -16,6 +16,9 @@ from numasched.scheduler._lifecycle.inferred import (
 )
 from numasched.specs._internal import feature_needs, flavor_first
 
+#: The keys of a request that its guest is parsed from.
+GUEST_KEYS = ("flavor", "image", "ports", "boot_from_volume")
+
 
 def check_same_guest(
     operation: Operation, before: Request, after: Request, read: Callable[[Request], Guest]
@@ -29,9 +32,7 @@ def check_same_guest(
         old["features"], new["features"] = _features(before), _features(after)
     for what in old:
         if old[what] != new[what]:
-            key = next(
-                part for part in ("flavor", "image", "ports") if getattr(before, part) != getattr(after, part)
-            )
+            key = next(part for part in GUEST_KEYS if getattr(before, part) != getattr(after, part))
             raise _refusal(operation, what, key)
 
 

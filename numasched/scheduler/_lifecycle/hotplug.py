@@ -7,16 +7,15 @@ import attrs
 from numasched.errors import InvalidRequest, NoValidHost, warn
 from numasched.hardware._internal import (
     mark_broken_claims,
-    one_more_device,
-    usage_of,
+    one_more_port,
     why_network_is_far,
     with_ports_changed,
+    without_port,
 )
 from numasched.model import AllocatedDevice, Allocation, Host, Port, Reason, Request, Role
-from numasched.model._internal import DeviceSource, as_claimed, with_allocations
+from numasched.model._internal import as_claimed, named_ports, port_resources, with_allocations
 from numasched.scheduler._explain.diagnosis import diagnosis_of_host
 from numasched.scheduler._explain.explanation import new_explanation
-from numasched.scheduler._lifecycle.merging import named_ports
 from numasched.scheduler._lifecycle.moves import holdings_of, request_of, still_moving
 from numasched.scheduler._prepare import Preparer
 from numasched.scheduler._results import Selection
@@ -32,17 +31,21 @@ def attach_port(txn: Transaction, instance: str, port: Port, preparer: Preparer)
     ports = named_ports(before)
     if port.id in ports:
         # An inferred port has only a guess at its policy.
-        if (ports[port.id].vnic_type, ports[port.id].physnet) != (port.vnic_type, port.physnet):
+        if _essentials(ports[port.id]) != _essentials(port):
             raise InvalidRequest(
                 f"instance {instance} has another port with this id", key="port.id", value=port.id
             )
         return Selection(instance, host.name, 0.0, held)
     after = attrs.evolve(before, ports=(*before.ports, port))
-    added = _devices_for(txn, preparer, host, held, after)
+    added = _with_last_port(txn, preparer, host, held, after)
     if isinstance(added, Reason):
         diagnosis = diagnosis_of_host(txn.view.state(host.name), "AttachPort", added)
         raise NoValidHost(new_explanation(diagnosis, None, instance, f"port {port.id} of {instance}"))
-    return _update(txn, host, held, held.devices + added, (*_stored(held).ports, port))
+    return _update(txn, host, held, added, (*_stored(held).ports, port))
+
+
+def _essentials(port: Port) -> tuple[object, ...]:
+    return port.vnic_type, port.physnet, port_resources(port)
 
 
 def detach_port(txn: Transaction, instance: str, port_id: str) -> Selection:
@@ -53,7 +56,15 @@ def detach_port(txn: Transaction, instance: str, port_id: str) -> Selection:
         return Selection(instance, host.name, 0.0, held)
     own = _device_of(ports[port_id], held, host)
     others = [port for port in named_ports(_stored(held)).values() if port.id != port_id]
-    return _update(txn, host, held, tuple([entry for entry in held.devices if entry is not own]), (*others,))
+    asked = port_resources(ports[port_id])
+    devices = tuple([entry for entry in held.devices if entry is not own])
+    return _update(
+        txn,
+        host,
+        held,
+        attrs.evolve(without_port(held, port_id, asked, _providers_of(port_id, own, host)), devices=devices),
+        (*others,),
+    )
 
 
 def _device_of(port: Port, held: Allocation, host: Host) -> AllocatedDevice | None:
@@ -61,6 +72,12 @@ def _device_of(port: Port, held: Allocation, host: Host) -> AllocatedDevice | No
     named = [entry for entry in held.devices if port.id in (entry.requester, entry.address)]
     own = device_of_port(port, [by_address[entry.address] for entry in named])
     return next((entry for entry in named if own and entry.address == own.address), None)
+
+
+def _providers_of(port_id: str, own: AllocatedDevice | None, host: Host) -> set[str]:
+    """Name the providers that the port's bandwidth may be on, if its claim has no requester."""
+    addresses = {d.parent or d.address for d in host.devices if own and d.address == own.address}
+    return {port_id, *[provider.name for provider in host.providers if provider.device in addresses]}
 
 
 def _stored(held: Allocation) -> Request:
@@ -75,34 +92,30 @@ def _at_rest(txn: Transaction, instance: str, action: str) -> tuple[Host, Alloca
     return txn.view.hosts[name], held
 
 
-def _devices_for(
+def _with_last_port(
     txn: Transaction, preparer: Preparer, host: Host, held: Allocation, request: Request
-) -> tuple[AllocatedDevice, ...] | Reason:
-    """Find the device for the request's last port, if that needs one."""
+) -> Allocation | Reason:
+    """Return the allocation with the device and the providers that the request's last port needs."""
     port, policy = request.ports[-1], preparer.plugins.policy
     rewritten = preparer.rewritten(request, request.operation, held.instance, txn.view)
     guest = parse_guest(rewritten, conf=None, profiles=None)
     others = with_allocations(host, tuple([other for other in host.allocations if other is not held]))
-    usage = usage_of(others, policy.defaults)
+    usage = txn.view.usage(others)
     for network in [*filter(None, [port.physnet]), *[None] * port.tunneled]:
         if (reason := why_network_is_far(usage, held, network)) is not None:
             return reason
-    ports = {wanted.requester: wanted for wanted in guest.devices if wanted.source is DeviceSource.PORT}
-    if port.id not in ports:
-        return ()
-    device = one_more_device(usage, held, ports, guest, ports[port.id], policy.search_limit)
-    return device if isinstance(device, Reason) else (device,)
+    return one_more_port(usage, held, guest, port.id or "", policy.search_limit)
 
 
 def _update(
     txn: Transaction,
     host: Host,
     held: Allocation,
-    devices: tuple[AllocatedDevice, ...],
+    changed: Allocation,
     ports: tuple[Port, ...],
 ) -> Selection:
     request = attrs.evolve(_stored(held), ports=ports)
-    allocation = attrs.evolve(held, devices=devices, request=None if request == Request() else request)
+    allocation = attrs.evolve(changed, request=None if request == Request() else request)
     allocation = with_ports_changed(held, allocation, host)
     txn.replace(host.name, held, allocation)
     if held.former_hardware:  # the port may have been what broke its claim

@@ -54,6 +54,8 @@ class Retained(NamedTuple):
     slices: tuple[SliceRequest, ...] = ()
     #: In a live migration, the requests that replace all of its slices'.
     like_slices: tuple[SliceRequest, ...] = ()
+    #: In a live migration, the types of its mediated devices.
+    mdev_types: frozenset[str] = frozenset()
 
 
 def membership(allocation: Allocation) -> Request:

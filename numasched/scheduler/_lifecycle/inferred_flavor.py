@@ -6,8 +6,9 @@ import attrs
 
 from numasched.hardware._internal import idle_siblings
 from numasched.model import Allocation, CpuPolicy, CpuSet, Flavor, GuestCell, Host, Request
-from numasched.model._internal import DISK_GB, MEMORY_MB, PCPU, VCPU, as_claimed
+from numasched.model._internal import DISK_GB, MEMORY_MB, PCPU, VCPU, as_claimed, total_resources
 from numasched.scheduler._lifecycle.inferred import held_cells
+from numasched.scheduler._lifecycle.inferred_groups import group_specs
 from numasched.specs._internal import named_policy
 
 _PAGE_SIZE = "hw:mem_page_size"
@@ -25,7 +26,9 @@ _DECIDED_BY = {
 def completed_flavor(request: Request, allocation: Allocation, host: Host) -> Flavor:
     """Return the request's flavor, with inferred extra specs for whatever it and the image leave open."""
     inferred = _flavor(allocation, host)
-    if request.flavor is None and not request.image.properties:
+    if request.boot_from_volume:  # the disk that it holds is then not its root disk
+        inferred = attrs.evolve(inferred, root_gb=0, ephemeral_gb=inferred.root_gb)
+    if request.flavor is None and not (request.image.properties or allocation.providers):
         return inferred
     flavor = request.flavor or attrs.evolve(inferred, extra_specs={})
     stated = [*flavor.extra_specs, *[key.replace("hw_", "hw:", 1) for key in request.image.properties]]
@@ -37,6 +40,11 @@ def completed_flavor(request: Request, allocation: Allocation, host: Host) -> Fl
         deciding = next((starts for start, starts in _DECIDED_BY.items() if key.startswith(start)), None)
         if not (key in stated if deciding is None else any(other.startswith(deciding) for other in stated)):
             specs[key] = text
+    specs |= (
+        group_specs(allocation, host, attrs.evolve(request, flavor=attrs.evolve(flavor, extra_specs=specs)))
+        if allocation.providers
+        else {}
+    )
     # An image may name a page size only where its flavor leaves the choice open.
     if request.flavor is None and _PAGE_SIZE in stated:
         specs[_PAGE_SIZE] = "any"
@@ -57,7 +65,7 @@ def _flavor(allocation: Allocation, host: Host) -> Flavor:
         vcpus=max(vcpus, 1),
         memory_mb=max(memory_mb, 1),
         name=allocation.flavor,
-        root_gb=resources.get(DISK_GB, 0),
+        root_gb=total_resources(allocation)[DISK_GB],
         extra_specs=specs,
     )
 

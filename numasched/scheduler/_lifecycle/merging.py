@@ -17,6 +17,7 @@ from numasched.model._internal import (
     as_stored,
     copy_request,
     description_of,
+    named_ports,
     port_name,
 )
 from numasched.scheduler._lifecycle.inferred import (
@@ -27,12 +28,6 @@ from numasched.scheduler._lifecycle.inferred_flavor import completed_flavor
 from numasched.specs._internal import port_requests, with_pcpu_spec
 
 EMPTY_REQUEST = Request()
-
-
-def named_ports(request: Request) -> dict[str, Port]:
-    """Return the ports by name. Each gets an id, as a name by position would shift when a port is removed."""
-    named = [attrs.evolve(port, id=port_name(port, number)) for number, port in enumerate(request.ports)]
-    return {port.id or "": port for port in named}
 
 
 def overlay(upper: Request, lower: Request) -> Request:
@@ -83,6 +78,16 @@ def completes_to(given: Request, before: Request, held: Allocation, host: Host) 
         return before.flavor in (completed.flavor, with_pcpu_spec(completed).flavor)
     except InvalidRequest:  # the error may be about an inferred key, which the caller never gave
         return False
+
+
+def with_stored_needs(given: Request, before: Request) -> Request:
+    """Let each given port keep the ``resource_request`` and the trust that it leaves out."""
+    stored, ports = named_ports(before), []
+    for number, port in enumerate(given.ports):
+        old = stored.get(port_name(port, number), port)
+        needs = port.resource_request or old.resource_request
+        ports.append(attrs.evolve(port, resource_request=needs, trusted=port.trusted or old.trusted))
+    return attrs.evolve(given, ports=tuple(ports))
 
 
 def with_ports_restated(before: Request, given: Request) -> Request:

@@ -13,7 +13,7 @@ from numasched.errors import InvalidRequest
 from numasched.filters._internal import MoveNeeds, PassedDevice, find_obstacle, move_needs
 from numasched.fleet._internal import FleetView
 from numasched.model import Allocation, Guest, Host, Operation, Reason, Request, Role, ThreadPolicy
-from numasched.model._internal import DeviceSource, as_stored, copy_allocation, copy_request
+from numasched.model._internal import DeviceSource, as_stored, copy_allocation, copy_request, named_ports
 from numasched.scheduler._lifecycle import checks
 from numasched.scheduler._lifecycle.inferred import (
     Retained,
@@ -26,6 +26,7 @@ from numasched.scheduler._lifecycle.inferred import (
     without_profiles,
 )
 from numasched.scheduler._lifecycle.inferred_flavor import completed_flavor
+from numasched.scheduler._lifecycle.inferred_groups import mdev_types, with_held_bandwidth
 from numasched.scheduler._lifecycle.live_devices import (
     passed_devices,
     requests_for_like_devices,
@@ -36,10 +37,10 @@ from numasched.scheduler._lifecycle.merging import (
     completes_to,
     for_rebuild,
     merge_requests,
-    named_ports,
     names_its_devices,
     overlay,
     with_ports_restated,
+    with_stored_needs,
 )
 from numasched.specs import guest_of
 from numasched.specs._internal import with_pcpu_spec
@@ -63,11 +64,14 @@ def request_of(allocation: Allocation, host: Host) -> Request:
     """Return the allocation's stored request or, for an imported guest, infer one."""
     stored = allocation.request or EMPTY_REQUEST
     if stored.flavor is not None:
-        return as_stored(stored)
+        return with_held_bandwidth(as_stored(stored), allocation, host)
     known = named_ports(stored)
     ports = [port for port in held_ports(allocation, host) if port.id not in known]
     flavor = completed_flavor(stored, allocation, host)
-    return copy_request(overlay(stored, membership(allocation)), flavor=flavor, ports=(*stored.ports, *ports))
+    inferred = copy_request(
+        overlay(stored, membership(allocation)), flavor=flavor, ports=(*stored.ports, *ports)
+    )
+    return with_held_bandwidth(inferred, allocation, host)
 
 
 def obstacle_to(operation: Operation, held: Allocation, host: Host, conf: Config) -> Reason | None:
@@ -139,17 +143,14 @@ def resolve_move(
     if not resizes and completes_to(request, before, held, host):
         request = copy_request(request, flavor=None)
     if request.ports and request.ports != before.ports:
+        request = with_stored_needs(request, before)
         before = with_ports_restated(before, request)
     completed = merged = merge_requests(request, before, held, view)
     if before.flavor is None and not resizes:
         checks.check_size(request, held)
         completed = copy_request(completed, flavor=completed_flavor(completed, held, host))
         checks.check_imported_guest(operation, guest_of(completed, conf, view.device_profiles), held, host)
-    elif not resizes and (merged.flavor, merged.image, merged.ports) != (
-        before.flavor,
-        before.image,
-        before.ports,
-    ):
+    elif not resizes and any(getattr(merged, key) != getattr(before, key) for key in checks.GUEST_KEYS):
         checks.check_same_guest(operation, before, completed, read)
     retained, passed = Retained(), _passed_devices(operation, held, host)
     # In a resize the new flavor decides the devices. An imported guest's ports must still be inferred.
@@ -169,8 +170,9 @@ def resolve_move(
                 like_devices=requests_for_like_devices(wanted.devices, passed, conf),
                 like_slices=requests_for_like_slices(wanted.slices, held, passed, conf),
             )
+    completed = with_held_bandwidth(completed, held, host)
     if operation is Operation.LIVE_MIGRATE:
-        retained = retained._replace(cells=held_cells(held))
+        retained = retained._replace(cells=held_cells(held), mdev_types=mdev_types(held, host))
     elif operation is Operation.REBUILD:
         retained = retained._replace(reserved_cpus=any(cell.reserved_cpus for cell in held.cells))
     stored = merged if merged.flavor is None else completed
@@ -224,4 +226,5 @@ def with_retained(guest: Guest, retained: Retained) -> Guest:
         devices=devices,
         functions=guest.functions + retained.functions,
         slices=retained.like_slices or guest.slices + retained.slices,
+        mdev_types=retained.mdev_types,
     )

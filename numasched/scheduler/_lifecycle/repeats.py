@@ -9,9 +9,9 @@ import attrs
 
 from numasched.errors import InvalidRequest
 from numasched.fleet._internal import Holding
-from numasched.hardware._internal import claim_on, usage_of
+from numasched.hardware._internal import claim_on
 from numasched.model import Allocation, Host, Operation, Request, Role
-from numasched.model._internal import BOOTS
+from numasched.model._internal import BOOTS, total_resources
 from numasched.scheduler._lifecycle.merging import EMPTY_REQUEST
 from numasched.scheduler._lifecycle.moves import same_guest, still_moving
 from numasched.scheduler._lifecycle.request_ids import digest_of, same_but_for_batch
@@ -102,9 +102,9 @@ def existing_claim(
 def _made_by_boot(held: Allocation, host: Host, prepared: PreparedRequest) -> bool:
     if held.request is not None and held.request.flavor is not None:
         return same_guest(held.request, prepared.stored)
-    return held.resources == claim_on(
-        usage_of(host, prepared.policy.defaults).inventory, prepared.request.guest
-    )
+    inventory, guest = prepared.usage_of(host).inventory, prepared.request.guest
+    provided = {name: guest.resources[name] for name in inventory.providers.classes & guest.resources.keys()}
+    return dict(total_resources(held)) == {**claim_on(inventory, guest), **provided}
 
 
 def _made_by_move(destination: Allocation, host: str, prepared: PreparedRequest) -> bool:

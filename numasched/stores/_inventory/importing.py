@@ -13,11 +13,12 @@ from numasched.stores._backend import Backend, Conflict, StoredHost, Write, noth
 from numasched.stores._inventory.merge import (
     joint_refusal,
     merged,
-    merged_aggregate,
     overdrafts,
     reenabled,
     refuse_repeated_instances,
+    with_other_hosts,
 )
+from numasched.stores._inventory.shared import changed_providers, with_shared_providers
 from numasched.stores._snapshot import commit
 from numasched.stores._transaction import retry, write_of
 
@@ -68,11 +69,11 @@ def _holders(stored: Mapping[str, StoredHost | None]) -> set[str]:
 
 
 def _with_catalogue(backend: Backend, fleet: Fleet, write: Write) -> Write:
-    aggregates, profiles = backend.catalogue()
+    aggregates, profiles, shared = backend.catalogue()
     old = {aggregate.name: aggregate for aggregate in aggregates}
     described = {host.name for host in fleet.hosts}
-    new = [merged_aggregate(old.get(given.name), given, described) for given in fleet.aggregates]
-    return write._replace(
+    new = [with_other_hosts(old.get(given.name), given, described) for given in fleet.aggregates]
+    return with_shared_providers(backend, write, changed_providers(shared, fleet))._replace(
         aggregates={aggregate.name: aggregate for aggregate in new if aggregate != old.get(aggregate.name)},
         device_profiles={given.name: given for given in fleet.device_profiles if given not in profiles},
     )

@@ -22,10 +22,11 @@ from numasched.hardware._internal import (
     violation_error,
     violations_of,
 )
-from numasched.model import Aggregate, Allocation, Device, Host
+from numasched.model import Aggregate, Allocation, Device, Host, SharedProvider
 from numasched.model._internal import STATUS_FIELDS, cpu_of, host_cpu, same_inventory, with_allocations
 
 T = TypeVar("T", Host, Device)
+HostSet = TypeVar("HostSet", Aggregate, SharedProvider)
 
 
 #: The fields that a report leaves as they are.
@@ -190,8 +191,8 @@ def refuse_repeated_instances(hosts: Sequence[Host], known: set[str]) -> None:
             raise InvalidFleet(problem, key="instance", value=instance, hint=hint)
 
 
-def merged_aggregate(stored: Aggregate | None, described: Aggregate, hosts: Container[str]) -> Aggregate:
-    """A document speaks for the ``hosts`` that it describes. The aggregate's other members stay."""
+def with_other_hosts(stored: HostSet | None, described: HostSet, hosts: Container[str]) -> HostSet:
+    """A document speaks for the ``hosts`` that it describes. An aggregate or a provider keeps its others."""
     others = tuple(name for name in stored.hosts if name not in hosts) if stored else ()
     return attrs.evolve(described, hosts=others + described.hosts)
 

@@ -7,14 +7,15 @@ import attrs
 from numasched.errors import InvalidFleet
 from numasched.model import Fleet, Host
 from numasched.model._internal import HOST_FIELDS
-from numasched.stores._backend import Backend, nothing_known
+from numasched.stores._backend import Backend, Write, nothing_known
 from numasched.stores._inventory.merge import (
     merged,
-    merged_aggregate,
     overdrafts,
     reenabled,
     refuse_repeated_instances,
+    with_other_hosts,
 )
+from numasched.stores._inventory.shared import changed_providers, with_shared_providers
 
 
 @attrs.frozen(kw_only=True)
@@ -38,16 +39,19 @@ class HostPreview:
 
 @attrs.frozen(kw_only=True)
 class ImportPreview:
-    """The hosts, and the names of the aggregates and profiles, that an import would add or change."""
+    """The hosts, and the names of the fleet's other parts, that an import would add or change."""
 
     hosts: tuple[HostPreview, ...]
     aggregates: tuple[str, ...]
     device_profiles: tuple[str, ...]
+    shared_providers: tuple[str, ...] = ()
+    #: Why a change to a shared provider would stop the import.
+    refusal: str | None = None
 
     @property
     def refused(self) -> bool:
         """Whether the import would be refused, and so change nothing."""
-        return any(host.refusal for host in self.hosts)
+        return self.refusal is not None or any(host.refusal for host in self.hosts)
 
 
 def preview_import(backend: Backend, fleet: Fleet, keep_disabled: bool) -> ImportPreview:
@@ -62,9 +66,16 @@ def preview_import(backend: Backend, fleet: Fleet, keep_disabled: bool) -> Impor
         {entry.name: entry for entry in everything.aggregates or ()},
         {host.name for host in fleet.hosts},
     )
-    aggregates = [merged_aggregate(old.get(entry.name), entry, names) for entry in fleet.aggregates]
+    aggregates = [with_other_hosts(old.get(entry.name), entry, names) for entry in fleet.aggregates]
     profiles = everything.device_profiles or ()
+    shared, refusal = changed_providers(everything.shared_providers or (), fleet), None
+    try:
+        with_shared_providers(backend, Write(), shared)
+    except InvalidFleet as error:
+        refusal = str(error)
     return ImportPreview(
+        shared_providers=tuple(shared),
+        refusal=refusal,
         hosts=tuple([host for host in hosts if host != HostPreview(name=host.name)]),
         aggregates=tuple([entry.name for entry in aggregates if entry != old.get(entry.name)]),
         device_profiles=tuple([profile.name for profile in fleet.device_profiles if profile not in profiles]),

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 from operator import itemgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from numasched._collector import collector_paused
 from numasched.errors import StoreError
-from numasched.model import Aggregate, Allocation, DeviceProfile
+from numasched.model import Allocation
 from numasched.stores._backend import (
     Backend,
+    Catalogue,
     Changes,
     Documents,
     HostChange,
@@ -31,7 +32,7 @@ from numasched.stores._backend import (
 from numasched.stores._sql.connection import BulkStatement, FeedCursor, Parameters, Rows, StoreConnection
 from numasched.stores._sql.documents import DAMAGE, DocumentCodec, key_of, name_of, status_row, to_json
 from numasched.stores._sql.feed import Feed
-from numasched.stores._sql.schema import AGGREGATE, GROUP, HOST, PROFILE
+from numasched.stores._sql.schema import GROUP, HOST, LISTS
 from numasched.stores._sql.statements import POSITION
 from numasched.stores._sql.url import parse_url
 
@@ -86,7 +87,7 @@ class SqlBackend(Backend):
 
         feed: Feed | None = None
         whole = cursor is None
-        named = [AGGREGATE, PROFILE] if whole else []
+        named = [*LISTS] if whole else []
         while True:  # one statement is enough, unless a list has changed or the reader lacks part of a host
             with self._connection.lock:
                 rows = self._connection.read(
@@ -126,7 +127,7 @@ class SqlBackend(Backend):
         statements = [*self._generation_statements(write, step), *self._host_statements(write)]
         if write.statuses or not all(change.generation for change in write.hosts):
             statements += self._status_statements(write)
-        if write.aggregates or write.device_profiles:
+        if write.aggregates or write.device_profiles or write.shared_providers:
             statements += self._catalogue_statements(write, step)
         if write.spent:
             statements += self._spent_id_statements(write)
@@ -177,7 +178,8 @@ class SqlBackend(Backend):
         yield BulkStatement(self._sql.update_status, reported, checked=True)
 
     def _catalogue_statements(self, write: Write, step: Parameters) -> Iterator[BulkStatement]:
-        for kind, entries in ((AGGREGATE, write.aggregates), (PROFILE, write.device_profiles)):
+        lists: list[Mapping[str, Any]] = [write.aggregates, write.device_profiles, write.shared_providers]
+        for kind, entries in zip(LISTS, lists, strict=True):
             if not entries:
                 continue
             yield BulkStatement(self._sql.next_generation, [_generation_row(kind, kind, 0)], step)
@@ -215,13 +217,12 @@ class SqlBackend(Backend):
             {(name_of(host), name_of(instance)) for host, instance, _ in rows if host is not None},
         )
 
-    def catalogue(self) -> tuple[tuple[Aggregate, ...], tuple[DeviceProfile, ...]]:
+    def catalogue(self) -> Catalogue:
         rows = self._connection.read(self._sql.catalogue)
-        aggregates, profiles = (
+        return Catalogue._make(
             self._decoded(self._codec.entries, wanted, [text for kind, text in rows if kind == wanted])
-            for wanted in (AGGREGATE, PROFILE)
+            for wanted in LISTS
         )
-        return aggregates, profiles
 
     def released(self, instances: Collection[str]) -> set[str]:
         names = json.dumps([key_of(instance) for instance in instances])

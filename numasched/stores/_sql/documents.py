@@ -11,8 +11,24 @@ from typing import Any
 
 from numasched.errors import InvalidInput
 from numasched.formats import dump
-from numasched.formats._internal import Reader, fields, read_aggregate, read_device_profile, read_reports
-from numasched.model import Aggregate, AllocatedCell, Allocation, CpuSet, DeviceProfile, Host, Request
+from numasched.formats._internal import (
+    Reader,
+    fields,
+    read_aggregate,
+    read_device_profile,
+    read_reports,
+    read_shared_provider,
+)
+from numasched.model import (
+    Aggregate,
+    AllocatedCell,
+    Allocation,
+    CpuSet,
+    DeviceProfile,
+    Host,
+    Request,
+    SharedProvider,
+)
 from numasched.model._internal import (
     EMPTY,
     FrozenDict,
@@ -23,7 +39,7 @@ from numasched.model._internal import (
     with_status,
 )
 from numasched.stores._backend import Status
-from numasched.stores._sql.schema import AGGREGATE, PROFILE
+from numasched.stores._sql.schema import AGGREGATE, PROFILE, SHARED
 
 #: What decoding raises if a row is damaged.
 DAMAGE = (InvalidInput, ValueError, TypeError, LookupError, AttributeError, RecursionError)
@@ -51,7 +67,11 @@ _copy_host = copier(Host, field_names(Host))
 _copy_allocation = copier(Allocation, field_names(Allocation))
 _parts_of_request = attrgetter(*field_names(Request))
 _new_cell = builder(AllocatedCell)
-_READ_ENTRY: dict[str, Callable[[Any], Any]] = {AGGREGATE: read_aggregate, PROFILE: read_device_profile}
+_READ_ENTRY: dict[str, Callable[[Any], Any]] = {
+    AGGREGATE: read_aggregate,
+    PROFILE: read_device_profile,
+    SHARED: read_shared_provider,
+}
 
 
 def key_of(name: str) -> str:
@@ -87,7 +107,7 @@ class DocumentCodec:
         #: By the ids of a request's parts. Each entry keeps them alive, so that no id is used again.
         self._requests: dict[tuple[int, ...], tuple[Request, str]] = {}
         #: The entries of each list as it was last read, by their text.
-        self._entries: dict[str, dict[str, Any]] = {AGGREGATE: {}, PROFILE: {}}
+        self._entries: dict[str, dict[str, Any]] = {kind: {} for kind in _READ_ENTRY}
 
     def encode_host(self, host: Host) -> str:
         """Encode the host's inventory."""
@@ -124,7 +144,7 @@ class DocumentCodec:
             found = self._requests[key] = request, f',"request":{to_json(dump(request))}'
         return found[1]
 
-    def encode_entry(self, kind: str, entry: Aggregate | DeviceProfile) -> str:
+    def encode_entry(self, kind: str, entry: Aggregate | DeviceProfile | SharedProvider) -> str:
         document = dump(entry)
         _READ_ENTRY[kind](document)
         return to_json(document)

@@ -10,7 +10,7 @@ from numasched.model import Allocation
 from numasched.model._internal import with_allocations
 from numasched.stores._backend import Changes, Known, Status, StoredHost, key_of_allocation
 from numasched.stores._sql.documents import DocumentCodec, name_of, read_status
-from numasched.stores._sql.schema import AGGREGATE, GROUP, HOST, PROFILE
+from numasched.stores._sql.schema import AGGREGATE, GROUP, HOST, LISTS, PROFILE, SHARED
 from numasched.stores._sql.statements import ENTRY, INVENTORY, POSITION, SEPARATOR, STATUS, WHOLE_HOST
 
 
@@ -46,7 +46,7 @@ class Feed:
             elif kind != POSITION and kind not in named:
                 wanted.append(kind)
         for kind in named:
-            if kind in (AGGREGATE, PROFILE):
+            if kind in LISTS:
                 texts = [text for _, key, text in sorted(entries) if key == kind]
                 self._lists[kind] = self._codec.entries(kind, texts)
         changed |= whole
@@ -110,7 +110,14 @@ class Feed:
         }
         lists = self._lists
         return Changes(
-            cursor, hosts, self._groups, lists.get(AGGREGATE), lists.get(PROFILE), whole, self._statuses
+            cursor,
+            hosts,
+            self._groups,
+            lists.get(AGGREGATE),
+            lists.get(PROFILE),
+            whole,
+            self._statuses,
+            lists.get(SHARED),
         )
 
     def _with_status(self, stored: StoredHost | None) -> StoredHost | None:

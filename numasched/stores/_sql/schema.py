@@ -7,10 +7,12 @@ REVISIONS = ("0001", "0002")
 #: The change feed, and what writers compare and swap. ``stamp`` marks the commit that last changed the row.
 #: A removed host keeps its row, so that readers learn of it and its generations never repeat.
 GENERATIONS = "numasched_store_generations"
-#: The kinds of thing that have a generation. The aggregates share one, named like their kind; so do profiles.
-HOST, GROUP, AGGREGATE, PROFILE = "host", "group", "aggregate", "profile"
+#: The kinds of thing that have a generation. Each list of the catalogue has one, named like its kind.
+HOST, GROUP, AGGREGATE, PROFILE, SHARED = "host", "group", "aggregate", "profile", "shared provider"
+#: The lists of the catalogue, in its order.
+LISTS = (AGGREGATE, PROFILE, SHARED)
 
-#: A JSON document for each host's inventory, for each allocation, and for each aggregate or device profile.
+#: A JSON document for each host's inventory, for each allocation, and for each entry of the catalogue.
 #: Rows are read in order of ``id``. Inventories and allocations have the ``stamp`` of their commit.
 HOSTS = "numasched_store_hosts"
 ALLOCATIONS = "numasched_store_allocations"

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import attrs
 
 from numasched.conf import Config
-from numasched.model import AllocatedCell, AllocatedDevice, Allocation, Cell, Device, Guest, Host
+from numasched.model import (
+    AllocatedCell,
+    AllocatedDevice,
+    Allocation,
+    Cell,
+    Device,
+    Fleet,
+    Guest,
+    Host,
+    NestedProvider,
+    SharedProvider,
+)
 
 SMT_TRAIT = "HW_CPU_HYPERTHREADING"
 
@@ -27,12 +38,24 @@ Violations = Iterator[BrokenRule]
 class Case:
     """What a guest asks for, what a host has, and what other guests hold there."""
 
-    def __init__(self, host: Host, guest: Guest, conf: Config) -> None:
+    def __init__(self, host: Host, guest: Guest, conf: Config, fleet: Fleet | None = None) -> None:
         self.host, self.guest, self.conf = host, guest, conf
         self.cells = {cell.id: cell for cell in host.cells}
         self.devices = {device.address: device for device in host.devices}
         self.smt = SMT_TRAIT in host.traits or any(len(core) > 1 for c in host.cells for core in c.cores)
         self.dedicated, self.shared = _cpu_sets(host)
+
+        shared = (
+            [provider for provider in fleet.shared_providers if host.name in provider.hosts] if fleet else []
+        )
+        self.providers: dict[str, NestedProvider | SharedProvider] = {p.name: p for p in shared}
+        self.providers |= {provider.name: provider for provider in host.providers}
+        self.provided_classes = {name for provider in self.providers.values() for name in provider.resources}
+        #: Whether the rules for providers stand in for those for the host's totals and traits.
+        self.by_providers = bool(self.providers or guest.groups)
+        self.provider_use = _provider_use(
+            host, [other for other in fleet.hosts if other.name != host.name] if fleet else [], self.providers
+        )
 
         self.other_cells = [cell for allocation in host.allocations for cell in _cells_now(host, allocation)]
         self.held_cpus = {cpu for c in self.other_cells for cpu in (*c.pins.values(), *c.reserved_cpus)}
@@ -88,6 +111,25 @@ class Case:
 
     def functions_in_use(self, address: str) -> set[str]:
         return {function for at, function in self.held_shares if at == address}
+
+
+def _provider_use(
+    host: Host, others: list[Host], providers: Mapping[str, NestedProvider | SharedProvider]
+) -> Counter[tuple[str, str]]:
+    """What is held of each provider and class: by the host's guests and, if it is shared, by other hosts'."""
+    entries = [entry for allocation in host.allocations for entry in allocation.providers]
+    entries += [
+        entry
+        for other in others
+        for allocation in other.allocations
+        for entry in allocation.providers
+        if isinstance(providers.get(entry.name), SharedProvider)
+        and all(own.name != entry.name for own in other.providers)
+    ]
+    used: Counter[tuple[str, str]] = Counter()
+    for entry in entries:
+        used.update({(entry.name, name): amount for name, amount in entry.resources.items()})
+    return used
 
 
 def _cells_now(host: Host, allocation: Allocation) -> Iterator[AllocatedCell]:

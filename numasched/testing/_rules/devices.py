@@ -80,20 +80,20 @@ def serving_violations(
         if device.cell != host_cell_of[request.guest_cell]:
             details = f"{device.address} is on cell {device.cell}, not {host_cell_of[request.guest_cell]}"
             yield BrokenRule("A5", f"{details}, where {subject} needs it for guest cell {request.guest_cell}")
-    elif not _near_enough(case, set(host_cell_of.values()), request.policy, device):
+    elif not near_enough(case, set(host_cell_of.values()), request.policy, device.cell):
         details = (
             f"{device.address} is on cell {device.cell} and the guest on {sorted(host_cell_of.values())}"
         )
         yield BrokenRule("D5", f"{details}, which the {request.policy} policy of {subject} does not allow")
 
 
-def _near_enough(case: Case, host_cells: set[int], policy: NumaPolicy, device: Device) -> bool:
-    if not host_cells or device.cell in host_cells or policy is NumaPolicy.PREFERRED:
+def near_enough(case: Case, host_cells: set[int], policy: NumaPolicy, place: int | None) -> bool:
+    if not host_cells or place in host_cells or policy is NumaPolicy.PREFERRED:
         return True
     if policy is NumaPolicy.SOCKET:
         sockets = {case.cells[cell].socket for cell in host_cells} - {None}
-        return any(cell.id == device.cell and cell.socket in sockets for cell in case.host.cells)
-    return policy is NumaPolicy.LEGACY and device.cell is None
+        return any(cell.id == place and cell.socket in sockets for cell in case.host.cells)
+    return policy is NumaPolicy.LEGACY and place is None
 
 
 def _matching_violations(

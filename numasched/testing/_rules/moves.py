@@ -131,11 +131,23 @@ def _models(host: Host) -> Iterable[str]:
     return ["default"] if host.cpu_mode == "none" else host.cpu_models
 
 
+def _mdev_types(end: End) -> set[str]:
+    held = {entry.name for entry in end.allocation.providers}
+    return {
+        provider.mdev_type for provider in end.host.providers if provider.name in held and provider.mdev_type
+    }
+
+
 def _hardware_violations(old: End, new: End) -> Violations:
     if old.accelerators():
         yield BrokenRule("accelerator-not-migratable", f"the guest uses {sorted(old.accelerators())}")
-    if old.allocation.resources.get("MEM_ENCRYPTION_CONTEXT") or is_true(old.setting("mem_encryption")):
+    held = [old.allocation.resources, *[entry.resources for entry in old.allocation.providers]]
+    if any(amounts.get("MEM_ENCRYPTION_CONTEXT") for amounts in held) or is_true(
+        old.setting("mem_encryption")
+    ):
         yield BrokenRule("feature-not-migratable", "the guest has encrypted memory")
+    if (types := _mdev_types(old)) and not _mdev_types(new) <= types:
+        yield BrokenRule("providers", f"the guest's mediated devices are of the types {sorted(types)}")
     if old.setting("tpm_version") and old.setting("tpm_secret_security") != "host":
         yield BrokenRule("feature-not-migratable", "the host does not keep the secret of the guest's vTPM")
     for end in (old, new):

@@ -28,9 +28,10 @@ def resource_violations(case: Case, resources: Mapping[str, int]) -> Violations:
 def host_violations(case: Case) -> Violations:
     """Check the rules that hold whichever cells, CPUs and devices are chosen."""
     yield from _legacy_violations(case)
-    yield from _capacity_violations(case)
     yield from _thread_violations(case)
-    yield from _trait_violations(case)
+    if not case.by_providers:
+        yield from total_violations(case, expected_resources(case))
+        yield from _trait_violations(case)
 
 
 def _legacy_violations(case: Case) -> Violations:
@@ -45,9 +46,10 @@ def _legacy_violations(case: Case) -> Violations:
         yield BrokenRule("T3", "a legacy host has no PCPU, and disable_fallback_pcpu_query is set")
 
 
-def _capacity_violations(case: Case) -> Violations:
-    for name, amount in expected_resources(case).items():
-        if name == "DISK_GB" and case.host.disk_gb is None:
+def total_violations(case: Case, resources: Mapping[str, int]) -> Violations:
+    """Check that the host itself has room for these resources."""
+    for name, amount in resources.items():
+        if name == "DISK_GB" and case.host.disk_gb is None and name not in case.provided_classes:
             continue
         total, reserved, ratio = _inventory(case, name)
         used = sum(other.resources.get(name, 0) for other in case.host.allocations)

@@ -52,7 +52,13 @@ def host_with_everything() -> Host:
         make_fpga(dict.fromkeys(FUNCTIONS, 1)),
         make_mig_gpus(),
     ]
-    return make_host(sockets=16, cores=2, hugepages={PAGE_2M: 1, PAGE_1G: 1}, devices=cards)
+    return make_host(
+        sockets=16,
+        cores=2,
+        hugepages={PAGE_2M: 1, PAGE_1G: 1},
+        devices=cards,
+        providers=[{"name": "gpu0", "resources": {"VGPU": 1}}],
+    )
 
 
 def ask_for_devices(draft: RequestDraft, host: Host, allowed: frozenset[str], max_devices: int) -> None:

@@ -27,6 +27,7 @@ FEATURES = frozenset(
         "functions",
         "slices",
         "locality",
+        "providers",
     }
 )
 DEVICE_FEATURES = frozenset({"pci", "profiles", "functions", "slices"})

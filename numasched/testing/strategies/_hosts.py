@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numasched import hardware
 from numasched.conf import Config, load_config
 from numasched.fleet import HostState
-from numasched.formats._internal import read_host
+from numasched.formats._internal import read_host, read_shared_provider
 from numasched.model import Aggregate, Allocation, Fleet, Host, Request
 from numasched.testing._builders import as_state
 from numasched.testing._cards import CONFIG, DEVICE_PROFILES
@@ -26,6 +26,7 @@ from numasched.testing.strategies._dice import (
     without_empty,
 )
 from numasched.testing.strategies._machines import roll_machine
+from numasched.testing.strategies._providers import roll_inventory, roll_providers
 from numasched.testing.strategies._random_guests import RandomGuest, roll_random_guest, with_random_guest
 from numasched.testing.strategies._requests import roll_request
 
@@ -51,11 +52,13 @@ def hosts(
 def _roll_host(
     dice: Dice, max_cells: int, max_cores: int, max_cards: int, max_guests: int, conf: Config
 ) -> HostState:
-    machine = Dice(dice.draw, dice.features - DEVICE_FEATURES).narrowed(to=4)
+    machine = Dice(dice.draw, dice.features - DEVICE_FEATURES - {"providers"}).narrowed(to=4)
     document = roll_machine(machine, max_cells, max_cores)
     document |= roll_devices(dice, [cell["id"] for cell in document.get("cells", ())], max_cards)
     if any("remote_managed" in device.get("tags", ()) for device in document.get("devices", ())):
         document["traits"] = [*document.get("traits", ()), "COMPUTE_REMOTE_MANAGED_PORTS"]
+    if dice.has("providers", 70 if len(dice.features) > 4 else 100):
+        document["providers"] = roll_providers(dice, document)
     empty = host = read_host({"name": "host", **document})
     disabled = dice.some(range(6), 30) if dice.chance(15) else []
     for number, guest in enumerate(dice.several(0, max_guests, _roll_guest, empty)):
@@ -80,18 +83,31 @@ def _roll_guest(dice: Dice, host: Host) -> RandomGuest | Request:
 
 
 def fleets(
-    of: st.SearchStrategy[Host] | None = None, *, min_hosts: int = 1, max_hosts: int = 4, mixed: bool = False
+    of: st.SearchStrategy[Host] | None = None,
+    *,
+    min_hosts: int = 1,
+    max_hosts: int = 4,
+    mixed: bool = False,
+    shared: bool = False,
 ) -> st.SearchStrategy[Fleet]:
     """Draw fleets of ``host0``, ``host1`` and so on, with `~numasched.testing.DEVICE_PROFILES`.
 
     The hosts are drawn from ``of``, by default `hosts`. Some are in the zones ``az0`` and ``az1``. If
     ``mixed``, they differ in what the rules for moves compare, and most of their devices are migratable.
+    If ``shared``, most of them draw on a shared provider of disk, named ``pool``.
     """
     drawn: st.SearchStrategy[Host] = hosts() if of is None else of
     if mixed:
         drawn = drawn.flatmap(lambda host: rolled(FEATURES, _roll_platform, host))
     members = st.tuples(drawn, st.sampled_from([None, "az0", "az1"]))
-    return st.lists(members, min_size=min_hosts, max_size=max_hosts).map(_fleet)
+    plain = st.lists(members, min_size=min_hosts, max_size=max_hosts).map(_fleet)
+    return plain.flatmap(lambda fleet: rolled(FEATURES, _with_pool, fleet)) if shared else plain
+
+
+def _with_pool(dice: Dice, fleet: Fleet) -> Fleet:
+    members = [host.name for host in dice.some(fleet.hosts, 80)]
+    pool = {"name": "pool", "resources": {"DISK_GB": roll_inventory(dice, 10)}, "hosts": members}
+    return attrs.evolve(fleet, shared_providers=[read_shared_provider(pool)])
 
 
 def _roll_platform(dice: Dice, host: Host) -> Host:

@@ -24,6 +24,7 @@ from numasched.testing.strategies._dice import (
     rolled,
 )
 from numasched.testing.strategies._machines import LICENSE, PHYSNETS, PMEM, TRAITS
+from numasched.testing.strategies._providers import ask_for_providers
 from numasched.testing.strategies._random_guests import held_cpus, pinnable
 
 
@@ -72,6 +73,8 @@ def roll_request(
         draft.ports += dice.several(1, 2, _plain_port)
     flavor = _ask_for_totals(draft) if dice.has("totals") else {}
     ask_for_devices(draft, host, allowed, max_devices)
+    if host.providers and dice.has("providers"):
+        ask_for_providers(draft, host)
     memory_mb = sum(cell_size.memory_mb for cell_size in cell_sizes)
     keys = {"image_properties": draft.image, "ports": draft.ports, **flavor}
     fleet = Fleet(device_profiles=DEVICE_PROFILES)
@@ -192,4 +195,5 @@ def _ask_for_totals(draft: RequestDraft) -> dict[str, Any]:
     if dice.chance(10):
         draft.specs["hw:pmem"] = PMEM.rpartition("_")[2]
         draft.cells = draft.cells or 1
-    return {"root_gb": dice.pick(0, 10, 20), "ephemeral_gb": dice.pick(0, 0, 10), "swap": dice.pick(0, 0, 1)}
+    disks = {"root_gb": dice.pick(0, 10, 20), "ephemeral_gb": dice.pick(0, 0, 10), "swap": dice.pick(0, 0, 1)}
+    return {**disks, "boot_from_volume": dice.has("providers", 25)}

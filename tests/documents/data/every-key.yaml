@@ -5,6 +5,8 @@ aggregates:
 device_profiles:
   - name: codec
     groups: [{"resources:FPGA": 1, "trait:CUSTOM_CODEC": required}]
+shared_providers:
+  - {name: ceph, resources: {DISK_GB: 900}, traits: [CUSTOM_SSD], hosts: [big]}
 hosts:
   - name: big
     cpu_dedicated_set: 1-3,5-7,^6
@@ -53,6 +55,15 @@ hosts:
          functions: {zip: 2, aes: 4}, configured: [aes]}
       - {address: "0000:71:00.0", slots: 4, slices: {half: {size: 2, starts: [2], max: 1}}, mixed_slices: false}
     absent_devices: [{address: 0000:42:00.0, enabled: false}]
+    providers:
+      - {name: card}
+      - name: vgpus
+        parent: card
+        cell: 8
+        device: "0000:84:00.0"
+        mdev_type: nvidia-35
+        traits: [CUSTOM_SMALL]
+        resources: {VGPU: {total: 8, reserved: 2, allocation_ratio: 1.5, min_unit: 2, max_unit: 4, step_size: 2}}
     link_groups: [["0000:41:00.0", "0000:61:00.0"]]
     allocations:
       - instance: mover
@@ -73,6 +84,7 @@ hosts:
           - {address: "0000:41:00.1", requester: wan}
           - {address: "0000:61:00.0", function: aes, guest_cell: 0}
           - {address: "0000:71:00.0", slice: half, start: 2}
+        providers: [{name: vgpus, resources: {VGPU: 2}, requester: "1"}]
         layout: {sockets: 1, threads: 2, topoext: true, cell_slots: {0: 2}, devices: [{cell: 0, slot: 1}, {cell: 0}, {}]}
         reconfigurations: [{address: "0000:61:00.0", program: [aes], replaces: [zip]}]
         request:
@@ -82,13 +94,14 @@ hosts:
           flavor: {name: tiny, vcpus: 2, memory_mb: 1024, root_gb: 10, ephemeral_gb: 2, swap: 512,
                    extra_specs: {"hw:cpu_policy": dedicated}}
           image: {id: base, disk_format: raw, properties: {hw_mem_page_size: large}}
+          boot_from_volume: true
           project_id: video
           availability_zone: north
           server_group: {name: pair, policy: anti-affinity, max_server_per_host: 2}
           scheduler_hints: {different_host: [batch-1]}
           ports:
-            - {id: wan, vnic_type: direct, physnet: outside, numa_affinity_policy: socket}
-            - {tunneled: true}
+            - {id: wan, vnic_type: direct, physnet: outside, numa_affinity_policy: socket, trusted: true}
+            - {tunneled: true, resource_request: {resources: {NET_BW_EGR_KILOBIT_PER_SEC: 100}}}
           ignore_hosts: [old]
           force_hosts: [big]
   - name: old
@@ -104,6 +117,7 @@ hosts:
         role: source
         resources: {VCPU: 1, MEMORY_MB: 512}
         former_hardware: {cpu_dedicated_set: 1, cpu_shared_set: 0, vcpu_pin_set: 1, withheld_cpus: 2,
+                          providers: [{name: lost}],
                           cells: [{id: 0, cores: [[0, 1]], memory_mb: 8192}],
                           devices: [{address: 0000:43:00.0}], withheld_devices: ["0000:44:00.0"]}
       - instance: batch-1

@@ -6,7 +6,7 @@ from numasched import Fleet, InvalidFleet, Request
 from numasched.operations import reshape
 from tests import brute_force
 from tests.system import oracle
-from tests.system.catalogue import AGGREGATES, CONF, FLAVORS, HOST_KINDS, HOSTS, host_of_kind
+from tests.system.catalogue import AGGREGATES, CONF, FLAVORS, HOST_KINDS, HOSTS, SEAT, SEATS, host_of_kind
 from tests.system.model import Claim, Guest, cpus_of, described, hardware_of, inventory_of
 from tests.system.operations import Call, draw_host, expect, expect_error, expect_success, operation
 
@@ -115,6 +115,28 @@ class RemoveAggregate(Call):
 
 
 @attrs.frozen
+class SharePool(Call):
+    hosts: tuple
+
+    def make(self, scheduler):
+        return scheduler.store.set_shared_provider(
+            {"name": "seats", "resources": {SEAT: SEATS}, "hosts": self.hosts}
+        )
+
+    def check(self, scene, answer):
+        if not set(self.hosts) <= set(scene.model.hosts) or _loses_seats(scene.before.hosts, self.hosts):
+            return expect_error(answer, InvalidFleet)
+        expect(answer, None)
+        # If it found the pool as it should be, it wrote nothing, and a rival's change is the later one.
+        assert scene.earlier or set(scene.after.shared_providers[0].hosts) == set(self.hosts)
+        return "done"
+
+
+def _loses_seats(hosts, members):
+    return oracle.seats_taken(Fleet([host for host in hosts if host.name not in members])) > 0
+
+
+@attrs.frozen
 class Import(Call):
     """``description`` is that of the fleet's one new guest, if it has one."""
 
@@ -130,6 +152,14 @@ class Import(Call):
 
     def check(self, scene, answer):
         model = scene.model
+        stored = [host for host in scene.before.hosts if host.name in {own.name for own in self.fleet.hosts}]
+        if (
+            any(_loses_seats(stored, pool.hosts) for pool in self.fleet.shared_providers)
+            and not scene.earlier
+        ):
+            return expect_error(answer, InvalidFleet)
+        if isinstance(answer, InvalidFleet) and answer.key == "shared provider" and scene.earlier:
+            return "refused"
         if isinstance(answer, InvalidFleet):
             assert any(self._clashes(scene, host, oracle.may_refuse) for host in self.fleet.hosts), (
                 f"wrongly refused: {answer!r}"
@@ -246,6 +276,11 @@ def change_aggregate(cloud, dice):
     if dice.random() < 0.3:
         return RemoveAggregate(name)
     return SetAggregate(name, tuple(dice.sample(HOSTS, 2 if name == "east" else 1)))
+
+
+@operation(weight=1)
+def share_pool(cloud, dice):
+    return SharePool(tuple(name for name in sorted(cloud.model.hosts) if dice.random() < 0.8))
 
 
 @operation(weight=2)

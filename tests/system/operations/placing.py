@@ -166,7 +166,7 @@ class Schedule(Call):
         if objection and scene.earlier and name in scene.earlier[0].hosts:
             objection = oracle.objection(scene.earlier[0], host, wish)
         assert not objection, f"{wish.instance} may not go to {name}: {objection}"
-        oracle.assert_fits(host, wish, allocation)
+        oracle.assert_fits(host, wish, allocation, scene.before)
         hosts = [oracle.with_guest(host, allocation) if each is host else each for each in scene.before.hosts]
         scene.before = attrs.evolve(scene.before, hosts=tuple(hosts))  # for the rest of a batch
 

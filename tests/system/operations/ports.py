@@ -3,7 +3,7 @@
 import attrs
 
 from numasched import InvalidRequest, NoValidHost
-from tests.system.catalogue import PORTS
+from tests.system.catalogue import EGRESS, PORTS
 from tests.system.invariants import same_view
 from tests.system.model import allocations_of, hardware_of
 from tests.system.operations import UNHEARD, Call, draw_guest, expect, expect_error, expect_success, operation
@@ -34,12 +34,14 @@ class ChangePort(Call):
             return "invalid"
         (claim,) = guest.claims
         (resources, cells, devices), ports = claim.hardware, claim.description.ports
+        bandwidth = {(EGRESS, "link", self.port.id): 600} if self.port.resource_request else {}
         if self.topic == "detach":
+            resources = {key: amount for key, amount in resources.items() if key not in bandwidth}
             ports = tuple(port for port in ports if port != self.port)
             devices = frozenset(entry for entry in devices if entry.requester != self.port.id)
         elif self.port not in ports:
             usable = self._usable_vfs(scene.host(claim.host), cells)
-            if not usable:
+            if not usable or (bandwidth and not self._has_bandwidth(scene.host(claim.host))):
                 return expect_error(answer, NoValidHost)
             expect_success(answer)
             ((_, stored),) = allocations_of(scene.after, self.instance)
@@ -48,6 +50,7 @@ class ChangePort(Call):
                 f"the port has {added}, not one of {usable}"
             )
             ports, devices = (*ports, self.port), devices | {*added}
+            resources = {**resources, **bandwidth}
         expect_success(answer)
         ((_, before),), ((_, after),) = (
             allocations_of(fleet, self.instance) for fleet in (scene.before, scene.after)
@@ -58,6 +61,11 @@ class ChangePort(Call):
             expect((answer.host, hardware_of(answer.allocation)), (claim.host, hardware))
         scene.model.keep(self.instance, attrs.evolve(claim, hardware=hardware, description=description))
         return "idle" if hardware == claim.hardware else "done"
+
+    def _has_bandwidth(self, host):
+        """The link has enough for one port."""
+        taken = any(entry.name == "link" for held in host.allocations for entry in held.providers)
+        return host.providers and not taken
 
     def _usable_vfs(self, host, cells):
         held = {entry.address for allocation in host.allocations for entry in allocation.devices}

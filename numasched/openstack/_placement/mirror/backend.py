@@ -5,12 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Collection
 from datetime import datetime
+from itertools import chain
 from typing import TypeVar
 
 import attrs
 
 from numasched.errors import StoreError, StoreUnavailable, warn
-from numasched.model import Aggregate, Allocation, DeviceProfile
+from numasched.model import Allocation
 from numasched.openstack._placement.drift import FOREIGN_PROVIDER, REFUSED
 from numasched.openstack._placement.mirror.marks import (
     MarkState,
@@ -24,7 +25,7 @@ from numasched.openstack._placement.mirror.sync import HostSync
 from numasched.openstack._placement.mirror.two_phase import TwoPhase
 from numasched.openstack._placement.mirror.writes import HostDiff, mark_write
 from numasched.openstack._placement.providers import flat_provider
-from numasched.stores._internal import Backend, Changes, Known, Members, StoredHost, Write
+from numasched.stores._internal import Backend, Catalogue, Changes, Known, Members, StoredHost, Write
 
 T = TypeVar("T")
 
@@ -34,6 +35,7 @@ class _FollowUp:
     """The work in Placement that has to wait until the store has committed."""
 
     releasing: list[MirrorEntry] = attrs.Factory(list)
+    shared_to_sync: dict[str, None] = attrs.Factory(dict)
     hosts_to_sync: dict[str, None] = attrs.Factory(dict)
     #: Other calls' entries that were finished along the way. A rollback undoes that, so it is done again.
     finished: list[MirrorEntry] = attrs.Factory(list)
@@ -77,6 +79,7 @@ class MirrorBackend(Backend):
         deferred = self._thread.follow_up
         follow_up = deferred or _FollowUp()
         follow_up.releasing += releasing
+        follow_up.shared_to_sync |= dict.fromkeys(write.shared_providers)
         # An audit cannot see a claim in an open transaction, and may delete its consumer as an orphan.
         consumers_are_handled = bool(releasing or (pending and not deferred))
         for diff in diffs:
@@ -103,10 +106,10 @@ class MirrorBackend(Backend):
     def _run(self, follow_up: _FollowUp) -> None:
         self._two_phase.release(follow_up.releasing)
         try:
-            for name in follow_up.hosts_to_sync:
-                for drift in self._sync.sync(name):
-                    if drift.kind in (FOREIGN_PROVIDER, REFUSED):
-                        warn(f"the mirror in Placement is incomplete on {drift}")
+            shared = self._sync.sync_shared(follow_up.shared_to_sync)
+            for drift in chain(shared, chain.from_iterable(map(self._sync.sync, follow_up.hosts_to_sync))):
+                if drift.kind in (FOREIGN_PROVIDER, REFUSED):
+                    warn(f"the mirror in Placement is incomplete on {drift}")
         except StoreError as error:
             kind = StoreUnavailable if isinstance(error, StoreUnavailable) else StoreError
             raise kind(f"{error}; the store has the change, and a sync will write it to Placement") from None
@@ -156,7 +159,7 @@ class MirrorBackend(Backend):
     def members(self, group: str) -> Members:
         return self._inner.members(group)
 
-    def catalogue(self) -> tuple[tuple[Aggregate, ...], tuple[DeviceProfile, ...]]:
+    def catalogue(self) -> Catalogue:
         return self._inner.catalogue()
 
     def released(self, instances: Collection[str]) -> set[str]:

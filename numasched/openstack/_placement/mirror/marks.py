@@ -12,8 +12,6 @@ import attrs
 
 from numasched.model import Allocation, Host
 from numasched.model._internal import FrozenDict, with_allocations
-from numasched.openstack._placement.api import MIRRORED, Consumer
-from numasched.openstack._placement.names import amounts
 from numasched.stores._internal import (
     Backend,
     Conflict,
@@ -58,10 +56,6 @@ class MirrorEntry(NamedTuple):
     host: str
     allocation: Allocation
     mark: Mark
-
-    def as_consumer(self, generation: int | None = None) -> Consumer:
-        holds = {self.mark.provider: amounts(self.allocation.resources)}
-        return Consumer(self.mark.consumer, holds, MIRRORED, self.allocation.project_id, generation)
 
 
 def new_mark(provider: str, state: MarkState) -> Mark:

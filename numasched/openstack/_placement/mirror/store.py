@@ -12,13 +12,14 @@ from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidInput
 from numasched.hardware._internal import fit_config
 from numasched.model import Fleet, Host
-from numasched.openstack._placement.api import FLAT
+from numasched.openstack._placement.api import FLAT, SHARED
 from numasched.openstack._placement.drift import Drift
 from numasched.openstack._placement.mirror.backend import MirrorBackend
 from numasched.openstack._placement.mirror.marks import MarkState, MirrorEntry, now_of
+from numasched.openstack._placement.mirror.shared import sync_shared
 from numasched.openstack._placement.mirror.sync import HostSync
 from numasched.openstack._placement.mirror.two_phase import TwoPhase
-from numasched.openstack._placement.names import host_label
+from numasched.openstack._placement.names import host_label, shared_label
 from numasched.openstack._placement.service import Placement, Progress, api_of
 from numasched.stores import Store
 from numasched.stores._internal import backend_of
@@ -27,7 +28,7 @@ LEASE = timedelta(minutes=5)
 
 
 class MirroredStore(Store):
-    """A `Store` that also keeps, in Placement, one flat provider for each host and a consumer for each claim.
+    """A `Store` that also keeps, in Placement, a provider for each host and shared provider, and the claims.
 
     Use it wherever ``store`` would do; closing it closes ``store``. Placement may refuse a claim on its
     counts, and the scheduler then goes on to the next host. ``conf`` gives the ratios and reserves of hosts
@@ -54,11 +55,16 @@ class MirroredStore(Store):
         providers = [provider["name"] for provider in self._sync.api.providers(FLAT)]
         names = self._sync.backend.host_names()
         names = [*sorted(set(providers) - set(map(host_label, names))), *sorted(names)]
-        drifts = []
+        backend, api = self._sync.backend, self._sync.api
+        listed = {provider["name"] for provider in api.providers(SHARED)}
+        shared = [shared_label(provider.name) for provider in backend.catalogue().shared_providers]
+        drifts = [drift for label in shared for drift in sync_shared(backend, api, label, repair=not dry_run)]
         for done, name in enumerate(names, 1):
             drifts += self._sync.sync(name, repair=not dry_run)
             if progress:
                 progress(done, len(names))
+        for label in sorted(listed.difference(shared)):  # last, as the hosts' orphans may have held some
+            drifts += sync_shared(backend, api, label, repair=not dry_run)
         return tuple(drifts)
 
     def audit(

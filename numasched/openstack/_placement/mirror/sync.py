@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 
 from numasched.errors import printable
 from numasched.formats._internal import amounts_in_words
-from numasched.hardware._internal import Overcommit
+from numasched.hardware._internal import Overcommit, shared_holdings
 from numasched.model import Allocation, Host
-from numasched.openstack._placement.api import MIRRORED, Inventories, PlacementApi, ProviderState
+from numasched.model._internal import total_resources
+from numasched.openstack._placement.api import MIRRORED, Consumer, Inventories, PlacementApi, ProviderState
 from numasched.openstack._placement.client import PlacementRejected
 from numasched.openstack._placement.drift import (
     BEYOND_REPAIR,
@@ -28,8 +30,9 @@ from numasched.openstack._placement.mirror.marks import (
     new_mark,
     with_marks,
 )
-from numasched.openstack._placement.names import amounts
-from numasched.openstack._placement.providers import Provider, flat_provider
+from numasched.openstack._placement.mirror.shared import sync_shared
+from numasched.openstack._placement.names import amounts, shared_label
+from numasched.openstack._placement.providers import Provider, flat_provider, held_on_host
 from numasched.stores._internal import Backend, key_of_allocation
 
 
@@ -38,6 +41,26 @@ class HostSync:
     backend: Backend
     api: PlacementApi
     defaults: Overcommit
+
+    def consumer_of(self, entry: MirrorEntry, generation: int | None = None) -> Consumer:
+        """The entry's consumer. It holds of the host's flat provider, and of the shared providers."""
+        allocation = entry.allocation
+        holds = {entry.mark.provider: amounts(allocation.resources)}
+        if allocation.providers and (stored := self.backend.read_host(entry.host)):
+            holds[entry.mark.provider] = held_on_host(stored.host, allocation)
+            for shared in shared_holdings(stored.host, allocation):
+                uuid = self.api.shared_uuid(shared.name)
+                holds[uuid] = Counter(holds.get(uuid)) + Counter(amounts(shared.resources))
+        return Consumer(entry.mark.consumer, holds, MIRRORED, allocation.project_id, generation)
+
+    def sync_shared(self, names: Iterable[str]) -> list[Drift]:
+        """Make these shared providers match the store."""
+        return [drift for name in names for drift in sync_shared(self.backend, self.api, shared_label(name))]
+
+    def shared_with(self, host: str) -> list[str]:
+        return [
+            provider.name for provider in self.backend.catalogue().shared_providers if host in provider.hosts
+        ]
 
     def sync(self, name: str, *, repair: bool = True) -> list[Drift]:
         """Compare and repair until nothing repairable is left, since a repair may act on stale data."""
@@ -72,6 +95,7 @@ class _HostComparison:
     """
 
     def __init__(self, sync: HostSync, name: str, refused: Mapping[str, str]) -> None:
+        self._sync = sync
         self._backend = backend = sync.backend
         self._api = api = sync.api
         self._name = name
@@ -89,12 +113,11 @@ class _HostComparison:
         self._unmarked = [
             allocation for allocation in allocations if key_of_allocation(allocation) not in entries
         ]
+        self._shares = bool(sync.shared_with(name))
         self._wrong = [
             entry
             for entry in entries.values()
-            if entry.mark.state is MarkState.ACTIVE
-            and entry.mark in earlier
-            and amounts(entry.allocation.resources) != self._held_for(entry)
+            if entry.mark.state is MarkState.ACTIVE and entry.mark in earlier and self._differs(entry)
         ]
         unknown = sorted(held.keys() - {entry.mark.consumer for entry in entries.values()})
         is_ours = {consumer: api.is_ours(consumer, MIRRORED) for consumer in unknown}
@@ -104,9 +127,12 @@ class _HostComparison:
         self._remaining = {consumer for consumer in held if is_ours.get(consumer, False) is False}
         self._unchanged = self._remaining - {entry.mark.consumer for entry in self._to_write}
 
-    def _held_for(self, entry: MirrorEntry) -> Mapping[str, int]:
+    def _differs(self, entry: MirrorEntry) -> bool:
+        wanted = {uuid: own for uuid, own in self._sync.consumer_of(entry).holds.items() if own}
+        if self._shares:
+            return wanted != self._api.holds_of(entry.mark.consumer)
         held = self._held.get(entry.mark.consumer)
-        return held.resources if held else {}
+        return wanted != ({self._uuid: held.resources} if held else {})
 
     def drifts(self) -> Iterator[Drift]:
         name, state, wanted = self._name, self._state, self._wanted
@@ -135,7 +161,7 @@ class _HostComparison:
             return refused_consumer(self._name, instance, consumer, self._refused[consumer])
         if consumer not in self._held:
             return self._missing(entry.allocation)
-        held = amounts_in_words(amounts(entry.allocation.resources))
+        held = amounts_in_words(amounts(total_resources(entry.allocation)))
         problem = f"{instance} holds {held}, but its consumer has different amounts"
         return Drift("amounts", self._name, problem, instance=instance, consumer=consumer)
 
@@ -170,7 +196,9 @@ class _HostComparison:
         api = self._api
         state = api.update_traits(self._state or api.create_provider(wanted.name, self._uuid), wanted)
         generations = {consumer: held.generation for consumer, held in self._held.items()}
-        consumers = [entry.as_consumer(generations.get(entry.mark.consumer)) for entry in self._to_write]
+        consumers = [
+            self._sync.consumer_of(entry, generations.get(entry.mark.consumer)) for entry in self._to_write
+        ]
         if not state.has_inventories(self._inventories(state)):
             if changed := [consumer for consumer in consumers if consumer.generation is not None]:
                 try:

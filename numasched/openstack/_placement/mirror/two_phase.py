@@ -99,7 +99,7 @@ class TwoPhase:
         failures, synced = 0, set()
         for _ in self._api.attempts("a claim"):
             try:
-                self._api.write_all(entry.as_consumer() for entry in entries)
+                self._api.write_all(map(self._sync.consumer_of, entries))
                 return
             except StoreUnavailable:
                 failures += 1
@@ -120,7 +120,7 @@ class TwoPhase:
 
     def _repair_or_veto(self, host: str, error: PlacementRejected, was_synced: bool) -> None:
         """Sync the provider, which may be stale or hold an orphan. If that does not help, it is a veto."""
-        drifts = self._sync.sync(host)
+        drifts = self._sync.sync_shared(self._sync.shared_with(host)) + self._sync.sync(host)
         for drift in drifts:
             if drift.kind == FOREIGN_PROVIDER:
                 raise Vetoed(host, f"in Placement, {drift.problem}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from operator import attrgetter
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -21,6 +22,8 @@ from numasched.openstack._placement.mirror.marks import (
     new_mark,
 )
 from numasched.stores._internal import HostChange, StoredHost, Write, change_of, key_of_allocation
+
+_hardware_of = attrgetter("resources", "cells", "devices", "providers")
 
 
 class MarkedWrite(NamedTuple):
@@ -74,7 +77,8 @@ class HostDiff:
     def changes_consumers(self) -> bool:
         """Whether an updated allocation has no consumer yet, or needs other amounts."""
         return any(
-            key not in self._entries or self._old[key].resources != new.resources
+            key not in self._entries
+            or (self._old[key].resources, self._old[key].providers) != (new.resources, new.providers)
             for key, new in self.updated.items()
         )
 
@@ -103,7 +107,7 @@ class HostDiff:
 
 
 def _similarity(old: Allocation, new: Allocation) -> tuple[bool, bool]:
-    same = (old.resources, old.cells, old.devices) == (new.resources, new.cells, new.devices)
+    same = _hardware_of(old) == _hardware_of(new)
     return same, key_of_allocation(old) == key_of_allocation(new)
 
 

@@ -1,0 +1,90 @@
+"""The hosts of a fleet whose providers can serve one guest, and the reasons for the others."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
+from numasched.hardware._arrays.cells import Array, Mask
+from numasched.hardware._arrays.fleet import UNKNOWN, FleetArrays
+from numasched.hardware._demand import GuestDemand
+from numasched.hardware._resources.providers import rooms, uses_providers
+from numasched.hardware._shared import SharedPools
+from numasched.hardware._solver.problem import allowed_cells
+from numasched.hardware._solver.provider_diagnosis import depends_on_cells, far_provider, lacking_provider
+from numasched.hardware._usage import Inventory, Usage
+from numasched.model import Reason
+
+_MAX_CACHED_STATES = 4096
+# An answer in the array is 0 for a host that fits. For a refusal it has the number of the reason's kind in
+# its high bits, and what the host had in these low bits.
+_FOUND_BITS = 40
+
+
+class ProviderFit:
+    """The providers' part of one guest's fit on every host.
+
+    A host's answer is kept until the host changes, or until a shared provider has less than the guest could
+    use. Hosts that look alike to the guest are solved once.
+    """
+
+    def __init__(self, demand: GuestDemand, search_limit: int) -> None:
+        self._demand = demand
+        self._limit = search_limit
+        self._depends_on_cells = depends_on_cells(demand.providers)
+        #: Each entry keeps its inventory alive, so that the id in its key is not reused.
+        self._states: dict[Hashable, tuple[Inventory, Reason | None]] = {}
+        self._kinds: dict[Hashable, tuple[int, Reason]] = {}
+
+    def refusal(self, usage: Usage) -> Reason | None:
+        """Return why the host's providers cannot serve the guest, or None."""
+        demand, inventory = self._demand, usage.inventory
+        if not uses_providers(inventory.providers, demand.guest):
+            return None
+        state: Hashable = id(inventory), rooms(usage, demand.providers)
+        known = self._states.get(state) or self._keep(
+            state, inventory, lacking_provider(usage, demand.providers, self._limit)
+        )
+        if known[1] is not None or not self._depends_on_cells:
+            return known[1]
+        if demand.functions or demand.slices:  # the key below does not have what is left of those
+            return far_provider(usage, demand, self._limit)
+        state = state, allowed_cells(usage, demand, demand.guest.locality.l3), usage.blocked
+        known = self._states.get(state) or self._keep(
+            state, inventory, far_provider(usage, demand, self._limit)
+        )
+        return known[1]
+
+    def _keep(
+        self, state: Hashable, inventory: Inventory, reason: Reason | None
+    ) -> tuple[Inventory, Reason | None]:
+        if len(self._states) >= _MAX_CACHED_STATES:
+            self._states.clear()
+        self._states[state] = inventory, reason
+        return inventory, reason
+
+    def _answers(self, arrays: FleetArrays, shared: SharedPools, candidates: Mask) -> Array:
+        answers = arrays.answers((self, shared.rooms(self._demand.providers.totals)), np.int64)
+        for row in (candidates & (answers == UNKNOWN)).nonzero()[0].tolist():
+            reason = self.refusal(arrays.usages[row])
+            if reason is None:
+                answers[row] = 0
+            else:
+                kind = reason.code, reason.needed, reason.subject
+                number, _ = self._kinds.setdefault(kind, (len(self._kinds) + 1, reason))
+                answers[row] = number << _FOUND_BITS | (reason.found or 0)
+        return answers
+
+    def fitting(self, arrays: FleetArrays, shared: SharedPools, candidates: Mask) -> Mask:
+        passing: Mask = candidates & (self._answers(arrays, shared, candidates) == 0)
+        return passing
+
+    def refusals(
+        self, arrays: FleetArrays, shared: SharedPools, candidates: Mask
+    ) -> Iterator[tuple[Reason, Mask, Array | None]]:
+        """Yield an example of each kind of refusal, the hosts that it spares, and what each host had."""
+        answers = self._answers(arrays, shared, candidates)
+        numbers, found = answers >> _FOUND_BITS, answers & (1 << _FOUND_BITS) - 1
+        for number, example in list(self._kinds.values()):
+            yield example, numbers != number, None if example.found is None else found
