@@ -6,10 +6,11 @@ import copy
 import itertools
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from numasched.fleet._domains import Domains
 from numasched.fleet._host_state import HostState, usage_in
 from numasched.hardware._internal import Array, FleetArrays, with_row, without_row
 
@@ -216,6 +217,11 @@ class Columns:
             groups = Groups(self._hosts, (lambda host: fact(host, *arguments)) if arguments else fact)
             facts.groups[fact, arguments] = groups
         return groups
+
+    def domains(self, label: str) -> Domains:
+        """Return the hosts grouped by their `HostState.domain` under a label."""
+        groups = self.groups(HostState.domain, label, fixed=True)
+        return Domains(cast("Mapping[str | None, int]", groups._numbers), groups._group_of)
 
     def by_name(self, values: Mapping[str, int]) -> Array:
         """Return an array with these numbers for the hosts that are named, and zero for the others."""

@@ -34,6 +34,21 @@ class Aggregates(tuple[Aggregate, ...]):
                 merged[key] = merged.get(key, frozenset()) | {value.strip() for value in text.split(",")}
         return FrozenDict(merged)
 
+    @functools.cached_property
+    def labels(self) -> Mapping[str, str]:
+        """The keys of the metadata that have one value."""
+        single = {key: min(values) for key, values in self.metadata.items() if len(values) == 1}
+        return FrozenDict({key: value for key, value in single.items() if value})
+
+
+def domain_of(host: Host, aggregates: tuple[Aggregate, ...], label: str) -> str | None:
+    """Return the host's own value of a label, or else the one value that its aggregates give it."""
+    return host.labels.get(label) or _indexed(aggregates).labels.get(label)
+
+
+def _indexed(aggregates: tuple[Aggregate, ...]) -> Aggregates:
+    return aggregates if isinstance(aggregates, Aggregates) else Aggregates(aggregates)
+
 
 @attrs.frozen
 class FreeCell:
@@ -70,8 +85,16 @@ class HostState(Host):
     @property
     def aggregate_metadata(self) -> Mapping[str, frozenset[str]]:
         """For each key, the values that the host's aggregates give it. A value is split at commas."""
-        aggregates = self.aggregates
-        return (aggregates if isinstance(aggregates, Aggregates) else Aggregates(aggregates)).metadata
+        return _indexed(self.aggregates).metadata
+
+    @property
+    def all_labels(self) -> Mapping[str, str]:
+        """The ``labels``, and each other key to which the aggregates' metadata gives one value."""
+        return FrozenDict({**_indexed(self.aggregates).labels, **self.labels})
+
+    def domain(self, label: str) -> str | None:
+        """The value of one of `all_labels`, or None if the host lacks it."""
+        return domain_of(self, self.aggregates, label)
 
     @property
     def availability_zone(self) -> str | None:

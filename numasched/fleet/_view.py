@@ -8,7 +8,7 @@ from operator import is_
 import attrs
 
 from numasched.fleet._columns import Columns, delete_host, insert_host, replace_host, row_of
-from numasched.fleet._host_state import Aggregates, HostState, state_of
+from numasched.fleet._host_state import Aggregates, HostState, domain_of, state_of
 from numasched.fleet._instance_index import Holding, InstanceIndex, holdings_on
 from numasched.hardware._internal import Overcommit, SharedPools, Usage, usage_of
 from numasched.model import Aggregate, Allocation, Fleet, Host, ServerGroup, SharedProvider
@@ -166,6 +166,10 @@ class FleetView:
         """Return what plugins would see if this host were put in the view."""
         aggregates = self._aggregates_of.get(host.name, _NO_AGGREGATES)
         return state_of(host, aggregates, self.defaults, building, self.shared)
+
+    def domain(self, host: str, label: str) -> str | None:
+        """Return a host's domain under a label. It needs no columns."""
+        return domain_of(self.hosts[host], self._aggregates_of.get(host, _NO_AGGREGATES), label)
 
     def resolve_host_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
         """Add the hosts whose names differ only in case, as Nova does, unless a name matches exactly."""

@@ -31,6 +31,7 @@ from numasched.model._reason import Code, Reason
 from numasched.model._request import (
     Flavor,
     GroupPolicy,
+    GroupScope,
     Image,
     NumaPolicy,
     Operation,
@@ -57,6 +58,7 @@ __all__ = [
     "Fleet",
     "FormerHardware",
     "GroupPolicy",
+    "GroupScope",
     "Guest",
     "GuestCell",
     "GuestCpu",

@@ -49,6 +49,7 @@ class Host(Checkable):
     configuration. On a host with cells, ``vcpus`` and ``memory_mb`` are their sums. ``absent_devices``
     are not in the host now; a store keeps them so that they return with the operator's settings.
     ``cpu_mode`` and ``cpu_models`` are Nova's options, which say what CPU the host gives its guests.
+    ``labels`` name the domains that it is in, such as its rack.
     """
 
     name: str
@@ -84,6 +85,7 @@ class Host(Checkable):
     absent_devices: tuple[Device, ...] = attrs.field(default=(), kw_only=True, converter=to_devices)
     cpu_mode: str | None = attrs.field(default=None, kw_only=True)
     cpu_models: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=to_names)
+    labels: Mapping[str, str] = attrs.field(default=EMPTY, kw_only=True, converter=to_texts)
     # What `hardware` derived from the fields above; `attrs.evolve` starts without it.
     _usage: Any = attrs.field(default=None, init=False, eq=False, repr=False)
 

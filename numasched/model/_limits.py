@@ -17,4 +17,6 @@ MAX_SLOTS = 256  # of one device
 MAX_SLICE_PROFILES = 256  # of one device
 MAX_PROVIDERS = 4_096  # on one host
 MAX_INSTANCES = 10_000  # in one request
+MAX_LABELS = 256
+MAX_SCOPES = 8
 MAX_NAME_LENGTH = 255  # hosts, instances, groups, aggregates, profiles

@@ -44,6 +44,9 @@ class GroupPolicy(StrEnum):
     SOFT_ANTI_AFFINITY = "soft-anti-affinity"
 
 
+HARD_POLICIES = frozenset({GroupPolicy.AFFINITY, GroupPolicy.ANTI_AFFINITY})
+
+
 class NumaPolicy(StrEnum):
     """How near to the guest's cells a device must be."""
 
@@ -59,6 +62,10 @@ def _to_operation(value: Operation | str) -> Operation:
 
 def _to_group_policy(value: GroupPolicy | str | None) -> GroupPolicy | None:
     return value if value is None or type(value) is GroupPolicy else to_member(GroupPolicy, value)
+
+
+def _to_scope_policy(value: GroupPolicy | str) -> GroupPolicy:
+    return value if type(value) is GroupPolicy else to_member(GroupPolicy, value)
 
 
 def _to_numa_policy(value: NumaPolicy | str | None) -> NumaPolicy | None:
@@ -120,12 +127,36 @@ class Port(Checkable):
 
 
 @attrs.frozen
+class GroupScope(Checkable):
+    """A group's policy over the domains of a label, such as racks. Only anti-affinity has a limit."""
+
+    label: str
+    policy: GroupPolicy = attrs.field(converter=_to_scope_policy)
+    max_per_domain: int = 1
+
+
+def _to_scopes(items: Iterable[GroupScope]) -> tuple[GroupScope, ...]:
+    return items if type(items) is tuple else to_tuple(items)
+
+
+@attrs.frozen
 class ServerGroup(Checkable):
-    """The group that a guest joins. Without a policy it is a member, but asks for nothing."""
+    """The group that a guest joins. ``policy`` is about hosts, and ``scopes`` are about their labels.
+
+    With neither, the guest is a member but asks for nothing.
+    """
 
     name: str
     policy: GroupPolicy | None = attrs.field(default=None, converter=_to_group_policy)
     max_server_per_host: int = 1
+    scopes: tuple[GroupScope, ...] = attrs.field(default=(), kw_only=True, converter=_to_scopes)
+
+
+def hard_scopes(group: ServerGroup | None) -> tuple[GroupScope, ...]:
+    """Return the scopes that a placement must keep, as opposed to those that it prefers."""
+    if group is None or not group.scopes:
+        return ()
+    return tuple([scope for scope in group.scopes if scope.policy in HARD_POLICIES])
 
 
 def _to_ports(items: Iterable[Port]) -> tuple[Port, ...]:

@@ -32,6 +32,7 @@ from numasched.model import (
     Flavor,
     Fleet,
     FormerHardware,
+    GroupScope,
     GuestCpu,
     GuestDevice,
     GuestLayout,
@@ -160,6 +161,7 @@ def _as_document(
 
 for _model in (Aggregate, AllocatedDevice, Device, DeviceProfile, Image, Port, Reconfiguration, ServerGroup):
     register(_model, _as_document(_model))
+register(GroupScope, _as_document(GroupScope))
 register(GuestCpu, _as_document(GuestCpu))
 register(GuestDevice, _as_document(GuestDevice))
 register(GuestLayout, _as_document(GuestLayout, always="sockets threads"))

@@ -37,6 +37,7 @@ from numasched.model._internal import (
     MAX_AMOUNT,
     MAX_CELL_ID,
     MAX_CPU_ID,
+    MAX_LABELS,
     MAX_NAME_LENGTH,
     MAX_RATIO,
     Checkable,
@@ -449,6 +450,8 @@ def table(read_key: Read[K], read_value: Read[T], limit: int = MAX_ENTRIES) -> R
 
 #: Reads a mapping whose values OpenStack stores as text, such as extra specs or image properties.
 texts = table(name, text)
+#: Reads a host's labels.
+labels = table(name, lambda raw: name(text(raw)), MAX_LABELS)
 
 
 def cpu_set(raw: Any) -> CpuSet:

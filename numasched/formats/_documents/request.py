@@ -25,15 +25,15 @@ from numasched.formats._documents.fields import (
     list_of,
     name,
     names,
-    positive,
     record,
     text,
     unshared,
 )
 from numasched.formats._documents.flavor import read_flavor, read_image
+from numasched.formats._documents.groups import server_group
 from numasched.formats._documents.providers import resource_request
 from numasched.formats._documents.sources import Source, file_of, load_document
-from numasched.model import Flavor, GroupPolicy, Image, NumaPolicy, Operation, Port, Request, ServerGroup
+from numasched.model import Flavor, Image, NumaPolicy, Operation, Port, Request
 from numasched.model._internal import (
     BOOTS,
     MAX_GUEST_DEVICES,
@@ -57,9 +57,6 @@ _port = record(
         "resource_request": resource_request,
         "trusted": flag,
     },
-)
-_server_group = record(
-    ServerGroup, {"name": name, "policy": choice(GroupPolicy), "max_server_per_host": positive}, "name"
 )
 # Other hints are passed on unchanged, for the operator's own filters.
 _HINTS: dict[str, Read[Any]] = {
@@ -96,7 +93,7 @@ def request_reader(share: Share) -> Read[Request]:
             "boot_from_volume": flag,
             "project_id": share(name),
             "availability_zone": share(name),
-            "server_group": share(_server_group),
+            "server_group": share(server_group),
             "scheduler_hints": share(free_form(_HINTS)),
             "ports": share(list_of(_port, MAX_GUEST_DEVICES, named_by="id")),
             "ignore_hosts": names,

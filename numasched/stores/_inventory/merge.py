@@ -30,7 +30,7 @@ HostSet = TypeVar("HostSet", Aggregate, SharedProvider)
 
 
 #: The fields that a report leaves as they are.
-_OPERATORS_HOST_FIELDS = ("enabled", "metadata")
+_OPERATORS_HOST_FIELDS = ("enabled", "labels", "metadata")
 _OPERATORS_DEVICE_FIELDS = ("enabled", "metadata")
 
 

@@ -53,7 +53,11 @@ _MAX_REQUESTS = 128
 
 _shared_name = lru_cache(_MAX_CACHED, typed=True)(fields.name)
 # The keys in which a document differs from those of like hosts or guests, with their readers.
-_OWN_HOST_KEYS: dict[str, Callable[[Any], Any]] = {"name": fields.name, "host_ip": fields.ip_address}
+_OWN_HOST_KEYS: dict[str, Callable[[Any], Any]] = {
+    "name": fields.name,
+    "host_ip": fields.ip_address,
+    "labels": fields.shared(fields.labels),
+}
 _OWN_ALLOCATION_KEYS: dict[str, Callable[[Any], Any]] = {
     "instance": fields.name,
     "project_id": _shared_name,
