@@ -4,15 +4,37 @@ from __future__ import annotations
 
 import contextvars
 import copy
+import operator
 import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from numasched.errors import NumaschedError, StoreUnavailable
 from numasched.scheduler._pipeline import untimed
-from numasched.stores._internal import Conflict, FleetCache, Transaction, Vetoed, fork_safe_lock
+from numasched.scheduler._records import Record, call_record, changed_selections, check_record
+from numasched.stores import Event
+from numasched.stores._internal import (
+    CANCELLATIONS,
+    Cancelled,
+    Conflict,
+    FleetCache,
+    RecordFailed,
+    Transaction,
+    Vetoed,
+    Write,
+    check_cancelled,
+    check_not_recording,
+    events_of,
+    fork_safe_lock,
+    has_audience,
+    publish,
+    retry,
+    under,
+)
 
 T = TypeVar("T")
 
@@ -53,16 +75,17 @@ class Edit(Call[T]):
 
 
 class _Ticket:
-    """A call that waits in a group. The group's leader fills in the answer."""
+    """A call on its way to a commit. In a group, the leader fills in the answer."""
 
-    def __init__(self, call: Call[Any]) -> None:
-        self.call = call
+    __slots__ = ("answer", "call", "context", "events", "record", "withdrawn")
+
+    def __init__(self, call: Call[Any], record: Record | None) -> None:
+        self.call, self.record = call, record
         self.context = contextvars.copy_context()
         self.answer: tuple[Any, Exception | None] | None = None
+        #: What the call changed in its latest attempt, if anyone needs to know.
+        self.events: Sequence[Event] = ()
         self.withdrawn = False
-
-    def decide(self, txn: Transaction) -> Any:
-        return self.context.run(self.call.decide, txn)
 
 
 class _Group:
@@ -82,33 +105,49 @@ class Committer:
     """
 
     def __init__(self, cache: FleetCache) -> None:
-        self._cache = cache
+        self._cache, self._backend = cache, cache.backend
+        #: A writer holds it from its decision to the end of its commit.
         self._lock = fork_safe_lock()
+        #: If the store allows it, readers have the cache while a writer waits for the database.
+        self._cache_lock = fork_safe_lock() if self._backend.reads_beside_writes else self._lock
         self._gathering: _Group | None = None
 
     def read(
         self, question: Callable[[Transaction], T], lap: Callable[[str], None] = untimed, *, sync: bool = True
     ) -> T:
         """Answer a question in a transaction that is not committed."""
-        with self._lock:
-            lap("wait")
-            return self._cache.transact(question, sync=sync)
 
-    def write(self, call: Call[T]) -> T:
-        """Carry the call out, and return only once its changes are durable."""
-        if not self._cache.backend.shares_commits:
-            with self._lock:
-                return self._run_alone(call)
-        ticket = _Ticket(call)
+        def attempt() -> T:
+            with self._cache_lock:
+                lap("wait")
+                return self._cache.ask(question, sync=sync)
+
+        # Everyone must take the store's lock and the cache's in the same order.
+        with nullcontext() if self._backend.reads_beside_writes else self._lock:
+            return retry(self._backend, attempt)
+
+    def write(self, call: Call[T], in_transaction: Record | None = None) -> T:
+        """Carry the call out, and return only once its changes are durable and their events published."""
+        check_not_recording(self._backend)
+        if in_transaction is not None:
+            check_record(in_transaction)
+        ticket = _Ticket(call, in_transaction)
         try:
             while ticket.answer is None:
-                self._join_or_lead(ticket)
+                check_cancelled()
+                if self._backend.shares_commits:
+                    self._join_or_lead(ticket)
+                else:
+                    with self._lock:
+                        self._answer_alone(ticket)
         finally:
             ticket.withdrawn = True
         result: T
         result, error = ticket.answer
-        if error:
-            raise error
+        if error is not None:
+            raise error.error if isinstance(error, RecordFailed) else error
+        if ticket.events:
+            publish(self._backend, ticket.events)
         return result
 
     def _join_or_lead(self, ticket: _Ticket) -> None:
@@ -128,9 +167,11 @@ class Committer:
 
     def _answer(self, tickets: list[_Ticket]) -> None:
         if len(tickets) > 1:
+            cancellations = [own for ticket in tickets for own in ticket.context.get(CANCELLATIONS, ())]
             try:
-                calls = [ticket.call for ticket in tickets]
-                results = self._run(calls, [ticket.decide for ticket in tickets])
+                results = under(cancellations, lambda: self._run(tickets))
+            except Cancelled:
+                return  # the others form a new group
             except StoreUnavailable as error:
                 for ticket in tickets:
                     ticket.answer = None, copy.copy(error)
@@ -142,36 +183,60 @@ class Committer:
                     ticket.answer = result, None
                 return
         for ticket in tickets:
-            try:
-                ticket.answer = ticket.context.run(self._run_alone, ticket.call), None
-            except _CALLERS_ERRORS as error:
-                ticket.answer = None, error
+            ticket.context.run(self._answer_alone, ticket)
 
-    def _run_alone(self, call: Call[T]) -> T:
-        while True:
-            try:
-                return self._run([call], [call.decide])[0]
-            except Vetoed as veto:
-                call.on_veto(veto)
+    def _answer_alone(self, ticket: _Ticket) -> None:
+        try:
+            while ticket.answer is None:
+                try:
+                    ticket.answer = self._run([ticket])[0], None
+                except Vetoed as veto:
+                    ticket.call.on_veto(veto)
+        except _CALLERS_ERRORS as error:
+            ticket.answer = None, error
 
-    def _run(self, calls: list[Call[T]], deciders: list[Callable[[Transaction], T]]) -> list[T]:
-        def attempt(txn: Transaction) -> list[T]:
-            if len(calls) > 1:
-                self._cache.read_spent(
-                    [(name, call.request_id) for call in calls if call.request_id for name in call.instances]
-                )
-            results = [decide(txn) for decide in deciders]
-            try:
-                txn.commit()
-            except Conflict:
-                for call in calls:
-                    call.on_conflict()
-                raise
-            return results
+    def _run(self, tickets: list[_Ticket]) -> list[Any]:
+        def attempt() -> tuple[list[Any], Write | None, int]:
+            with self._cache_lock:
+                results, write = self._cache.ask(lambda txn: self._decide(txn, tickets))
+                syncs = self._cache.syncs
+            if write and not self._backend.commit(write):
+                for ticket in tickets:
+                    ticket.call.on_conflict()
+                raise Conflict
+            return results, write, syncs
 
-        for call in calls:
-            call.lap("wait")
-        return self._cache.transact(attempt)
+        for ticket in tickets:
+            ticket.call.lap("wait")
+        results, write, syncs = retry(self._backend, attempt)
+        # Under `exclusively` a commit counts only once that has returned, so this cannot come earlier.
+        if write:
+            with self._cache_lock:
+                self._cache.apply_own(write, syncs)
+        return results
+
+    def _decide(self, txn: Transaction, tickets: list[_Ticket]) -> tuple[list[Any], Write | None]:
+        """Decide each call, and return their results and the one write that they need."""
+        shared, audience = len(tickets) > 1, has_audience(self._backend)
+        if shared:
+            calls = [ticket.call for ticket in tickets]
+            self._cache.read_spent(
+                [(name, call.request_id) for call in calls if call.request_id for name in call.instances]
+            )
+        results, records = [], []
+        for ticket in tickets:
+            run = ticket.context.run if shared else operator.call  # alone, it is in its context already
+            before = txn.fork() if audience or ticket.record is not None else None
+            results.append(run(ticket.call.decide, txn))
+            ticket.events = events_of(txn.changes_since(before)) if before else ()
+            if ticket.record is not None and (
+                changed := changed_selections(results[-1], ticket.call.instances, ticket.events)
+            ):
+                records.append(partial(run, call_record, ticket.record, changed))
+        write = txn.as_write()
+        if write and records:
+            write = write._replace(record=lambda cursor: [record(cursor) for record in records])
+        return results, write
 
 
 def _independent(tickets: list[_Ticket]) -> list[_Ticket]:

@@ -27,6 +27,7 @@ from numasched.scheduler._lifecycle import hotplug
 from numasched.scheduler._lifecycle.release import end_move, release
 from numasched.scheduler._pipeline import Pipeline, Stopwatch
 from numasched.scheduler._plugins import PluginSet
+from numasched.scheduler._records import Record
 from numasched.scheduler._results import Decision, RankedHost, Selection
 from numasched.specs._internal import check_slice_names
 from numasched.stores import Store
@@ -53,6 +54,10 @@ class Scheduler:
         logged and the decision stands.
 
     On a database, concurrent calls share a commit, so a plugin may run in the thread of another caller.
+
+    A call that writes takes ``in_transaction``, a function ``record(cursor, selections)``. It runs in the
+    call's SQL transaction, with the selections that the call changes, and not at all if there are none. It
+    may run again after a rollback. If it raises, the call writes nothing and raises that exception.
 
     A request may be a `Request` or whatever `load_request` takes. Any call may raise `StoreError`, and
     one that takes a request `InvalidRequest` or `PluginError`.
@@ -119,14 +124,14 @@ class Scheduler:
             partial(explain, self._pipeline, load_request(request), committer=self._committer)
         )
 
-    def schedule(self, request: Request | Source) -> list[Selection]:
+    def schedule(self, request: Request | Source, *, in_transaction: Record | None = None) -> list[Selection]:
         """Place and claim: one selection for each instance, or `NoValidHost` and no claim at all.
 
         An instance that already holds a claim for the same request gets that claim back, so a call that
         names its instances is safe to repeat. With a ``request_id`` it is safe however late it comes.
         A move holds both its hosts until `confirm` or `revert`.
         """
-        return self._decide(load_request(request), claims=True)
+        return self._decide(load_request(request), claims=True, in_transaction=in_transaction)
 
     def select(self, request: Request | Source) -> list[Selection]:
         """Answer as `schedule` would, without claiming. Give a selection to `claim` to take it."""
@@ -141,26 +146,30 @@ class Scheduler:
         if not isinstance(selection, Selection) or selection._request is None:
             raise InvalidRequest("only what select() or schedule() gave can be claimed", value=selection)
         claimed = self._committer.write(Claim(self._pipeline, selection._request, selection))
-        _log(
-            selection.instance,
-            f"claimed on {claimed.host}" if claimed else f"not claimed on {selection.host}: {claimed}",
-        )
+        if not claimed:
+            _log(selection.instance, f"not claimed on {selection.host}: {claimed}")
         return claimed
 
-    def release(self, instance: str, request_id: str | None = None) -> bool:
+    def release(
+        self, instance: str, request_id: str | None = None, *, in_transaction: Record | None = None
+    ) -> bool:
         """Free all that the instance holds, at both ends of a move. False if it held nothing.
 
         With a ``request_id`` it acts only if that is the id of the instance's boot or of a move since.
         """
-        return self._end("released", instance, request_id)
+        return self._end("released", instance, request_id, in_transaction)
 
-    def confirm(self, instance: str, request_id: str | None = None) -> bool:
+    def confirm(
+        self, instance: str, request_id: str | None = None, *, in_transaction: Record | None = None
+    ) -> bool:
         """End a move by freeing its source. False if no move is open, or none of this ``request_id``."""
-        return self._end("move confirmed", instance, request_id)
+        return self._end("move confirmed", instance, request_id, in_transaction)
 
-    def revert(self, instance: str, request_id: str | None = None) -> bool:
+    def revert(
+        self, instance: str, request_id: str | None = None, *, in_transaction: Record | None = None
+    ) -> bool:
         """End a move by freeing its destination. False if no move is open, or none of this ``request_id``."""
-        return self._end("move reverted", instance, request_id)
+        return self._end("move reverted", instance, request_id, in_transaction)
 
     def attach_port(self, instance: str, port: Port | Mapping[str, Any]) -> Selection:
         """Give a running guest a port, which needs an ``id``. Its pins and devices stay.
@@ -175,16 +184,23 @@ class Scheduler:
         edit = Edit(hotplug.detach_port, read_instance(instance), _read_id("port_id", port_id))
         return self._committer.write(edit)
 
-    def _end(self, ending: str, instance: str, request_id: str | None) -> bool:
-        return end_claim(self._store, ending, instance, request_id, self._committer.write)
+    def _end(self, ending: str, instance: str, request_id: str | None, record: Record | None) -> bool:
+        write = partial(self._committer.write, in_transaction=record)
+        return end_claim(self._store, ending, instance, request_id, write)
 
-    def _decide(self, request: Request, claims: bool) -> list[Selection]:
+    def _decide(
+        self, request: Request, claims: bool, in_transaction: Record | None = None
+    ) -> list[Selection]:
         instances = instances_of(request)
         call = Schedule(self._pipeline, request, instances)
         watch = None if self._on_decision is None else Stopwatch()
         if watch is not None:
             call.lap = watch.lap
-        outcome = self._committer.write(call) if claims else self._committer.read(call.select, call.lap)
+        outcome = (
+            self._committer.write(call, in_transaction)
+            if claims
+            else self._committer.read(call.select, call.lap)
+        )
         selections = outcome.selections
         if not selections and request.flavor and outcome.prepared and outcome.prepared.demand.slices:
             specs = request.flavor.extra_specs
@@ -192,7 +208,7 @@ class Scheduler:
         refusal = None if selections else explanation_of(outcome, self._pipeline, instances, self._committer)
         verdict = "refused" if refusal else "placed" if claims else "selected"
         if LOG.isEnabledFor(logging.INFO):
-            for selection in selections:
+            for selection in () if claims else selections:  # a claim is logged with its commit
                 _log(selection.instance, f"{request.operation} {verdict} on {selection.host}")
             if refusal:
                 head, *tally = [" ".join(line.split()) for line in refusal.summary().split("\n")]
@@ -241,9 +257,7 @@ def end_claim(
         return changed
 
     backend.resume(instance)
-    if changed := write(edit) if write else transact(backend, attempt):
-        _log(instance, ending)
-    return changed
+    return write(edit) if write else transact(backend, attempt)
 
 
 def plugins_of(scheduler: Scheduler) -> PluginSet:

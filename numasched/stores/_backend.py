@@ -6,6 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, timedelta
+from functools import cached_property
 from random import Random
 from typing import Any, NamedTuple, TypeVar
 
@@ -90,6 +91,8 @@ class Write(NamedTuple):
     step: int | None = None
     statuses: Mapping[str, Status] = EMPTY
     shared_providers: Mapping[str, SharedProvider | None] = EMPTY
+    #: Runs last in the transaction, with a DB-API cursor or None. If it raises, nothing is written.
+    record: Callable[[Any], object] | None = None
 
 
 class Catalogue(NamedTuple):
@@ -174,6 +177,13 @@ class Backend(ABC):
     label: str
     #: Whether a commit is slow. Concurrent calls then share one, and the loser of a race pauses.
     shares_commits = False
+    #: Whether other threads can read while one is in `commit` or `exclusively`.
+    reads_beside_writes = False
+
+    @cached_property
+    def listeners(self) -> list[Callable[[Any], object]]:
+        """The functions that get the events of this process's writes."""
+        return []
 
     @abstractmethod
     def changes(self, cursor: object | None, known: Known) -> Changes:

@@ -11,10 +11,10 @@ from numasched.fleet._internal import FleetView
 from numasched.hardware._internal import Overcommit
 from numasched.model import Aggregate, DeviceProfile, Fleet, SharedProvider
 from numasched.model._internal import EMPTY
-from numasched.stores._backend import Backend, Changes, RequestKey, Status, StoredHost, Write
+from numasched.stores._backend import Backend, Changes, Conflict, RequestKey, Status, StoredHost, Write
 from numasched.stores._liveness import Liveness
 from numasched.stores._snapshot import StoreSnapshot
-from numasched.stores._transaction import Transaction, retry
+from numasched.stores._transaction import Transaction
 
 T = TypeVar("T")
 
@@ -38,34 +38,26 @@ class FleetCache(StoreSnapshot):
         self._profiles: tuple[DeviceProfile, ...] = ()
         self._shared: tuple[SharedProvider, ...] = ()
         self._cursor: object | None = None
-        self._own_write: Write | None = None
+        self.syncs = 0
         self._spent: dict[RequestKey, bool] = {}
         self._view_is_suspect = False
         self._sync()
 
-    def transact(self, attempt: Callable[[Transaction], T], *, sync: bool = True) -> T:
-        """Call ``attempt`` on the latest state, and again after a `Conflict`. The attempt does the commit.
+    def ask(self, question: Callable[[Transaction], T], *, sync: bool = True) -> T:
+        """Call ``question`` with a transaction on the latest state. It may raise `Conflict`.
 
-        Without ``sync`` the store is not read, and the attempt sees the state of the previous call.
+        Without ``sync`` the store is not read, and the question sees the state of the previous call.
         """
-
-        def fresh_attempt() -> T:
-            self._own_write, self._spent = None, {}
-            if sync:
-                self._sync()
-            return attempt(Transaction(self))
-
         if self._view_is_suspect:
             self._build_view()
-        self._view_is_suspect = True
+        self._view_is_suspect, self._spent = True, {}
         try:
-            result = retry(self.backend, fresh_attempt)
-        except NumaschedError:  # none of ours is raised halfway through a change to the view
+            if sync:
+                self._sync()
+            result = question(Transaction(self))
+        except (NumaschedError, Conflict):  # none of ours is raised halfway through a change to the view
             self._view_is_suspect = False
             raise
-        # Under `exclusively` a commit counts only once that has returned, so this cannot come earlier.
-        if self._own_write:
-            self._apply_own(self._own_write)
         self._view_is_suspect = False
         return result
 
@@ -79,20 +71,23 @@ class FleetCache(StoreSnapshot):
             return sorted(instance for instance in instances if self._spent[instance, request_id])
         return super().spent_among(instances, request_id)
 
-    def commit(self, write: Write) -> None:
-        super().commit(write)
-        self._own_write = write
-
-    def _apply_own(self, write: Write) -> None:
-        """Apply our own write, which spares reading it back."""
+    def apply_own(self, write: Write, syncs: int) -> None:
+        """Apply a durable write that was decided after this many `syncs`, which spares reading it back."""
+        if (
+            syncs != self.syncs or self._view_is_suspect
+        ):  # the cache may be ahead of it, so the feed brings it
+            return
+        self._view_is_suspect = True
         assert write.step is not None
         for change in write.hosts:
             assert change.after is not None
             self.hosts[change.name] = StoredHost(change.after, change.generation + write.step)
             self.view.put(change.after, only_allocations=not change.inventory_changed)
         self._hide_pending()
+        self._view_is_suspect = False
 
     def _sync(self) -> None:
+        self.syncs += 1
         changes = self.backend.changes(self._cursor, self.hosts.get)
         if changes.whole:
             self._reload(changes)

@@ -15,9 +15,12 @@ from numasched.stores._backend import (
     nothing_known,
 )
 from numasched.stores._cache import FleetCache
+from numasched.stores._cancellation import CANCELLATIONS, Cancellation, Cancelled, check_cancelled, under
 from numasched.stores._edits import edit_host, existing_host
+from numasched.stores._events import RENEWED, events_of, has_audience, publish
 from numasched.stores._fork import fork_safe_lock
 from numasched.stores._memory import MemoryBackend
+from numasched.stores._recording import RecordFailed, check_not_recording
 from numasched.stores._snapshot import PartialSnapshot, Snapshot
 from numasched.stores._store import backend_of
 from numasched.stores._transaction import (

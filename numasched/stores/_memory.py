@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import TypeVar
 
@@ -29,6 +29,7 @@ from numasched.stores._backend import (
     released_by,
 )
 from numasched.stores._fork import fork_safe_lock
+from numasched.stores._recording import run_record
 
 T = TypeVar("T")
 
@@ -82,6 +83,8 @@ class MemoryBackend(Backend):
         self._host_log, self._group_log, self._status_log = _Log(), _Log(), _Log()
         #: A write that was accepted and may be only partly applied, with its step.
         self._unfinished: tuple[Write, int] | None = None
+        #: The hosts of a write whose ``record`` is running. Look-ups show them, as they would in SQL.
+        self._uncommitted: Mapping[str, Host] = EMPTY
 
     def changes(self, cursor: object | None, known: Known) -> Changes:
         with self._lock:
@@ -121,6 +124,8 @@ class MemoryBackend(Backend):
             self._prepare()
             if not self._is_current(write) or self._repeats_a_key(write.hosts):
                 return False
+            if write.record:
+                self._record(write, write.record)
             self._unfinished = write, write.step or random_step()
             for change in write.hosts:
                 if given_up := self._given_up_by(change):
@@ -129,6 +134,18 @@ class MemoryBackend(Backend):
             self._apply(*self._unfinished)
             self._unfinished = None
             return True
+
+    def _record(self, write: Write, record: Callable[[None], object]) -> None:
+        try:
+            self._uncommitted = {change.name: change.after for change in write.hosts if change.after}
+            run_record(self, record, None)
+        finally:
+            self._uncommitted = EMPTY
+
+    def _with_uncommitted(self, names: Iterable[str]) -> list[Host]:
+        """Return these hosts, and those of the uncommitted write as they will be."""
+        hosts = {name: self._hosts[name].host for name in names}
+        return [*{**hosts, **self._uncommitted}.values()]
 
     def _prepare(self) -> None:
         """Finish a commit that was interrupted. Every call starts here, so nobody sees half of one."""
@@ -210,7 +227,10 @@ class MemoryBackend(Backend):
     def read_host(self, name: str) -> StoredHost | None:
         with self._lock:
             self._prepare()
-            return self._read(name)
+            stored = self._read(name)
+            if stored and name in self._uncommitted:
+                return stored._replace(host=self._uncommitted[name])
+            return stored
 
     def host_names(self) -> list[str]:
         with self._lock:
@@ -220,8 +240,7 @@ class MemoryBackend(Backend):
     def holdings(self, instance: str) -> list[Holding]:
         with self._lock:
             self._prepare()
-            hosts = [self._hosts[name].host for name in self._instances.hosts_of(instance)]
-            return holdings_on(hosts, instance)
+            return holdings_on(self._with_uncommitted(self._instances.hosts_of(instance)), instance)
 
     def members(self, group: str) -> Members:
         with self._lock:

@@ -10,6 +10,8 @@ from numasched.fleet._internal import FleetView, Holding, holdings_on, stored_gr
 from numasched.hardware._internal import Overcommit
 from numasched.model import Fleet, Host
 from numasched.stores._backend import Backend, Conflict, StoredHost, Write, nothing_known, scope_of_provider
+from numasched.stores._events import events_of, has_audience, publish
+from numasched.stores._recording import check_not_recording
 
 
 class Pending(NamedTuple):
@@ -104,9 +106,12 @@ class StoreSnapshot(Snapshot):
 
 
 def commit(backend: Backend, write: Write) -> None:
-    """Commit the write, or raise `Conflict` if it loses its race."""
+    """Commit the write and publish its events, or raise `Conflict` if it loses its race."""
+    check_not_recording(backend)
     if not backend.commit(write):
         raise Conflict
+    if has_audience(backend):
+        publish(backend, events_of(write))
 
 
 class PartialSnapshot(StoreSnapshot):

@@ -26,6 +26,7 @@ from numasched.model import Aggregate, DeviceProfile, Fleet, Host, SharedProvide
 from numasched.model._internal import trusted
 from numasched.stores._backend import Backend, HostChange, StoredHost, Write, nothing_known
 from numasched.stores._edits import edit_host, existing_host
+from numasched.stores._events import Event
 from numasched.stores._inventory.importing import ImportPlan, import_fleet
 from numasched.stores._inventory.merge import HostSet
 from numasched.stores._inventory.preview import ImportPreview, preview_import
@@ -258,6 +259,20 @@ class Store:
     def _commit_alone(self, prepare: Callable[[], Write]) -> None:
         """Lock other writers out, since the entries of the catalogue have no generation to compare."""
         retry(self._backend, lambda: commit(self._backend, prepare()), exclusive=True)
+
+    def subscribe(self, listener: Callable[[Event], object]) -> None:
+        """Give the listener an `Event` for each effect of every later write through this object.
+
+        It is called after the commit, in the writer's thread. If it raises, that is logged.
+        """
+        if not callable(listener):
+            raise InvalidInput("must be a function of an event", key="listener", value=listener)
+        self._backend.listeners.append(listener)
+
+    def unsubscribe(self, listener: Callable[[Event], object]) -> None:
+        """Undo `subscribe`. A listener that is not subscribed is no error."""
+        if listener in self._backend.listeners:
+            self._backend.listeners.remove(listener)
 
     def close(self) -> None:
         """Close the connection. Any later use, by a scheduler too, raises `StoreError`."""

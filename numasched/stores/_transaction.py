@@ -32,6 +32,8 @@ from numasched.stores._backend import (
     scope_of_provider,
 )
 from numasched.stores._backend import Conflict as Conflict
+from numasched.stores._cancellation import check_cancelled
+from numasched.stores._events import publish_after
 from numasched.stores._snapshot import PartialSnapshot, Pending, Snapshot
 
 T = TypeVar("T")
@@ -49,11 +51,12 @@ def retry(backend: Backend, attempt: Callable[[], T], *, exclusive: bool = False
     """Call ``attempt``, which reads afresh each time, until it ends in something other than a `Conflict`."""
     conflicts = 0
     while True:
+        check_cancelled()
         started = time.monotonic()
         try:
             if conflicts < _MAX_CONFLICTS and not exclusive:
                 return attempt()
-            return backend.exclusively(attempt)
+            return publish_after(backend, lambda: backend.exclusively(attempt))
         except Conflict:
             conflicts += 1
         if backend.shares_commits:
@@ -150,9 +153,21 @@ class Transaction:
 
     def commit(self) -> None:
         """Write the pending changes, as an attempt's last step. Raises `Conflict` or `Vetoed`."""
-        write = write_of([(read, host) for host, read, _ in self._pending.values()], self._scopes)
-        if write.hosts or write.statuses:
+        if write := self.as_write():
             self.snapshot.commit(write)
+
+    def as_write(self) -> Write | None:
+        """Return the write that `commit` would make, or None if nothing has changed."""
+        write = write_of([(read, host) for host, read, _ in self._pending.values()], self._scopes)
+        return write if write.hosts or write.statuses else None
+
+    def changes_since(self, earlier: Transaction) -> Write:
+        """Describe what has changed since ``earlier`` was forked from this. It is not for committing."""
+        hosts = []
+        for name, now in self._pending.items():
+            if (then := earlier._pending.get(name)) is not now:
+                hosts.append((StoredHost(then.host, 1) if then else now.read, now.host))
+        return write_of(hosts)
 
 
 def write_of(hosts: Iterable[tuple[StoredHost | None, Host]], scopes: Mapping[str, int] = EMPTY) -> Write:

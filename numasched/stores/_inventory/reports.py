@@ -13,6 +13,7 @@ from numasched.model._internal import STATUS_FIELDS, same_inventory, unknown_hos
 from numasched.stores._backend import Backend, Conflict, Status, StoredHost, Write
 from numasched.stores._inventory.importing import ImportPlan
 from numasched.stores._inventory.merge import broken_claims, overdrafts, reported
+from numasched.stores._snapshot import commit
 from numasched.stores._transaction import retry, write_of
 
 # It is kept because hosts send the same cells and devices again and again.
@@ -37,12 +38,14 @@ def record_reports(backend: Backend, reports: Mapping[str, Mapping[str, Any]]) -
                     new.append(statuses.pop(name).apply_to(hardware))
         additions = _additions(backend, new) if new else None
         hosts = write_of(updates).hosts if updates else ()
-        if not backend.commit(Write(hosts + (additions.write.hosts if additions else ()), statuses=statuses)):
+        try:
+            commit(backend, Write(hosts + (additions.write.hosts if additions else ()), statuses=statuses))
+        except Conflict:
             known = backend.host_names()
             for name in sorted(statuses.keys() - known):
                 if "hardware" not in checked[name]:
-                    raise unknown_host(name, known)
-            raise Conflict
+                    raise unknown_host(name, known) from None
+            raise
         return updates, additions
 
     updates, additions = retry(backend, attempt)

@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import datetime
+from functools import partial
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -29,6 +30,7 @@ from numasched.stores._backend import (
     random_step,
     released_by,
 )
+from numasched.stores._recording import run_record
 from numasched.stores._sql.connection import BulkStatement, FeedCursor, Parameters, Rows, StoreConnection
 from numasched.stores._sql.documents import DAMAGE, DocumentCodec, key_of, name_of, status_row, to_json
 from numasched.stores._sql.feed import Feed
@@ -132,10 +134,11 @@ class SqlBackend(Backend):
         if write.spent:
             statements += self._spent_id_statements(write)
         statements = [statement for statement in statements if statement.rows]
-        if self._connection.can_combine() and _compares_only_generations(write):
+        if not write.record and self._connection.can_combine() and _compares_only_generations(write):
             return self._connection.write_combined(statements, _id_rows(write.unspent))
         # Spent ids are looked up last: the insert of an allocation may have waited for its release.
-        return self._connection.write(statements, lambda: self.spent(write.unspent))
+        record = partial(run_record, self, write.record) if write.record else None
+        return self._connection.write(statements, lambda: self.spent(write.unspent), record)
 
     def _generation_statements(self, write: Write, step: Parameters) -> Iterator[BulkStatement]:
         """Raise the generations. All writers lock the rows in one order, so that they cannot deadlock."""

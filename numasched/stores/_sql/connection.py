@@ -17,6 +17,7 @@ from numasched.errors import StoreError, StoreUnavailable, printable
 from numasched.model._internal import EMPTY
 from numasched.stores._backend import Conflict, closed_store
 from numasched.stores._fork import fork_safe_lock
+from numasched.stores._recording import RecordFailed
 from numasched.stores._sql.documents import to_json
 from numasched.stores._sql.schema import REVISIONS, VERSION_TABLE
 from numasched.stores._sql.statements import DialectSql, Statements
@@ -31,6 +32,7 @@ LOCK_TIMEOUT_S = 60.0
 # No server restarts faster than this, so a connection that answered so recently needs no ping.
 _PING_AFTER_S = 0.05
 _MAX_JSON_ROWS = 1000
+_SPOILED = "an in_transaction function must not commit, roll back, or go on after a failed statement"
 
 
 class BulkStatement(NamedTuple):
@@ -136,20 +138,58 @@ class StoreConnection(ABC):
         """The rows of one statement, which sees one consistent state."""
         return self._call(lambda: self._fetch(sql, parameters()), repeatable=True)
 
-    def write(self, statements: Sequence[BulkStatement], is_refused: Callable[[], object] = bool) -> bool:
+    def write(
+        self,
+        statements: Sequence[BulkStatement],
+        is_refused: Callable[[], object] = bool,
+        record: Callable[[Any], None] | None = None,
+    ) -> bool:
         """Run the statements in one transaction. After a conflict, write nothing and return False.
 
-        ``is_refused`` is called last, so it sees the commit of every writer that the statements waited for.
+        ``is_refused`` comes after them, so it sees the commit of every writer that the statements waited for.
+        Last, ``record`` is called with a cursor.
         """
 
         def run() -> None:
             self._call(lambda: self._run(lambda: self._execute_all(statements)))
             if is_refused():
                 raise Conflict
+            if record:
+                self._record(record)
 
         with suppress(Conflict):
             self.transaction(run)
             return True
+        return False
+
+    def _record(self, record: Callable[[Any], None]) -> None:
+        self._call(self._begin_record)
+        cursor = self._cursor.connection.cursor()
+        try:
+            record(cursor)
+        except RecordFailed as failure:
+            error = failure.error
+            if isinstance(error, Conflict) or self._is_deadlock(error):
+                raise Conflict from None
+            if isinstance(error, self._driver_error) and self._is_disconnected():
+                raise self._translate(error) from None
+            raise
+        finally:
+            with suppress(self._driver_error):
+                cursor.close()
+        # PostgreSQL answers the COMMIT of a failed transaction by rolling back, and without an error.
+        try:
+            self._execute("RELEASE record")
+            return
+        except self._driver_error as error:
+            failed = self._translate(error) if self._is_outage(error) else StoreError(_SPOILED)
+        raise failed
+
+    def _begin_record(self) -> None:
+        self._execute("SAVEPOINT record")
+
+    def _is_deadlock(self, error: Exception) -> bool:
+        """Whether the database ended the transaction only so that another could go on."""
         return False
 
     def write_combined(self, statements: Sequence[BulkStatement], unspent: Sequence[Parameters]) -> bool:

@@ -54,6 +54,8 @@ _SESSION = f"""
         FROM pg_settings WHERE name = 'lock_timeout';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
+# The caller's own statements are planned as they would be on its own connections.
+_DEFAULT_PLANS = "SET LOCAL plan_cache_mode TO DEFAULT; SET LOCAL enable_seqscan TO DEFAULT;"
 # The idle timeout misses a client that froze while it sent a large statement or received a large result.
 _END_FROZEN_SESSIONS = f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -153,6 +155,12 @@ class PostgresqlConnection(StoreConnection):
         if state == _UNIQUE_VIOLATION:
             return "numasched_allocations_by_instance" in str(error)
         return state in _CONFLICTS or (state == _LOCK_TIMEOUT and self._end_frozen_sessions())
+
+    def _is_deadlock(self, error: Exception) -> bool:
+        return _sqlstate(error) in _CONFLICTS
+
+    def _begin_record(self) -> None:
+        self._execute(f"{_DEFAULT_PLANS} SAVEPOINT record")
 
     def _end_frozen_sessions(self) -> bool:
         """End the sessions of frozen numasched processes that lock this store. Return whether any did."""

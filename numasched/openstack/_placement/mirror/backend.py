@@ -55,6 +55,7 @@ class MirrorBackend(Backend):
     def __init__(self, sync: HostSync, *, can_veto: bool) -> None:
         self.label = sync.backend.label
         self._inner = sync.backend
+        self.listeners = sync.backend.listeners
         self._api = sync.api
         self._sync = sync
         self._can_veto = can_veto
@@ -62,6 +63,8 @@ class MirrorBackend(Backend):
         self._thread = _ThreadState()
 
     def commit(self, write: Write) -> bool:
+        if write.record:  # Placement may refuse a claim after its transaction has committed
+            raise StoreError("in_transaction cannot be used with a store that is mirrored in Placement")
         diffs = []
         for change in write.hosts:
             stored = self._inner.read_host(change.name)
