@@ -12,6 +12,7 @@ from numasched.model._allocation import (
     GuestDevice,
     GuestLayout,
     Reconfiguration,
+    Reservation,
     Role,
 )
 from numasched.model._cpuset import CpuSet
@@ -74,6 +75,7 @@ __all__ = [
     "Reason",
     "Reconfiguration",
     "Request",
+    "Reservation",
     "ResourceInventory",
     "Role",
     "ServerGroup",

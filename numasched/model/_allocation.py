@@ -126,6 +126,16 @@ class GuestLayout:
     devices: tuple[GuestDevice, ...] = attrs.field(default=(), converter=_to_guest_devices)
 
 
+@attrs.frozen(kw_only=True)
+class Reservation:
+    """A promise of ``count`` slots with the hardware that ``request`` asks for, until ``expires_at``."""
+
+    name: str
+    count: int = 1
+    expires_at: datetime | None = None
+    request: Request
+
+
 def _to_cells(items: Iterable[AllocatedCell]) -> tuple[AllocatedCell, ...]:
     return items if type(items) is tuple else to_tuple(items)
 
@@ -149,6 +159,7 @@ class Allocation(Checkable):
     ``former_hardware`` is set while the claim does not hold, because its host's hardware has changed.
     ``started_cpu`` is set if the guest was started with another CPU than its host now gives.
     ``layout`` is None while what the guest sees follows from its pins and devices.
+    ``slot`` names the slot of a ``reservation`` that it is. While no guest has it, so does ``instance``.
     """
 
     instance: str
@@ -172,6 +183,13 @@ class Allocation(Checkable):
     former_hardware: FormerHardware | None = attrs.field(default=None, kw_only=True)
     started_cpu: GuestCpu | None = attrs.field(default=None, kw_only=True)
     layout: GuestLayout | None = attrs.field(default=None, kw_only=True)
+    reservation: Reservation | None = attrs.field(default=None, kw_only=True)
+    slot: str | None = attrs.field(default=None, kw_only=True)
+
+    @property
+    def is_unused_slot(self) -> bool:
+        """Whether it is a reservation's slot that no guest has taken."""
+        return self.slot == self.instance
 
 
 #: Like `attrs.evolve` but several times quicker. The fields that are given must be frozen already.

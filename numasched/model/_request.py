@@ -186,6 +186,8 @@ class Request(Checkable):
     num_instances: int = 1
     boot_from_volume: bool = attrs.field(default=False, kw_only=True)
     request_id: str | None = attrs.field(default=None, kw_only=True)
+    #: The reservation whose slots the instances take.
+    reservation: str | None = attrs.field(default=None, kw_only=True)
 
 
 #: The fields of a request that describe the guest, rather than one call about it.

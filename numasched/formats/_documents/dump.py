@@ -43,6 +43,7 @@ from numasched.model import (
     Reason,
     Reconfiguration,
     Request,
+    Reservation,
     ResourceInventory,
     ServerGroup,
     SharedProvider,
@@ -163,6 +164,7 @@ for _model in (Aggregate, AllocatedDevice, Device, DeviceProfile, Image, Port, R
     register(_model, _as_document(_model))
 register(GroupScope, _as_document(GroupScope))
 register(GuestCpu, _as_document(GuestCpu))
+register(Reservation, _as_document(Reservation, always="count"))
 register(GuestDevice, _as_document(GuestDevice))
 register(GuestLayout, _as_document(GuestLayout, always="sockets threads"))
 register(SliceProfile, _as_document(SliceProfile))
@@ -176,7 +178,8 @@ register(
     Allocation,
     _as_document(
         Allocation,
-        last="resources cells devices providers layout reconfigurations former_hardware metadata request",
+        last="resources cells devices providers layout reconfigurations former_hardware metadata request "
+        "reservation",
         always="resources",
     ),
 )

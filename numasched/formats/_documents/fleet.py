@@ -92,6 +92,7 @@ from numasched.model import (
     GuestLayout,
     Host,
     Reconfiguration,
+    Reservation,
     Role,
     SharedProvider,
 )
@@ -103,6 +104,7 @@ from numasched.model._internal import (
     MAX_GUEST_CELLS,
     MAX_GUEST_DEVICES,
     MAX_GUEST_VCPUS,
+    MAX_INSTANCES,
     NO_CPUS,
     builder,
     checked_form,
@@ -304,8 +306,19 @@ def _allocation_reader(share: Share = shared) -> Read[Allocation]:
             "devices": list_of(guest_device, MAX_DEVICES),
         },
     )
+    reservation = record(
+        _reservation,
+        {
+            "name": name,
+            "count": integer(1, MAX_INSTANCES),
+            "expires_at": moment,
+            "request": request_reader(share),
+        },
+        *("name", "request"),
+        model=Reservation,
+    )
     return record(
-        _new_allocation,
+        _checked_allocation,
         {
             "instance": name,
             "project_id": share(name),
@@ -316,6 +329,8 @@ def _allocation_reader(share: Share = shared) -> Read[Allocation]:
             "request_id": name,
             "request_digest": name,
             "earlier_request_ids": names,
+            "slot": name,
+            "reservation": share(reservation),
             "started_cpu": share(
                 record(GuestCpu, {"vendor": text, "models": names, "features": names, "host_model": flag})
             ),
@@ -332,6 +347,20 @@ def _allocation_reader(share: Share = shared) -> Read[Allocation]:
         "instance",
         model=Allocation,
     )
+
+
+def _reservation(**fields: Any) -> Reservation:
+    if fields["request"].flavor is None:
+        raise InvalidInput("is required", key="request.flavor")
+    return Reservation(**fields)
+
+
+def _checked_allocation(**fields: Any) -> Allocation:
+    held = _new_allocation(**fields)
+    if (held.slot is None) != (held.reservation is None):
+        given, missing = ("slot", "reservation") if held.slot else ("reservation", "slot")
+        raise InvalidInput(f"is required with {given}", key=missing)
+    return held
 
 
 def _allocated_cells_reader(share: Share) -> Read[tuple[AllocatedCell, ...]]:

@@ -85,6 +85,7 @@ def request_reader(share: Share) -> Read[Request]:
         {
             "instance": name,
             "request_id": name,
+            "reservation": name,
             "num_instances": integer(1, MAX_INSTANCES),
             "instances": _instances,
             "operation": choice(Operation),

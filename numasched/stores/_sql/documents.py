@@ -66,6 +66,7 @@ _OWN_ALLOCATION_KEYS: dict[str, Callable[[Any], Any]] = {
     "claimed_at": datetime.fromisoformat,
     "request_id": fields.name,
     "request_digest": fields.name,
+    "slot": fields.name,
 }
 _copy_host = copier(Host, field_names(Host))
 _copy_allocation = copier(Allocation, field_names(Allocation))
@@ -104,9 +105,7 @@ class DocumentCodec:
         self._like_host = lru_cache(_MAX_CACHED // 8)(
             lambda common: reader.read_host(json.loads('{"name":"like"' + common))
         )
-        self._like_allocation = cached(
-            lambda common: reader.read_allocation(json.loads('{"instance":"like"' + common))
-        )
+        self._like_allocation = cached(lambda common: reader.read_allocation(_like_document(common)))
         self._cells = cached(_read_cells)
         #: By the ids of a request's parts. Each entry keeps them alive, so that no id is used again.
         self._requests: dict[tuple[int, ...], tuple[Request, str]] = {}
@@ -171,6 +170,12 @@ class DocumentCodec:
         before, read = self._entries[kind], _READ_ENTRY[kind]
         self._entries[kind] = now = {text: before.get(text) or read(json.loads(text)) for text in texts}
         return tuple(now.values())
+
+
+def _like_document(common: str) -> dict[str, Any]:
+    """Complete the common part of an allocation's document with stand-ins for the own keys that it needs."""
+    document: dict[str, Any] = json.loads('{"instance":"like"' + common)
+    return {**document, "slot": "like"} if "reservation" in document else document
 
 
 def _take_own(document: dict[str, Any], readers: dict[str, Callable[[Any], Any]]) -> str:
