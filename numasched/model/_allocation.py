@@ -159,6 +159,8 @@ class Allocation(Checkable):
     ``former_hardware`` is set while the claim does not hold, because its host's hardware has changed.
     ``started_cpu`` is set if the guest was started with another CPU than its host now gives.
     ``layout`` is None while what the guest sees follows from its pins and devices.
+    ``waits_for`` names the victims that must still be released before the guest may start. A victim's
+    ``preempted_by`` names the instances that wait for it on other hosts.
     ``slot`` names the slot of a ``reservation`` that it is. While no guest has it, so does ``instance``.
     """
 
@@ -183,6 +185,10 @@ class Allocation(Checkable):
     former_hardware: FormerHardware | None = attrs.field(default=None, kw_only=True)
     started_cpu: GuestCpu | None = attrs.field(default=None, kw_only=True)
     layout: GuestLayout | None = attrs.field(default=None, kw_only=True)
+    priority: int = attrs.field(default=0, kw_only=True)
+    preemptible: bool = attrs.field(default=False, kw_only=True)
+    waits_for: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=to_names)
+    preempted_by: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=to_names)
     reservation: Reservation | None = attrs.field(default=None, kw_only=True)
     slot: str | None = attrs.field(default=None, kw_only=True)
 

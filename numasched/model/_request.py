@@ -169,6 +169,7 @@ class Request(Checkable):
 
     A move may leave out whatever stays as it was, the flavor included. With a ``request_id`` it is carried
     out at most once for each of its instances, however often and however late it is repeated.
+    With ``preempt`` it may take the place of ``preemptible`` guests of a lower ``priority``.
     """
 
     flavor: Flavor | None = None
@@ -186,6 +187,9 @@ class Request(Checkable):
     num_instances: int = 1
     boot_from_volume: bool = attrs.field(default=False, kw_only=True)
     request_id: str | None = attrs.field(default=None, kw_only=True)
+    priority: int = attrs.field(default=0, kw_only=True)
+    preemptible: bool = attrs.field(default=False, kw_only=True)
+    preempt: bool = attrs.field(default=False, kw_only=True)
     #: The reservation whose slots the instances take.
     reservation: str | None = attrs.field(default=None, kw_only=True)
 
@@ -193,7 +197,7 @@ class Request(Checkable):
 #: The fields of a request that describe the guest, rather than one call about it.
 DESCRIPTION_FIELDS = (
     "flavor", "image", "boot_from_volume", "ports", "project_id", "availability_zone", "server_group",
-    "scheduler_hints",
+    "scheduler_hints", "priority", "preemptible",
 )  # fmt: skip
 #: Their values, for comparing requests.
 description_of = attrgetter(*DESCRIPTION_FIELDS)

@@ -71,7 +71,7 @@ from numasched.formats._documents.providers import (
     provider_list,
     shared_provider,
 )
-from numasched.formats._documents.request import request_reader
+from numasched.formats._documents.request import read_priority, request_reader
 from numasched.formats._documents.slices import slices, slot, slot_count, with_geometry
 from numasched.formats._documents.sources import Source, file_of, load_document
 from numasched.hardware._internal import shared_violations, violations_of
@@ -329,6 +329,10 @@ def _allocation_reader(share: Share = shared) -> Read[Allocation]:
             "request_id": name,
             "request_digest": name,
             "earlier_request_ids": names,
+            "priority": read_priority,
+            "preemptible": flag,
+            "waits_for": names,
+            "preempted_by": names,
             "slot": name,
             "reservation": share(reservation),
             "started_cpu": share(

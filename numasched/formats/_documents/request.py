@@ -67,6 +67,7 @@ _HINTS: dict[str, Read[Any]] = {
     "query": lambda query: query,
 }
 _MAX_HINT_WARNINGS = 20
+read_priority = integer(-(2**31), 2**31 - 1)
 _all_but_instance = attrgetter(*field_names(Request, without="instance"))
 _last_valid: list[tuple[object, ...]] = [(object(),)]  # no request matches the initial value
 
@@ -99,6 +100,9 @@ def request_reader(share: Share) -> Read[Request]:
             "ports": share(list_of(_port, MAX_GUEST_DEVICES, named_by="id")),
             "ignore_hosts": names,
             "force_hosts": names,
+            "priority": read_priority,
+            "preemptible": flag,
+            "preempt": flag,
         },
     )
 

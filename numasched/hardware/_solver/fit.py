@@ -115,6 +115,8 @@ def allocate(
         request=request,
         role=role,
         claimed_at=claimed_at,
+        priority=request.priority,
+        preemptible=request.preemptible,
         reconfigurations=tuple(changes),
     )
 
