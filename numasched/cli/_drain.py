@@ -7,12 +7,10 @@ from collections.abc import Sequence
 
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, print_result, progress, table
-from numasched.cli._plans import add_immovable, moves_table
+from numasched.cli._plans import add_move_options, moves_table, operations_of, stuck_table
 from numasched.errors import InvalidRequest, printable, some_of
 from numasched.formats._internal import counted
-from numasched.model import Operation
 from numasched.planning import Drain, Failure, drain, unabsorbed_failures
-from numasched.planning._internal import RELOCATIONS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,10 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="instead, list the hosts whose guests could not all be evacuated; without HOST, try all",
     )
-    parser.add_argument(
-        "--operation", choices=list(map(str, RELOCATIONS)), help="how guests move; default: live-migrate"
-    )
-    add_immovable(parser)
+    add_move_options(parser)
     options.add_fleet_or_store(parser)
     options.add_config(parser)
     options.add_format(parser)
@@ -45,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
         print_result(args, failures, lambda: _failures_text(failures, tried))
         return REFUSED if failures else DONE
     with progress("Moving guests") as report:
-        operation = args.operation or Operation.LIVE_MIGRATE
+        operation = operations_of(args)
         result = drain(scheduler, args.hosts, operation=operation, immovable=args.immovable, progress=report)
     print_result(args, result, lambda: _drain_text(result))
     return REFUSED if result.stuck else DONE
@@ -60,11 +55,8 @@ def _drain_text(result: Drain) -> str:
         headline = f"{hosts} cannot be emptied."
     else:
         headline = f"No way to empty {hosts} was found, but one may exist."
-    stuck = table(
-        ("stuck", "on", "why"), [(guest.instance, guest.host, guest.reason) for guest in result.stuck]
-    )
     rest = f"The other guests can move:\n\n{moves_table(moves)}" if moves else ""
-    return f"{headline}\n\n{stuck}\n\n{rest}"
+    return f"{headline}\n\n{stuck_table(result.stuck)}\n\n{rest}"
 
 
 def _failures_text(failures: Sequence[Failure], tried: int) -> str:

@@ -6,7 +6,7 @@ import argparse
 
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, print_result, progress
-from numasched.cli._plans import add_immovable, moves_table
+from numasched.cli._plans import add_move_options, moves_table, operations_of, stuck_table
 from numasched.errors import printable
 from numasched.formats._internal import counted
 from numasched.planning import Room, RoomOutcome, make_room
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_fleet_or_store(parser)
     options.add_request(parser)
     options.add_config(parser)
-    add_immovable(parser)
+    add_move_options(parser)
     parser.add_argument("--max-moves", metavar="N", type=int, help="the most moves that a plan may have")
     parser.add_argument(
         "--effort",
@@ -41,24 +41,27 @@ def run(args: argparse.Namespace) -> int:
         room = make_room(
             scheduler,
             request,
+            operation=operations_of(args),
             immovable=args.immovable,
             max_moves=args.max_moves,
             effort=args.effort,
             solver=args.solver,
             progress=report,
         )
-    print_result(args, room, lambda: _text(room))
+    print_result(args, room, lambda: _text(room, "permitted moves" if args.operation else "live migrations"))
     return DONE if room else REFUSED
 
 
-def _text(room: Room) -> str:
-    headline = printable(_headline(room))
+def _text(room: Room, moves: str) -> str:
+    headline = printable(_headline(room, moves))
+    if room.stuck:
+        return f"{headline}\n\n{stuck_table(room.stuck)}"
     return f"{headline}\n\n{moves_table(room.plan.moves)}" if room.plan and room.plan.moves else headline
 
 
-def _headline(room: Room) -> str:
+def _headline(room: Room, moves: str) -> str:
     if room.outcome is RoomOutcome.IMPOSSIBLE:
-        return f"No live migrations can make room: {room.reason}."
+        return f"No {moves} can make room: {room.reason}."
     assert room.lower_bound is not None
     if room.plan is None:
         return (

@@ -3,10 +3,11 @@
 from numasched.planning._apply import Applied, apply_plan
 from numasched.planning._capacity.capacity import Capacity, Limit, capacity
 from numasched.planning._capacity.fill import HostCapacity
-from numasched.planning._drain.drain import Drain, Failure, Stuck, drain, unabsorbed_failures
+from numasched.planning._drain.drain import Drain, Failure, drain, unabsorbed_failures
 from numasched.planning._lint.keys import Finding
 from numasched.planning._lint.lint import lint
 from numasched.planning._make_room.search import Room, RoomOutcome, make_room
+from numasched.planning._movable import Stuck
 from numasched.planning._plan import Move, Plan, load_plan
 from numasched.planning._simulate.fleets import load_nodes, uniform_fleet
 from numasched.planning._simulate.plot import plot_simulations

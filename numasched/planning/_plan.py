@@ -22,7 +22,7 @@ def no_progress(done: int, total: int) -> None:
     """Ignore progress, for a caller who gave no callback."""
 
 
-#: The operations that take a guest, as it is, to another host.
+#: The operations that take a guest, as it is, to another host. The gentlest comes first.
 RELOCATIONS = (Operation.LIVE_MIGRATE, Operation.MIGRATE, Operation.EVACUATE)
 
 
@@ -65,6 +65,13 @@ def make_move(run: DryRun, request: Request, source: str, destination: str) -> M
     if isinstance(arrived, Reason):
         return None
     return Move(arrived.instance, source, destination, request.operation, f"{before}-{_digest([arrived])}")
+
+
+def make_gentlest_move(
+    run: DryRun, requests: Iterable[Request], source: str, destination: str
+) -> Move | None:
+    """Make the first of one guest's moves that the destination takes."""
+    return next(filter(None, (make_move(run, request, source, destination) for request in requests)), None)
 
 
 def starts_from(move: Move, source: Host, destination: Host) -> bool:

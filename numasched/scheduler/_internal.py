@@ -6,7 +6,7 @@ from numasched.scheduler._dry_run import DryRun, dry_run
 from numasched.scheduler._filtering import REFUSED, scopes_of
 from numasched.scheduler._lifecycle.inferred import retained_devices
 from numasched.scheduler._lifecycle.inferred_groups import mdev_types
-from numasched.scheduler._lifecycle.moves import is_resized_to, live_migration_needs, obstacle_to, request_of
+from numasched.scheduler._lifecycle.moves import is_resized_to, needs_of_move, obstacle_to, request_of
 from numasched.scheduler._lifecycle.release import keep_only
 from numasched.scheduler._lifecycle.repeats import claims_by_request_id, existing_claim
 from numasched.scheduler._lifecycle.request_ids import digest_of

@@ -16,6 +16,7 @@ from numasched.specs._names import class_name, custom_name, standard_classes, st
 from numasched.specs._parse import parse_guest
 from numasched.specs._pci import (
     ALIAS,
+    UnknownAlias,
     alias_counts,
     alias_requests,
     device_of_port,

@@ -46,6 +46,10 @@ def pci_policy(specs: Keys, image: Keys) -> NumaPolicy | None:
     return from_flavor or enum_value(image, "hw_pci_numa_affinity_policy", NumaPolicy)
 
 
+class UnknownAlias(InvalidRequest):
+    """In a request that was placed before, this is a fault of the configuration."""
+
+
 def alias_counts(specs: Keys) -> dict[str, int]:
     """How many devices of each alias the flavor asks for."""
     text = specs.get(ALIAS)
@@ -73,7 +77,7 @@ def alias_requests(counts: dict[str, int], policy: NumaPolicy | None, conf: Conf
         if name not in aliases:
             known = f"the aliases are {', '.join(list(aliases)[:20])}" if aliases else "it defines none"
             hint = did_you_mean(name, aliases) or known
-            raise InvalidRequest("[pci] alias does not define this name", key=ALIAS, value=name, hint=hint)
+            raise UnknownAlias("[pci] alias does not define this name", key=ALIAS, value=name, hint=hint)
         if count:
             entries = aliases[name]
             selectors = _alias_selectors(entries, conf.filter_scheduler.pci_in_placement)

@@ -1,7 +1,7 @@
 import attrs
 import pytest
 
-from numasched import InvalidFleet, InvalidRequest, Scheduler
+from numasched import InvalidConfig, InvalidFleet, InvalidRequest, Scheduler
 from numasched.filters import Filter
 from numasched.planning import drain, unabsorbed_failures
 from numasched.planning._drain import drain as _drain
@@ -264,10 +264,12 @@ def test_a_host_that_is_down_can_only_be_evacuated():
     assert drain(scheduler, "source", operation="evacuate").outcome == "possible"
 
 
-def test_a_guest_whose_alias_is_gone_is_named():
+@pytest.mark.parametrize("operation", ["live-migrate", "migrate"])
+def test_a_missing_alias_is_an_error_of_the_configuration(operation):
     scheduler = scheduler_of(*[make_host(name, devices=[make_gpus()]) for name in "ab"])
     boot(scheduler, "vm", "a", **GPU)
-    assert codes(drain(Scheduler(scheduler.fleet), "a", operation="migrate")) == {"vm": "invalid-move"}
+    with pytest.raises(InvalidConfig, match=r"alias = 'gpu'.*guest vm.*--config-file"):
+        drain(Scheduler(scheduler.fleet), "a", operation=operation)
 
 
 @pytest.mark.parametrize(

@@ -349,5 +349,5 @@ def test_free_totals_rule_out_a_batch_on_legacy_hosts(others, words, pins):
 def test_the_solver_leaves_a_guest_whose_stored_request_is_invalid():
     require(find_spec("ortools"), "OR-Tools")
     scheduler = occupied((host("a", 12), [4, 4, 4]), (host("b", 7), []), (host("c", 7), []))
-    scheduler = with_stored_specs(scheduler, "a1", {"pci_passthrough:alias": "gone:1"})
+    scheduler = with_stored_specs(scheduler, "a1", {"hw:cpu_policy": "x"})
     assert not make_room(scheduler, pinned(12), solver=True, effort=0.001)

@@ -14,8 +14,16 @@ from numasched.model import Allocation, Code, Host, Operation, Reason
 from numasched.planning._drain.evacuees import Evacuee, are_interdependent
 from numasched.planning._drain.search import NONE_FOUND, Arrangement, PackingSearch
 from numasched.planning._loose_groups import LooseGroups
-from numasched.planning._movable import can_move, immovable_among
-from numasched.planning._plan import RELOCATIONS, Move, Plan, Progress, make_move, no_progress
+from numasched.planning._movable import (
+    Permitted,
+    Stuck,
+    check_aliases_of,
+    check_not_misconfigured,
+    gentlest_first,
+    immovable_among,
+    operations_for,
+)
+from numasched.planning._plan import Move, Plan, Progress, make_gentlest_move, make_move, no_progress
 from numasched.scheduler import Scheduler
 from numasched.scheduler._internal import dry_run
 
@@ -26,15 +34,6 @@ INVALID_MOVE = Code("invalid-move", "its move is refused", "its move is refused:
 # Each step is one exact fit. A fleet has many failures to try, so each gets a shorter search.
 _STEPS_FOR_A_DRAIN = 20_000
 _STEPS_FOR_A_FAILURE = 1_000
-
-
-@attrs.frozen
-class Stuck:
-    """A guest that would have to stay on its ``host``, and why."""
-
-    instance: str
-    host: str
-    reason: Reason
 
 
 @attrs.frozen
@@ -63,30 +62,38 @@ def drain(
     scheduler: Scheduler,
     hosts: str | Iterable[str],
     *,
-    operation: Operation | str = Operation.LIVE_MIGRATE,
+    operation: Permitted = Operation.LIVE_MIGRATE,
     immovable: Collection[str] = (),
     progress: Progress | None = None,
 ) -> Drain:
     """Plan one move for each guest of these hosts, to the rest of the fleet. Nothing is changed.
 
-    ``operation`` is ``live-migrate``, ``migrate`` or ``evacuate``. ``immovable`` names guests that must
-    stay. Raises `InvalidFleet` for a host or a guest that the fleet does not have.
+    ``operation`` is ``live-migrate``, ``migrate`` or ``evacuate``, or a list of them from which each guest
+    gets the first, in that order, that works for it. ``immovable`` names guests that must stay. Raises
+    `InvalidFleet` for a host or a guest that the fleet does not have.
     """
-    if operation not in RELOCATIONS:
-        raise InvalidRequest(f"must be one of {', '.join(RELOCATIONS)}", key="operation", value=operation)
+    operations = gentlest_first(operation)
     run, names = dry_run(scheduler), fields.names_argument("hosts", hosts)
     groups = LooseGroups(run.fleet)
-    evacuation = _Evacuation(PackingSearch(run, groups), names, Operation(operation))
-    staying = immovable_among(run.view, immovable)
-    for host in map(run.txn.host, names):
-        # A guest that is being resized in place holds two allocations.
-        for allocation in {held.instance: held for held in host.allocations}.values():
-            evacuation.add(
-                allocation, host, can_move(allocation, host, run.conf, staying, Operation(operation))
-            )
+    evacuation = evacuation_of(
+        PackingSearch(run, groups), names, operations, immovable_among(run.view, immovable)
+    )
     moves = evacuation.plan(_STEPS_FOR_A_DRAIN, progress or no_progress, groups)
     groups.warn_of(moves)
     return Drain(names, evacuation.outcome, Plan(tuple(moves), names), evacuation.stuck)
+
+
+def evacuation_of(
+    search: PackingSearch, names: tuple[str, ...], operations: Sequence[Operation], staying: Collection[str]
+) -> Evacuation:
+    """Gather the guests of these hosts. Those that cannot move at all are `Evacuation.stuck` already."""
+    run, evacuation = search.run, Evacuation(search, names)
+    for host in map(run.txn.host, names):
+        # A guest that is being resized in place holds two allocations.
+        for allocation in {held.instance: held for held in host.allocations}.values():
+            evacuation.add(allocation, host, operations_for(allocation, host, run.conf, staying, operations))
+    check_aliases_of(run, evacuation.stuck)
+    return evacuation
 
 
 def unabsorbed_failures(
@@ -100,21 +107,25 @@ def unabsorbed_failures(
     """
     search = PackingSearch(dry_run(scheduler))
     names = fields.names_argument("hosts", sorted(search.run.view.hosts) if hosts is None else hosts)
+    return failures_among(search, names, progress or no_progress)
+
+
+def failures_among(search: PackingSearch, names: Sequence[str], progress: Progress) -> tuple[Failure, ...]:
     failures = []
     for done, name in enumerate(names, 1):
         evacuation = _after_failure_of(name, search)
         evacuation.decide(_STEPS_FOR_A_FAILURE)
         if evacuation.stuck:
             failures.append(Failure(name, evacuation.outcome, evacuation.stuck))
-        (progress or no_progress)(done, len(names))
+        progress(done, len(names))
     return tuple(failures)
 
 
-def _after_failure_of(name: str, search: PackingSearch) -> _Evacuation:
+def _after_failure_of(name: str, search: PackingSearch) -> Evacuation:
     host, conf = search.run.txn.host(name), search.run.conf
 
-    def verdicts(host: Host) -> list[Literal[True] | Reason]:
-        return [can_move(held, host, conf, operation=Operation.EVACUATE) for held in host.allocations]
+    def verdicts(host: Host) -> list[tuple[Operation, ...] | Reason]:
+        return [operations_for(held, host, conf, (), [Operation.EVACUATE]) for held in host.allocations]
 
     # For most hosts it makes no difference that they are still up, and their searches share a cache.
     if not all(movable := verdicts(host)):
@@ -124,20 +135,19 @@ def _after_failure_of(name: str, search: PackingSearch) -> _Evacuation:
             run.confirm(resized_in_place)
         search, host = PackingSearch(run), run.txn.host(name)
         movable = verdicts(host)
-    evacuation = _Evacuation(search, (name,), Operation.EVACUATE)
+    evacuation = Evacuation(search, (name,))
     for allocation, verdict in zip(host.allocations, movable, strict=True):
         if allocation.role is None:
             evacuation.add(allocation, host, verdict)
     return evacuation
 
 
-class _Evacuation:
+class Evacuation:
     """The guests of the ``closed`` hosts, and which of them are known to be stuck."""
 
-    def __init__(self, search: PackingSearch, closed: tuple[str, ...], operation: Operation) -> None:
+    def __init__(self, search: PackingSearch, closed: tuple[str, ...]) -> None:
         self._search = search
         self._closed = closed
-        self._operation = operation
         self._evacuees: list[Evacuee] = []
         self._stuck: list[Stuck] = []
         self._proven = False
@@ -150,15 +160,16 @@ class _Evacuation:
     def stuck(self) -> tuple[Stuck, ...]:
         return tuple(sorted(self._stuck, key=lambda stuck: (stuck.host, stuck.instance)))
 
-    def add(self, allocation: Allocation, host: Host, movable: Literal[True] | Reason) -> None:
-        if movable is True:
+    def add(self, allocation: Allocation, host: Host, ways: tuple[Operation, ...] | Reason) -> None:
+        """Add a guest with the operations that it allows, or with the reason why it must stay."""
+        while not isinstance(ways, Reason):
             try:
-                evacuee = Evacuee(self._search.run, allocation, host.name, self._closed, self._operation)
-                self._evacuees.append(evacuee)
+                self._evacuees.append(Evacuee(self._search.run, allocation, host.name, self._closed, ways))
                 return
-            except InvalidRequest as error:  # such as an alias that the configuration has lost
-                movable = Reason(INVALID_MOVE, found=str(error))
-        self._stuck.append(Stuck(allocation.instance, host.name, movable))
+            except InvalidRequest as error:
+                check_not_misconfigured(allocation.instance, error)
+                ways = ways[1:] or Reason(INVALID_MOVE, found=str(error))
+        self._stuck.append(Stuck(allocation.instance, host.name, ways))
         self._proven = True
 
     def plan(self, steps: int, progress: Progress, groups: LooseGroups | None = None) -> list[Move]:
@@ -199,11 +210,14 @@ class _Evacuation:
             left = []
             for evacuee in waiting:
                 move = None
-                if ranking := run.rank(evacuee.request):
+                for way in evacuee.ways:
+                    if not (ranking := run.rank(way.request)):
+                        continue
                     host = ranking[0].host
                     if groups and evacuee.instance in groups:
                         host = groups.best_host(evacuee.instance, (ranked.host for ranked in ranking), moves)
-                    move = make_move(run, evacuee.request, evacuee.source, host)
+                    move = make_move(run, way.request, evacuee.source, host)
+                    break
                 if move is None:
                     left.append(evacuee)
                 else:
@@ -238,7 +252,7 @@ class _Evacuation:
         """Return the moves, or None if a hint or a plugin refuses one when they are made in this order."""
         run, moves = self._search.run.fork(), []
         for evacuee, destination in arrangement:
-            move = make_move(run, evacuee.request, evacuee.source, destination)
+            move = make_gentlest_move(run, [way.request for way in evacuee.ways], evacuee.source, destination)
             if move is None:
                 return None
             moves.append(move)

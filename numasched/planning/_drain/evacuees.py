@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Collection, Sequence
 
+from numasched.errors import InvalidRequest
 from numasched.filters._internal import IGNORED
 from numasched.model import Allocation, Code, GroupPolicy, Operation, Reason, Request
 from numasched.model._internal import HOST_HINTS, description_of
@@ -22,16 +24,25 @@ HELD_BY_GROUP = Code(
 
 
 class Evacuee:
-    """A guest of one of the ``closed`` hosts. Raises `InvalidRequest` if its move is not a valid request."""
+    """A guest of one of the ``closed`` hosts, moved by the first of the ``operations``.
+
+    Raises `InvalidRequest` if that move is not a valid request.
+    """
 
     def __init__(
-        self, run: DryRun, allocation: Allocation, source: str, closed: tuple[str, ...], operation: Operation
+        self,
+        run: DryRun,
+        allocation: Allocation,
+        source: str,
+        closed: tuple[str, ...],
+        operations: Sequence[Operation],
     ) -> None:
         self._run = run
+        self._harsher = operations[1:]
         self.allocation = allocation
         self.instance = allocation.instance
         self.source = source
-        self.request = Request(instance=self.instance, operation=operation, ignore_hosts=closed)
+        self.request = Request(instance=self.instance, operation=operations[0], ignore_hosts=closed)
         self.prepared = run.prepare(self.request)
         self.guest = guest = self.prepared.request.guest
         pins = max([len(cell.pinned) for cell in guest.cells], default=0)
@@ -42,9 +53,25 @@ class Evacuee:
         self.reads_other_hosts = reads_other_hosts(run, self.prepared)
 
     @functools.cached_property
+    def ways(self) -> list[Evacuee]:
+        """The guest as each of its operations would move it. A harsher one asks less of a host."""
+        ways = [self]
+        for operation in self._harsher:
+            with contextlib.suppress(InvalidRequest):
+                ways.append(
+                    Evacuee(self._run, self.allocation, self.source, self.request.ignore_hosts, [operation])
+                )
+        return ways
+
+    @functools.cached_property
     def ranking(self) -> Sequence[RankedHost]:
-        """The hosts that could take it before any other guest has moved."""
-        return self._run.rank_prepared(self.prepared)
+        """The hosts that could take it, in any way, before any other guest has moved."""
+        first, *others = [self._run.rank_prepared(way.prepared) for way in self.ways]
+        return (
+            list({ranked.host: ranked for hosts in (first, *others) for ranked in hosts}.values())
+            if others
+            else first
+        )
 
     @functools.cached_property
     def counting_only(self) -> PreparedRequest:
@@ -60,14 +87,15 @@ class Evacuee:
 
     def is_like(self, other: Evacuee) -> bool:
         ours, theirs = self.prepared.request, other.prepared.request
-        return ours.guest == theirs.guest and description_of(ours) == description_of(theirs)
+        same_ways = (ours.operation, self._harsher) == (theirs.operation, other._harsher)
+        return same_ways and ours.guest == theirs.guest and description_of(ours) == description_of(theirs)
 
     def why_no_destination(self) -> Reason:
         group, members = self.prepared.request.server_group, self.prepared.request.group_hosts
         closed = set(self.request.ignore_hosts)
         if group and group.policy is GroupPolicy.AFFINITY and members and members.keys() <= closed:
             return Reason(HELD_BY_GROUP, subject=group.name)
-        tally = [entry for entry in self._run.explain(self.request).tally if entry.code != IGNORED]
+        tally = [entry for entry in self._run.explain(self.ways[-1].request).tally if entry.code != IGNORED]
         return Reason(NO_DESTINATION, found=tally_in_words(tally) or "there is none")
 
 

@@ -47,9 +47,9 @@ class GroupConstraints:
         ]
 
     def is_movable(self, allocation: Allocation, host: Host) -> bool:
-        return self._can_move(allocation, host) and not self._is_held_by_affinity(allocation, host.name)
+        return self._can_move(allocation, host) and not self.is_held_by_affinity(allocation, host.name)
 
-    def _is_held_by_affinity(self, allocation: Allocation, host: str) -> bool:
+    def is_held_by_affinity(self, allocation: Allocation, host: str) -> bool:
         """Members of an affinity group that share a host can never leave it: one would have to go first."""
         if allocation.server_group is None or not _has_affinity(allocation.request):
             return False

@@ -28,7 +28,7 @@ NEVER = 1 << 30
 
 
 class MovableGuest(NamedTuple):
-    """A guest that a plan may live-migrate."""
+    """A guest that a plan may move."""
 
     allocation: Allocation
     holding: Holding

@@ -4,25 +4,64 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
+from collections.abc import Iterator
 
-from numasched.hardware._internal import BudgetSpent, Pool
+from numasched.hardware._internal import Budget, BudgetSpent, Pool
 from numasched.model._internal import DISK_GB, MEMORY_MB, PCPU, VCPU, awaits_reshape
 from numasched.planning._bounds import claims_on
+from numasched.planning._make_room.hosts import HostSnapshot
+from numasched.planning._make_room.kinds import GuestKind
 from numasched.planning._make_room.space import SearchSpace
+from numasched.planning._movable import Stuck
 
 _REASONS_SHOWN = 3
+_FITS_FOR_BLAME = 5_000
 
 
 def why_infeasible(space: SearchSpace, instances: int) -> str | None:
     """Return why no plan can exist, or None if a search is needed to tell."""
     if next(space.candidates(space.start, space.wanted), None) is None:
         return _why_no_host_could(space)
-    if shortage := _fleet_shortage(space, instances):
+    if shortage := fleet_shortage(space, instances):
         return shortage
     with contextlib.suppress(BudgetSpent):
         if not _any_move_is_possible(space):
             return "no guest that can move fits on any other host"
     return None
+
+
+def guests_in_the_way(space: SearchSpace) -> tuple[Stuck, ...]:
+    """Return the immovable guests that close a host to the request, or to a guest that must leave for it."""
+    start, found = space.start, dict[str, Stuck]()
+    hosts = [(host, stuck) for host in space.hosts(start) if (stuck := space.stuck_on(host))]
+    hosts.sort(key=lambda pair: len(pair[1]))
+    space.budget = Budget(_FITS_FOR_BLAME)
+    with contextlib.suppress(BudgetSpent):
+        for kind in _kinds_that_need_room(space) if hosts else ():
+            for host, stuck in hosts:
+                found.update({guest.instance: guest for guest in _closing(space, kind, host, stuck)})
+    return tuple(sorted(found.values(), key=lambda guest: (guest.host, guest.instance)))
+
+
+def _kinds_that_need_room(space: SearchSpace) -> Iterator[GuestKind]:
+    yield space.wanted
+    hosts = [host for host in space.hosts(space.start) if space.could_take(space.wanted, host.name)]
+    yield from dict.fromkeys(space.kind_of(guest, host) for host in hosts for guest in host.movable)
+
+
+def _closing(space: SearchSpace, kind: GuestKind, host: HostSnapshot, stuck: list[Stuck]) -> list[Stuck]:
+    """Return stuck guests without which the host could take this kind. None of them could stay."""
+
+    def opens_without(guests: list[Stuck]) -> bool:
+        space.budget.spend(1)
+        return space.best_case_refusal(kind, host.name, [guest.instance for guest in guests]) is None
+
+    if not kind.footprints(host.empty) or opens_without([]) or not opens_without(stuck):
+        return []
+    for guest in list(stuck):
+        if opens_without(others := [other for other in stuck if other is not guest]):
+            stuck = others
+    return stuck
 
 
 def _any_move_is_possible(space: SearchSpace) -> bool:
@@ -44,7 +83,7 @@ def _why_no_host_could(space: SearchSpace) -> str:
     return f"no host would take it even if every guest that can move had left ({details})"
 
 
-def _fleet_shortage(space: SearchSpace, instances: int) -> str | None:
+def fleet_shortage(space: SearchSpace, instances: int) -> str | None:
     """Compare the request with the fleet's free totals, which moves do not change if hosts count alike."""
     hosts = list(space.hosts(space.start))
     inventories = [host.empty.inventory for host in hosts]

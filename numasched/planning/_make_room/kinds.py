@@ -12,6 +12,7 @@ from numasched.filters._internal import MoveNeeds
 from numasched.hardware._internal import GuestDemand, Pool, Usage, layout_of
 from numasched.model import Allocation, GroupPolicy, Host, Operation, Request, ServerGroup
 from numasched.planning._bounds import Amounts, footprints
+from numasched.planning._movable import check_not_misconfigured
 from numasched.planning._plugins import filters_reading, reads_more_than_group_hosts
 from numasched.plugins import RequestContext
 from numasched.scheduler._internal import DryRun, PreparedRequest, mdev_types, request_of, retained_devices
@@ -23,7 +24,10 @@ MEMBERS = "members"
 class GuestKind:
     """One request, which stands for every guest that asks for the same. It is prepared on first use."""
 
-    def __init__(self, run: DryRun, prepare: Callable[[], PreparedRequest]) -> None:
+    def __init__(
+        self, run: DryRun, prepare: Callable[[], PreparedRequest], instance: str | None = None
+    ) -> None:
+        self._instance = instance
         self._run = run
         self._prepare = prepare
         self._footprints: dict[int, tuple[Usage, list[Amounts]]] = {}
@@ -38,10 +42,11 @@ class GuestKind:
 
     @functools.cached_property
     def _demand(self) -> GuestDemand | None:
-        """None if the stored request is no longer valid, as when its alias has left the configuration."""
+        """None if the stored request is no longer valid."""
         try:
             return self.prepared.demand
-        except InvalidRequest:
+        except InvalidRequest as error:
+            check_not_misconfigured(self._instance, error)
             return None
 
     @property
@@ -76,7 +81,7 @@ class GuestKind:
 
 
 def migration_key(allocation: Allocation, host: Host) -> Hashable:
-    """Return a key that is equal for guests whose live migrations ask the same of a host."""
+    """Return a key that is equal for guests whose moves by one operation ask the same of a host."""
     request = request_of(allocation, host)
     if request.ports:
         request = attrs.evolve(request, ports=tuple([attrs.evolve(port, id=None) for port in request.ports]))
@@ -95,9 +100,9 @@ def migration_key(allocation: Allocation, host: Host) -> Hashable:
 
 
 def prepare_migration(
-    run: DryRun, instance: str, known_group: ServerGroup | None, needs: MoveNeeds
+    run: DryRun, instance: str, operation: Operation, known_group: ServerGroup | None, needs: MoveNeeds
 ) -> PreparedRequest:
-    prepared = run.prepare(Request(instance=instance, operation=Operation.LIVE_MIGRATE))
+    prepared = run.prepare(Request(instance=instance, operation=operation))
     group = prepared.request.server_group
     # Imported guests know only their group's name. The request may be the one place that has its policy.
     if group and known_group and group.policy is None and group.name == known_group.name:

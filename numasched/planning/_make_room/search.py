@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from enum import StrEnum
 
 import attrs
 
 from numasched._collector import collector_paused
-from numasched.errors import InvalidInput, MissingExtra, NoValidHost
+from numasched.errors import InvalidInput, MissingExtra, NoValidHost, some_of
 from numasched.formats import load_request
 from numasched.formats._internal import Source
 from numasched.hardware._internal import Budget, BudgetSpent
-from numasched.model import Operation, Request
+from numasched.model import Operation, Reason, Request
 from numasched.model._internal import BOOTS, instances_of
 from numasched.planning._loose_groups import LooseGroups
 from numasched.planning._make_room import solver as _solver
@@ -26,11 +26,18 @@ from numasched.planning._make_room.greedy import (
     without_needless_moves,
 )
 from numasched.planning._make_room.hosts import NEVER
-from numasched.planning._make_room.infeasibility import why_infeasible
+from numasched.planning._make_room.infeasibility import fleet_shortage, guests_in_the_way, why_infeasible
 from numasched.planning._make_room.space import SearchSpace, SearchState
 from numasched.planning._make_room.spread_groups import kept_apart
-from numasched.planning._movable import immovable_among
-from numasched.planning._plan import Plan, Progress, make_move, no_progress
+from numasched.planning._movable import (
+    LIVE_ONLY,
+    Permitted,
+    Stuck,
+    check_aliases_of,
+    gentlest_first,
+    immovable_among,
+)
+from numasched.planning._plan import Move, Plan, Progress, make_gentlest_move, no_progress
 from numasched.scheduler import Scheduler
 from numasched.scheduler._internal import DryRun, dry_run
 
@@ -48,7 +55,7 @@ class RoomOutcome(StrEnum):
     FITS = "fits"
     #: There is a plan.
     FOUND = "found"
-    #: It is proven that no live migrations, however many, let the request fit.
+    #: It is proven that no permitted moves, however many, let the request fit.
     IMPOSSIBLE = "impossible"
     #: There may be a plan, but none was found within the limits.
     NOT_FOUND = "not-found"
@@ -60,7 +67,7 @@ class Room:
 
     ``hosts`` are where the scheduler then puts the request's instances. No plan has fewer moves than
     ``lower_bound``, and ``proven_smallest`` says that this plan has exactly that many. Without a plan,
-    ``reason`` says why there is none.
+    ``reason`` says why there is none. If that is proven, ``stuck`` has the immovable guests in the way.
     """
 
     outcome: RoomOutcome
@@ -69,6 +76,7 @@ class Room:
     proven_smallest: bool = False
     lower_bound: int | None = None
     reason: str | None = None
+    stuck: tuple[Stuck, ...] = attrs.field(default=(), kw_only=True)
 
     def __bool__(self) -> bool:
         return self.plan is not None
@@ -78,15 +86,17 @@ def make_room(
     scheduler: Scheduler,
     request: Source | Request,
     *,
+    operation: Permitted = Operation.LIVE_MIGRATE,
     immovable: Collection[str] = (),
     max_moves: int | None = None,
     effort: float = 1.0,
     solver: bool | None = None,
     progress: Progress | None = None,
 ) -> Room:
-    """Plan the fewest live migrations after which the request fits. The scheduler is left as it is.
+    """Plan the fewest moves after which the request fits. The scheduler is left as it is.
 
-    :param immovable: instances that must stay, besides those that cannot be live-migrated.
+    :param operation: the operation that is permitted, or a list of them, as in `drain`.
+    :param immovable: instances that must stay, besides those that allow no permitted operation.
     :param max_moves: the most moves that a plan may have.
     :param effort: scales how long the search may take. It counts work, not time, so answers repeat.
     :param solver: whether to use OR-Tools where the other searches leave the answer open. The default is
@@ -94,7 +104,9 @@ def make_room(
     """
     request, run = load_request(request), dry_run(scheduler)
     groups = LooseGroups(run.fleet, request)
-    room = find_room(run, request, immovable, max_moves, effort, solver, progress, groups)
+    room = find_room(
+        run, request, immovable, max_moves, effort, solver, progress, groups, gentlest_first(operation)
+    )
     groups.warn_of(room.plan.moves if room.plan else ())
     return room
 
@@ -109,6 +121,7 @@ def find_room(
     solver: bool | None = None,
     progress: Progress | None = None,
     groups: LooseGroups | None = None,
+    operations: Sequence[Operation] = LIVE_ONLY,
 ) -> Room:
     """Do the work of `make_room`, without its warnings. The dry run is left as it is."""
     check_limits(max_moves, effort)
@@ -118,18 +131,45 @@ def find_room(
     if hosts := _hosts_for(run, request):
         return Room(RoomOutcome.FITS, Plan(), hosts, proven_smallest=True, lower_bound=0)
 
-    space = SearchSpace(run, request, immovable)
     instances = _still_to_place(run, request)
-    search = _RoomSearch(
-        space, _MAX_MOVES if max_moves is None else min(max_moves, _MAX_MOVES), effort, groups
-    )
-    if (reason := why_infeasible(space, instances)) is not None:
-        search.lower_bound = NEVER
-    elif instances > 1:
-        return search.for_batch(request, instances)
-    else:
-        search.run(_solver.is_installed() if solver is None else solver, progress or no_progress)
-    return search.answer(request, reason)
+    limit = _MAX_MOVES if max_moves is None else min(max_moves, _MAX_MOVES)
+
+    def search_in(space: SearchSpace) -> Room:
+        search = _RoomSearch(space, limit, effort, groups)
+        if (reason := why_infeasible(space, instances)) is not None:
+            search.lower_bound = NEVER
+        elif instances > 1:
+            return search.for_batch(request, instances)
+        else:
+            search.run(_solver.is_installed() if solver is None else solver, progress or no_progress)
+        return search.answer(request, reason)
+
+    room = search_in(space := SearchSpace(run, request, immovable, operations))
+    if len(operations) > 1 and not (room.plan and len(room.plan.moves) == 1):
+        # A guest that allows a live migration may have a host only by a colder move.
+        room = _shorter(
+            room, search_in(space := SearchSpace(run, request, immovable, operations, widest=True))
+        )
+    if room.outcome is RoomOutcome.IMPOSSIBLE:
+        return _with_guests_in_the_way(room, space, instances)
+    return room
+
+
+def _shorter(gentle: Room, wide: Room) -> Room:
+    """Prefer the gentle plan unless the other has fewer moves. Only the wider search's bound holds."""
+    if gentle.plan is None or (wide.plan and len(wide.plan.moves) < len(gentle.plan.moves)):
+        return wide
+    moves = len(gentle.plan.moves)
+    bound = min(wide.lower_bound or 1, moves)
+    return attrs.evolve(gentle, lower_bound=bound, proven_smallest=bound == moves)
+
+
+def _with_guests_in_the_way(room: Room, space: SearchSpace, instances: int) -> Room:
+    if not (stuck := guests_in_the_way(space)) or fleet_shortage(space, instances):
+        return room
+    check_aliases_of(space.start.run, stuck)
+    names = some_of([guest.instance for guest in stuck])
+    return attrs.evolve(room, stuck=stuck, reason=f"{room.reason}; {names} cannot move")
 
 
 def _still_to_place(run: DryRun, request: Request) -> int:
@@ -240,17 +280,16 @@ class _RoomSearch:
         return None
 
     def answer(self, request: Request, infeasible: str | None) -> Room:
-        run = self._space.start.run
         bound = 1 if self._space.undecided or self._space.refused_across_hosts else self.lower_bound
         if self._best is not None:
             self._allow(_GREEDY_STEPS)
             apart = kept_apart(self._space, self._best, self._groups) if self._groups else self._best
-            if apart is not self._best and (room := _rehearsed(run, request, apart, bound)):
+            if apart is not self._best and (room := _rehearsed(self._space, request, apart, bound)):
                 return room
-            if room := _rehearsed(run, request, self._best, bound):
+            if room := _rehearsed(self._space, request, self._best, bound):
                 return room
         elif bound >= NEVER:
-            reason = infeasible or "no arrangement that live migrations can reach has room for it"
+            reason = infeasible or "no arrangement that the moves can reach has room for it"
             return Room(RoomOutcome.IMPOSSIBLE, reason=reason)
         reason = "the search reached the limit of its effort"
         if self._space.refused_across_hosts or (
@@ -262,19 +301,28 @@ class _RoomSearch:
         return Room(RoomOutcome.NOT_FOUND, lower_bound=bound, reason=reason)
 
 
-def _rehearsed(run: DryRun, request: Request, state: SearchState, bound: int) -> Room | None:
+def _rehearsed(space: SearchSpace, request: Request, state: SearchState, bound: int) -> Room | None:
     """Check a plan against the whole scheduler, with every request prepared afresh."""
-    run, moves = run.fork(), []
-    for migration in state.moves:
-        live = Request(instance=migration.instance, operation=Operation.LIVE_MIGRATE)
-        move = make_move(run, live, migration.source, migration.destination)
-        if move is None:
-            return None
-        moves.append(move)
-    hosts = _hosts_for(run, request)
-    if not hosts:
-        return None
-    return Room(RoomOutcome.FOUND, Plan(tuple(moves)), hosts, bound >= state.length, min(bound, state.length))
+    # A gentler operation than the search's may give a guest other cells, and so spoil the plan.
+    for gentlest in (True, False) if space.widest else (False,):
+        run = space.start.run.fork()
+        moves = tuple(rehearse(space, run, state, gentlest))
+        if len(moves) == state.length and (hosts := _hosts_for(run, request)):
+            return Room(
+                RoomOutcome.FOUND, Plan(moves), hosts, bound >= state.length, min(bound, state.length)
+            )
+    return None
+
+
+def rehearse(space: SearchSpace, run: DryRun, state: SearchState, gentlest: bool) -> Iterator[Move]:
+    """Make the state's moves in the dry run, one for each that is yielded. It stops at a refusal."""
+    for held, source, destination, operation in state.moves:
+        ways = space.operations_for(held, run.txn.host(source)) if gentlest else ()
+        operations = ways if ways and not isinstance(ways, Reason) else [operation]
+        requests = [Request(instance=held.instance, operation=way) for way in operations]
+        if (move := make_gentlest_move(run, requests, source, destination)) is None:
+            return
+        yield move
 
 
 def _hosts_for(run: DryRun, request: Request) -> tuple[str, ...]:

@@ -1,21 +1,22 @@
-"""The states that live migrations can reach, the moves between them, and lower bounds on the moves left."""
+"""The states that moves can reach, the moves between them, and lower bounds on the moves left."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from numasched.hardware._internal import SEARCH_LIMIT, Budget, Holding, Usage, empty_usage
-from numasched.model import Allocation, Host, Reason, Request
+from numasched.model import Allocation, Host, Operation, Reason, Request
 from numasched.model._internal import bits_of
+from numasched.planning._drain.evacuees import HELD_BY_GROUP
 from numasched.planning._make_room.groups import GroupConstraints
 from numasched.planning._make_room.hosts import NEVER, Candidate, CandidateIndex, HostSnapshot, MovableGuest
 from numasched.planning._make_room.kinds import GuestKind, migration_key, prepare_migration
-from numasched.planning._movable import can_move
+from numasched.planning._movable import LIVE_ONLY, Stuck, operations_for
 from numasched.planning._plugins import plugins_of, usage_read_by, with_filters
-from numasched.scheduler._internal import DryRun, live_migration_needs
+from numasched.scheduler._internal import DryRun, needs_of_move
 
 _HOSTS_INDEXED_PER_STEP = 20
 
@@ -24,6 +25,7 @@ class Migration(NamedTuple):
     allocation: Allocation  # on the source
     source: str
     destination: str
+    operation: Operation
 
     @property
     def instance(self) -> str:
@@ -43,15 +45,30 @@ class SearchState(NamedTuple):
 
 
 class SearchSpace:
-    """It makes its moves in forks of the dry run, and charges each fit to its ``budget``."""
+    """It makes its moves in forks of the dry run, and charges each fit to its ``budget``.
 
-    def __init__(self, run: DryRun, request: Request, immovable: Collection[str]) -> None:
+    A guest moves by the gentlest of the ``operations`` that it allows. With ``widest`` it moves by the one
+    that the most hosts accept.
+    """
+
+    def __init__(
+        self,
+        run: DryRun,
+        request: Request,
+        immovable: Collection[str],
+        operations: Sequence[Operation] = LIVE_ONLY,
+        widest: bool = False,
+    ) -> None:
         self._view = run.view
         # A plugin that declares nothing may treat otherwise equal guests differently, by their names.
         self._names_matter = any(usage_read_by(plugin) is None for plugin in plugins_of(run))
-        staying = {*immovable, request.instance or ""}
+        self._own = request.instance or ""
+        self.operations_for = partial(
+            operations_for, conf=run.conf, immovable={*immovable, self._own}, permitted=operations
+        )
+        self.widest = widest
         self._groups = GroupConstraints(
-            run, request, lambda held, host: bool(can_move(held, host, run.conf, staying)), self._names_matter
+            run, request, lambda held, host: bool(self.operations_for(held, host)), self._names_matter
         )
         self._base = {name: self._snapshot(host) for name, host in sorted(run.view.hosts.items())}
         self._holdings: dict[Hashable, tuple[Holding, int]] = {}
@@ -93,6 +110,25 @@ class SearchSpace:
             self._holdings[held] = holding, key
         return MovableGuest(allocation, *self._holdings[held])
 
+    def stuck_on(self, host: HostSnapshot) -> list[Stuck]:
+        """Return the guests that no plan may move, except the one that the request itself is about."""
+        stuck = {}
+        for held in host.emptied.host.allocations:
+            ways = self.operations_for(held, host.host)
+            reason = ways if isinstance(ways, Reason) else Reason(HELD_BY_GROUP, subject=held.server_group)
+            stuck[held.instance] = Stuck(held.instance, host.name, reason)
+        return [guest for guest in stuck.values() if guest.instance != self._own]
+
+    def _operation_of(self, guest: MovableGuest, host: HostSnapshot) -> Operation:
+        ways = self.operations_for(guest.allocation, host.host)
+        if isinstance(ways, Reason):  # it could leave its first host but not this one, as its needs will say
+            return Operation.LIVE_MIGRATE
+        return (
+            next((way for way in ways if way is not Operation.LIVE_MIGRATE), ways[0])
+            if self.widest
+            else ways[0]
+        )
+
     def host(self, state: SearchState, name: str) -> HostSnapshot:
         return state.changed.get(name) or self._base[name]
 
@@ -104,12 +140,15 @@ class SearchSpace:
         kind = self._kind_of.get((guest.instance, host.name))
         if kind is None:
             unique = self._names_matter or guest.instance in self._groups.hinted
-            needs = live_migration_needs(guest.allocation, host.host, self.start.run.conf)
-            key = needs, guest.instance if unique else migration_key(guest.allocation, host.host)
+            operation = self._operation_of(guest, host)
+            needs = needs_of_move(operation, guest.allocation, host.host, self.start.run.conf)
+            key = operation, needs, guest.instance if unique else migration_key(guest.allocation, host.host)
             if key not in self._kinds:
                 run, group = self.start.run, self.wanted.request.server_group
                 self._kinds[key] = GuestKind(
-                    run, partial(prepare_migration, run, guest.instance, group, needs)
+                    run,
+                    partial(prepare_migration, run, guest.instance, operation, group, needs),
+                    guest.instance,
                 )
             kind = self._kind_of[guest.instance, host.name] = self._kinds[key]
         return kind
@@ -169,9 +208,10 @@ class SearchSpace:
             self._could_take[kind, name] = fits_empty and self.best_case_refusal(kind, name) is None
         return self._could_take[kind, name]
 
-    def best_case_refusal(self, kind: GuestKind, name: str) -> Reason | None:
-        """Return why the host would refuse even once every movable guest had left it."""
-        run = self.start.run.fork(self._base[name].emptied.host)
+    def best_case_refusal(self, kind: GuestKind, name: str, also_gone: Collection[str] = ()) -> Reason | None:
+        """Return why the host would refuse even once every movable guest had left it, and these others."""
+        emptied = self._base[name].emptied
+        run = self.start.run.fork((emptied.without_all(set(also_gone)) if also_gone else emptied).host)
         prepared = self._groups.relaxed(run.refresh(kind.prepared, kind.request.instance), name)
         if kind.reads_whole_fleet:  # moves on other hosts might satisfy the filters that declare nothing
             prepared = with_filters(prepared, "none", "counts", "all", "fit", "group")
@@ -217,9 +257,10 @@ class SearchSpace:
     def move(
         self, state: SearchState, guest: MovableGuest, source: str, destination: str
     ) -> SearchState | None:
-        """Return the state after one live migration, or None if the scheduler refuses it."""
+        """Return the state after one move, or None if the scheduler refuses it."""
         origin, target, run = self.host(state, source), self.host(state, destination), state.run.fork()
-        after = self._place(run, self.kind_of(guest, origin), destination, guest.instance)
+        kind = self.kind_of(guest, origin)
+        after = self._place(run, kind, destination, guest.instance)
         if after is None:
             return None
         arrived = after.allocations[-1]
@@ -228,7 +269,11 @@ class SearchSpace:
         vacated = origin.without(guest)
         run.txn.put(vacated.host)
         changed = {**state.changed, source: vacated, destination: filled}
-        return SearchState(run, changed, (*state.moves, Migration(guest.allocation, source, destination)))
+        return SearchState(
+            run,
+            changed,
+            (*state.moves, Migration(guest.allocation, source, destination, kind.request.operation)),
+        )
 
     def replay(self, moves: Iterable[Migration]) -> SearchState | None:
         """Return the state after these moves from the start, or None if one is refused."""

@@ -79,9 +79,8 @@ def obstacle_to(operation: Operation, held: Allocation, host: Host, conf: Config
     return find_obstacle(operation, held, host, _passed_devices(operation, held, host), conf)
 
 
-def live_migration_needs(held: Allocation, host: Host, conf: Config) -> MoveNeeds:
+def needs_of_move(operation: Operation, held: Allocation, host: Host, conf: Config) -> MoveNeeds:
     """Return what `resolve_move` would find that the rules ask, at less cost."""
-    operation = Operation.LIVE_MIGRATE
     image = (held.request or EMPTY_REQUEST).image
     return move_needs(operation, image, held, host, _passed_devices(operation, held, host), conf)
 
