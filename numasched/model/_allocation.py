@@ -66,6 +66,8 @@ class AllocatedDevice:
     function: str | None = None
     slice: str | None = attrs.field(default=None, kw_only=True)
     start: int | None = attrs.field(default=None, kw_only=True)
+    #: The id of the call that attached it to the running guest.
+    request_id: str | None = attrs.field(default=None, kw_only=True)
 
 
 def is_whole(entry: AllocatedDevice) -> bool:
@@ -182,6 +184,8 @@ class Allocation(Checkable):
     request_id: str | None = attrs.field(default=None, kw_only=True)
     request_digest: str | None = attrs.field(default=None, kw_only=True)
     earlier_request_ids: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=to_names)
+    #: The ids of the calls that attached devices to the instance.
+    attach_request_ids: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=to_names)
     former_hardware: FormerHardware | None = attrs.field(default=None, kw_only=True)
     started_cpu: GuestCpu | None = attrs.field(default=None, kw_only=True)
     layout: GuestLayout | None = attrs.field(default=None, kw_only=True)
@@ -206,6 +210,11 @@ def at_rest(allocation: Allocation) -> Allocation:
     """Return the allocation as it is once its move has ended."""
     request = allocation.request and as_stored(allocation.request)
     return copy_allocation(allocation, role=None, request=request)
+
+
+def resizes_in_place(allocation: Allocation) -> bool:
+    """Tell whether this is the new size of an open resize in place, which overlaps the old one."""
+    return allocation.role is Role.DESTINATION and bool(allocation.request and allocation.request.in_place)
 
 
 def total_resources(allocation: Allocation) -> Counter[str]:

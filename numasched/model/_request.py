@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from numasched.model._checked import Checkable
-from numasched.model._converters import to_data, to_member, to_names, to_texts, to_tuple
+from numasched.model._converters import to_amounts, to_data, to_member, to_names, to_texts, to_tuple
 from numasched.model._fields import copier, field_names
 from numasched.model._frozen import EMPTY
 
@@ -187,6 +187,12 @@ class Request(Checkable):
     num_instances: int = 1
     boot_from_volume: bool = attrs.field(default=False, kw_only=True)
     request_id: str | None = attrs.field(default=None, kw_only=True)
+    #: Free-form data, which goes to the allocation's ``metadata``.
+    metadata: Mapping[str, Any] = attrs.field(default=EMPTY, kw_only=True, converter=to_data)
+    #: For a resize: keep the host and the cells, and as many pins and devices as possible.
+    in_place: bool = attrs.field(default=False, kw_only=True)
+    #: For each PCI alias, how many more devices the guest has than its flavor asks for. It may be negative.
+    attached_devices: Mapping[str, int] = attrs.field(default=EMPTY, kw_only=True, converter=to_amounts)
     priority: int = attrs.field(default=0, kw_only=True)
     preemptible: bool = attrs.field(default=False, kw_only=True)
     preempt: bool = attrs.field(default=False, kw_only=True)
@@ -197,7 +203,7 @@ class Request(Checkable):
 #: The fields of a request that describe the guest, rather than one call about it.
 DESCRIPTION_FIELDS = (
     "flavor", "image", "boot_from_volume", "ports", "project_id", "availability_zone", "server_group",
-    "scheduler_hints", "priority", "preemptible",
+    "scheduler_hints", "attached_devices", "priority", "preemptible",
 )  # fmt: skip
 #: Their values, for comparing requests.
 description_of = attrgetter(*DESCRIPTION_FIELDS)
@@ -235,11 +241,12 @@ def _port_without_ids(port: Port) -> Hashable:
 def guest_key(request: Request) -> Hashable:
     """Return a key that is equal for requests whose flavor, image and ports differ only in their ids."""
     ports, image = request.ports, None if request.image is NO_IMAGE else _image_without_id(request.image)
+    key = request.flavor, image, request.boot_from_volume, request.attached_devices or None
     if not ports:
-        return request.flavor, image, request.boot_from_volume
+        return key
     # A repeated id is an error, so such a request must not pass for a sound one.
     repeats = len(ports) > 1 and len(set(map(port_name, ports, range(len(ports))))) < len(ports)
-    return request.flavor, image, request.boot_from_volume, tuple(map(_port_without_ids, ports)), repeats
+    return key, tuple(map(_port_without_ids, ports)), repeats
 
 
 def port_name(port: Port, index: int) -> str:

@@ -289,6 +289,7 @@ def _allocation_reader(share: Share = shared) -> Read[Allocation]:
             "function": name,
             "slice": name,
             "start": slot,
+            "request_id": name,
         },
         "address",
     )
@@ -329,6 +330,7 @@ def _allocation_reader(share: Share = shared) -> Read[Allocation]:
             "request_id": name,
             "request_digest": name,
             "earlier_request_ids": names,
+            "attach_request_ids": names,
             "priority": read_priority,
             "preemptible": flag,
             "waits_for": names,

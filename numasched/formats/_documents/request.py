@@ -26,6 +26,7 @@ from numasched.formats._documents.fields import (
     name,
     names,
     record,
+    table,
     text,
     unshared,
 )
@@ -100,6 +101,9 @@ def request_reader(share: Share) -> Read[Request]:
             "ports": share(list_of(_port, MAX_GUEST_DEVICES, named_by="id")),
             "ignore_hosts": names,
             "force_hosts": names,
+            "metadata": share(free_form()),
+            "in_place": flag,
+            "attached_devices": table(name, integer(-MAX_GUEST_DEVICES, MAX_GUEST_DEVICES)),
             "priority": read_priority,
             "preemptible": flag,
             "preempt": flag,
@@ -181,6 +185,8 @@ def read_instance(instance: object) -> str:
 
 
 def _check_operation(request: Request) -> None:
+    if request.in_place and request.operation is not Operation.RESIZE:
+        raise refuse(True, f"is only for a resize, not for the operation {request.operation}", key="in_place")
     if request.request_id is not None and not (request.instance or request.instances):
         problem = "needs instance or instances, or each repeat would be for a new instance"
         raise refuse(request.request_id, problem, key="request_id")
