@@ -14,7 +14,7 @@ from numasched.formats._internal import (
     read_host,
     read_instance,
 )
-from numasched.hardware._changes import replace_allocation
+from numasched.hardware._changes import replace_allocation, without_victim
 from numasched.hardware._config import fit_config
 from numasched.hardware._demand import GuestDemand
 from numasched.hardware._layout import with_topology
@@ -106,7 +106,7 @@ def release(host: Host, instance: str) -> Host:
     for held in host.allocations:
         if held.instance == instance:
             host = replace_allocation(host, held, None)
-    return trusted(host)
+    return trusted(without_victim(host, instance))
 
 
 def _refuse_withheld(host: Host, usage: Usage, allocation: Allocation) -> None:

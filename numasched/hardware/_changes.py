@@ -8,9 +8,13 @@ from operator import attrgetter
 import attrs
 
 from numasched.conf import load_config
+from numasched.hardware._config import fit_config
+from numasched.hardware._overlap import overlapped_by
 from numasched.hardware._resources.base import MISSING, Violation
 from numasched.hardware._resources.cpus import exposed_siblings, held_by
 from numasched.hardware._resources.devices import changed_devices, is_one_time
+from numasched.hardware._resources.functions import configure
+from numasched.hardware._usage import charge, empty_usage
 from numasched.hardware._violations import guest_behind, violations_of
 from numasched.model import Allocation, CpuSet, Device, FormerHardware, Host, ThreadPolicy
 from numasched.model._internal import (
@@ -189,6 +193,20 @@ def replace_allocation(host: Host, old: Allocation, new: Allocation | None) -> H
         if used := _one_time_devices(host, old, {entry.address for entry in old.devices} - kept):
             host = switch_devices(host, used, enabled=False)
     return with_allocations(host, claims)
+
+
+def without_victim(host: Host, victim: str) -> Host:
+    """Return the host with no claim waiting for this instance, which has been released."""
+    for claim in [held for held in host.allocations if victim in held.waits_for]:
+        left = copy_allocation(claim, waits_for=tuple([name for name in claim.waits_for if name != victim]))
+        host = replace_allocation(host, claim, left)
+        if any(entry.function for entry in left.devices) and not (
+            left.former_hardware or overlapped_by(left, host.allocations)
+        ):
+            settled = [held for held in host.allocations if not overlapped_by(held, host.allocations)]
+            usage = charge(empty_usage(host, fit_config(load_config()).defaults), settled)
+            host = attrs.evolve(host, devices=configure(usage, host.devices, left))
+    return host
 
 
 def _one_time_devices(host: Host, held: Allocation, addresses: set[str]) -> set[str]:

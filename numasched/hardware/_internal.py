@@ -10,10 +10,12 @@ from numasched.hardware._changes import (
     renumbered,
     replace_allocation,
     switch_devices,
+    without_victim,
     without_withheld_cpus,
 )
 from numasched.hardware._config import FitConfig, Overcommit, fit_config
 from numasched.hardware._demand import GuestDemand, cell_demand, device_demand
+from numasched.hardware._footprints import Amounts, footprints, has_room
 from numasched.hardware._layout import (
     agent_kinds,
     has_layout_of,
@@ -21,6 +23,7 @@ from numasched.hardware._layout import (
     with_ports_changed,
     with_topology,
 )
+from numasched.hardware._overlap import counted_twice, outcomes, overlaps_in
 from numasched.hardware._resources.base import OVERFULL, Pool, Violation
 from numasched.hardware._resources.cpus import DEDICATED_CPUS, emulator_cpus, idle_siblings
 from numasched.hardware._resources.devices import DeviceTable, changed_devices, is_one_time
@@ -52,7 +55,13 @@ from numasched.hardware._resources.totals import (
     wrong_threads,
     wrong_trait,
 )
-from numasched.hardware._shared import SharedPools, holders_of, shared_holdings, shared_violations
+from numasched.hardware._shared import (
+    SharedPools,
+    holders_of,
+    shared_amounts,
+    shared_holdings,
+    shared_violations,
+)
 from numasched.hardware._solver.constraints import any_assignment
 from numasched.hardware._solver.diagnosis import CELL_REFUSALS, lacking_device, why_not
 from numasched.hardware._solver.fit import allocate, changes_to_fit, find_assignment

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from numasched.hardware._resources.base import OVERFULL, Violation
+from numasched.hardware._overlap import counted_twice, overlaps_in
+from numasched.hardware._resources.base import OVERFULL, Pool, Violation
 from numasched.hardware._usage import Inventory, Usage
 from numasched.model import AllocatedProvider, Allocation, Host, SharedProvider
 from numasched.model._internal import inventories_of
@@ -18,6 +19,14 @@ def shared_holdings(host: Host, allocation: Allocation) -> list[AllocatedProvide
     former = allocation.former_hardware.providers if allocation.former_hardware else ()
     nested = [provider.name for provider in (*host.providers, *former)]
     return [entry for entry in allocation.providers if entry.name not in nested]
+
+
+def shared_amounts(host: Host, allocation: Allocation) -> Counter[Pool]:
+    """Add up `shared_holdings`. A pool's kind is the resource class, and its place the provider's name."""
+    amounts: Counter[Pool] = Counter()
+    for entry in shared_holdings(host, allocation):
+        amounts.update({Pool(name, entry.name): amount for name, amount in entry.resources.items()})
+    return amounts
 
 
 class SharedPools:
@@ -37,16 +46,42 @@ class SharedPools:
             for name in provider.hosts:
                 self._positions[name] = (*self._positions.get(name, ()), position)
         self._inventories: dict[tuple[int, tuple[int, ...]], tuple[Inventory, Inventory]] = {}
+        #: The waiting claims and the victims that hold anything here, and what they hold in common.
+        self._overlapping: list[tuple[Allocation, Counter[Pool]]] = []
+        self._twice: Counter[Pool] = Counter()
         for host in hosts if providers else ():
             self.count(host, 1)
 
     def count(self, host: Host, sign: int) -> None:
         """Add what the host's guests hold or, with a ``sign`` of -1, take it away."""
+        may_overlap = False
         for allocation in host.allocations:
             for entry in shared_holdings(host, allocation) if allocation.providers else ():
                 if (used := self.used.get(entry.name)) is not None:
                     for name, amount in entry.resources.items():
                         used[name] += sign * amount
+            if allocation.waits_for or allocation.preempted_by:
+                may_overlap = True
+        if may_overlap:
+            self._count_overlaps(host, sign)
+
+    def _count_overlaps(self, host: Host, sign: int) -> None:
+        """Count once what a claim holds in common with its victims, on whichever hosts."""
+        earlier = {id(held) for _, own in overlaps_in(host.allocations) for held in own}
+        for held in host.allocations:
+            if held.waits_for or held.preempted_by or id(held) in earlier:
+                if sign > 0:
+                    self._overlapping.append((held, shared_amounts(host, held)))
+                else:
+                    del self._overlapping[[id(other) for other, _ in self._overlapping].index(id(held))]
+        # While a host is replaced, its allocations are here twice.
+        parties = {id(held): held for held, _ in self._overlapping}
+        amounts = {id(held): own for held, own in self._overlapping}
+        twice = counted_twice(overlaps_in(list(parties.values())), lambda held: amounts[id(held)])
+        for pool in twice.keys() | self._twice.keys():
+            if pool.place in self.used:
+                self.used[pool.place][pool.kind] += self._twice[pool] - twice[pool]
+        self._twice = twice
 
     def attach(self, host: str, usage: Usage) -> Usage:
         """Return the usage of the host of this name, with its shared providers in its inventory."""

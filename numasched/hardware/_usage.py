@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
 
 from numasched.hardware._config import Overcommit
+from numasched.hardware._overlap import Overlap, counted_twice, overlapped_by, overlaps_in
 from numasched.hardware._resources import (
     COUNTED,
     RESOURCES,
@@ -30,6 +32,7 @@ from numasched.model import AllocatedCell, Allocation, CpuSet, Host, PageChoice
 from numasched.model._internal import EMPTY, HYPERTHREADING, PCPU, VCPU, copy_allocation, with_allocations
 
 _SMALL = PageChoice.SMALL  # an enum's members are slow to look up
+_GUEST_VCPUS = Pool("guest_vcpus")
 _RESOURCE_OF_KIND = {kind: resource for resource in RESOURCES for kind in resource.kinds}
 
 
@@ -176,10 +179,13 @@ def _empty(
 
 
 def charge(usage: Usage, allocations: Sequence[Allocation]) -> Usage:
-    """Return the usage with these allocations added."""
+    """Return the usage with these allocations added. What they hold in common counts once."""
     inventory, used, guest_vcpus, cells, blocked, held, sliced = usage
     by_host_cell: dict[int, list[AllocatedCell]] = {}
+    may_overlap = False
     for allocation in allocations:
+        if allocation.waits_for:
+            may_overlap = True
         if allocation.former_hardware is not None:
             blocked |= devices.withheld(inventory.devices, allocation)
             # Its CPUs are held by number, whichever cells they are in now.
@@ -210,7 +216,54 @@ def charge(usage: Usage, allocations: Sequence[Allocation]) -> Usage:
                 counts.layout, *cpus.charge(counts, added), *memory.charge(counts, added)
             )
         cells = tuple(changed)
-    return Usage(inventory, totals.charge(used, allocations), guest_vcpus, cells, blocked, held, sliced)
+    after = Usage(inventory, totals.charge(used, allocations), guest_vcpus, cells, blocked, held, sliced)
+    if may_overlap and (overlaps := overlaps_in(allocations)):
+        return _counted_once(usage, after, overlaps)
+    return after
+
+
+def _counts(usage: Usage) -> Counter[Pool]:
+    """Return the parts of a usage that are sums, each with the sign of what is held."""
+    counts = Counter({Pool(name): amount for name, amount in usage.used.items()})
+    counts.update({**usage.held, _GUEST_VCPUS: usage.guest_vcpus})
+    for index, cell in enumerate(usage.cells):
+        counts[Pool(cpus.FLOATING_VCPUS, index)] = -cell.floating_room
+        counts[Pool(memory.CELL_MEMORY, index)] = -cell.memory_room
+        for pool, room in zip(cell.layout.pools, cell.pool_room, strict=True):
+            counts[Pool(memory.PAGES, index, pool.size_kb)] = -room
+    counts.update(Pool(slices.SLOTS, at, name) for at, state in usage.slices.items() for name in state.names)
+    return counts
+
+
+def _counted_once(before: Usage, summed: Usage, overlaps: Sequence[Overlap]) -> Usage:
+    """Take out of the sums what overlapping allocations hold in common."""
+    base = _counts(before)
+    twice = counted_twice(overlaps, lambda held: _counts(charge(before, (held,))) - base)
+    cells = [
+        cell._replace(
+            floating_room=cell.floating_room + twice[Pool(cpus.FLOATING_VCPUS, index)],
+            memory_room=cell.memory_room + twice[Pool(memory.CELL_MEMORY, index)],
+            pool_room=tuple(
+                room + twice[Pool(memory.PAGES, index, pool.size_kb)]
+                for pool, room in zip(cell.layout.pools, cell.pool_room, strict=True)
+            ),
+        )
+        for index, cell in enumerate(summed.cells)
+    ]
+    sliced = {}
+    for at, state in summed.slices.items():
+        names = Counter(state.names) - Counter({n: twice[Pool(slices.SLOTS, at, n)] for n in state.names})
+        sliced[at] = state._replace(names=tuple(names.elements()))
+    # Nobody else may rely on a function that cannot be programmed yet.
+    unprogrammed = [change.address for later, _ in overlaps for change in later.reconfigurations]
+    return summed._replace(
+        used={name: amount - twice[Pool(name)] for name, amount in summed.used.items()},
+        guest_vcpus=summed.guest_vcpus - twice[_GUEST_VCPUS],
+        cells=tuple(cells),
+        blocked=summed.blocked | summed.inventory.devices.at(unprogrammed),
+        held={pool: amount - twice[pool] for pool, amount in summed.held.items()},
+        slices=sliced,
+    )
 
 
 def on_present_hardware(inventory: Inventory, allocation: Allocation) -> Allocation:
@@ -237,6 +290,8 @@ def on_present_hardware(inventory: Inventory, allocation: Allocation) -> Allocat
 def add_allocation(host: Host, usage: Usage, allocation: Allocation) -> Host:
     """Return the host with this allocation added, and with its devices configured for it."""
     allocations = (*host.allocations, allocation)
+    if overlapped_by(allocation, host.allocations):  # `without_victim` configures them when the wait ends
+        return with_allocations(host, allocations)
     if allocation.devices and usage.inventory.devices.reconfigurable:
         configured = functions.configure(usage, host.devices, allocation)
         if configured is not host.devices:

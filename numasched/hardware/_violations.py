@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from numasched.conf import Config, load_config
 from numasched.errors import InvalidFleet, InvalidRequest, some_of
 from numasched.hardware._config import fit_config
+from numasched.hardware._overlap import outcomes, overlaps_in
 from numasched.hardware._resources import RESOURCES
 from numasched.hardware._resources.base import MISSING, OUTDATED, OVERFULL, Pool, Resource, Violation
 from numasched.hardware._resources.cpus import idle_siblings
@@ -51,6 +52,12 @@ def violations_of(host: Host, conf: Config | None = None, *, every_claim: bool =
 def violations_in(host: Host, usage: Usage, newest: Allocation | None = None) -> list[Violation]:
     """Return what is given out twice or overfull. ``newest`` is the allocation made last, if known."""
     found: list[Violation] = []
+    if overlaps := overlaps_in(host.allocations):  # only guests that could run together can clash
+        for allocations in outcomes(host.allocations, overlaps):
+            part = with_allocations(host, tuple(allocations))
+            own = violations_in(part, usage_of(part, usage.inventory.defaults), newest)
+            found += [violation for violation in own if violation not in found]
+        return found
     for resource in RESOURCES:
         found += resource.violations(host, usage)
         for pool in resource.overfull(usage):

@@ -14,6 +14,7 @@ from numasched.hardware._internal import (
     DEDICATED_CPUS,
     PAGES,
     SHARES,
+    Amounts,
     BudgetSpent,
     GuestDemand,
     Matching,
@@ -24,9 +25,10 @@ from numasched.hardware._internal import (
     cell_demand,
     device_demand,
     emulator_cpus,
+    footprints,
     free,
+    has_room,
     host_demand,
-    host_refusal,
     pages_needed,
     problem_of,
     providers,
@@ -46,57 +48,8 @@ TOO_SCATTERED = Code(
     "it is one of {needed} guests or cells that each need {subject}, and there is room for {found} of them",
 )
 
-#: How much of each pool a guest takes.
-Amounts = Mapping[Pool, int]
-
-_MAX_FOOTPRINTS = 128
 _MAX_PACKING_STEPS = 2_000
 _MAX_HOST_SETS = 32
-
-
-def footprints(usage: Usage, demand: GuestDemand, cells: Sequence[int] = ()) -> list[Amounts]:
-    """Return what the guest would take of the host's pools, for each choice of cells and page sizes.
-
-    ``cells`` may give each guest cell a bitmask of the host cells to consider.
-    """
-    if host_refusal(usage, demand.guest) is not None:
-        return []
-    totals = host_demand(usage, demand.guest)
-    cells = cells or allowed_cells(usage, demand, l3=False)
-    choices = list(itertools.islice(_cell_choices(usage, demand, cells), _MAX_FOOTPRINTS + 1))
-    if len(choices) > _MAX_FOOTPRINTS:  # leaving out the cells gives a weaker bound, but still a true one
-        choices = [device_demand(usage, demand)]
-    return [{**totals, **amounts} for amounts in choices if amounts is not None]
-
-
-def _cell_choices(usage: Usage, demand: GuestDemand, cells: Sequence[int]) -> Iterator[Amounts | None]:
-    """Yield None for a choice that fails, so that the caller can limit the work as well as the results."""
-    guest, networks = demand.guest, usage.inventory.topology.networks
-    options = [
-        {
-            index: [a for a in cell_demand(usage, guest, cell, index) if _has_room(usage, a)]
-            for index in positions(allowed)
-        }
-        for cell, allowed in zip(guest.cells, cells, strict=True)
-    ]
-    symmetric = all(option == options[0] for option in options) and all(
-        [part.guest_cell is None for part in demand.device_slots]
-        + [part.guest_cell is None for part in demand.slices]
-    )
-    arrange = itertools.combinations if symmetric else itertools.permutations
-    for host_cells in arrange(sorted(set[int]().union(*options)), len(options)):
-        per_cell = [option.get(index, []) for option, index in zip(options, host_cells, strict=True)]
-        reachable = all(networks[name] & bits_of(host_cells) for name in demand.networks if name in networks)
-        devices = device_demand(usage, demand, host_cells)
-        if not (reachable and all(per_cell) and _has_room(usage, devices)):
-            yield None
-            continue
-        for parts in itertools.product(*per_cell):
-            yield {**devices, **{pool: amount for part in parts for pool, amount in part.items()}}
-
-
-def _has_room(usage: Usage, amounts: Amounts) -> bool:
-    return all(amount <= free(usage, pool) for pool, amount in amounts.items())
 
 
 def could_hold(usage: Usage, demands: Sequence[GuestDemand]) -> bool:
@@ -104,7 +57,7 @@ def could_hold(usage: Usage, demands: Sequence[GuestDemand]) -> bool:
     totals: Counter[Pool] = Counter()
     for demand in demands:
         totals.update(host_demand(usage, demand.guest))
-    if not _has_room(usage, totals):
+    if not has_room(usage, totals):
         return False
     table = usage.inventory.devices
     slots = [table.accepted_by(slot) & usage.free_devices for d in demands for slot in d.device_slots]

@@ -44,6 +44,11 @@ class Selection:
         """What to program on the host's devices before the guest starts, and what that replaces."""
         return self.allocation.reconfigurations
 
+    @property
+    def victims(self) -> tuple[str, ...]:
+        """The guests to end and release before this one can start. Only a request to ``preempt`` has any."""
+        return self.allocation.waits_for
+
 
 @register(Selection)
 def _dump_selection(selection: Selection) -> dict[str, Any]:
@@ -51,6 +56,8 @@ def _dump_selection(selection: Selection) -> dict[str, Any]:
     data = {name: dump(getattr(selection, name)) for name in fields}
     if selection.reconfigurations:
         data["reconfigurations"] = dump(selection.reconfigurations)
+    if selection.victims:
+        data["victims"] = list(selection.victims)
     return data
 
 

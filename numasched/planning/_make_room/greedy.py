@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from numasched.hardware._internal import BudgetSpent, Pool
+from numasched.hardware._internal import Amounts, BudgetSpent, Pool
 from numasched.model._internal import MEMORY_MB
-from numasched.planning._bounds import Amounts
 from numasched.planning._make_room.hosts import Candidate, HostSnapshot, MovableGuest
 from numasched.planning._make_room.kinds import GuestKind
 from numasched.planning._make_room.space import Migration, SearchSpace, SearchState

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from numasched.hardware._internal import (
+    Amounts,
     Holding,
     Pool,
     Usage,
@@ -20,7 +21,6 @@ from numasched.hardware._internal import (
     replace_allocation,
 )
 from numasched.model import Allocation, Host
-from numasched.planning._bounds import Amounts
 from numasched.planning._make_room.kinds import MEMBERS, GuestKind
 
 #: More moves than any plan has.

@@ -9,9 +9,8 @@ import attrs
 
 from numasched.errors import InvalidRequest
 from numasched.filters._internal import MoveNeeds
-from numasched.hardware._internal import GuestDemand, Pool, Usage, layout_of
+from numasched.hardware._internal import Amounts, GuestDemand, Pool, Usage, footprints, layout_of
 from numasched.model import Allocation, GroupPolicy, Host, Operation, Request, ServerGroup
-from numasched.planning._bounds import Amounts, footprints
 from numasched.planning._movable import check_not_misconfigured
 from numasched.planning._plugins import filters_reading, reads_more_than_group_hosts
 from numasched.plugins import RequestContext

@@ -14,9 +14,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from numasched.hardware._internal import BudgetSpent, Pool
+from numasched.hardware._internal import Amounts, BudgetSpent, Pool
 from numasched.model._internal import MEMORY_MB
-from numasched.planning._bounds import Amounts
 from numasched.planning._make_room.greedy import GreedyLimits, clear
 from numasched.planning._make_room.hosts import NEVER, Candidate, HostSnapshot, MovableGuest
 from numasched.planning._make_room.kinds import GuestKind

@@ -8,6 +8,7 @@ from numasched.fleet._internal import Holding
 from numasched.hardware._internal import reassign_programming
 from numasched.model import Allocation, Operation, Role
 from numasched.model._internal import at_rest
+from numasched.scheduler._lifecycle.waiting import end_waits
 from numasched.stores._internal import Transaction, request_ids
 
 
@@ -44,6 +45,7 @@ def keep_only(txn: Transaction, holdings: list[Holding], kept: Allocation | None
             txn.replace(host, held, _with_ids_of(rested, others))
         else:
             txn.remove(host, held)
+    end_waits(txn, dropped, released=kept is None)
     for host, held in dropped:
         if held.reconfigurations:  # guests that share a function take over its programming
             for old, new in reassign_programming(held, txn.host(host).allocations):
