@@ -10,6 +10,7 @@ from numasched.filters._eligible import (
     RequestedHosts,
     zones_of,
 )
+from numasched.filters._group_scopes import GroupScopes
 from numasched.filters._moves import (
     MISSING_DEVICE_MODEL,
     PASSTHROUGH,

@@ -11,7 +11,7 @@ from numasched.fleet._columns import Columns, delete_host, insert_host, replace_
 from numasched.fleet._host_state import Aggregates, HostState, domain_of, state_of
 from numasched.fleet._instance_index import Holding, InstanceIndex, holdings_on
 from numasched.hardware._internal import Overcommit, SharedPools, Usage, usage_of
-from numasched.model import Aggregate, Allocation, Fleet, Host, ServerGroup, SharedProvider
+from numasched.model import Aggregate, Allocation, Fleet, GroupScope, Host, ServerGroup, SharedProvider
 from numasched.model._internal import same_inventory, same_status, trusted
 
 _NO_AGGREGATES = Aggregates()
@@ -30,6 +30,8 @@ class FleetView:
         self._building: dict[str, int] = {}
         self._instances = InstanceIndex()
         self._members: dict[str, dict[str, set[str]]] = {}  # instances, by server group and host
+        #: The instances and hosts of the members that state scopes, by server group and by those scopes.
+        self._scoped: dict[str, dict[tuple[GroupScope, ...], set[tuple[str, str]]]] = {}
         self.shared = SharedPools(fleet.shared_providers, fleet.hosts)
         #: The resource classes that any nested provider has, or has had.
         self.nested_classes: set[str] = set()
@@ -143,6 +145,9 @@ class FleetView:
             if allocation.server_group is not None:
                 hosts = self._members.setdefault(allocation.server_group, {})
                 hosts.setdefault(name, set()).add(allocation.instance)
+                if scopes := _stored_scopes(allocation):
+                    stated = self._scoped.setdefault(allocation.server_group, {})
+                    stated.setdefault(scopes, set()).add((allocation.instance, name))
 
     def _unindex(self, name: str, allocations: Sequence[Allocation]) -> None:
         self._instances.remove(name, allocations)
@@ -154,6 +159,13 @@ class FleetView:
                     del hosts[name]
                 if not hosts:
                     del self._members[group]
+            if group in self._scoped and (scopes := _stored_scopes(allocation)) in self._scoped[group]:
+                stated = self._scoped[group]
+                stated[scopes].discard((allocation.instance, name))
+                if not stated[scopes]:
+                    del stated[scopes]
+                if not stated:
+                    del self._scoped[group]
 
     def state(self, name: str) -> HostState:
         """Return the host as plugins see it."""
@@ -191,6 +203,29 @@ class FleetView:
         counts = {name: len(members) - (excluding in members) for name, members in hosts.items()}
         return {name: count for name, count in counts.items() if count}
 
+    def group_members(self, group: str) -> dict[str, set[str]]:
+        """Return the hosts of each member of a server group."""
+        members: dict[str, set[str]] = {}
+        for host, instances in self._members.get(group, {}).items():
+            for instance in instances:
+                members.setdefault(instance, set()).add(host)
+        return members
+
+    def has_scopes(self, group: str) -> bool:
+        return group in self._scoped
+
+    def scoped_groups(self) -> list[str]:
+        """List the server groups of which any member states scopes."""
+        return sorted(self._scoped)
+
+    def group_scopes(self, group: str, excluding: str | None = None) -> dict[tuple[GroupScope, ...], str]:
+        """Return each list of scopes that the group's members state, with the first member that does."""
+        firsts = {
+            scopes: min([instance for instance, _ in places if instance != excluding], default="")
+            for scopes, places in self._scoped.get(group, {}).items()
+        }
+        return {scopes: firsts[scopes] for scopes in sorted(firsts, key=firsts.__getitem__) if firsts[scopes]}
+
     def server_group(self, name: str) -> ServerGroup:
         """Look up a group's policy in its members' requests. The first host by name decides."""
         hosts = (self.hosts[host] for host in sorted(self._members.get(name, ())))
@@ -206,6 +241,11 @@ class FleetView:
 
     def to_fleet(self) -> Fleet:
         return trusted(attrs.evolve(self.catalogue(), hosts=tuple(self.hosts.values())))
+
+
+def _stored_scopes(allocation: Allocation) -> tuple[GroupScope, ...]:
+    group = allocation.request and allocation.request.server_group
+    return group.scopes if group and group.name == allocation.server_group else ()
 
 
 def stored_group(name: str, allocations: Iterable[Allocation]) -> ServerGroup | None:

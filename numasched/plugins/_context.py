@@ -59,6 +59,7 @@ class RequestContext(Request):
     hinted_hosts: Mapping[str, frozenset[str]] = EMPTY
     _environment: Environment = attrs.field(default=Environment(), repr=False)
     _constraints: Constraints = attrs.field(default=Constraints(), repr=False)
+    _source: str | None = attrs.field(default=None, kw_only=True, repr=False)
     # Derived from the fields above, so `attrs.evolve` starts without them.
     _guest: Guest | None = attrs.field(default=None, init=False, repr=False)
     _fit: FleetFit | None = attrs.field(default=None, init=False, repr=False)
@@ -136,6 +137,11 @@ def constrained(guest: Guest, constraints: Constraints) -> Guest:
 
 def environment_of(request: RequestContext) -> Environment:
     return request._environment
+
+
+def source_of(request: RequestContext) -> str | None:
+    """Return the host that a move starts from."""
+    return request._source
 
 
 def uses_shared_providers(request: RequestContext) -> bool:

@@ -12,6 +12,7 @@ from numasched.plugins._context import (
     new_context,
     next_in_batch,
     request_fields,
+    source_of,
     uses_shared_providers,
     with_guest,
 )

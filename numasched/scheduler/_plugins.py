@@ -13,6 +13,7 @@ from numasched.filters._internal import (
     AvailabilityZone,
     Capacity,
     Enabled,
+    GroupScopes,
     MoveNeeds,
     MoveRules,
     NUMATopologyFilter,
@@ -112,7 +113,8 @@ class PluginSet:
         all_prefilters.sort(key=lambda plugin: plugin.name in _LAST_PREFILTERS)
         requested = RequestedHosts()
         eligibility = [requested, Enabled(), AvailabilityZone(), AggregateMembership(), Traits()]
-        groups = [ServerGroupAffinityFilter(), ServerGroupAntiAffinityFilter()]
+        scopes = GroupScopes()
+        groups = [ServerGroupAffinityFilter(), ServerGroupAntiAffinityFilter(), scopes]
         fit = [Capacity(), PciPassthroughFilter(), NUMATopologyFilter(), Providers(), SharedProviders()]
         always = {type(plugin) for plugin in [*eligibility, *groups, *fit]}
         everything = [
@@ -132,7 +134,7 @@ class PluginSet:
         #: Whether requests that differ only in the ids of their image and ports are of one class.
         self.ignores_ids = all(vars(type(plugin)).get("_ignores_ids") for plugin in cacheable)
         # A forced claim skips filters, but it changes what they read for others, so it guards their scopes.
-        self.forced_boot = FilterChain.of([*eligibility, *fit])._replace(scoped=self.usual.scoped)
+        self.forced_boot = FilterChain.of([*eligibility, scopes, *fit])._replace(scoped=self.usual.scoped)
         # Naming a move's destination is routine, and no reason to break a group.
         self.forced_move = FilterChain.of([*eligibility, *groups, *fit])._replace(scoped=self.usual.scoped)
         self.new_image = FilterChain.of([plugin for plugin in everything if plugin.run_on_rebuild])

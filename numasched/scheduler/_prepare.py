@@ -34,6 +34,7 @@ from numasched.plugins._internal import (
     with_guest,
 )
 from numasched.prefilters import Prefilter
+from numasched.scheduler._group_scopes import check_labels, with_group_scopes
 from numasched.scheduler._lifecycle.checks import check_same_pins
 from numasched.scheduler._lifecycle.inferred import Retained
 from numasched.scheduler._lifecycle.moves import ResolvedMove, request_of, resolve_move, with_retained
@@ -51,10 +52,14 @@ _UNCONSTRAINED = Constraints()
 
 
 class Preparer:
-    """Turns requests into `PreparedRequest` objects. Like requests share a `RequestClass`."""
+    """Turns requests into `PreparedRequest` objects. Like requests share a `RequestClass`.
 
-    def __init__(self, plugins: PluginSet) -> None:
+    ``whole_fleet`` says that its views have every host, so that a label which none has is a mistake.
+    """
+
+    def __init__(self, plugins: PluginSet, *, whole_fleet: bool = True) -> None:
         self.plugins = plugins
+        self._whole_fleet = whole_fleet
         self._environment = Environment(plugins.conf)
         self._default_zone: str | None = plugins.conf.DEFAULT.default_schedule_zone
         self._classes: dict[object, RequestClass] = {}
@@ -63,7 +68,15 @@ class Preparer:
     def prepare(self, given: Request, instance: str | None, view: FleetView) -> PreparedRequest:
         plugins, request = self.plugins, given
         self._follow_catalogue(view)
+        group = request.server_group
+        if group is not None and group.scopes and self._whole_fleet:
+            check_labels(group, view)
         if request.operation in BOOTS:
+            if (
+                group is not None
+                and (joined := with_group_scopes(group, request, instance, view)) is not group
+            ):
+                request = attrs.evolve(request, server_group=joined)
             if self._default_zone and request.availability_zone is None:
                 request = attrs.evolve(request, availability_zone=self._default_zone)
             move, stored = None, as_stored(request)
@@ -87,7 +100,7 @@ class Preparer:
         names_ports = demand.device_slots or demand.guest.groups
         if names_ports and plugins.ignores_ids and request.ports != shared.request.ports:
             demand = _for_ports(demand, shared.request.ports, request.ports)
-        context = self._context(request, instance, view, shared, demand.guest)
+        context = self._context(request, instance, view, shared, demand.guest, move and move.host)
         digest = None if given.request_id is None else digest_of(given)
         return PreparedRequest(context, given, stored, shared, demand, chain, plugins.policy, move, digest)
 
@@ -137,6 +150,7 @@ class Preparer:
         view: FleetView,
         shared: RequestClass | None = None,
         guest: Guest | None = None,
+        source: str | None = None,
     ) -> RequestContext:
         """Make the request that plugins see, with what the cacheable pre-filters made of its class."""
         group, hints = request.server_group, request.scheduler_hints
@@ -158,6 +172,7 @@ class Preparer:
             _constraints=constraints_of(rewritten)
             if isinstance(rewritten, RequestContext)
             else _UNCONSTRAINED,
+            _source=source,
             _guest=guest,
             _fit=shared and shared.fit,
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -123,6 +124,8 @@ class PartialSnapshot(StoreSnapshot):
     def __init__(self, backend: Backend, defaults: Overcommit) -> None:
         super().__init__(backend, defaults)
         self._holdings: dict[str, list[Holding]] = {}
+        # Asked once, so that a group's generation is no newer than any host that is read because of it.
+        self._members = functools.cache(backend.members)
 
     def read_host(self, name: str) -> StoredHost | None:
         if name not in self.hosts and (stored := self.backend.read_host(name)):
@@ -152,16 +155,28 @@ class PartialSnapshot(StoreSnapshot):
     def read_scope(self, scope: str) -> int:
         """Return the scope's generation. For a server group, read the hosts of its members too."""
         if scope not in self.scopes:
-            self.scopes[scope], places = self.backend.members(scope)
+            self.scopes[scope], places = self._members(scope)
             for name, _ in places:
                 self.read_host(name)
         return self.scopes[scope]
 
     def read_group_policy(self, group: str) -> None:
         """Read the group's hosts, in the order of their names, until a member has a stored policy."""
-        for name in sorted({name for name, _ in self.backend.members(group).places}):
+        for name in sorted({name for name, _ in self._members(group).places}):
             stored = self.read_host(name)
             if stored and stored_group(group, stored.host.allocations):
+                return
+
+    def read_group_scopes(self, group: str) -> None:
+        """Read enough of the group's hosts to tell whether it has scopes.
+
+        A claim under a scope raises the group's generation. If none has, all members came with an import or
+        have no scopes, and one host speaks for them.
+        """
+        generation, places = self._members(group)
+        for name in sorted({name for name, _ in places})[: None if generation else 1]:
+            self.read_host(name)
+            if self.view.has_scopes(group):
                 return
 
     def read_catalogue(self) -> None:

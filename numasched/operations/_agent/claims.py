@@ -11,7 +11,7 @@ from numasched.conf import Config
 from numasched.errors import InvalidRequest
 from numasched.fleet._internal import Holding
 from numasched.model import Allocation, Code, Operation, Reason, Request, Role
-from numasched.model._internal import BOOTS
+from numasched.model._internal import BOOTS, hard_scopes
 from numasched.plugins._internal import uses_shared_providers
 from numasched.scheduler._internal import (
     VETOED,
@@ -43,7 +43,11 @@ def local_plugins(conf: Config) -> PluginSet:
 def claim_locally(backend: Backend, host: str, request: Request, plugins: PluginSet) -> Allocation | Reason:
     request = attrs.evolve(request, instance=_instance_of(request), instances=())
     try:
-        return transact(backend, partial(_claim, host, request, Preparer(plugins)), plugins.policy.defaults)
+        return transact(
+            backend,
+            partial(_claim, host, request, Preparer(plugins, whole_fleet=False)),
+            plugins.policy.defaults,
+        )
     except Vetoed as veto:
         return Reason(VETOED, subject=veto.detail)
 
@@ -111,8 +115,12 @@ def _prepare(txn: Transaction, host: str, request: Request, preparer: Preparer) 
     if (group := prepared.request.server_group) is not None:
         if group.policy is None and prepared.move is not None:
             snapshot.read_group_policy(group.name)
-            prepared = preparer.prepare(unforced, instance, txn.view)
+        if not group.scopes:
+            snapshot.read_group_scopes(group.name)
+        prepared = preparer.prepare(unforced, instance, txn.view)
         txn.guard(scopes_of(prepared))  # this reads the members' hosts
+        if hard_scopes(prepared.request.server_group):
+            snapshot.read_catalogue()  # the aggregates must be no older than the generations of their labels
         prepared = preparer.prepare(unforced, instance, txn.view)
     if uses_shared_providers(prepared.request):
         snapshot.read_shared_providers(host)

@@ -20,6 +20,7 @@ from numasched.model._internal import (
     named_ports,
     port_name,
 )
+from numasched.scheduler._group_scopes import with_group_scopes
 from numasched.scheduler._lifecycle.inferred import (
     is_nameless,
     membership,
@@ -44,8 +45,10 @@ def merge_requests(request: Request, before: Request, held: Allocation, view: Fl
         given = named_ports(request)
         attached = [port for port in before.ports if port.id and port.id not in given]
         merged = copy_request(merged, ports=(*request.ports, *attached))
-    if merged.server_group is not None and merged.server_group.policy is None:
-        merged = copy_request(merged, server_group=view.server_group(merged.server_group.name))
+    if (group := merged.server_group) is not None:
+        if group.policy is None:
+            group = attrs.evolve(view.server_group(group.name), scopes=group.scopes)
+        merged = copy_request(merged, server_group=with_group_scopes(group, request, held.instance, view))
     return merged
 
 
@@ -125,4 +128,9 @@ def for_rebuild(given: Request, held: Allocation, host: HostState, conf: Config)
     if group is not None and group.name != held.server_group:
         warn(f"a rebuild cannot put {given.instance} in the server group {group.name}, which is ignored")
         given = attrs.evolve(given, server_group=None)
+    elif group is not None and group.scopes:
+        known = held.request and held.request.server_group
+        if set(group.scopes) != set(known.scopes if known else ()):
+            warn(f"a rebuild cannot change the scopes of {given.instance}, so those given are ignored")
+        given = attrs.evolve(given, server_group=attrs.evolve(group, scopes=()))
     return given

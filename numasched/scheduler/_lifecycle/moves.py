@@ -107,8 +107,11 @@ def is_resized_to(held: Allocation, resize: Request) -> bool:
         overlay(resize, stored), ports=(*resize.ports, *attached) if resize.ports else stored.ports
     )
     group = wanted.server_group
-    if group is not None and group.policy is None and group.name == held.server_group:
-        wanted = attrs.evolve(wanted, server_group=stored.server_group)
+    if group is not None and group.name == held.server_group:
+        known = stored.server_group
+        if known is not None:
+            group = attrs.evolve(group if group.policy else known, scopes=group.scopes or known.scopes)
+        wanted = attrs.evolve(wanted, server_group=group if group.policy or group.scopes else known)
     return same_guest(wanted, stored)
 
 

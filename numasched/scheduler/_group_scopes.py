@@ -1,0 +1,56 @@
+"""Which scopes a request is under. They are its group's, so all members must have the same."""
+
+from __future__ import annotations
+
+import attrs
+
+from numasched.errors import InvalidRequest, did_you_mean
+from numasched.fleet._internal import FleetView, describe_scopes
+from numasched.model import GroupScope, Request, ServerGroup
+from numasched.model._internal import BOOTS
+
+
+def with_group_scopes(
+    group: ServerGroup, request: Request, instance: str | None, view: FleetView
+) -> ServerGroup:
+    """Fill in the scopes if they are left out. Raises `InvalidRequest` if another member has other ones."""
+    if not view.has_scopes(group.name):
+        return group
+    holdings = view.holdings(instance) if instance else []
+    stored = holdings[-1][1].request if holdings else None
+    own = stored.server_group if stored else None
+    own_scopes = own.scopes if own and own.name == group.name else ()
+    if holdings and request.operation in BOOTS:  # a repeat, which is compared with the claim that it made
+        return group if group.scopes else attrs.evolve(group, scopes=own_scopes)
+    others = view.group_scopes(group.name, excluding=instance)
+    scopes = group.scopes or own_scopes or next(iter(others), ())
+    differing = [other for other in others if other != scopes and set(other) != set(scopes)]
+    # Members that were imported with different scopes can come to agree, one move at a time.
+    comes_round = own_scopes and set(own_scopes) != set(scopes) and len(differing) < len(others)
+    if differing and not comes_round:
+        raise _disagreement(group.name, scopes, differing[0], others[differing[0]])
+    return group if scopes is group.scopes else attrs.evolve(group, scopes=scopes)
+
+
+def _disagreement(
+    group: str, scopes: tuple[GroupScope, ...], others: tuple[GroupScope, ...], member: str
+) -> InvalidRequest:
+    return InvalidRequest(
+        f"the members of the server group {group} disagree on its scopes: "
+        f"{member} has {describe_scopes(others)}, not {describe_scopes(scopes)}",
+        key="server_group.scopes",
+        hint="give every member the same scopes",
+    )
+
+
+def check_labels(group: ServerGroup, view: FleetView) -> None:
+    """Raise `InvalidRequest` if a scope is over a label that no host has. The view must be a whole fleet."""
+    for scope in group.scopes:
+        check_label(scope.label, view, "server_group.scopes")
+
+
+def check_label(label: str, view: FleetView, key: str) -> None:
+    columns = view.columns
+    if not columns.domains(label).labelled.any():
+        known = {name for host in columns.hosts for name in host.all_labels}
+        raise InvalidRequest("no host has this label", key=key, value=label, hint=did_you_mean(label, known))
