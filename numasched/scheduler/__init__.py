@@ -2,7 +2,7 @@
 
 from numasched.scheduler._explain.explanation import Explanation
 from numasched.scheduler._explain.findings import HostVerdict, Miss, Suggestion, Tally
-from numasched.scheduler._results import Decision, RankedHost, Selection
+from numasched.scheduler._results import Decision, RankedHost, Refusals, ScoredHost, Selection
 from numasched.scheduler._scheduler import Scheduler
 
 __all__ = [
@@ -11,7 +11,9 @@ __all__ = [
     "HostVerdict",
     "Miss",
     "RankedHost",
+    "Refusals",
     "Scheduler",
+    "ScoredHost",
     "Selection",
     "Suggestion",
     "Tally",

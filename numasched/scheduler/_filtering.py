@@ -24,7 +24,7 @@ from numasched.hardware._internal import Array, Mask
 from numasched.model import Code, Reason
 from numasched.plugins import RequestContext
 from numasched.scheduler._plugins import FleetFilter, as_plugin_error
-from numasched.scheduler._prepared import PreparedRequest
+from numasched.scheduler._prepared import Narrowing, PreparedRequest
 
 REFUSED = Code("refused", "refused by {subject}")
 HOST_GONE = Code("host-gone", "no longer in the fleet")
@@ -35,21 +35,24 @@ class FeasibleHosts(NamedTuple):
     rows: Array
     #: What each per-host filter answered for the rows that it refused. Such a filter is asked only once.
     refusals: Sequence[tuple[Filter, Mapping[int, object]]]
+    #: Each of the other filters that ran, with the hosts that were left before it and after it.
+    narrowings: Sequence[Narrowing] = ()
 
 
 def find_feasible(prepared: PreparedRequest, view: FleetView) -> FeasibleHosts:
     request, chain, columns = prepared.request, prepared.chain, view.columns
     candidates = _eligible(prepared, columns)
+    narrowings = list(prepared.request_class.narrowings)
     if prepared.vetoes:
         candidates = candidates & (columns.by_name(dict.fromkeys(prepared.vetoes, 1)) == 0)
-    candidates = _narrow(chain.uncached, columns, request, candidates)
+    candidates = _narrow(chain.uncached, columns, request, candidates, narrowings)
     refusals = []
     for plugin in chain.per_host:
         if answers := _ask_each(plugin, columns.hosts, request, candidates):
             refusals.append((plugin, answers))
             candidates = candidates.copy()
             candidates[np.fromiter(answers, np.intp, len(answers))] = False
-    return FeasibleHosts(candidates.nonzero()[0], refusals)
+    return FeasibleHosts(candidates.nonzero()[0], refusals, narrowings)
 
 
 def _eligible(prepared: PreparedRequest, columns: Columns) -> Mask:
@@ -59,7 +62,10 @@ def _eligible(prepared: PreparedRequest, columns: Columns) -> Mask:
     version = inventory_version(columns) if chain.caches_arrays else groups_version(columns)
     if shared.eligible is None or shared.version != version:
         everyone = np.ones(len(columns), np.bool_)
-        eligible = _narrow(chain.cacheable, columns, prepared.request, everyone, shared.verdicts)
+        shared.eligible, shared.narrowings = None, []
+        eligible = _narrow(
+            chain.cacheable, columns, prepared.request, everyone, shared.narrowings, shared.verdicts
+        )
         eligible.flags.writeable = False
         shared.eligible, shared.version = eligible, version
     return shared.eligible
@@ -137,17 +143,21 @@ def _narrow(
     columns: Columns,
     request: RequestContext,
     passing: Mask,
+    narrowings: list[Narrowing],
     cached: dict[int, GroupValues] | None = None,
 ) -> Mask:
     for position, plugin in enumerate(filters):
         try:
             if not plugin.applies(request):
                 continue
+            before = passing
             if isinstance(plugin, ArrayFilter):
                 passing = plugin.narrow(columns, request, passing)
             else:
                 verdicts = GroupValues() if cached is None else cached.setdefault(position, GroupValues())
                 passing = _narrow_by_key(plugin, columns, request, passing, verdicts)
+            if passing is not before:
+                narrowings.append((plugin, before, passing))
         except Exception as error:
             raise as_plugin_error(plugin, error)  # noqa: B904
     return passing

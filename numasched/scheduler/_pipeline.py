@@ -10,6 +10,7 @@ from random import Random
 
 from numasched.fleet._internal import FleetView, hardware_of, names_of
 from numasched.model import Operation, Request
+from numasched.scheduler._decision import grounds_of
 from numasched.scheduler._filtering import FeasibleHosts, find_feasible
 from numasched.scheduler._plugins import PluginSet
 from numasched.scheduler._prepare import Preparer
@@ -37,8 +38,9 @@ def untimed(stage: str) -> None:
 class Pipeline:
     """The stages of a decision. One thread may use it at a time."""
 
-    def __init__(self, plugins: PluginSet, random: Random) -> None:
+    def __init__(self, plugins: PluginSet, random: Random, records_grounds: bool = False) -> None:
         self.plugins = plugins
+        self._records_grounds = records_grounds
         self.preparer = Preparer(plugins)
         self.scorer = Scorer(plugins.weighers)
         self.lap: Callable[[str], None] = untimed
@@ -52,7 +54,7 @@ class Pipeline:
     def for_trials(self) -> Pipeline:
         """Return a pipeline that shares the caches, but does not use up the scheduler's random numbers."""
         trials = copy.copy(self)
-        trials._random = Random(0)
+        trials._random, trials._records_grounds = Random(0), False
         return trials
 
     def score(self, prepared: PreparedRequest, feasible: FeasibleHosts, view: FleetView) -> Ranking:
@@ -62,6 +64,8 @@ class Pipeline:
         self.lap("filter")
         terms = self.scorer.terms(request, view.columns, rows) if len(rows) > 1 else []
         ranking = Ranking(names_of(view.columns), rows, terms, changes)
+        if self._records_grounds:
+            ranking.grounds = grounds_of(request, feasible, ranking, view.columns.hosts)
         self.lap("weigh")
         return ranking
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from numasched.filters import Filter
 from numasched.filters._internal import MoveNeeds
 from numasched.fleet._internal import GroupValues
 from numasched.hardware._internal import (
@@ -32,11 +33,14 @@ from numasched.scheduler._results import Selection
 from numasched.specs._internal import allowed_topologies
 from numasched.stores._internal import request_ids
 
+#: A filter, with the hosts that were left before it and after it.
+Narrowing = tuple[Filter, Mask, Mask]
+
 
 class RequestClass:
     """The work that requests with the same flavor, image, ports and zone share."""
 
-    __slots__ = ("demand", "eligible", "fit", "request", "topologies", "verdicts", "version")
+    __slots__ = ("demand", "eligible", "fit", "narrowings", "request", "topologies", "verdicts", "version")
 
     def __init__(self, request: RequestContext, demand: GuestDemand, fit: FleetFit) -> None:
         self.request = request
@@ -46,6 +50,7 @@ class RequestClass:
         #: The hosts that pass the cacheable filters, as of this version of the fleet.
         self.eligible: Mask | None = None
         self.version = 0
+        self.narrowings: list[Narrowing] = []
         #: What each cacheable `KeyedFilter`, by its position, answered for each group of hosts.
         self.verdicts: dict[int, GroupValues] = {}
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 import attrs
 
-from numasched.formats import dump
-from numasched.formats._internal import register
+from numasched.errors import InvalidRequest
+from numasched.formats import dump, load_request
+from numasched.formats._internal import fields, read_allocation, register
 from numasched.hardware._internal import Array
 from numasched.model import Allocation, Operation, Reconfiguration, Request
+from numasched.scheduler._explain.findings import Miss
 
 T = TypeVar("T")
 
@@ -52,22 +54,59 @@ class Selection:
 
 @register(Selection)
 def _dump_selection(selection: Selection) -> dict[str, Any]:
-    fields = ("instance", "host", "weight", "allocation", "alternates")
-    data = {name: dump(getattr(selection, name)) for name in fields}
+    names = ("instance", "host", "weight", "allocation", "alternates")
+    data = {name: dump(getattr(selection, name)) for name in names}
     if selection.reconfigurations:
         data["reconfigurations"] = dump(selection.reconfigurations)
+    if selection._request is not None:
+        data["request"] = dump(selection._request)
     if selection.victims:
         data["victims"] = list(selection.victims)
     return data
 
 
+def read_selection(selection: Selection | Mapping[str, Any]) -> Selection:
+    """Return a selection that can be claimed. It may be given as `dump` made it."""
+    if isinstance(selection, Mapping) and selection.get("request") and selection.get("allocation"):
+        allocation = read_allocation(selection["allocation"])
+        host = fields.argument("host", selection.get("host"), fields.name, InvalidRequest)
+        weight = fields.argument("weight", selection.get("weight", 0.0), fields.number, InvalidRequest)
+        return Selection(
+            allocation.instance, host, weight, allocation, (), load_request(selection["request"])
+        )
+    if not isinstance(selection, Selection) or selection._request is None:
+        raise InvalidRequest("only what select() or schedule() gave can be claimed", value=selection)
+    return selection
+
+
+@attrs.frozen
+class ScoredHost:
+    """A host that could take the guest, with its ``weight`` and each weigher's share of that."""
+
+    host: str
+    weight: float
+    shares: Mapping[str, float]
+
+
+@attrs.frozen
+class Refusals:
+    """How many hosts one ``stage`` refused, and the reasons of the first few."""
+
+    stage: str
+    count: int
+    examples: tuple[Miss, ...]
+
+
 @attrs.frozen
 class Decision:
-    """The event that ``on_decision`` gets after each `Scheduler.schedule` and `Scheduler.select`.
+    """The event that ``on_decision`` gets after each call that places or selects hosts.
 
     ``outcome`` is ``placed``, ``selected`` or ``refused``, and ``conflicts`` counts the races that it
     lost on the way. ``seconds`` has the time of each stage that ran: ``wait`` (for other threads),
     ``sync``, ``prefilter``, ``filter``, ``weigh``, ``fit``, ``claim`` and ``explain``.
+
+    ``best`` has the three best hosts, and ``tally`` the refused ones, as the fleet was at the decision.
+    For a batch or gang they are about one of its instances. Both are empty for a repeated call.
     """
 
     instances: tuple[str, ...]
@@ -76,6 +115,16 @@ class Decision:
     hosts: tuple[str, ...]
     conflicts: int
     seconds: Mapping[str, float]
+    request: Request | None = attrs.field(default=None, kw_only=True)
+    best: Sequence[ScoredHost] = attrs.field(default=(), kw_only=True)
+    tally: Sequence[Refusals] = attrs.field(default=(), kw_only=True)
+
+
+class Grounds(NamedTuple):
+    """Why a ranking is as it is. It refers to a few hosts and to no array, so it is cheap to keep."""
+
+    best: Sequence[ScoredHost] = ()
+    tally: Sequence[Refusals] = ()
 
 
 class _LazySequence(Sequence[T]):
@@ -130,16 +179,16 @@ class RankedHosts(_LazySequence[RankedHost]):
         return map(RankedHost, names, self._weights.tolist(), self._changes.tolist())
 
 
-class Alternates(_LazySequence[Selection]):
-    """A selection's alternates. They are fitted on first use, on the hosts as they were at the decision."""
+class LazyList(_LazySequence[T]):
+    """A list that is made on first use."""
 
     __slots__ = ("_made", "_make")
 
-    def __init__(self, make: Callable[[], list[Selection]]) -> None:
+    def __init__(self, make: Callable[[], list[T]]) -> None:
         self._make = make
-        self._made: list[Selection] | None = None
+        self._made: list[T] | None = None
 
-    def _all(self) -> list[Selection]:
+    def _all(self) -> list[T]:
         if self._made is None:
             self._made = self._make()
         return self._made
@@ -147,5 +196,9 @@ class Alternates(_LazySequence[Selection]):
     def __len__(self) -> int:
         return len(self._all())
 
-    def _item(self, index: int) -> Selection:
+    def _item(self, index: int) -> T:
         return self._all()[index]
+
+
+#: A selection's alternates. They are fitted on first use, on the hosts as they were at the decision.
+Alternates = LazyList

@@ -21,14 +21,15 @@ from numasched.model._internal import FrozenDict, instances_of
 from numasched.prefilters import Prefilter
 from numasched.scheduler._claims import Claim, Schedule
 from numasched.scheduler._commits import Committer, Edit
+from numasched.scheduler._cycle import Outcome
 from numasched.scheduler._explain.explaining import explain, explanation_of
-from numasched.scheduler._explain.explanation import Explanation
+from numasched.scheduler._explain.explanation import Explanation, grounds_of_refusal
 from numasched.scheduler._lifecycle import hotplug
 from numasched.scheduler._lifecycle.release import end_move, release
 from numasched.scheduler._pipeline import Pipeline, Stopwatch
 from numasched.scheduler._plugins import PluginSet
 from numasched.scheduler._records import Record
-from numasched.scheduler._results import Decision, RankedHost, Selection
+from numasched.scheduler._results import Decision, Grounds, RankedHost, Selection, read_selection
 from numasched.specs._internal import check_slice_names
 from numasched.stores import Store
 from numasched.stores._internal import FleetCache, MemoryBackend, Transaction, backend_of, transact
@@ -94,7 +95,7 @@ class Scheduler:
             timeout = plugins.conf.numasched.host_timeout
             cache = FleetCache(backend_of(self._store), plugins.policy.defaults, timeout)
             cache.view.columns  # noqa: B018 - built now, so that forked workers share them
-        self._pipeline = Pipeline(plugins, random)
+        self._pipeline = Pipeline(plugins, random, records_grounds=on_decision is not None)
         self._committer = Committer(cache)
         self._on_decision = on_decision
 
@@ -137,14 +138,15 @@ class Scheduler:
         """Answer as `schedule` would, without claiming. Give a selection to `claim` to take it."""
         return self._decide(load_request(request), claims=False)
 
-    def claim(self, selection: Selection) -> Selection | Reason:
+    def claim(self, selection: Selection | Mapping[str, Any]) -> Selection | Reason:
         """Claim on the host of a selection or an alternate. If that fails, return a falsy `Reason`.
 
         The host is filtered and fitted again, so use the allocation that comes back. An instance that
-        holds a claim for the request already, on whichever host, gets that one.
+        holds a claim for the request already, on whichever host, gets that one. The selection may be given
+        as `dump` made it.
         """
-        if not isinstance(selection, Selection) or selection._request is None:
-            raise InvalidRequest("only what select() or schedule() gave can be claimed", value=selection)
+        selection = read_selection(selection)
+        assert selection._request is not None
         claimed = self._committer.write(Claim(self._pipeline, selection._request, selection))
         if not claimed:
             _log(selection.instance, f"not claimed on {selection.host}: {claimed}")
@@ -224,6 +226,8 @@ class Scheduler:
                     hosts=tuple([selection.host for selection in selections]),
                     conflicts=call.conflicts,
                     seconds=FrozenDict(watch.seconds),
+                    request=request,
+                    **_grounds(outcome, refusal)._asdict(),
                 )
             )
         if refusal:
@@ -236,6 +240,12 @@ class Scheduler:
             self._on_decision(decision)
         except Exception:  # the claim is made, and the caller must hear of it
             LOG.exception("on_decision raised for instance %r", decision.instances[0])
+
+
+def _grounds(outcome: Outcome, refusal: Explanation | None) -> Grounds:
+    if refusal is not None:
+        return grounds_of_refusal(refusal)
+    return Grounds() if outcome.ranking is None else outcome.ranking.grounds
 
 
 def end_claim(

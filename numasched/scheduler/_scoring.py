@@ -20,6 +20,8 @@ from numasched.weighers import ArrayWeigher, FactWeigher, Weigher
 UNIT = 1e9
 
 Fact = Callable[[HostState], float]
+#: The values that count as 0 and as 1.
+Scale = tuple[float, float]
 
 
 class Term(NamedTuple):
@@ -41,22 +43,24 @@ class Term(NamedTuple):
             high = values.item(positions[-1])
         return low, high, positions
 
-    def scores(self) -> Array | None:
-        """Return the scaled and multiplied values, or None if they are all zero."""
+    def scores(self, scales: list[Scale] | None = None) -> Array | None:
+        """Return the scaled and multiplied values, or None if all are zero. ``scales`` gets the scale."""
         weigher, _, values, multiplier = self
         low = values.item(values.argmin()) if weigher.minval is None else weigher.minval
         high = values.item(values.argmax()) if weigher.maxval is None else weigher.maxval
+        if scales is not None:
+            scales.append((low, high))
         if low == high:
             return None
         scores: Array = (values - low if low else values) * (multiplier * (UNIT / (high - low)))
         return scores
 
 
-def total(terms: Sequence[Term], hosts: int) -> Array:
+def total(terms: Sequence[Term], hosts: int, scales: list[Scale] | None = None) -> Array:
     scores = None
     # As in Nova, a single feasible host is not weighed.
     for term in terms if hosts > 1 else ():
-        part = term.scores()
+        part = term.scores(scales)
         if scores is None:
             scores = part
         elif part is not None:

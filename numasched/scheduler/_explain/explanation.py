@@ -20,6 +20,7 @@ from numasched.scheduler._explain.findings import HostVerdict, Miss, Suggestion,
 from numasched.scheduler._filtering import reasons_on
 from numasched.scheduler._plugins import FleetFilter
 from numasched.scheduler._ranking import Ranking
+from numasched.scheduler._results import Grounds, LazyList, Refusals
 from numasched.scheduler._scoring import UNIT
 
 _SHOWN = 3
@@ -177,6 +178,20 @@ def new_explanation(
     explanation._ranking = ranking
     explanation._diagnosis, explanation._subject, explanation._suggest = diagnosis, subject, suggest
     return explanation
+
+
+def grounds_of_refusal(explanation: Explanation) -> Grounds:
+    """Sum up a refusal by stage. Each example is the nearest miss for one of the stage's reasons."""
+
+    def tally() -> list[Refusals]:
+        misses = [line.nearest for line in explanation.tally]
+        return [
+            Refusals(stage, count, tuple([miss for miss in misses if miss.stage == stage][:_SHOWN]))
+            for stage, count in sorted(explanation.stages.items(), key=lambda entry: -entry[1])
+            if count
+        ]
+
+    return Grounds((), LazyList(tally))
 
 
 def _nearest(miss: Miss) -> str:
