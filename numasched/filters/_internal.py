@@ -2,6 +2,7 @@
 
 from numasched.filters._base import may_have_scopes, needs_whole_fleet, reason_for, verdict_in_fleet
 from numasched.filters._capacity import Capacity
+from numasched.filters._ceiling import CeilingFilter
 from numasched.filters._eligible import (
     IGNORED,
     AggregateMembership,
@@ -26,4 +27,5 @@ from numasched.filters._numa import NUMATopologyFilter
 from numasched.filters._pci import PciPassthroughFilter
 from numasched.filters._providers import Providers, SharedProviders
 from numasched.filters._server_group import ServerGroupAffinityFilter, ServerGroupAntiAffinityFilter
+from numasched.filters._slots import NO_SLOT, ReservationSlots, ready_slot
 from numasched.filters._traits import Traits

@@ -187,6 +187,8 @@ def find_obstacle(
 def _obstacles(
     operation: Operation, held: Allocation, source: Host, devices: Sequence[PassedDevice]
 ) -> Iterator[Reason]:
+    if held.is_unused_slot:
+        return
     if operation is not Operation.REBUILD:
         if not source.up and operation is not Operation.EVACUATE:
             yield Reason(SOURCE_DOWN)
@@ -239,6 +241,8 @@ def move_needs(
     conf: Config,
 ) -> MoveNeeds:
     """Work out what the rules ask of a move. ``image`` is the one that the guest has afterwards."""
+    if held.is_unused_slot:  # nothing runs in it, so any host that is up will do
+        return MoveNeeds(requirements=(Requirement(DOWN, _is_up, _down, True),))
     obstacle = find_obstacle(operation, held, source, devices, conf)
     if operation is Operation.REBUILD:
         return MoveNeeds(obstacle=obstacle)

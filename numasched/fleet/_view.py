@@ -10,6 +10,7 @@ import attrs
 from numasched.fleet._columns import Columns, delete_host, insert_host, replace_host, row_of
 from numasched.fleet._host_state import Aggregates, HostState, domain_of, state_of
 from numasched.fleet._instance_index import Holding, InstanceIndex, holdings_on
+from numasched.fleet._slot_index import SlotIndex
 from numasched.hardware._internal import Overcommit, SharedPools, Usage, usage_of
 from numasched.model import Aggregate, Allocation, Fleet, GroupScope, Host, ServerGroup, SharedProvider
 from numasched.model._internal import same_inventory, same_status, trusted
@@ -29,6 +30,7 @@ class FleetView:
         self._aggregates_of: dict[str, Aggregates] = {}
         self._building: dict[str, int] = {}
         self._instances = InstanceIndex()
+        self.slots = SlotIndex()
         self._members: dict[str, dict[str, set[str]]] = {}  # instances, by server group and host
         #: The instances and hosts of the members that state scopes, by server group and by those scopes.
         self._scoped: dict[str, dict[tuple[GroupScope, ...], set[tuple[str, str]]]] = {}
@@ -39,6 +41,8 @@ class FleetView:
             self._note_classes(host)
             self.hosts[host.name] = host
             self._index(host.name, host.allocations)
+        for name in list(self.slots.names_on):
+            self.slots.update(self.hosts[name])
         self.set_aggregates(fleet.aggregates)
 
     @property
@@ -71,6 +75,8 @@ class FleetView:
             if before is not None:
                 self.shared.count(before, -1)
         self._reindex(name, before.allocations if before else (), host.allocations)
+        if name in self.slots.names_on:
+            self.slots.update(host)
         if self._columns is None:
             return
         state = self.state_if(host, building)
@@ -84,6 +90,7 @@ class FleetView:
         """Remove the host, if it is there."""
         if host := self.hosts.pop(name, None):
             self._unindex(name, host.allocations)
+            self.slots.remove(name)
             self.shared.count(host, -1)
             self._building.pop(name, None)
             if self._columns is not None:
@@ -142,6 +149,8 @@ class FleetView:
     def _index(self, name: str, allocations: Sequence[Allocation]) -> None:
         self._instances.add(name, allocations)
         for allocation in allocations:
+            if allocation.slot is not None:
+                self.slots.names_on.setdefault(name, set())  # the caller then has the host indexed
             if allocation.server_group is not None:
                 hosts = self._members.setdefault(allocation.server_group, {})
                 hosts.setdefault(name, set()).add(allocation.instance)

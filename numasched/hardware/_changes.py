@@ -38,6 +38,7 @@ _checked_fields = attrgetter(*[name for name in HOST_FIELDS if name not in _DESC
 # These fields of an allocation change as a move begins and ends. A host's usage does not depend on them.
 _MOVE_FIELDS = {"role", "claimed_at", "request", "earlier_request_ids", "started_cpu"}
 _charged_for = attrgetter(*[name for name in field_names(Allocation) if name not in _MOVE_FIELDS])
+_held = attrgetter("resources", "cells", "devices", "providers", "former_hardware")
 
 
 def new_violations(before: Host, after: Host, by_ratio: bool = False) -> list[Violation]:
@@ -186,9 +187,13 @@ def replace_allocation(host: Host, old: Allocation, new: Allocation | None) -> H
         claims = tuple([held for held in host.allocations if held is not old])
     else:
         claims = tuple([new if held is old else held for held in host.allocations])
+    if old.is_unused_slot:  # no guest has used its devices, or programmed them
+        if new is None:
+            return with_allocations(_unprogrammed(host, old, claims), claims)
+        return with_allocations(host, claims, host._usage if _held(new) == _held(old) else None)
     if new is not None and _charged_for(new) == _charged_for(old):
         return with_allocations(host, claims, host._usage)
-    if old.devices and (new is None or new.devices is not old.devices):
+    if old.devices and (new is None or new.devices is not old.devices or new.instance != old.instance):
         kept = {entry.address for held in claims if held.instance == old.instance for entry in held.devices}
         if used := _one_time_devices(host, old, {entry.address for entry in old.devices} - kept):
             host = switch_devices(host, used, enabled=False)
@@ -207,6 +212,23 @@ def without_victim(host: Host, victim: str) -> Host:
             usage = charge(empty_usage(host, fit_config(load_config()).defaults), settled)
             host = attrs.evolve(host, devices=configure(usage, host.devices, left))
     return host
+
+
+def _unprogrammed(host: Host, slot: Allocation, others: Iterable[Allocation]) -> Host:
+    """Forget the functions that only this slot was to program, or the next guest would rely on them."""
+    unused = {(change.address, name) for change in slot.reconfigurations for name in change.program}
+    unused -= (
+        {(entry.address, entry.function) for held in others for entry in held.devices} if unused else set()
+    )
+    if not unused:
+        return host
+    devices = [
+        attrs.evolve(
+            device, configured=[name for name in device.configured if (device.address, name) not in unused]
+        )
+        for device in host.devices
+    ]
+    return attrs.evolve(host, devices=tuple(devices))
 
 
 def _one_time_devices(host: Host, held: Allocation, addresses: set[str]) -> set[str]:

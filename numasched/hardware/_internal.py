@@ -62,6 +62,15 @@ from numasched.hardware._shared import (
     shared_holdings,
     shared_violations,
 )
+from numasched.hardware._slots import (
+    fleet_without_expired,
+    hardware_fault,
+    has_expired,
+    slot_fault,
+    with_programming_of_slots,
+    without_expired,
+    without_reservations,
+)
 from numasched.hardware._solver.constraints import any_assignment
 from numasched.hardware._solver.diagnosis import CELL_REFUSALS, lacking_device, why_not
 from numasched.hardware._solver.fit import allocate, changes_to_fit, find_assignment

@@ -79,5 +79,6 @@ from numasched.model._request import (
     port_groups,
     port_name,
     port_resources,
+    port_without_ids,
 )
 from numasched.model._resources import DISK_GB, HOST_ONLY_CLASSES, MEMORY_MB, PCPU, VCPU

@@ -234,7 +234,7 @@ def port_resources(port: Port) -> Counter[str]:
     return sum([Counter(resources) for resources, _, _ in port_groups(port)], Counter())
 
 
-def _port_without_ids(port: Port) -> Hashable:
+def port_without_ids(port: Port) -> Hashable:
     return (_port_facts(port), port_groups(port)) if port.resource_request else _port_facts(port)
 
 
@@ -246,7 +246,7 @@ def guest_key(request: Request) -> Hashable:
         return key
     # A repeated id is an error, so such a request must not pass for a sound one.
     repeats = len(ports) > 1 and len(set(map(port_name, ports, range(len(ports))))) < len(ports)
-    return key, tuple(map(_port_without_ids, ports)), repeats
+    return key, tuple(map(port_without_ids, ports)), repeats
 
 
 def port_name(port: Port, index: int) -> str:

@@ -41,6 +41,7 @@ from numasched.scheduler._lifecycle.moves import ResolvedMove, request_of, resol
 from numasched.scheduler._lifecycle.request_ids import digest_of
 from numasched.scheduler._plugins import FilterChain, PluginSet, as_plugin_error
 from numasched.scheduler._prepared import PreparedRequest, RequestClass
+from numasched.scheduler._reservations.boots import chain_for_slots, complete_boot, for_filters
 from numasched.specs import guest_of
 from numasched.specs._internal import parse_guest
 
@@ -68,6 +69,9 @@ class Preparer:
     def prepare(self, given: Request, instance: str | None, view: FleetView) -> PreparedRequest:
         plugins, request = self.plugins, given
         self._follow_catalogue(view)
+        into_slot = request.reservation is not None and request.operation in BOOTS
+        if into_slot:
+            request = complete_boot(request, instance, view, partial(self._guest_in_move, request, view))
         group = request.server_group
         if group is not None and group.scopes and self._whole_fleet:
             check_labels(group, view)
@@ -81,6 +85,8 @@ class Preparer:
                 request = attrs.evolve(request, availability_zone=self._default_zone)
             move, stored = None, as_stored(request)
             chain = plugins.forced_boot if request.force_hosts else plugins.usual
+            if into_slot:
+                request = for_filters(request, view)
         else:
             move = resolve_move(request, view, plugins.conf, partial(self._guest_in_move, request, view))
             request, stored, chain = move.request, move.stored, self._chain_for(move, view)
@@ -96,6 +102,8 @@ class Preparer:
             chain = chain.for_move(move.needs)
             if request.operation is Operation.LIVE_MIGRATE:
                 check_same_pins(shared.request.guest, move.held, view.hosts[move.host])
+        elif into_slot:
+            chain = chain_for_slots(chain, given.reservation or "", view)
         demand = shared.demand
         names_ports = demand.device_slots or demand.guest.groups
         if names_ports and plugins.ignores_ids and request.ports != shared.request.ports:

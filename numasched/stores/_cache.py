@@ -54,7 +54,9 @@ class FleetCache(StoreSnapshot):
         try:
             if sync:
                 self._sync()
-            result = question(Transaction(self))
+            txn = Transaction(self)
+            txn.free_expired()  # a call that writes takes this along
+            result = question(txn)
         except (NumaschedError, Conflict):  # none of ours is raised halfway through a change to the view
             self._view_is_suspect = False
             raise

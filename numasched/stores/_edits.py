@@ -24,6 +24,8 @@ def edit_host(backend: Backend, name: str, edit: Callable[[Host], Host]) -> Host
     name = fields.name_argument("host", name)
 
     def attempt(txn: Transaction) -> Host:
+        txn.host(name)
+        txn.free_expired()
         after = edit(txn.host(name))
         txn.put(after)
         txn.commit()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
 from operator import attrgetter, is_
 from random import SystemRandom
 from typing import TypeVar
@@ -17,6 +18,7 @@ from numasched.hardware._internal import (
     replace_allocation,
     shared_holdings,
     usage_of,
+    without_expired,
 )
 from numasched.model import Allocation, Host
 from numasched.model._internal import EMPTY, same_inventory, same_status, unknown_host
@@ -115,13 +117,35 @@ class Transaction:
         self._pending[name] = self._unshown[name] = Pending(host, read, building)
 
     def add(self, name: str, allocation: Allocation, building: int = 0) -> Host:
-        """Give the host an allocation, and configure its devices for it. Returns the new host."""
+        """Give the host an allocation, and configure its devices for it. Returns the new host.
+
+        A guest that boots into a slot takes the place of the unused slot.
+        """
+        if allocation.slot is not None and (after := self._hand_over(name, allocation, building)):
+            return after
         host = self.host(name)
         after = add_allocation(host, usage_of(host, self.snapshot.view.defaults), allocation)
         self.put(after, building)
         if allocation.providers:
             self._guard_shared(host, allocation)
         return after
+
+    def _hand_over(self, name: str, guest: Allocation, building: int) -> Host | None:
+        host = self.host(name)
+        slot = next((held for held in host.allocations if held.slot == held.instance == guest.slot), None)
+        if slot is None or guest.is_unused_slot:
+            return None
+        self.put(replace_allocation(host, slot, guest), building)
+        for other_host, other_end in self.holdings(slot.instance) if slot.role else ():
+            self.remove(other_host, other_end)
+        return self.host(name)
+
+    def free_expired(self) -> None:
+        """End the reservations that have expired, on the hosts that have been read."""
+        if self.snapshot.view.slots.earliest_expiry is not None:
+            now = self.snapshot.now() or datetime.now(UTC)
+            for name in self.view.slots.hosts_with_expired(now):
+                self.put(without_expired(self.host(name), now))
 
     def replace(self, name: str, old: Allocation, new: Allocation) -> None:
         self.put(replace_allocation(self.host(name), old, new))

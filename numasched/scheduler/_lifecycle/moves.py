@@ -42,6 +42,7 @@ from numasched.scheduler._lifecycle.merging import (
     with_ports_restated,
     with_stored_needs,
 )
+from numasched.scheduler._reservations.boots import checked_move, keeps_slot
 from numasched.specs import guest_of
 from numasched.specs._internal import with_pcpu_spec
 from numasched.stores._internal import key_of_allocation
@@ -58,6 +59,8 @@ class ResolvedMove(NamedTuple):
     retained: Retained
     needs: MoveNeeds
     source: Host
+    #: Whether the destination is the same slot of a reservation as the source.
+    keeps_slot: bool = False
 
 
 def request_of(allocation: Allocation, host: Host) -> Request:
@@ -136,8 +139,10 @@ def resolve_move(
     request: Request, view: FleetView, conf: Config, read: Callable[[Request], Guest]
 ) -> ResolvedMove:
     """Complete and check a move's request. ``read`` runs the pre-filters and parses a request's guest."""
+    name, held = holdings_of(view, request.instance, f"the operation {request.operation}")[0]
+    if held.slot is not None or request.reservation is not None:
+        request = checked_move(request, held, view)
     operation = request.operation
-    name, held = holdings_of(view, request.instance, f"the operation {operation}")[0]
     host, before = view.hosts[name], held.request or EMPTY_REQUEST
     resizes = operation is Operation.RESIZE and request.flavor is not None
     if operation is Operation.REBUILD:
@@ -184,8 +189,9 @@ def resolve_move(
     # Only the caller's flavor can tell that an imported guest has a vTPM, for example.
     described = held if before.flavor else copy_allocation(held, request=completed)
     needs = move_needs(operation, completed.image, described, host, passed, conf)
+    in_slot = held.slot is not None and keeps_slot(held, completed, operation, read)
     return ResolvedMove(
-        _for_this_call(completed, request, name, conf), name, held, stored, retained, needs, host
+        _for_this_call(completed, request, name, conf), name, held, stored, retained, needs, host, in_slot
     )
 
 

@@ -9,6 +9,7 @@ from numasched.hardware._internal import reassign_programming
 from numasched.model import Allocation, Operation, Role
 from numasched.model._internal import at_rest
 from numasched.scheduler._lifecycle.waiting import end_waits
+from numasched.scheduler._reservations.slots import hold_again
 from numasched.stores._internal import Transaction, request_ids
 
 
@@ -37,13 +38,14 @@ def keep_only(txn: Transaction, holdings: list[Holding], kept: Allocation | None
     """Remove an instance's other allocations. ``kept`` is then no longer an end of a move."""
     dropped = [(host, held) for host, held in holdings if held is not kept]
     others = [other for _, other in dropped]
+    now_unused = hold_again(txn, dropped) if kept is None or kept.slot is None else None
     for host, held in holdings:
         if held is kept:
             rested = at_rest(held)
             if held.started_cpu and any(map(_is_cold_destination, others)):
                 rested = attrs.evolve(rested, started_cpu=None)  # the revert starts it afresh on this host
             txn.replace(host, held, _with_ids_of(rested, others))
-        else:
+        elif held is not now_unused:
             txn.remove(host, held)
     end_waits(txn, dropped, released=kept is None)
     for host, held in dropped:

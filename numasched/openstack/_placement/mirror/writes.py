@@ -57,6 +57,9 @@ class HostDiff:
         for held in self._removed.values():
             removed[held.instance].append(held)
         pairs = [(old, new) for new in self.change.added for old in removed[new.instance]]
+        # A slot keeps its consumer as guests come and go, so Placement never sees its room free.
+        slots = {held.slot: held for held in self._removed.values() if held.slot}
+        pairs += [(slots[new.slot], new) for new in self.change.added if new.slot in slots]
         updated: dict[AllocationKey, Allocation] = {}
         paired: set[AllocationKey] = set()
         for old, new in sorted(pairs, key=lambda pair: _similarity(*pair), reverse=True):
