@@ -11,11 +11,11 @@ import subprocess
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, print_result, progress, table
 from numasched.cli._plans import moves_table
-from numasched.errors import InvalidInput, printable
+from numasched.errors import InvalidInput, printable, some_of
 from numasched.formats import dump
 from numasched.formats._internal import counted, to_json
 from numasched.planning import Applied, Move, apply_plan, load_plan
-from numasched.planning._internal import Migrate
+from numasched.planning._internal import Maintain, Migrate
 from numasched.scheduler import Scheduler, Selection
 
 _STANDARD_ERROR = 2
@@ -23,7 +23,7 @@ _STANDARD_ERROR = 2
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_input_file(
-        parser, "plan", "what drain or make-room printed with --format json", metavar="PLAN"
+        parser, "plan", "what drain, make-room, waves or rebalance printed with --format json", metavar="PLAN"
     )
     options.add_store(parser)
     parser.add_argument(
@@ -32,6 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="run this between each claim and its confirmation, without a shell. It gets NUMASCHED_INSTANCE, "
         "NUMASCHED_SOURCE, NUMASCHED_DESTINATION and NUMASCHED_OPERATION, and the new allocation as JSON on "
         "standard input. If it fails, the move is reverted",
+    )
+    parser.add_argument(
+        "--maintain-with",
+        metavar="COMMAND",
+        help="run this, without a shell, when the hosts of a wave are disabled and empty. It gets their "
+        "names as further arguments. They are enabled when it succeeds",
     )
     parser.add_argument("--steps", metavar="N", type=int, help="pause after this many moves")
     parser.add_argument("--dry-run", action="store_true", help="check the plan, and change nothing")
@@ -42,23 +48,54 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     plan = load_plan(args.plan)
     migrate = None if args.migrate_with is None else _migrate_with(args.migrate_with)
+    maintain = None if args.maintain_with is None else _maintain_with(args.maintain_with)
+    if plan.outages and migrate and not (maintain or args.dry_run):
+        problem = "is required for a plan with waves, or the guests would be migrated for nothing"
+        raise InvalidInput(problem, key="--maintain-with")
     scheduler = Scheduler(options.store_of(args), options.config_of(args))
     with progress("Moving guests") as report:
         result = apply_plan(
-            scheduler, plan, migrate=migrate, steps=args.steps, dry_run=args.dry_run, progress=report
+            scheduler,
+            plan,
+            migrate=migrate,
+            maintain=maintain,
+            steps=args.steps,
+            dry_run=args.dry_run,
+            progress=report,
         )
     print_result(args, result, lambda: _text(result, args.dry_run))
     return DONE if result.reason is None else REFUSED
 
 
-def _migrate_with(command: str) -> Migrate:
+def _words_of(command: str, option: str) -> list[str]:
     try:
         words = shlex.split(command)
     except ValueError as error:
-        raise InvalidInput(str(error).lower(), key="--migrate-with") from None
+        raise InvalidInput(str(error).lower(), key=option) from None
     if not words or shutil.which(words[0]) is None:
         # The rest of the command may hold a password.
-        raise InvalidInput("is not a program that can be run", key="--migrate-with", value="".join(words[:1]))
+        raise InvalidInput("is not a program that can be run", key=option, value="".join(words[:1]))
+    return words
+
+
+def _check(done: subprocess.CompletedProcess[bytes]) -> None:
+    if done.returncode:
+        raise RuntimeError(f"{done.args[0]} ended with status {done.returncode}")
+
+
+def _maintain_with(command: str) -> Maintain:
+    words = _words_of(command, "--maintain-with")
+
+    def maintain(hosts: tuple[str, ...]) -> None:
+        if option := next((name for name in hosts if name.startswith("-")), None):
+            raise RuntimeError(f"{words[0]} would take the host name {option} for an option")
+        _check(subprocess.run([*words, *hosts], stdout=_STANDARD_ERROR))
+
+    return maintain
+
+
+def _migrate_with(command: str) -> Migrate:
+    words = _words_of(command, "--migrate-with")
 
     def migrate(move: Move, selection: Selection) -> None:
         facts = ("instance", "source", "destination", "operation")
@@ -67,9 +104,7 @@ def _migrate_with(command: str) -> Migrate:
             **{f"NUMASCHED_{fact.upper()}": str(getattr(move, fact)) for fact in facts},
         }
         allocation = to_json(dump(selection.allocation)).encode()
-        done = subprocess.run(words, input=allocation, stdout=_STANDARD_ERROR, env=environment)
-        if done.returncode:
-            raise RuntimeError(f"{words[0]} ended with status {done.returncode}")
+        _check(subprocess.run(words, input=allocation, stdout=_STANDARD_ERROR, env=environment))
 
     return migrate
 
@@ -80,14 +115,24 @@ def _text(result: Applied, dry_run: bool) -> str:
     left = [(instance, host) for host, instances in result.left_behind.items() for instance in instances]
     if left:
         lines[0] += f", which leaves {counted(len(left), 'guest')} on hosts that the plan was to empty."
+    elif result.outcome == "done":
+        lines[0] += "; that is the whole plan."
     else:
-        lines[0] += f"; {len(result.remaining)} to go." if result.remaining else "; that is the whole plan."
+        lines[0] += f"; {len(result.remaining)} to go."
+    if result.maintained:
+        lines.append(f"{'Would maintain' if dry_run else 'Maintained'} {some_of(result.maintained)}.")
     if move := result.stopped_at:
         lines.append(
             f"Stopped for {move.instance}, from {move.source} to {move.destination}: {result.reason}."
         )
         changed = result.outcome == "changed"
         lines.append("Make a new plan." if changed else "Its claim was reverted. Run this again to retry.")
+    elif result.reason is not None:
+        advice = "Make a new plan." if result.outcome == "changed" else "Run this again to retry."
+        lines += [f"Stopped: {result.reason}.", advice]
+    if result.disabled:
+        advice = " Enable them before you plan again." if result.outcome == "changed" else ""
+        lines.append(f"Hosts that are still disabled for their wave: {some_of(result.disabled)}.{advice}")
     lines = list(map(printable, lines))
     if left:
         lines += ["", table(("left behind", "on"), left)]

@@ -8,7 +8,7 @@ from numasched.planning._lint.keys import Finding
 from numasched.planning._lint.lint import lint
 from numasched.planning._make_room.search import Room, RoomOutcome, make_room
 from numasched.planning._movable import Stuck
-from numasched.planning._plan import Move, Plan, load_plan
+from numasched.planning._plan import Move, Outage, Plan, load_plan
 from numasched.planning._simulate.fleets import load_nodes, uniform_fleet
 from numasched.planning._simulate.plot import plot_simulations
 from numasched.planning._simulate.results import Sample, Simulation
@@ -25,6 +25,7 @@ __all__ = [
     "HostCapacity",
     "Limit",
     "Move",
+    "Outage",
     "Plan",
     "Room",
     "RoomOutcome",

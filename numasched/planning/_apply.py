@@ -13,6 +13,7 @@ from numasched.formats._internal import Source
 from numasched.model import Allocation, Code, Host, Reason, Request, Role
 from numasched.model._internal import EMPTY, FrozenDict, with_allocations
 from numasched.planning._movable import can_move
+from numasched.planning._outages import MAINTENANCE_FAILED, Maintain, Outages, disabled_for, wave_to_resume
 from numasched.planning._plan import Move, Plan, Progress, ends_in, load_plan, no_progress, starts_from
 from numasched.scheduler import Scheduler, Selection
 from numasched.scheduler._internal import DryRun
@@ -40,8 +41,10 @@ class Applied:
     """How far a plan got: the moves made ``earlier``, those ``made`` by this call, and those ``remaining``.
 
     The ``outcome`` is ``done``; ``paused`` after the steps asked for; ``changed`` if the fleet no longer
-    suits the plan; or ``failed`` if a migration did. The last two have a ``reason``, about ``stopped_at``.
+    suits the plan; or ``failed`` if a migration or a maintenance did. The last two have a ``reason``, which
+    is about ``stopped_at`` if it is about a move.
     Once it is ``done``, ``left_behind`` has the guests that are on hosts which the plan ``empties``, by host.
+    Of the hosts of a plan's waves, this call has ``maintained`` some, and may leave some ``disabled``.
     """
 
     outcome: Literal["done", "paused", "changed", "failed"]
@@ -51,6 +54,8 @@ class Applied:
     stopped_at: Move | None = None
     reason: Reason | None = None
     left_behind: Mapping[str, tuple[str, ...]] = EMPTY
+    maintained: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    disabled: tuple[str, ...] = attrs.field(default=(), kw_only=True)
 
 
 def apply_plan(
@@ -58,6 +63,7 @@ def apply_plan(
     plan: Plan | Source,
     *,
     migrate: Migrate | None = None,
+    maintain: Maintain | None = None,
     steps: int | None = None,
     dry_run: bool = False,
     progress: Progress | None = None,
@@ -68,6 +74,9 @@ def apply_plan(
     raises, the error is logged and the claim reverted. After a crash it is called again for the move under
     way, so it must be safe to repeat. All remaining moves are first tried on a copy of the fleet, and
     ``dry_run`` does only that.
+
+    In a plan with waves, each wave's hosts are disabled, emptied, given to ``maintain(hosts)``, and enabled
+    when that returns. If it raises they stay disabled, and it is called again when the plan is resumed.
     """
     if steps is not None and steps < 0:
         raise InvalidRequest("must be 0 or more", key="steps", value=steps)
@@ -76,21 +85,49 @@ def apply_plan(
     copy = start_dry_run(scheduler)
     start = _moves_made(copy, moves)
     end = len(moves) if steps is None else min(start + steps, len(moves))
-    for move in moves[start:]:
-        if (reason := _apply_move(copy, move, None)) is not None:
-            return Applied("changed", moves[:start], (), moves[start:], move, reason)
-    for index in range(start, end):
-        (progress or no_progress)(index, len(moves))
-        if not dry_run and (reason := _apply_move(scheduler, moves[index], migrate)) is not None:
-            stopped = Applied(
-                "changed", moves[:start], moves[start:index], moves[index:], moves[index], reason
-            )
-            return attrs.evolve(stopped, outcome="failed") if reason.code == MIGRATION_FAILED else stopped
-    (progress or no_progress)(end, len(moves))
-    if end < len(moves):
-        return Applied("paused", moves[:start], moves[start:end], moves[end:])
-    left = _guests_on(copy if dry_run else scheduler, plan.empties)
-    return Applied("done", moves[:start], moves[start:], (), left_behind=left)
+    wave, report = wave_to_resume(copy, plan, start), progress or no_progress
+    paused = Applied(
+        "paused", moves[:start], moves[start:end], moves[end:], disabled=disabled_for(copy, plan, wave)
+    )
+    tried = _carry_out(copy, plan, range(start, len(moves)), Outages(copy, plan, wave), None, no_progress)
+    if tried.reason is not None:
+        return attrs.evolve(tried, made=(), remaining=moves[start:], maintained=(), disabled=paused.disabled)
+    if dry_run or (steps == 0 and (paused.remaining or wave < len(plan.outages))):
+        report(end, len(moves))
+        return tried if dry_run and not paused.remaining else paused
+    return _carry_out(
+        scheduler, plan, range(start, end), Outages(scheduler, plan, wave, maintain), migrate, report
+    )
+
+
+def _carry_out(
+    target: _Target, plan: Plan, steps: range, outages: Outages, migrate: Migrate | None, progress: Progress
+) -> Applied:
+    moves, index, stopped_at = plan.moves, steps.start, None
+    while (reason := outages.reach(index)) is None:
+        progress(index, len(moves))
+        if index >= steps.stop:
+            break
+        if (reason := _apply_move(target, moves[index], migrate)) is not None:
+            stopped_at = moves[index]
+            break
+        index += 1
+    applied = Applied(
+        "paused",
+        moves[: steps.start],
+        moves[steps.start : index],
+        moves[index:],
+        stopped_at,
+        reason,
+        maintained=outages.maintained,
+        disabled=outages.disabled,
+    )
+    if reason is not None:
+        failed = reason.code in (MIGRATION_FAILED, MAINTENANCE_FAILED)
+        return attrs.evolve(applied, outcome="failed" if failed else "changed")
+    if applied.remaining:
+        return applied
+    return attrs.evolve(applied, outcome="done", left_behind=_guests_on(target, plan.empties))
 
 
 def _guests_on(scheduler: _Target, names: Iterable[str]) -> Mapping[str, tuple[str, ...]]:

@@ -42,20 +42,34 @@ class Move:
 
 
 @attrs.frozen
+class Outage:
+    """One wave of a plan: ``hosts`` are disabled, and the plan's next ``moves`` moves empty them.
+
+    After their maintenance they are enabled, except those that ``stay_disabled``.
+    """
+
+    hosts: tuple[str, ...]
+    moves: int = 0
+    stay_disabled: tuple[str, ...] = ()
+
+
+@attrs.frozen
 class Plan:
     """Moves in an order in which each is valid once those before it have ended.
 
-    ``empties`` names the hosts that are meant to have no guests afterwards.
+    ``empties`` names the hosts that are meant to have no guests afterwards. ``outages``, if there are any,
+    divide all the moves into waves.
     """
 
     moves: tuple[Move, ...] = ()
     empties: tuple[str, ...] = ()
+    outages: tuple[Outage, ...] = attrs.field(default=(), kw_only=True)
 
 
 @register(Plan)
 def _dump_plan(plan: Plan) -> dict[str, Any]:
-    empties = {"empties": list(plan.empties)} if plan.empties else {}
-    return {"version": fields.VERSION, "moves": dump(plan.moves), **empties}
+    optional = {key: dump(getattr(plan, key)) for key in ("empties", "outages") if getattr(plan, key)}
+    return {"version": fields.VERSION, "moves": dump(plan.moves), **optional}
 
 
 def make_move(run: DryRun, request: Request, source: str, destination: str) -> Move | None:
@@ -118,6 +132,16 @@ def _move(**values: Any) -> Move:
     return move
 
 
+def _plan(**values: Any) -> Plan:
+    plan = Plan(**values)
+    if plan.outages and (moves := sum(outage.moves for outage in plan.outages)) != len(plan.moves):
+        raise InvalidInput(f"have {moves} moves in all, but the plan has {len(plan.moves)}", key="outages")
+    return plan
+
+
+_read_outage = fields.record(
+    Outage, {"hosts": fields.names, "moves": fields.amount, "stay_disabled": fields.names}, "hosts"
+)
 _read_move = fields.record(
     _move,
     {
@@ -130,14 +154,20 @@ _read_move = fields.record(
     *("instance", "source", "destination"),
 )
 _read_plan = fields.document(
-    Plan, {"moves": fields.list_of(_read_move, named_by="instance"), "empties": fields.names}, "moves"
+    _plan,
+    {
+        "moves": fields.list_of(_read_move, named_by="instance"),
+        "empties": fields.names,
+        "outages": fields.list_of(_read_outage),
+    },
+    "moves",
 )
 
 
 def load_plan(source: Source | Plan) -> Plan:
     """Read a plan from a file in JSON or YAML, or from a mapping. A `Plan` is returned as it is.
 
-    It may stand under the key ``plan``, as in what ``drain`` and ``make-room`` print. Raises
+    It may stand under the key ``plan``, as in what the planning commands print. Raises
     `InvalidInput`, which names the file, the key and the value, if it is malformed.
     """
     if isinstance(source, Plan):
