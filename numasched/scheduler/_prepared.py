@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from numasched.filters import Filter
-from numasched.filters._internal import MoveNeeds
+from numasched.filters._internal import MoveNeeds, ready_slot
 from numasched.fleet._internal import GroupValues
 from numasched.hardware._internal import (
     FitConfig,
@@ -21,6 +21,7 @@ from numasched.hardware._internal import (
     find_assignment,
     keep_layout,
     usage_of,
+    with_programming_of_slots,
     with_topology,
 )
 from numasched.model import Allocation, Host, Operation, Reason, Request, Role
@@ -29,6 +30,7 @@ from numasched.plugins import RequestContext
 from numasched.plugins._internal import copy_context, environment_of, next_in_batch
 from numasched.scheduler._lifecycle.moves import ResolvedMove
 from numasched.scheduler._plugins import FilterChain
+from numasched.scheduler._reservations.slots import taken
 from numasched.scheduler._results import Selection
 from numasched.specs._internal import allowed_topologies
 from numasched.stores._internal import request_ids
@@ -81,12 +83,18 @@ class PreparedRequest(NamedTuple):
             ids = {} if self.digest is None else self._request_ids()
             rebuilt = attrs.evolve(move.held, request=self.stored, layout=None, started_cpu=None, **ids)
             return with_topology(rebuilt, host, topologies) if topologies else rebuilt
+        if move is None and self.given.reservation is not None:
+            return self._in_slot(host, self.given.reservation, now)
         usage = self.usage_of(host)
         assignment = find_assignment(usage, demand, self.policy)
         if isinstance(assignment, Reason):
             return assignment
         instance, role = request.instance or "", None if move is None else Role.DESTINATION
         allocation = allocate(usage, demand, assignment, instance, self.stored, role, now)
+        if demand.functions:
+            allocation = with_programming_of_slots(allocation, host)
+        if move is not None and move.keeps_slot:
+            allocation = copy_allocation(allocation, reservation=move.held.reservation, slot=move.held.slot)
         if move is not None and request.operation is Operation.LIVE_MIGRATE:
             allocation = keep_layout(
                 move.held, move.source, allocation, host, usage, demand, assignment, self.policy
@@ -104,6 +112,15 @@ class PreparedRequest(NamedTuple):
             started_cpu=None if move.needs.cpu in (None, cpu_of(allocation, host)) else move.needs.cpu,
             **self._request_ids(),
         )
+
+    def _in_slot(self, host: Host, reservation: str, now: datetime | None) -> Allocation | Reason:
+        slot = ready_slot(host, reservation)
+        if isinstance(slot, Reason):
+            return slot
+        allocation = taken(slot, self.request.instance or "", self.stored, now)
+        if topologies := self.request_class.topologies:
+            allocation = with_topology(allocation, host, topologies)
+        return allocation if self.digest is None else copy_allocation(allocation, **self._request_ids())
 
     def usage_of(self, host: Host) -> Usage:
         """Return the host's usage, with its shared providers as the view of the fleet now shows them."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import partial
 from numbers import Integral
 from random import Random, SystemRandom
@@ -29,6 +30,8 @@ from numasched.scheduler._lifecycle.release import end_move, release
 from numasched.scheduler._pipeline import Pipeline, Stopwatch
 from numasched.scheduler._plugins import PluginSet
 from numasched.scheduler._records import Record
+from numasched.scheduler._reservations.listing import ReservationStatus, list_reservations
+from numasched.scheduler._reservations.reserving import Repair, Reserve, Unreserve, new_reservation, read_name
 from numasched.scheduler._results import Decision, Grounds, RankedHost, Selection, read_selection
 from numasched.specs._internal import check_slice_names
 from numasched.stores import Store
@@ -172,6 +175,38 @@ class Scheduler:
     ) -> bool:
         """End a move by freeing its destination. False if no move is open, or none of this ``request_id``."""
         return self._end("move reverted", instance, request_id, in_transaction)
+
+    def reserve(
+        self,
+        name: str,
+        request: Request | Source,
+        count: int | None = None,
+        expires_at: datetime | str | None = None,
+        *,
+        in_transaction: Record | None = None,
+    ) -> list[Selection]:
+        """Place and hold slots for guests of this request: one selection for each, or `NoValidHost` and none.
+
+        ``count`` is by default the request's number of instances. ``expires_at`` goes by the store's clock.
+        A repeat gets the slots as they are, after doing what `repair_reservation` does.
+        """
+        call = Reserve(self._pipeline, new_reservation(name, load_request(request), count, expires_at))
+        outcome = self._committer.write(call, in_transaction)
+        if not outcome.selections:
+            raise NoValidHost(explanation_of(outcome, self._pipeline, call.slots, self._committer))
+        return outcome.selections
+
+    def unreserve(self, name: str, *, in_transaction: Record | None = None) -> bool:
+        """End a reservation and free its unused slots. Its guests stay. False if there is no such one."""
+        return self._committer.write(Unreserve(read_name(name)), in_transaction)
+
+    def repair_reservation(self, name: str, *, in_transaction: Record | None = None) -> ReservationStatus:
+        """Place again the unused slots that have failed or were released. One that fits nowhere stays."""
+        return self._committer.write(Repair(self._pipeline, read_name(name)), in_transaction)
+
+    def reservations(self) -> list[ReservationStatus]:
+        """List the reservations that have not expired, by name, with the state of each slot."""
+        return self._committer.read(lambda txn: list_reservations(txn.view))
 
     def attach_port(self, instance: str, port: Port | Mapping[str, Any]) -> Selection:
         """Give a running guest a port, which needs an ``id``. Its pins and devices stay.
