@@ -24,7 +24,9 @@ from numasched.scheduler._prepare import hinted_hosts
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._results import RankedHost, Selection
 from numasched.scheduler._scheduler import Scheduler, plugins_of
+from numasched.scheduler._scoring import Scorer
 from numasched.stores._internal import Snapshot, Transaction
+from numasched.weighers import Weigher
 
 
 def dry_run(scheduler: Scheduler, fleet: Fleet | None = None) -> DryRun:
@@ -68,6 +70,19 @@ class DryRun:
         fork.txn = self.txn.fork()
         for host in hosts:
             fork.txn.put(host)
+        return fork
+
+    def settle(self) -> None:
+        """Make the changes so far cost later forks nothing. Every other fork becomes unusable."""
+        snapshot = self.txn.snapshot
+        snapshot.keep(self.view)
+        self.txn = Transaction(snapshot)
+
+    def weighed_by(self, weighers: Sequence[Weigher]) -> DryRun:
+        """Return a fork that ranks hosts with these weighers in place of the configured ones."""
+        fork = self.fork()
+        fork._pipeline = copy.copy(self._pipeline)
+        fork._pipeline.scorer = Scorer(weighers)
         return fork
 
     def prepare(self, request: Request) -> PreparedRequest:

@@ -67,6 +67,11 @@ class Snapshot:
             self._shown.add(name)
             self.view.put(host, building)
 
+    def keep(self, view: FleetView) -> None:
+        """Take the changes that the view shows for stored ones. Only a dry run may."""
+        self.hosts.update({name: StoredHost(view.hosts[name], 1) for name in self._shown})
+        self._shown.clear()
+
     def show_only(self, pending: Mapping[str, Pending], transaction: object) -> None:
         """Make the view that of the stored hosts with just these changes."""
         for name in self._shown and self._shown - pending.keys():
