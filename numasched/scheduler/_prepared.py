@@ -91,16 +91,16 @@ class PreparedRequest(NamedTuple):
             return assignment
         instance, role = request.instance or "", None if move is None else Role.DESTINATION
         allocation = allocate(usage, demand, assignment, instance, self.stored, role, now)
-        if demand.functions:
-            allocation = with_programming_of_slots(allocation, host)
-        if move is not None and move.keeps_slot:
-            allocation = copy_allocation(allocation, reservation=move.held.reservation, slot=move.held.slot)
         if move is not None and request.operation is Operation.LIVE_MIGRATE:
             allocation = keep_layout(
                 move.held, move.source, allocation, host, usage, demand, assignment, self.policy
             )
         elif topologies:
             allocation = with_topology(allocation, host, topologies)
+        if demand.functions:
+            allocation = with_programming_of_slots(allocation, host)
+        if move is not None and move.keeps_slot:
+            allocation = copy_allocation(allocation, reservation=move.held.reservation, slot=move.held.slot)
         if move is None:
             return allocation if self.digest is None else attrs.evolve(allocation, **self._request_ids())
         return copy_allocation(
