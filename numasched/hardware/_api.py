@@ -30,7 +30,14 @@ from numasched.hardware._usage import (
 )
 from numasched.hardware._violations import check_allocation, violations_in
 from numasched.model import Allocation, DeviceProfile, Host, Reason, Request
-from numasched.model._internal import as_stored, new_instance_id, positions, trusted, with_allocations
+from numasched.model._internal import (
+    as_stored,
+    copy_allocation,
+    new_instance_id,
+    positions,
+    trusted,
+    with_allocations,
+)
 from numasched.specs import guest_of
 from numasched.specs._internal import allowed_topologies
 
@@ -55,6 +62,7 @@ def fit(
     allocation = allocate(
         usage, demand, assignment, request.instance or new_instance_id(), as_stored(request)
     )
+    allocation = copy_allocation(allocation, metadata=request.metadata)
     topologies = allowed_topologies(request)
     return trusted(with_topology(allocation, host, topologies) if topologies else allocation)
 

@@ -20,6 +20,7 @@ from numasched.hardware._layout import (
     agent_kinds,
     has_layout_of,
     layout_of,
+    with_new_size,
     with_ports_changed,
     with_topology,
 )
@@ -74,7 +75,8 @@ from numasched.hardware._slots import (
 from numasched.hardware._solver.constraints import any_assignment
 from numasched.hardware._solver.diagnosis import CELL_REFUSALS, lacking_device, why_not
 from numasched.hardware._solver.fit import allocate, changes_to_fit, find_assignment
-from numasched.hardware._solver.hotplug import one_more_port, why_network_is_far, without_port
+from numasched.hardware._solver.hotplug import more_devices, one_more_port, why_network_is_far, without_port
+from numasched.hardware._solver.in_place import refit
 from numasched.hardware._solver.live import keep_layout
 from numasched.hardware._solver.matching import Matching
 from numasched.hardware._solver.problem import SEARCH_LIMIT, Budget, BudgetSpent, allowed_cells, problem_of
@@ -90,5 +92,6 @@ from numasched.hardware._usage import (
     free,
     on_present_hardware,
     usage_of,
+    usage_without,
 )
 from numasched.hardware._violations import violation_error, violations_of

@@ -162,7 +162,7 @@ def with_topology(allocation: Allocation, host: Host, allowed: Sequence[CpuTopol
 
 
 def with_ports_changed(before: Allocation, after: Allocation, host: Host) -> Allocation:
-    """Return ``after`` with the layout of ``before``. It has the same entries, but for a port's device.
+    """Return ``after`` with the layout of ``before``. It has the same entries, but for a few devices.
 
     A running guest cannot gain or lose a bus. So a detached device leaves its slot empty, and an attached one
     takes an empty slot of its cell. If there is none, it has no cell and libvirt picks its address.
@@ -183,6 +183,15 @@ def with_ports_changed(before: Allocation, after: Allocation, host: Host) -> All
             slots = [GuestDevice(cell=cell, slot=slot) for slot in range(layout.cell_slots.get(cell, 0))]
             places.append(next((slot for slot in slots if slot not in layout.devices), GuestDevice()))
     return _with_layout(after, host, attrs.evolve(layout, devices=tuple(places)))
+
+
+def with_new_size(before: Allocation, after: Allocation, host: Host) -> Allocation:
+    """Return ``after`` with the CPU topology of its own pins, and its devices where ``before`` has them."""
+    devices = layout_of(with_ports_changed(before, attrs.evolve(before, devices=after.devices), host), host)
+    layout = attrs.evolve(
+        _derived_layout(after, host), cell_slots=devices.cell_slots, devices=devices.devices
+    )
+    return _with_layout(after, host, layout)
 
 
 def same_cells(first: Allocation, second: Allocation) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from numasched.model import Allocation
+from numasched.model._internal import resizes_in_place
 
 K = TypeVar("K", bound=Hashable)
 
@@ -19,7 +20,9 @@ Overlap = tuple[Allocation, list[Allocation]]
 
 
 def overlapped_by(later: Allocation, allocations: Sequence[Allocation]) -> list[Allocation]:
-    """Return the allocations whose hardware ``later`` may hold too: those of its victims."""
+    """Return the allocations whose hardware ``later`` may hold too: its victims', or its own old size."""
+    if later.role is not None and resizes_in_place(later):
+        return [held for held in allocations if held.instance == later.instance and held is not later]
     return [held for held in allocations if held.instance in later.waits_for] if later.waits_for else []
 
 

@@ -9,7 +9,7 @@ from numasched.hardware._overlap import counted_twice, overlaps_in
 from numasched.hardware._resources.base import OVERFULL, Pool, Violation
 from numasched.hardware._usage import Inventory, Usage
 from numasched.model import AllocatedProvider, Allocation, Host, SharedProvider
-from numasched.model._internal import inventories_of
+from numasched.model._internal import inventories_of, resizes_in_place
 
 _MAX_CACHED_INVENTORIES = 4096
 
@@ -60,7 +60,7 @@ class SharedPools:
                 if (used := self.used.get(entry.name)) is not None:
                     for name, amount in entry.resources.items():
                         used[name] += sign * amount
-            if allocation.waits_for or allocation.preempted_by:
+            if allocation.waits_for or allocation.preempted_by or resizes_in_place(allocation):
                 may_overlap = True
         if may_overlap:
             self._count_overlaps(host, sign)
@@ -69,7 +69,7 @@ class SharedPools:
         """Count once what a claim holds in common with its victims, on whichever hosts."""
         earlier = {id(held) for _, own in overlaps_in(host.allocations) for held in own}
         for held in host.allocations:
-            if held.waits_for or held.preempted_by or id(held) in earlier:
+            if held.waits_for or held.preempted_by or resizes_in_place(held) or id(held) in earlier:
                 if sign > 0:
                     self._overlapping.append((held, shared_amounts(host, held)))
                 else:

@@ -118,6 +118,12 @@ def usage_of(host: Host, defaults: Overcommit) -> Usage:
     return usage
 
 
+def usage_without(usage: Usage, host: Host, held: Allocation) -> Usage:
+    """Return the host's usage without one allocation. Shared providers still count it."""
+    others = [other for other in host.allocations if other is not held]
+    return charge(empty_usage(host, usage.inventory.defaults), others)._replace(inventory=usage.inventory)
+
+
 def cache_usage(host: Host, usage: Usage) -> None:
     """Keep the usage on the host, so that `usage_of` need not derive it."""
     object.__setattr__(host, "_usage", usage)
@@ -184,7 +190,7 @@ def charge(usage: Usage, allocations: Sequence[Allocation]) -> Usage:
     by_host_cell: dict[int, list[AllocatedCell]] = {}
     may_overlap = False
     for allocation in allocations:
-        if allocation.waits_for:
+        if allocation.waits_for or allocation.role:
             may_overlap = True
         if allocation.former_hardware is not None:
             blocked |= devices.withheld(inventory.devices, allocation)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from numasched.conf import Config, load_config
 from numasched.errors import InvalidFleet, InvalidRequest, some_of
@@ -129,14 +129,16 @@ def guest_behind(host: Host, allocation: Allocation, conf: Config) -> Guest | No
     """Return what the allocation's guest asked for, as far as that is known."""
     request = allocation.request
     if request is not None and request.flavor is not None:
-        return _parsed(request.flavor, request.image, request.ports, conf)
+        return _parsed(request.flavor, request.image, request.ports, request.attached_devices, conf)
     reserves = any(cell.reserved_cpus for cell in allocation.cells)
     return _ISOLATED if reserves and idle_siblings(as_claimed(host, allocation), allocation) else None
 
 
 @functools.lru_cache(maxsize=1024)
-def _parsed(flavor: Flavor, image: Image, ports: tuple[Port, ...], conf: Config) -> Guest | None:
-    request = Request(flavor=flavor, image=image, ports=ports)
+def _parsed(
+    flavor: Flavor, image: Image, ports: tuple[Port, ...], attached: Mapping[str, int], conf: Config
+) -> Guest | None:
+    request = Request(flavor=flavor, image=image, ports=ports, attached_devices=attached)
     for aliases in (conf, None):  # this configuration may not have the guest's aliases
         with contextlib.suppress(InvalidRequest):
             return with_feature_needs(parse_guest(request, aliases, None), request)

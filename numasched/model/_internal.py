@@ -1,6 +1,6 @@
 """What other packages of numasched may import from this one. None of it is public."""
 
-from numasched.model._allocation import at_rest, copy_allocation, is_whole, total_resources
+from numasched.model._allocation import at_rest, copy_allocation, is_whole, resizes_in_place, total_resources
 from numasched.model._checked import Checkable, checked_form, remember_check, trusted
 from numasched.model._converters import LARGEST_NUMBER
 from numasched.model._cpuset import NO_CPUS, bits_of, positions

@@ -22,6 +22,7 @@ from numasched.specs._pci import (
     device_of_port,
     pci_policy,
     port_requests,
+    requested_aliases,
 )
 from numasched.specs._pinning import translate_pinning, with_pcpu_spec
 from numasched.specs._resources import read_resource_keys

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from numasched.conf import Config, load_config
 from numasched.errors import InvalidRequest
-from numasched.model import CpuPolicy, CpuSet, DeviceProfile, Flavor, Guest, Port, Request
+from numasched.model import CpuPolicy, CpuSet, DeviceProfile, Flavor, Guest, Request
 from numasched.model._internal import (
     MAX_AMOUNT,
     MAX_GUEST_VCPUS,
@@ -84,7 +84,7 @@ def parse_guest(request: Request, conf: Config | None, profiles: Iterable[Device
         forbidden_traits=frozenset(requested.forbidden),
         physnets=frozenset([port.physnet for port in ports if port.physnet]),
         tunneled=True in [port.tunneled for port in ports],
-        devices=_devices(ports, specs, image, extensions, conf, profiles),
+        devices=_devices(request, specs, image, extensions, conf, profiles),
         functions=extensions.functions,
         locality=extensions.locality,
         slices=tuple(
@@ -97,22 +97,22 @@ def parse_guest(request: Request, conf: Config | None, profiles: Iterable[Device
 
 
 def _devices(
-    ports: Sequence[Port],
+    request: Request,
     specs: Keys,
     image: Keys,
     extensions: ExtensionKeys,
     conf: Config | None,
     profiles: Iterable[DeviceProfile] | None,
 ) -> tuple[DeviceRequest, ...]:
-    policy, aliases = _pci.pci_policy(specs, image), _pci.alias_counts(specs)
+    ports, policy, aliases = request.ports, _pci.pci_policy(specs, image), _pci.requested_aliases(request)
     devices = _pci.port_requests(ports, policy) if ports else []
     count = len(ports)
     if aliases:
         count = _pci.within_device_limit(count + sum(aliases.values()), _pci.ALIAS)
         if conf is not None:
             devices += _pci.alias_requests(aliases, policy, conf)
-    for accel, request in zip(extensions.function_keys, extensions.functions, strict=True):
-        count = _pci.within_device_limit(count + len(request.functions), accel.key)
+    for accel, wanted in zip(extensions.function_keys, extensions.functions, strict=True):
+        count = _pci.within_device_limit(count + len(wanted.functions), accel.key)
     for accel in extensions.slice_keys:
         count = _pci.within_device_limit(count + len(_accelerators.slice_requests(accel)), accel.key)
     if extensions.profiles and profiles is not None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from numasched.conf import Config
 from numasched.conf._internal import AliasEntry, aliases_of
 from numasched.errors import InvalidRequest, did_you_mean
-from numasched.model import Device, DeviceType, NumaPolicy, Port
+from numasched.model import Device, DeviceType, NumaPolicy, Port, Request
 from numasched.model._internal import (
     MAX_GUEST_DEVICES,
     DeviceKind,
@@ -60,6 +60,14 @@ def alias_counts(specs: Keys) -> dict[str, int]:
             hint = "write each alias with its count, as gpu:2,nic:1"
             raise InvalidRequest(f"{item[:40]!r} is not name:count", key=ALIAS, value=text, hint=hint)
         counts[name] = counts.get(name, 0) + int(count)
+    return counts
+
+
+def requested_aliases(request: Request) -> dict[str, int]:
+    """How many devices of each alias the guest has: the flavor's, and those attached or detached since."""
+    counts = alias_counts(request.flavor.extra_specs) if request.flavor else {}
+    for name, difference in request.attached_devices.items():
+        counts[name] = max(counts.get(name, 0) + difference, 0)
     return counts
 
 

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 PROVIDED = "provided"
 #: The place of a pool that adds up the host and its nested providers, for the planners' bounds.
 WHOLE_TREE = ""
-HOST = 0
+HOST, HOST_NAME = 0, ""
 
 PROVIDER_TRAITS = Code("provider-traits", "no provider of {subject} has the right traits ({needed})")
 PROVIDER_UNITS = Code("provider-units", "no provider gives out {subject} in an amount of {needed}")
@@ -96,7 +96,7 @@ class HostProviders:
         return HostProviders(nodes)
 
 
-_HOST_NODE = Node("", EMPTY, frozenset(), 1 << HOST)
+_HOST_NODE = Node(HOST_NAME, EMPTY, frozenset(), 1 << HOST)
 NO_PROVIDERS = HostProviders([_HOST_NODE])
 
 
@@ -152,6 +152,7 @@ class Part(NamedTuple):
     policy: NumaPolicy | None  # required, socket or None
     subtree: int | None = None  # equal for the parts of one same_subtree
     slot: int | None = None  # the device slot of its port
+    provider: str | None = None  # the one that serves a running guest's part, and must go on doing so
 
 
 class ProviderDemand(NamedTuple):
@@ -250,6 +251,8 @@ def in_units(node: Node, name: str, amount: int) -> bool:
 
 def suits(inventory: Inventory, wanted: ProviderDemand, part: Part, node: Node) -> bool:
     """Return whether the provider has the part's classes and traits, however much of it is in use."""
+    if part.provider is not None and part.provider != node.name:
+        return False
     if node is not _HOST_NODE:
         if part.on_host or not all(name in node.inventories for name, _ in part.resources):
             return False

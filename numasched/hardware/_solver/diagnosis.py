@@ -213,6 +213,12 @@ def _code_for(kind: CellKind, position: int, passing: int) -> Code:
     return Code(code, summary, f"room for {passing} of {count} equal guest cells: {code.detail}")
 
 
+def shortage_on(counts: CellCounts, requirement: Requirement) -> Reason:
+    """Return the refusal for a guest cell that can only be on this host cell."""
+    code = requirement.code
+    return _shortage(Code(code, "its cell does not have {needed} {subject}", CELL_HAS), requirement, counts)
+
+
 def _shortage(code: Code, requirement: Requirement, counts: CellCounts, despite: str | None = None) -> Reason:
     size = requirement.page_size
     if size is not None and leaves_partial_page(counts.layout, size, requirement.amount):

@@ -1,9 +1,9 @@
-"""The fit of one more port for a running guest, whose cells and devices stay as they are."""
+"""The fit of one more port or device for a running guest, whose cells and devices stay as they are."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import reduce
 from operator import and_
 
@@ -11,12 +11,12 @@ import attrs
 
 from numasched.hardware._demand import GuestDemand
 from numasched.hardware._resources import providers
-from numasched.hardware._resources.devices import NO_FREE_DEVICE, union, withheld
+from numasched.hardware._resources.devices import NO_FREE_DEVICE, assign, union, withheld
 from numasched.hardware._resources.networks import Network
 from numasched.hardware._resources.totals import claim_on, lacking_resource
 from numasched.hardware._solver.constraints import required
 from numasched.hardware._solver.diagnosis import lacking_device
-from numasched.hardware._solver.locality import NO_COMMON_SWITCH, NOT_PAIRED, SHARED_PF, solve
+from numasched.hardware._solver.locality import NO_COMMON_SWITCH, NOT_LINKED, NOT_PAIRED, SHARED_PF, solve
 from numasched.hardware._solver.problem import SEARCH_LIMIT, Budget, BudgetSpent, Problem
 from numasched.hardware._solver.provider_diagnosis import lacking_provider
 from numasched.hardware._solver.search import CellSearch
@@ -51,11 +51,11 @@ def one_more_port(usage: Usage, held: Allocation, guest: Guest, port: str, limit
             if port not in ports:
                 return after
             narrowed = usage._replace(blocked=usage.blocked | usage.inventory.devices.whole & ~devices)
-            device = _one_more_device(narrowed, held, ports, guest, ports[port], limit)
-            if not isinstance(device, Reason):
-                return attrs.evolve(after, devices=(*held.devices, device))
+            added = more_devices(narrowed, held, guest, [ports[port]], limit)
+            if not isinstance(added, Reason):
+                return attrs.evolve(after, devices=held.devices + added)
             if refusal is None or refusal.code == NO_FREE_DEVICE:
-                refusal = device
+                refusal = added
     except BudgetSpent:
         return Reason(SEARCH_LIMIT, limit)
     assert refusal is not None
@@ -129,49 +129,51 @@ def without_port(held: Allocation, port: str, asked: Counter[str], likely: Colle
     )
 
 
-def _one_more_device(
-    usage: Usage, held: Allocation, ports: Collection[str], guest: Guest, wanted: DeviceRequest, limit: int
-) -> AllocatedDevice | Reason:
-    """Return a device for the ``wanted`` port, or the reason why there is none.
+def more_devices(
+    usage: Usage, held: Allocation, guest: Guest, wanted: Sequence[DeviceRequest], limit: int
+) -> tuple[AllocatedDevice, ...] | Reason:
+    """Return one device for each ``wanted`` request, or the reason why there are none.
 
-    ``usage`` must not include the ``held`` allocation. ``ports`` says which of its requesters are ports.
+    ``usage`` must not include the ``held`` allocation.
     """
+    ports = {request.requester for request in guest.devices if request.source is DeviceSource.PORT}
     table, topology = usage.inventory.devices, usage.inventory.topology
     if held.former_hardware is not None:
         usage = usage._replace(blocked=usage.blocked | withheld(table, held))
         had_cells, held = bool(held.cells), on_present_hardware(usage.inventory, held)
-        if had_cells and not held.cells and wanted.policy is not NumaPolicy.PREFERRED:
+        if had_cells and not held.cells and any(w.policy is not NumaPolicy.PREFERRED for w in wanted):
             return Reason(NOT_NEAR_GUEST, subject="every device, since they are gone")
     whole = [entry for entry in held.devices if is_whole(entry)]
     own = bits_of(table.index[entry.address] for entry in held.devices)
     taken = own | union(table.relatives, own)
-    alone = GuestDemand(attrs.evolve(guest, devices=(wanted,), functions=(), slices=()))
+    alone = GuestDemand(attrs.evolve(guest, devices=tuple(wanted), functions=(), slices=()))
     if (reason := lacking_device(usage._replace(blocked=usage.blocked | taken), alone)) is not None:
         return reason
     host_cells = [topology.index[cell.host_cell] for cell in held.cells]
-    requests = (*[_placeholder(entry, ports) for entry in whole], wanted)
+    requests = (*[_placeholder(entry, ports, wanted) for entry in whole], *wanted)
     demand = GuestDemand(attrs.evolve(guest, devices=requests, functions=(), slices=()))
     problem = Problem(
         allowed=tuple([1 << cell for cell in host_cells]),
         networks=(),
         options=(
             *[1 << table.index[entry.address] for entry in whole],
-            table.accepted_by(wanted) & usage.free_devices & ~taken,
+            *[table.accepted_by(request) & usage.free_devices & ~taken for request in wanted],
         ),
         policies=(
             *[NumaPolicy.PREFERRED] * len(whole),
-            wanted.policy if host_cells else NumaPolicy.PREFERRED,
+            *[request.policy if host_cells else NumaPolicy.PREFERRED for request in wanted],
         ),
         function_devices=tuple(dict.fromkeys(table.index[e.address] for e in held.devices if e.function)),
         slice_devices=tuple([table.index[entry.address] for entry in held.devices if entry.slice]),
     )
     distinct_pfs, constraints = guest.locality.distinct_pfs, required(demand, problem, guest.locality)
-    pairs = constraints.pairs
+    links, pairs = constraints.links, constraints.pairs
     # Each step adds a rule, so the first step that fails gives the reason.
     steps = [
         (False, (), Reason(NOT_NEAR_GUEST, subject=f"the free devices for {alone.devices[0].subject}")),
         (distinct_pfs, (), Reason(SHARED_PF)),
-        (distinct_pfs, constraints.switch + pairs, Reason(NOT_PAIRED if pairs else NO_COMMON_SWITCH)),
+        (distinct_pfs, links, Reason(NOT_LINKED)),
+        (distinct_pfs, links + constraints.switch + pairs, Reason(NOT_PAIRED if pairs else NO_COMMON_SWITCH)),
     ]
     for distinct, choices, refusal in steps:
         search = CellSearch(usage, demand, host_cells, Budget(limit), distinct)
@@ -182,11 +184,17 @@ def _one_more_device(
         if solved is None:
             return refusal
     assert solved is not None
-    bit = search.refine(*solved).devices[-1]
-    return AllocatedDevice(address=table.devices[bit.bit_length() - 1].address, requester=wanted.requester)
+    return tuple(assign(table, wanted, search.refine(*solved).devices[len(whole) :]))
 
 
-def _placeholder(entry: AllocatedDevice, ports: Collection[str]) -> DeviceRequest:
-    """Return a request that stands for a device which the guest holds already."""
+def _placeholder(
+    entry: AllocatedDevice, ports: Collection[str], wanted: Sequence[DeviceRequest]
+) -> DeviceRequest:
+    """Return a request that stands for a device which the guest holds already.
+
+    It has the name of a wanted alias that it serves, since those devices may have to be in one link group.
+    """
+    if any(entry.requester == request.requester not in ports for request in wanted):
+        return DeviceRequest(source=DeviceSource.ALIAS, requester=entry.requester or "", selectors=())
     source = DeviceSource.PORT if entry.requester in ports else DeviceSource.ALIAS
     return DeviceRequest(source=source, requester=entry.address, selectors=())
