@@ -212,14 +212,16 @@ def guest(instance, **keys):
     return make_request(extra_specs=specs, root_gb=30, instance=instance, **keys)
 
 
-def test_the_mirror_counts_nested_providers_on_their_host_and_a_pool_once(service, url, line, plain):
+def test_the_mirror_keeps_nested_providers_below_their_host_and_counts_a_pool_once(service, url, line, plain):
     with MirroredStore(numasched.open_store(url), Placement(line), CONF) as store:
         store.import_fleet(cloud())
         scheduler = Scheduler(store, CONF)
         for host in "ab":
             scheduler.schedule(guest(f"on-{host}", force_hosts=[host]))
         scheduler.attach_port("on-a", {"id": "p", "resource_request": {"resources": {EGRESS: 400}}})
-        assert service.used("a") == {"VCPU": 2, "MEMORY_MB": 2048, "VGPU": 1, EGRESS: 400}
+        assert service.used("a") == {"VCPU": 2, "MEMORY_MB": 2048}
+        used = [service.used(f"a/{name}") for name in ("gpu0", "gpu1", "br")]
+        assert used == [{"VGPU": 1}, {}, {EGRESS: 400}]
         assert service.used("ceph:shared") == {"DISK_GB": 60} and store.sync() == ()
 
         foreign = service.add_consumer("ceph:shared", DISK_GB=20)
@@ -233,7 +235,9 @@ def test_the_mirror_counts_nested_providers_on_their_host_and_a_pool_once(servic
             scheduler.release(f"on-{host}")
         assert service.used("ceph:shared") == {}
         store.remove_shared_provider("ceph")
-        assert set(service.providers()) == {"a", "b"}
+        assert set(service.providers()) == {
+            host + name for host in "ab" for name in ("", "/gpu0", "/gpu1", "/br")
+        }
 
 
 def test_a_query_of_the_exported_trees_finds_the_hosts_that_fit(service, line):
@@ -244,3 +248,88 @@ def test_a_query_of_the_exported_trees_finds_the_hosts_that_fit(service, line):
         "a",
         "b",
     ]
+
+
+def parents(service):
+    listed = service.call("GET", "/resource_providers")["resource_providers"]
+    names = {own["uuid"]: own["name"] for own in listed}
+    return {own["name"]: names.get(own["parent_provider_uuid"]) for own in listed}
+
+
+def test_the_mirror_follows_a_tree_that_changes(service, url, line, plain):
+    agent = {"name": "agent"}
+    bridge = {"name": "br", "parent": "agent", "resources": {EGRESS: {"total": 1000, "step_size": 100}}}
+    gpu = {"name": "gpu", "resources": {"VGPU": 2}}
+    with MirroredStore(numasched.open_store(url), Placement(line), CONF) as store:
+        store.add_host(make_host("a", providers=[agent, bridge, gpu]))
+        assert parents(service) == {"a": None, "a/agent": "a", "a/br": "a/agent", "a/gpu": "a"}
+        scheduler = Scheduler(store, CONF)
+        scheduler.schedule(make_request(extra_specs={"resources:VGPU": 1}, instance="vm"))
+
+        changed = [{**bridge, "parent": "gpu", "traits": ["CUSTOM_A"]}, {**gpu, "resources": {"VGPU": 4}}]
+        plain.update_host(make_host("a", providers=changed))
+        found = [kind for kind, _, repaired in kinds(store.sync()) if repaired]
+        assert found == ["inventory", "parent", "stale-provider", "traits"]
+        assert parents(service) == {"a": None, "a/br": "a/gpu", "a/gpu": "a"}
+
+        # A provider that its host has lost stays, with no room, for as long as a guest holds of it.
+        store.report("a", hardware=numasched.dump(make_host("a")))
+        assert parents(service) == {"a": None, "a/gpu": "a"} and service.used("a/gpu") == {"VGPU": 1}
+        assert store.sync() == ()
+        scheduler.release("vm")
+        assert kinds(store.sync()) == [("stale-provider", "a", True)]
+
+        store.update_host(make_host("a", providers=[agent, bridge]))
+        store.remove_host("a")
+        assert parents(service) == {}
+
+
+def test_a_foreign_consumer_of_a_nested_provider_vetoes_its_host_alone(service, url, line, plain):
+    with MirroredStore(numasched.open_store(url), Placement(line), CONF) as store:
+        store.import_fleet(cloud())
+        service.add_consumer("b/gpu0", VGPU=2)
+        selections = Scheduler(store, CONF).schedule(guest("pair", num_instances=2))
+        assert [selection.host for selection in selections] == ["a", "a"]
+        assert kinds(store.sync()) == [("foreign-consumer", "b", False)]
+
+
+@pytest.mark.parametrize("pinned", [False, True], ids=["the mirror", "the export"])
+def test_a_query_asks_for_each_group_from_one_provider(service, url, line, pinned):
+    def host(name, *gpus):
+        providers = [
+            {"name": f"gpu{n}", "resources": {"VGPU": total}, "traits": [trait]}
+            for n, (total, trait) in enumerate(gpus)
+        ]
+        return make_host(name, providers=providers)
+
+    fleet = make_fleet(
+        [
+            host("fits", (1, "CUSTOM_A"), (2, "CUSTOM_B")),
+            host("other-traits", (1, "CUSTOM_B"), (2, "CUSTOM_B")),
+            host("scattered", (1, "CUSTOM_A"), (1, "CUSTOM_B"), (1, "CUSTOM_B")),
+        ]
+    )
+    specs = {"resources1:VGPU": 1, "trait1:CUSTOM_A": "required", "resources2:VGPU": 2}
+    request, placement = make_request(extra_specs=specs, pinned=pinned), Placement(line)
+    with MirroredStore(numasched.open_store(url), placement, CONF) as store:
+        if pinned:
+            assert placement.export(provider_trees(fleet)) == ()
+        else:
+            store.import_fleet(fleet)
+    assert placement.candidate_hosts(candidate_queries(request, fleet)) == ["fits"]
+    assert [ranked.host for ranked in Scheduler(fleet).rank(request)] == ["fits"]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_mirror_takes_every_claim_and_its_queries_miss_no_host(service, url, line, seed):
+    dice, placement = random.Random(seed), Placement(line)
+    with MirroredStore(numasched.open_store(url), placement, CONF) as store:
+        store.import_fleet(fleet_document(dice))
+        scheduler, placed = Scheduler(store), 0
+        for _ in range(20):
+            request, _ = request_and_query(dice)
+            if ranked := [ranked.host for ranked in scheduler.rank(request)]:
+                assert set(ranked) <= set(placement.candidate_hosts(candidate_queries(request, store)))
+                assert scheduler.schedule(request)[0].host == ranked[0]
+                placed += 1
+        assert placed and store.sync() == ()

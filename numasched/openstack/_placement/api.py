@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -17,7 +17,7 @@ from numasched.openstack._placement.providers import Provider, ProviderInventory
 #: The consumer types of the mirror and of exported trees.
 MIRRORED, EXPORTED = "NUMASCHED", "NUMASCHED_TREE"
 #: The kinds of provider. A provider's UUID is derived from its owner, its kind and its name.
-FLAT, TREE, SHARED = "flat", "tree", "shared"
+FLAT, NESTED, TREE, SHARED = "flat", "nested", "tree", "shared"
 
 _MAX_ATTEMPTS = 25
 _INVENTORY_FIELDS = tuple(attrs.fields_dict(ProviderInventory))
@@ -88,8 +88,9 @@ class PlacementApi:
         found = self.client.call("GET", f"/allocations/{consumer}")["allocations"]
         return {uuid: held["resources"] for uuid, held in found.items()}
 
-    def providers(self, kind: str) -> list[dict[str, Any]]:
-        listed = self.client.call("GET", "/resource_providers")["resource_providers"]
+    def providers(self, kind: str, in_tree: str | None = None) -> list[dict[str, Any]]:
+        query = "" if in_tree is None else f"?in_tree={in_tree}"
+        listed = self.client.call("GET", f"/resource_providers{query}")["resource_providers"]
         return [provider for provider in listed if provider["uuid"] == self.uuid_of(kind, provider["name"])]
 
     def read(self, uuid: str) -> ProviderState | None:
@@ -121,6 +122,9 @@ class PlacementApi:
         body = {"name": name, "uuid": uuid, **({"parent_provider_uuid": parent} if parent else {})}
         generation = self.client.call("POST", "/resource_providers", body)["generation"]
         return ProviderState(uuid, generation, inventories={}, traits=frozenset(), consumers={})
+
+    def set_parent(self, name: str, uuid: str, parent: str | None) -> None:
+        self.client.call("PUT", f"/resource_providers/{uuid}", {"name": name, "parent_provider_uuid": parent})
 
     def delete_provider(self, uuid: str) -> None:
         self.client.call_if_exists("DELETE", f"/resource_providers/{uuid}")
@@ -154,13 +158,16 @@ class PlacementApi:
         path, body = f"/resource_providers/{state.uuid}/inventories", _inventories_body(state, inventories)
         self._call_defining("resource_classes", inventories, "PUT", path, body)
 
-    def reshape(self, state: ProviderState, inventories: Inventories, consumers: Iterable[Consumer]) -> None:
-        """Replace the inventory and these consumers in one step, unless the provider has changed."""
+    def reshape(
+        self, changes: Sequence[tuple[ProviderState, Inventories]], consumers: Iterable[Consumer]
+    ) -> None:
+        """Replace these inventories and consumers in one step, unless one of the providers has changed."""
         body = {
-            "inventories": {state.uuid: _inventories_body(state, inventories)},
+            "inventories": {state.uuid: _inventories_body(state, new) for state, new in changes},
             "allocations": self._consumers_body(consumers),
         }
-        self._call_defining("resource_classes", inventories, "POST", "/reshaper", body)
+        classes = {name for _, new in changes for name in new}
+        self._call_defining("resource_classes", classes, "POST", "/reshaper", body)
 
     def _call_defining(self, kind: str, names: Iterable[str], method: str, path: str, body: object) -> Any:
         """Make a call. After a 400, define the custom traits or classes that it uses and call again."""

@@ -20,9 +20,10 @@ BEYOND_REPAIR = FOREIGN_PROVIDER, FOREIGN_CONSUMER, REFUSED = (
 class Drift:
     """One way in which Placement differed from the store, and whether it was ``repaired``.
 
-    ``kind`` is ``missing-provider``, ``stale-provider``, ``inventory``, ``traits``, ``missing-consumer``,
-    ``amounts``, ``orphan``, ``abandoned-claim`` or ``unfinished-release``; or else ``foreign-provider``,
-    ``foreign-consumer`` or ``refused``, which are never repaired. `str` gives a sentence.
+    ``kind`` is ``missing-provider``, ``stale-provider``, ``inventory``, ``traits``, ``parent``,
+    ``missing-consumer``, ``amounts``, ``orphan``, ``abandoned-claim`` or ``unfinished-release``; or else
+    ``foreign-provider``, ``foreign-consumer`` or ``refused``, which are never repaired. `str` gives a
+    sentence.
     """
 
     kind: str

@@ -24,7 +24,8 @@ SMALL_PAGES, LARGE_PAGES = "CUSTOM_MEMORY_MB_SMALL_PAGES", "CUSTOM_MEMORY_MB_LAR
 
 _NAMESPACE = uuid.UUID("5d0c3b0e-6f0b-4a49-9d1f-7a2e64c1b8d3")
 _CUSTOM = re.compile(r"CUSTOM_[A-Z0-9_]{1,248}")
-# Placement takes 200 characters, and a tree's providers add to their host's name.
+_MAX_NAME_LENGTH = 200
+# A tree's providers add to their host's name.
 _MAX_LABEL_LENGTH = 160
 
 
@@ -40,6 +41,12 @@ def host_label(host: str) -> str:
 
 def shared_label(name: str) -> str:
     return f"{host_label(name)}:shared"
+
+
+def nested_label(root: str, name: str) -> str:
+    """The name of a nested provider below the root provider of this name."""
+    label = f"{root}/{name}"
+    return label if len(label) <= _MAX_NAME_LENGTH else f"{label[: _MAX_NAME_LENGTH - 9]}-{_digest(label)}"
 
 
 def traits(names: Iterable[str]) -> frozenset[str]:

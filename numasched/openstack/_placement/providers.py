@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 
 import attrs
 
 from numasched.hardware._internal import Inventory, Overcommit, empty_usage, shared_holdings
-from numasched.model import Allocation, Host, SharedProvider
+from numasched.model import Allocation, Host, NestedProvider, SharedProvider
 from numasched.model._internal import (
     DISK_GB,
     EMPTY,
@@ -18,7 +18,6 @@ from numasched.model._internal import (
     VCPU,
     FrozenDict,
     inventories_of,
-    total_resources,
 )
 from numasched.openstack._placement import names
 
@@ -31,6 +30,8 @@ class ProviderInventory:
     reserved: int
     allocation_ratio: float
     max_unit: int
+    min_unit: int = attrs.field(default=1, kw_only=True)
+    step_size: int = attrs.field(default=1, kw_only=True)
 
 
 @attrs.frozen
@@ -48,36 +49,71 @@ class Provider:
 
 
 def flat_provider(host: Host, defaults: Overcommit) -> Provider:
-    """A single provider with the total capacity of the host and its nested providers."""
-    inventory = empty_usage(host, defaults).inventory
+    """One provider for the whole host, whatever its cells, with the host's nested providers below it."""
+    inventory, label = empty_usage(host, defaults).inventory, names.host_label(host.name)
     return Provider(
-        name=names.host_label(host.name),
+        name=label,
         inventories=totals_of(inventory),
         traits=root_traits(host, inventory, names.FLAT_TRAIT),
+        children=nested_providers(host, label),
     )
 
 
-def shared_provider(provider: SharedProvider) -> Provider:
-    inventories = {
-        names.resource_class(name): attrs.evolve(
-            make_inventory(own.total, own.reserved, own.allocation_ratio), max_unit=own.max_unit
+def nested_providers(host: Host, root: str) -> tuple[Provider, ...]:
+    """The host's topmost nested providers, each with its own children. They are named after ``root``."""
+    children: dict[str | None, list[NestedProvider]] = defaultdict(list)
+    for provider in host.providers:
+        children[provider.parent].append(provider)
+
+    def build(provider: NestedProvider) -> Provider:
+        return Provider(
+            name=names.nested_label(root, provider.name),
+            inventories=_inventories(provider),
+            traits=names.traits(provider.traits),
+            children=tuple(map(build, children[provider.name])),
         )
-        for name, own in inventories_of(provider).items()
-        if own.total
-    }
+
+    return tuple(map(build, children[None]))
+
+
+def shared_provider(provider: SharedProvider) -> Provider:
     return Provider(
         name=names.shared_label(provider.name),
-        inventories=FrozenDict(inventories),
+        inventories=_inventories(provider),
         traits=names.traits(provider.traits),
     )
 
 
-def held_on_host(host: Host, allocation: Allocation) -> dict[str, int]:
-    """What the allocation holds of the host and its nested providers together, under Placement's names."""
-    held = total_resources(allocation)
-    for entry in shared_holdings(host, allocation):
-        held.subtract(entry.resources)
-    return names.amounts(held)
+def _inventories(provider: NestedProvider | SharedProvider) -> Mapping[str, ProviderInventory]:
+    return FrozenDict(
+        {
+            names.resource_class(name): attrs.evolve(
+                make_inventory(own.total, own.reserved, own.allocation_ratio),
+                min_unit=own.min_unit,
+                max_unit=own.max_unit,
+                step_size=own.step_size,
+            )
+            for name, own in inventories_of(provider).items()
+            if own.total
+        }
+    )
+
+
+def walk(provider: Provider, parent: Provider | None = None) -> Iterator[tuple[Provider, Provider | None]]:
+    """Yield each provider of a tree with its parent, parents first."""
+    yield provider, parent
+    for child in provider.children:
+        yield from walk(child, provider)
+
+
+def held_of_nested(host: Host, allocation: Allocation, root: str) -> dict[str, Counter[str]]:
+    """What the allocation holds of each nested provider, under Placement's names."""
+    shared = shared_holdings(host, allocation)
+    held: dict[str, Counter[str]] = defaultdict(Counter)
+    for entry in allocation.providers:
+        if entry not in shared:
+            held[names.nested_label(root, entry.name)].update(names.amounts(entry.resources))
+    return held
 
 
 def totals_of(inventory: Inventory) -> Mapping[str, ProviderInventory]:
@@ -91,12 +127,8 @@ def totals_of(inventory: Inventory) -> Mapping[str, ProviderInventory]:
     for name, total in inventory.totals.items():
         reserved, ratio = terms.get(name, (0, 1.0))
         found[names.resource_class(name)] = make_inventory(total, reserved, ratio)
-    nested: Counter[str] = Counter()
-    for node in inventory.providers.nested.values():
-        nested.update({name: own.capacity for name, own in node.inventories.items()})
-    for name, size in (+nested).items():
-        found[names.resource_class(name)] = make_inventory(size + inventory.capacity.get(name, 0))
-    if not (inventory.tracks_disk or DISK_GB in nested):  # such a host accepts any amount of disk
+    # Such a host accepts any amount of disk.
+    if not (inventory.tracks_disk or DISK_GB in inventory.providers.classes):
         found[DISK_GB] = make_inventory(MAX_AMOUNT)
     return FrozenDict(found)
 

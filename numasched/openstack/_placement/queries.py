@@ -31,6 +31,7 @@ from numasched.model import (
     ThreadPolicy,
 )
 from numasched.model._internal import (
+    HOST_ONLY_CLASSES,
     HYPERTHREADING,
     MEMORY_MB,
     PCPU,
@@ -45,7 +46,7 @@ from numasched.scheduler._internal import dry_run
 from numasched.stores import Store
 
 # Each group multiplies the time that Placement takes to answer.
-_MAX_DEVICE_GROUPS = 4
+_MAX_GROUPS = 4
 
 Parameter = tuple[str, str]
 
@@ -79,63 +80,77 @@ def candidate_queries(
     if whole.operation is Operation.REBUILD:
         problem = "needs no room, so there is nothing to ask Placement"
         raise InvalidRequest(problem, key="operation", value=whole.operation.value, hint="use explain")
-    return _queries_for(_asked_of_hosts(whole.guest, run.fleet))
+    return _queries_for(*_split(whole.guest, run.fleet))
 
 
-def _asked_of_hosts(guest: Guest, fleet: Fleet) -> Guest:
-    """Leave out what the fleet's shared providers could serve, and the traits that any provider could supply.
+class _Group(NamedTuple):
+    """A numbered group: of a device, which may be tied to a guest cell, or of the flavor or a port."""
 
-    In Placement, a host's root has the resources of its nested providers but only its own traits.
+    guest_cell: int | None
+    resources: Mapping[str, int]
+    required: tuple[str, ...] = ()  # each is the value of one parameter
+
+
+def _split(guest: Guest, fleet: Fleet) -> tuple[Guest, list[_Group]]:
+    """Return the guest with only its unnumbered resources and its host's traits, and its numbered groups.
+
+    What the fleet's shared providers could serve is left out, as they are in no aggregate in Placement.
     """
     others: list[NestedProvider | SharedProvider] = [
         *fleet.shared_providers,
         *[provider for host in fleet.hosts for provider in host.providers],
     ]
     if not others:
-        return guest
+        return guest, []
     shared = {name for provider in fleet.shared_providers for name in provider.resources}
-    return attrs.evolve(
+    rest = Counter({name: amount for name, amount in guest.resources.items() if name not in shared})
+    groups = []
+    for group in guest.groups[1:]:
+        own = {n: amount for n, amount in group.resources.items() if n in rest and n not in HOST_ONLY_CLASSES}
+        rest.subtract(own)
+        if own:
+            traits = _traits(names.traits(group.required_traits), names.traits(group.forbidden_traits))
+            groups.append(_Group(None, names.amounts(own), (traits,) if traits else ()))
+    unnumbered = attrs.evolve(
         guest,
-        resources={name: amount for name, amount in guest.resources.items() if name not in shared},
+        resources=+rest,
         required_traits=guest.required_traits.difference(*[provider.traits for provider in others]),
         forbidden_traits=(guest.groups[0] if guest.groups else guest).forbidden_traits,
     )
+    return unnumbered, groups[:_MAX_GROUPS]
 
 
-def _queries_for(guest: Guest) -> tuple[CandidateQuery, ...]:
+def _queries_for(guest: Guest, groups: list[_Group]) -> tuple[CandidateQuery, ...]:
     if guest.cells:
         variants = (False, True) if guest.legacy_resources is not None else (False,)
         return tuple(
             [
-                CandidateQuery(parameters=tuple(_tree_parameters(guest, legacy)), legacy=legacy)
+                CandidateQuery(parameters=tuple(_tree_parameters(guest, groups, legacy)), legacy=legacy)
                 for legacy in variants
             ]
         )
-    if not names.amounts(guest.resources):
+    resources = names.amounts(guest.resources)
+    if not (resources or groups):
         raise InvalidRequest("asks for no resources, so there is nothing to ask Placement", key="flavor")
     parameters = (
-        ("resources", _amounts(names.amounts(guest.resources))),
+        *([("resources", _amounts(resources))] if resources else []),
         _root_traits(guest, names.FLAT_TRAIT, False),
+        *_group_parameters({f"_g{n}": group for n, group in enumerate(groups)}),
+        *([("group_policy", "none")] if len(groups) > 1 else []),
     )
     return (CandidateQuery(parameters=parameters, flat=True),)
 
 
-class _DeviceGroup(NamedTuple):
-    guest_cell: int | None
-    resources: Mapping[str, int]
-    required: tuple[str, ...] = ()  # each is the value of one parameter
-
-
-def _tree_parameters(guest: Guest, legacy: bool) -> Iterator[Parameter]:
+def _tree_parameters(guest: Guest, groups: list[_Group], legacy: bool) -> Iterator[Parameter]:
     on_root = names.amounts(
         {n: amount for n, amount in guest.resources.items() if n not in (VCPU, PCPU, MEMORY_MB)}
     )
     if on_root:
         yield "resources", _amounts(on_root)
     yield _root_traits(guest, names.TREE_TRAIT, legacy)
-    devices = list(islice(_device_groups(guest), _MAX_DEVICE_GROUPS))
-    # The policy holds for all groups, and two devices may well come from one provider.
-    isolate = len(devices) < 2
+    devices = list(islice(_device_groups(guest), _MAX_GROUPS))
+    # The policy holds for all groups, and two of them may well be served by one provider.
+    isolate = len(devices) < 2 and not groups
     for cell in guest.cells:
         resources = _cell_resources(guest, cell, legacy)
         if not isolate and len(guest.cells) > 1:
@@ -144,11 +159,12 @@ def _tree_parameters(guest: Guest, legacy: bool) -> Iterator[Parameter]:
         yield f"resources{suffix}", _amounts(resources)
         yield f"required{suffix}", names.CELL
         below = {f"{suffix}_d{n}": group for n, group in enumerate(_groups_on(cell.id, devices))}
-        yield from _device_parameters(below)
+        yield from _group_parameters(below)
         if below:
             yield "same_subtree", ",".join([suffix, *below])
-    yield from _device_parameters({f"_d{n}": group for n, group in enumerate(_groups_on(None, devices))})
-    if len(guest.cells) + len(devices) > 1:
+    yield from _group_parameters({f"_d{n}": group for n, group in enumerate(_groups_on(None, devices))})
+    yield from _group_parameters({f"_g{n}": group for n, group in enumerate(groups)})
+    if len(guest.cells) + len(devices) + len(groups) > 1:
         yield "group_policy", "isolate" if isolate else "none"
 
 
@@ -189,7 +205,7 @@ def _only_class(request: DeviceRequest) -> str | None:
     return classes.pop() if len(classes) == 1 else None
 
 
-def _device_groups(guest: Guest) -> Iterator[_DeviceGroup]:
+def _device_groups(guest: Guest) -> Iterator[_Group]:
     """A group for each device that its cell's group does not cover.
 
     The kinds of device alternate, so that each kind is represented if the list is cut short.
@@ -202,10 +218,10 @@ def _device_groups(guest: Guest) -> Iterator[_DeviceGroup]:
         cell = request.guest_cell
         if cell is None and request.policy is NumaPolicy.REQUIRED and len(guest.cells) == 1:
             cell = guest.cells[0].id
-        kinds.append([_DeviceGroup(cell, {names.DEVICE: 1}, _required(request.selectors))] * request.count)
+        kinds.append([_Group(cell, {names.DEVICE: 1}, _required(request.selectors))] * request.count)
     for shares in guest.functions:
-        kinds.append([_DeviceGroup(shares.guest_cell, Counter(map(names.function_class, shares.functions)))])
-    kinds.append([_DeviceGroup(part.guest_cell, {names.slice_class(part.name): 1}) for part in guest.slices])
+        kinds.append([_Group(shares.guest_cell, Counter(map(names.function_class, shares.functions)))])
+    kinds.append([_Group(part.guest_cell, {names.slice_class(part.name): 1}) for part in guest.slices])
     return (group for groups in zip_longest(*kinds) for group in groups if group is not None)
 
 
@@ -239,11 +255,11 @@ def _facts(selector: DeviceSelector) -> dict[str, Iterable[str | None]]:
     }
 
 
-def _groups_on(guest_cell: int | None, groups: list[_DeviceGroup]) -> list[_DeviceGroup]:
+def _groups_on(guest_cell: int | None, groups: list[_Group]) -> list[_Group]:
     return [group for group in groups if group.guest_cell == guest_cell]
 
 
-def _device_parameters(groups: Mapping[str, _DeviceGroup]) -> Iterator[Parameter]:
+def _group_parameters(groups: Mapping[str, _Group]) -> Iterator[Parameter]:
     for suffix, group in groups.items():
         yield f"resources{suffix}", _amounts(group.resources)
         yield from ((f"required{suffix}", value) for value in group.required)

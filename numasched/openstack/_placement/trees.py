@@ -1,4 +1,4 @@
-"""Hosts as provider trees: the host, its cells, their devices.
+"""Hosts as provider trees: the host, its cells and their devices, and its nested providers.
 
 A provider never has less room than the fit sees there, so Placement finds every host that the fit accepts.
 """
@@ -31,8 +31,9 @@ from numasched.openstack._placement.providers import (
     Provider,
     ProviderInventory,
     capacity_of,
-    held_on_host,
+    held_of_nested,
     make_inventory,
+    nested_providers,
     root_traits,
     totals_of,
 )
@@ -96,12 +97,30 @@ def _tree_of(host: Host, defaults: Overcommit) -> Provider:
     on_cells = _ON_CELLS if host.cells else ()
     root.inventories = {n: total for n, total in totals_of(usage.inventory).items() if n not in on_cells}
     for allocation in host.allocations:
-        counts = held_on_host(host, allocation)
+        counts = names.amounts(allocation.resources)
         root.held[allocation.instance].update({n: counts[n] for n in counts if n not in on_cells})
     cells = {counts.layout.id: _cell(label, host, usage, counts) for counts in usage.cells}
     root.children += cells.values()
     _add_devices(label, host, usage, root, cells)
+    _add_nested(host, root)
     return root.build()
+
+
+def _add_nested(host: Host, root: _ProviderBuilder) -> None:
+    builders: dict[str, _ProviderBuilder] = {}
+
+    def add(parent: _ProviderBuilder, providers: tuple[Provider, ...]) -> None:
+        for provider in providers:
+            builders[provider.name] = builder = _ProviderBuilder(provider.name, provider.traits)
+            builder.inventories.update(provider.inventories)
+            parent.children.append(builder)
+            add(builder, provider.children)
+
+    add(root, nested_providers(host, root.name))
+    for allocation in host.allocations:
+        for name, amounts in held_of_nested(host, allocation, root.name).items():
+            if name in builders:  # the host may have lost the provider since
+                builders[name].held[allocation.instance].update(amounts)
 
 
 def _cell(label: str, host: Host, usage: Usage, counts: CellCounts) -> _ProviderBuilder:

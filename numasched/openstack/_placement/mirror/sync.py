@@ -1,4 +1,4 @@
-"""Makes one host's flat provider and its consumers match the store. It is safe while schedulers run."""
+"""Makes one host's providers and their consumers match the store. It is safe while schedulers run."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ from numasched.formats._internal import amounts_in_words
 from numasched.hardware._internal import Overcommit, shared_holdings
 from numasched.model import Allocation, Host
 from numasched.model._internal import total_resources
-from numasched.openstack._placement.api import MIRRORED, Consumer, Inventories, PlacementApi, ProviderState
+from numasched.openstack._placement.api import MIRRORED, NESTED, Consumer, PlacementApi
 from numasched.openstack._placement.client import PlacementRejected
 from numasched.openstack._placement.drift import (
     BEYOND_REPAIR,
     REFUSED,
     Drift,
     foreign_consumer,
-    foreign_provider,
     refused_consumer,
 )
+from numasched.openstack._placement.mirror.host_tree import HostTree
 from numasched.openstack._placement.mirror.marks import (
     MarkState,
     MirrorEntry,
@@ -31,8 +31,8 @@ from numasched.openstack._placement.mirror.marks import (
     with_marks,
 )
 from numasched.openstack._placement.mirror.shared import sync_shared
-from numasched.openstack._placement.names import amounts, shared_label
-from numasched.openstack._placement.providers import Provider, flat_provider, held_on_host
+from numasched.openstack._placement.names import amounts, host_label, shared_label
+from numasched.openstack._placement.providers import flat_provider, held_of_nested
 from numasched.stores._internal import Backend, key_of_allocation
 
 
@@ -43,11 +43,12 @@ class HostSync:
     defaults: Overcommit
 
     def consumer_of(self, entry: MirrorEntry, generation: int | None = None) -> Consumer:
-        """The entry's consumer. It holds of the host's flat provider, and of the shared providers."""
+        """The entry's consumer. It holds of the host's flat provider, and of nested and shared ones."""
         allocation = entry.allocation
         holds = {entry.mark.provider: amounts(allocation.resources)}
         if allocation.providers and (stored := self.backend.read_host(entry.host)):
-            holds[entry.mark.provider] = held_on_host(stored.host, allocation)
+            for name, held in held_of_nested(stored.host, allocation, host_label(entry.host)).items():
+                holds[self.api.uuid_of(NESTED, name)] = held
             for shared in shared_holdings(stored.host, allocation):
                 uuid = self.api.shared_uuid(shared.name)
                 holds[uuid] = Counter(holds.get(uuid)) + Counter(amounts(shared.resources))
@@ -102,13 +103,14 @@ class _HostComparison:
         self._uuid = uuid = api.flat_uuid(name)
         self._refused = refused
         before = backend.read_host(name)
-        self._state = api.read(uuid)
+        self._tree = tree = HostTree(api, name)
         after = backend.read_host(name)
-        self._wanted = None if after is None else flat_provider(after.host, sync.defaults)
+        if after is not None:
+            tree.want(flat_provider(after.host, sync.defaults))
 
         entries = entries_of(after.host, uuid) if after else {}
         earlier = {entry.mark for entry in entries_of(before.host, uuid).values()} if before else set()
-        self._held = held = self._state.consumers if self._state else {}
+        held = tree.holds
         allocations = after.host.allocations if after else ()
         self._unmarked = [
             allocation for allocation in allocations if key_of_allocation(allocation) not in entries
@@ -131,35 +133,26 @@ class _HostComparison:
         wanted = {uuid: own for uuid, own in self._sync.consumer_of(entry).holds.items() if own}
         if self._shares:
             return wanted != self._api.holds_of(entry.mark.consumer)
-        held = self._held.get(entry.mark.consumer)
-        return wanted != ({self._uuid: held.resources} if held else {})
+        return wanted != self._tree.holds.get(entry.mark.consumer, {})
 
     def drifts(self) -> Iterator[Drift]:
-        name, state, wanted = self._name, self._state, self._wanted
-        if state is None and wanted is not None:
-            if other := self._api.other_provider_named(wanted.name, self._uuid):
-                yield foreign_provider(name, other)
-                return
-            yield Drift("missing-provider", name, "has no provider")
-        elif state is not None:
-            if (wanted or self._foreign) and not state.has_inventories(self._inventories(state)):
-                yield Drift("inventory", name, "its provider has a different inventory")
-            if wanted is None and not self._foreign:
-                yield Drift("stale-provider", name, "has a provider, but is not in the store")
-            if wanted is not None and state.traits != self._api.supported_traits(wanted):
-                yield Drift("traits", name, "its provider has different traits")
+        name, holds = self._name, self._tree.holds
+        if foreign := self._tree.foreign_provider():
+            yield foreign
+            return
+        yield from self._tree.drifts(self._remaining, self._unchanged)
         for consumer in self._orphans:
-            problem = f"a consumer holds {amounts_in_words(self._held[consumer].resources)} for no claim"
+            problem = f"a consumer holds {amounts_in_words(_sum(holds[consumer]))} for no claim"
             yield Drift("orphan", name, problem, consumer=consumer)
-        yield from (self._missing(held) for held in self._unmarked if amounts(held.resources))
+        yield from (self._missing(held) for held in self._unmarked if amounts(total_resources(held)))
         yield from map(self._drift_of, self._wrong)
-        yield from (foreign_consumer(name, uuid, self._held[uuid].resources) for uuid in self._foreign)
+        yield from (foreign_consumer(name, uuid, _sum(holds[uuid])) for uuid in self._foreign)
 
     def _drift_of(self, entry: MirrorEntry) -> Drift:
         instance, consumer = entry.allocation.instance, entry.mark.consumer
         if consumer in self._refused:
             return refused_consumer(self._name, instance, consumer, self._refused[consumer])
-        if consumer not in self._held:
+        if consumer not in self._tree.holds:
             return self._missing(entry.allocation)
         held = amounts_in_words(amounts(total_resources(entry.allocation)))
         problem = f"{instance} holds {held}, but its consumer has different amounts"
@@ -169,22 +162,17 @@ class _HostComparison:
         problem = f"{allocation.instance} has no consumer"
         return Drift("missing-consumer", self._name, problem, instance=allocation.instance)
 
-    def _inventories(self, state: ProviderState) -> Inventories:
-        return state.with_used_classes(self._wanted.inventories if self._wanted else {}, self._unchanged)
-
     def repair(self) -> dict[str, str]:
         """Repair the drifts, and return Placement's reason for each consumer that it refuses."""
         for consumer in self._orphans:
             self._api.delete_consumer(consumer)
         if self._unmarked:  # the next comparison finds that they lack their consumers
             edit_hosts(self._backend, [self._name], self._mark_all)
-        if self._wanted is not None:
-            return self._write_provider(self._wanted)
-        if self._state is not None:  # empty it first: someone else's consumer or child may prevent deletion
-            self._api.put_inventories(self._state, self._inventories(self._state))
-        if not self._foreign:
-            self._api.delete_provider(self._uuid)
-        return {}
+        self._tree.write_providers()
+        refused = self._write_counts()
+        # They are empty by now, in case someone else's consumer or child prevents their deletion.
+        self._tree.delete_stale(self._remaining)
+        return refused
 
     def _mark_all(self, hosts: dict[str, Host]) -> None:
         """Mark the allocations that were made by a process without the mirror."""
@@ -192,23 +180,28 @@ class _HostComparison:
             keys = set(map(key_of_allocation, host.allocations)) - entries_of(host, self._uuid).keys()
             hosts[name] = with_marks(host, {key: new_mark(self._uuid, MarkState.ACTIVE) for key in keys})
 
-    def _write_provider(self, wanted: Provider) -> dict[str, str]:
-        api = self._api
-        state = api.update_traits(self._state or api.create_provider(wanted.name, self._uuid), wanted)
-        generations = {consumer: held.generation for consumer, held in self._held.items()}
+    def _write_counts(self) -> dict[str, str]:
+        """Write the inventories and the consumers, in one step if a consumer may move between classes."""
+        api, tree = self._api, self._tree
         consumers = [
-            self._sync.consumer_of(entry, generations.get(entry.mark.consumer)) for entry in self._to_write
+            self._sync.consumer_of(entry, tree.generations.get(entry.mark.consumer))
+            for entry in self._to_write
         ]
-        if not state.has_inventories(self._inventories(state)):
+        if changes := tree.inventory_changes(self._unchanged):
             if changed := [consumer for consumer in consumers if consumer.generation is not None]:
                 try:
-                    api.reshape(state, self._inventories(state), changed)
+                    api.reshape(changes, changed)
                     return {}
                 except PlacementRejected as error:  # if some do not fit, the rest are written one by one
                     if error.is_race:
                         raise
-            api.put_inventories(state, state.with_used_classes(wanted.inventories, self._remaining))
+            for state, inventories in tree.inventory_changes(self._remaining):
+                api.put_inventories(state, inventories)
         for consumer in consumers:
             if not any(consumer.holds.values()):
                 api.delete_consumer(consumer.uuid)
         return api.write_each(consumers)
+
+
+def _sum(holds: Mapping[str, Mapping[str, int]]) -> Counter[str]:
+    return sum(map(Counter, holds.values()), Counter[str]())

@@ -15,7 +15,7 @@ import attrs
 
 from numasched.errors import StoreError, StoreUnavailable
 from numasched.model import Allocation, Host
-from numasched.model._internal import at_rest, with_allocations
+from numasched.model._internal import at_rest, total_resources, with_allocations
 from numasched.openstack._placement.api import MIRRORED
 from numasched.openstack._placement.client import PlacementRejected
 from numasched.openstack._placement.drift import FOREIGN_PROVIDER
@@ -108,12 +108,18 @@ class TwoPhase:
             except PlacementRejected as error:
                 if error.is_consumer_race:
                     # Either our own write succeeded and its reply was lost, or a write failed halfway.
-                    first = next(entry for entry in entries if any(entry.allocation.resources.values()))
+                    first = next(
+                        entry for entry in entries if any(total_resources(entry.allocation).values())
+                    )
                     if self._api.is_ours(first.mark.consumer, MIRRORED) is not None:
                         return
                     entries[:] = self._update_pending(entries, self._with_new_consumer)
                 elif not error.is_race:
-                    named = [entry for entry in entries if entry.mark.provider in error.detail]
+                    named = [
+                        entry
+                        for entry in entries
+                        if any(uuid in error.detail for uuid in self._sync.consumer_of(entry).holds)
+                    ]
                     host = (named or entries)[0].host
                     self._repair_or_veto(host, error, host in synced)
                     synced.add(host)
