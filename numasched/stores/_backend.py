@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, timedelta
 from functools import cached_property
 from random import Random
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from numasched.errors import StoreError, printable
 from numasched.model import Aggregate, Allocation, DeviceProfile, Host, Role, SharedProvider
@@ -21,6 +22,8 @@ SPENT_FOR = timedelta(days=2)
 
 #: An instance, and the id of a request for it.
 RequestKey = tuple[str, str]
+#: A field of an allocation that a store has an index of.
+Owner = Literal["project_id", "server_group"]
 
 
 class Documents(NamedTuple):
@@ -216,6 +219,17 @@ class Backend(ABC):
     @abstractmethod
     def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
         """List the instance's allocations, each with its host's name. A move's destination comes last."""
+
+    @abstractmethod
+    def holdings_of(self, owner: Owner, name: str) -> list[tuple[str, Allocation]]:
+        """List the allocations of a project or a server group, each with its host's name, in any order."""
+
+    def amounts_of(self, project: str) -> tuple[Counter[str], list[Allocation]]:
+        """Return the sum of any of the project's allocations that are neither moving nor slots, and the rest.
+
+        In a write's ``record`` it first waits for other transactions that have asked about this project.
+        """
+        return Counter(), [held for _, held in self.holdings_of("project_id", project)]
 
     def resume(self, instance: str) -> None:  # noqa: B027
         """Finish or undo what a crash left half done for the instance. Only a mirror has such work."""

@@ -8,6 +8,7 @@ from numasched.stores._backend import (
     HostChange,
     Known,
     Members,
+    Owner,
     StoredHost,
     Vetoed,
     Write,

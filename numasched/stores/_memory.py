@@ -19,6 +19,7 @@ from numasched.stores._backend import (
     HostChange,
     Known,
     Members,
+    Owner,
     RequestKey,
     Status,
     StoredHost,
@@ -29,6 +30,7 @@ from numasched.stores._backend import (
     released_by,
 )
 from numasched.stores._fork import fork_safe_lock
+from numasched.stores._owner_index import OwnerIndex
 from numasched.stores._recording import run_record
 
 T = TypeVar("T")
@@ -79,6 +81,7 @@ class MemoryBackend(Backend):
         self._released: set[str] = set()
         self._spent: OrderedDict[RequestKey, float] = OrderedDict()  # with its time, oldest first
         self._instances = InstanceIndex(fleet.hosts)
+        self._owners: dict[Owner, OwnerIndex] = {}
         self._commits = self._aggregates_changed = self._profiles_changed = self._shared_changed = 0
         self._host_log, self._group_log, self._status_log = _Log(), _Log(), _Log()
         #: A write that was accepted and may be only partly applied, with its step.
@@ -242,15 +245,17 @@ class MemoryBackend(Backend):
             self._prepare()
             return holdings_on(self._with_uncommitted(self._instances.hosts_of(instance)), instance)
 
-    def members(self, group: str) -> Members:
+    def holdings_of(self, owner: Owner, name: str) -> list[Holding]:
         with self._lock:
             self._prepare()
-            places = {
-                (name, allocation.instance)
-                for name, stored in self._hosts.items()
-                for allocation in stored.host.allocations
-                if allocation.server_group == group
-            }
+            index, hosts = self._owners.setdefault(owner, OwnerIndex(owner)), self._hosts
+            changed = hosts if index.commit is None else self._host_log.since(index.commit)
+            index.update([hosts[host].host for host in changed if host in hosts], self._commits)
+            return index.find(name, hosts, self._uncommitted)
+
+    def members(self, group: str) -> Members:
+        with self._lock:
+            places = {(host, held.instance) for host, held in self.holdings_of("server_group", group)}
             return Members(self._groups.get(group, 0), places)
 
     def catalogue(self) -> Catalogue:

@@ -22,7 +22,7 @@ from numasched.formats._internal import (
     read_shared_provider,
 )
 from numasched.hardware._internal import switch_devices
-from numasched.model import Aggregate, DeviceProfile, Fleet, Host, SharedProvider
+from numasched.model import Aggregate, Allocation, DeviceProfile, Fleet, Host, SharedProvider
 from numasched.model._internal import trusted
 from numasched.stores._backend import Backend, HostChange, StoredHost, Write, nothing_known
 from numasched.stores._edits import edit_host, existing_host
@@ -32,23 +32,25 @@ from numasched.stores._inventory.merge import HostSet
 from numasched.stores._inventory.preview import ImportPreview, preview_import
 from numasched.stores._inventory.reports import record_reports
 from numasched.stores._inventory.shared import with_shared_providers
+from numasched.stores._lookups import current, usage_of_project
 from numasched.stores._memory import MemoryBackend
 from numasched.stores._snapshot import commit
 from numasched.stores._transaction import retry
 
 
-def open_store(url: str | os.PathLike[str], *, create: bool = True) -> Store:
+def open_store(url: str | os.PathLike[str], *, create: bool = True, shared: bool = False) -> Store:
     """Open the store at ``sqlite:///FILE``, ``postgresql://...``, ``memory://`` or the path of a file.
 
     An empty database gets the tables, unless ``create`` is false, and one from an older release is
     upgraded. Raises `StoreError` for a database that is foreign or from a newer release, which is left
-    untouched, and `StoreUnavailable` for one that cannot be reached.
+    untouched, and `StoreUnavailable` for one that cannot be reached. With ``shared``, a database that has
+    another program's tables is not foreign, and the store's are made beside them.
     """
     if url == "memory://":
         return Store(MemoryBackend(history=True))
     from numasched.stores._sql.backend import open_sql
 
-    return Store(open_sql(url, create=create))
+    return Store(open_sql(url, create=create, shared=shared))
 
 
 def backend_of(store: Store) -> Backend:
@@ -98,6 +100,31 @@ class Store:
     def host(self, name: str) -> Host:
         """Return one host with its allocations. Raises `InvalidFleet` if there is none of this name."""
         return existing_host(self._backend, fields.name_argument("host", name)).host
+
+    def find(self, instance: str) -> list[tuple[str, Allocation]]:
+        """Return the instance's host and allocation: none if it is unknown, and two during a move."""
+        return current(
+            self._backend, self._backend.holdings(fields.argument("instance", instance, fields.name))
+        )
+
+    def find_project(self, project_id: str) -> list[tuple[str, Allocation]]:
+        """As `find`, for each instance and unused slot of a project, in the order of their names."""
+        project = fields.argument("project_id", project_id, fields.name)
+        return current(self._backend, self._backend.holdings_of("project_id", project))
+
+    def find_group(self, name: str) -> list[tuple[str, Allocation]]:
+        """As `find_project`, for a server group."""
+        group = fields.argument("server_group", name, fields.name)
+        return current(self._backend, self._backend.holdings_of("server_group", group))
+
+    def usage(self, project_id: str) -> dict[str, int]:
+        """Return what a project's guests and unused slots hold of each resource class.
+
+        A moving guest counts once, with the larger amount of each class. In an ``in_transaction`` function
+        it includes that call's changes, and calls that ask about the same project take turns until their
+        commits. A quota that is checked there therefore holds across processes.
+        """
+        return usage_of_project(self._backend, fields.argument("project_id", project_id, fields.name))
 
     def add_host(self, host: Host | Mapping[str, Any]) -> None:
         """Add a host, as an import would. Raises `InvalidFleet` if another has its name."""

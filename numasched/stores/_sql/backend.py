@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import partial
@@ -21,6 +22,7 @@ from numasched.stores._backend import (
     HostChange,
     Known,
     Members,
+    Owner,
     RequestKey,
     Status,
     StoredHost,
@@ -30,10 +32,20 @@ from numasched.stores._backend import (
     random_step,
     released_by,
 )
-from numasched.stores._recording import run_record
+from numasched.stores._recording import is_recording, run_record
 from numasched.stores._sql.connection import BulkStatement, FeedCursor, Parameters, Rows, StoreConnection
-from numasched.stores._sql.documents import DAMAGE, DocumentCodec, key_of, name_of, status_row, to_json
+from numasched.stores._sql.documents import (
+    DAMAGE,
+    DocumentCodec,
+    index_row,
+    key_of,
+    name_of,
+    read_amounts,
+    status_row,
+    to_json,
+)
 from numasched.stores._sql.feed import Feed
+from numasched.stores._sql.lanes import Lanes
 from numasched.stores._sql.schema import GROUP, HOST, LISTS
 from numasched.stores._sql.statements import POSITION
 from numasched.stores._sql.url import parse_url
@@ -44,7 +56,7 @@ T = TypeVar("T")
 _MAX_PRUNED = 16
 
 
-def open_sql(location: str | os.PathLike[str], *, create: bool) -> SqlBackend:
+def open_sql(location: str | os.PathLike[str], *, create: bool, shared: bool = False) -> SqlBackend:
     url = parse_url(location)
     connection: StoreConnection
     if url.get_backend_name() == "sqlite":
@@ -55,7 +67,7 @@ def open_sql(location: str | os.PathLike[str], *, create: bool) -> SqlBackend:
         from numasched.stores._sql.postgresql import PostgresqlConnection
 
         connection = PostgresqlConnection(url)
-    connection.open(create=create)
+    connection.open(create=create, shared=shared)
     return SqlBackend(connection)
 
 
@@ -64,25 +76,34 @@ class SqlBackend(Backend):
 
     def __init__(self, connection: StoreConnection) -> None:
         self.label = connection.label
-        self._connection = connection
+        self._lanes = Lanes(connection)
+        self.reads_beside_writes = self._lanes.are_separate
         self._sql = connection.sql
         self._codec = DocumentCodec()
         #: A host and the generation that our last write gave it. The writer need not read that back.
         self._last_written = "", 0
 
+    @property
+    def _connection(self) -> StoreConnection:
+        """The connection that this thread reads from."""
+        return self._lanes.own() or self._lanes.reads
+
     def changes(self, cursor: object | None, known: Known) -> Changes:
-        changes = self._changes(cursor, known) if isinstance(cursor, FeedCursor) else None
+        connection = self._connection if cursor is None else self._lanes.reads
+        changes = self._changes(connection, cursor, known) if isinstance(cursor, FeedCursor) else None
         while changes is None:
             with collector_paused():
-                changes = self._changes(None, nothing_known)
+                changes = self._changes(connection, None, nothing_known)
         return changes
 
-    def _changes(self, cursor: FeedCursor | None, known: Known) -> Changes | None:
+    def _changes(
+        self, connection: StoreConnection, cursor: FeedCursor | None, known: Known
+    ) -> Changes | None:
         """The changes after the cursor, or None if the timeline has changed since then or during the read."""
 
         def parameters() -> Parameters:
             names = to_json(named) if named else ""
-            return {**self._connection.feed_parameters(cursor), "names": names, "own": own}
+            return {**connection.feed_parameters(cursor), "names": names, "own": own}
 
         name, generation = self._last_written
         own = generation if (cached := known(name)) and cached.generation == generation else 0
@@ -91,11 +112,9 @@ class SqlBackend(Backend):
         whole = cursor is None
         named = [*LISTS] if whole else []
         while True:  # one statement is enough, unless a list has changed or the reader lacks part of a host
-            with self._connection.lock:
-                rows = self._connection.read(
-                    self._sql.feed_with_named if named else self._sql.feed, parameters
-                )
-                latest = self._connection.cursor_at(next(row[4] for row in rows if row[0] == POSITION))
+            with connection.lock:
+                rows = connection.read(self._sql.feed_with_named if named else self._sql.feed, parameters)
+                latest = connection.cursor_at(next(row[4] for row in rows if row[0] == POSITION))
             if cursor and latest.timeline != cursor.timeline:
                 return None
             if not (feed or named) and _has_no_news(rows, known):
@@ -134,11 +153,12 @@ class SqlBackend(Backend):
         if write.spent:
             statements += self._spent_id_statements(write)
         statements = [statement for statement in statements if statement.rows]
-        if not write.record and self._connection.can_combine() and _compares_only_generations(write):
-            return self._connection.write_combined(statements, _id_rows(write.unspent))
+        connection = self._lanes.for_write(write)
+        if not write.record and connection.can_combine() and _compares_only_generations(write):
+            return connection.write_combined(statements, _id_rows(write.unspent))
         # Spent ids are looked up last: the insert of an allocation may have waited for its release.
         record = partial(run_record, self, write.record) if write.record else None
-        return self._connection.write(statements, lambda: self.spent(write.unspent), record)
+        return connection.write(statements, lambda: self.spent(write.unspent), record)
 
     def _generation_statements(self, write: Write, step: Parameters) -> Iterator[BulkStatement]:
         """Raise the generations. All writers lock the rows in one order, so that they cannot deadlock."""
@@ -165,9 +185,8 @@ class SqlBackend(Backend):
             if documents.inventory:
                 inventories.append({"name": name, "document": documents.inventory})
             for allocation, document in zip(change.added, documents.added, strict=True):
-                group = allocation.server_group and key_of(allocation.server_group)
                 added.append(
-                    _allocation_key(allocation) | {"name": name, "document": document, "server_group": group}
+                    _allocation_key(allocation) | {"name": name, "document": document} | index_row(allocation)
                 )
         yield BulkStatement(sql.put_host, inventories)
         yield BulkStatement(sql.put_allocation, added)
@@ -211,7 +230,26 @@ class SqlBackend(Backend):
 
     def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
         rows = self._connection.read(self._sql.holdings, lambda: {"instance": key_of(instance)})
+        return self._holdings_in(rows)
+
+    def holdings_of(self, owner: Owner, name: str) -> list[tuple[str, Allocation]]:
+        return self._holdings_in(
+            self._connection.read(self._sql.holdings_of[owner], lambda: {"name": key_of(name)})
+        )
+
+    def _holdings_in(self, rows: Rows) -> list[tuple[str, Allocation]]:
         return [(name_of(host), self._decoded(self._codec.allocation, text)) for host, text in rows]
+
+    def amounts_of(self, project: str) -> tuple[Counter[str], list[Allocation]]:
+        if is_recording(self):
+            self._connection.take_turn(f"numasched project {key_of(project)}")
+        total, others = Counter[str](), []
+        for text, count in self._connection.read(self._sql.amounts_of, lambda: {"name": key_of(project)}):
+            if count is None:
+                others.append(self._decoded(self._codec.allocation, text))
+            else:
+                total.update(self._decoded(read_amounts, text, count))
+        return total, others
 
     def members(self, group: str) -> Members:
         rows = self._connection.read(self._sql.members, lambda: {"name": key_of(group)})
@@ -241,13 +279,13 @@ class SqlBackend(Backend):
         return {(name_of(instance), name_of(id_)) for instance, id_ in rows}.intersection(requests)
 
     def exclusively(self, action: Callable[[], T]) -> T:
-        return self._connection.transaction(action, exclusive=True)
+        return self._lanes.for_write().transaction(action, exclusive=True)
 
     def now(self) -> datetime:
-        return self._connection.now()
+        return self._lanes.reads.now()
 
     def close(self) -> None:
-        self._connection.close()
+        self._lanes.close()
 
 
 def _has_no_news(rows: Rows, known: Known) -> bool:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import os
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from sqlalchemy.engine import URL, Dialect
 from sqlalchemy.exc import DBAPIError
@@ -16,10 +18,11 @@ from sqlalchemy.exc import DBAPIError
 from numasched.errors import StoreError, StoreUnavailable, printable
 from numasched.model._internal import EMPTY
 from numasched.stores._backend import Conflict, closed_store
+from numasched.stores._cancellation import CANCELLATIONS, check_cancelled, interruptible
 from numasched.stores._fork import fork_safe_lock
 from numasched.stores._recording import RecordFailed
 from numasched.stores._sql.documents import to_json
-from numasched.stores._sql.schema import REVISIONS, VERSION_TABLE
+from numasched.stores._sql.schema import PREFIX, REVISIONS, VERSION_TABLE
 from numasched.stores._sql.statements import DialectSql, Statements
 from numasched.stores._sql.url import label_of, without_secrets
 
@@ -61,6 +64,8 @@ class StoreConnection(ABC):
     """
 
     dialect_sql: ClassVar[DialectSql]
+    #: Whether writers of different rows go on side by side.
+    has_row_locks: ClassVar[bool] = False
 
     def __init__(self, url: URL, dialect: Dialect) -> None:
         self.label = label_of(url)
@@ -68,16 +73,27 @@ class StoreConnection(ABC):
         self._url = url
         self._dialect = dialect
         self._driver_error: type[Exception] = dialect.loaded_dbapi.Error
+        self._may_create = self._may_share = False
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self._cursor: Any = None
         self._session = object()
         self._parent_cursors: list[Any] = []
         self._pid = os.getpid()
         self._answered_at = 0.0
-        self._in_transaction = self._may_create = self._closed = False
+        self._in_transaction = self._closed = self._was_cancelled = False
+        self._thread = 0
         # A child's copy of a socket would keep a killed parent's transaction open, and its copy of
         # SQLite's bookkeeping would make it believe that it holds the parent's file locks.
         # This comes last, because another thread may fork at once.
         self.lock = fork_safe_lock(before_fork=self._disconnect)
+
+    def sibling(self) -> Self:
+        """Return another connection to the same store, which connects when it is first used."""
+        other = copy.copy(self)
+        other._start_afresh()
+        return other
 
     @abstractmethod
     def _connect(self) -> None:
@@ -111,19 +127,36 @@ class StoreConnection(ABC):
         """Whether the statement failed because of another writer, so that a new attempt can succeed."""
         return False
 
+    def take_turn(self, name: str) -> None:  # noqa: B027
+        """Wait for other transactions that have given this name, unless all writers take turns anyway."""
+
+    def _interrupter(self) -> Callable[[], None] | None:
+        """Return what ends a running statement from another thread, if its waits cannot check for that."""
+        return None
+
+    def _interruptibly(self, action: Callable[[], T]) -> T:
+        cancellations = CANCELLATIONS.get()
+        if not cancellations or not (interrupt := self._interrupter()):
+            return action()
+        try:
+            return interruptible(action, interrupt)
+        finally:
+            # An interrupt may still be on its way, and must not hit another call's statement.
+            self._was_cancelled |= any(cancellation.cancelled for cancellation in cancellations)
+
     def _is_replaced(self) -> bool:
         """Whether the connection leads to something that is no longer the store."""
         return False
 
-    def open(self, *, create: bool) -> None:
+    def open(self, *, create: bool, shared: bool = False) -> None:
         """Connect, and migrate the tables if they are old. A foreign database is left untouched."""
-        self._may_create = create
+        self._may_create, self._may_share = create, shared
         try:
             self._call(lambda: None, repeatable=True)
         except BaseException:
             self.close()
             raise
-        self._may_create = False
+        self._may_create = self._may_share = False
 
     def close(self) -> None:
         with self.lock:
@@ -166,7 +199,7 @@ class StoreConnection(ABC):
         self._call(self._begin_record)
         cursor = self._cursor.connection.cursor()
         try:
-            record(cursor)
+            self._interruptibly(lambda: record(cursor))
         except RecordFailed as failure:
             error = failure.error
             if isinstance(error, Conflict) or self._is_deadlock(error):
@@ -177,6 +210,8 @@ class StoreConnection(ABC):
         finally:
             with suppress(self._driver_error):
                 cursor.close()
+        if self._cursor is None:  # a look-up failed, and the function went on
+            raise self._lost()
         # PostgreSQL answers the COMMIT of a failed transaction by rolling back, and without an error.
         try:
             self._execute("RELEASE record")
@@ -206,6 +241,9 @@ class StoreConnection(ABC):
         # A failed statement would spoil an open transaction. Another thread's only costs us the short cut.
         return self.dialect_sql.takes_json_rows and not self._in_transaction
 
+    def is_own_transaction(self) -> bool:
+        return self._in_transaction and self._thread == threading.get_ident()
+
     def keep_alive(self) -> None:
         """Show the server that a process which is busy inside a transaction is not frozen."""
         if self._in_transaction:
@@ -224,7 +262,7 @@ class StoreConnection(ABC):
                     self._call(lambda: self._execute("SAVEPOINT nested"))
                 else:
                     self._call(lambda: self._begin(exclusive=exclusive), repeatable=True)
-                self._in_transaction = True
+                self._thread, self._in_transaction = threading.get_ident(), True
                 result = action()
                 self._call(lambda: self._execute("RELEASE nested" if nested else "COMMIT"))
                 return result
@@ -273,15 +311,17 @@ class StoreConnection(ABC):
         """Run the action on a live connection, and turn the driver's errors into `StoreError`."""
         with self.lock:
             self.check_open()
+            check_cancelled()
             if self._cursor is not None and (
-                self._pid != os.getpid() or (not self._in_transaction and self._is_replaced())
+                self._pid != os.getpid()
+                or (not self._in_transaction and (self._was_cancelled or self._is_replaced()))
             ):
                 self._disconnect()
             was_connected = self._cursor is not None
             try:
                 if not was_connected:
                     self._start_session()
-                result = action()
+                result = self._interruptibly(action)
                 self._answered_at = time.monotonic()
                 return result
             except (self._driver_error, DBAPIError) as error:
@@ -310,10 +350,14 @@ class StoreConnection(ABC):
             return StoreUnavailable(f"the store {self.label} is unavailable: {cause}")
         return StoreError(f"the store {self.label} cannot be used: {cause}")
 
+    def _lost(self) -> StoreUnavailable:
+        return StoreUnavailable(f"the connection to the store {self.label} was lost during a write")
+
     def _start_session(self) -> None:
         if self._in_transaction:
-            raise StoreUnavailable(f"the connection to the store {self.label} was lost during a write")
+            raise self._lost()
         self._session, self._pid = object(), os.getpid()
+        self._was_cancelled = False
         self._connect()
         revision = self._revision(self._fetch)
         if revision is None and not self._may_create:
@@ -330,13 +374,14 @@ class StoreConnection(ABC):
     def _revision(self, fetch: Callable[[str], Rows]) -> str | None:
         """The revision of the tables, or None if there are none. Raises if they are foreign or too new."""
         tables = sorted(name for (name,) in fetch(self.dialect_sql.list_tables))
-        if not tables:
+        if not tables or (self._may_share and not any(name.startswith(PREFIX) for name in tables)):
             return None
         found = fetch(f"SELECT version_num FROM {VERSION_TABLE}") if VERSION_TABLE in tables else []
         if len(found) != 1:
             examples = printable(", ".join(tables[:3]))
             raise StoreError(
-                f"{self.label} is not a numasched store: it has other tables, such as {examples}"
+                f"{self.label} is not a numasched store: it has other tables, such as {examples}; "
+                "to make one beside them, call open_store with shared=True"
             )
         revision = str(found[0][0])
         if revision not in REVISIONS:

@@ -35,6 +35,7 @@ from numasched.model._internal import (
     builder,
     copier,
     field_names,
+    total_resources,
     with_allocations,
     with_status,
 )
@@ -50,6 +51,7 @@ _parse = json.JSONDecoder().raw_decode
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 _MAX_CACHED = 4096
 _MAX_REQUESTS = 128
+_MAX_INDEXED = 1000  # PostgreSQL refuses a long entry in an index
 
 _shared_name = lru_cache(_MAX_CACHED, typed=True)(fields.name)
 # The keys in which a document differs from those of like hosts or guests, with their readers.
@@ -207,6 +209,22 @@ def _read_cells(text: str) -> tuple[AllocatedCell, ...]:
 @lru_cache(_MAX_CACHED)
 def _cpus(*cpus: int) -> CpuSet:
     return fields.cpu_set(cpus)
+
+
+def index_row(allocation: Allocation) -> dict[str, str | None]:
+    """Return the columns by which an allocation is looked up and counted."""
+    group, project, amounts = allocation.server_group, allocation.project_id, None
+    if project and not allocation.role:
+        amounts = to_json(total_resources(allocation) if allocation.providers else allocation.resources)
+    return {
+        "server_group": group and key_of(group),
+        "project_id": project and key_of(project),
+        "amounts": amounts if amounts and len(amounts) <= _MAX_INDEXED else None,
+    }
+
+
+def read_amounts(text: str, count: int) -> dict[str, int]:
+    return {name: amount * count for name, amount in json.loads(text).items()}
 
 
 def status_row(name: str, status: Status) -> dict[str, Any]:

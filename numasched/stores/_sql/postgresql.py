@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from sqlalchemy.engine import URL, Dialect
 from sqlalchemy.exc import ArgumentError
 
 from numasched.errors import MissingExtra, StoreError, StoreUnavailable
+from numasched.stores._cancellation import Cancelled
 from numasched.stores._sql.connection import LOCK_TIMEOUT_S, FeedCursor, Parameters, StoreConnection
 from numasched.stores._sql.schema import GENERATIONS, STATUSES, TIMELINE
 from numasched.stores._sql.statements import SEPARATOR, DialectSql
@@ -25,8 +27,13 @@ _CLOCK = "extract(epoch FROM clock_timestamp())"
 _XID = "CAST(CAST(pg_current_xact_id() AS text) AS bigint)"
 _HORIZON = "CAST(CAST(pg_snapshot_xmax(pg_current_snapshot()) AS text) AS bigint)"
 # A failover changes the server's start time, and a restore rewrites the row. During a restore it is empty.
+# A pooler hides a crash from its clients, but the recovery from one resets the server's statistics.
+_POOLED = "numasched.pooled"
 _CURRENT_TIMELINE = f"""coalesce((
-    SELECT concat_ws('/', extract(epoch FROM pg_postmaster_start_time()), tableoid, xmin) FROM {TIMELINE}
+    SELECT concat_ws('/', extract(epoch FROM pg_postmaster_start_time()), tableoid, xmin,
+        CASE WHEN current_setting('{_POOLED}', true) = 'on'
+        THEN extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()) END
+    ) FROM {TIMELINE}
 ), '')"""
 # Without these a server that vanishes from the network keeps its clients waiting for hours.
 _CONNECTION_DEFAULTS = {
@@ -38,22 +45,23 @@ _CONNECTION_DEFAULTS = {
     "fallback_application_name": "numasched",
 }
 # Every statement is a few index lookups, and a plan made while the tables were small must stay that way.
-# A client that freezes or vanishes in a transaction loses its locks after half of the others' lock timeout.
-_SESSION = f"""
-    SET default_transaction_isolation = 'read committed';
-    SET plan_cache_mode = force_generic_plan;
-    SET enable_seqscan = off;
-    SET jit = off;
-    SET tcp_keepalives_idle = 10;
-    SET tcp_keepalives_interval = 5;
-    SET tcp_keepalives_count = 3;
-    SET max_parallel_workers_per_gather = 0;
-    SELECT set_config(name, '{LOCK_TIMEOUT_S:.0f}s', false) FROM pg_settings
-        WHERE name = 'lock_timeout' AND setting = '0';
-    SELECT set_config('idle_in_transaction_session_timeout', greatest(setting::int / 2, 1000)::text, false)
-        FROM pg_settings WHERE name = 'lock_timeout';
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+_PLANS = {
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",
+    "jit": "off",
+    "max_parallel_workers_per_gather": "0",
+}
+_SESSION_ONLY = {
+    "default_transaction_isolation": "read committed",
+    "tcp_keepalives_idle": "10",
+    "tcp_keepalives_interval": "5",
+    "tcp_keepalives_count": "3",
+}
+_SERVER_FACTS = """
+    SELECT pg_backend_pid(), CAST(setting AS int), current_setting('synchronous_commit')
+    FROM pg_settings WHERE name = 'lock_timeout'
 """
+_TAKE_TURN = "SELECT pg_advisory_xact_lock(hashtextextended(%(name)s, 0))"
 # The caller's own statements are planned as they would be on its own connections.
 _DEFAULT_PLANS = "SET LOCAL plan_cache_mode TO DEFAULT; SET LOCAL enable_seqscan TO DEFAULT;"
 # The idle timeout misses a client that froze while it sent a large statement or received a large result.
@@ -66,7 +74,8 @@ _END_FROZEN_SESSIONS = f"""
         AND granted
     )
 """
-_LOCK_TIMEOUT = "55P03"
+_LOCK_TIMEOUT, _CANCELLED = "55P03", "57014"
+_CANCEL_TIMEOUT_S = 5.0
 _CONFLICTS = {"40001", "40P01"}  # a serialization failure, a deadlock
 _UNIQUE_VIOLATION = "23505"
 _OUTAGE_CLASSES = {"08", "53", "55", "57", "58"}
@@ -75,6 +84,7 @@ _REFUSALS = re.compile(
     r'authentication failed|no password supplied|(role|database) ".*" does not exist|pg_hba.conf'
     r"|permission denied for|not permitted to log in|certificate|server does not support SSL"
     r"|invalid \w+ value|invalid value for parameter|unrecognized configuration parameter"
+    r"|unsupported startup parameter|no such (database|user)"  # these are pgbouncer's
 )
 _READ_ONLY = "25006"  # a standby, as during a failover
 
@@ -93,8 +103,12 @@ class PostgresqlConnection(StoreConnection):
     A cursor is a snapshot. It lists the transactions that were still running, so a long one costs nothing.
     Ids mean nothing in another cluster, and a crash may hand some out again: a cursor is therefore valid
     only in the session that made it. In any other, the reader compares every generation once.
+
+    Behind a pooler each transaction may run in another session of the server. It then brings its own
+    settings, leaves none behind, and uses no prepared statement.
     """
 
+    has_row_locks = True
     dialect_sql = DialectSql(
         stamp=_XID,
         same_stamp=_XID,
@@ -121,6 +135,8 @@ class PostgresqlConnection(StoreConnection):
     def __init__(self, url: URL) -> None:
         super().__init__(url, _dialect_for(url))
         self._idle_limit = ""
+        #: Behind a pooler, the statements that start each transaction.
+        self._preamble = ""
         self._clock_offset_s = 0.0
         self._clock_read = -_CLOCK_TTL_S
 
@@ -138,8 +154,57 @@ class PostgresqlConnection(StoreConnection):
         self._cursor = self._new_connection().cursor()
         if self._cursor.connection.info.server_version < _OLDEST_SERVER * 10_000:
             raise StoreError(f"the store {self.label} needs PostgreSQL {_OLDEST_SERVER} or later")
-        self._execute(_SESSION)
-        ((self._idle_limit,),) = self._fetch("SHOW idle_in_transaction_session_timeout")
+        connection, self._preamble = self._cursor.connection, ""
+        ((server_pid, lock_timeout_ms, synchronous),) = self._fetch(_SERVER_FACTS)
+        lock_timeout_ms = lock_timeout_ms or int(LOCK_TIMEOUT_S * 1000)
+        # A client that freezes or vanishes in a transaction loses its locks before the others give up.
+        self._idle_limit = f"{max(lock_timeout_ms // 2, 1000)}ms"
+        settings = {
+            **_PLANS,
+            "lock_timeout": f"{lock_timeout_ms}ms",
+            "idle_in_transaction_session_timeout": self._idle_limit,
+            **({"synchronous_commit": "on"} if synchronous == "off" else {}),
+        }
+        if server_pid == connection.info.backend_pid:  # a pooler makes up the id that it gives its clients
+            self._execute(_assignments("SET", settings | _SESSION_ONLY))
+            return
+        local = _assignments("SET LOCAL", settings | {_POOLED: "on"})
+        self._preamble = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {local}"
+        if self._is_psycopg3:  # only with values bound in the client does it send several statements at once
+            connection.prepare_threshold = None
+            self._cursor = self._dialect.loaded_dbapi.ClientCursor(connection)
+
+    @property
+    def _is_psycopg3(self) -> bool:
+        return self._url.get_driver_name() == "psycopg"
+
+    def _execute(self, sql: str, parameters: Parameters | None = None) -> None:
+        if not self._preamble or self._cursor.connection.info.transaction_status:
+            super()._execute(sql, parameters)
+            return
+        super()._execute(self._preamble + sql, parameters)  # statements sent together are one transaction
+        while self._is_psycopg3 and self._cursor.nextset():
+            pass
+
+    def take_turn(self, name: str) -> None:
+        self._call(lambda: self._run(lambda: self._fetch(_TAKE_TURN, {"name": name})))
+
+    def _interrupter(self) -> Callable[[], None]:
+        connection = self._cursor.connection
+
+        def interrupt() -> None:
+            with suppress(self._driver_error):
+                if hasattr(connection, "cancel_safe"):  # it lets other threads run
+                    connection.cancel_safe(timeout=_CANCEL_TIMEOUT_S)
+                else:
+                    connection.cancel()
+
+        return interrupt
+
+    def _translate(self, error: Exception) -> StoreError:
+        if self._was_cancelled and _sqlstate(error) == _CANCELLED:
+            return Cancelled()
+        return super()._translate(error)
 
     def _begin(self, *, exclusive: bool) -> None:
         self._execute("BEGIN")
@@ -202,6 +267,10 @@ class PostgresqlConnection(StoreConnection):
     def _set_clock(self, server_time_s: float) -> None:
         self._clock_read = time.monotonic()
         self._clock_offset_s = server_time_s - self._clock_read
+
+
+def _assignments(command: str, settings: dict[str, str]) -> str:
+    return "".join(f"{command} {name} = '{value}'; " for name, value in settings.items())
 
 
 def _sqlstate(error: Exception) -> str:

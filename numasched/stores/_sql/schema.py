@@ -1,5 +1,7 @@
 """The names of a store's tables, and what each holds. Their columns are defined in `migrations`."""
 
+#: Every table, view, index and function of a store has a name that starts so.
+PREFIX = "numasched_"
 VERSION_TABLE = "numasched_alembic_version"
 #: Every migration, oldest first. Listing them here spares an up-to-date store the import of Alembic.
 REVISIONS = ("0001", "0002")
@@ -14,6 +16,7 @@ LISTS = (AGGREGATE, PROFILE, SHARED)
 
 #: A JSON document for each host's inventory, for each allocation, and for each entry of the catalogue.
 #: Rows are read in order of ``id``. Inventories and allocations have the ``stamp`` of their commit.
+#: An allocation's ``amounts`` are its resources as JSON, or null if it is moving or is an unused slot.
 HOSTS = "numasched_store_hosts"
 ALLOCATIONS = "numasched_store_allocations"
 CATALOGUE = "numasched_store_catalogue"

@@ -10,11 +10,13 @@ import time
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Self
 
 from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
 from sqlalchemy.engine import URL
 
 from numasched.errors import StoreError, StoreUnavailable, did_you_mean
+from numasched.stores._cancellation import check_cancelled
 from numasched.stores._sql.connection import LOCK_TIMEOUT_S, FeedCursor, Parameters, Rows, StoreConnection
 from numasched.stores._sql.schema import ALLOCATIONS, GENERATIONS, STATUSES
 from numasched.stores._sql.statements import SEPARATOR, DialectSql
@@ -71,6 +73,9 @@ class SqliteConnection(StoreConnection):
         self._schema_version = 0
         self._has_written = False
         self._random = random.SystemRandom()  # forked writers must not wait in step
+
+    def sibling(self) -> Self:
+        return super().sibling() if self._path else self
 
     def close(self) -> None:
         super().close()
@@ -156,6 +161,7 @@ class SqliteConnection(StoreConnection):
                 waited_s = time.monotonic() - started
                 if _code_of(error) not in _BUSY or waited_s >= self._timeout_s:
                     raise
+            check_cancelled()
             time.sleep(self._random.uniform(0, 0.002 if waited_s < 1 else 0.02))
         if sql == "COMMIT" and self._current_files() != self._opened_files:
             raise StoreUnavailable(f"the file of the store {self.label} was replaced during a write")

@@ -125,6 +125,16 @@ class Statements:
             SELECT host, instance, NULL FROM {ALLOCATIONS} WHERE server_group = :name
             UNION ALL SELECT NULL, NULL, generation FROM {GENERATIONS} WHERE name = :name AND kind = '{GROUP}'
         """)
+        self.holdings_of = {
+            owner: sql(f"SELECT host, document FROM {ALLOCATIONS} WHERE {owner} = :name")
+            for owner in ("project_id", "server_group")
+        }
+        #: Counts the project's allocations of each size. Those without ``amounts`` come whole, with no count.
+        self.amounts_of = sql(f"""
+            SELECT amounts, count(*) FROM {ALLOCATIONS}
+            WHERE project_id = :name AND amounts IS NOT NULL GROUP BY amounts
+            UNION ALL SELECT document, NULL FROM {ALLOCATIONS} WHERE project_id = :name AND amounts IS NULL
+        """)
         self.catalogue = sql(f"SELECT kind, document FROM {CATALOGUE} ORDER BY id")
         self.released = sql(f"SELECT instance FROM {RELEASED} WHERE instance {is_named}")
         self.spent = sql(f"SELECT instance, request_id FROM {SPENT} WHERE instance {is_named}")
@@ -172,9 +182,10 @@ class Statements:
         self.drop_status = sql(f"DELETE FROM {STATUSES} WHERE name {among('r.name')}")
         #: A second claim for an instance breaks a unique constraint, which counts as a conflict.
         self.put_allocation = sql(f"""
-            INSERT INTO {ALLOCATIONS} (host, instance, destination, document, server_group, stamp)
-            SELECT r.name, r.instance, r.destination, r.document, r.server_group, {pieces.same_stamp}
-            {rows}""")
+            INSERT INTO {ALLOCATIONS}
+            (host, instance, destination, document, server_group, project_id, amounts, stamp)
+            SELECT r.name, r.instance, r.destination, r.document, r.server_group, r.project_id, r.amounts,
+            {pieces.same_stamp} {rows}""")
         self.drop_allocations = sql(f"DELETE FROM {ALLOCATIONS} WHERE host {among('r.name')}")
         allocation = f"""(
             SELECT id FROM {ALLOCATIONS} WHERE instance = r.instance AND destination = r.destination

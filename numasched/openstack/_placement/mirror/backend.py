@@ -25,7 +25,7 @@ from numasched.openstack._placement.mirror.sync import HostSync
 from numasched.openstack._placement.mirror.two_phase import TwoPhase
 from numasched.openstack._placement.mirror.writes import HostDiff, mark_write
 from numasched.openstack._placement.providers import flat_provider
-from numasched.stores._internal import Backend, Catalogue, Changes, Known, Members, StoredHost, Write
+from numasched.stores._internal import Backend, Catalogue, Changes, Known, Members, Owner, StoredHost, Write
 
 T = TypeVar("T")
 
@@ -145,6 +145,9 @@ class MirrorBackend(Backend):
                 self._finish(MirrorEntry(host, allocation, mark))
                 return self.holdings(instance)
         return [(host, marked(allocation, None)) for host, allocation in holdings]
+
+    def holdings_of(self, owner: Owner, name: str) -> list[tuple[str, Allocation]]:
+        return [(host, marked(held, None)) for host, held in self._inner.holdings_of(owner, name)]
 
     def resume(self, instance: str) -> None:
         self.holdings(instance)

@@ -1,4 +1,4 @@
-"""Spent request ids, host statuses, the timeline, and a stop for processes of release 1.0.0.
+"""Spent request ids, host statuses, an index of projects, the timeline, and a stop for processes of 1.0.0.
 
 Those cannot read an allocation that has a request id, and they check the revision only when they connect.
 So the tables get new names, and each old name becomes a view that fails with advice.
@@ -49,6 +49,39 @@ def upgrade(op: Operations) -> None:
     else:
         _stamp_documents(op)
         _retire_sqlite_names(op)
+    _index_projects(op)
+
+
+def _index_projects(op: Operations) -> None:
+    """Copy each allocation's project and resources from its document into columns."""
+    table = "numasched_store_allocations"
+    for column in ("project_id", "amounts"):
+        op.execute(f"ALTER TABLE {table} ADD COLUMN {column} TEXT")
+    documents = op.get_bind().exec_driver_sql(f"SELECT id, document FROM {table}").all()
+    if rows := [{"id": id_, **found} for id_, document in documents if (found := _project_in(document))]:
+        update = sa.text(f"UPDATE {table} SET project_id = :project_id, amounts = :amounts WHERE id = :id")
+        op.get_bind().execute(update, rows)
+    owned = sa.text("project_id IS NOT NULL")
+    op.create_index(
+        "numasched_allocations_by_project",
+        table,
+        ["project_id", "amounts"],
+        sqlite_where=owned,
+        postgresql_where=owned,
+    )
+
+
+def _project_in(document: str) -> dict[str, str | None]:
+    try:
+        allocation = json.loads(document)
+        project = allocation["project_id"].encode("unicode_escape").decode("ascii")
+    except (TypeError, ValueError, RecursionError, LookupError, AttributeError):
+        return {}  # it has no project, or is damaged
+    amounts = json.dumps(allocation.get("resources", {}), separators=(",", ":"))
+    return {
+        "project_id": project,
+        "amounts": None if allocation.get("role") or len(amounts) > 1000 else amounts,
+    }
 
 
 def _stamp_documents(op: Operations) -> None:
