@@ -21,7 +21,7 @@ def _checked_inventory(**stated: Any) -> ResourceInventory:
     return inventory
 
 
-_whole_inventory = fields.record(
+whole_inventory = fields.record(
     _checked_inventory,
     {
         "total": fields.amount,
@@ -35,7 +35,7 @@ _whole_inventory = fields.record(
 
 
 def _inventory(raw: Any) -> int | ResourceInventory:
-    return _whole_inventory(raw) if isinstance(raw, Mapping | ResourceInventory) else fields.amount(raw)
+    return whole_inventory(raw) if isinstance(raw, Mapping | ResourceInventory) else fields.amount(raw)
 
 
 def _provided_class(raw: Any) -> str:

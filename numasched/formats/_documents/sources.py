@@ -20,6 +20,14 @@ _MAY_BE_JSON = re.compile(r"\s*([\[{]|/[/*])")
 _MEANT_AS_JSON = re.compile(r'[\s\[]*+(\{\s*"|\{?\s*+/[/*])')
 # Invalid JSON is tried again as YAML only up to this length, because the YAML parser is slow.
 _MAX_RETRY_LENGTH = 1 << 20
+# How the openstack command's other formats start. A prompt or a warning may come first.
+_CLIENT_FORMATS = {
+    "a table": r"^ *(\+-[-+]*\+|\|( [^|\n]*\|){2,}) *$",
+    "CSV": r'^("?[A-Za-z][\w -]*"?[,;\t])+"?[A-Za-z][\w -]*"?$',
+    "a list of shell variables": r'^\w+=".*"$',
+    "a list of bare values": r"\A[^:#{}\[\]\n]+(\n[^:#{}\[\]\n]+){2}",
+}
+_HEAD_LINES, _MAX_HEAD_LENGTH = 4, 4_000
 
 
 def file_of(source: object) -> str | None:
@@ -50,10 +58,31 @@ def load_document(
 
 
 def _parse_file(path: FilePath, limit_bytes: int) -> Any:
-    data = _parse(decode(read_bytes(path, limit_bytes=limit_bytes, error=InvalidInput), error=InvalidInput))
+    return parse_text(
+        decode(read_bytes(path, limit_bytes=limit_bytes, error=InvalidInput), error=InvalidInput)
+    )
+
+
+def parse_text(text: str) -> Any:
+    """Parse JSON or YAML. What a client prints in its other formats gets advice, not a syntax error."""
+    try:
+        data = _parse(text)
+    except InvalidInput:
+        _refuse_client_output(text)
+        raise
     if data is None:
         raise InvalidInput("is empty")
+    if isinstance(data, str):
+        _refuse_client_output(text)
     return data
+
+
+def _refuse_client_output(text: str) -> None:
+    start = "\n".join(text[:_MAX_HEAD_LENGTH].strip().splitlines()[:_HEAD_LINES])
+    for what, pattern in _CLIENT_FORMATS.items():
+        if re.search(pattern, start, re.MULTILINE):
+            hint = "if the openstack command printed it, run that with -f json"
+            raise InvalidInput(f"is {what}, not JSON or YAML", hint=hint) from None
 
 
 def _parse(text: str) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xml.etree.ElementTree import Element
 
-from numasched.errors import InvalidFleet
+from numasched.errors import InvalidFleet, warn
 from numasched.formats._importers.facts import CellFacts, Facts, grouped
 from numasched.formats._importers.processor import cpu_info
 from numasched.formats._importers.values import cpu_id, cpu_list, kibibytes, known_number, number
@@ -19,10 +19,22 @@ def read_capabilities(root: Element, facts: Facts) -> None:
     cells = root.findall("host/topology/cells/cell")
     if not cells:
         raise InvalidFleet("has no host/topology/cells", hint="ask libvirt's QEMU driver on the host itself")
+    cpus = [cpu for cell in cells for cpu in cell.findall("cpus/cpu")]
+    # libvirt lists an offline CPU with its id alone; before version 1.0.2 it listed all of them so.
+    bare = [cpu for cpu in cpus if len(cpu.attrib) == 1]
+    offline = CpuSet(cpu_id(cpu.get("id"), "cpu id") for cpu in bare if len(bare) < len(cpus))
+    # It leaves out a memory of 0, so the memory is unknown only if no cell has any.
+    sized = any(cell.find("memory") is not None for cell in cells)
     for cell in cells:
         cell_id = number(cell.get("id"), "cell id")
-        facts.add_cell(cell_id, _cell(cell, f"cell {cell_id}"))
-    _read_threads([cpu for cell in cells for cpu in cell.findall("cpus/cpu")], facts)
+        found = _cell(cell, f"cell {cell_id}")
+        facts.offline |= dict.fromkeys(found.cpus & offline, cell_id)
+        found.cpus -= offline
+        if sized and found.memory_mb is None:
+            found.memory_mb = 0
+        facts.add_cell(cell_id, found)
+    _warn_of_short_lists(root, facts)
+    _read_threads(cpus, facts)
     banks = root.findall("host/cache/bank[@level='3']")
     facts.l3_groups = [cpu_list(bank.get("cpus", ""), "cache bank cpus") for bank in banks]
     _read_processor(root, facts)
@@ -37,9 +49,7 @@ def _cell(cell: Element, where: str) -> CellFacts:
             cpu for cpu, following in zip(sorted(ids), sorted(ids)[1:], strict=False) if cpu == following
         )
         raise InvalidFleet(f"CPU {twice} is listed twice", key=where)
-    # libvirt lists an offline CPU with its id alone; before version 1.0.2 it listed all of them so.
-    online = [cpu for cpu, element in zip(ids, listed, strict=True) if len(element.attrib) > 1]
-    found = CellFacts(CpuSet(online or ids))
+    found = CellFacts(CpuSet(ids))
     if (memory := cell.find("memory")) is not None:
         found.memory_mb = _kib(memory, memory.text, f"{where} memory") >> 10
     if pages := cell.findall("pages"):
@@ -55,6 +65,14 @@ def _cell(cell: Element, where: str) -> CellFacts:
         for sibling in cell.findall("distances/sibling")
     } or None
     return found
+
+
+def _warn_of_short_lists(root: Element, facts: Facts) -> None:
+    for path, what in (("cells", "cells"), ("cells/cell/cpus", "CPUs")):
+        lists = root.findall(f"host/topology/{path}[@num]")
+        stated = sum(number(element.get("num"), f"{element.tag} num") for element in lists)
+        if (listed := sum(map(len, lists))) < stated:
+            warn(f"{facts.file}: counts {stated} {what}, but lists only {listed}")
 
 
 def _kib(element: Element, amount: str | None, key: str) -> int:
@@ -84,6 +102,11 @@ def _read_processor(root: Element, facts: Facts) -> None:
             if key in topology.attrib
         }
         facts.cpu_info["topology"] = {"cells": len(facts.cells), **counts}
+    if (width := root.find("host/cpu/maxphysaddr[@bits]")) is not None:
+        bits = number(width.get("bits"), "maxphysaddr bits")
+        facts.cpu_info["maxphysaddr"] = {"mode": width.get("mode", "emulate"), "bits": bits}
+        # A libvirt that reports the width can also set it for a guest.
+        facts.traits |= {"COMPUTE_ADDRESS_SPACE_EMULATED", "COMPUTE_ADDRESS_SPACE_PASSTHROUGH"}
 
 
 def _read_guests(root: Element, facts: Facts) -> None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from numasched.errors import InvalidFleet, warn
-from numasched.formats._importers.facts import CellFacts, Facts, union
+from numasched.errors import InvalidFleet, some_of, warn
+from numasched.formats._importers.facts import GPU_MEMORY, IN_ENGLISH, CellFacts, Facts, union
 from numasched.model import Cell, CpuSet
 from numasched.model._internal import FrozenDict
 
@@ -19,8 +19,11 @@ def cells_of(facts: Facts, memory_mb: int | None, threads_per_core: int | None) 
     if not facts.cpus:
         raise InvalidFleet("describes no online CPU")
     cells = dict(sorted(facts.cells.items())) or {0: CellFacts(facts.cpus)}
-    if not facts.cells and len(facts.sockets) > 1:
-        warn(f"{facts.file}: names no NUMA node, so its {len(facts.sockets)} sockets are taken as one cell")
+    if (facts.unread_cells or 0) > 1 and not facts.cells:
+        raise InvalidFleet(f"lists {facts.unread_cells} NUMA nodes, but not in English", hint=IN_ENGLISH)
+    sockets = len(facts.sockets) or facts.socket_count or 0
+    if sockets > 1 and not facts.cells and not facts.unread_cells:
+        warn(f"{facts.file}: names no NUMA node, so its {sockets} sockets are taken as one cell")
     threads_per_core = facts.threads_per_core or threads_per_core
     _require_facts(facts, cells, memory_mb, threads_per_core)
     if facts.cores or threads_per_core is None:
@@ -52,6 +55,28 @@ def cells_of(facts: Facts, memory_mb: int | None, threads_per_core: int | None) 
     )
 
 
+def warn_of_doubtful_cells(facts: Facts) -> None:
+    """Warn of what the description leaves open about the cells' memory, pages and sockets."""
+    bare = {str(key): cell for key, cell in sorted(facts.cells.items()) if not cell.cpus}
+    if unsized := [key for key, cell in bare.items() if cell.memory_mb is None]:
+        warn(
+            f"{facts.file}: cells {some_of(unsized)} have no CPUs, and get none of --memory-mb; "
+            "if they have memory for guests, add the output of numactl --hardware"
+        )
+    if unknown := [key for key, cell in bare.items() if cell.memory_mb and not cell.memory_kind]:
+        warn(
+            f"{facts.file}: cells {some_of(unknown)} have memory but no CPUs, and guests may get it; "
+            "if it is a GPU's memory, set their memory_mb to 0"
+        )
+    if facts.uncounted_pages_kb and all(cell.hugepages is None for cell in facts.cells.values()):
+        warn(
+            f"{facts.file}: does not count the huge pages of {' and '.join(map(str, facts.uncounted_pages_kb))} "
+            "KiB, so the host gets none; add the output of virsh capabilities or a copy of sysfs, with --name"
+        )
+    if facts.translated and len(facts.cells) > 1 and not facts.sockets and not facts.socket_count:
+        warn(f"{facts.file}: is not all in English, so the cells' sockets are not known; {IN_ENGLISH}")
+
+
 def _require_facts(
     facts: Facts, cells: dict[int, CellFacts], memory_mb: int | None, threads: int | None
 ) -> None:
@@ -65,6 +90,8 @@ def _require_facts(
             "--memory-mb N (shared evenly among the cells) or the output of numactl --hardware"
         )
     if not facts.cores and threads is None:
+        if facts.translated:
+            raise InvalidFleet("does not give the threads of a core in English", hint=IN_ENGLISH)
         missing["does not say which CPUs are sibling threads of one core"] = (
             "--threads-per-core N or the output of lscpu -p"
         )
@@ -129,11 +156,16 @@ def _assumed_cores(facts: Facts, cells: dict[int, CellFacts], threads: int) -> l
 
 
 def _memory(cells: dict[int, CellFacts], total_mb: int) -> dict[int, int]:
-    share, rest = divmod(total_mb, len(cells))
-    return {
-        cell_id: share + (position < rest) if cell.memory_mb is None else cell.memory_mb
-        for position, (cell_id, cell) in enumerate(cells.items())
+    """Return each cell's memory for guests. If none is stated, the cells with CPUs share the total."""
+    populated = [cell_id for cell_id, cell in cells.items() if cell.cpus]
+    share, rest = divmod(total_mb, len(populated))
+    shares = {cell_id: share + (position < rest) for position, cell_id in enumerate(populated)}
+    stated = {
+        cell_id: 0 if cell.memory_kind == GPU_MEMORY else cell.memory_mb
+        for cell_id, cell in cells.items()
+        if cell.memory_mb is not None
     }
+    return dict.fromkeys(cells, 0) | shares | stated
 
 
 def _usual_small_page_kb(cells: dict[int, CellFacts]) -> int:
@@ -142,6 +174,8 @@ def _usual_small_page_kb(cells: dict[int, CellFacts]) -> int:
 
 
 def _hugepages(cell_id: int, cell: CellFacts, memory_mb: int) -> FrozenDict[int, int]:
+    if cell.memory_kind == GPU_MEMORY:
+        return FrozenDict()
     pages = FrozenDict({size: count for size, count in sorted((cell.hugepages or {}).items()) if count})
     pages_mb = sum(size * count for size, count in pages.items()) >> 10
     if pages_mb > memory_mb:

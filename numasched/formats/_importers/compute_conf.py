@@ -55,7 +55,7 @@ def device_specs(conf: Config) -> list[DeviceSpec]:
     try:
         return parse_device_specs(conf.pci.device_spec)
     except InvalidConfig as error:
-        raise error.in_file(_files(conf)) from None
+        raise error.in_file(files_of_conf(conf)) from None
 
 
 def configured_cells(conf: Config, cells: tuple[Cell, ...], host: str) -> tuple[Cell, ...]:
@@ -91,13 +91,18 @@ def _reserved_pages(conf: Config, cells: Mapping[int, Cell], host: str) -> dict[
 
 def _numa_nodes(conf: Config, group: str, cells: Mapping[int, Cell]) -> tuple[int, ...]:
     option = cfg.ListOpt("numa_nodes", item_type=types.Integer(min=0), default=[])
-    ids: tuple[int, ...] = getattr(conf.with_options(group, [option]), group).numa_nodes
+    ids: tuple[int, ...] = options_of(conf, group, option).numa_nodes
     for cell_id in ids:
         if cell_id not in cells:
             problem = f"the host has no such cell, only {', '.join(map(str, cells))}"
-            raise InvalidConfig(problem, key=f"[{group}] numa_nodes", value=cell_id, file=_files(conf))
+            raise InvalidConfig(problem, key=f"[{group}] numa_nodes", value=cell_id, file=files_of_conf(conf))
     return ids
 
 
-def _files(conf: Config) -> str | None:
+def options_of(conf: Config, group: str, *options: cfg.Opt) -> Any:
+    """Read options that only an import needs, so that a scheduler neither checks nor lists them."""
+    return getattr(conf.with_options(group, options), group)
+
+
+def files_of_conf(conf: Config) -> str | None:
     return ", ".join(conf.files) or None

@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
 
 from numasched.errors import InvalidFleet, warn
-from numasched.model import CpuSet, Device
+from numasched.model import CpuSet, Device, ResourceInventory
 from numasched.model._internal import MAX_CELLS, MAX_DEVICES
+
+IN_ENGLISH = "run lscpu with LC_ALL=C"
+#: The `CellFacts.memory_kind` of a GPU's own memory, which guests cannot have.
+GPU_MEMORY = "GPUMemory"
+
+
+@attrs.frozen
+class ProviderAddition:
+    """An entry of ``provider.yaml``. ``provider`` is a name, a UUID or ``$COMPUTE_NODE``."""
+
+    file: str
+    provider: str
+    resources: Mapping[str, ResourceInventory]
+    traits: frozenset[str]
 
 
 @attrs.define
@@ -26,6 +40,8 @@ class CellFacts:
     tunneled: bool | None = None
     #: The CPUs that the cell's memory is attached to, which a cell without CPUs has too.
     near_cpus: CpuSet | None = None
+    #: As hwloc names it: DRAM, HBM, GPUMemory and so on.
+    memory_kind: str | None = None
 
 
 @attrs.define
@@ -56,6 +72,24 @@ class Facts:
     cpu_info: dict[str, Any] = attrs.Factory(dict)
     supported_instances: list[tuple[str, str, str]] = attrs.Factory(list)
     hypervisor_type: str | None = None
+    #: Each offline CPU, with its cell if that is known.
+    offline: dict[int, int | None] = attrs.Factory(dict)
+    socket_count: int | None = None
+    #: The sizes of huge pages that the source names without counting them.
+    uncounted_pages_kb: list[int] = attrs.Factory(list)
+    #: Whether lscpu spoke another language, and how many cells it listed in that language.
+    translated: bool | None = None
+    unread_cells: int | None = None
+    #: By PCI address and type, how many more mediated devices can be made.
+    mdev_types: dict[str, dict[str, int]] = attrs.Factory(dict)
+    #: The parent's address and the type of each mediated device that exists, by a name of its own.
+    mdevs: dict[str, tuple[str, str]] = attrs.Factory(dict)
+    #: How many guests each kind of memory encryption allows. None is a limit that is not stated.
+    encrypted_guests: dict[str, int | None] = attrs.Factory(dict)
+    tpm_models: frozenset[str] | None = None
+    tpm_versions: frozenset[str] | None = None
+    traits: frozenset[str] = frozenset()
+    additions: list[ProviderAddition] = attrs.Factory(list)
 
     def add_cell(self, cell_id: int, cell: CellFacts) -> None:
         if cell_id in self.cells:

@@ -26,6 +26,7 @@ def read_hwloc(root: Element, facts: Facts) -> None:
     online = _online_cpus(machine)
     _read_cells(machine, online, facts)
     facts.warn_of_cpus_outside_cells(online - (facts.cpus or CpuSet()))
+    _read_page_sizes(root, facts)
     _read_cpu_groups(machine, online, facts)
     _read_distances(root, facts)
     read_devices(root, facts)
@@ -49,13 +50,38 @@ def _read_cells(machine: Element, online: CpuSet, facts: Facts) -> None:
     # hwloc omits a size of 0, so the memory is unknown only if no cell has a size.
     sized = any(node.get("local_memory", "0") != "0" for _, node in nodes)
     # hwloc lists a CPU in every cell near it. Linux puts it in one: the first with ordinary DRAM.
-    nodes.sort(key=lambda entry: (entry[1].get("subtype", "DRAM") != "DRAM", entry[0]))
+    nodes.sort(key=lambda entry: (_memory_kind(entry[1]) not in (None, "DRAM"), entry[0]))
+    offline = _all_cpus(machine) - online
+    facts.offline = dict.fromkeys(offline)
     for cell_id, node in nodes:
         cell = CellFacts((cpus_of(node) & online) - (facts.cpus or CpuSet()), near_cpus=cpus_of(node))
+        cell.memory_kind = _memory_kind(node)
+        for cpu in offline if len(nodes) == 1 else offline & _all_cpus(node):
+            if facts.offline[cpu] is None:
+                facts.offline[cpu] = cell_id
         if sized:
             cell.memory_mb = number(node.get("local_memory", "0"), f"cell {cell_id} local_memory") >> 20
         _read_pages(node, cell, f"cell {cell_id} page_type")
         facts.add_cell(cell_id, cell)
+
+
+def _all_cpus(element: Element) -> CpuSet:
+    """Return an object's CPUs, with those that are offline or that a cgroup hides."""
+    mask = element.get("complete_cpuset", "")
+    return CpuSet() if "..." in mask else cpu_mask(mask, "complete_cpuset")  # 0xf...f has no end
+
+
+def _memory_kind(node: Element) -> str | None:
+    version_1 = node.find("info[@name='Type']")
+    return node.get("subtype") if version_1 is None else version_1.get("value")
+
+
+def _read_page_sizes(root: Element, facts: Facts) -> None:
+    """Read the sizes that hwloc 3 gives in place of each cell's pages. It does not count them."""
+    sizes = sorted(number(size, "PageSizes") >> 10 for size in (info(root, "PageSizes") or "0").split(","))
+    for cell in facts.cells.values():
+        cell.small_page_kb = cell.small_page_kb or sizes[0] or None
+    facts.uncounted_pages_kb = sizes[1:]
 
 
 def _cell_id(node: Element) -> int:

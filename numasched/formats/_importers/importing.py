@@ -10,11 +10,11 @@ import attrs
 from numasched._io import SAVE_AS_UTF8, FilePath
 from numasched.conf import Config, load_config
 from numasched.conf._internal import ConfigSource, with_files
-from numasched.errors import InvalidConfig, InvalidFleet, warn
+from numasched.errors import InvalidConfig, InvalidFleet, some_of, warn
 from numasched.formats._documents.dump import dump
 from numasched.formats._documents.fleet import read_host
-from numasched.formats._importers import compute_conf
-from numasched.formats._importers.cells import cells_of
+from numasched.formats._importers import compute_conf, guest_features, provider_config
+from numasched.formats._importers.cells import cells_of, warn_of_doubtful_cells
 from numasched.formats._importers.device_spec import (
     DeviceSpec,
     DeviceSpecSource,
@@ -24,10 +24,11 @@ from numasched.formats._importers.device_spec import (
 from numasched.formats._importers.facts import Facts
 from numasched.formats._importers.links import link_groups
 from numasched.formats._importers.machines import Machine, files_of, machines_of, names_of
+from numasched.formats._importers.mdevs import mdev_providers
 from numasched.formats._importers.merge import merged
-from numasched.formats._importers.processor import cpu_traits
+from numasched.formats._importers.offline import add_sleeping_cpus
 from numasched.formats._importers.sources import HostSource, SourceKind, local_source, read_sources
-from numasched.formats._importers.values import cpu_id, cpu_list
+from numasched.formats._importers.values import cpu_id, cpu_list, is_assignable
 from numasched.model import CpuSet, Device, DeviceType, Fleet, Host
 from numasched.model._internal import MAX_AMOUNT, freeze
 
@@ -41,6 +42,8 @@ class _ImportOptions:
     memory_mb: int | None
     threads_per_core: int | None
     disk_gb: int | None
+    #: Whether hosts get traits for image types. All do if one does, so that none seems to lack them.
+    image_types: bool = False
 
 
 def import_hosts(
@@ -62,10 +65,11 @@ def import_hosts(
     Raises `InvalidFleet` if a description is damaged, contradicts itself or another, or lacks a fact that
     no argument supplies, and `InvalidConfig` for an error in a ``nova.conf`` or a device spec.
 
-    :param paths: the output of ``virsh capabilities``, ``virsh nodedev-dumpxml``, ``lstopo``, ``lscpu``
-        or ``numactl --hardware``; a copy of sysfs, as a directory or a tar archive; a compute node's
-        ``nova.conf``, or its ``numa_topology`` and ``pci_stats`` in Nova's database. Each complete
-        description is a host, and partial ones complete each other.
+    :param paths: the output of ``virsh capabilities``, ``virsh domcapabilities``,
+        ``virsh nodedev-dumpxml``, ``lstopo``, ``lscpu`` or ``numactl --hardware``; a copy of sysfs, as a
+        directory or a tar archive; a compute node's ``nova.conf`` and ``provider.yaml``, or its
+        ``numa_topology`` and ``pci_stats`` in Nova's database. Each complete description is a host, and
+        partial ones complete each other.
     :param local: also read this machine's sysfs.
     :param name: the host's name. It also says that all the paths describe one machine.
     :param cpu_dedicated_set: the CPUs for pinned guests, as ``"2-7,^3"`` or as ids.
@@ -73,7 +77,8 @@ def import_hosts(
     :param vcpu_pin_set: the CPUs of a legacy host. A host without any set is legacy, with all its CPUs.
     :param device_specs: entries of Nova's ``[pci] device_spec``, as JSON or as mappings. The host gets
         only the devices that these, or those of the configuration, select.
-    :param memory_mb: the memory of a host whose description states none, shared evenly among its cells.
+    :param memory_mb: the memory of a host whose description states none, shared evenly among the cells
+        that have CPUs.
     :param threads_per_core: for a host whose description does not list sibling threads.
     :param disk_gb: the disk for guests; without it, disk is not tracked.
     :param conf: the compute nodes' configuration, as `load_config` takes it. The other arguments win.
@@ -99,13 +104,15 @@ def import_hosts(
     stated = [own.DEFAULT.host or known.name for own, known in zip(confs, facts, strict=True)]
     names = names_of(machines, stated) if name is None else [name]
     specs = [[*options.device_specs, *compute_conf.device_specs(own)] for own in confs]
+    options = attrs.evolve(options, image_types=any(map(guest_features.states_image_types, confs)))
+    for known, own_conf in zip(facts, confs, strict=True):
+        known.additions = known.additions or provider_config.configured_additions(own_conf)
     hosts = tuple(_host(*parts, options) for parts in zip(names, machines, facts, confs, specs, strict=True))
-    for host, machine, own in zip(hosts, machines, specs, strict=True):
-        if not own and any(source.kind is SourceKind.NODEDEV for source in machine):
-            warn(
-                f"{host.name}: no device was selected from the output of virsh nodedev-dumpxml; "
-                "add --device-spec, or a nova.conf with [pci] device_spec"
-            )
+    for parts in zip(hosts, machines, facts, specs, strict=True):
+        _warn_of_devices(*parts)
+    for own_conf in dict.fromkeys(confs):
+        guest_features.warn_of_ignored_options(own_conf, options.disk_gb)
+    provider_config.warn_of_unused_additions(hosts, [known.additions for known in facts])
     _warn_of_unused_options(facts, specs, options)
     return Fleet(hosts=hosts)
 
@@ -151,7 +158,10 @@ def _host(
     try:
         if "\ufffd" in name:
             raise InvalidFleet("is not valid UTF-8", key="host name", value=name, hint=SAVE_AS_UTF8)
+        cpu_sets = compute_conf.cpu_sets(conf, options.cpu_sets) or facts.cpu_sets
+        add_sleeping_cpus(facts, conf, cpu_sets, options.threads_per_core)
         cells = cells_of(facts, options.memory_mb, options.threads_per_core)
+        warn_of_doubtful_cells(facts)
         devices = _selected_devices(facts, specs)
         host = Host(
             name=name,
@@ -159,14 +169,24 @@ def _host(
             devices=(*devices, *facts.selected_devices),
             link_groups=link_groups(facts.links, {device.address for device in devices}),
             disk_gb=options.disk_gb,
-            traits=cpu_traits(facts.cpu_info),
+            providers=(
+                *mdev_providers(name, facts, conf),
+                *guest_features.encryption_providers(name, facts, conf),
+            ),
+            resources=guest_features.pmem_resources(conf),
+            traits=facts.traits.union(
+                guest_features.guest_cpu_traits(name, facts, conf),
+                guest_features.tpm_traits(name, facts, conf),
+                guest_features.image_type_traits(conf) if options.image_types else (),
+            ),
             hypervisor_type=facts.hypervisor_type,
             supported_instances=tuple(facts.supported_instances),
             cpu_info=freeze(facts.cpu_info),
-            **(compute_conf.cpu_sets(conf, options.cpu_sets) or facts.cpu_sets),
+            **cpu_sets,
             **compute_conf.limits(conf),
             **compute_conf.guest_cpu(conf),
         )
+        host = provider_config.with_additions(host, facts.additions)
         return read_host(dump(host))  # run the loader's checks, so that the output is sure to load
     except InvalidFleet as error:
         raise error.in_file(files_of(machine)) from None
@@ -175,6 +195,9 @@ def _host(
 def _selected_devices(facts: Facts, specs: Sequence[DeviceSpec]) -> tuple[Device, ...]:
     chosen = ((device, spec_for(device, specs, facts.netdevs)) for device in facts.devices.values())
     devices = tuple(spec.applied_to(device) for device, spec in chosen if spec)
+    if skipped := [device.address for device in devices if not is_assignable(device.address)]:
+        warn(f"{facts.file}: {some_of(skipped, 3)} is skipped, since no guest can have a 32-bit PCI domain")
+        devices = tuple(device for device in devices if is_assignable(device.address))
     plain = [d.address for d in devices if d.type is DeviceType.PCI and "physical_network" in d.tags]
     if plain:
         warn(
@@ -182,6 +205,21 @@ def _selected_devices(facts: Facts, specs: Sequence[DeviceSpec]) -> tuple[Device
             "a VF, so no port will get it; virsh nodedev-dumpxml or a copy of sysfs gives the type"
         )
     return devices
+
+
+def _warn_of_devices(host: Host, machine: Machine, facts: Facts, specs: Sequence[DeviceSpec]) -> None:
+    cut = {provider.device for provider in host.providers if provider.device}
+    if both := [device.address for device in host.devices if device.address in cut]:
+        warn(
+            f"{host.name}: {some_of(both, 3)} is given out both whole and as mediated devices; "
+            "take it out of [pci] device_spec or of [devices] enabled_mdev_types"
+        )
+    if not specs and not cut and any(source.kind is SourceKind.NODEDEV for source in machine):
+        warn(
+            f"{host.name}: no device was selected from the output of virsh nodedev-dumpxml; "
+            "add --device-spec, or a nova.conf with [pci] device_spec"
+            + (" or [devices] enabled_mdev_types" if facts.mdev_types else "")
+        )
 
 
 def _warn_of_unused_options(
@@ -200,5 +238,6 @@ def _warn_of_unused_options(
     sized = all(known.cells and next(iter(known.cells.values())).memory_mb is not None for known in facts)
     if options.memory_mb and sized:
         warn("--memory-mb is not used: the description states the memory")
-    if options.threads_per_core and all(known.cores or known.threads_per_core for known in facts):
+    threaded = all((known.cores or known.threads_per_core) and not known.offline for known in facts)
+    if options.threads_per_core and threaded:
         warn("--threads-per-core is not used: the description states the threads")

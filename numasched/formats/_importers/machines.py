@@ -13,10 +13,11 @@ from numasched.formats._importers.sources import HostSource, SourceKind
 Machine = list[HostSource]
 
 _COMPLETE = (SourceKind.SYSFS, SourceKind.CAPABILITIES, SourceKind.HWLOC, SourceKind.NUMA_TOPOLOGY)
-_ADDITIONS = (SourceKind.NODEDEV, SourceKind.PCI_STATS, SourceKind.CONF)
+_FOR_ANY_HOST = (SourceKind.CONF, SourceKind.PROVIDER_CONFIG)
+_ADDITIONS = (SourceKind.NODEDEV, SourceKind.PCI_STATS, SourceKind.DOMAIN_CAPABILITIES, *_FOR_ANY_HOST)
 _EXTENSIONS = re.compile(
-    r"(?<=.)(\.(xml|txt|out|json|tar|tgz|gz|bz2|xz|conf|nova\.conf"
-    r"|lscpu|numactl|nodedev|numa_topology|pci_stats))+$",
+    r"(?<=.)(\.(xml|txt|out|json|tar|tgz|gz|bz2|xz|conf|nova\.conf|ya?ml|provider"
+    r"|lscpu|numactl|nodedev|domcapabilities|numa_topology|pci_stats))+$",
     re.I,
 )
 _STREAM = re.compile(r"/dev/stdin|/(dev|proc/self)/fd/[0-9]+")
@@ -57,12 +58,13 @@ def _split_by_machine(topologies: list[HostSource], additions: list[HostSource])
         for path, group in _grouped(topologies, key).items()
     }
     machines = [machine for group_of_machines in by_path.values() for machine in group_of_machines]
-    # A nova.conf that belongs to no machine applies to all. It comes first, so that a machine's own wins.
+    # Configuration that belongs to no machine applies to all. It comes first, so that a machine's own wins.
     for source in sorted(additions, key=lambda addition: key(addition) in by_path):
         owners = by_path.get(key(source), machines)
-        if source.kind is not SourceKind.CONF and len(owners) > 1:
+        if source.kind not in _FOR_ANY_HOST and len(owners) > 1:
             hint = "give each host's files a folder or a stem of their own"
-            raise InvalidFleet("it is not clear which host has these devices", hint=hint, file=source.file)
+            what = "capabilities" if source.kind is SourceKind.DOMAIN_CAPABILITIES else "devices"
+            raise InvalidFleet(f"it is not clear which host has these {what}", hint=hint, file=source.file)
         for machine in owners:
             machine.append(source)
     return machines

@@ -36,6 +36,12 @@ def merged(sources: Sequence[HostSource]) -> Facts:
     }
     whole.devices = _devices(ranked)
     whole.links = {link for facts in ranked for link in facts.links}
+    whole.traits = frozenset(trait for facts in ranked for trait in facts.traits)
+    whole.additions = [addition for facts in ranked for addition in facts.additions]
+    offline = [entry for facts in reversed(ranked) for entry in facts.offline.items()]
+    whole.offline = dict(offline) | {cpu: cell_id for cpu, cell_id in offline if cell_id is not None}
+    whole.mdev_types = {key: types for facts in reversed(ranked) for key, types in facts.mdev_types.items()}
+    whole.mdevs = {key: mdev for facts in ranked for key, mdev in facts.mdevs.items()}
     whole.netdevs = {name: address for facts in reversed(ranked) for name, address in facts.netdevs.items()}
     whole.cpu_info = {key: value for facts in reversed(ranked) for key, value in facts.cpu_info.items()}
     return whole

@@ -23,16 +23,28 @@ _PCI_NAME = re.compile(r"pci_([0-9a-f]{4,8})_([0-9a-f]{2})_([0-9a-f]{2})_([0-7])
 
 
 def read_nodedevs(root: Element, facts: Facts) -> None:
-    """Read the PCI devices, with their network interfaces and vDPA devices. Other kinds are skipped."""
+    """Read the PCI devices, with their network interfaces, vDPA and mediated devices. Skip the rest."""
     for device in root.findall("device"):
         if (pci := device.find("capability[@type='pci']")) is not None:
-            facts.add_device(_pci_device(device, pci))
+            found = _pci_device(device, pci)
+            facts.add_device(found)
+            if types := pci.findall("capability[@type='mdev_types']/type[@id]"):
+                facts.mdev_types[found.address] = dict(_mdev_type(entry, found.address) for entry in types)
         elif parent := _PCI_NAME.fullmatch(text_at(device, "parent") or ""):
             address = "{}:{}:{}.{}".format(*parent.groups())
             if interface := text_at(device, "capability[@type='net']/interface"):
                 facts.netdevs[interface] = address
             if device.find("capability[@type='vdpa']") is not None:
                 facts.vdpa.add(address)
+            if mdev_type := attribute_at(device, "capability[@type='mdev']/type", "id"):
+                # The name is mdev_UUID, and newer versions add the parent's address.
+                uuid = (text_at(device, "name") or "")[5:41].replace("_", "-")
+                facts.mdevs[uuid] = (address, mdev_type)
+
+
+def _mdev_type(entry: Element, address: str) -> tuple[str, int]:
+    name = entry.attrib["id"]
+    return name, number(text_at(entry, "availableInstances"), f"{address} {name} availableInstances")
 
 
 def _pci_device(device: Element, pci: Element) -> Device:

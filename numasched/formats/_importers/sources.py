@@ -13,14 +13,17 @@ import attrs
 
 from numasched._io import SAVE_AS_UTF8, FilePath, decode, read_bytes, size_in_words
 from numasched.conf._internal import load_json
-from numasched.errors import InvalidFleet, warn
-from numasched.formats._importers import lscpu
+from numasched.errors import InvalidFleet, InvalidInput, as_error, warn
+from numasched.formats._documents.sources import parse_text
+from numasched.formats._importers import lscpu_summary, lscpu_table
 from numasched.formats._importers.capabilities import read_capabilities
-from numasched.formats._importers.facts import Facts
+from numasched.formats._importers.domain_capabilities import read_domain_capabilities
+from numasched.formats._importers.facts import IN_ENGLISH, Facts
 from numasched.formats._importers.hwloc import read_hwloc
 from numasched.formats._importers.nodedev import read_nodedevs
 from numasched.formats._importers.nova_columns import read_numa_topology, read_pci_stats
 from numasched.formats._importers.numactl import is_numactl, read_numactl
+from numasched.formats._importers.provider_config import is_provider_config, read_additions
 from numasched.formats._importers.sysfs import FILES, read_local, read_sysfs
 from numasched.formats._importers.trees import Archive, Directory, is_archive
 from numasched.formats._importers.xml_reader import looks_like_xml, parse_xml
@@ -31,13 +34,13 @@ MAX_ARCHIVE_BYTES = 256 << 20
 MAX_TEXT_BYTES = 16 << 20
 
 _INI_GROUP = re.compile(r"^[ \t]*\[[\w. -]+\][ \t]*$", re.MULTILINE)
-_XML_ROOT = re.compile(r"^[ \t]*<(capabilities|topology|device)[\s>]", re.MULTILINE)
+_XML_ROOT = re.compile(r"^[ \t]*<(capabilities|domainCapabilities|topology|device)[\s>]", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _PROMPT_OR_COMMENT = re.compile(r"[#$@]|<!--")
 _FENCE = re.compile(r"^(```|~~~)\w*[ \t]*$", re.MULTILINE)
 _SUPPORTED_SOURCES = (
     "give the output of virsh capabilities, virsh nodedev-dumpxml, lstopo --of xml, lscpu or numactl "
-    "--hardware (both with LC_ALL=C), a copy of /sys or a nova.conf"
+    "--hardware (both with LC_ALL=C), a copy of /sys, a nova.conf or a provider.yaml"
 )
 
 
@@ -53,7 +56,9 @@ class SourceKind(StrEnum):
     NUMACTL = "numactl"
     NUMA_TOPOLOGY = "numa_topology"
     PCI_STATS = "pci_stats"
+    DOMAIN_CAPABILITIES = "virsh domcapabilities"
     CONF = "nova.conf"
+    PROVIDER_CONFIG = "provider.yaml"
 
 
 @attrs.frozen(eq=False)
@@ -71,8 +76,8 @@ def read_sources(path: FilePath) -> list[HostSource]:
     file = os.fsdecode(path)
     try:
         return _read(file)
-    except InvalidFleet as error:
-        raise error.in_file(file) from None
+    except InvalidInput as error:
+        raise as_error(InvalidFleet, error, file) from None
 
 
 def local_source() -> HostSource:
@@ -98,13 +103,24 @@ def _read(file: str) -> list[HostSource]:
     text = _text(data)
     if not text.strip():
         raise InvalidFleet("is empty")
+    if is_provider_config(text) and not looks_like_xml(text) and not _INI_GROUP.search(text):
+        additions = read_additions(parse_text(text), file)
+        return [HostSource(SourceKind.PROVIDER_CONFIG, Facts(file, additions=additions))]
     if text.lstrip().startswith("{"):
         return [_read_json(text, file)]
     if looks_like_xml(text):
         sources = [_read_xml(parse_xml(text), file)]
-        unread = {"the output of lscpu": lscpu.is_lscpu(text), "the output of numactl": is_numactl(text)}
+        is_lscpu = lscpu_table.is_table(text) or lscpu_summary.is_summary(text)
+        unread = {"the output of lscpu": is_lscpu, "the output of numactl": is_numactl(text)}
     elif sources := list(_read_commands(text, file)):
         unread = {"XML": _XML_ROOT.search(text) is not None}
+        if lscpu_summary.is_translated_summary(text):
+            sources[0].facts.translated = True
+            warn(
+                f"{file} also holds the output of lscpu in another language, which is not read; {IN_ENGLISH}"
+            )
+    elif lscpu_summary.is_translated_summary(text) and not _INI_GROUP.search(text):
+        raise InvalidFleet("is the output of lscpu, but not in English", hint=IN_ENGLISH)
     else:
         return [_conf(text, file)]
     unread["a nova.conf"] = _INI_GROUP.search(text) is not None
@@ -123,10 +139,10 @@ def _text(data: bytes) -> str:
 
 
 def _read_commands(text: str, file: str) -> Iterator[HostSource]:
-    if (rows := lscpu.table_rows(text)) is not None:
-        yield _source(SourceKind.LSCPU_TABLE, lscpu.read_table, rows, file)
-    if (fields := lscpu.summary_fields(text)) is not None:
-        yield _source(SourceKind.LSCPU_SUMMARY, lscpu.read_summary, fields, file)
+    if (rows := lscpu_table.table_rows(text)) is not None:
+        yield _source(SourceKind.LSCPU_TABLE, lscpu_table.read_table, rows, file)
+    if (fields := lscpu_summary.summary_fields(text)) is not None:
+        yield _source(SourceKind.LSCPU_SUMMARY, lscpu_summary.read_summary, fields, file)
     if is_numactl(text):
         yield _source(SourceKind.NUMACTL, read_numactl, text, file)
 
@@ -142,15 +158,15 @@ def _conf(text: str, file: str) -> HostSource:
 
 def _read_json(text: str, file: str) -> HostSource:
     try:
-        document = load_json(text)
+        document = load_json(lscpu_table.repaired_json(text))
     except ValueError as cause:
         raise InvalidFleet(str(cause)) from None
     if "cpus" in document:
-        return _source(SourceKind.LSCPU_TABLE, lscpu.read_table, lscpu.json_rows(document["cpus"]), file)
+        rows = lscpu_table.json_rows(document["cpus"])
+        return _source(SourceKind.LSCPU_TABLE, lscpu_table.read_table, rows, file)
     if "lscpu" in document:
-        return _source(
-            SourceKind.LSCPU_SUMMARY, lscpu.read_summary, list(lscpu.json_fields(document["lscpu"])), file
-        )
+        fields = list(lscpu_summary.json_fields(document["lscpu"]))
+        return _source(SourceKind.LSCPU_SUMMARY, lscpu_summary.read_summary, fields, file)
     if document.get("nova_object.name") == "NUMATopology":
         return _source(SourceKind.NUMA_TOPOLOGY, read_numa_topology, document, file)
     if document.get("nova_object.name") == "PciDevicePoolList":
@@ -161,6 +177,7 @@ def _read_json(text: str, file: str) -> HostSource:
 def _read_xml(root: Element, file: str) -> HostSource:
     readers = {
         "capabilities": (SourceKind.CAPABILITIES, read_capabilities),
+        "domainCapabilities": (SourceKind.DOMAIN_CAPABILITIES, read_domain_capabilities),
         "topology": (SourceKind.HWLOC, read_hwloc),
         "devices": (SourceKind.NODEDEV, read_nodedevs),
     }

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from numasched.errors import InvalidFleet
-from numasched.formats._importers.facts import CellFacts, Facts, grouped
+from numasched.formats._importers.facts import GPU_MEMORY, CellFacts, Facts, grouped
 from numasched.formats._importers.processor import cpu_info
 from numasched.formats._importers.trees import Directory, Tree
 from numasched.formats._importers.values import (
@@ -30,6 +30,7 @@ FILES = frozenset(
     {"online", "cpulist", "cpumap", "distance", "meminfo", "vmstat", "nr_hugepages", "cpuinfo", "hostname"}
     | {"thread_siblings", "thread_siblings_list", "physical_package_id"}
     | {"level", "shared_cpu_list", "shared_cpu_map", "vendor", "device", "numa_node", "sriov_totalvfs"}
+    | {"available_instances", "numa_status", "misc.capacity", "sev", "sev_es", "sev_snp", "tdx"}
 )
 _MAX_PREFIX_DEPTH = 3
 _SMALL_PAGES_KB = (4, 16, 64)
@@ -57,6 +58,9 @@ def read_sysfs(tree: Tree, facts: Facts) -> None:
         facts.add_cell(0, CellFacts(online, _memory_mb(tree, proc), _small_page_kb(tree, proc), pages))
     facts.warn_of_cpus_outside_cells(online - (facts.cpus or CpuSet()))
     _read_cpu_groups(tree, f"{system}/cpu", online, facts)
+    _read_offline_cpus(tree, system, online, facts)
+    _read_gpu_memory(tree, f"{proc}/driver/nvidia/gpus", facts)
+    _read_encryption(tree, sys, facts)
     for path in _device_paths(tree, sys):
         _read_device(tree, path, facts)
     facts.name = tree.read(f"{proc}/sys/kernel/hostname") or None
@@ -118,6 +122,46 @@ def _read_cells(tree: Tree, folder: str, online: CpuSet, facts: Facts) -> None:
         if len(row) == len(nodes):
             cell.distances = {other: distance for (other, _), distance in zip(nodes, row, strict=True)}
         facts.add_cell(cell_id, cell)
+
+
+def _read_offline_cpus(tree: Tree, system: str, online: CpuSet, facts: Facts) -> None:
+    """Find the offline CPUs. Each keeps its folder, and the links between that and its node's."""
+    present = {cpu_id(cpu, path): path for cpu, path in _numbered(tree, f"{system}/cpu", "cpu([0-9]+)")}
+    for cpu, path in present.items():
+        if cpu not in online:
+            nodes = [int(node) for node, _ in _numbered(tree, path, "node([0-9]{1,9})")]
+            facts.offline[cpu] = nodes[0] if nodes else None
+    for cell_id in facts.cells:
+        path = f"{system}/node/node{cell_id}"
+        listed = CpuSet(cpu_id(cpu, link) for cpu, link in _numbered(tree, path, "cpu([0-9]+)"))
+        listed |= _cpus_in(tree, f"{path}/cpulist", f"{path}/cpumap") or CpuSet()
+        facts.offline |= dict.fromkeys(facts.offline if len(facts.cells) == 1 else listed - online, cell_id)
+
+
+def _read_gpu_memory(tree: Tree, folder: str, facts: Facts) -> None:
+    for gpu in tree.names(folder):
+        node = re.search(
+            r"^Node:[ \t]*([0-9]{1,9})", tree.read(f"{folder}/{gpu}/numa_status") or "", re.MULTILINE
+        )
+        if node and (cell := facts.cells.get(int(node[1]))) and not cell.cpus:
+            cell.memory_kind = GPU_MEMORY
+
+
+def _read_encryption(tree: Tree, sys: str, facts: Facts) -> None:
+    """Read how many encrypted guests KVM allows. With SEV-SNP on, it gets the keys of SEV-ES, as in Nova."""
+
+    def is_on(module: str, kind: str) -> bool:
+        return tree.read(posixpath.join(sys, f"module/{module}/parameters/{kind}")) in ("Y", "1")
+
+    def capacity(kind: str) -> int | None:
+        return _counter(tree, posixpath.join(sys, "fs/cgroup/misc.capacity"), kind)
+
+    if is_on("kvm_amd", "sev") and capacity("sev") is not None:
+        facts.encrypted_guests["sev"] = capacity("sev")
+    if is_on("kvm_amd", "sev_es") and capacity("sev_es"):
+        facts.encrypted_guests["sev_snp" if is_on("kvm_amd", "sev_snp") else "sev_es"] = capacity("sev_es")
+    if is_on("kvm_intel", "tdx") and capacity("tdx"):
+        facts.encrypted_guests["tdx"] = capacity("tdx")
 
 
 def _counter(tree: Tree, path: str, name: str) -> int | None:
@@ -204,6 +248,11 @@ def _read_device(tree: Tree, path: str, facts: Facts) -> None:
     facts.netdevs.update(dict.fromkeys(tree.names(f"{path}/net"), address))
     if any(_numbered(tree, path, "vdpa([0-9]+)")):
         facts.vdpa.add(address)
+    for name, folder in _numbered(tree, f"{path}/mdev_supported_types", "(.+)"):
+        available = f"{folder}/available_instances"
+        if (text := tree.read(available)) is not None:
+            facts.mdev_types.setdefault(address, {})[name] = number(text, available)
+            facts.mdevs |= dict.fromkeys(tree.names(f"{folder}/devices"), (address, name))
 
 
 def _processor(cpuinfo: str) -> dict[str, object]:

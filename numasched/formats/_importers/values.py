@@ -79,6 +79,11 @@ def pci_address(text: str | None, key: str) -> str:
     return address
 
 
+def is_assignable(address: str) -> bool:
+    """Return whether QEMU can address the device. It cannot in a 32-bit domain, as behind Intel's VMD."""
+    return int(address.partition(":")[0], 16) <= 0xFFFF
+
+
 def pci_id(text: str | None, key: str) -> str:
     return f"{hexadecimal(text, key):04x}"
 
