@@ -55,7 +55,7 @@ def provided(host):
 def placed(host, specs):
     """How many small guests with these extra specs the host takes."""
     scheduler, count = Scheduler(Fleet(hosts=(host,))), 0
-    with pytest.raises(NoValidHost):  # noqa: PT012
+    with pytest.raises(NoValidHost):
         while True:
             scheduler.schedule({"flavor": {"vcpus": 1, "memory_mb": 64, "extra_specs": specs}})
             count += 1

@@ -148,9 +148,7 @@ def warn_of_unused_additions(hosts: Sequence[Host], additions: Sequence[Sequence
             used[key] = used.get(key) or _provider_named(addition.provider, host) is not None
     for (file, provider), is_used in used.items():
         if not is_used:
-            warn(
-                f"{file}: no host or provider is named {provider}; use a name that the import gives, not a UUID"
-            )
+            warn(f"{file}: no host or provider is named {provider}; a UUID is not known here, so use a name")
 
 
 def _provider_named(name: str, host: Host) -> str | None:
