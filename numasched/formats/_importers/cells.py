@@ -69,9 +69,10 @@ def warn_of_doubtful_cells(facts: Facts) -> None:
             "if it is a GPU's memory, set their memory_mb to 0"
         )
     if facts.uncounted_pages_kb and all(cell.hugepages is None for cell in facts.cells.values()):
+        sizes = " and ".join(map(str, facts.uncounted_pages_kb))
         warn(
-            f"{facts.file}: does not count the huge pages of {' and '.join(map(str, facts.uncounted_pages_kb))} "
-            "KiB, so the host gets none; add the output of virsh capabilities or a copy of sysfs, with --name"
+            f"{facts.file}: does not count the huge pages of {sizes} KiB, so the host gets none; "
+            "add the output of virsh capabilities or a copy of sysfs, with --name"
         )
     if facts.translated and len(facts.cells) > 1 and not facts.sockets and not facts.socket_count:
         warn(f"{facts.file}: is not all in English, so the cells' sockets are not known; {IN_ENGLISH}")

@@ -79,7 +79,7 @@ def _wake(facts: Facts, asleep: CpuSet, threads_per_core: int | None) -> None:
         )
         warn(
             f"{facts.file}: CPUs {asleep} are offline, and stay usable under cpu_power_management; assuming "
-            f"{guess}{', and leaving out the L3 groups' if lost_caches else ''}. To be sure, {_DESCRIBE_AWAKE}"
+            f"{guess}{', and no L3 groups' if lost_caches else ''}. To be sure, {_DESCRIBE_AWAKE}"
         )
 
 
