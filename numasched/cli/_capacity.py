@@ -78,6 +78,7 @@ def _text(result: Capacity, by_host: bool) -> str:
         table(("hosts", "guests", "what stops them"), limits) if limits else "",
         _counts("zone", result.zones),
         _counts("aggregate", result.aggregates),
+        table(("reservation", "unused slots"), list(result.reserved.items())) if result.reserved else "",
     ]
     if by_host:
         rows = [(name, host.count, host.stranded, host.limit) for name, host in result.hosts.items()]

@@ -47,6 +47,7 @@ COMMANDS = {
     "export": "print a store's fleet and claims as a fleet document",
     "host": "disable, enable or remove hosts or their devices, or record a host's report",
     "release": "free the resources of instances",
+    "reservation": "make, list, repair or end reservations, which hold room for a project",
     "move": "resize, migrate, evacuate or rebuild an instance, or end its move",
     "audit": "find claims that no instance uses, and anything given out twice",
     "reshape": "give a legacy host the new CPU sets while its guests run",
@@ -101,7 +102,7 @@ def parser_for(name: str) -> argparse.ArgumentParser:
 
 
 def _command_name(arguments: Sequence[str]) -> str:
-    listing = "\n".join(f"  {name:<11}{purpose}" for name, purpose in COMMANDS.items())
+    listing = "\n".join(f"  {name:<13}{purpose}" for name, purpose in COMMANDS.items())
     parser = _CommandParser(
         "numasched",
         usage="numasched COMMAND [--help] ...",

@@ -7,7 +7,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import attrs
@@ -18,6 +18,7 @@ from numasched.conf import Config, load_config
 from numasched.errors import InvalidRequest, warn
 from numasched.formats import dump, load_flavor, load_fleet, load_image, load_request
 from numasched.formats._internal import read_request_shape
+from numasched.hardware._internal import fleet_without_expired
 from numasched.model import Fleet, Request
 from numasched.stores import Store, open_store
 
@@ -111,7 +112,9 @@ def store_of(args: argparse.Namespace, create: bool = False, mirrored: bool = Fa
 
 
 def fleet_or_store_of(args: argparse.Namespace) -> Fleet | Store:
-    return load_fleet(args.fleet, conf=config_of(args)) if args.store is None else store_of(args)
+    if args.store is not None:
+        return store_of(args)
+    return fleet_without_expired(load_fleet(args.fleet, conf=config_of(args)), datetime.now(UTC))
 
 
 def fleet_of(args: argparse.Namespace) -> Fleet:

@@ -221,7 +221,7 @@ def _apply_move(scheduler: _Target, move: Move, migrate: Migrate | None) -> Reas
         return Reason(HOSTS_CHANGED, move.source, subject=move.destination)
     failure = None
     try:
-        if migrate is not None:
+        if migrate is not None and not selection.allocation.is_unused_slot:
             migrate(move, selection)
     except Exception as error:
         LOG.exception("the migration of %r to %r failed", move.instance, move.destination)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from random import Random
 
 from numasched.conf import Config
 from numasched.errors import NoValidHost
 from numasched.filters._internal import needs_whole_fleet
 from numasched.fleet._internal import FleetView
+from numasched.hardware._internal import fleet_without_expired
 from numasched.model import Allocation, Fleet, Host, Reason, Request, Role
 from numasched.model._internal import FrozenDict, copy_allocation, instances_of
 from numasched.scheduler._claims import Schedule
@@ -32,7 +34,8 @@ from numasched.weighers import Weigher
 def dry_run(scheduler: Scheduler, fleet: Fleet | None = None) -> DryRun:
     """Start a dry run with the scheduler's plugins and configuration, on its current fleet or on another."""
     plugins = plugins_of(scheduler)
-    snapshot = Snapshot(scheduler.fleet if fleet is None else fleet, plugins.policy.defaults)
+    fleet = scheduler.fleet if fleet is None else fleet_without_expired(fleet, datetime.now(UTC))
+    snapshot = Snapshot(fleet, plugins.policy.defaults)
     return DryRun(Pipeline(plugins, Random(0)), Transaction(snapshot))
 
 

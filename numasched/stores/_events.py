@@ -65,9 +65,13 @@ def events_of(write: Write) -> list[Event]:
         for side, allocations in enumerate((change.removed, change.added)):
             for held in allocations:
                 ends.setdefault(held.instance, ([], []))[side].append((change.name, held))
+    taken = {held.slot for change in write.hosts for held in change.added if not held.is_unused_slot}
     for instance, (before, after) in ends.items():
         kind, words, (host, held) = _what_happened(_in_order(before), _in_order(after))
         message = f"instance {instance}: {words} on {host}"
+        if held.is_unused_slot:
+            words = "held" if after else "taken" if instance in taken else "freed"
+            kind, message = f"slot-{words}", f"slot {instance}: {words} on {host}"
         events.append(Event(kind=kind, name=instance, host=host, allocation=held, message=message))
     return events
 

@@ -19,6 +19,7 @@ from numasched.stores._cache import FleetCache
 from numasched.stores._cancellation import CANCELLATIONS, Cancellation, Cancelled, check_cancelled, under
 from numasched.stores._edits import edit_host, existing_host
 from numasched.stores._events import RENEWED, events_of, has_audience, publish
+from numasched.stores._expiry import delete_expired
 from numasched.stores._fork import fork_safe_lock
 from numasched.stores._memory import MemoryBackend
 from numasched.stores._recording import RecordFailed, check_not_recording

@@ -140,12 +140,17 @@ def parts_of(device: DevicePicture) -> Iterator[str]:
         yield f"not programmed: {', '.join(others)}"
 
 
+def _slot_note(allocation: Allocation) -> str | None:
+    return "unused slot" if allocation.is_unused_slot else allocation.slot and f"in {allocation.slot}"
+
+
 def guest_row(allocation: Allocation) -> tuple[str, ...]:
     """Return the values of `GUEST_COLUMNS` for one guest."""
     amounts = allocation.resources
+    notes = [note for note in (_slot_note(allocation), allocation.role) if note]
     in_cells = sum(len(cell.vcpus) for cell in allocation.cells)
     return (
-        allocation.instance + (f" ({allocation.role})" if allocation.role else ""),
+        allocation.instance + (f" ({', '.join(notes)})" if notes else ""),
         allocation.flavor or "",
         str(in_cells or amounts.get("VCPU", 0) + amounts.get("PCPU", 0)),
         str(amounts.get("MEMORY_MB", sum(cell.memory_mb for cell in allocation.cells))),

@@ -71,6 +71,7 @@ class _Drawing:
         self.ascii_only = ascii_only
         self.keys = captions.guest_keys(picture)
         self.styles = {name: _GUEST_STYLES[n % len(_GUEST_STYLES)] for n, name in enumerate(self.keys)}
+        self.unused_slots = {held.instance for held in picture.allocations if held.is_unused_slot}
         self.threads = [thread for cell in picture.cells for core in cell.cores for thread in core.threads]
         self.digits = max((len(str(thread.cpu)) for thread in self.threads), default=0)
         self.letters = max((len(captions.mark_of(thread, self.keys)) for thread in self.threads), default=0)
@@ -161,7 +162,8 @@ class _Drawing:
     def style(self, thread: Thread) -> str:
         if thread.use in _STYLES:
             return _STYLES[thread.use]
-        return self.styles[thread.instances[0]] + (" reverse" if thread.use is Use.PINNED else "")
+        runs = thread.use is Use.PINNED and thread.instances[0] not in self.unused_slots
+        return self.styles[thread.instances[0]] + (" reverse" if runs else "")
 
     def facts(self, cell: CellPicture) -> Iterator[Text]:
         yield from self.amounts(captions.cell_amounts(cell))
@@ -180,6 +182,8 @@ class _Drawing:
     def legend(self) -> Iterator[Text]:
         uses = {thread.use for thread in self.threads}
         entries = [" ".join(entry) for use, entry in captions.LEGEND.items() if use in uses]
+        if slots := [key for instance, key in self.keys.items() if instance in self.unused_slots]:
+            entries.append(f"{' '.join(slots)} held for a reservation")
         if any(len(captions.cores_by_cache(cell)) > 1 for cell in self.picture.cells):
             entries.append("| between L3 caches")
         line = ""

@@ -9,6 +9,7 @@ import attrs
 
 from numasched.conf import Config
 from numasched.errors import InvalidRequest
+from numasched.filters._internal import NO_SLOT
 from numasched.fleet._internal import Holding
 from numasched.model import Allocation, Code, Operation, Reason, Request, Role
 from numasched.model._internal import BOOTS, hard_scopes
@@ -69,6 +70,11 @@ def _claim(host: str, request: Request, preparer: Preparer, txn: Transaction) ->
     if (answer := _existing_answer(txn.holdings(instance), host, request)) is not None:
         return answer
     txn.host(host)
+    txn.free_expired()
+    # The reservation may have slots on hosts that the agent does not read.
+    unknown = request.reservation is not None and request.reservation not in txn.view.slots.hosts
+    if unknown and request.operation in BOOTS:
+        return Reason(NO_SLOT, subject=request.reservation)
     prepared = _prepare(txn, host, request, preparer)
     repeated = existing_claim(txn, prepared, instance, renew=False)
     answer = repeated.allocation if repeated else place_on(txn, prepared, host, txn.snapshot.now())
@@ -85,7 +91,7 @@ def _elsewhere(host: str, instance: str) -> Reason:
 
 def _existing_answer(holdings: Sequence[Holding], host: str, request: Request) -> Allocation | Reason | None:
     """Return the claim that the request already has, here or elsewhere, or None if it needs a new one."""
-    if not holdings:
+    if not holdings or holdings[0][1].is_unused_slot:
         return None
     last_host, last = holdings[-1]
     here = [allocation for name, allocation in holdings if name == host]
@@ -119,9 +125,11 @@ def _prepare(txn: Transaction, host: str, request: Request, preparer: Preparer) 
             snapshot.read_group_scopes(group.name)
         prepared = preparer.prepare(unforced, instance, txn.view)
         txn.guard(scopes_of(prepared))  # this reads the members' hosts
+        txn.free_expired()
         if hard_scopes(prepared.request.server_group):
             snapshot.read_catalogue()  # the aggregates must be no older than the generations of their labels
         prepared = preparer.prepare(unforced, instance, txn.view)
     if uses_shared_providers(prepared.request):
         snapshot.read_shared_providers(host)
+        txn.free_expired()
     return prepared._replace(digest=prepared.digest and digest_of(request))

@@ -47,6 +47,8 @@ class Capacity:
     zones: Mapping[str, int]
     aggregates: Mapping[str, int]
     hosts: Mapping[str, HostCapacity]
+    #: The unused slots of each reservation. Their room counts only for a request that names it.
+    reserved: Mapping[str, int] = attrs.field(default=FrozenDict(), kw_only=True)
 
 
 def capacity(
@@ -91,6 +93,7 @@ def capacity(
             }
         ),
         hosts=FrozenDict(sorted(hosts.items())),
+        reserved=_unused_slots(fleet),
     )
 
 
@@ -113,6 +116,16 @@ def _schedule_until_full(run: DryRun, request: Request, report: Progress) -> tup
         placed[host] += 1
         check_count(placed[host])
         report(len(placed), hosts)
+
+
+def _unused_slots(fleet: Fleet) -> Mapping[str, int]:
+    slots = {
+        held.slot: held.reservation.name
+        for host in fleet.hosts
+        for held in host.allocations
+        if held.reservation and held.is_unused_slot
+    }
+    return FrozenDict(sorted(Counter(slots.values()).items()))
 
 
 def _limits(hosts: Iterable[HostCapacity]) -> tuple[Limit, ...]:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import attrs
 
 from numasched.errors import InvalidFleet
+from numasched.hardware._internal import fleet_without_expired, without_expired
 from numasched.model import Fleet, Host
 from numasched.model._internal import HOST_FIELDS
 from numasched.stores._backend import Backend, Write, nothing_known
+from numasched.stores._expiry import store_time
 from numasched.stores._inventory.merge import (
     merged,
     overdrafts,
@@ -56,7 +58,9 @@ class ImportPreview:
 
 def preview_import(backend: Backend, fleet: Fleet, keep_disabled: bool) -> ImportPreview:
     everything = backend.changes(None, nothing_known)
-    stored = {name: entry.host for name, entry in everything.hosts.items() if entry}
+    now = store_time(backend)
+    fleet = fleet_without_expired(fleet, now)
+    stored = {name: without_expired(entry.host, now) for name, entry in everything.hosts.items() if entry}
     holders = {held.instance for host in stored.values() for held in host.allocations}
     described = {held.instance for host in fleet.hosts for held in host.allocations}
     known = holders | backend.released(described - holders)

@@ -8,6 +8,7 @@ from typing import Any
 
 from numasched.errors import warn
 from numasched.formats._internal import Reader, read_reports
+from numasched.hardware._internal import without_expired
 from numasched.model import Host
 from numasched.model._internal import STATUS_FIELDS, same_inventory, unknown_host
 from numasched.stores._backend import Backend, Conflict, Status, StoredHost, Write
@@ -33,7 +34,7 @@ def record_reports(backend: Backend, reports: Mapping[str, Mapping[str, Any]]) -
                 stored = backend.read_host(name)
                 hardware = _READER.read_hardware(name, report["hardware"], is_new=stored is None)
                 if stored:
-                    updates.append((stored, reported(stored.host, hardware)))
+                    updates.append((stored, reported(without_expired(stored.host, now), hardware)))
                 else:
                     new.append(statuses.pop(name).apply_to(hardware))
         additions = _additions(backend, new) if new else None

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from numasched.errors import InvalidFleet, some_of
-from numasched.hardware._internal import holders_of
+from numasched.hardware._internal import holders_of, without_expired
 from numasched.model import Fleet, SharedProvider
 from numasched.stores._backend import Backend, Write, scope_of_provider
+from numasched.stores._expiry import store_time
 from numasched.stores._inventory.merge import with_other_hosts
 
 
@@ -34,13 +35,14 @@ def with_shared_providers(backend: Backend, write: Write, new: Mapping[str, Shar
 
 def _refuse_loss(backend: Backend, old: SharedProvider, new: SharedProvider) -> None:
     lost_classes, staying = old.resources.keys() - new.resources.keys(), set(new.hosts)
+    now = store_time(backend)
     holders = {
         instance
         for name in old.hosts
         if (lost := lost_classes if name in staying else old.resources)
         and (stored := backend.read_host(name))
         for resource in lost
-        for instance in holders_of(old.name, stored.host, resource)
+        for instance in holders_of(old.name, without_expired(stored.host, now), resource)
     }
     if holders:
         problem = f"the change would break the claims of {some_of(sorted(holders))}"

@@ -22,7 +22,7 @@ from numasched.openstack._placement.mirror.two_phase import TwoPhase
 from numasched.openstack._placement.names import host_label, shared_label
 from numasched.openstack._placement.service import Placement, Progress, api_of
 from numasched.stores import Store
-from numasched.stores._internal import backend_of
+from numasched.stores._internal import backend_of, delete_expired
 
 LEASE = timedelta(minutes=5)
 
@@ -51,6 +51,8 @@ class MirroredStore(Store):
 
         It never withdraws a claim, and is safe at any time. It calls ``progress(done, total)`` per host.
         """
+        if not dry_run:
+            delete_expired(self._backend)
         # Placement is read first, so that a provider created meanwhile is not taken for a stale one.
         providers = [provider["name"] for provider in self._sync.api.providers(FLAT)]
         names = self._sync.backend.host_names()
