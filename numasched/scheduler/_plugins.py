@@ -39,6 +39,7 @@ FleetFilter = KeyedFilter | ArrayFilter
 # add count for isolated aggregates.
 _FIRST_PREFILTERS = ("TenantAggregates", "CpuPolicyToPcpu", "FeatureTraits")
 _LAST_PREFILTERS = ("ImageTypeSupport", "ImageMetadataTraits", "IsolatedAggregates")
+_INSTANCE_CEILINGS = ("NumInstancesFilter", "AggregateNumInstancesFilter")
 
 
 def as_plugin_error(plugin: Plugin, error: Exception, where: str = "") -> NumaschedError:
@@ -137,6 +138,11 @@ class PluginSet:
         self.forced_boot = FilterChain.of([*eligibility, scopes, *fit])._replace(scoped=self.usual.scoped)
         # Naming a move's destination is routine, and no reason to break a group.
         self.forced_move = FilterChain.of([*eligibility, *groups, *fit])._replace(scoped=self.usual.scoped)
+        # These would count the guest's old size beside its new one. `resize_in_place` does the fit.
+        counting = [plugin for plugin in everything if plugin in fit or plugin.name in _INSTANCE_CEILINGS]
+        self.in_place = FilterChain.of([plugin for plugin in everything if plugin not in counting])._replace(
+            scoped=self.usual.scoped
+        )
         self.new_image = FilterChain.of([plugin for plugin in everything if plugin.run_on_rebuild])
         self.same_image = FilterChain.of([requested])
 

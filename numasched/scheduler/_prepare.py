@@ -12,7 +12,7 @@ import attrs
 from numasched.errors import InvalidRequest, PluginError
 from numasched.fleet._internal import FleetView
 from numasched.hardware._internal import FleetFit, GuestDemand
-from numasched.model import Guest, Operation, Port, Request
+from numasched.model import Guest, Operation, Port, Reason, Request
 from numasched.model._internal import (
     BOOTS,
     EMPTY,
@@ -110,7 +110,13 @@ class Preparer:
             demand = _for_ports(demand, shared.request.ports, request.ports)
         context = self._context(request, instance, view, shared, demand.guest, move and move.host)
         digest = None if given.request_id is None else digest_of(given)
-        return PreparedRequest(context, given, stored, shared, demand, chain, plugins.policy, move, digest)
+        prepared = PreparedRequest(
+            context, given, stored, shared, demand, chain, plugins.policy, move, digest
+        )
+        if move is not None and given.in_place:  # no filter has this fit, so its refusal is a veto
+            fitted = prepared.allocate(move.source, None)
+            return prepared.vetoing(move.host, fitted) if isinstance(fitted, Reason) else prepared
+        return prepared
 
     def rewritten(
         self, description: Request, operation: Operation, instance: str | None, view: FleetView
@@ -146,6 +152,8 @@ class Preparer:
 
     def _chain_for(self, move: ResolvedMove, view: FleetView) -> FilterChain:
         plugins = self.plugins
+        if move.request.in_place:
+            return plugins.in_place
         if move.request.operation is not Operation.REBUILD:
             return plugins.forced_move if move.request.force_hosts else plugins.usual
         before = request_of(move.held, view.hosts[move.host])

@@ -28,6 +28,7 @@ from numasched.model import Allocation, Host, Operation, Reason, Request, Role
 from numasched.model._internal import EMPTY, FrozenDict, copy_allocation, copy_request, cpu_of
 from numasched.plugins import RequestContext
 from numasched.plugins._internal import copy_context, environment_of, next_in_batch
+from numasched.scheduler._lifecycle.in_place import resize_in_place
 from numasched.scheduler._lifecycle.moves import ResolvedMove
 from numasched.scheduler._plugins import FilterChain
 from numasched.scheduler._reservations.slots import taken
@@ -81,11 +82,20 @@ class PreparedRequest(NamedTuple):
         if move is not None and request.operation is Operation.REBUILD:
             # The claim stays, so without an id of its own it goes on answering for the request that made it.
             ids = {} if self.digest is None else self._request_ids()
-            rebuilt = attrs.evolve(move.held, request=self.stored, layout=None, started_cpu=None, **ids)
+            rebuilt = attrs.evolve(
+                move.held,
+                request=self.stored,
+                layout=None,
+                started_cpu=None,
+                metadata=request.metadata,
+                **ids,
+            )
             return with_topology(rebuilt, host, topologies) if topologies else rebuilt
         if move is None and self.given.reservation is not None:
             return self._in_slot(host, self.given.reservation, now)
         usage = self.usage_of(host)
+        if move is not None and request.in_place:
+            return self._resized_in_place(usage, host, move.held, now)
         assignment = find_assignment(usage, demand, self.policy)
         if isinstance(assignment, Reason):
             return assignment
@@ -102,13 +112,16 @@ class PreparedRequest(NamedTuple):
         if move is not None and move.keeps_slot:
             allocation = copy_allocation(allocation, reservation=move.held.reservation, slot=move.held.slot)
         if move is None:
+            if request.metadata:
+                allocation = copy_allocation(allocation, metadata=request.metadata)
             return allocation if self.digest is None else attrs.evolve(allocation, **self._request_ids())
         return copy_allocation(
             allocation,
             flavor=request.flavor.name,
             # The operation tells a repeated call from another move.
             request=copy_request(self.stored, operation=request.operation),
-            metadata=move.held.metadata,
+            metadata=request.metadata,
+            attach_request_ids=move.held.attach_request_ids,
             started_cpu=None if move.needs.cpu in (None, cpu_of(allocation, host)) else move.needs.cpu,
             **self._request_ids(),
         )
@@ -121,6 +134,29 @@ class PreparedRequest(NamedTuple):
         if topologies := self.request_class.topologies:
             allocation = with_topology(allocation, host, topologies)
         return allocation if self.digest is None else copy_allocation(allocation, **self._request_ids())
+
+    def _resized_in_place(
+        self, usage: Usage, host: Host, held: Allocation, now: datetime | None
+    ) -> Allocation | Reason:
+        resized = resize_in_place(usage, host, held, self.demand, self.policy.search_limit)
+        if isinstance(resized, Reason):
+            return resized
+        request = copy_request(self.stored, operation=Operation.RESIZE, in_place=True)
+        allocation = copy_allocation(
+            resized,
+            flavor=self.request.flavor.name,
+            project_id=request.project_id,
+            server_group=request.server_group and request.server_group.name,
+            priority=request.priority,
+            preemptible=request.preemptible,
+            request=request,
+            role=Role.DESTINATION,
+            claimed_at=now,
+            metadata=self.request.metadata,
+            **self._request_ids(),
+        )
+        topologies = self.request_class.topologies
+        return with_topology(allocation, host, topologies) if topologies else allocation
 
     def usage_of(self, host: Host) -> Usage:
         """Return the host's usage, with its shared providers as the view of the fleet now shows them."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
-from operator import attrgetter, is_
+from operator import is_
 from random import SystemRandom
 from typing import TypeVar
 
@@ -42,7 +42,6 @@ T = TypeVar("T")
 
 # After this many conflicts a writer locks the others out for one commit, so that nobody starves.
 _MAX_CONFLICTS = 8
-_own_id, _earlier_ids = attrgetter("request_id"), attrgetter("earlier_request_ids")
 # Processes with the same state all favour the same host. So the loser of a race pauses for a random time,
 # up to this many times as long as its attempt took, and then catches up with many claims in one read.
 _PAUSE_FACTOR = 16
@@ -247,9 +246,13 @@ def changes_anything(change: HostChange) -> bool:
 
 def _request_keys(allocations: list[Allocation], except_for: list[Allocation]) -> tuple[RequestKey, ...]:
     """Return the allocations' request ids, leaving out instances that are in both lists."""
-    if not any(map(_own_id, allocations)) and not any(map(_earlier_ids, allocations)):
+    if not any(
+        [held.request_id or held.earlier_request_ids or held.attach_request_ids for held in allocations]
+    ):
         return ()
-    keys = {(held.instance, id_) for held in allocations for id_ in request_ids(held)}
+    keys = {
+        (held.instance, id_) for held in allocations for id_ in request_ids(held) + held.attach_request_ids
+    }
     staying = {held.instance for held in except_for}
     return tuple(sorted(key for key in keys if key[0] not in staying))
 

@@ -17,7 +17,7 @@ from numasched.scheduler._lifecycle.inferred import (
 from numasched.specs._internal import feature_needs, flavor_first
 
 #: The keys of a request that its guest is parsed from.
-GUEST_KEYS = ("flavor", "image", "ports", "boot_from_volume")
+GUEST_KEYS = ("flavor", "image", "ports", "boot_from_volume", "attached_devices")
 
 
 def check_same_guest(

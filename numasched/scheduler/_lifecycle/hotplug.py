@@ -26,7 +26,7 @@ from numasched.stores._internal import Transaction
 def attach_port(txn: Transaction, instance: str, port: Port, preparer: Preparer) -> Selection:
     if port.id is None:
         raise InvalidRequest("is required, to detach the port by", key="port.id")
-    host, held = _at_rest(txn, instance, "attaching a port")
+    host, held = at_rest_on(txn, instance, "attaching a port")
     before = request_of(held, host)
     ports = named_ports(before)
     if port.id in ports:
@@ -39,9 +39,15 @@ def attach_port(txn: Transaction, instance: str, port: Port, preparer: Preparer)
     after = attrs.evolve(before, ports=(*before.ports, port))
     added = _with_last_port(txn, preparer, host, held, after)
     if isinstance(added, Reason):
-        diagnosis = diagnosis_of_host(txn.view.state(host.name), "AttachPort", added)
-        raise NoValidHost(new_explanation(diagnosis, None, instance, f"port {port.id} of {instance}"))
-    return _update(txn, host, held, added, (*_stored(held).ports, port))
+        raise refusal_on_host(txn, host, "AttachPort", added, instance, f"port {port.id}")
+    return _update(txn, host, held, added, (*stored_request(held).ports, port))
+
+
+def refusal_on_host(
+    txn: Transaction, host: Host, stage: str, reason: Reason, instance: str, what: str
+) -> NoValidHost:
+    diagnosis = diagnosis_of_host(txn.view.state(host.name), stage, reason)
+    return NoValidHost(new_explanation(diagnosis, None, instance, f"{what} of {instance}"))
 
 
 def _essentials(port: Port) -> tuple[object, ...]:
@@ -49,13 +55,13 @@ def _essentials(port: Port) -> tuple[object, ...]:
 
 
 def detach_port(txn: Transaction, instance: str, port_id: str) -> Selection:
-    host, held = _at_rest(txn, instance, "detaching a port")
+    host, held = at_rest_on(txn, instance, "detaching a port")
     ports = named_ports(request_of(held, host))
     if port_id not in ports:
         warn(f"{instance} has no port {port_id}; its ports are: {', '.join(ports) or 'none'}")
         return Selection(instance, host.name, 0.0, held)
     own = _device_of(ports[port_id], held, host)
-    others = [port for port in named_ports(_stored(held)).values() if port.id != port_id]
+    others = [port for port in named_ports(stored_request(held)).values() if port.id != port_id]
     asked = port_resources(ports[port_id])
     devices = tuple([entry for entry in held.devices if entry is not own])
     return _update(
@@ -80,12 +86,12 @@ def _providers_of(port_id: str, own: AllocatedDevice | None, host: Host) -> set[
     return {port_id, *[provider.name for provider in host.providers if provider.device in addresses]}
 
 
-def _stored(held: Allocation) -> Request:
+def stored_request(held: Allocation) -> Request:
     """Return the stored request. An imported guest's may be empty, since inferred ports are not stored."""
     return held.request or Request()
 
 
-def _at_rest(txn: Transaction, instance: str, action: str) -> tuple[Host, Allocation]:
+def at_rest_on(txn: Transaction, instance: str, action: str) -> tuple[Host, Allocation]:
     name, held = holdings_of(txn.view, instance, action)[-1]
     if held.role is Role.DESTINATION:
         raise still_moving(instance, name)
@@ -114,7 +120,13 @@ def _update(
     changed: Allocation,
     ports: tuple[Port, ...],
 ) -> Selection:
-    request = attrs.evolve(_stored(held), ports=ports)
+    return update_guest(txn, host, held, changed, attrs.evolve(stored_request(held), ports=ports))
+
+
+def update_guest(
+    txn: Transaction, host: Host, held: Allocation, changed: Allocation, request: Request
+) -> Selection:
+    """Replace a running guest's allocation by one with other devices, which ``request`` describes."""
     allocation = attrs.evolve(changed, request=None if request == Request() else request)
     allocation = with_ports_changed(held, allocation, host)
     txn.replace(host.name, held, allocation)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -70,6 +71,21 @@ def is_nameless(requester: str | None) -> bool:
 
 def unrequested_devices(allocation: Allocation, guest: Guest, host: Host) -> Allocation:
     """Return the allocation with only the devices that the guest's request does not account for."""
+    spare, _ = _match_devices(allocation, guest, host)
+    shares = [] if guest.functions else [entry for entry in allocation.devices if entry.function is not None]
+    slices = [entry for entry, request in paired_slices(allocation, guest.slices) if request is None]
+    return copy_allocation(allocation, devices=(*spare, *shares, *slices))
+
+
+def unserved_devices(allocation: Allocation, guest: Guest, host: Host) -> Counter[DeviceRequest]:
+    """Count the whole devices that the guest asks for and does not hold. Each request is for one."""
+    return Counter([attrs.evolve(unit, count=1) for unit in _match_devices(allocation, guest, host)[1]])
+
+
+def _match_devices(
+    allocation: Allocation, guest: Guest, host: Host
+) -> tuple[list[AllocatedDevice], list[DeviceRequest]]:
+    """Pair the held whole devices with the requested ones, and return what is left over on each side."""
     held = [pair for pair in _held(allocation, host) if is_whole(pair[0])]
     units = [request for request in guest.devices for _ in range(request.count)]
     # A device that names its requester serves that one, even if the alias has been redefined since.
@@ -89,9 +105,7 @@ def unrequested_devices(allocation: Allocation, guest: Guest, host: Host) -> All
     ]
     matching = Matching(options)
     spare = [entry for number, (entry, _) in enumerate(held) if not matching.add(number)]
-    shares = [] if guest.functions else [entry for entry in allocation.devices if entry.function is not None]
-    slices = [entry for entry, request in paired_slices(allocation, guest.slices) if request is None]
-    return copy_allocation(allocation, devices=(*spare, *shares, *slices))
+    return spare, [unit for number, unit in enumerate(units) if not matching.taken >> number & 1]
 
 
 def paired_slices(

@@ -14,6 +14,7 @@ from numasched.model._internal import (
     DESCRIPTION_FIELDS,
     NO_IMAGE,
     DeviceSelector,
+    FrozenDict,
     as_stored,
     copy_request,
     description_of,
@@ -26,7 +27,7 @@ from numasched.scheduler._lifecycle.inferred import (
     membership,
 )
 from numasched.scheduler._lifecycle.inferred_flavor import completed_flavor
-from numasched.specs._internal import port_requests, with_pcpu_spec
+from numasched.specs._internal import alias_counts, port_requests, with_pcpu_spec
 
 EMPTY_REQUEST = Request()
 
@@ -41,6 +42,8 @@ def overlay(upper: Request, lower: Request) -> Request:
 def merge_requests(request: Request, before: Request, held: Allocation, view: FleetView) -> Request:
     """Merge the move's request, the stored one and the allocation's project and group. The first wins."""
     merged = _after_upgrade(overlay(request, overlay(before, membership(held))), before, request)
+    if merged.attached_devices and request.operation is Operation.RESIZE and not request.attached_devices:
+        merged = copy_request(merged, attached_devices=_still_attached(before, merged))
     if request.ports:
         given = named_ports(request)
         attached = [port for port in before.ports if port.id and port.id not in given]
@@ -50,6 +53,14 @@ def merge_requests(request: Request, before: Request, held: Allocation, view: Fl
             group = attrs.evolve(view.server_group(group.name), scopes=group.scopes)
         merged = copy_request(merged, server_group=with_group_scopes(group, request, held.instance, view))
     return merged
+
+
+def _still_attached(before: Request, resized: Request) -> FrozenDict[str, int]:
+    """A flavor that asks for another number of an alias decides how many of it the guest has."""
+    old, new = (alias_counts(side.flavor.extra_specs) if side.flavor else {} for side in (before, resized))
+    return FrozenDict(
+        {name: n for name, n in before.attached_devices.items() if old.get(name) == new.get(name)}
+    )
 
 
 def _after_upgrade(merged: Request, before: Request, given: Request) -> Request:

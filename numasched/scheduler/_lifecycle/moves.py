@@ -13,7 +13,15 @@ from numasched.errors import InvalidRequest
 from numasched.filters._internal import MoveNeeds, PassedDevice, find_obstacle, move_needs
 from numasched.fleet._internal import FleetView
 from numasched.model import Allocation, Guest, Host, Operation, Reason, Request, Role, ThreadPolicy
-from numasched.model._internal import DeviceSource, as_stored, copy_allocation, copy_request, named_ports
+from numasched.model._internal import (
+    EMPTY,
+    DeviceSource,
+    FrozenDict,
+    as_stored,
+    copy_allocation,
+    copy_request,
+    named_ports,
+)
 from numasched.scheduler._lifecycle import checks
 from numasched.scheduler._lifecycle.inferred import (
     Retained,
@@ -96,7 +104,7 @@ def _passed_devices(operation: Operation, held: Allocation, host: Host) -> list[
 
 def same_guest(first: Request, other: Request) -> bool:
     """Tell whether two requests describe the same guest. The pinning upgrade may have rewritten either."""
-    first, other = as_stored(first), as_stored(other)
+    first, other = (copy_request(as_stored(side), attached_devices=EMPTY) for side in (first, other))
     return first == other or with_pcpu_spec(first) == with_pcpu_spec(other)
 
 
@@ -191,17 +199,28 @@ def resolve_move(
     needs = move_needs(operation, completed.image, described, host, passed, conf)
     in_slot = held.slot is not None and keeps_slot(held, completed, operation, read)
     return ResolvedMove(
-        _for_this_call(completed, request, name, conf), name, held, stored, retained, needs, host, in_slot
+        _for_this_call(completed, request, name, held, conf),
+        name,
+        held,
+        stored,
+        retained,
+        needs,
+        host,
+        in_slot,
     )
 
 
-def _for_this_call(completed: Request, given: Request, source: str, conf: Config) -> Request:
+def _for_this_call(
+    completed: Request, given: Request, source: str, held: Allocation, conf: Config
+) -> Request:
     """Add the call's own fields to the completed request, and limit it to the hosts that it may use."""
     operation, ignored, forced = given.operation, given.ignore_hosts, given.force_hosts
-    if operation is Operation.REBUILD:
+    if operation is Operation.REBUILD or given.in_place:
         if forced and source not in forced:
-            problem = f"a rebuild stays on {source}"
-            raise InvalidRequest(problem, key="force_hosts", value=list(forced), hint="use evacuate")
+            kind, hint = ("resize in place", None) if given.in_place else ("rebuild", "use evacuate")
+            raise InvalidRequest(
+                f"a {kind} stays on {source}", key="force_hosts", value=list(forced), hint=hint
+            )
         forced = (source,)
     elif operation is not Operation.RESIZE or not conf.DEFAULT.allow_resize_to_same_host:
         ignored = (*ignored, source)
@@ -212,6 +231,8 @@ def _for_this_call(completed: Request, given: Request, source: str, conf: Config
         operation=operation,
         instance=given.instance,
         request_id=given.request_id,
+        in_place=given.in_place,
+        metadata=FrozenDict({**held.metadata, **given.metadata}) if given.metadata else held.metadata,
     )
 
 

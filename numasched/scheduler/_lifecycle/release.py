@@ -56,7 +56,8 @@ def keep_only(txn: Transaction, holdings: list[Holding], kept: Allocation | None
 
 def _is_cold_destination(held: Allocation) -> bool:
     cold = (Operation.MIGRATE, Operation.RESIZE, Operation.EVACUATE)
-    return held.role is Role.DESTINATION and held.request is not None and held.request.operation in cold
+    made_by = held.request if held.role is Role.DESTINATION else None
+    return made_by is not None and made_by.operation in cold and not made_by.in_place
 
 
 def _with_ids_of(kept: Allocation, dropped: list[Allocation]) -> Allocation:

@@ -54,6 +54,8 @@ def _claim_by_request_id(txn: Transaction, request: Request, instance: str) -> H
     for host, held in holdings:
         if held.request_id == request.request_id:
             return host, held
+    if any(request.request_id in held.attach_request_ids for _, held in holdings):
+        raise _invalid(request, f"is the id of another request for {instance}")
     if any(request.request_id in held.earlier_request_ids for _, held in holdings):
         raise _spent(request, instance)
     return None
@@ -114,6 +116,8 @@ def _made_by_move(destination: Allocation, host: str, prepared: PreparedRequest)
     """Tell whether this move made the destination. An imported one has the default operation, boot."""
     request, made_by = prepared.request, destination.request or EMPTY_REQUEST
     if request.operation is Operation.REBUILD or made_by.operation not in (request.operation, Operation.BOOT):
+        return False
+    if request.in_place != made_by.in_place:
         return False
     if host in request.ignore_hosts or host not in (request.force_hosts or [host]):
         return False
