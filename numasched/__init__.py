@@ -59,6 +59,7 @@ __all__ = [
     "planning",
     "prefilters",
     "testing",
+    "unshelve_request",
     "weighers",
 ]
 
@@ -84,7 +85,7 @@ _PACKAGES = {
     "planning": (),
     "plugins": (),
     "prefilters": (),
-    "scheduler": ("Explanation", "Scheduler", "Selection"),
+    "scheduler": ("Explanation", "Scheduler", "Selection", "unshelve_request"),
     "specs": (),
     "stores": ("Store", "open_store"),
     "testing": (),
@@ -115,7 +116,7 @@ if TYPE_CHECKING:
         load_request,
     )
     from numasched.model import Allocation, Fleet, Host, Reason, Request
-    from numasched.scheduler import Explanation, Scheduler, Selection
+    from numasched.scheduler import Explanation, Scheduler, Selection, unshelve_request
     from numasched.stores import Store, open_store
 else:
     __getattr__, __dir__ = on_first_use(__name__, _PACKAGES)

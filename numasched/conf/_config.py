@@ -160,6 +160,25 @@ def with_files(conf: Config, paths: Iterable[str]) -> Config:
     )
 
 
+def values_of(conf: Config) -> dict[str, dict[str, Any]]:
+    """Return the options' values by group, as `load_config` takes them. Secrets are left out."""
+    values: dict[str, dict[str, Any]] = {}
+    for (_, name), setting in conf._settings.items():
+        value = getattr(getattr(conf, setting.group), name)
+        if value is not None and not setting.opt.secret:
+            values.setdefault(setting.group, {})[name] = _escaped(value)
+    return values
+
+
+def _escaped(value: Any) -> Any:
+    """Keep a dollar sign from being read as a reference to another option."""
+    if isinstance(value, Mapping):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return list(map(_escaped, value))
+    return value.replace("$", "$$") if isinstance(value, str) else value
+
+
 def aliases_of(conf: Config) -> Mapping[str, tuple[AliasEntry, ...]]:
     """Return the parsed entries of ``[pci] alias``, by name."""
     return conf._aliases

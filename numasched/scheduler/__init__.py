@@ -2,6 +2,7 @@
 
 from numasched.scheduler._explain.explanation import Explanation
 from numasched.scheduler._explain.findings import HostVerdict, Miss, Suggestion, Tally
+from numasched.scheduler._lifecycle.restart import unshelve_request
 from numasched.scheduler._reservations.listing import ReservationStatus, SlotStatus
 from numasched.scheduler._results import Decision, RankedHost, Refusals, ScoredHost, Selection
 from numasched.scheduler._scheduler import Scheduler
@@ -20,4 +21,5 @@ __all__ = [
     "SlotStatus",
     "Suggestion",
     "Tally",
+    "unshelve_request",
 ]

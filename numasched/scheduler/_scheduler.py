@@ -25,7 +25,8 @@ from numasched.scheduler._commits import Committer, Edit
 from numasched.scheduler._cycle import Outcome
 from numasched.scheduler._explain.explaining import explain, explanation_of
 from numasched.scheduler._explain.explanation import Explanation, grounds_of_refusal
-from numasched.scheduler._lifecycle import hotplug
+from numasched.scheduler._lifecycle import devices, hotplug
+from numasched.scheduler._lifecycle.metadata import set_metadata
 from numasched.scheduler._lifecycle.release import end_move, release
 from numasched.scheduler._pipeline import Pipeline, Stopwatch
 from numasched.scheduler._plugins import PluginSet
@@ -220,6 +221,39 @@ class Scheduler:
         """Take a port and its device from a running guest. A port that it does not have is only a warning."""
         edit = Edit(hotplug.detach_port, read_instance(instance), _read_id("port_id", port_id))
         return self._committer.write(edit)
+
+    def attach_device(
+        self,
+        instance: str,
+        alias: str,
+        request_id: str | None = None,
+        *,
+        in_transaction: Record | None = None,
+    ) -> Selection:
+        """Give a running guest one more device of a PCI alias. Its pins and other devices stay.
+
+        The new device is the last of the allocation's. The call is safe to repeat only with a ``request_id``.
+        Raises `NoValidHost` if the guest's host has no such device near enough.
+        """
+        call_id = None if request_id is None else _read_id("request_id", request_id)
+        arguments = _read_id("alias", alias), call_id, self._pipeline.preparer
+        edit = Edit(devices.attach_device, read_instance(instance), *arguments)
+        return self._committer.write(edit, in_transaction)
+
+    def detach_device(
+        self, instance: str, address: str, *, in_transaction: Record | None = None
+    ) -> Selection:
+        """Take an alias's device from a running guest. A device that it does not have is only a warning."""
+        address = fields.argument("address", address, fields.address, InvalidRequest)
+        edit = Edit(devices.detach_device, read_instance(instance), address, self._pipeline.preparer)
+        return self._committer.write(edit, in_transaction)
+
+    def set_metadata(
+        self, instance: str, metadata: Mapping[str, Any], *, in_transaction: Record | None = None
+    ) -> Selection:
+        """Replace the ``metadata`` of the instance's allocation, at both ends of a move."""
+        data = fields.argument("metadata", metadata, fields.free_form(), InvalidRequest)
+        return self._committer.write(Edit(set_metadata, read_instance(instance), data), in_transaction)
 
     def _end(self, ending: str, instance: str, request_id: str | None, record: Record | None) -> bool:
         write = partial(self._committer.write, in_transaction=record)

@@ -247,7 +247,7 @@ def changes_anything(change: HostChange) -> bool:
 def _request_keys(allocations: list[Allocation], except_for: list[Allocation]) -> tuple[RequestKey, ...]:
     """Return the allocations' request ids, leaving out instances that are in both lists."""
     if not any(
-        [held.request_id or held.earlier_request_ids or held.attach_request_ids for held in allocations]
+        held.request_id or held.earlier_request_ids or held.attach_request_ids for held in allocations
     ):
         return ()
     keys = {

@@ -18,6 +18,8 @@ from uuid import UUID
 
 import attrs
 
+from numasched.conf import Config
+from numasched.conf._internal import values_of
 from numasched.formats._documents.fields import VERSION
 from numasched.model import (
     Aggregate,
@@ -91,6 +93,7 @@ register(UUID, str)
 register(date, date.isoformat)
 register(timedelta, timedelta.total_seconds)
 register(os.PathLike, os.fsdecode)
+register(Config, lambda conf: dump(values_of(conf)))
 
 
 @register(datetime)

@@ -14,6 +14,7 @@ from numasched.scheduler._lifecycle.hotplug import at_rest_on, refusal_on_host, 
 from numasched.scheduler._lifecycle.inferred import unserved_devices
 from numasched.scheduler._lifecycle.moves import request_of
 from numasched.scheduler._prepare import Preparer
+from numasched.scheduler._reservations.slots import refuse_in_slot
 from numasched.scheduler._results import Selection
 from numasched.specs._internal import ALIAS, parse_guest, requested_aliases
 from numasched.stores._internal import Transaction, request_ids
@@ -23,6 +24,7 @@ def attach_device(
     txn: Transaction, instance: str, alias: str, request_id: str | None, preparer: Preparer
 ) -> Selection:
     host, held = at_rest_on(txn, instance, "attaching a device")
+    refuse_in_slot(held, "attaching a device")
     if request_id is not None and _is_repeat(txn, held, alias, request_id):
         return Selection(instance, host.name, 0.0, held)
     before = request_of(held, host)
@@ -46,6 +48,7 @@ def attach_device(
 
 def detach_device(txn: Transaction, instance: str, address: str, preparer: Preparer) -> Selection:
     host, held = at_rest_on(txn, instance, "detaching a device")
+    refuse_in_slot(held, "detaching a device")
     entry = next((entry for entry in held.devices if entry.address == address), None)
     if entry is None:
         addresses = ", ".join(dict.fromkeys(entry.address for entry in held.devices)) or "none"

@@ -30,7 +30,7 @@ def resize_in_place(
     spare = [entry for entry in unrequested_devices(held, guest, host).devices if is_whole(entry)]
     kept = attrs.evolve(held, devices=tuple([entry for entry in held.devices if entry not in spare]))
     others = usage_without(usage, host, held)
-    # The guest may use a device until the resize is confirmed, so its PF or VFs are not free for the new size.
+    # It may use a spare device until the resize is confirmed, so that one still blocks its PF or VFs.
     resized = refit(others._replace(blocked=usage.blocked), kept, demand, list(missing.elements()), limit)
     return resized if isinstance(resized, Reason) else with_new_size(held, resized, host)
 
