@@ -21,6 +21,8 @@ from numasched.errors import (
 
 __all__ = [
     "Allocation",
+    "AsyncScheduler",
+    "AsyncStore",
     "Config",
     "Explanation",
     "Fleet",
@@ -85,9 +87,9 @@ _PACKAGES = {
     "planning": (),
     "plugins": (),
     "prefilters": (),
-    "scheduler": ("Explanation", "Scheduler", "Selection", "unshelve_request"),
+    "scheduler": ("AsyncScheduler", "Explanation", "Scheduler", "Selection", "unshelve_request"),
     "specs": (),
-    "stores": ("Store", "open_store"),
+    "stores": ("AsyncStore", "Store", "open_store"),
     "testing": (),
     "weighers": (),
 }
@@ -116,7 +118,7 @@ if TYPE_CHECKING:
         load_request,
     )
     from numasched.model import Allocation, Fleet, Host, Reason, Request
-    from numasched.scheduler import Explanation, Scheduler, Selection, unshelve_request
-    from numasched.stores import Store, open_store
+    from numasched.scheduler import AsyncScheduler, Explanation, Scheduler, Selection, unshelve_request
+    from numasched.stores import AsyncStore, Store, open_store
 else:
     __getattr__, __dir__ = on_first_use(__name__, _PACKAGES)

@@ -1,5 +1,6 @@
 """The pipeline from a request to a claim, and its explanation."""
 
+from numasched.scheduler._async_scheduler import AsyncScheduler
 from numasched.scheduler._explain.explanation import Explanation
 from numasched.scheduler._explain.findings import HostVerdict, Miss, Suggestion, Tally
 from numasched.scheduler._lifecycle.restart import unshelve_request
@@ -8,6 +9,7 @@ from numasched.scheduler._results import Decision, RankedHost, Refusals, ScoredH
 from numasched.scheduler._scheduler import Scheduler
 
 __all__ = [
+    "AsyncScheduler",
     "Decision",
     "Explanation",
     "HostVerdict",

@@ -33,3 +33,4 @@ from numasched.stores._transaction import (
     retry,
     transact,
 )
+from numasched.stores._workers import READERS, WRITERS, Workers

@@ -214,7 +214,7 @@ def _cpus(*cpus: int) -> CpuSet:
 def index_row(allocation: Allocation) -> dict[str, str | None]:
     """Return the columns by which an allocation is looked up and counted."""
     group, project, amounts = allocation.server_group, allocation.project_id, None
-    if project and not allocation.role:
+    if project and not allocation.role and not allocation.is_unused_slot:
         amounts = to_json(total_resources(allocation) if allocation.providers else allocation.resources)
     return {
         "server_group": group and key_of(group),
