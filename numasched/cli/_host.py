@@ -21,15 +21,19 @@ _REPORT_OPTIONS = ("hardware", "up", "down", "metric", "stat")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "action",
-        choices=[*_ACTIONS, "report"],
+        choices=[*_ACTIONS, "label", "report"],
         help="disable: place no more guests there; enable: undo that; remove: take an empty host away; "
-        "report: record that the host is alive, and what it says of itself",
+        "label: set or remove labels; report: record that the host is alive, and what it says of itself",
     )
     parser.add_argument("host", metavar="HOST", nargs="*", help="the names of the hosts")
     parser.add_argument(
         "--aggregate", metavar="NAME", action="append", help="also every host of this aggregate"
     )
     parser.add_argument("--device", metavar="ADDRESS", help="disable or enable this device, and not its host")
+    label = parser.add_argument_group("options of label, which leaves the other labels as they are")
+    text = "such as rack=r1; repeat it to give more"
+    label.add_argument("--set", metavar="KEY=VALUE", action="append", type=_pair, help=text)
+    label.add_argument("--unset", metavar="KEY", action="append", help="remove this label")
     report = parser.add_argument_group("options of report, each of which replaces its part whole")
     options.add_input_file(
         report, "--hardware", "a host document, or a fleet document that has the hosts, as import writes it"
@@ -58,6 +62,8 @@ def run(args: argparse.Namespace) -> int:
     names = _host_names(args, store)
     if args.action == "report":
         return _report(args, store, names)
+    if args.action == "label":
+        return _label(args, store, names)
     if len(names) > 1:  # a mistyped name or a host that cannot be removed must stop it before any change
         hosts = {name: store.host(name) for name in names}
         if args.action == "remove":
@@ -78,6 +84,9 @@ def _check_options(args: argparse.Namespace) -> None:
     for option in _REPORT_OPTIONS:
         if getattr(args, option) and args.action != "report":
             raise InvalidInput("is only for host report", key=f"--{option}")
+    if (args.action == "label") != bool(args.set or args.unset):
+        problem = "is required" if args.action == "label" else "is only for host label"
+        raise InvalidInput(problem, key="--set or --unset")
 
 
 def _host_names(args: argparse.Namespace, store: Store) -> list[str]:
@@ -109,6 +118,17 @@ def _sentence(result: Mapping[str, Any]) -> str:
     subject = f"Device {result['device']} of host" if "device" in result else "Host"
     holders = f" It is held by {some_of(result['holders'])}." if result.get("holders") else ""
     return printable(f"{subject} {result['host']} is {result['state']}.{holders}")
+
+
+def _label(args: argparse.Namespace, store: Store, names: list[str]) -> int:
+    changes = [*(args.set or ()), *[(key, None) for key in args.unset or ()]]
+    refuse_repeats([key for key, _ in changes], "this label is given twice", "--set or --unset")
+    affected = store.set_labels(names, dict(changes))
+    text = f"Set the labels of {printable(names[0]) if len(names) == 1 else counted(len(names), 'host')}."
+    if affected:
+        text += f" These instances now break their groups' scopes: {printable(some_of(affected))}."
+    print_result(args, {"hosts": names, "affected": affected}, lambda: text)
+    return DONE
 
 
 def _report(args: argparse.Namespace, store: Store, names: list[str]) -> int:

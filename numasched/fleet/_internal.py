@@ -15,6 +15,6 @@ from numasched.fleet._columns import (
 )
 from numasched.fleet._host_state import host_of, state_of, usage_in
 from numasched.fleet._instance_index import Holding, InstanceIndex, holdings_on
-from numasched.fleet._scopes import BrokenScope, broken_scopes, describe_scopes, scope_of_label
+from numasched.fleet._scopes import BrokenScope, broken_scopes, describe_scopes, relabelled, scope_of_label
 from numasched.fleet._slot_index import SlotIndex
 from numasched.fleet._view import FleetView, stored_group

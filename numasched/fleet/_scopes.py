@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from numasched.errors import some_of
+from numasched.fleet._host_state import Aggregates
 from numasched.fleet._view import FleetView
-from numasched.model import GroupPolicy, GroupScope
+from numasched.model import Aggregate, GroupPolicy, GroupScope
 from numasched.model._internal import HARD_POLICIES
 
 #: A group's instances, each with its hosts. One that is being moved may have two.
@@ -26,6 +27,28 @@ class BrokenScope(NamedTuple):
 def scope_of_label(label: str) -> str:
     """Return the scope of a commit that guards what the aggregates say of a label."""
     return f"label {label}"
+
+
+def relabelled(before: Iterable[Aggregate], changes: Mapping[str, Aggregate | None]) -> dict[str, set[str]]:
+    """Return, by host, the labels that change if these aggregates are replaced, or removed by None."""
+    old = {aggregate.name: aggregate for aggregate in before}
+    touched = [entry for name, new in changes.items() for entry in (old.get(name), new) if entry]
+    hosts = {host for aggregate in touched if aggregate.metadata for host in aggregate.hosts}
+    was, now = (
+        _labels_from(old.values(), hosts),
+        _labels_from(filter(None, {**old, **changes}.values()), hosts),
+    )
+    changed = {host: {label for label, _ in was[host].items() ^ now[host].items()} for host in hosts}
+    return {host: labels for host, labels in changed.items() if labels}
+
+
+def _labels_from(aggregates: Iterable[Aggregate], hosts: set[str]) -> dict[str, Mapping[str, str]]:
+    joined: dict[str, list[Aggregate]] = {host: [] for host in hosts}
+    for aggregate in aggregates:
+        for host in hosts.intersection(aggregate.hosts):
+            joined[host].append(aggregate)
+    shared = {tuple(map(id, own)): Aggregates(own) for own in joined.values()}
+    return {host: shared[tuple(map(id, own))].labels for host, own in joined.items()}
 
 
 def describe_scopes(scopes: Iterable[GroupScope]) -> str:

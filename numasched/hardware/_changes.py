@@ -32,7 +32,7 @@ from numasched.model._internal import (
 # No violation depends on these fields of a host, so a change to them alone needs no check.
 _DESCRIPTIVE_FIELDS = {
     *STATUS_FIELDS, "enabled", "host_ip", "hypervisor_type", "hypervisor_version", "supported_instances",
-    "cpu_info", "cpu_mode", "cpu_models", "metadata",
+    "cpu_info", "cpu_mode", "cpu_models", "metadata", "labels",
 }  # fmt: skip
 _checked_fields = attrgetter(*[name for name in HOST_FIELDS if name not in _DESCRIPTIVE_FIELDS])
 # These fields of an allocation change as a move begins and ends. A host's usage does not depend on them.

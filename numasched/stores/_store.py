@@ -28,6 +28,7 @@ from numasched.stores._backend import Backend, HostChange, StoredHost, Write, no
 from numasched.stores._edits import edit_host, existing_host
 from numasched.stores._events import Event
 from numasched.stores._inventory.importing import ImportPlan, import_fleet
+from numasched.stores._inventory.labels import Relabelling, set_labels
 from numasched.stores._inventory.merge import HostSet
 from numasched.stores._inventory.preview import ImportPreview, preview_import
 from numasched.stores._inventory.reports import record_reports
@@ -75,7 +76,7 @@ class Store:
         Nothing is removed and no claim is dropped. An allocation is taken only if the store has never
         known its instance. Raises `InvalidFleet`, naming the instances, if a host's new inventory would
         break a guest's claim or a new allocation conflicts with a claim. It warns if it enables a host or a
-        device that was disabled; with ``keep_disabled`` those stay disabled.
+        device that was disabled; with ``keep_disabled`` those stay disabled. A known host keeps its labels.
         """
         with collector_paused():
             import_fleet(self._backend, load_fleet(fleet), keep_disabled)
@@ -141,7 +142,8 @@ class Store:
     def update_host(self, host: Host | Mapping[str, Any]) -> None:
         """Replace the inventory of the host of this name, as an import would. Its guests stay.
 
-        Raises `InvalidFleet`, naming the instances, if that would break their claims.
+        Raises `InvalidFleet`, naming the instances, if that would break their claims. If it has ``labels``,
+        they replace the stored ones, with the warning that `set_labels` gives.
         """
         self._put_host(read_host(host), lambda name: existing_host(self._backend, name))
 
@@ -155,9 +157,9 @@ class Store:
                 )
             instances = [allocation.instance for allocation in host.allocations]
             holders = {instance for instance in instances if self._backend.holdings(instance)}
-            plan = ImportPlan(self._backend, [host], {host.name: stored}, holders)
+            plan = ImportPlan(self._backend, [host], {host.name: stored}, holders, relabel=True)
             if plan.write.hosts or plan.write.statuses:
-                commit(self._backend, plan.write)
+                commit(self._backend, plan.relabelling.guarded(plan.write))
             return plan
 
         retry(self._backend, attempt).give_warnings()
@@ -174,8 +176,8 @@ class Store:
         """Record what a host says of itself. Each argument replaces its part; what is left out stays.
 
         ``hardware`` is a host, or its document with or without the name. It adds a host that is new. It is
-        never refused because of guests, and never changes ``enabled`` or ``metadata`` of a known host or
-        device. With it, the result lists the host's instances whose claims no longer hold.
+        never refused because of guests, and never changes ``enabled``, ``labels`` or ``metadata`` of a known
+        host or device. With it, the result lists the host's instances whose claims no longer hold.
         """
         name = fields.name_argument("host", name)
         return self.report_many({name: {"up": up, "metrics": metrics, "stats": stats, "hardware": hardware}})
@@ -212,6 +214,16 @@ class Store:
         """Undo `disable_host`."""
         edit_host(self._backend, name, lambda host: attrs.evolve(host, enabled=True))
 
+    def set_labels(self, hosts: str | Iterable[str], labels: Mapping[str, str | None]) -> list[str]:
+        """Give one host or several these labels. None removes a label, and what is left out stays.
+
+        It is never refused because of guests. If it breaks a server group's hard scopes, it warns and
+        returns the instances that are now misplaced.
+        """
+        read = fields.table(fields.name, lambda raw: None if raw is None else fields.name(fields.text(raw)))
+        changes = fields.argument("labels", labels, read)
+        return set_labels(self._backend, fields.names_argument("host", hosts), changes)
+
     def remove_host(self, name: str) -> None:
         """Take a host out of the store and every list of hosts. Raises `InvalidFleet` while it has guests."""
         name = fields.name_argument("host", name)
@@ -234,22 +246,37 @@ class Store:
 
         self._commit_alone(removal)
 
-    def set_aggregate(self, aggregate: Aggregate | Mapping[str, Any]) -> None:
-        """Add an aggregate, or replace the one of its name. Its hosts must be in the store."""
+    def set_aggregate(self, aggregate: Aggregate | Mapping[str, Any]) -> list[str]:
+        """Add an aggregate, or replace the one of its name. Its hosts must be in the store.
+
+        Its metadata are labels too, so this warns and returns instances as `set_labels` does.
+        """
         checked = read_aggregate(aggregate)
 
         def replacement() -> Write:
             _consistent(Fleet(tuple(map(Host, self._backend.host_names())), (checked,)))
             return Write(aggregates={checked.name: checked})
 
-        self._commit_alone(replacement)
+        return self._change_aggregates(replacement)
 
-    def remove_aggregate(self, name: str) -> None:
-        """Remove an aggregate, but not its hosts. Raises `InvalidFleet` if there is none of this name."""
+    def remove_aggregate(self, name: str) -> list[str]:
+        """Remove an aggregate, but not its hosts. Raises `InvalidFleet` if there is none of this name.
+
+        It warns and returns instances as `set_labels` does.
+        """
         name = fields.name_argument("aggregate", name)
         if name not in (known := [aggregate.name for aggregate in self._backend.catalogue()[0]]):
             raise _nothing_to_remove("aggregate", name, known)
-        self._commit_alone(lambda: Write(aggregates={name: None}))
+        return self._change_aggregates(lambda: Write(aggregates={name: None}))
+
+    def _change_aggregates(self, prepare: Callable[[], Write]) -> list[str]:
+        def attempt() -> Relabelling:
+            write, relabelling = prepare(), Relabelling(self._backend)
+            relabelling.note_aggregates(self._backend.catalogue().aggregates, write.aggregates)
+            commit(self._backend, relabelling.guarded(write))
+            return relabelling
+
+        return retry(self._backend, attempt, exclusive=True).report()
 
     def set_device_profile(self, profile: DeviceProfile | Mapping[str, Any]) -> None:
         """Add a device profile, or replace the one of its name. Guests keep the devices that they have."""

@@ -11,10 +11,10 @@ import attrs
 from numasched.conf import Config, load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import LOG, InvalidInput, printable, some_of
-from numasched.fleet._internal import Holding
+from numasched.fleet._internal import FleetView, Holding, broken_scopes
 from numasched.formats import load_fleet
 from numasched.formats._internal import Source, fields, repeated_instances
-from numasched.hardware._internal import has_layout_of, shared_violations, violations_of
+from numasched.hardware._internal import fit_config, has_layout_of, shared_violations, violations_of
 from numasched.model import Fleet, Host, Operation, Role, SharedProvider
 from numasched.operations._audit.listing import Listing, ListingSource, Phase, load_listing
 from numasched.operations._audit.rules import ClaimProblem, HostNames, find_problem
@@ -32,6 +32,7 @@ class AuditFinding:
 
     ``kind`` is ``missing``, ``deleted``, ``offloaded``, ``failed``, ``abandoned-move``, ``wrong-host``,
     ``unclaimed``, ``on-two-hosts``, ``layout-changed``, ``given-twice``, ``overfull``, ``misplaced``,
+    ``scope-broken``, ``scopes-disagree``,
     ``hardware-missing`` or ``hardware-changed``. ``remedy`` is ``release``, ``confirm`` or ``revert``, or
     None if an operator must decide. ``done`` says whether the audit has applied it.
     """
@@ -121,6 +122,7 @@ def audit(
             findings.append(_finding(instance, claims[instance], found, release))
         findings += _unclaimed(listing, claims, names)
     findings += _violations(list(hosts.values()), fleet.shared_providers, conf)
+    findings += _broken_scopes(attrs.evolve(fleet, hosts=tuple(hosts.values())), conf)
     return AuditReport(instances=len(claims), findings=tuple(findings), spared=tuple(spared))
 
 
@@ -219,6 +221,15 @@ def _changed_layouts(hosts: Sequence[Host]) -> Iterator[AuditFinding]:
                 hosts=(source[1].name, host.name),
                 problem="is migrating live, but its CPU topology or PCI addresses differ at the two ends",
             )
+
+
+def _broken_scopes(fleet: Fleet, conf: Config) -> Iterator[AuditFinding]:
+    grouped = [host for host in fleet.hosts if any(held.server_group for held in host.allocations)]
+    view = FleetView(Fleet(hosts=grouped, aggregates=fleet.aggregates), fit_config(conf).defaults)
+    for group in view.scoped_groups():
+        for _, scope, instances, hosts, problem in broken_scopes(view, group):
+            kind = "scopes-disagree" if scope is None else "scope-broken"
+            yield AuditFinding(kind=kind, instances=instances, hosts=hosts, problem=problem)
 
 
 def _violations(

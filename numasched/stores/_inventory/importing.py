@@ -10,6 +10,7 @@ from numasched.errors import InvalidFleet, some_of, warn
 from numasched.model import Fleet, Host
 from numasched.model._internal import same_inventory
 from numasched.stores._backend import Backend, Conflict, StoredHost, Write, nothing_known
+from numasched.stores._inventory.labels import Relabelling
 from numasched.stores._inventory.merge import (
     joint_refusal,
     merged,
@@ -47,7 +48,10 @@ def import_fleet(backend: Backend, fleet: Fleet, keep_disabled: bool) -> None:
 
         def finish() -> None:
             catch_up()
-            commit(backend, _with_catalogue(backend, fleet, plan.write))
+            write = _with_catalogue(backend, fleet, plan.write)
+            if write.aggregates:
+                plan.relabelling.note_aggregates(backend.catalogue().aggregates, write.aggregates, stored)
+            commit(backend, plan.relabelling.guarded(write))
 
         for _ in range(_MAX_ROUNDS):
             if catch_up() <= _MAX_REDONE_UNDER_LOCK:
@@ -98,7 +102,10 @@ class ImportPlan:
         stored: Mapping[str, StoredHost | None],
         holders: set[str],
         keep_disabled: bool = False,
+        *,
+        relabel: bool = False,
     ) -> None:
+        self._relabel, self.relabelling = relabel, Relabelling(backend)
         self._backend, self._keep_disabled = backend, keep_disabled
         self._described = {host.name: host for host in hosts}
         described = {allocation.instance for host in hosts for allocation in host.allocations}
@@ -117,7 +124,11 @@ class ImportPlan:
             raise joint_refusal(refusals)
 
     def _plan(self, host: Host, old: StoredHost | None) -> _HostPlan:
-        after = merged(old.host if old else None, host, self._known, self._keep_disabled)
+        after = merged(
+            old.host if old else None, host, self._known, self._keep_disabled, relabel=self._relabel
+        )
+        if old:
+            self.relabelling.note_host(old.host, after)
         write = write_of([(old, after)])
         return _HostPlan(old, after, write._replace(hosts=tuple(map(self._backend.encoded, write.hosts))))
 
@@ -155,10 +166,19 @@ class ImportPlan:
         plans = self._plans.values()
         return [(old.host, after) for old, after, _ in plans if old and not same_inventory(old.host, after)]
 
+    def _keeps_other_labels(self, described: Host) -> bool:
+        return not described.labels.items() <= self._plans[described.name].after.labels.items()
+
     def give_warnings(self) -> None:
         for before, after in self._updates():
             for overdraft in overdrafts(before, after):
                 warn(overdraft)
+        self.relabelling.report()
+        if kept := [name for name, host in self._described.items() if self._keeps_other_labels(host)]:
+            warn(
+                f"an import does not change labels, so these hosts keep theirs: {some_of(kept)}; "
+                "host label (set_labels in a call) changes them"
+            )
         left_out = (_left_out(self._described[name], plan.after) for name, plan in self._plans.items())
         if outdated := dict.fromkeys(chain.from_iterable(left_out)):
             names = some_of(list(outdated))

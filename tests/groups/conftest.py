@@ -1,0 +1,1 @@
+from tests.postgres import durable_url, postgres, store_url  # noqa: F401
