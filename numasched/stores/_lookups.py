@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import datetime
 
 from numasched.fleet._internal import Holding
-from numasched.model import Role
-from numasched.model._internal import is_expired, total_resources
+from numasched.hardware._internal import has_expired
+from numasched.model import Allocation, Role
+from numasched.model._internal import total_resources
 from numasched.stores._backend import Backend
+from numasched.stores._expiry import store_time
 
 
 def current(backend: Backend, holdings: list[Holding]) -> list[Holding]:
     """Leave out expired slots, and sort by instance. A move's destination comes after its source."""
-    now = _now(backend)
+    now = store_time(backend)
     return sorted(
-        [holding for holding in holdings if not is_expired(holding[1], now)],
+        [holding for holding in holdings if not _is_gone(holding[1], now)],
         key=lambda holding: (holding[1].instance, holding[1].role is Role.DESTINATION),
     )
 
@@ -23,15 +25,15 @@ def current(backend: Backend, holdings: list[Holding]) -> list[Holding]:
 def usage_of_project(backend: Backend, project: str) -> dict[str, int]:
     """Add up the project's resources. An instance with two allocations counts the larger of each class."""
     total, others = backend.amounts_of(project)
-    now = _now(backend)
+    now = store_time(backend)
     sizes: dict[str, Counter[str]] = {}
     for held in others:
-        if not is_expired(held, now):
+        if not _is_gone(held, now):
             sizes[held.instance] = sizes.get(held.instance, Counter()) | total_resources(held)
     for size in sizes.values():
         total.update(size)
     return {name: amount for name, amount in sorted(total.items()) if amount}
 
 
-def _now(backend: Backend) -> datetime:
-    return backend.now() or datetime.now(UTC)
+def _is_gone(held: Allocation, now: datetime) -> bool:
+    return held.is_unused_slot and has_expired(now, held.reservation)
