@@ -113,9 +113,13 @@ class AsyncScheduler:
         return await self._read(timeout, Scheduler.select, request)
 
     async def claim(
-        self, selection: Selection | Mapping[str, Any], *, timeout: float | None = None
+        self,
+        selection: Selection | Mapping[str, Any],
+        *,
+        in_transaction: Record | None = None,
+        timeout: float | None = None,
     ) -> Selection | Reason:
-        return await self._write(timeout, Scheduler.claim, selection)
+        return await self._write(timeout, Scheduler.claim, selection, in_transaction=in_transaction)
 
     async def release(
         self,
@@ -181,12 +185,28 @@ class AsyncScheduler:
         return await self._read(timeout, Scheduler.reservations)
 
     async def attach_port(
-        self, instance: str, port: Port | Mapping[str, Any], *, timeout: float | None = None
+        self,
+        instance: str,
+        port: Port | Mapping[str, Any],
+        *,
+        in_transaction: Record | None = None,
+        timeout: float | None = None,
     ) -> Selection:
-        return await self._write(timeout, Scheduler.attach_port, instance, port)
+        return await self._write(
+            timeout, Scheduler.attach_port, instance, port, in_transaction=in_transaction
+        )
 
-    async def detach_port(self, instance: str, port_id: str, *, timeout: float | None = None) -> Selection:
-        return await self._write(timeout, Scheduler.detach_port, instance, port_id)
+    async def detach_port(
+        self,
+        instance: str,
+        port_id: str,
+        *,
+        in_transaction: Record | None = None,
+        timeout: float | None = None,
+    ) -> Selection:
+        return await self._write(
+            timeout, Scheduler.detach_port, instance, port_id, in_transaction=in_transaction
+        )
 
     async def attach_device(
         self,

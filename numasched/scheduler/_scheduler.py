@@ -142,7 +142,9 @@ class Scheduler:
         """Answer as `schedule` would, without claiming. Give a selection to `claim` to take it."""
         return self._decide(load_request(request), claims=False)
 
-    def claim(self, selection: Selection | Mapping[str, Any]) -> Selection | Reason:
+    def claim(
+        self, selection: Selection | Mapping[str, Any], *, in_transaction: Record | None = None
+    ) -> Selection | Reason:
         """Claim on the host of a selection or an alternate. If that fails, return a falsy `Reason`.
 
         The host is filtered and fitted again, so use the allocation that comes back. An instance that
@@ -151,7 +153,7 @@ class Scheduler:
         """
         selection = read_selection(selection)
         assert selection._request is not None
-        claimed = self._committer.write(Claim(self._pipeline, selection._request, selection))
+        claimed = self._committer.write(Claim(self._pipeline, selection._request, selection), in_transaction)
         if not claimed:
             _log(selection.instance, f"not claimed on {selection.host}: {claimed}")
         return claimed
@@ -209,18 +211,20 @@ class Scheduler:
         """List the reservations that have not expired, by name, with the state of each slot."""
         return self._committer.read(lambda txn: list_reservations(txn.view))
 
-    def attach_port(self, instance: str, port: Port | Mapping[str, Any]) -> Selection:
+    def attach_port(
+        self, instance: str, port: Port | Mapping[str, Any], *, in_transaction: Record | None = None
+    ) -> Selection:
         """Give a running guest a port, which needs an ``id``. Its pins and devices stay.
 
         It is safe to repeat. Raises `NoValidHost` if its host has no device for the port near enough.
         """
         edit = Edit(hotplug.attach_port, read_instance(instance), read_port(port), self._pipeline.preparer)
-        return self._committer.write(edit)
+        return self._committer.write(edit, in_transaction)
 
-    def detach_port(self, instance: str, port_id: str) -> Selection:
+    def detach_port(self, instance: str, port_id: str, *, in_transaction: Record | None = None) -> Selection:
         """Take a port and its device from a running guest. A port that it does not have is only a warning."""
         edit = Edit(hotplug.detach_port, read_instance(instance), _read_id("port_id", port_id))
-        return self._committer.write(edit)
+        return self._committer.write(edit, in_transaction)
 
     def attach_device(
         self,

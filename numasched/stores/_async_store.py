@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from numasched.errors import InvalidInput
@@ -137,15 +137,20 @@ class AsyncStore:
     async def enable_host(self, name: str, *, timeout: float | None = None) -> None:
         return await self._writes.run(timeout, self._store.enable_host, name)
 
+    async def set_labels(
+        self, hosts: str | Iterable[str], labels: Mapping[str, str | None], *, timeout: float | None = None
+    ) -> list[str]:
+        return await self._writes.run(timeout, self._store.set_labels, hosts, labels)
+
     async def remove_host(self, name: str, *, timeout: float | None = None) -> None:
         return await self._writes.run(timeout, self._store.remove_host, name)
 
     async def set_aggregate(
         self, aggregate: Aggregate | Mapping[str, Any], *, timeout: float | None = None
-    ) -> None:
+    ) -> list[str]:
         return await self._writes.run(timeout, self._store.set_aggregate, aggregate)
 
-    async def remove_aggregate(self, name: str, *, timeout: float | None = None) -> None:
+    async def remove_aggregate(self, name: str, *, timeout: float | None = None) -> list[str]:
         return await self._writes.run(timeout, self._store.remove_aggregate, name)
 
     async def set_device_profile(

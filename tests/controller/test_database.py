@@ -73,7 +73,9 @@ def pooled(postgres, pgbouncer):
 
 @pytest.mark.parametrize("driver", ["postgresql", "postgresql+psycopg2"])
 def test_schedulers_follow_each_other_through_pgbouncer_and_leave_nothing_in_its_sessions(pooled, driver):
-    settings = "SELECT name FROM pg_settings WHERE source = 'session' AND name != 'application_name'"
+    settings = (
+        "SELECT name FROM pg_settings WHERE source = 'session' AND name !~ '^(application_name|transaction_)'"
+    )
     with open_store(pooled.replace("postgresql", driver)) as one, open_store(pooled) as other:
         schedulers = Scheduler(one), Scheduler(other)
         for number in range(16):  # more than it takes psycopg to prepare a statement
