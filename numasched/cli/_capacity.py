@@ -11,6 +11,7 @@ from numasched.cli import _options as options
 from numasched.cli._output import BAD_INPUT, DONE, print_error, print_result, progress, table
 from numasched.errors import InvalidRequest, printable
 from numasched.formats import dump, load_flavors
+from numasched.model._internal import unknown_label
 from numasched.planning import Capacity, capacity
 from numasched.scheduler import Scheduler
 
@@ -26,6 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "count each flavor of a list, such as openstack flavor list --long -f json prints",
     )
     parser.add_argument("--by-host", action="store_true", help="list every host in the text, as JSON does")
+    parser.add_argument(
+        "--by-label", metavar="LABEL", help="list the domains of this label, such as rack, in the text"
+    )
     options.add_config(parser)
     options.add_format(parser)
 
@@ -37,7 +41,8 @@ def run(args: argparse.Namespace) -> int:
     scheduler = Scheduler(options.fleet_or_store_of(args), options.config_of(args))
     with options.errors_name_request_files(args), progress("Filling hosts") as report:
         result = capacity(scheduler, request, progress=report)
-    print_result(args, result, lambda: _text(result, args.by_host))
+    _check_label(args.by_label, [result])
+    print_result(args, result, lambda: _text(result, args.by_host, args.by_label))
     return DONE
 
 
@@ -56,13 +61,19 @@ def _run_for_many(args: argparse.Namespace) -> int:
             except InvalidRequest as error:  # it should not hide the other flavors
                 errors.append(f"{args.flavors}: {named.name}: {error}")
             report(number, len(flavors))
-    print_result(args, results, lambda: _text_of_many(results, args.by_host))
+    _check_label(args.by_label, results)
+    print_result(args, results, lambda: _text_of_many(results, args.by_host, args.by_label))
     for message in errors:
         print_error(message)
     return BAD_INPUT if errors else DONE
 
 
-def _text(result: Capacity, by_host: bool) -> str:
+def _check_label(label: str | None, results: Sequence[Capacity]) -> None:
+    if label is not None and results and label not in results[0].labels:
+        raise unknown_label(label, results[0].labels, "--by-label")
+
+
+def _text(result: Capacity, by_host: bool, label: str | None) -> str:
     what = f"of {printable(result.flavor)}" if result.flavor else "such guests"
     headline = f"Room for {result.total} more {what}."
     if result.stranded:
@@ -78,6 +89,7 @@ def _text(result: Capacity, by_host: bool) -> str:
         table(("hosts", "guests", "what stops them"), limits) if limits else "",
         _counts("zone", result.zones),
         _counts("aggregate", result.aggregates),
+        "" if label is None else _counts(label, result.labels[label]),
         table(("reservation", "unused slots"), list(result.reserved.items())) if result.reserved else "",
     ]
     if by_host:
@@ -90,9 +102,9 @@ def _counts(title: str, counts: Mapping[str, int]) -> str:
     return table((title, "guests"), list(counts.items())) if counts else ""
 
 
-def _text_of_many(results: Sequence[Capacity], by_host: bool) -> str:
-    if by_host:
-        return "\n\n".join(_text(result, by_host) for result in results)
+def _text_of_many(results: Sequence[Capacity], by_host: bool, label: str | None) -> str:
+    if by_host or label:
+        return "\n\n".join(_text(result, by_host, label) for result in results)
     zones = list(results[0].zones) if results and len(results[0].zones) > 1 else []
     rows = [
         (

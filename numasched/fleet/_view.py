@@ -192,6 +192,10 @@ class FleetView:
         """Return a host's domain under a label. It needs no columns."""
         return domain_of(self.hosts[host], self._aggregates_of.get(host, _NO_AGGREGATES), label)
 
+    def labels(self, host: str) -> dict[str, str]:
+        """Return a host's `HostState.all_labels`."""
+        return {**self._aggregates_of.get(host, _NO_AGGREGATES).labels, **self.hosts[host].labels}
+
     def resolve_host_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
         """Add the hosts whose names differ only in case, as Nova does, unless a name matches exactly."""
         inexact = {name.lower() for name in names if name not in self.hosts}

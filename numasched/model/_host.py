@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from numasched.errors import InvalidFleet, did_you_mean
+from numasched.errors import InvalidFleet, InvalidRequest, did_you_mean
 from numasched.model._allocation import Allocation, GuestCpu
 from numasched.model._checked import Checkable
 from numasched.model._converters import (
@@ -266,6 +266,10 @@ class Fleet(Checkable):
             if host.name == name:
                 return host
         raise unknown_host(name, [host.name for host in self.hosts])
+
+
+def unknown_label(label: str, known: Iterable[str], key: str = "label") -> InvalidRequest:
+    return InvalidRequest("no host has this label", key=key, value=label, hint=did_you_mean(label, known))
 
 
 def unknown_host(name: str, known: list[str]) -> InvalidFleet:

@@ -35,6 +35,7 @@ from numasched.model._host import (
     same_inventory,
     same_status,
     unknown_host,
+    unknown_label,
     with_allocations,
     with_status,
 )

@@ -37,7 +37,7 @@ class LooseGroups:
                     homes.setdefault(held.server_group, {})[held.instance] = host.name
                     requests.append(held.request)
         for known in requests:
-            if known and known.server_group and known.server_group.policy is not None:
+            if known and known.server_group and (known.server_group.policy or known.server_group.scopes):
                 homes.pop(known.server_group.name, None)
         self._homes = {group: members for group, members in homes.items() if len(members) > 1}
         self._group_of = {instance: group for group, members in self._homes.items() for instance in members}

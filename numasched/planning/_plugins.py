@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from numasched.filters import Filter
 from numasched.filters._internal import may_have_scopes, needs_whole_fleet
+from numasched.model._internal import hard_scopes
 from numasched.plugins import Plugin
 from numasched.plugins._internal import uses_shared_providers
 from numasched.scheduler._internal import DryRun, PreparedRequest, scopes_of
@@ -39,6 +40,7 @@ def reads_other_hosts(run: DryRun, prepared: PreparedRequest) -> bool:
     """Whether a guest on one host may change the verdict for another, by a rule that no planner models."""
     return (
         uses_shared_providers(prepared.request)
+        or bool(hard_scopes(prepared.request.server_group))
         or bool(_unmodelled_scopes(prepared))
         or _prefilter_may_read_group(run, prepared)
     )

@@ -2,7 +2,7 @@
 
 from numasched.scheduler._async_scheduler import AsyncScheduler
 from numasched.scheduler._explain.explanation import Explanation
-from numasched.scheduler._explain.findings import HostVerdict, Miss, Suggestion, Tally
+from numasched.scheduler._explain.findings import DomainTally, HostVerdict, Miss, Suggestion, Tally
 from numasched.scheduler._lifecycle.restart import unshelve_request
 from numasched.scheduler._reservations.listing import ReservationStatus, SlotStatus
 from numasched.scheduler._results import Decision, RankedHost, Refusals, ScoredHost, Selection
@@ -11,6 +11,7 @@ from numasched.scheduler._scheduler import Scheduler
 __all__ = [
     "AsyncScheduler",
     "Decision",
+    "DomainTally",
     "Explanation",
     "HostVerdict",
     "Miss",

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import attrs
 
-from numasched.errors import InvalidRequest, did_you_mean
+from numasched.errors import InvalidRequest
 from numasched.fleet._internal import FleetView, describe_scopes
 from numasched.model import GroupScope, Request, ServerGroup
-from numasched.model._internal import BOOTS
+from numasched.model._internal import BOOTS, unknown_label
 
 
 def with_group_scopes(
@@ -45,12 +45,8 @@ def _disagreement(
 
 def check_labels(group: ServerGroup, view: FleetView) -> None:
     """Raise `InvalidRequest` if a scope is over a label that no host has. The view must be a whole fleet."""
-    for scope in group.scopes:
-        check_label(scope.label, view, "server_group.scopes")
-
-
-def check_label(label: str, view: FleetView, key: str) -> None:
     columns = view.columns
-    if not columns.domains(label).labelled.any():
-        known = {name for host in columns.hosts for name in host.all_labels}
-        raise InvalidRequest("no host has this label", key=key, value=label, hint=did_you_mean(label, known))
+    for scope in group.scopes:
+        if not columns.domains(scope.label).labelled.any():
+            known = {name for host in columns.hosts for name in host.all_labels}
+            raise unknown_label(scope.label, known, "server_group.scopes")

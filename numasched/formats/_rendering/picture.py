@@ -24,7 +24,7 @@ from numasched.hardware._internal import (
     violations_of,
 )
 from numasched.model import Allocation, Cell, Device, Host, NestedProvider
-from numasched.model._internal import DISK_GB, is_enabled
+from numasched.model._internal import DISK_GB, EMPTY, is_enabled
 
 
 class Use(StrEnum):
@@ -132,6 +132,8 @@ class HostPicture:
     faults: tuple[str, ...]
     #: The nested providers.
     providers: tuple[ProviderPicture, ...] = attrs.field(default=(), kw_only=True)
+    #: The host's own labels.
+    labels: Mapping[str, str] = attrs.field(default=EMPTY, kw_only=True)
 
 
 def host_picture(host: Host, conf: ConfigSource = None) -> HostPicture:
@@ -149,6 +151,7 @@ def host_picture(host: Host, conf: ConfigSource = None) -> HostPicture:
         enabled=is_enabled(host),
         up=host.up,
         legacy=host.legacy,
+        labels=host.labels,
         resources=_resources(usage),
         cells=tuple(_cell(*pair, held, shared, ratio) for pair in zip(host.cells, usage.cells, strict=True)),
         devices=tuple(_devices(host, usage)),

@@ -83,7 +83,12 @@ class _Drawing:
     def parts(self) -> Iterator[RenderableType]:
         picture = self.picture
         title = Text.assemble(self.text(picture.name, "bold"), f" ({captions.subtitle_of(picture)})")
-        yield Group(title, *self.amounts(captions.host_amounts(picture)))
+        labels = ", ".join(f"{label}={domain}" for label, domain in picture.labels.items())
+        yield Group(
+            title,
+            *([self.text(f"labels: {labels}")] if labels else []),
+            *self.amounts(captions.host_amounts(picture)),
+        )
         if picture.cells or picture.devices:
             yield Group(*self.panels(), *self.legend())
         if picture.allocations:

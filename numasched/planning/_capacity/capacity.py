@@ -8,10 +8,11 @@ from collections.abc import Iterable, Mapping
 import attrs
 
 from numasched.errors import InvalidRequest, NoValidHost
+from numasched.fleet._internal import FleetView
 from numasched.formats import load_request
 from numasched.formats._internal import Source
 from numasched.model import Flavor, Fleet, GroupPolicy, Request
-from numasched.model._internal import BOOTS, FrozenDict, trusted
+from numasched.model._internal import BOOTS, EMPTY, FrozenDict, trusted
 from numasched.planning._capacity.fill import HostCapacity, HostFiller, check_count
 from numasched.planning._plan import Progress, no_progress
 from numasched.planning._plugins import reads_other_hosts
@@ -35,6 +36,7 @@ class Limit:
 class Capacity:
     """How many more guests of one kind fit: the ``total``, and its parts by zone, aggregate and host.
 
+    ``labels`` has the parts by each label and its domains, such as ``labels["rack"]["r1"]``.
     ``limits`` says what runs out first, the commonest first. ``stranded`` counts the further guests that
     would fit if each host's cells were merged into one, and ``stranded_resources`` is what they would take.
     """
@@ -47,6 +49,7 @@ class Capacity:
     zones: Mapping[str, int]
     aggregates: Mapping[str, int]
     hosts: Mapping[str, HostCapacity]
+    labels: Mapping[str, Mapping[str, int]] = attrs.field(default=EMPTY, kw_only=True)
     #: The unused slots of each reservation. Their room counts only for a request that names it.
     reserved: Mapping[str, int] = attrs.field(default=FrozenDict(), kw_only=True)
 
@@ -93,6 +96,7 @@ def capacity(
             }
         ),
         hosts=FrozenDict(sorted(hosts.items())),
+        labels=_by_label(run.view, hosts),
         reserved=_unused_slots(fleet),
     )
 
@@ -137,6 +141,14 @@ def _limits(hosts: Iterable[HostCapacity]) -> tuple[Limit, ...]:
         tally[1] += host.count
     limits = [Limit(*words, *tally) for words, tally in tallies.items()]
     return tuple(sorted(limits, key=lambda limit: (-limit.hosts, -limit.guests, limit.text)))
+
+
+def _by_label(view: FleetView, hosts: Mapping[str, HostCapacity]) -> Mapping[str, Mapping[str, int]]:
+    labels: dict[str, Counter[str]] = {}
+    for name, host in hosts.items():
+        for label, domain in view.labels(name).items():
+            labels.setdefault(label, Counter())[domain] += host.count
+    return FrozenDict({label: FrozenDict(sorted(labels[label].items())) for label in sorted(labels)})
 
 
 def _by_zone(fleet: Fleet, hosts: Mapping[str, HostCapacity], default: str) -> Mapping[str, int]:

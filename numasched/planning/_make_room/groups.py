@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterable
 
 from numasched.model import Allocation, GroupPolicy, Host, Request
-from numasched.model._internal import EMPTY, HOST_HINTS, SAME_HOST, FrozenDict
+from numasched.model._internal import EMPTY, HOST_HINTS, SAME_HOST, FrozenDict, hard_scopes
 from numasched.scheduler._internal import DryRun, PreparedRequest
 
 
@@ -63,7 +63,7 @@ class GroupConstraints:
 
     def _members_can_help(self, request: Request) -> bool:
         group = request.server_group
-        if group is None or not (self._custom_rules or _has_affinity(request)):
+        if group is None or not (self._custom_rules or _has_affinity(request) or hard_scopes(group)):
             return False
         return self._group_can_move(group.name)
 

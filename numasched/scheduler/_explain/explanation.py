@@ -16,7 +16,8 @@ from numasched.formats import dump
 from numasched.formats._internal import counted, fields, register
 from numasched.model._internal import FrozenDict, unknown_host
 from numasched.scheduler._explain.diagnosis import Diagnosis, Rejection
-from numasched.scheduler._explain.findings import HostVerdict, Miss, Suggestion, Tally
+from numasched.scheduler._explain.domains import HostOutcome, host_outcomes, tally_by_label
+from numasched.scheduler._explain.findings import DomainTally, HostVerdict, Miss, Suggestion, Tally
 from numasched.scheduler._filtering import reasons_on
 from numasched.scheduler._plugins import FleetFilter
 from numasched.scheduler._ranking import Ranking
@@ -99,6 +100,17 @@ class Explanation:
         """The verdict on each host, by name."""
         return _Verdicts(self._diagnosis, self._ranking)
 
+    def by_label(self, label: str) -> tuple[DomainTally, ...]:
+        """Count the hosts in each domain of a label, such as each rack. The most fitting come first.
+
+        Raises `InvalidRequest` if no host has the label.
+        """
+        return tally_by_label(self._outcomes, fields.name_argument("label", label))
+
+    @cached_property
+    def _outcomes(self) -> list[HostOutcome]:
+        return host_outcomes(self._diagnosis)
+
     def _misses(self, rejection: Rejection, count: int) -> list[Miss]:
         hosts = self._diagnosis.hosts
         return [
@@ -160,6 +172,7 @@ class Explanation:
         return {
             **{name: getattr(self, name) for name in (*_FINDINGS, "_subject")},
             "hosts": FrozenDict(self.hosts),
+            "_outcomes": self._outcomes,
         }
 
 

@@ -35,6 +35,19 @@ class Tally:
 
 
 @attrs.frozen
+class DomainTally:
+    """How many of a domain's ``hosts`` are ``fitting``, and how many each reason's text has ``refused``.
+
+    ``domain`` is None for the hosts that lack the label.
+    """
+
+    domain: str | None
+    hosts: int
+    fitting: int
+    refused: Mapping[str, int]
+
+
+@attrs.frozen
 class HostVerdict:
     """The verdict on one host.
 

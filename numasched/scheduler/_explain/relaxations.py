@@ -9,7 +9,7 @@ from typing import NamedTuple
 import attrs
 
 from numasched.model import CpuSet, Flavor, GroupPolicy, Guest, Host, NumaPolicy, Port, Request
-from numasched.model._internal import DeviceSource, FrozenDict, port_name
+from numasched.model._internal import DeviceSource, FrozenDict, hard_scopes, port_name
 from numasched.specs._internal import ALIAS, alias_counts, cpu_set, read_slice_keys, slice_requests
 
 _PCI_POLICY = "hw:pci_numa_affinity_policy"
@@ -111,6 +111,12 @@ def _call_relaxations(request: Request) -> Iterator[Relaxation]:
         yield [
             Change(f"make the server group's policy {soft.policy}", _DROP, partial(_with, server_group=soft))
         ]
+    for scope in hard_scopes(group):
+        assert group is not None
+        softer = attrs.evolve(scope, policy=GroupPolicy(f"soft-{scope.policy}"), max_per_domain=1)
+        scopes = dict.fromkeys(softer if other is scope else other for other in group.scopes)
+        change = partial(_with, server_group=attrs.evolve(group, scopes=tuple(scopes)))
+        yield [Change(f"make the server group's policy over {scope.label} {softer.policy}", _DROP, change)]
 
 
 def _fewer(count: int, request: Request) -> Request:
