@@ -47,6 +47,7 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
         ("metrics", _metrics()),
         ("workarounds", _workarounds()),
         ("neutron", _neutron()),
+        ("cinder", [_switch("cross_az_attach", "False only gives a warning.", default=True)]),
         ("database", [_connection("cell")]),
         ("api_database", [_connection("API")]),
         ("numasched", _own()),
@@ -226,7 +227,10 @@ def _scheduler() -> list[cfg.Opt]:
             "image_metadata_prefilter",
             "Require the traits for the image's buses, device models and architecture.",
         ),
-        _switch("query_placement_for_routed_network_aggregates", _NO_EFFECT),
+        _switch(
+            "query_placement_for_routed_network_aggregates",
+            "Only gives a warning. A port's ``segments`` always count, and Neutron is never asked for them.",
+        ),
     ]
 
 

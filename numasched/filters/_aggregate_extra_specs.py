@@ -15,14 +15,16 @@ MISMATCH = Code(
 )
 
 _SCOPE = "aggregate_instance_extra_specs:"
+# Nova's own keys without a scope. They are never meant for aggregates.
+_NOT_METADATA = ("group_policy", "hide_hypervisor_id")
 
 
 class AggregateInstanceExtraSpecsFilter(KeyedFilter):
     """Keep hosts whose aggregates' metadata meets the flavor's ``aggregate_instance_extra_specs:`` keys.
 
-    An extra spec without a scope counts as one of them, except ``group_policy``. A value may open with an
-    operator, such as ``>= 4`` or ``<or> ssd <or> nvme``, and one item of one aggregate's comma-separated
-    value is enough to meet it.
+    An extra spec without a scope counts as one of them, except ``group_policy`` and ``hide_hypervisor_id``.
+    A value may open with an operator, such as ``>= 4`` or ``<or> ssd <or> nvme``, and one item of one
+    aggregate's comma-separated value is enough to meet it.
     """
 
     cacheable = _ignores_ids = True
@@ -45,7 +47,11 @@ class AggregateInstanceExtraSpecsFilter(KeyedFilter):
         return True
 
 
+def is_unscoped_metadata(key: str) -> bool:
+    return ":" not in key and key not in _NOT_METADATA
+
+
 def _requirements(flavor: Flavor) -> Iterator[tuple[str, str]]:
     for key, requirement in flavor.extra_specs.items():
-        if key.startswith(_SCOPE) or (":" not in key and key != "group_policy"):
+        if key.startswith(_SCOPE) or is_unscoped_metadata(key):
             yield key.removeprefix(_SCOPE), requirement

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from numasched.conf import Config
 from numasched.filters._base import ArrayFilter, Check, KeyedFilter
 from numasched.fleet import Columns, HostState
 from numasched.hardware._internal import Mask
-from numasched.model import Code, Reason
+from numasched.model import Code, Port, Reason
 from numasched.model._internal import is_enabled
 from numasched.plugins import RequestContext
 
@@ -24,6 +24,10 @@ IN_AGGREGATE = Code(
     "in an aggregate that is closed to this request",
     "in aggregate {found}, which is closed to this request",
 )
+NOT_ON_SEGMENT = Code("not-on-segment", "on none of a port's network segments ({needed})")
+
+# Neutron keeps an aggregate of this name with the hosts of each segment.
+SEGMENT_AGGREGATE = "Neutron segment id "
 
 
 class RequestedHosts(ArrayFilter):
@@ -87,12 +91,14 @@ class AvailabilityZone(KeyedFilter):
 
 
 class AggregateMembership(KeyedFilter):
-    """Keep hosts in, and out of, the aggregates that pre-filters have named."""
+    """Keep hosts in, and out of, the aggregates that pre-filters have named, and on the ports' segments."""
 
     cacheable = _ignores_ids = True
 
     def applies(self, request: RequestContext) -> bool:
-        return bool(request.member_of or request.not_member_of)
+        return bool(
+            request.member_of or request.not_member_of or any(port.segments for port in request.ports)
+        )
 
     def key(self, host: HostState) -> Hashable:
         return host.aggregates
@@ -102,5 +108,16 @@ class AggregateMembership(KeyedFilter):
         for names in request.member_of:
             if own.isdisjoint(names):
                 return Reason(NOT_IN_AGGREGATE, sorted(names), sorted(own))
-        closed = own & request.not_member_of
-        return not closed or Reason(IN_AGGREGATE, found=min(closed))
+        if closed := own & request.not_member_of:
+            return Reason(IN_AGGREGATE, found=min(closed))
+        reason = segment_refusal(host, request.ports)
+        return True if reason is None else reason
+
+
+def segment_refusal(host: HostState, ports: Iterable[Port]) -> Reason | None:
+    """Return a refusal if one of the ports has segments, and the host is on none of them."""
+    for port in ports:
+        names = {SEGMENT_AGGREGATE + segment for segment in port.segments}
+        if names and names.isdisjoint([aggregate.name for aggregate in host.aggregates]):
+            return Reason(NOT_ON_SEGMENT, sorted(port.segments))
+    return None

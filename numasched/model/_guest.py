@@ -104,7 +104,8 @@ class DeviceKind(NamedTuple):
 class DeviceSelector:
     """A test of a device's kind. None accepts anything; ids are in lower case, classes and traits in upper.
 
-    ``physnets`` holds None to accept a device that has no physical network.
+    ``physnets`` holds None to accept a device that has no physical network. ``without_class`` accepts only a
+    device that states no resource class.
     """
 
     types: frozenset[DeviceType] = frozenset(DeviceType)
@@ -117,6 +118,7 @@ class DeviceSelector:
     required_traits: frozenset[str] = frozenset()
     forbidden_traits: frozenset[str] = frozenset()
     trusted: bool | None = None
+    without_class: bool = False
 
     def accepts(self, kind: DeviceKind) -> bool:
         return (
@@ -130,6 +132,7 @@ class DeviceSelector:
             and self.required_traits <= kind.traits
             and self.forbidden_traits.isdisjoint(kind.traits)
             and self.trusted in (None, kind.trusted)
+            and not (self.without_class and kind.resource_class)
         )
 
 

@@ -100,11 +100,13 @@ class Flavor(Checkable):
 
 @attrs.frozen(cache_hash=True)
 class Image(Checkable):
-    """The image that a guest boots from."""
+    """The image that a guest boots from. It needs ``min_ram`` MB of memory and ``min_disk`` GB of disk."""
 
     id: str | None = None
     properties: Mapping[str, str] = attrs.field(default=EMPTY, converter=to_texts)
     disk_format: str | None = None
+    min_ram: int = attrs.field(default=0, kw_only=True)
+    min_disk: int = attrs.field(default=0, kw_only=True)
 
 
 NO_IMAGE = Image()
@@ -115,6 +117,7 @@ class Port(Checkable):
     """A network port. Its ``vnic_type`` decides whether it needs a device.
 
     ``resource_request`` is Neutron's, in either of its shapes. A ``trusted`` port needs a VF tagged so.
+    On a routed network, ``segments`` has the ids of those that the port can use.
     """
 
     id: str | None = None
@@ -124,6 +127,7 @@ class Port(Checkable):
     numa_affinity_policy: NumaPolicy | None = attrs.field(default=None, converter=_to_numa_policy)
     resource_request: Mapping[str, Any] = attrs.field(default=EMPTY, kw_only=True, converter=to_data)
     trusted: bool = attrs.field(default=False, kw_only=True)
+    segments: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=to_names)
 
 
 @attrs.frozen

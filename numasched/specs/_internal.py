@@ -20,6 +20,7 @@ from numasched.specs._pci import (
     alias_counts,
     alias_requests,
     device_of_port,
+    has_own_class,
     pci_policy,
     port_requests,
     requested_aliases,

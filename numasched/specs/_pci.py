@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+
+import attrs
 
 from numasched.conf import Config
 from numasched.conf._internal import AliasEntry, aliases_of
@@ -23,6 +26,8 @@ from numasched.specs._values import Keys, agreed_value, choice, enum_value
 ALIAS = "pci_passthrough:alias"
 _POLICY = "hw:pci_numa_affinity_policy"
 _MAX_COUNT_DIGITS = 20
+# Nova reports a device that states no resource class under this one.
+_DEFAULT_CLASS = re.compile("CUSTOM_PCI_([0-9A-F]{4})_([0-9A-F]{4})")
 
 _DEVICE_OF_VNIC = {
     "normal": None,
@@ -117,7 +122,22 @@ def _alias_selectors(entries: tuple[AliasEntry, ...], in_placement: bool) -> tup
         for entry in entries
         for resource_class, traits in (_name_variants(entry) if in_placement else [(None, frozenset[str]())])
     ]
-    return tuple(dict.fromkeys(selectors))
+    return tuple(dict.fromkeys([*selectors, *_by_default_class(selectors)]))
+
+
+def _by_default_class(selectors: list[DeviceSelector]) -> Iterator[DeviceSelector]:
+    for selector in selectors:
+        if match := _DEFAULT_CLASS.fullmatch(selector.resource_class or ""):
+            vendor, product = map(str.lower, match.groups())
+            if selector.vendor_id in (None, vendor) and selector.product_id in (None, product):
+                yield attrs.evolve(
+                    selector, vendor_id=vendor, product_id=product, resource_class=None, without_class=True
+                )
+
+
+def has_own_class(kind: DeviceKind) -> bool:
+    """Tell whether the device states a resource class other than Nova's default for it."""
+    return kind.resource_class not in (None, f"CUSTOM_PCI_{kind.vendor_id}_{kind.product_id}".upper())
 
 
 def _name_variants(entry: AliasEntry) -> list[tuple[str | None, frozenset[str]]]:

@@ -40,7 +40,7 @@ _PRINTED_FLAVOR_KEYS = frozenset(
 _OTHER_FLAVOR_KEYS = ("id", "ID", "description", "access_project_ids", "is_public", "is_disabled")
 _PRINTED_IMAGE_KEYS = frozenset(("checksum", "container_format", "schema", "status", "visibility"))
 _OTHER_IMAGE_KEYS = _PRINTED_IMAGE_KEYS | {
-    *("created_at", "file", "hash_algo", "hash_value", "is_hidden", "min_disk", "min_ram", "name"),
+    *("created_at", "file", "hash_algo", "hash_value", "is_hidden", "name"),
     *("owner", "protected", "self", "size", "tags", "updated_at", "virtual_size"),
 }
 _NEXT_PROPERTY = re.compile(r"', (?=[^=',]+=')")
@@ -75,7 +75,14 @@ _FLAVOR_READERS: dict[str, Read[Any]] = {
     "extra_specs": _properties,
 }
 _native_flavor = record(Flavor, _FLAVOR_READERS, "vcpus", "memory_mb")
-_native_image = record(Image, {"id": name, "disk_format": name, "properties": _properties})
+_IMAGE_READERS: dict[str, Read[Any]] = {
+    "id": name,
+    "disk_format": name,
+    "properties": _properties,
+    "min_ram": amount,
+    "min_disk": amount,
+}
+_native_image = record(Image, _IMAGE_READERS)
 _openstack_flavor_keys: Read[dict[str, Any]] = record(
     dict,
     {key: _FLAVOR_READERS[field] for key, field in _FLAVOR_FIELD_OF.items()}
@@ -113,7 +120,7 @@ def read_image(raw: Any) -> Image:
         return _native_image(entries)
     # Glance keeps an image's properties beside its fields; the client gathers them under one key.
     beside = {key: value for key, value in entries.items() if key not in _OTHER_IMAGE_KEYS}
-    fields = {key: beside.pop(key, None) for key in ("id", "disk_format", "properties")}
+    fields = {key: beside.pop(key, None) for key in _IMAGE_READERS}
     if isinstance(fields["properties"], Mapping):
         fields["properties"] = _single_values(fields["properties"])
     image = _native_image(fields)

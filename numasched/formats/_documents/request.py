@@ -57,6 +57,7 @@ _port = record(
         "numa_affinity_policy": choice(NumaPolicy),
         "resource_request": resource_request,
         "trusted": flag,
+        "segments": names,
     },
 )
 # Other hints are passed on unchanged, for the operator's own filters.

@@ -13,6 +13,7 @@ from numasched._collector import collector_paused
 from numasched.conf import Config, load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidConfig, InvalidFleet, warn
+from numasched.filters._internal import SEGMENT_AGGREGATE
 from numasched.formats._importers._internal import DeviceSpecSource, compute_conf, parse_device_specs
 from numasched.formats._internal import check_across_hosts, read_aggregate, warn_of_faults
 from numasched.model import Aggregate, Fleet
@@ -30,6 +31,9 @@ _CELL, _API, _PLACEMENT = "a cell database of Nova", "Nova's API database", "Pla
 # A table that identifies each kind of database. The order matters, since
 # Nova's databases may still have Placement's old tables.
 _IDENTIFYING_TABLES = {_CELL: "compute_nodes", _API: "cell_mappings", _PLACEMENT: "resource_providers"}
+_UNKNOWN_SEGMENTS = (
+    "Nova does not store a port's segments, so a move that does not give them may leave its segment"
+)
 
 
 def import_nova(
@@ -183,6 +187,8 @@ def _aggregates(
     """Nova's aggregates list services, each of which may have several nodes or none."""
     found = []
     for aggregate in api_data.aggregates:
+        if str(aggregate["name"]).startswith(SEGMENT_AGGREGATE):
+            notes.add(_UNKNOWN_SEGMENTS, aggregate["name"])
         members = sorted({name for service in aggregate["hosts"] for name in names.get(service, ())})
         try:
             found.append(read_aggregate(aggregate | {"hosts": members}))

@@ -25,7 +25,7 @@ from numasched.openstack._nova_import.columns import DAMAGE_ERRORS, Document, Im
 from numasched.openstack._nova_import.compute_nodes import ComputeNode
 from numasched.openstack._nova_import.devices import devices_of
 from numasched.openstack._nova_import.instances import InstanceClaim
-from numasched.openstack._nova_import.inventory import inventory_of
+from numasched.openstack._nova_import.inventory import inventory_of, limited_classes
 from numasched.openstack._nova_import.placement_database import ProviderTree
 from numasched.openstack._nova_import.providers import held_providers, nested_providers, provider_claims
 
@@ -33,6 +33,7 @@ _INCONSISTENT = "an instance that contradicts its host, or is damaged, is import
 _UNACCOUNTED = "CPUs, pages or devices are in use that no instance holds; see the allocation unaccounted-HOST"
 _FILE_BACKED = "Nova counts more memory than the cells have, as with file-backed memory; the cells' is used"
 _STRAY = "Placement has claims that no instance on the host holds; see the allocations placement-UUID"
+_UNITS = "a host's own resources have no min_unit, max_unit or step_size here, so Placement's are left out"
 #: Nova's total always differs a little from the sum of the cells' memory.
 _MEMORY_TOLERANCE = 1.05
 
@@ -78,6 +79,8 @@ class HostBuilder:
         provider = None if self.providers is None else self.providers.get(node.row.uuid)
         if self.providers is not None and provider is None:
             self.notes.add("Placement has no provider for a host, so Nova never chooses it", name)
+        for resource in limited_classes(provider) if provider else ():
+            self.notes.add(_UNITS, f"{resource} of {name}")
         try:
             cells = [
                 data_of(cell)

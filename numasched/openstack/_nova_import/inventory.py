@@ -139,3 +139,12 @@ def _from_placement(provider: ProviderTree) -> Document:
             host[key] = inventories[name].reserved * unit
             host[_RATIOS[name]] = round(inventories[name].allocation_ratio, 5)  # MySQL's floats are inexact
     return host
+
+
+def limited_classes(provider: ProviderTree) -> list[str]:
+    """The root's classes of which one guest cannot have just any amount up to the total."""
+    return [
+        name
+        for name, row in provider.inventories.items()
+        if (row.min_unit, row.step_size) != (1, 1) or row.max_unit < row.total - row.reserved
+    ]

@@ -102,8 +102,12 @@ def _image(image: Image) -> Any:
         else StandIn(**image_properties(image))
     )
     known = {"id": image.id, "name": image.id, "disk_format": image.disk_format}
+    minimums = {"min_ram": image.min_ram, "min_disk": image.min_disk}
     return make(
-        "ImageMeta", {key: value for key, value in known.items() if value}, properties=properties, tags=[]
+        "ImageMeta",
+        {key: value for key, value in (known | minimums).items() if value},
+        properties=properties,
+        tags=[],
     )
 
 

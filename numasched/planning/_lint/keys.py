@@ -11,6 +11,7 @@ import attrs
 from numasched.conf import Config
 from numasched.conf._internal import aliases_of
 from numasched.errors import InvalidInput, InvalidRequest, printable
+from numasched.filters._internal import is_unscoped_metadata
 from numasched.hardware._internal import pages_in_words
 from numasched.model import CpuPolicy, DeviceProfile, Flavor, Guest, NumaPolicy, Request
 from numasched.model._internal import NO, YES
@@ -35,7 +36,6 @@ Severity = Literal["error", "warning"]
 
 _AGGREGATE_SCOPE, _CAPABILITY_SCOPE = "aggregate_instance_extra_specs:", "capabilities:"
 _BUILT_IN = ("numasched.filters.", "numasched.prefilters.")
-_READ_BY_NOVA_UNSCOPED = ("group_policy", "hide_hypervisor_id")
 _CHOICES = {
     "hw:redirected_usb_ports": [str(ports) for ports in range(16)],
     "hw:usb_model": ["nec-xhci", "none", "qemu-xhci"],
@@ -183,11 +183,10 @@ def ignored_keys(flavor: Flavor, plugins: Sequence[Plugin]) -> Iterator[Finding]
             yield ignored("ignored-key", key, "needs AggregateInstanceExtraSpecsFilter in enabled_filters")
         elif (key.startswith(_CAPABILITY_SCOPE) or key == "hw:maxphysaddr_bits") and not by_capability:
             yield ignored("ignored-key", key, "needs ComputeCapabilitiesFilter in enabled_filters")
-        elif key in _READ_BY_NOVA_UNSCOPED:
-            if by_aggregate and key != "group_policy":
-                message = "has no scope, so AggregateInstanceExtraSpecsFilter wants an aggregate with it too"
-                yield warning("unscoped-key", key, message)
-        elif ":" not in key and not by_aggregate and only_ours:
+        elif key == "hide_hypervisor_id" and by_aggregate:
+            message = "in Nova, AggregateInstanceExtraSpecsFilter wants an aggregate with it; prefix hw:"
+            yield warning("unscoped-key", key, message)
+        elif is_unscoped_metadata(key) and not by_aggregate and only_ours:
             message = "without AggregateInstanceExtraSpecsFilter in enabled_filters, it selects no aggregate"
             yield warning("ignored-key", key, message)
         is_matched = key.startswith((_AGGREGATE_SCOPE, _CAPABILITY_SCOPE)) or ":" not in key
