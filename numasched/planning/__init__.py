@@ -14,6 +14,7 @@ from numasched.planning._simulate.plot import plot_simulations
 from numasched.planning._simulate.results import Sample, Simulation
 from numasched.planning._simulate.simulate import simulate
 from numasched.planning._simulate.trace import Arrival, load_trace
+from numasched.planning._waves.waves import Maintenance, Wave, maintenance_waves
 
 __all__ = [
     "Applied",
@@ -24,6 +25,7 @@ __all__ = [
     "Finding",
     "HostCapacity",
     "Limit",
+    "Maintenance",
     "Move",
     "Outage",
     "Plan",
@@ -32,6 +34,7 @@ __all__ = [
     "Sample",
     "Simulation",
     "Stuck",
+    "Wave",
     "apply_plan",
     "capacity",
     "drain",
@@ -39,6 +42,7 @@ __all__ = [
     "load_nodes",
     "load_plan",
     "load_trace",
+    "maintenance_waves",
     "make_room",
     "plot_simulations",
     "simulate",

@@ -34,8 +34,8 @@ from numasched.hardware._internal import (
     providers,
     slice_rooms,
 )
-from numasched.model import Code, Guest, Reason, ThreadPolicy
-from numasched.model._internal import bits_of, positions
+from numasched.model import Code, Guest, Host, Reason, ThreadPolicy
+from numasched.model._internal import DISK_GB, MEMORY_MB, PCPU, VCPU, awaits_reshape, bits_of, positions
 
 TOO_LITTLE = Code(
     "too-little-room",
@@ -131,6 +131,19 @@ def _bin_packings(
     pins = [len(cell.pinned) + emulator_cpus(guest, cell) for guest in guests for cell in guest.cells]
     bins = [free(host, Pool(DEDICATED_CPUS, index)) for host in hosts for index in range(len(host.cells))]
     yield "dedicated CPUs on a cell", pins, bins
+
+
+def conserved_resources(hosts: Sequence[Host], usages: Sequence[Usage]) -> list[tuple[str, ...]]:
+    """Return the sets of resource classes whose total use in the fleet no move changes."""
+    inventories = [usage.inventory for usage in usages]
+    conserved: list[tuple[str, ...]] = [(MEMORY_MB,), (PCPU,), (VCPU,)]
+    if len({inventory.legacy for inventory in inventories}) > 1 or any(
+        awaits_reshape(host, held) for host in hosts for held in host.allocations
+    ):
+        conserved[1:] = [(PCPU, VCPU)]  # a pinned guest holds VCPU on a legacy host, and PCPU on the others
+    if all(inventory.tracks_disk and DISK_GB not in inventory.providers.classes for inventory in inventories):
+        conserved.append((DISK_GB,))
+    return conserved
 
 
 def claims_on(hosts: Sequence[Usage], guest: Guest) -> list[dict[Pool, int]]:

@@ -41,6 +41,13 @@ class LooseGroups:
                 homes.pop(known.server_group.name, None)
         self._homes = {group: members for group, members in homes.items() if len(members) > 1}
         self._group_of = {instance: group for group, members in self._homes.items() for instance in members}
+        self._moved: dict[str, dict[str, str]] = {}
+
+    def record(self, moves: Iterable[Relocation]) -> None:
+        """Take these moves as made before any that a later call is given."""
+        for move in moves:
+            if move.instance in self:
+                self._moved.setdefault(self._group_of[move.instance], {})[move.instance] = move.destination
 
     def __contains__(self, instance: str) -> bool:
         return instance in self._group_of
@@ -48,7 +55,8 @@ class LooseGroups:
     def locations(self, instance: str, moves: Iterable[Relocation]) -> GroupLocations:
         """Return where the other members of the instance's group are after these moves."""
         homes = self._homes[self._group_of[instance]] if instance in self else {}
-        now = homes | {move.instance: move.destination for move in moves if move.instance in homes}
+        now = homes | self._moved.get(self._group_of.get(instance, ""), {})
+        now |= {move.instance: move.destination for move in moves if move.instance in homes}
         found = GroupLocations(apart={}, together={})
         for member, host in now.items():
             if member != instance:

@@ -75,6 +75,11 @@ class DryRun:
             fork.txn.put(host)
         return fork
 
+    def restarted(self) -> DryRun:
+        """Return a dry run of the fleet as it now is that shares nothing with this one."""
+        snapshot = Snapshot(self.fleet, self.plugins.policy.defaults)
+        return DryRun(Pipeline(self.plugins, Random(0)), Transaction(snapshot))
+
     def settle(self) -> None:
         """Make the changes so far cost later forks nothing. Every other fork becomes unusable."""
         snapshot = self.txn.snapshot

@@ -25,7 +25,7 @@ from numasched.planning._movable import (
 )
 from numasched.planning._plan import Move, Plan, Progress, make_gentlest_move, make_move, no_progress
 from numasched.scheduler import Scheduler
-from numasched.scheduler._internal import dry_run
+from numasched.scheduler._internal import DryRun, dry_run
 
 Outcome = Literal["possible", "impossible", "not-found"]
 
@@ -151,6 +151,8 @@ class Evacuation:
         self._evacuees: list[Evacuee] = []
         self._stuck: list[Stuck] = []
         self._proven = False
+        #: The fleet after the moves that `plan` returned, and whether they leave no guest behind.
+        self.after, self.is_complete = search.run, False
 
     @property
     def outcome(self) -> Outcome:
@@ -173,17 +175,21 @@ class Evacuation:
         self._proven = True
 
     def plan(self, steps: int, progress: Progress, groups: LooseGroups | None = None) -> list[Move]:
-        """Return the scheduler's own choices if they place every guest, and else try a search."""
-        moves, left = self._schedule_each(progress, groups)
+        """Return the scheduler's own choices if they place every guest, and else search for some steps."""
+        moves, left, self.after = self._schedule_each(progress, groups)
         if left and groups and any(move.instance in groups for move in moves):
             # Keeping to a policy that is only a guess must not leave a guest without a host.
-            moves, left = min((moves, left), self._schedule_each(progress), key=lambda result: len(result[1]))
+            results = (moves, left, self.after), self._schedule_each(progress)
+            moves, left, self.after = min(results, key=lambda result: len(result[1]))
+        self.is_complete = not (left or self._stuck)
         progress(len(self._evacuees), len(self._evacuees))
-        arrangement = self._arrange(left, steps) if left else None
+        arrangement = self._arrange(left, steps) if left and steps else None
         if arrangement is None:
             return moves
         if (better := self._rehearse(arrangement)) is not None:
-            return better
+            moves, self.after = better
+            self.is_complete = not self._stuck
+            return moves
         self._mark_stuck([evacuee for evacuee in left if evacuee.ranking], Reason(NONE_FOUND))
         return moves
 
@@ -202,8 +208,8 @@ class Evacuation:
 
     def _schedule_each(
         self, progress: Progress, groups: LooseGroups | None = None
-    ) -> tuple[list[Move], list[Evacuee]]:
-        """Move each guest to its best host. Return the moves, and the guests that no host took."""
+    ) -> tuple[list[Move], list[Evacuee], DryRun]:
+        """Move each guest to its best host. Return the moves, the guests that no host took, and the fleet."""
         run, waiting = self._search.run.fork(), self._hardest_first()
         moves: list[Move] = []
         while True:
@@ -225,7 +231,7 @@ class Evacuation:
                     progress(len(moves), len(self._evacuees))
             # Go round again, because a guest with the hint same_host can only follow the guest it names.
             if len(left) in (0, len(waiting)):
-                return moves, left
+                return moves, left, run
             waiting = left
 
     def _arrange(self, left: Sequence[Evacuee], steps: int) -> Arrangement | None:
@@ -248,7 +254,7 @@ class Evacuation:
         self._mark_stuck(crowded_out, reason)
         return None
 
-    def _rehearse(self, arrangement: Arrangement) -> list[Move] | None:
+    def _rehearse(self, arrangement: Arrangement) -> tuple[list[Move], DryRun] | None:
         """Return the moves, or None if a hint or a plugin refuses one when they are made in this order."""
         run, moves = self._search.run.fork(), []
         for evacuee, destination in arrangement:
@@ -258,4 +264,4 @@ class Evacuation:
             moves.append(move)
         # A guest that could only follow another in the greedy pass is missing from the arrangement.
         accounted = {move.instance for move in moves} | {stuck.instance for stuck in self._stuck}
-        return moves if all(evacuee.instance in accounted for evacuee in self._evacuees) else None
+        return (moves, run) if all(evacuee.instance in accounted for evacuee in self._evacuees) else None

@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from numasched.hardware._internal import Budget, BudgetSpent, Pool
-from numasched.model._internal import DISK_GB, MEMORY_MB, PCPU, VCPU, awaits_reshape
-from numasched.planning._bounds import claims_on
+from numasched.planning._bounds import claims_on, conserved_resources
 from numasched.planning._make_room.hosts import HostSnapshot
 from numasched.planning._make_room.kinds import GuestKind
 from numasched.planning._make_room.space import SearchSpace
@@ -86,14 +85,7 @@ def _why_no_host_could(space: SearchSpace) -> str:
 def fleet_shortage(space: SearchSpace, instances: int) -> str | None:
     """Compare the request with the fleet's free totals, which moves do not change if hosts count alike."""
     hosts = list(space.hosts(space.start))
-    inventories = [host.empty.inventory for host in hosts]
-    conserved: list[tuple[str, ...]] = [(MEMORY_MB,), (PCPU,), (VCPU,)]
-    if len({inventory.legacy for inventory in inventories}) > 1 or any(
-        awaits_reshape(host.host, held) for host in hosts for held in host.host.allocations
-    ):
-        conserved[1:] = [(PCPU, VCPU)]  # a pinned guest holds VCPU on a legacy host, and PCPU on the others
-    if all(inventory.tracks_disk for inventory in inventories):
-        conserved.append((DISK_GB,))
+    conserved = conserved_resources([host.host for host in hosts], [host.empty for host in hosts])
     claims = claims_on([host.empty for host in hosts], space.wanted.request.guest)
     for resources in conserved:
         needed = min(sum(claim.get(Pool(name), 0) for name in resources) for claim in claims) * instances

@@ -1,0 +1,1 @@
+"""Emptying many hosts in turn, in few waves."""

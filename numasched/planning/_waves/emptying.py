@@ -1,0 +1,90 @@
+"""The step of every search for waves: a drain that prefers hosts which no guest has to leave again."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from numasched.fleet import Columns
+from numasched.hardware._internal import Array
+from numasched.model import Operation
+from numasched.model._internal import PCPU
+from numasched.planning._drain.drain import Evacuation, evacuation_of
+from numasched.planning._drain.search import PackingSearch
+from numasched.planning._loose_groups import LooseGroups
+from numasched.planning._plan import Move
+from numasched.plugins import RequestContext
+from numasched.scheduler._internal import DryRun
+from numasched.weighers import ArrayWeigher
+
+_GROUP_WEIGHERS = ("ServerGroupSoftAffinityWeigher", "ServerGroupSoftAntiAffinityWeigher")
+
+
+class Standing(IntEnum):
+    """How good a destination a host is."""
+
+    WAITING, NOT_NAMED, DONE = range(3)
+
+
+class PlannedWave(NamedTuple):
+    hosts: list[str]
+    moves: list[Move]
+
+
+class _Preference(ArrayWeigher):
+    def __init__(self, values: Array, maxval: float, multiplier: float) -> None:
+        self.values, self.minval, self.maxval, self._multiplier = values, 0, maxval, multiplier
+
+    def multiplier(self, host: object) -> float:
+        return self._multiplier
+
+    def weigh_all(self, fleet: Columns, request: RequestContext) -> Array:
+        return self.values
+
+
+class Emptier:
+    """Empties hosts in a dry run of its own, ``run``, which starts as ``start`` is.
+
+    Destinations rank by their `Standing`, then by soft server groups, and then in a fixed order. That fills
+    one host after another, where the usual weighers would leave a little room on all of them.
+    """
+
+    def __init__(
+        self, start: DryRun, waiting: Sequence[str], operations: Sequence[Operation], staying: Collection[str]
+    ) -> None:
+        self._operations, self._staying = operations, staying
+        self._hosts = hosts = dict(start.view.hosts)
+        self._row = {name: row for row, name in enumerate(sorted(hosts))}
+
+        def rarity(name: str) -> tuple[int, int, int]:
+            host = hosts[name]
+            return len(host.devices), start.view.usage(host).inventory.capacity.get(PCPU, 0), host.memory_mb
+
+        # Small, plain hosts are filled first, since a guest that needs another kind may be yet to come.
+        self._places = {name: place for place, name in enumerate(sorted(self._row, key=rarity)[::-1])}
+        self._turns = {name: turn for turn, name in enumerate(waiting)}
+        self._standings = _Preference(np.zeros(len(hosts)), Standing.DONE, 1e5)
+        self._order = _Preference(np.zeros(len(hosts)), len(hosts), 1e-3)
+        for name in hosts:
+            self.set_standing(name, Standing.WAITING if name in self._turns else Standing.NOT_NAMED)
+        for_groups = [weigher for weigher in start.plugins.weighers if weigher.name in _GROUP_WEIGHERS]
+        self.run = start.restarted().weighed_by([self._standings, *for_groups, self._order])
+
+    def set_standing(self, name: str, standing: Standing) -> None:
+        """Of the hosts that are waiting, the one whose turn comes last is filled first."""
+        self._standings.values[self._row[name]] = standing
+        self._order.values[self._row[name]] = (self._places if standing else self._turns)[name]
+
+    def evacuation(self, run: DryRun, names: Sequence[str], groups: LooseGroups | None = None) -> Evacuation:
+        """Gather these hosts' guests, in a fork in which the hosts are disabled."""
+        fork = run.fork(*[attrs.evolve(run.txn.host(name), enabled=False) for name in names])
+        return evacuation_of(PackingSearch(fork, groups), tuple(names), self._operations, self._staying)
+
+    def bring_back(self, run: DryRun, names: Sequence[str]) -> None:
+        for name in names:
+            run.txn.put(attrs.evolve(run.txn.host(name), enabled=self._hosts[name].enabled))
+            self.set_standing(name, Standing.DONE)
