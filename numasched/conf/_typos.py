@@ -22,6 +22,20 @@ _ONLY_FOR_NOVA = {
     ("scheduler", "workers"),
     ("pci", "report_in_placement"),
 }
+# Nova once read these under [DEFAULT], and no longer does.
+_FORMER_NAMES = {
+    "libvirt_cpu_mode": "[libvirt] cpu_mode",
+    "libvirt_cpu_model": "[libvirt] cpu_models",
+    "libvirt_images_type": "[libvirt] images_type",
+    "node_availability_zone": "the metadata availability_zone of an aggregate",
+    "scheduler_available_filters": "[filter_scheduler] available_filters",
+    "scheduler_default_filters": "[filter_scheduler] enabled_filters",
+    "scheduler_host_subset_size": "[filter_scheduler] host_subset_size",
+    "scheduler_max_attempts": "[scheduler] max_attempts",
+    "scheduler_tracks_instance_changes": "[filter_scheduler] track_instance_changes",
+    "scheduler_weight_classes": "[filter_scheduler] weight_classes",
+    "sql_connection": "[database] connection",
+}
 _KEYSTONEAUTH_GROUP = "placement"  # its options depend on the auth plugin, and are read by that
 _TYPO_SIMILARITY = 0.9
 _MAX_WARNINGS_PER_LAYER = 200
@@ -65,6 +79,8 @@ def _unknown(layer: Layer, known: Collection[Key], groups: Collection[str]) -> l
 
 def _typo_hint(key: Key, layer: Layer, built_in: Collection[Key]) -> str | None:
     group, name = key
+    if name in _FORMER_NAMES:
+        return f"Nova has replaced it with {_FORMER_NAMES[name]}"
     # Plain words such as "host" and "required" are options of many groups.
     if (
         "_" in name

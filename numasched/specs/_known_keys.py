@@ -42,7 +42,7 @@ _KEYS = FEATURE_KEYS | {
 }
 _CLOSED_NAMESPACES = ("hw:", "pci_passthrough:", *OWN_NAMESPACES)
 _OPEN_NAMESPACES = ("resources", "trait", "aggregate_instance_extra_specs", "capabilities")
-_NEAR, _VERY_NEAR = 0.7, 0.88
+_NEAR, _ONE_SLIP, _VERY_NEAR = 0.7, 0.85, 0.88
 _MAX_KEY_LENGTH = 255
 
 
@@ -80,7 +80,19 @@ def likely_key(key: str, cutoff: float = _NEAR) -> str | None:
     """The known key that is nearest, if any is near."""
     digits = re.search("[0-9]{1,9}$", key[:_MAX_KEY_LENGTH])
     cell = int(digits[0]) if digits else 0
-    return _nearest(key.lower(), (*sorted(_KEYS), *(f"{stem}.{cell}" for stem in _PER_CELL_KEYS)), cutoff)
+    known = (*sorted(_KEYS), *(f"{stem}.{cell}" for stem in _PER_CELL_KEYS))
+    typed = key[:_MAX_KEY_LENGTH].lower()
+    close = difflib.get_close_matches(typed, known, n=len(known), cutoff=cutoff)
+    return next((other for other in close if _could_mean(typed, other)), None)
+
+
+def _could_mean(typed: str, known: str) -> bool:
+    """Tell a slip from another word: ``hw:cpu_model`` looks like ``hw:usb_model``, but does not mean it."""
+    words, known_words = (re.findall("[a-z]+|[0-9]+", key) for key in (typed, known))
+    return _nearest("".join(words), ["".join(known_words)], _ONE_SLIP) is not None or all(
+        _nearest(word, known_words, _NEAR) or any(word in other or other in word for other in known_words)
+        for word in words
+    )
 
 
 def _unknown_name(key: str, kind: str, name: str) -> tuple[str, str | None] | None:

@@ -205,3 +205,10 @@ def test_any_file_loads_or_is_refused_by_name(tmp_path_factory, lines, tail):
             assert load_config(path).files == (str(path),)
         except InvalidConfig as error:
             assert error.file == str(path)
+
+
+def test_an_option_that_nova_has_renamed_is_warned_of(tmp_path):
+    path = tmp_path / "nova.conf"
+    path.write_text("[DEFAULT]\nscheduler_default_filters = ComputeFilter\n")
+    with pytest.warns(NumaschedWarning, match=r"scheduler_default_filters is not read; .* enabled_filters"):
+        load_config(path)

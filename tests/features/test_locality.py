@@ -172,3 +172,24 @@ def test_a_request_without_the_keys_gets_the_same_hosts_and_weights_whatever_the
     for request in (guest(vcpus=6), guest(2, 1), guest(ports=2)):
         plain, described = (list(scheduler_of(*fleet(flag)).rank(request)) for flag in (False, True))
         assert plain == described != []
+
+
+def test_a_links_refusal_names_the_alias_at_fault():
+    aliases = ['{"name": "x", "product_id": "000a", "vendor_id": "10de", "numa_policy": "required"}']
+    aliases += [aliases[0].replace('"x"', '"y"').replace("000a", "000b")]
+    devices = [
+        {"address": f"0000:0{bus}:00.0", "vendor_id": "10de", "product_id": product, "cell": cell}
+        for bus, (product, cell) in enumerate([("000a", 0)] * 2 + [("000b", 0)] * 2 + [("000b", 1)])
+    ]
+    links = [["0000:00:00.0", "0000:01:00.0"], ["0000:03:00.0", "0000:04:00.0"]]
+    cells = [{"id": n, "cores": [[n]], "memory_mb": 4096} for n in range(2)]
+    host = {"name": "a", "cells": cells, "devices": devices, "link_groups": links}
+    scheduler = Scheduler({"hosts": [host]}, {"pci": {"alias": aliases}})
+    specs = {"pci_passthrough:alias": "x:2,y:2", "locality:links": "required"}
+    summary = scheduler.explain(make_request(1, 512, specs, cells=1)).summary()
+    assert "free devices for alias y where" in summary
+
+
+def test_doing_without_an_alias_is_not_called_asking_for_none():
+    suggestions = scheduler_of(make_host("a")).explain(guest(1)).suggestions
+    assert [suggestion.text for suggestion in suggestions] == ["drop the alias gpu"]

@@ -263,3 +263,32 @@ def test_a_migratable_alias_is_of_no_use_beside_one_that_is_not(aliases, codes):
     host = make_host(devices=[make_gpus(tags={"live_migratable": "true"}, **fast), make_gpus(**nic)])
     findings = lint(Scheduler(Fleet(hosts=[host]), config), [flavor({"pci_passthrough:alias": aliases})])
     assert [finding.code for finding in findings] == codes
+
+
+@pytest.mark.parametrize(
+    ("key", "likely"),
+    [
+        ("hw:cpu_model", None),
+        ("hw:vif_model", None),
+        ("hw:cpu_mode", None),
+        ("hw:cup_policy", "hw:cpu_policy"),
+        ("hw:page_size", "hw:mem_page_size"),
+        ("hw:numanodes", "hw:numa_nodes"),
+        ("hw:usb_modle", "hw:usb_model"),
+    ],
+)
+def test_only_a_slip_gets_a_suggestion(key, likely):
+    (finding,) = lint(Scheduler(Fleet()), [flavor({key: "1"})])
+    assert finding.message.partition("did you mean ")[2] == (f"{likely}?" if likely else "")
+
+
+def test_a_flavor_is_checked_with_an_image(tmp_path):
+    sev, uefi = flavor({"hw:mem_encryption": "true"}), {"properties": {"hw_firmware_type": "uefi"}}
+    bare = Scheduler(Fleet())
+    assert found(bare, sev) == [("error", "invalid-flavor", "hw:mem_encryption")]
+    assert lint(bare, [sev], image=uefi) == lint(bare, {"flavor": sev, "image": uefi}) == ()
+    for name, document in (("flavor", flavor()), ("image", {"properties": {"trait:CUSTOM_X": "required"}})):
+        (tmp_path / name).write_text(json.dumps(document))
+    command = ["lint", str(tmp_path / "flavor"), "--fleet", str(ROOT / "examples/fleet.yaml")]
+    assert "never-fits" not in run(*command).out
+    assert "never-fits" in run(*command, "--image", str(tmp_path / "image")).out

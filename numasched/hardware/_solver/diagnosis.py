@@ -127,7 +127,7 @@ def _reasons(usage: Usage, demand: GuestDemand, limit: int) -> Iterator[Reason |
         SLICE_NOT_LOCAL: lambda: _far_slice(usage, demand),
         L3_SPLIT: lambda: _split_l3(usage, demand, allowed),
         SHARED_PF: lambda: _shared_pf(search, problem),
-        NOT_LINKED: lambda: _not_linked(search, problem),
+        NOT_LINKED: lambda: _not_linked(search, problem, fails),
         NOT_PAIRED: lambda: _not_paired(search, problem),
         NO_COMMON_SWITCH: lambda: _no_common_switch(search, problem),
     }
@@ -342,14 +342,21 @@ def _shared_pf(search: CellSearch, problem: Problem) -> Reason:
     return _counted(SHARED_PF, detail, len(vfs), _max_within(search, vfs, [-1]))
 
 
-def _not_linked(search: CellSearch, problem: Problem) -> Reason:
+def _not_linked(search: CellSearch, problem: Problem, fails: Callable[[Guest, Locality], bool]) -> Reason:
+    """Name the alias or profile that cannot be linked, or all of them if each could be on its own."""
+    guest, alone = search.demand.guest, {}
     detail = "the best link group has {found} free devices for {subject}, {needed} needed"
     for members in slots_by_requester(search.demand.device_slots):
         found = _max_within(search, [problem.options[slot] for slot in members], search.table.link_groups)
+        first = search.demand.device_slots[members[0]]
+        subject = f"{first.source} {first.requester}"
         if len(members) > max(found, 1):
-            first = search.demand.device_slots[members[0]]
-            return _counted(NOT_LINKED, detail, len(members), found, f"{first.source} {first.requester}")
-    return Reason(NOT_LINKED)
+            return _counted(NOT_LINKED, detail, len(members), found, subject)
+        if len(members) > 1:
+            own = [d for d in guest.devices if (d.source, d.requester) == (first.source, first.requester)]
+            alone[subject] = attrs.evolve(guest, devices=tuple(own), functions=(), slices=())
+    at_fault = [name for name, part in alone.items() if len(alone) > 1 and fails(part, Locality(links=True))]
+    return Reason(NOT_LINKED, subject=" and ".join(at_fault or alone))
 
 
 def _no_common_switch(search: CellSearch, problem: Problem) -> Reason:

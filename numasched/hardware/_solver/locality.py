@@ -18,7 +18,7 @@ from numasched.model import Code
 from numasched.model._internal import DeviceRequest, DeviceSource, bits_of
 
 SHARED_PF = Code("shared-pf", "too few physical ports with a free VF where the guest fits")
-NOT_LINKED = Code("not-linked", "no link group has enough free devices where the guest fits")
+NOT_LINKED = Code("not-linked", "no link group has enough free devices for {subject} where the guest fits")
 NO_COMMON_SWITCH = Code("no-common-switch", "no single PCIe switch has all the devices where the guest fits")
 NOT_PAIRED = Code(
     "not-paired", "not every port can share a PCIe switch with a device of its own where the guest fits"

@@ -16,7 +16,7 @@ from numasched.planning._lint.keys import Finding, error, refusal, warning
 from numasched.planning._movable import can_move
 from numasched.planning._plugins import plugins_of, usage_read_by
 from numasched.planning._words import tally_in_words
-from numasched.scheduler import Explanation, RankedHost, Scheduler
+from numasched.scheduler import Explanation, Scheduler
 from numasched.scheduler._internal import dry_run
 from numasched.specs._internal import ALIAS, alias_counts, check_slice_names
 
@@ -48,7 +48,7 @@ class EmptyFleet:
         #: The legacy hosts that take each floating flavor, and each pinned flavor, by its index.
         self._taking: tuple[dict[int, set[str]], dict[int, set[str]]] = ({}, {})
 
-    def try_flavor(self, index: int, flavor: Flavor, guest: Guest) -> Iterator[Finding]:
+    def try_flavor(self, index: int, flavor: Flavor, image: Image, guest: Guest) -> Iterator[Finding]:
         if not self._hosts:
             return
         try:
@@ -56,16 +56,14 @@ class EmptyFleet:
         except InvalidRequest as fault:
             yield refusal("unknown-slice", fault)
             return
-        if fitting := next((request for request in self._requests if self._rank(request, flavor)), None):
-            yield from self._live_migration_faults(trusted(attrs.evolve(fitting, flavor=flavor)))
-            hosts = {
-                ranked.host for request in self._legacy_requests for ranked in self._rank(request, flavor)
-            }
+        requests = [_completed(sample, flavor, image) for sample in self._requests]
+        if fitting := next(filter(self._run.rank, requests), None):
+            yield from self._live_migration_faults(fitting)
+            on_legacy = [_completed(sample, flavor, image) for sample in self._legacy_requests]
+            hosts = {ranked.host for request in on_legacy for ranked in self._run.rank(request)}
             self._taking[guest.cpu_policy is not CpuPolicy.SHARED][index] = hosts & self._legacy
             return
-        refusals = (
-            self._run.explain(trusted(attrs.evolve(request, flavor=flavor))) for request in self._requests
-        )
+        refusals = map(self._run.explain, requests)
         reasons = tally_in_words(max(refusals, key=self._hosts_too_small).tally)
         yield error("never-fits", None, f"no host could take it, even when empty ({reasons})")
 
@@ -80,9 +78,6 @@ class EmptyFleet:
             if movable is not True:
                 message = f"allows live migration, but on {booted.host} {movable} ({movable.code})"
                 yield warning("no-live-migration", key, message)
-
-    def _rank(self, request: Request, flavor: Flavor) -> Sequence[RankedHost]:
-        return self._run.rank(trusted(attrs.evolve(request, flavor=flavor)))
 
     def _hosts_too_small(self, explanation: Explanation) -> int:
         """Count the hosts that lack the hardware. Those reserved for others say nothing about the flavor."""
@@ -123,6 +118,11 @@ def _sample_requests(aggregates: Sequence[Aggregate], conf: Config) -> list[Requ
         Request(project_id=project, image=image, availability_zone=zone)
         for project, image, zone in itertools.product(projects, images, zones)
     ]
+
+
+def _completed(sample: Request, flavor: Flavor, image: Image) -> Request:
+    named = attrs.evolve(image, id=image.id or sample.image.id)
+    return trusted(attrs.evolve(sample, flavor=flavor, image=named))
 
 
 def _listed_under(aggregates: Sequence[Aggregate], prefix: str) -> list[str]:

@@ -13,7 +13,7 @@ from numasched.conf._internal import aliases_of
 from numasched.errors import InvalidInput, InvalidRequest, printable
 from numasched.filters._internal import is_unscoped_metadata
 from numasched.hardware._internal import pages_in_words
-from numasched.model import CpuPolicy, DeviceProfile, Flavor, Guest, NumaPolicy, Request
+from numasched.model import CpuPolicy, DeviceProfile, Flavor, Guest, Image, NumaPolicy, Request
 from numasched.model._internal import NO, YES
 from numasched.plugins import Plugin
 from numasched.specs._internal import (
@@ -23,6 +23,7 @@ from numasched.specs._internal import (
     alias_requests,
     choice,
     feature_needs,
+    image_properties,
     ineffective_keys,
     is_known,
     parse_guest,
@@ -104,10 +105,10 @@ def without_misspellings(flavor: Flavor) -> Flavor:
     return attrs.evolve(flavor, extra_specs=specs)
 
 
-def guest_without_devices(flavor: Flavor) -> Guest:
+def guest_without_devices(flavor: Flavor, image: Image) -> Guest:
     """Parse the guest without resolving aliases or device profiles. Raises `InvalidRequest`."""
-    guest = parse_guest(Request(flavor), conf=None, profiles=None)
-    feature_needs(Request(flavor))
+    guest = parse_guest(Request(flavor, image=image), conf=None, profiles=None)
+    feature_needs(Request(flavor, image=image))
     return guest
 
 
@@ -151,20 +152,20 @@ def page_faults(guest: Guest) -> Iterator[Finding]:
     yield warning("no-page-size", key, f"is not set: {risk}; {advice}")
 
 
-def keys_without_effect(flavor: Flavor, guest: Guest, conf: Config) -> Iterator[Finding]:
-    for message in ineffective_keys(Request(flavor), guest):
+def keys_without_effect(flavor: Flavor, image: Image, guest: Guest, conf: Config) -> Iterator[Finding]:
+    for message in ineffective_keys(Request(flavor, image=image), guest):
         key, _, rest = message.partition(" ")
         yield warning("idle-key", key, rest)
     if guest.locality.l3 and not any(cell.pinned for cell in guest.cells):
         yield warning("idle-key", "locality:l3", "has no effect on a guest without pinned CPUs")
-    if not guest.cells and (asking := _asks_for_near_devices(flavor, conf)):
+    if not guest.cells and (asking := _asks_for_near_devices(flavor, image, conf)):
         message = "a guest without NUMA cells may get a device on any cell; set hw:numa_nodes or a page size"
         yield warning("idle-key", asking, message)
 
 
-def _asks_for_near_devices(flavor: Flavor, conf: Config) -> str | None:
+def _asks_for_near_devices(flavor: Flavor, image: Image, conf: Config) -> str | None:
     strict = (NumaPolicy.REQUIRED, NumaPolicy.SOCKET)
-    if policy := pci_policy(flavor.extra_specs, {}):
+    if policy := pci_policy(flavor.extra_specs, image_properties(image)):
         return "hw:pci_numa_affinity_policy" if policy in strict else None
     known = {name: n for name, n in alias_counts(flavor.extra_specs).items() if name in aliases_of(conf)}
     return ALIAS if any(device.policy in strict for device in alias_requests(known, None, conf)) else None

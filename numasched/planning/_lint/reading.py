@@ -9,9 +9,9 @@ from typing import Any
 import attrs
 
 from numasched.errors import InvalidInput, InvalidRequest
-from numasched.formats import load_flavors
+from numasched.formats import load_flavors, load_image
 from numasched.formats._internal import Source, fields, load_document, read_flavor
-from numasched.model import Flavor
+from numasched.model import Flavor, Image
 
 
 @attrs.frozen
@@ -22,12 +22,26 @@ class Malformed:
     fault: InvalidInput
 
 
-def flavors_to_lint(source: Source | Sequence[object]) -> tuple[Flavor | Malformed, ...]:
+@attrs.frozen
+class WithImage:
+    """The flavor of a request that has an image."""
+
+    name: str | None
+    flavor: Flavor
+    image: Image
+
+
+Entry = Flavor | WithImage | Malformed
+
+
+def flavors_to_lint(source: Source | Sequence[object]) -> tuple[Entry, ...]:
     """Like `load_flavors`, but a malformed entry of a list keeps its place among the others."""
     return load_document(source, _flavors_in, InvalidRequest)
 
 
-def _flavors_in(data: Any) -> tuple[Flavor | Malformed, ...]:
+def _flavors_in(data: Any) -> tuple[Entry, ...]:
+    if isinstance(data, Mapping) and "flavor" in data and "image" in data:
+        return tuple(WithImage(flavor.name, flavor, load_image(data)) for flavor in load_flavors(data))
     if isinstance(data, Mapping) and "flavors" not in data:
         return load_flavors(data)
     entries = _document(data)["flavors"] if isinstance(data, Mapping) else _entries(data)

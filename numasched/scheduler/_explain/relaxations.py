@@ -198,7 +198,9 @@ def _spec_relaxations(request: Request, flavor: Flavor, guest: Guest) -> Iterato
     for alias, count in alias_counts(specs).items():
         yield [
             Change(
-                f"ask for {less} instead of {count} of the alias {alias}",
+                f"ask for {less} instead of {count} of the alias {alias}"
+                if less
+                else f"drop the alias {alias}",
                 1 - less / count,
                 partial(_with_alias, alias, less),
             )

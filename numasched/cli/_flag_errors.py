@@ -1,0 +1,40 @@
+"""Reword the library's errors for the command, so that they name a flag and not a Python argument."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+
+from numasched.errors import InvalidInput
+
+# The flags that are not spelled like the argument or the key that they fill.
+_FLAGS_OF_KEY = {
+    "address": ("--device", "--detach-device"),
+    "alias": ("--attach-device",),
+    "api_database": ("--nova-api-database",),
+    "database": ("--nova-database",),
+    "force_hosts": ("--to",),
+    "host": ("--to",),
+    "id": ("--attach-port", "--detach-port"),
+    "placement": ("--placement-database",),
+    "port": ("--attach-port", "--detach-port"),
+}
+
+
+def name_the_flag(error: InvalidInput, args: argparse.Namespace, arguments: Sequence[str]) -> None:
+    """If the error is about a value that a flag gave, make that flag its key."""
+    path, _, key = (error.key or "").rpartition(".")
+    typed = {word.partition("=")[0] for word in arguments}
+    for flag in (f"--{key.replace('_', '-')}", *_FLAGS_OF_KEY.get(key, ())):
+        if flag in typed and _is_about(error, getattr(args, flag[2:].replace("-", "_"), None)):
+            error.key = flag
+            error.file = error.file if path else None
+            return
+
+
+def _is_about(error: InvalidInput, given: object) -> bool:
+    """A document can have a key of the same name, so the values must agree too."""
+    if error.value is None:
+        return error.file is None and "." not in (error.key or "")
+    values, wrong = (value if isinstance(value, list) else [value] for value in (given, error.value))
+    return not set(map(str, values)).isdisjoint(map(str, wrong))
