@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, NoReturn
 
+from numasched.cli._flag_errors import name_the_flag
 from numasched.cli._output import (
     BAD_INPUT,
     INTERRUPTED,
@@ -197,6 +198,9 @@ def _run(arguments: Sequence[str]) -> int:
         except NoValidHost as refusal:
             print_result(args, refusal.explanation, refusal.explanation.__str__)
             return REFUSED
+        except InvalidInput as error:
+            name_the_flag(error, args, arguments)
+            raise
 
 
 def _command_module(name: str) -> ModuleType:
