@@ -30,6 +30,7 @@ from numasched.hardware._internal import fit_config
 from numasched.plugins import Plugin
 from numasched.prefilters import Prefilter
 from numasched.scheduler._loading import Loader
+from numasched.scheduler._nova_differences import warn_of_options
 from numasched.weighers import Weigher
 
 P = TypeVar("P", bound=Plugin)
@@ -156,6 +157,7 @@ def _configure(plugins: list[Plugin], conf: Config) -> Config:
     except Exception as error:
         raise as_plugin_error(plugin, error, " as it was configured")  # noqa: B904
     conf.warn_unread()
+    warn_of_options(conf)
     return conf
 
 

@@ -39,6 +39,7 @@ from numasched.scheduler._lifecycle.checks import check_same_pins
 from numasched.scheduler._lifecycle.inferred import Retained
 from numasched.scheduler._lifecycle.moves import ResolvedMove, request_of, resolve_move, with_retained
 from numasched.scheduler._lifecycle.request_ids import digest_of
+from numasched.scheduler._nova_differences import warn_of_request
 from numasched.scheduler._plugins import FilterChain, PluginSet, as_plugin_error
 from numasched.scheduler._prepared import PreparedRequest, RequestClass
 from numasched.scheduler._reservations.boots import chain_for_slots, complete_boot, for_filters
@@ -199,6 +200,7 @@ class Preparer:
         request = self._context(given, instance, view)
         parsed = parse_guest(request, self.plugins.conf, self._environment.device_profiles)
         request = with_guest(request, constrained(parsed, constraints_of(request)))
+        warn_of_request(request, view, self.plugins.conf)
         request = _rewritten(request, self.plugins.cacheable_prefilters)
         guest = with_retained(request.guest, retained) if retained and any(retained) else request.guest
         request = copy_context(request, _environment=Environment())  # the class outlives the aggregates

@@ -5,6 +5,7 @@ from __future__ import annotations
 import attrs
 
 from numasched.errors import InvalidRequest, NoValidHost, warn
+from numasched.filters._internal import segment_refusal
 from numasched.hardware._internal import (
     mark_broken_claims,
     one_more_port,
@@ -103,6 +104,8 @@ def _with_last_port(
 ) -> Allocation | Reason:
     """Return the allocation with the device and the providers that the request's last port needs."""
     port, policy = request.ports[-1], preparer.plugins.policy
+    if (reason := segment_refusal(txn.view.state(host.name), [port])) is not None:
+        return reason
     rewritten = preparer.rewritten(request, request.operation, held.instance, txn.view)
     guest = parse_guest(rewritten, conf=None, profiles=None)
     others = with_allocations(host, tuple([other for other in host.allocations if other is not held]))

@@ -95,12 +95,13 @@ def completes_to(given: Request, before: Request, held: Allocation, host: Host) 
 
 
 def with_stored_needs(given: Request, before: Request) -> Request:
-    """Let each given port keep the ``resource_request`` and the trust that it leaves out."""
+    """Let each given port keep the ``resource_request``, the trust and the segments that it leaves out."""
     stored, ports = named_ports(before), []
     for number, port in enumerate(given.ports):
         old = stored.get(port_name(port, number), port)
         needs = port.resource_request or old.resource_request
-        ports.append(attrs.evolve(port, resource_request=needs, trusted=port.trusted or old.trusted))
+        trusted, segments = port.trusted or old.trusted, port.segments or old.segments
+        ports.append(attrs.evolve(port, resource_request=needs, trusted=trusted, segments=segments))
     return attrs.evolve(given, ports=tuple(ports))
 
 
