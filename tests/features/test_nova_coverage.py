@@ -1,4 +1,4 @@
-"""What Nova schedules on is honoured, refused or named in a warning. Providers and moves have their own files."""
+"""What Nova schedules on is honoured, refused or named in a warning. See also test_providers.py."""
 
 import warnings
 
