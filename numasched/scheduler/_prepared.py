@@ -131,6 +131,8 @@ class PreparedRequest(NamedTuple):
         if isinstance(slot, Reason):
             return slot
         allocation = taken(slot, self.request.instance or "", self.stored, now)
+        if self.request.metadata:
+            allocation = copy_allocation(allocation, metadata=self.request.metadata)
         if topologies := self.request_class.topologies:
             allocation = with_topology(allocation, host, topologies)
         return allocation if self.digest is None else copy_allocation(allocation, **self._request_ids())

@@ -233,6 +233,7 @@ def make_fleet(
     aggregates: Iterable[Aggregate | Mapping[str, Any]] = (),
     device_profiles: Iterable[DeviceProfile | Mapping[str, Any]] = (),
     shared_providers: Iterable[SharedProvider | Mapping[str, Any]] = (),
+    **keys: Any,
 ) -> Fleet:
     """Build a valid fleet from model objects or documents. Give the hosts one by one, or as a list.
 
@@ -245,6 +246,7 @@ def make_fleet(
         ]
     members = [*listed("hosts", hosts), *more]
     document: Document = {
+        **keys,
         "hosts": [_as_host(member) for member in members],
         "aggregates": [read_aggregate(_as_document(item)) for item in listed("aggregates", aggregates)],
         "device_profiles": _as_document(listed("device_profiles", device_profiles)),

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import attrs
 
 from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
-from numasched.formats._internal import read_host, read_request_shape
+from numasched.formats._internal import read_allocation, read_host, read_request_shape
 from numasched.model import Allocation, DeviceProfile, Fleet, Host, Operation, Request
 from numasched.specs import guest_of
 from numasched.testing._rules.case import BrokenRule, Case, Violations
@@ -33,13 +33,17 @@ def assert_valid_allocation(
     """Raise `AssertionError`, listing each violated rule, unless the allocation is valid on ``host``.
 
     ``host`` is the host before the claim. If it already holds this allocation, only its other allocations
-    count. Preferences are not checked, nor is whether the host is enabled and up. The check shares no code
+    count, and the old size of a resize in place does not.
+    Preferences are not checked, nor is whether the host is enabled and up. The check shares no code
     with the fit in `numasched.hardware`. ``fleet`` gives the shared providers, and what other hosts hold.
     """
     __tracebackhide__ = True
-    if not isinstance(allocation, Allocation):
+    host = read_host(host)
+    if not isinstance(allocation, Allocation | Mapping):
         raise AssertionError(f"there is no allocation on {host.name}: {allocation}")
-    others = tuple(other for other in host.allocations if other != allocation)
+    allocation = read_allocation(allocation) if isinstance(allocation, Mapping) else allocation
+    replaced = [allocation.instance] if allocation.request and allocation.request.in_place else []
+    others = [other for other in host.allocations if other != allocation and other.instance not in replaced]
     case = case_of(
         read_host(attrs.evolve(host, allocations=others)),
         read_request_shape(request),
@@ -70,6 +74,8 @@ def assert_valid_move(
     ignored = set(conf.numasched.disabled_move_rules)
     if conf.workarounds.skip_hypervisor_version_check_on_lm:
         ignored.add("older-hypervisor")
+    source, destination = read_host(source), read_host(destination)
+    held, moved = (read_allocation(end) if isinstance(end, Mapping) else end for end in (held, moved))
     violations = move_violations(End(source, held), End(destination, moved), Operation(operation))
     if lines := [f"{rule}: {details}" for rule, details in violations if rule not in ignored]:
         head = f"the move of {held.instance} from {source.name} to {destination.name} is not valid"

@@ -35,7 +35,7 @@ def test_an_attached_device_is_claimed_and_goes_with_its_guest(store):
     scheduler, old = running(boot(), store=store)
     new = scheduler.attach_device("vm", "gpu").allocation
     assert (new.cells, new.devices[:1], len(new.devices)) == (old.cells, old.devices, 2)
-    assert not audit(store.export(), conf=CONFIG).findings
+    assert not audit(scheduler.fleet, conf=CONFIG).findings
     assert Scheduler(store, CONFIG).schedule(boot())[0].allocation == new
     assert len(Scheduler(store, CONFIG).schedule(MIGRATE)[0].allocation.devices) == 2
 

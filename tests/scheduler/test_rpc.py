@@ -56,7 +56,7 @@ def test_every_function_takes_dumps_for_objects():
 def test_a_dumped_plan_is_applied():
     scheduler = Scheduler(FLEET)
     scheduler.schedule(make_request(instance="vm"))
-    planning.apply_plan(scheduler, sent(planning.drain(scheduler, ["a"]).plan), lambda move: None)
+    planning.apply_plan(scheduler, sent(planning.drain(scheduler, ["a"]).plan))
     assert not scheduler.fleet.host("a").allocations
 
 
@@ -103,7 +103,7 @@ def test_an_imported_guest_needs_its_host_and_never_loses_a_device_in_silence():
         unshelve_request(held)
     request = unshelve_request(held, FLEET.host("a"))
     assert (request.instance, request.flavor.vcpus, request.project_id) == ("vm", 2, "p")
-    with pytest.raises(InvalidRequest, match="0000:10:00.0"):
+    with pytest.raises(InvalidRequest, match="the device 0000:10:00"):
         unshelve_request({**held, "devices": [{"address": "0000:10:00.0"}]}, FLEET.host("a"))
 
 

@@ -13,7 +13,7 @@ from numasched.model._internal import freeze
 from numasched.testing._builders import make_host, make_request
 from numasched.testing._cards import Document
 from numasched.testing._contracts.default_sample import default_hosts, default_requests
-from numasched.testing._contracts.harness import Harness, PluginUnderTest, may_be_caused_by_guess
+from numasched.testing._contracts.harness import Harness, PluginUnderTest, idle_guest, may_be_caused_by_guess
 from numasched.testing._contracts.introspection import Constants, constants_of
 from numasched.testing._contracts.sample import BuilderCall, CheckInput
 from numasched.testing._contracts.spies import IN_FIELDS, IN_PARTS, KeyRead, spied_host, spied_request
@@ -60,10 +60,11 @@ def _record_reads(subject: PluginUnderTest, sample: CheckInput) -> tuple[Iterabl
     reads: list[KeyRead] = []
     suspects: dict[KeyRead, bool] = {}
     harness, plugin = Harness(subject, sample), subject.fresh()
+    requests = [spied_request(plain, reads) for plain in harness.requests]
+    # A plugin may read a key only in the requests of a host's guests, so one more host has each of those.
     hosts = [spied_host(host, reads) for host in harness.hosts]
-    for request, host in itertools.product(
-        [spied_request(plain, reads) for plain in harness.requests], hosts
-    ):
+    hosts += [spied_host(harness.hosts[0], reads, idle_guest("guest", request)) for request in requests]
+    for request, host in itertools.product(requests, hosts):
         reads.clear()
         try:
             subject.exercise(plugin, host, request)

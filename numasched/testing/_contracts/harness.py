@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 import re
 from collections.abc import Callable, Container, Iterable
 from typing import Any, TypeVar
@@ -17,8 +18,8 @@ from numasched.fleet._internal import state_of, usage_in
 from numasched.formats import dump
 from numasched.hardware import fit
 from numasched.hardware._internal import fit_config
-from numasched.model import Allocation, DeviceProfile
-from numasched.model._internal import with_allocations
+from numasched.model import Allocation, DeviceProfile, Request
+from numasched.model._internal import as_stored, with_allocations
 from numasched.plugins import Plugin, RequestContext
 from numasched.plugins._internal import constraints_of
 from numasched.testing._builders import make_fleet, make_host, make_request
@@ -116,7 +117,8 @@ class Harness:
         return state_of(with_allocations(host, allocations), host.aggregates, self._defaults, building)
 
     def _filled(self, host: HostState) -> HostState:
-        idle = [Allocation(instance=f"{host.name}-idle{number}") for number in range(_GUESTS_WHEN_FULL)]
+        requests = zip(range(_GUESTS_WHEN_FULL), itertools.cycle(self.requests))
+        idle = [idle_guest(f"{host.name}-idle{number}", request) for number, request in requests]
         pinned = fit(with_allocations(host, host.allocations), _pinned_guest(), self.subject.conf)
         held = (*host.allocations, *idle, *([pinned] if pinned else []))
         usage = usage_in(self.with_guests(host, held, 0))
@@ -151,7 +153,11 @@ class Harness:
         seen = [host.name for host in hosts] or [  # a request shows hosts only through their aggregates
             name for group in self.fleet.aggregates if keys & group.metadata.keys() for name in group.hosts
         ]
-        return not self._guessed_hosts.isdisjoint(seen) or request in self._guessed_requests
+        requests = [request, *[held.request for host in hosts for held in host.allocations]]
+        stored = [as_stored(guessed) for guessed in self._guessed_requests]
+        return not self._guessed_hosts.isdisjoint(seen) or any(
+            seen_request in self._guessed_requests or seen_request in stored for seen_request in requests
+        )
 
     def check_unchanged(self) -> None:
         for (value, before), (_, after) in zip(self._before, self._snapshot(), strict=True):
@@ -164,6 +170,17 @@ class Harness:
     def _snapshot(self) -> list[tuple[Any, dict[str, Any]]]:
         hosts = [(host, {**dump(host), "aggregates": dump(host.aggregates)}) for host in self.hosts]
         return [*hosts, *((request, request_state(request)) for request in self.requests)]
+
+
+def idle_guest(instance: str, request: Request) -> Allocation:
+    """Return an allocation that holds nothing, but has the request for a plugin to read."""
+    return Allocation(
+        instance=instance,
+        project_id=request.project_id,
+        flavor=request.flavor and request.flavor.name,
+        request=as_stored(request),
+        metadata=request.metadata,
+    )
 
 
 def _tried_to_write(error: Exception) -> bool:
@@ -195,6 +212,7 @@ def cache_equivalent(request: RequestContext, *, zone: bool = True) -> RequestCo
         flavor=request.flavor,
         image=request.image,
         ports=request.ports,
+        attached_devices=request.attached_devices,
         availability_zone=request.availability_zone if zone else None,
         instance="another",
         environment=request._environment,

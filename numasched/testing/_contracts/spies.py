@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from numasched.fleet import HostState
+from numasched.model import Allocation
 from numasched.model._internal import FrozenDict, trusted
 from numasched.plugins import RequestContext
 from numasched.plugins._internal import attach_guest
@@ -63,7 +64,7 @@ class _SpiedHost(HostState):
         return self.merged
 
 
-def spied_host(host: HostState, reads: list[KeyRead]) -> HostState:
+def spied_host(host: HostState, reads: list[KeyRead], *more: Allocation) -> HostState:
     keys = {field.name: getattr(host, field.name) for field in attrs.fields(HostState) if field.init}
     for place in IN_FIELDS:
         keys[place] = _Spy(keys[place], place, reads)
@@ -73,6 +74,7 @@ def spied_host(host: HostState, reads: list[KeyRead]) -> HostState:
         keys[part] = tuple(
             attrs.evolve(item, **{field: _Spy(getattr(item, field), place, reads)}) for item in keys[part]
         )
+    keys["allocations"] += more
     spied = _SpiedHost(**keys)
     object.__setattr__(spied, "merged", _Spy(host.aggregate_metadata, "aggregates", reads))
     return trusted(spied)  # so that validation is not recorded as a read
