@@ -21,12 +21,13 @@ from numasched.formats._internal import (
     read_host,
     read_shared_provider,
 )
-from numasched.hardware._internal import switch_devices
+from numasched.hardware._internal import switch_devices, without_expired
 from numasched.model import Aggregate, Allocation, DeviceProfile, Fleet, Host, SharedProvider
 from numasched.model._internal import trusted
 from numasched.stores._backend import Backend, HostChange, StoredHost, Write, nothing_known
 from numasched.stores._edits import edit_host, existing_host
 from numasched.stores._events import Event
+from numasched.stores._expiry import store_time
 from numasched.stores._inventory.importing import ImportPlan, import_fleet
 from numasched.stores._inventory.labels import Relabelling, set_labels
 from numasched.stores._inventory.merge import HostSet
@@ -91,7 +92,8 @@ class Store:
     def export_fleet(self) -> Fleet:
         """Return the whole fleet with its allocations, as of one moment."""
         everything = self._backend.changes(None, nothing_known)
-        hosts = tuple(stored.host for stored in everything.hosts.values() if stored)
+        now = store_time(self._backend)
+        hosts = tuple(without_expired(stored.host, now) for stored in everything.hosts.values() if stored)
         aggregates, profiles = everything.aggregates or (), everything.device_profiles or ()
         shared = everything.shared_providers or ()
         return trusted(
@@ -100,7 +102,8 @@ class Store:
 
     def host(self, name: str) -> Host:
         """Return one host with its allocations. Raises `InvalidFleet` if there is none of this name."""
-        return existing_host(self._backend, fields.name_argument("host", name)).host
+        stored = existing_host(self._backend, fields.name_argument("host", name))
+        return without_expired(stored.host, store_time(self._backend))
 
     def find(self, instance: str) -> list[tuple[str, Allocation]]:
         """Return the instance's host and allocation: none if it is unknown, and two during a move."""
@@ -232,7 +235,8 @@ class Store:
             stored = self._backend.read_host(name)
             if stored is None:
                 raise _nothing_to_remove("host", name, self._backend.host_names())
-            if guests := list(dict.fromkeys(held.instance for held in stored.host.allocations)):
+            host = without_expired(stored.host, store_time(self._backend))
+            if guests := list(dict.fromkeys(held.instance for held in host.allocations)):
                 problem = f"cannot be removed while it has guests: {some_of(guests)}"
                 error = InvalidFleet(problem, key="host", value=name, hint="move or release them first")
                 error.instances = tuple(sorted(guests))

@@ -14,7 +14,14 @@ from numasched.errors import LOG, InvalidInput, printable, some_of
 from numasched.fleet._internal import FleetView, Holding, broken_scopes
 from numasched.formats import load_fleet
 from numasched.formats._internal import Source, fields, repeated_instances
-from numasched.hardware._internal import fit_config, has_layout_of, shared_violations, violations_of
+from numasched.hardware._internal import (
+    fit_config,
+    fleet_without_expired,
+    has_layout_of,
+    shared_violations,
+    slot_fault,
+    violations_of,
+)
 from numasched.model import Fleet, Host, Operation, Role, SharedProvider
 from numasched.operations._audit.listing import Listing, ListingSource, Phase, load_listing
 from numasched.operations._audit.rules import ClaimProblem, HostNames, find_problem
@@ -31,7 +38,8 @@ class AuditFinding:
     """One problem that an `audit` found. `str` describes it in a sentence.
 
     ``kind`` is ``missing``, ``deleted``, ``offloaded``, ``failed``, ``abandoned-move``, ``wrong-host``,
-    ``unclaimed``, ``on-two-hosts``, ``layout-changed``, ``given-twice``, ``overfull``, ``misplaced``,
+    ``unclaimed``, ``on-two-hosts``, ``layout-changed``, ``slot-failed``,
+    ``given-twice``, ``overfull``, ``misplaced``,
     ``scope-broken``, ``scopes-disagree``,
     ``hardware-missing`` or ``hardware-changed``. ``remedy`` is ``release``, ``confirm`` or ``revert``, or
     None if an operator must decide. ``done`` says whether the audit has applied it.
@@ -96,7 +104,7 @@ def audit(
     now = (backend and backend.now()) or datetime.now(UTC)
     listing = None if instances is None else load_listing(instances)
     source = fleet_or_store.export_fleet() if isinstance(fleet_or_store, Store) else fleet_or_store
-    fleet = load_fleet(source, conf=conf)
+    fleet = fleet_without_expired(load_fleet(source, conf=conf), now)
     hosts = {host.name: host for host in fleet.hosts}
     claims = _claims_in(fleet)
     findings: list[AuditFinding] = []
@@ -139,7 +147,8 @@ def _claims_in(fleet: Fleet) -> dict[str, list[Holding]]:
     claims: dict[str, list[Holding]] = {}
     for host in fleet.hosts:
         for allocation in host.allocations:
-            claims.setdefault(allocation.instance, []).append((host.name, allocation))
+            if not allocation.is_unused_slot:  # no list of instances has it
+                claims.setdefault(allocation.instance, []).append((host.name, allocation))
     return claims
 
 
@@ -232,6 +241,16 @@ def _broken_scopes(fleet: Fleet, conf: Config) -> Iterator[AuditFinding]:
             yield AuditFinding(kind=kind, instances=instances, hosts=hosts, problem=problem)
 
 
+def _failed_slots(hosts: Sequence[Host]) -> Iterator[AuditFinding]:
+    for host in hosts:
+        for held in host.allocations:
+            if held.is_unused_slot and held.role is None and (fault := slot_fault(held, host)) is not None:
+                problem = f"can take no guest, since {fault}; repair its reservation"
+                yield AuditFinding(
+                    kind="slot-failed", instances=(held.instance,), hosts=(host.name,), problem=problem
+                )
+
+
 def _violations(
     hosts: Sequence[Host], shared: tuple[SharedProvider, ...], conf: Config
 ) -> Iterator[AuditFinding]:
@@ -239,6 +258,7 @@ def _violations(
         problem = "has claims on two hosts that are not the ends of a move"
         yield AuditFinding(kind="on-two-hosts", instances=(instance,), hosts=(first, second), problem=problem)
     yield from _changed_layouts(hosts)
+    yield from _failed_slots(hosts)
     on_hosts = [violations_of(host, conf, every_claim=True) for host in hosts if host.allocations]
     for violation in chain(*on_hosts, shared_violations(shared, hosts)):
         yield AuditFinding(

@@ -19,6 +19,7 @@ from numasched.scheduler._explain.diagnosis import diagnosis_of_host
 from numasched.scheduler._explain.explanation import new_explanation
 from numasched.scheduler._lifecycle.moves import holdings_of, request_of, still_moving
 from numasched.scheduler._prepare import Preparer
+from numasched.scheduler._reservations.slots import check_detach, refuse_in_slot
 from numasched.scheduler._results import Selection
 from numasched.specs._internal import device_of_port, parse_guest
 from numasched.stores._internal import Transaction
@@ -62,6 +63,7 @@ def detach_port(txn: Transaction, instance: str, port_id: str) -> Selection:
         warn(f"{instance} has no port {port_id}; its ports are: {', '.join(ports) or 'none'}")
         return Selection(instance, host.name, 0.0, held)
     own = _device_of(ports[port_id], held, host)
+    check_detach(held, ports[port_id], own is not None)
     others = [port for port in named_ports(stored_request(held)).values() if port.id != port_id]
     asked = port_resources(ports[port_id])
     devices = tuple([entry for entry in held.devices if entry is not own])
@@ -94,6 +96,8 @@ def stored_request(held: Allocation) -> Request:
 
 def at_rest_on(txn: Transaction, instance: str, action: str) -> tuple[Host, Allocation]:
     name, held = holdings_of(txn.view, instance, action)[-1]
+    if held.is_unused_slot:
+        refuse_in_slot(held, action)
     if held.role is Role.DESTINATION:
         raise still_moving(instance, name)
     return txn.view.hosts[name], held
