@@ -345,7 +345,7 @@ def test_a_child_provider_keeps_its_own_inventory_traits_and_claims(cloud):
     name = "compute-1_pci_0000_84_00_0"
     gpu = add_provider(cloud, name, "compute-1", ["CUSTOM_LARGE"], VGPU={"total": 8, "reserved": 2})
     add_claim(cloud, gpu, cloud.instance("router", "instance_extra")["instance_uuid"], "VGPU", 1)
-    fleet = cloud.read()
+    fleet = cloud.read("the mdev_type of a GPU is unknown")
     host, [router] = fleet.host("compute-1"), named(fleet, "router")
     assert not host.resources and "CUSTOM_LARGE" not in host.traits and "VGPU" not in router.resources
     assert dump(host.providers) == [
@@ -357,6 +357,33 @@ def test_a_child_provider_keeps_its_own_inventory_traits_and_claims(cloud):
         }
     ]
     assert dump(router.providers) == [{"name": name, "resources": {"VGPU": 1}}]
+
+
+def test_the_configuration_gives_each_gpu_its_mdev_type(cloud):
+    for bus, kind in {"84": "VGPU", "85": "VGPU", "86": "CUSTOM_OTHER"}.items():
+        add_provider(cloud, f"compute-1_pci_0000_{bus}_00_0", "compute-1", **{kind: 4})
+    conf = cloud.folder / "nova.conf"
+    conf.write_text(
+        "[devices]\nenabled_mdev_types = nvidia-35,nvidia-36\n"
+        "[mdev_nvidia-36]\ndevice_addresses = 0000:85:00.0\n"
+    )
+    host = cloud.read("compute-1_pci_0000_86_00_0", conf=conf).host("compute-1")
+    assert [provider.mdev_type for provider in host.providers] == ["nvidia-35", "nvidia-36", None]
+
+
+@pytest.mark.parametrize("units", [{"max_unit": 1}, {"step_size": 2}, {"min_unit": 2}])
+def test_units_on_a_hosts_own_resources_are_pointed_out(cloud, units):
+    root, kind = (
+        cloud.one("resource_providers", name="compute-1"),
+        id_of(cloud, "resource_classes", "MEMORY_MB"),
+    )
+    cloud.one("inventories", resource_provider_id=root["id"], resource_class_id=kind).update(units)
+    cloud.read("MEMORY_MB of compute-1")
+
+
+def test_the_segments_of_a_routed_network_are_pointed_out(cloud):
+    cloud["aggregates"][0]["name"] = "Neutron segment id 5f1c"
+    assert cloud.read("a port's segments").aggregates[0].name == "Neutron segment id 5f1c"
 
 
 @pytest.mark.parametrize("shape", [str, lambda uuid: {"group": uuid}], ids=["one group", "request groups"])

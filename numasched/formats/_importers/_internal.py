@@ -9,5 +9,6 @@ from numasched.formats._importers.device_spec import (
     spec_for,
 )
 from numasched.formats._importers.facts import Facts
+from numasched.formats._importers.mdevs import EnabledType, enabled_types, type_at
 from numasched.formats._importers.nova_columns import pool_tags, read_numa_topology, reserved_pages
 from numasched.formats._importers.processor import cpu_traits

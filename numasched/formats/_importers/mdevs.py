@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 from oslo_config import cfg
@@ -20,7 +20,7 @@ _ENABLED = "[devices] enabled_mdev_types"
 
 
 @attrs.frozen
-class _EnabledType:
+class EnabledType:
     """The options of one ``[mdev_NAME]`` group. A type without addresses is for every other GPU."""
 
     name: str
@@ -32,7 +32,7 @@ class _EnabledType:
 def mdev_providers(host: str, facts: Facts, conf: Config) -> list[NestedProvider]:
     """Return a provider for each device that offers its enabled type, under the name that Nova gives it."""
     providers = []
-    enabled = _enabled_types(conf)
+    enabled = enabled_types(conf)
     listed = {address for mdev_type in enabled for address in mdev_type.addresses}
     others = [address for address in sorted(facts.mdev_types) if address not in listed]
     for mdev_type in enabled:
@@ -53,9 +53,9 @@ def mdev_providers(host: str, facts: Facts, conf: Config) -> list[NestedProvider
     return sorted(providers, key=lambda provider: provider.name)
 
 
-def _enabled_types(conf: Config) -> list[_EnabledType]:
+def enabled_types(conf: Config) -> list[EnabledType]:
     option = cfg.ListOpt("enabled_mdev_types", default=[], deprecated_name="enabled_vgpu_types")
-    enabled: list[_EnabledType] = []
+    enabled: list[EnabledType] = []
     for name in dict.fromkeys(filter(None, options_of(conf, "devices", option).enabled_mdev_types)):
         group = options_of(
             conf,
@@ -66,13 +66,19 @@ def _enabled_types(conf: Config) -> list[_EnabledType]:
         )
         addresses = tuple(_addresses(conf, name, group.device_addresses, enabled))
         if addresses or all(earlier.addresses for earlier in enabled):
-            enabled.append(_EnabledType(name, addresses, group.mdev_class, group.max_instances))
+            enabled.append(EnabledType(name, addresses, group.mdev_class, group.max_instances))
         else:
             warn(f"{_ENABLED}: {name} is not used, since only one type may lack device_addresses")
     return enabled
 
 
-def _addresses(conf: Config, name: str, texts: tuple[str, ...], earlier: list[_EnabledType]) -> Iterator[str]:
+def type_at(address: str, enabled: Sequence[EnabledType]) -> EnabledType | None:
+    """Return the type that lists this device, or else the one for every other GPU."""
+    listing = [mdev_type for mdev_type in enabled if address in mdev_type.addresses]
+    return next(iter(listing or [mdev_type for mdev_type in enabled if not mdev_type.addresses]), None)
+
+
+def _addresses(conf: Config, name: str, texts: tuple[str, ...], earlier: list[EnabledType]) -> Iterator[str]:
     for address in dict.fromkeys(text.lower() for text in texts if text):
         other = next((mdev_type.name for mdev_type in earlier if address in mdev_type.addresses), None)
         if other or not PCI_ADDRESS.fullmatch(address):
@@ -85,7 +91,7 @@ def _addresses(conf: Config, name: str, texts: tuple[str, ...], earlier: list[_E
         yield address
 
 
-def _totals(mdev_type: _EnabledType, addresses: list[str], facts: Facts) -> dict[str, int]:
+def _totals(mdev_type: EnabledType, addresses: list[str], facts: Facts) -> dict[str, int]:
     """Count by address the devices that exist and those that can still be made."""
     name = mdev_type.name
     made = Counter(address for address, made_as in facts.mdevs.values() if made_as == name)
@@ -104,7 +110,7 @@ def _totals(mdev_type: _EnabledType, addresses: list[str], facts: Facts) -> dict
     return totals
 
 
-def _problem(mdev_type: _EnabledType, totals: dict[str, int], facts: Facts) -> str | None:
+def _problem(mdev_type: EnabledType, totals: dict[str, int], facts: Facts) -> str | None:
     if not facts.mdev_types:
         return "no file lists a GPU's types; add the output of virsh nodedev-dumpxml, or a copy of sysfs"
     offered = {name for types in facts.mdev_types.values() for name in types}

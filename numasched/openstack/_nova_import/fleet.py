@@ -14,7 +14,12 @@ from numasched.conf import Config, load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidConfig, InvalidFleet, warn
 from numasched.filters._internal import SEGMENT_AGGREGATE
-from numasched.formats._importers._internal import DeviceSpecSource, compute_conf, parse_device_specs
+from numasched.formats._importers._internal import (
+    DeviceSpecSource,
+    compute_conf,
+    enabled_types,
+    parse_device_specs,
+)
 from numasched.formats._internal import check_across_hosts, read_aggregate, warn_of_faults
 from numasched.model import Aggregate, Fleet
 from numasched.openstack._nova_import.api_database import ApiData, cell_urls, read_api_data
@@ -56,8 +61,8 @@ def import_nova(
         ``[api_database] connection``.
     :param placement_database: it has the traits, the custom resource classes and the nested and sharing
         providers. The default is ``[placement_database] connection``.
-    :param conf: the controller's configuration, as `load_config` takes it. If it has ``[libvirt] cpu_mode``,
-        that is taken for every host's.
+    :param conf: the controller's configuration, as `load_config` takes it. If it has ``[libvirt] cpu_mode``
+        or ``[devices] enabled_mdev_types``, that is taken for every host's.
     :param device_specs: entries of ``[pci] device_spec``, beside those of ``conf``. They give the tags
         of devices that no pool of free devices describes.
     """
@@ -87,6 +92,7 @@ def import_nova(
             reverting=reverting,
             cell_names=_cell_names(nodes, api_data),
             guest_cpu=compute_conf.guest_cpu(conf),
+            mdev_types=enabled_types(conf),
         )
         fleet = _fleet(nodes, claims, builder)
         notes.warn()

@@ -9,7 +9,7 @@ import attrs
 
 from numasched.errors import InvalidFleet
 from numasched.formats import dump
-from numasched.formats._importers._internal import DeviceSpec
+from numasched.formats._importers._internal import DeviceSpec, EnabledType
 from numasched.formats._internal import Reader, check_allocation
 from numasched.model import Allocation, Host
 from numasched.model._internal import cpu_of, with_allocations
@@ -72,6 +72,7 @@ class HostBuilder:
     cell_names: Mapping[str, str]
     #: The ``cpu_mode`` and ``cpu_models`` that the configuration gives.
     guest_cpu: Document
+    mdev_types: Sequence[EnabledType]
     _reader: Reader = attrs.Factory(Reader)
     _strays: set[str] = attrs.Factory(set)
 
@@ -97,7 +98,7 @@ class HostBuilder:
                     "enabled": node.enabled and not in_disabled_cell,
                     "up": node.up,
                     "devices": [dump(device) for device in devices],
-                    "providers": list(nested_providers(provider, node, cells, self.notes))
+                    "providers": list(nested_providers(provider, node, cells, self.mdev_types, self.notes))
                     if provider
                     else [],
                     "metadata": {"uuid": node.row.uuid, "hypervisor_hostname": node.row.hypervisor_hostname}

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from numasched.formats._importers._internal import EnabledType, type_at
 from numasched.formats._internal import read_shared_provider
 from numasched.hardware._internal import SharedPools
 from numasched.model import Host, SharedProvider
@@ -25,6 +26,9 @@ _NODE_DEVICE = re.compile(r".*_pci_([0-9a-f]{4,8})_([0-9a-f]{2})_([0-9a-f]{2})_(
 _SR_IOV = ("CUSTOM_VNIC_TYPE_DIRECT", "CUSTOM_VNIC_TYPE_MACVTAP", "CUSTOM_VNIC_TYPE_DIRECT_PHYSICAL")
 _TUNNELS = "CUSTOM_NETWORK_TUNNEL_PROVIDER"
 _UNKNOWN_PF = "the PF of a bandwidth provider is not known, so its ports may get any VF; give it a device"
+_UNKNOWN_TYPE = (
+    "the mdev_type of a GPU is unknown, so a live migration may change it; give [devices] enabled_mdev_types"
+)
 _EVEN_SPLIT = "ports share a provider, and Placement has only their sum, which is split evenly among them"
 
 
@@ -48,7 +52,11 @@ def _resources(provider: ProviderRows, held_elsewhere: Mapping[str, int]) -> Doc
 
 
 def nested_providers(
-    tree: ProviderTree, node: ComputeNode, cells: Sequence[Document], notes: ImportWarnings
+    tree: ProviderTree,
+    node: ComputeNode,
+    cells: Sequence[Document],
+    mdev_types: Sequence[EnabledType],
+    notes: ImportWarnings,
 ) -> Iterator[Document]:
     """Yield the node's nested providers. Their names tell their devices, and those their cells."""
     pfs = _pfs_by_interface(node) if tree.nested else {}
@@ -60,6 +68,10 @@ def nested_providers(
         )
         if address is None and not provider.traits.isdisjoint(_SR_IOV):
             notes.add(_UNKNOWN_PF, provider.name)
+        enabled = type_at(address, mdev_types) if parts and address else None
+        mdev_type = enabled.name if enabled and enabled.resource_class in provider.inventories else None
+        if parts and mdev_type is None:
+            notes.add(_UNKNOWN_TYPE, provider.name)
         near = {
             row.numa_node for row in node.devices if address and address in (row.address, row.parent_addr)
         }
@@ -69,6 +81,7 @@ def nested_providers(
             "resources": _resources(provider, {}),
             "traits": sorted(provider.traits),
             "device": address,
+            "mdev_type": mdev_type,
             "cell": next((cell["id"] for cell in cells if cell["id"] in near), None),
         }
 
