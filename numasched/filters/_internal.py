@@ -29,6 +29,6 @@ from numasched.filters._moves import (
 from numasched.filters._numa import NUMATopologyFilter
 from numasched.filters._pci import PciPassthroughFilter
 from numasched.filters._providers import Providers, SharedProviders
+from numasched.filters._reservation import NO_SLOT, ReservationSlots, ready_slot
 from numasched.filters._server_group import ServerGroupAffinityFilter, ServerGroupAntiAffinityFilter
-from numasched.filters._slots import NO_SLOT, ReservationSlots, ready_slot
 from numasched.filters._traits import Traits

@@ -25,6 +25,15 @@ from numasched.hardware._layout import (
     with_topology,
 )
 from numasched.hardware._overlap import counted_twice, outcomes, overlaps_in
+from numasched.hardware._reservations import (
+    fleet_without_expired,
+    hardware_fault,
+    has_expired,
+    slot_fault,
+    with_programming_of_slots,
+    without_expired,
+    without_reservations,
+)
 from numasched.hardware._resources.base import OVERFULL, Pool, Violation
 from numasched.hardware._resources.cpus import DEDICATED_CPUS, emulator_cpus, idle_siblings
 from numasched.hardware._resources.devices import DeviceTable, changed_devices, is_one_time
@@ -62,15 +71,6 @@ from numasched.hardware._shared import (
     shared_amounts,
     shared_holdings,
     shared_violations,
-)
-from numasched.hardware._slots import (
-    fleet_without_expired,
-    hardware_fault,
-    has_expired,
-    slot_fault,
-    with_programming_of_slots,
-    without_expired,
-    without_reservations,
 )
 from numasched.hardware._solver.constraints import any_assignment
 from numasched.hardware._solver.diagnosis import CELL_REFUSALS, lacking_device, why_not

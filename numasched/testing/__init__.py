@@ -3,12 +3,14 @@
 from numasched.testing._builders import make_fleet, make_host, make_request
 from numasched.testing._cards import CONFIG, DEVICE_PROFILES, make_fpga, make_gpus, make_mig_gpus, make_nic
 from numasched.testing._checks import check_filter, check_prefilter, check_weigher
+from numasched.testing._reservations import assert_valid_handover, with_reservation
 from numasched.testing._validity import assert_valid_allocation, assert_valid_move
 
 __all__ = [
     "CONFIG",
     "DEVICE_PROFILES",
     "assert_valid_allocation",
+    "assert_valid_handover",
     "assert_valid_move",
     "check_filter",
     "check_prefilter",
@@ -20,4 +22,5 @@ __all__ = [
     "make_mig_gpus",
     "make_nic",
     "make_request",
+    "with_reservation",
 ]

@@ -176,6 +176,8 @@ def _apply(
     """Apply the remedy and return the changed hosts, or None if the claims changed during the audit."""
 
     def attempt(txn: Transaction) -> dict[str, Host] | None:
+        txn.holdings(instance)  # this reads its hosts
+        txn.free_expired()
         holdings = txn.holdings(instance)
         if len(holdings) != len(audited) or any(holding not in audited for holding in holdings):
             return None

@@ -7,9 +7,11 @@ from itertools import chain
 from typing import NamedTuple
 
 from numasched.errors import InvalidFleet, some_of, warn
+from numasched.hardware._internal import without_expired
 from numasched.model import Fleet, Host
 from numasched.model._internal import same_inventory
 from numasched.stores._backend import Backend, Conflict, StoredHost, Write, nothing_known
+from numasched.stores._expiry import store_time
 from numasched.stores._inventory.labels import Relabelling
 from numasched.stores._inventory.merge import (
     joint_refusal,
@@ -107,6 +109,8 @@ class ImportPlan:
     ) -> None:
         self._relabel, self.relabelling = relabel, Relabelling(backend)
         self._backend, self._keep_disabled = backend, keep_disabled
+        self._now = store_time(backend)
+        hosts = [without_expired(host, self._now) for host in hosts]
         self._described = {host.name: host for host in hosts}
         described = {allocation.instance for host in hosts for allocation in host.allocations}
         self._known = backend.released(described - holders) | holders
@@ -125,7 +129,11 @@ class ImportPlan:
 
     def _plan(self, host: Host, old: StoredHost | None) -> _HostPlan:
         after = merged(
-            old.host if old else None, host, self._known, self._keep_disabled, relabel=self._relabel
+            without_expired(old.host, self._now) if old else None,
+            host,
+            self._known,
+            self._keep_disabled,
+            relabel=self._relabel,
         )
         if old:
             self.relabelling.note_host(old.host, after)

@@ -12,6 +12,7 @@ from numasched.model._internal import is_true
 from numasched.specs._internal import image_properties
 from numasched.testing._rules.case import BrokenRule, Violations
 from numasched.testing._rules.guest_layout import changed_layout_violations
+from numasched.testing._rules.reservations import moved_slot_violations
 
 
 class End(NamedTuple):
@@ -62,6 +63,11 @@ def _may_be_a_port(device: Device, requester: str | None) -> bool:
 
 
 def move_violations(old: End, new: End, operation: Operation) -> Violations:
+    yield from moved_slot_violations(old.allocation, new.allocation, operation)
+    if old.allocation.slot == old.allocation.instance:  # nothing runs in an unused slot
+        if not new.host.up:
+            yield BrokenRule("host-down", "the destination is down")
+        return
     if operation in (Operation.EVACUATE, Operation.REBUILD) and old.setting("tpm_version"):
         yield BrokenRule("vtpm-not-rebuildable", "the guest has a vTPM")
     if operation is Operation.REBUILD:

@@ -10,11 +10,13 @@ from hypothesis import strategies as st
 
 from numasched import hardware
 from numasched.conf import Config, load_config
+from numasched.errors import InvalidRequest
 from numasched.fleet import HostState
 from numasched.formats._internal import read_host, read_shared_provider
 from numasched.model import Aggregate, Allocation, Fleet, Host, Request
 from numasched.testing._builders import as_state
 from numasched.testing._cards import CONFIG, DEVICE_PROFILES
+from numasched.testing._reservations import with_reservation
 from numasched.testing.strategies._devices import roll_devices
 from numasched.testing.strategies._dice import (
     DEVICE_FEATURES,
@@ -38,15 +40,27 @@ def hosts(
     max_cores: int = 5,
     max_cards: int = 4,
     max_guests: int = 4,
+    reservation: bool = False,
 ) -> st.SearchStrategy[HostState]:
     """Draw small hosts named ``host``, with guests placed by the fit or at random. None is overfull.
 
     ``max_cores`` is for each cell, and a card has up to four devices. ``max_guests=0`` gives empty hosts.
+    With ``reservation``, a host also has an unused slot of one named ``reservation``, if the drawn one fits.
     """
     check_at_least(1, max_cells=max_cells, max_cores=max_cores)
     check_at_least(0, max_cards=max_cards, max_guests=max_guests)
     sizes = max_cells, max_cores, max_cards, max_guests
-    return rolled(known_features(features), _roll_host, *sizes, load_config(CONFIG))
+    known, conf = known_features(features), load_config(CONFIG)
+    drawn = rolled(known, _roll_host, *sizes, conf)
+    return drawn.flatmap(lambda host: rolled(known, _with_slot, host, conf)) if reservation else drawn
+
+
+def _with_slot(dice: Dice, host: HostState, conf: Config) -> HostState:
+    request = roll_request(dice, host, max_cells=2, max_devices=1)
+    try:
+        return with_reservation(host, request, conf=conf)
+    except InvalidRequest:
+        return host
 
 
 def _roll_host(
