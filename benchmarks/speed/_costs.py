@@ -14,7 +14,7 @@ from statistics import median
 
 import attrs
 
-from benchmarks.speed import _slices
+from benchmarks.speed import _scopes, _slices
 from benchmarks.speed._common import SEED, WORST_CASES, fleet_of, requests, seconds, typical, workloads
 from benchmarks.speed._stream import unseen
 from numasched import Fleet, Host, NoValidHost, Request, Scheduler, Selection, Store, load_request, open_store
@@ -77,6 +77,7 @@ def in_memory(size: int) -> dict[str, Pair]:
         "worst batch": batches[-1],
         "filter": _own_filter(scheduler, filtered, kinds["shared"]),
         **_mig(scheduler, Scheduler(_slices.with_mig(fleet), workloads.CONFIG), kinds["pinned"]),
+        **with_scopes(scheduler, kinds["pinned"]),
         "first": (first, usual),
     } | with_providers(fleet, kinds["sriov"])
 
@@ -126,6 +127,15 @@ def _mig(plain: Scheduler, with_gpus: Scheduler, request: Request) -> dict[str, 
         return _in_turns(lambda: _decision(with_gpus, asking, 9), lambda: _decision(plain, request, 9))
 
     return {name: cost(_slices.asking_for(request, specs)) for name, specs in _slices.SPECS.items()}
+
+
+def with_scopes(plain: Scheduler, request: Request) -> dict[str, Pair]:
+    racked = Scheduler(_scopes.in_racks(plain.fleet), workloads.CONFIG)
+
+    def cost(member: Request) -> Pair:
+        return _in_turns(lambda: _decision(racked, member, 9), lambda: _decision(plain, request, 9))
+
+    return {name: cost(_scopes.next_member(racked, request, name)) for name in _scopes.SCOPES}
 
 
 def _refusal(scheduler: Scheduler, request: Request) -> Pair:

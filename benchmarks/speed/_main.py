@@ -115,6 +115,8 @@ _COSTS = {
     "first": ("a scheduler's first decision", "a decision"),
     "one slice": ("a MIG slice, with GPUs on every host", "a decision"),
     "tied slices": ("two unlike MIG slices on the guest's cell", "a decision"),
+    "hard scopes": ("the 16th member of a group with two hard scopes", "a decision"),
+    "soft scope": ("the 16th member of a group with a soft scope", "a decision"),
     "vgpu": ("a decision with a vGPU", "a decision"),
     "bandwidth": ("a decision with a port's bandwidth", "a decision"),
 }

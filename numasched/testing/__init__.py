@@ -3,8 +3,9 @@
 from numasched.testing._builders import make_fleet, make_host, make_request
 from numasched.testing._cards import CONFIG, DEVICE_PROFILES, make_fpga, make_gpus, make_mig_gpus, make_nic
 from numasched.testing._checks import check_filter, check_prefilter, check_weigher
+from numasched.testing._racks import make_racks
 from numasched.testing._reservations import assert_valid_handover, with_reservation
-from numasched.testing._validity import assert_valid_allocation, assert_valid_move
+from numasched.testing._validity import assert_valid_allocation, assert_valid_move, assert_valid_scopes
 
 __all__ = [
     "CONFIG",
@@ -12,6 +13,7 @@ __all__ = [
     "assert_valid_allocation",
     "assert_valid_handover",
     "assert_valid_move",
+    "assert_valid_scopes",
     "check_filter",
     "check_prefilter",
     "check_weigher",
@@ -21,6 +23,7 @@ __all__ = [
     "make_host",
     "make_mig_gpus",
     "make_nic",
+    "make_racks",
     "make_request",
     "with_reservation",
 ]

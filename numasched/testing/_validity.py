@@ -15,6 +15,7 @@ from numasched.testing._rules.case import BrokenRule, Case, Violations
 from numasched.testing._rules.cells import layout_violations, memory_violations, network_violations
 from numasched.testing._rules.cpus import floating_violations, pin_violations
 from numasched.testing._rules.devices import device_violations
+from numasched.testing._rules.groups import scope_violations
 from numasched.testing._rules.guest_layout import guest_layout_violations
 from numasched.testing._rules.moves import End, move_violations
 from numasched.testing._rules.providers import provider_violations
@@ -80,6 +81,13 @@ def assert_valid_move(
     if lines := [f"{rule}: {details}" for rule, details in violations if rule not in ignored]:
         head = f"the move of {held.instance} from {source.name} to {destination.name} is not valid"
         raise AssertionError("\n  ".join([head, *lines]))
+
+
+def assert_valid_scopes(fleet: Fleet) -> None:
+    """Raise `AssertionError`, listing each violated rule, unless every server group keeps its hard scopes."""
+    __tracebackhide__ = True
+    if lines := [f"{rule}: {details}" for rule, details in scope_violations(fleet)]:
+        raise AssertionError("\n  ".join(["a server group breaks its scopes", *lines]))
 
 
 def case_of(

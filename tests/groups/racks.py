@@ -1,6 +1,6 @@
 """A small fleet of racks, and requests for members of a group."""
 
-from numasched.testing import make_fleet, make_host
+from numasched.testing import make_fleet, make_racks
 
 TOGETHER = {"label": "rack", "policy": "affinity"}
 APART = {"label": "rack", "policy": "anti-affinity"}
@@ -8,19 +8,7 @@ APART = {"label": "rack", "policy": "anti-affinity"}
 
 def racks(count=3, hosts=2, vcpus=8, extra=()):
     """Hosts ``r0-0``, ``r0-1`` and so on. Each pair of racks shares a leaf."""
-    return make_fleet(
-        *[
-            make_host(
-                f"r{rack}-{host}",
-                vcpus=vcpus,
-                cpu_allocation_ratio=1,
-                labels={"rack": f"r{rack}", "leaf": f"l{rack // 2}"},
-            )
-            for rack in range(count)
-            for host in range(hosts)
-        ],
-        *extra,
-    )
+    return make_fleet(make_racks(count, hosts, vcpus=vcpus, cpu_allocation_ratio=1), *extra)
 
 
 def member(instance, *scopes, on=None, policy=None, vcpus=2, group="g", **keys):

@@ -20,7 +20,7 @@ from numasched.testing._contracts.spies import IN_FIELDS, IN_PARTS, KeyRead, spi
 
 _ON_HOSTS = (*IN_FIELDS, *IN_PARTS, "aggregates")
 _ON_REQUESTS = ("extra_specs", "image_properties", "scheduler_hints")
-_AS_TEXT = ("aggregates", "devices.tags", "extra_specs", "image_properties")
+_AS_TEXT = ("aggregates", "devices.tags", "extra_specs", "image_properties", "labels")
 _DEFAULT_KEYS = frozenset(
     {"availability_zone", "same_host", "different_host", "io_workload", "failed_builds"}
 )

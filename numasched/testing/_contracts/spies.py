@@ -13,7 +13,7 @@ from numasched.model._internal import FrozenDict, trusted
 from numasched.plugins import RequestContext
 from numasched.plugins._internal import attach_guest
 
-IN_FIELDS = ("metrics", "metadata", "stats", "cpu_info")
+IN_FIELDS = ("metrics", "metadata", "stats", "cpu_info", "labels")
 IN_PARTS = ("allocations.metadata", "devices.metadata", "devices.tags")
 
 
@@ -58,10 +58,15 @@ class _Spy(FrozenDict[str, Any]):
 
 class _SpiedHost(HostState):
     merged: Mapping[str, frozenset[str]]
+    merged_labels: Mapping[str, str]
 
     @property
     def aggregate_metadata(self) -> Mapping[str, frozenset[str]]:
         return self.merged
+
+    @property
+    def all_labels(self) -> Mapping[str, str]:
+        return self.merged_labels
 
 
 def spied_host(host: HostState, reads: list[KeyRead], *more: Allocation) -> HostState:
@@ -77,6 +82,7 @@ def spied_host(host: HostState, reads: list[KeyRead], *more: Allocation) -> Host
     keys["allocations"] += more
     spied = _SpiedHost(**keys)
     object.__setattr__(spied, "merged", _Spy(host.aggregate_metadata, "aggregates", reads))
+    object.__setattr__(spied, "merged_labels", _Spy(host.all_labels, "labels", reads))
     return trusted(spied)  # so that validation is not recorded as a read
 
 

@@ -1,0 +1,36 @@
+"""What a member of a group with scopes costs, on a fleet in racks."""
+
+from __future__ import annotations
+
+import attrs
+
+from numasched import Fleet, Request, Scheduler, load_request
+from numasched.model import GroupScope, ServerGroup
+
+#: The scopes of each measured group.
+SCOPES = {
+    "hard scopes": (GroupScope("leaf", "affinity"), GroupScope("rack", "anti-affinity", 4)),
+    "soft scope": (GroupScope("rack", "soft-anti-affinity"),),
+}
+
+_HOSTS_PER_RACK = 20
+_RACKS_PER_LEAF = 8
+_MEMBERS = 15
+
+
+def in_racks(fleet: Fleet) -> Fleet:
+    def labels(rack: int) -> dict[str, str]:
+        return {"rack": f"r{rack}", "leaf": f"l{rack // _RACKS_PER_LEAF}"}
+
+    hosts = [attrs.evolve(host, labels=labels(n // _HOSTS_PER_RACK)) for n, host in enumerate(fleet.hosts)]
+    return attrs.evolve(fleet, hosts=hosts)
+
+
+def next_member(scheduler: Scheduler, request: Request, name: str) -> Request:
+    """Place the group's first members, and return the request for one more."""
+    member = load_request(attrs.evolve(request, server_group=ServerGroup(name, scopes=SCOPES[name])))
+    for _ in range(_MEMBERS):
+        scheduler.schedule(member)
+    if not scheduler.rank(member):
+        raise AssertionError("the group has no room for another member")
+    return member
