@@ -224,6 +224,8 @@ class Committer:
                 [(name, call.request_id) for call in calls if call.request_id for name in call.instances]
             )
         results, records = [], []
+        # A transaction starts with the expired slots freed.
+        expired = events_of(txn.changes_since(Transaction(self._cache))) if audience else []
         for ticket in tickets:
             run = ticket.context.run if shared else operator.call  # alone, it is in its context already
             before = txn.fork() if audience or ticket.record is not None else None
@@ -233,6 +235,8 @@ class Committer:
                 changed := changed_selections(results[-1], ticket.call.instances, ticket.events)
             ):
                 records.append(partial(run, call_record, ticket.record, changed))
+        if expired:
+            tickets[0].events = [*expired, *tickets[0].events]
         write = txn.as_write()
         if write and records:
             write = write._replace(record=lambda cursor: [record(cursor) for record in records])

@@ -15,12 +15,13 @@ from numasched.fleet._internal import Holding
 from numasched.formats import dump
 from numasched.formats._internal import register
 from numasched.model import Allocation, Operation, Role
+from numasched.model._internal import at_rest
 from numasched.stores._backend import Backend, HostChange, Write
 
 T = TypeVar("T")
 
 RENEWED = "renewed"
-_hardware = attrgetter("resources", "cells", "devices", "providers", "flavor", "claimed_at", "request_id")
+_identity = attrgetter("resources", "cells", "devices", "providers", "request", "claimed_at", "request_id")
 
 
 @attrs.frozen(kw_only=True)
@@ -98,9 +99,13 @@ def _what_happened(before: list[Holding], after: list[Holding]) -> tuple[str, st
         return "move-started" if new.role is Role.DESTINATION else "claimed", f"{operation} placed", holding
     old_host, old = before[-1]
     if old.role and not new.role:
-        if was_moving and (host, _hardware(new)) == (old_host, _hardware(old)):
+        if was_moving and (host, _identity(new)) == (old_host, _identity(at_rest(old))):
             return "move-confirmed", "move confirmed", holding
         return "move-reverted", "move reverted", holding
+    if new.preempted_by and not old.preempted_by:
+        return "preempted", f"preempted by {new.preempted_by}", holding
+    if old.waits_for and not new.waits_for:
+        return "ready", "no longer waits for victims", holding
     for noun, parts in (("port", _ports), ("device", _devices)):
         for verb, names in (("attached", parts(new) - parts(old)), ("detached", parts(old) - parts(new))):
             if names:

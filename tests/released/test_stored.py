@@ -27,6 +27,12 @@ def assert_whole_and_usable(store, document):
     assert store.export_fleet() == load_fleet(document)
     written = yaml.safe_load(document.read_text(encoding="utf-8"))
     assert json.loads(json.dumps(dump(store.export_fleet()))) == json.loads(json.dumps(written))
+    unindexed = Scheduler(document).store
+    projects = {held.project_id for host in store.export_fleet().hosts for held in host.allocations} - {None}
+    assert projects
+    for project in projects:
+        assert store.usage(project) == unindexed.usage(project) != {}
+        assert store.find_project(project) == unindexed.find_project(project)
     scheduler = Scheduler(store, CONFIG)
     (zipper,) = scheduler.schedule(REQUESTS[1])
     assert (zipper.host, zipper.reconfigurations[0].replaces) == ("a", ("aes",))
