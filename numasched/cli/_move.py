@@ -12,14 +12,16 @@ from numasched.cli._release import release
 from numasched.cli._selections import selections_text
 from numasched.errors import InvalidRequest, printable, warn
 from numasched.formats import dump
+from numasched.formats._internal import fields, load_document
 from numasched.model import NumaPolicy, Operation
 from numasched.scheduler import Scheduler, Selection
 from numasched.scheduler._internal import end_claim
 
 _SHELVE = "shelve"
 _MOVES = [str(operation) for operation in Operation if operation is not Operation.BOOT]
-_MOVE_OPTIONS = ("to", "request", "flavor", "image", "availability_zone")
+_MOVE_OPTIONS = ("to", "request", "flavor", "image", "availability_zone", "in_place")
 _PORT_OPTIONS = ("vnic_type", "physnet", "numa_affinity_policy")
+_read_metadata = fields.free_form()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,10 +33,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     action.add_argument("--revert", action="store_true", help="end its move, and keep the source")
     action.add_argument("--attach-port", metavar="ID", help="give it a port; it keeps its host and pins")
     action.add_argument("--detach-port", metavar="ID", help="take this port away")
+    action.add_argument("--attach-device", metavar="ALIAS", help="give it one more device of this PCI alias")
+    action.add_argument("--detach-device", metavar="ADDRESS", help="take this device away")
+    action.add_argument(
+        "--set-metadata", metavar="FILE", help="replace its metadata by this JSON or YAML mapping"
+    )
     parser.add_argument(
         "--request-id",
         metavar="ID",
-        help="the move's id: start it at most once, or end only the move of this id",
+        help="start the move or attach the device at most once, or end only the move of this id",
     )
     move = parser.add_argument_group("with --operation; what is left out stays as it was")
     move.add_argument(
@@ -46,6 +53,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_input_file(move, "--flavor", "the new flavor, for resize and unshelve")
     options.add_input_file(move, "--image", "the new image, for rebuild and unshelve")
     move.add_argument("--availability-zone", metavar="ZONE", help="the zone to go to")
+    move.add_argument(
+        "--in-place", action="store_true", default=None, help="resize it without moving its pins"
+    )
     port = parser.add_argument_group("with --attach-port")
     port.add_argument("--vnic-type", metavar="TYPE", help="Neutron's type of port; default: direct")
     port.add_argument("--physnet", metavar="NAME", help="the port's physical network")
@@ -61,8 +71,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     _refuse_unless(args, _MOVE_OPTIONS, args.operation in _MOVES, "an --operation that places the instance")
     _refuse_unless(args, _PORT_OPTIONS, args.attach_port is not None, "--attach-port")
-    on_a_port = args.attach_port is not None or args.detach_port is not None
-    _refuse_unless(args, ("request_id",), not on_a_port, "--operation, --confirm or --revert")
+    takes_id = args.operation or args.confirm or args.revert or args.attach_device is not None
+    _refuse_unless(args, ("request_id",), takes_id, "--operation, --confirm, --revert or --attach-device")
     store = options.store_of(args)
     if args.operation == _SHELVE:
         return release(args, store, [args.instance])
@@ -93,6 +103,14 @@ def _place(args: argparse.Namespace, scheduler: Scheduler) -> Selection:
         return scheduler.attach_port(args.instance, port)
     if args.detach_port is not None:
         return scheduler.detach_port(args.instance, args.detach_port)
+    if args.attach_device is not None:
+        return scheduler.attach_device(args.instance, args.attach_device, args.request_id)
+    if args.detach_device is not None:
+        return scheduler.detach_device(args.instance, args.detach_device)
+    if args.set_metadata is not None:
+        return scheduler.set_metadata(
+            args.instance, load_document(args.set_metadata, _read_metadata, InvalidRequest)
+        )
     with options.errors_name_request_files(args):
         return scheduler.schedule(_request_of(args, scheduler))[0]
 
@@ -117,6 +135,7 @@ def _request_of(args: argparse.Namespace, scheduler: Scheduler) -> dict[str, obj
         "operation": args.operation,
         "request_id": args.request_id,
         "availability_zone": args.availability_zone,
+        "in_place": args.in_place,
         # A mistyped name is bad input, with the likely spelling, and not a refusal by every host.
         "force_hosts": None if args.to is None else [scheduler.fleet.host(args.to).name],
     }

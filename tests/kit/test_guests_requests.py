@@ -2,6 +2,7 @@
 
 import pytest
 
+from numasched import Reason
 from numasched.filters import KeyedFilter
 from numasched.testing import check_filter, check_weigher
 from numasched.weighers import FactWeigher
@@ -50,7 +51,7 @@ def test_such_a_filter_is_not_cacheable():
             return count(host, READERS["extra spec"])
 
         def host_passes(self, host, request):
-            return not self.key(host)
+            return not self.key(host) or Reason("noisy")
 
     with pytest.raises(AssertionError, match=r"cacheable|fixed"):
         check_filter(NoNoise())
