@@ -30,8 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_input_file(
         parser,
         "files",
-        "the output of virsh capabilities, virsh nodedev-dumpxml, lstopo --of xml, lscpu or numactl "
-        "--hardware; a copy of /sys or its tar archive; a compute node's nova.conf; or a database of Nova's",
+        "the output of virsh capabilities, domcapabilities or nodedev-dumpxml, lstopo --of xml, lscpu or "
+        "numactl --hardware; a copy of /sys or its tar archive; a compute node's nova.conf or provider.yaml; "
+        "or a database of Nova's",
         nargs="*",
     )
     parser.add_argument(
@@ -51,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     host("--cpu-dedicated-set", metavar="CPUS", help="the CPUs for pinned guests, such as 2-7,^3")
     host("--cpu-shared-set", metavar="CPUS", help="the CPUs for floating guests")
     host("--vcpu-pin-set", metavar="CPUS", help="the CPUs of a legacy host, for both kinds of guest")
-    host("--memory-mb", metavar="N", type=int, help="memory, if no file has it; split evenly among cells")
+    host("--memory-mb", metavar="N", type=int, help="memory, if no file has it; for the cells with CPUs")
     host("--threads-per-core", metavar="N", type=int, help="SMT threads, if no file lists CPU siblings")
     host("--disk-gb", metavar="N", type=int, help="the disk for guests; without it, disk is not tracked")
 

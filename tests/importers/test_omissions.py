@@ -200,3 +200,18 @@ def test_offline_cpus_that_cannot_be_used_are_named(tmp_path, text, conf, error)
 def test_a_clients_other_formats_are_told_to_use_json(tmp_path, load, text):
     with pytest.raises(InvalidInput, match="-f json"):
         load(written(tmp_path, "flavor.txt", text))
+
+
+@pytest.mark.parametrize(
+    "flags", ["fpu sse4_1 av\n       x2 aes pcid x\n       save", "fpu sse4_1\navx2 aes\npcid xsave"]
+)
+def test_wrapped_flags_are_read(tmp_path, flags):
+    whole = read(tmp_path, SUMMARY.replace("fpu avx2", "fpu sse4_1 avx2 aes pcid xsave"))
+    assert read(tmp_path, SUMMARY.replace("fpu avx2", flags)) == whole
+
+
+def test_strides_are_read(tmp_path):
+    assert cpus(read(tmp_path, changed(SUMMARY, {"0-3": "0-6:2", "4-7": "1,3-7:2"}))) == [
+        "0,2,4,6",
+        "1,3,5,7",
+    ]

@@ -74,7 +74,7 @@ def warn_of_doubtful_cells(facts: Facts) -> None:
             f"{facts.file}: does not count the huge pages of {sizes} KiB, so the host gets none; "
             "add the output of virsh capabilities or a copy of sysfs, with --name"
         )
-    if facts.translated and len(facts.cells) > 1 and not facts.sockets and not facts.socket_count:
+    if facts.translated and not facts.sockets and not facts.socket_count:
         warn(f"{facts.file}: is not all in English, so the cells' sockets are not known; {IN_ENGLISH}")
 
 
@@ -92,7 +92,10 @@ def _require_facts(
         )
     if not facts.cores and threads is None:
         if facts.translated:
-            raise InvalidFleet("does not give the threads of a core in English", hint=IN_ENGLISH)
+            raise InvalidFleet(
+                "does not give the threads of a core in English",
+                hint=f"{IN_ENGLISH}, or add --threads-per-core N",
+            )
         missing["does not say which CPUs are sibling threads of one core"] = (
             "--threads-per-core N or the output of lscpu -p"
         )

@@ -17,11 +17,16 @@ Fields = list[tuple[str, str]]
 
 _SUMMARY = re.compile(r"^[ \t]*CPU\(s\):[ \t]*[0-9]", re.MULTILINE)
 _FIELD = re.compile("([^:\uff1a]*).?(.*)")  # Chinese has a colon of its own
+_WRAPPED_FLAGS = re.compile(r"^[^:\n]*+:[ \t]*+fpu? .*+(\n[ \t]*+[a-z0-9_][a-z0-9_ ]*+$)++", re.MULTILINE)
 _NODE_FIELD = re.compile(r"NUMA node([0-9]+) CPU\(s\)")
 # No translation changes these words.
 _IN_ANY_LANGUAGE = re.compile(r"\b(BogoMIPS|(Little|Big) Endian|GenuineIntel|AuthenticAMD|32-bit, 64-bit)\b")
-# The fields with a number that may follow the count of CPUs, in place of the list of those online.
-_ENGLISH_COUNT = re.compile(r"Thread|Core|Socket|Book|Drawer|CPU [a-zM]|NUMA|Model|Stepping|Bogo|Off-line")
+# The English names of the fields that can hold a plain number.
+_ENGLISH_NUMBER = re.compile(
+    r"(CPU |NUMA )?(CPU|Thread|Core|Socket|Book|Drawer|Cluster|socket|node)\(s\)"
+    r"( per (core|socket|book|drawer|cluster))?|NUMA node[0-9]+ CPU\(s\)|O(n|ff)-line CPU\(s\) (list|mask)"
+    r"|(BIOS )?CPU family|Model|Stepping|Machine type|BogoMIPS|CPU [a-z ]*MHz|Physical [a-z/]+"
+)
 
 
 def is_summary(text: str) -> bool:
@@ -37,8 +42,19 @@ def summary_fields(text: str) -> Fields | None:
     """Return the name and value of each line of plain ``lscpu``, or None for any other text."""
     if not is_summary(text):
         return None
+    text = _WRAPPED_FLAGS.sub(_unwrapped, text)
     lines = (_FIELD.findall(line)[0] for line in text.split("\n") if line.strip())
     return [(name.strip(), value.strip()) for name, value in lines]
+
+
+def _unwrapped(flags: re.Match[str]) -> str:
+    """Join the lines of the flags. lscpu fills each line, even in mid-word; an editor breaks at spaces."""
+    first, *rest = (line.rstrip() for line in flags[0].split("\n"))
+    indent = min(len(line) - len(line.lstrip()) for line in rest)
+    width = max(map(len, [first, *rest]))
+    if any(len(line) < width - 1 for line in [first, *rest[:-1]]) or not indent:
+        return " ".join([first, *rest])
+    return first.ljust(width) + "".join(line.ljust(width)[indent:] for line in rest)
 
 
 def json_fields(entries: object) -> Iterator[tuple[str, str]]:
@@ -57,7 +73,7 @@ def read_summary(fields: Fields, facts: Facts) -> None:
     first = dict(reversed(fields))
     if "CPU(s)" not in first:
         raise InvalidFleet("is missing", key="CPU(s)", hint=IN_ENGLISH)
-    parse = _mask if "On-line CPU(s) mask" in first else cpu_list
+    parse = _mask if "On-line CPU(s) mask" in first else _list
     online, offline = _online_and_offline(fields, parse, facts)
     _read_cells(fields, parse, online, offline, facts)
     facts.cpus = facts.cpus or online
@@ -69,6 +85,15 @@ def read_summary(fields: Fields, facts: Facts) -> None:
     vendor = first.get("Vendor ID") or next(filter(VENDORS.__contains__, values), None)
     flags = first.get("Flags") or next((text for text in values if text.startswith(("fpu ", "fp asimd"))), "")
     facts.cpu_info = cpu_info(arch, vendor, first.get("Model name"), flags.split())
+
+
+def _list(text: str, key: str) -> CpuSet:
+    """Parse a list of CPUs. Newer versions write every second CPU of a range as ``0-62:2``."""
+    parts = [part.partition(":") for part in text.split(",")]
+    cpus = cpu_list(",".join(span for span, colon, _ in parts if not colon), key)
+    for span, _, stride in filter(lambda part: part[1], parts):
+        cpus |= CpuSet(list(cpu_list(span, key))[:: number(stride, key) or 1])
+    return cpus
 
 
 def _mask(text: str, key: str) -> CpuSet:
@@ -96,7 +121,7 @@ def _online_and_offline(
             warn(f"{facts.file}: counts {count} CPUs, but lists only {len(online)} as online")
         return online, offline
     for name, value in fields[position + 1 : position + 2]:
-        if re.fullmatch("[0-9a-fx,-]+", value) and not _ENGLISH_COUNT.match(name):
+        if re.fullmatch("[0-9a-fx,-]+", value) and not _ENGLISH_NUMBER.fullmatch(name):
             facts.translated = True
             if not re.fullmatch(f"0|0[,-]{count - 1}", value):
                 raise InvalidFleet("is not in English", key=name, value=value, hint=IN_ENGLISH)
@@ -125,7 +150,7 @@ def _read_cells(
 
 
 def _is_cpus(name: str, value: str) -> bool:
-    return re.search("[$#@|]", name) is None and re.fullmatch("[0-9a-fx,-]*", value) is not None
+    return re.search("[$#@|]", name) is None and re.fullmatch("[0-9a-fx,:-]*", value) is not None
 
 
 def _read_counts(fields: Fields, online: CpuSet, facts: Facts) -> None:
@@ -135,8 +160,11 @@ def _read_counts(fields: Fields, online: CpuSet, facts: Facts) -> None:
         return [known_number(value, name) for field, value in fields if field == name] or [None]
 
     threads, cores, sockets = map(counts, ("Thread(s) per core", "Core(s) per socket", "Socket(s)"))
-    if threads == [None] or not any(name.startswith(("Socket(s)", "CPU socket(s)")) for name, _ in fields):
-        facts.translated = facts.translated or not all(name.isascii() for name, _ in fields)
+    if threads == [None] or sockets == [None]:
+        unknown = [
+            name for name, value in fields if value.isdecimal() and not _ENGLISH_NUMBER.fullmatch(name)
+        ]
+        facts.translated = facts.translated or bool(unknown) or None
     facts.socket_count = sockets[0]
     if set(threads) == {1}:
         facts.threads_per_core = 1
