@@ -14,7 +14,7 @@ from statistics import median
 
 import attrs
 
-from benchmarks.speed import _scopes, _slices
+from benchmarks.speed import _reservations, _scopes, _slices
 from benchmarks.speed._common import SEED, WORST_CASES, fleet_of, requests, seconds, typical, workloads
 from benchmarks.speed._stream import unseen
 from numasched import Fleet, Host, NoValidHost, Request, Scheduler, Selection, Store, load_request, open_store
@@ -78,6 +78,7 @@ def in_memory(size: int) -> dict[str, Pair]:
         "filter": _own_filter(scheduler, filtered, kinds["shared"]),
         **_mig(scheduler, Scheduler(_slices.with_mig(fleet), workloads.CONFIG), kinds["pinned"]),
         **with_scopes(scheduler, kinds["pinned"]),
+        **{name: _into_reservation(scheduler, name, kinds["pinned"]) for name in _reservations.SLOTS},
         "first": (first, usual),
     } | with_providers(fleet, kinds["sriov"])
 
@@ -136,6 +137,13 @@ def with_scopes(plain: Scheduler, request: Request) -> dict[str, Pair]:
         return _in_turns(lambda: _decision(racked, member, 9), lambda: _decision(plain, request, 9))
 
     return {name: cost(_scopes.next_member(racked, request, name)) for name in _scopes.SCOPES}
+
+
+def _into_reservation(scheduler: Scheduler, name: str, request: Request) -> Pair:
+    into = _reservations.reserved(scheduler, name, request)
+    pair = _in_turns(lambda: _decision(scheduler, into, 9), lambda: _decision(scheduler, request, 9))
+    scheduler.unreserve(name)
+    return pair
 
 
 def _refusal(scheduler: Scheduler, request: Request) -> Pair:

@@ -117,6 +117,8 @@ _COSTS = {
     "tied slices": ("two unlike MIG slices on the guest's cell", "a decision"),
     "hard scopes": ("the 16th member of a group with two hard scopes", "a decision"),
     "soft scope": ("the 16th member of a group with a soft scope", "a decision"),
+    "small reservation": ("a boot into a reservation of 10 slots", "a decision"),
+    "large reservation": ("a boot into one of up to 1,000 slots", "a decision"),
     "vgpu": ("a decision with a vGPU", "a decision"),
     "bandwidth": ("a decision with a port's bandwidth", "a decision"),
 }
