@@ -128,6 +128,16 @@ def may_have_scopes(plugin: Filter) -> bool:
     return type(plugin).scopes is not Filter.scopes or not _reads_one_host(plugin)
 
 
+def usage_read_by(plugin: Plugin) -> str | None:
+    """Return the plugin's `Filter.reads_usage`, or None if it may read anything, even an instance's name."""
+    if getattr(plugin, "cacheable", False):
+        return "none"
+    declared: str | None = vars(type(plugin)).get("reads_usage")  # a subclass may read more than its base
+    if declared not in ("group", "shared") and isinstance(plugin, Filter) and may_have_scopes(plugin):
+        return None
+    return declared
+
+
 def _reads_one_host(plugin: Filter) -> bool:
     """Tell whether the filter reads the guests of one host at most. A cacheable filter reads none."""
     return plugin.local or getattr(plugin, "cacheable", False)

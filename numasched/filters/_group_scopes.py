@@ -16,7 +16,7 @@ from numasched.hardware._internal import Mask
 from numasched.model import Code, GroupPolicy, GroupScope, Operation, Reason
 from numasched.model._internal import hard_scopes
 from numasched.plugins import RequestContext
-from numasched.plugins._internal import source_of
+from numasched.plugins._internal import anchors_of, companions_of, source_of
 
 NO_LABEL = Code("no-label", "without the label {needed}, which the server group {subject} needs")
 OUTSIDE_DOMAIN = Code(
@@ -37,7 +37,7 @@ class GroupScopes(ArrayFilter):
     """Keep the hosts that a server group's hard scopes allow. It always runs, even for a forced host.
 
     A member that is being moved may end on either of its hosts. So it counts in both domains, and nobody
-    can join it in one that it may leave.
+    can join it in one that it may leave. For affinity, members that move in one commit have arrived.
     """
 
     reads_usage = "group"
@@ -60,11 +60,17 @@ class GroupScopes(ArrayFilter):
             fleet.hosts[row] for name in request.group_hosts if (row := row_of(fleet, name)) is not None
         ]
         ends, staying = _open_moves(fleet, members, request), _own_row(fleet, request)
+        companions = companions_of(request)
         for scope in hard_scopes(request.server_group):
-            counts, leaving = _count(scope.label, members, request.group_hosts, ends)
+            hosts, moves, may_stay = request.group_hosts, ends, staying
+            if companions and scope.policy is GroupPolicy.AFFINITY:
+                hosts, moves = anchors_of(request), {name: ends[name] for name in ends.keys() - companions}
+                # It must not stay behind while the others leave.
+                may_stay = [] if companions.keys() - {request.instance} else staying
+            counts, leaving = _count(scope.label, members, hosts, moves)
             for check in _checks(fleet, scope, request.server_group.name, counts, leaving):
-                if staying:
-                    check.passes[staying] = True
+                if may_stay:
+                    check.passes[may_stay] = True
                 yield check
 
 
@@ -105,7 +111,7 @@ def _count(
     """Count the members in each domain, and those of them that an open move may take out of it."""
     counts, leaving = Counter[str](), Counter[str]()
     for host in members:
-        if (domain := host.domain(label)) is not None:
+        if host.name in group_hosts and (domain := host.domain(label)) is not None:
             counts[domain] += group_hosts[host.name]
     for hosts in ends.values():
         domains = [host.domain(label) for host in hosts]

@@ -13,7 +13,7 @@ NOT_SAME_HOST = Code("not-same-host", "running none of the instances in the hint
 NOT_DIFFERENT_HOST = Code("not-different-host", "running an instance in the hint different_host ({needed})")
 
 
-class _HintFilter(ArrayFilter):
+class HintFilter(ArrayFilter):
     local = True
 
     _hint: ClassVar[str]
@@ -33,7 +33,7 @@ class _HintFilter(ArrayFilter):
         return not instances or hinted == self._attracts or Reason(self._code, instances)
 
 
-class SameHostFilter(_HintFilter):
+class SameHostFilter(HintFilter):
     """Keep hosts that run any of the instances in the hint ``same_host``."""
 
     reads_usage = "none"
@@ -42,7 +42,7 @@ class SameHostFilter(_HintFilter):
     _code = NOT_SAME_HOST
 
 
-class DifferentHostFilter(_HintFilter):
+class DifferentHostFilter(HintFilter):
     """Keep hosts that run none of the instances in the hint ``different_host``."""
 
     reads_usage = "none"

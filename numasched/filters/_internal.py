@@ -1,7 +1,13 @@
 """What other packages of numasched may import from this one. None of it is public."""
 
 from numasched.filters._aggregate_extra_specs import is_unscoped_metadata
-from numasched.filters._base import may_have_scopes, needs_whole_fleet, reason_for, verdict_in_fleet
+from numasched.filters._base import (
+    may_have_scopes,
+    needs_whole_fleet,
+    reason_for,
+    usage_read_by,
+    verdict_in_fleet,
+)
 from numasched.filters._capacity import Capacity
 from numasched.filters._ceiling import CeilingFilter
 from numasched.filters._eligible import (
@@ -15,6 +21,7 @@ from numasched.filters._eligible import (
     zones_of,
 )
 from numasched.filters._group_scopes import GroupScopes
+from numasched.filters._host_hints import HintFilter
 from numasched.filters._moves import (
     MISSING_DEVICE_MODEL,
     PASSTHROUGH,

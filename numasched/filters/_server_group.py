@@ -9,6 +9,7 @@ from numasched.fleet._internal import row_of
 from numasched.hardware._internal import Mask
 from numasched.model import Code, GroupPolicy, Operation, Reason, ServerGroup
 from numasched.plugins import RequestContext
+from numasched.plugins._internal import anchors_of, companions_of
 
 APART_FROM_GROUP = Code("group-affinity", "running no member of the affinity group {subject}")
 GROUP_MOVING = Code(
@@ -27,23 +28,25 @@ class ServerGroupAffinityFilter(ArrayFilter):
     """Keep the hosts of an ``affinity`` group's other members. The first member may go anywhere.
 
     A member that is being moved may end on either of its hosts, so nobody can join it on one of them.
-    It always runs, whether or not it is listed.
+    Members that move in one commit count only where they are going. It always runs, listed or not.
     """
 
     reads_usage = "group"
 
     def applies(self, request: RequestContext) -> bool:
-        return _has_affinity(request) and bool(request.group_hosts)
+        return _has_affinity(request) and bool(anchors_of(request))
 
     def scopes(self, request: RequestContext) -> Iterable[str]:
         return (_group(request).name,) if _has_affinity(request) else ()
 
     def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
-        group, has_members = _group(request).name, fleet.by_name(request.group_hosts) > 0
+        anchors = anchors_of(request)
+        group, has_members = _group(request).name, fleet.by_name(anchors) > 0
         yield Check(APART_FROM_GROUP, has_members, subject=group)
         keeps_one = has_members.copy()
         for row in has_members.nonzero()[0].tolist():
-            keeps_one[row] = _keeps_a_member(fleet.hosts[row], request)
+            host = fleet.hosts[row]
+            keeps_one[row] = _may_leave(host, request) < anchors[host.name]
         yield Check(GROUP_MOVING, keeps_one, subject=group)
 
 
@@ -51,16 +54,16 @@ def _has_affinity(request: RequestContext) -> bool:
     return request.server_group is not None and request.server_group.policy is GroupPolicy.AFFINITY
 
 
-def _keeps_a_member(host: HostState, request: RequestContext) -> bool:
-    """Tell whether another member stays on the host, however the open moves end."""
-    group = _group(request).name
+def _may_leave(host: HostState, request: RequestContext) -> int:
+    """Count the members that an open move of another commit may take off the host."""
+    group, companions = _group(request).name, companions_of(request)
     ends = Counter(
         held.instance
         for held in host.allocations
         if held.role is not None and held.server_group == group and held.instance != request.instance
     )
-    may_leave = list(ends.values()).count(1)  # a resize on one host has both its ends there
-    return may_leave < request.group_hosts[host.name]
+    # A resize on one host has both its ends there.
+    return sum([count == 1 for instance, count in ends.items() if instance not in companions])
 
 
 class ServerGroupAntiAffinityFilter(ArrayFilter):

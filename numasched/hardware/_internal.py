@@ -1,5 +1,6 @@
 """What other packages of numasched may import from this one. None of it is public."""
 
+from numasched.hardware._arrays.bounds import device_pools, most_guests, total_left
 from numasched.hardware._arrays.cells import Array, Mask, with_row, without_row
 from numasched.hardware._arrays.feasibility import FitCheck, FleetFit
 from numasched.hardware._arrays.fleet import FleetArrays
@@ -72,6 +73,13 @@ from numasched.hardware._shared import (
     shared_holdings,
     shared_violations,
 )
+from numasched.hardware._solver.alternatives import (
+    alternatives_are_complete,
+    assignments,
+    only_counts_cells,
+    usage_key,
+    variants,
+)
 from numasched.hardware._solver.constraints import any_assignment
 from numasched.hardware._solver.diagnosis import CELL_REFUSALS, lacking_device, why_not
 from numasched.hardware._solver.fit import allocate, changes_to_fit, find_assignment
@@ -79,7 +87,14 @@ from numasched.hardware._solver.hotplug import more_devices, one_more_port, why_
 from numasched.hardware._solver.in_place import refit
 from numasched.hardware._solver.live import keep_layout
 from numasched.hardware._solver.matching import Matching
-from numasched.hardware._solver.problem import SEARCH_LIMIT, Budget, BudgetSpent, allowed_cells, problem_of
+from numasched.hardware._solver.problem import (
+    SEARCH_LIMIT,
+    Assignment,
+    Budget,
+    BudgetSpent,
+    allowed_cells,
+    problem_of,
+)
 from numasched.hardware._usage import (
     CellCounts,
     Holding,

@@ -45,6 +45,7 @@ from numasched.model._limits import (
     MAX_CELLS,
     MAX_CPU_ID,
     MAX_DEVICES,
+    MAX_GANG,
     MAX_GUEST_CELLS,
     MAX_GUEST_DEVICES,
     MAX_GUEST_VCPUS,

@@ -19,4 +19,5 @@ MAX_PROVIDERS = 4_096  # on one host
 MAX_INSTANCES = 10_000  # in one request
 MAX_LABELS = 256
 MAX_SCOPES = 8
+MAX_GANG = 1_000  # instances in one call of schedule_all
 MAX_NAME_LENGTH = 255  # hosts, instances, groups, aggregates, profiles

@@ -2,33 +2,18 @@
 
 from __future__ import annotations
 
-from numasched.filters import Filter
-from numasched.filters._internal import may_have_scopes, needs_whole_fleet
+from numasched.filters._internal import needs_whole_fleet
+from numasched.filters._internal import usage_read_by as usage_read_by
 from numasched.model._internal import hard_scopes
 from numasched.plugins import Plugin
 from numasched.plugins._internal import uses_shared_providers
 from numasched.scheduler._internal import DryRun, PreparedRequest, scopes_of
+from numasched.scheduler._internal import filters_reading as filters_reading
 
 
 def plugins_of(run: DryRun) -> list[Plugin]:
     """Return the pre-filters and the filters."""
     return [*run.plugins.prefilters, *run.plugins.cacheable_prefilters, *run.plugins.usual.filters]
-
-
-def usage_read_by(plugin: Plugin) -> str | None:
-    """Return the plugin's `Filter.reads_usage`, or None if it may read anything, even an instance's name."""
-    if getattr(plugin, "cacheable", False):
-        return "none"
-    declared: str | None = vars(type(plugin)).get("reads_usage")  # a subclass may read more than its base
-    if declared not in ("group", "shared") and isinstance(plugin, Filter) and may_have_scopes(plugin):
-        return None
-    return declared
-
-
-def filters_reading(prepared: PreparedRequest, *levels: str | None) -> tuple[Filter, ...]:
-    """Return the filters that apply to the request and declare one of these values of ``reads_usage``."""
-    filters = prepared.chain.filters
-    return tuple([f for f in filters if usage_read_by(f) in levels and f.applies(prepared.request)])
 
 
 def with_filters(prepared: PreparedRequest, *levels: str) -> PreparedRequest:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -60,6 +61,8 @@ class RequestContext(Request):
     _environment: Environment = attrs.field(default=Environment(), repr=False)
     _constraints: Constraints = attrs.field(default=Constraints(), repr=False)
     _source: str | None = attrs.field(default=None, kw_only=True, repr=False)
+    # The group's members that move in the same commit, each with the host that it leaves, if any.
+    _companions: Mapping[str, str | None] = attrs.field(default=EMPTY, kw_only=True, repr=False)
     # Derived from the fields above, so `attrs.evolve` starts without them.
     _guest: Guest | None = attrs.field(default=None, init=False, repr=False)
     _fit: FleetFit | None = attrs.field(default=None, init=False, repr=False)
@@ -148,6 +151,18 @@ def uses_shared_providers(request: RequestContext) -> bool:
     """Tell whether a shared provider has any of the guest's resource classes."""
     classes = request._environment.shared.classes
     return bool(classes) and not classes.isdisjoint(request.guest.resources)
+
+
+def companions_of(request: RequestContext) -> Mapping[str, str | None]:
+    return request._companions
+
+
+def anchors_of(request: RequestContext) -> Mapping[str, int]:
+    """Return ``group_hosts`` as affinity counts it: a member that moves in the same commit has left."""
+    if not request._companions:
+        return request.group_hosts
+    left = Counter(host for name, host in request._companions.items() if name != request.instance)
+    return {host: count - left[host] for host, count in request.group_hosts.items() if count > left[host]}
 
 
 def constraints_of(request: RequestContext) -> Constraints:

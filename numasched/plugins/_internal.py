@@ -3,7 +3,9 @@
 from numasched.plugins._context import (
     Constraints,
     Environment,
+    anchors_of,
     attach_guest,
+    companions_of,
     constrained,
     constraints_of,
     copy_context,

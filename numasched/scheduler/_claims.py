@@ -7,10 +7,11 @@ from datetime import datetime
 
 from numasched.errors import LOG
 from numasched.model import Code, Reason, Request
-from numasched.model._internal import EMPTY, FrozenDict
+from numasched.model._internal import EMPTY, FrozenDict, hard_scopes
 from numasched.scheduler._batch import place_batch
 from numasched.scheduler._commits import Call
 from numasched.scheduler._cycle import Outcome, place, place_again, place_on
+from numasched.scheduler._gang.placing import place_all
 from numasched.scheduler._lifecycle.repeats import claims_by_request_id, existing_claim
 from numasched.scheduler._pipeline import Pipeline, untimed
 from numasched.scheduler._prepared import PreparedRequest
@@ -27,6 +28,8 @@ class Schedule(Call[Outcome]):
         self._pipeline = pipeline
         self._request = request
         self.instances, self.request_id = instances, request.request_id
+        #: Each of the call's requests, with its instances.
+        self.parts: Sequence[tuple[Request, Sequence[str]]] = [(request, instances)]
         self.conflicts = 0
         self._vetoes: FrozenDict[str, Reason] = EMPTY
         self._last: Outcome | None = None
@@ -95,15 +98,20 @@ class Schedule(Call[Outcome]):
         outcome = Outcome([])
         if wanted := [instance for instance in instances if instance not in done]:
             first = self._prepare(fork, wanted[0]) if done else prepared
-            outcome = place_batch(fork, first, self._pipeline, now, wanted)
+            if hard_scopes(first.request.server_group):
+                outcome = place_all(
+                    fork, [first.changed(instance=name) for name in wanted], self._pipeline, now
+                )
+            else:
+                outcome = place_batch(fork, first, self._pipeline, now, wanted)
             if not outcome.selections:
                 return outcome
         txn.adopt(fork)
         done |= {selection.instance: selection for selection in outcome.selections}
         return outcome._replace(selections=[done[name] for name in instances])
 
-    def _prepare(self, txn: Transaction, instance: str) -> PreparedRequest:
-        prepared = self._pipeline.preparer.prepare(self._request, instance, txn.view)
+    def _prepare(self, txn: Transaction, instance: str, request: Request | None = None) -> PreparedRequest:
+        prepared = self._pipeline.preparer.prepare(request or self._request, instance, txn.view)
         return prepared._replace(vetoes=self._vetoes) if self._vetoes else prepared
 
 

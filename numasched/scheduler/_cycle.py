@@ -29,23 +29,30 @@ class Outcome(NamedTuple):
     #: One for each instance, or none if the request was refused.
     selections: list[Selection]
     #: The last instance that was considered and the hosts that could take it; None for a repeated call.
+    #: For a gang that is placed, ``prepared`` is its first member.
     prepared: PreparedRequest | None = None
     ranking: Ranking | None = None
     #: Why the other hosts could not. It is worked out only for a refusal or an explanation.
     diagnosis: Diagnosis | None = None
 
 
-def place(txn: Transaction, prepared: PreparedRequest, pipeline: Pipeline, now: datetime | None) -> Outcome:
+def place(
+    txn: Transaction,
+    prepared: PreparedRequest,
+    pipeline: Pipeline,
+    now: datetime | None,
+    explains: bool = True,
+) -> Outcome:
     """Choose a host for one instance, and add its allocation to the transaction."""
     view = txn.view
     feasible = find_feasible(prepared, view)
     ranking = pipeline.score(prepared, feasible, view)
     if not ranking:
-        return Outcome([], prepared, ranking, diagnose(prepared, feasible, view))
+        return Outcome([], prepared, ranking, diagnose(prepared, feasible, view) if explains else None)
     best, *alternates = pipeline.choose(ranking, pipeline.alternates)
     selection = _select(txn, prepared, ranking, best, alternates, now)
     if isinstance(selection, Reason):  # choosing among valid pins can run into the search limit
-        return place(txn, prepared.vetoing(ranking.name(best), selection), pipeline, now)
+        return place(txn, prepared.vetoing(ranking.name(best), selection), pipeline, now, explains)
     return Outcome([selection], prepared, ranking)
 
 
@@ -80,17 +87,27 @@ def assume(
     txn: Transaction, prepared: PreparedRequest, host: str, now: datetime | None
 ) -> Allocation | Reason:
     """Fit the instance on a host that has passed the filters, and put the allocation in the transaction."""
-    allocation, move = prepared.allocate(txn.host(host), now), prepared.move
-    if isinstance(allocation, Reason):
-        return allocation
-    if move is not None and prepared.request.operation is Operation.REBUILD:
-        txn.replace(host, move.held, allocation)
+    allocation = prepared.allocate(txn.host(host), now)
+    if not isinstance(allocation, Reason):
+        hold(txn, prepared, host, allocation, now)
+    return allocation
+
+
+def hold(
+    txn: Transaction, prepared: PreparedRequest, host: str, allocation: Allocation, now: datetime | None
+) -> None:
+    """Put the claim in the transaction, mark the source of a move, and guard what the filters read."""
+    add_claim(txn, prepared, host, allocation)
+    if (move := prepared.move) is not None and prepared.request.operation is not Operation.REBUILD:
+        txn.replace(move.host, move.held, copy_allocation(move.held, role=Role.SOURCE, claimed_at=now))
+    txn.guard(scopes_of(prepared))
+
+
+def add_claim(txn: Transaction, prepared: PreparedRequest, host: str, allocation: Allocation) -> None:
+    if prepared.move is not None and prepared.request.operation is Operation.REBUILD:
+        txn.replace(host, prepared.move.held, allocation)
     else:
         txn.add(host, allocation)
-        if move is not None:
-            txn.replace(move.host, move.held, copy_allocation(move.held, role=Role.SOURCE, claimed_at=now))
-    txn.guard(scopes_of(prepared))
-    return allocation
 
 
 def _select(

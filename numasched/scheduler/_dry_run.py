@@ -19,6 +19,7 @@ from numasched.scheduler._cycle import place_on
 from numasched.scheduler._explain.explaining import explain, explanation_of
 from numasched.scheduler._explain.explanation import Explanation
 from numasched.scheduler._filtering import find_feasible, reasons_on, refusal_on
+from numasched.scheduler._gang.call import ScheduleAll
 from numasched.scheduler._lifecycle.release import end_move, release
 from numasched.scheduler._pipeline import Pipeline
 from numasched.scheduler._plugins import PluginSet
@@ -103,10 +104,16 @@ class DryRun:
         return explain(self._pipeline, request, self.txn)
 
     def schedule(self, request: Request) -> list[Selection]:
-        instances = instances_of(request)
-        outcome = Schedule(self._pipeline, request, instances).select(self.txn)
+        return self._decide(Schedule(self._pipeline, request, instances_of(request)))
+
+    def schedule_all(self, requests: Sequence[Request], steps: int | None = None) -> list[Selection]:
+        """``steps`` bounds the search, in place of ``[numasched] search_limit``."""
+        return self._decide(ScheduleAll(self._pipeline, requests, steps))
+
+    def _decide(self, call: Schedule) -> list[Selection]:
+        outcome = call.select(self.txn)
         if not outcome.selections:
-            raise NoValidHost(explanation_of(outcome, self._pipeline, instances))
+            raise NoValidHost(explanation_of(outcome, self._pipeline, call.instances))
         return outcome.selections
 
     def release(self, instance: str) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from numasched.errors import PluginError
 from numasched.filters import ArrayFilter, Filter, KeyedFilter
-from numasched.filters._internal import needs_whole_fleet, verdict_in_fleet
+from numasched.filters._internal import needs_whole_fleet, usage_read_by, verdict_in_fleet
 from numasched.fleet import Columns, Groups, HostState
 from numasched.fleet._internal import (
     FleetView,
@@ -83,6 +83,12 @@ def scopes_of(prepared: PreparedRequest) -> list[str]:
         if scopes and not all(isinstance(scope, str) and scope for scope in scopes):
             raise PluginError(plugin.name, "gave a scope that is empty or is not text")
     return scopes
+
+
+def filters_reading(prepared: PreparedRequest, *levels: str | None) -> tuple[Filter, ...]:
+    """Return the filters that apply to the request and declare one of these values of ``reads_usage``."""
+    filters = prepared.chain.filters
+    return tuple([f for f in filters if usage_read_by(f) in levels and f.applies(prepared.request)])
 
 
 def refusal_on(prepared: PreparedRequest, view: FleetView, name: str) -> Reason | None:

@@ -32,6 +32,12 @@ def with_group_scopes(
     return group if scopes is group.scopes else attrs.evolve(group, scopes=scopes)
 
 
+def check_same_scopes(group: ServerGroup, others: tuple[GroupScope, ...], member: str) -> None:
+    """Raise `InvalidRequest` unless the group has the scopes that another member has."""
+    if set(group.scopes) != set(others):
+        raise _disagreement(group.name, group.scopes, others, member)
+
+
 def _disagreement(
     group: str, scopes: tuple[GroupScope, ...], others: tuple[GroupScope, ...], member: str
 ) -> InvalidRequest:

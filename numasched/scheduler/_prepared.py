@@ -12,6 +12,7 @@ from numasched.filters import Filter
 from numasched.filters._internal import MoveNeeds, ready_slot
 from numasched.fleet._internal import GroupValues
 from numasched.hardware._internal import (
+    Assignment,
     FitConfig,
     FleetFit,
     GuestDemand,
@@ -75,8 +76,10 @@ class PreparedRequest(NamedTuple):
     #: Hosts that passed the filters and still could not be claimed.
     vetoes: Mapping[str, Reason] = EMPTY
 
-    def allocate(self, host: Host, now: datetime | None) -> Allocation | Reason:
-        """Choose the cells, pins, pages and devices that the instance would get on the host."""
+    def allocate(
+        self, host: Host, now: datetime | None, chosen: Assignment | None = None
+    ) -> Allocation | Reason:
+        """Choose the instance's pins and pages on the host, and its cells and devices unless ``chosen``."""
         request, move, demand = self.request, self.move, self.demand
         topologies = self.request_class.topologies
         if move is not None and request.operation is Operation.REBUILD:
@@ -96,14 +99,14 @@ class PreparedRequest(NamedTuple):
         usage = self.usage_of(host)
         if move is not None and request.in_place:
             return self._resized_in_place(usage, host, move.held, now)
-        assignment = find_assignment(usage, demand, self.policy)
+        assignment = chosen or find_assignment(usage, demand, self.policy)
         if isinstance(assignment, Reason):
             return assignment
         instance, role = request.instance or "", None if move is None else Role.DESTINATION
         allocation = allocate(usage, demand, assignment, instance, self.stored, role, now)
         if move is not None and request.operation is Operation.LIVE_MIGRATE:
             allocation = keep_layout(
-                move.held, move.source, allocation, host, usage, demand, assignment, self.policy
+                move.held, move.source, allocation, host, usage, demand, assignment, self.policy, bool(chosen)
             )
         elif topologies:
             allocation = with_topology(allocation, host, topologies)

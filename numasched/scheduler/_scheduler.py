@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
+from itertools import islice
 from numbers import Integral
 from random import Random, SystemRandom
 from typing import Any
@@ -16,15 +17,16 @@ from numasched.conf._internal import ConfigSource
 from numasched.errors import LOG, InvalidRequest, NoValidHost, printable
 from numasched.filters import Filter
 from numasched.formats import load_fleet, load_request
-from numasched.formats._internal import Source, fields, read_instance, read_port
+from numasched.formats._internal import GangSource, Source, fields, load_requests, read_instance, read_port
 from numasched.model import Fleet, Port, Reason, Request, Role
 from numasched.model._internal import FrozenDict, instances_of
 from numasched.prefilters import Prefilter
 from numasched.scheduler._claims import Claim, Schedule
 from numasched.scheduler._commits import Committer, Edit
 from numasched.scheduler._cycle import Outcome
-from numasched.scheduler._explain.explaining import explain, explanation_of
+from numasched.scheduler._explain.explaining import explain, explain_call, explanation_of
 from numasched.scheduler._explain.explanation import Explanation, grounds_of_refusal
+from numasched.scheduler._gang.call import ScheduleAll
 from numasched.scheduler._lifecycle import devices, hotplug
 from numasched.scheduler._lifecycle.metadata import set_metadata
 from numasched.scheduler._lifecycle.release import end_move, release
@@ -136,11 +138,33 @@ class Scheduler:
         names its instances is safe to repeat. With a ``request_id`` it is safe however late it comes.
         A move holds both its hosts until `confirm` or `revert`.
         """
-        return self._decide(load_request(request), claims=True, in_transaction=in_transaction)
+        return self._decide(self._call(request), claims=True, in_transaction=in_transaction)
 
     def select(self, request: Request | Source) -> list[Selection]:
         """Answer as `schedule` would, without claiming. Give a selection to `claim` to take it."""
-        return self._decide(load_request(request), claims=False)
+        return self._decide(self._call(request), claims=False)
+
+    def schedule_all(self, requests: GangSource, *, in_transaction: Record | None = None) -> list[Selection]:
+        """Place and claim several requests in one commit: a selection for each instance, in order, or none.
+
+        ``requests`` is a list, or a document that has one. Boots and moves may be mixed, and the members of
+        an affinity group that it moves go together. It is safe to repeat, as `schedule` is. If the weighers'
+        choices leave an instance without a host, it searches for another arrangement.
+        """
+        call = ScheduleAll(self._pipeline, load_requests(requests))
+        return self._decide(call, claims=True, in_transaction=in_transaction) if call.instances else []
+
+    def select_all(self, requests: GangSource) -> list[Selection]:
+        """Answer as `schedule_all` would, without claiming."""
+        call = ScheduleAll(self._pipeline, load_requests(requests))
+        return self._decide(call, claims=False) if call.instances else []
+
+    def explain_all(self, requests: GangSource) -> Explanation:
+        """Explain where `schedule_all` would put the instances, or which of them finds no host."""
+        call = ScheduleAll(self._pipeline, load_requests(requests))
+        if not call.instances:
+            raise InvalidRequest("must have at least one request", key="requests")
+        return self._committer.read(partial(explain_call, self._pipeline, call, committer=self._committer))
 
     def claim(
         self, selection: Selection | Mapping[str, Any], *, in_transaction: Record | None = None
@@ -263,11 +287,12 @@ class Scheduler:
         write = partial(self._committer.write, in_transaction=record)
         return end_claim(self._store, ending, instance, request_id, write)
 
-    def _decide(
-        self, request: Request, claims: bool, in_transaction: Record | None = None
-    ) -> list[Selection]:
-        instances = instances_of(request)
-        call = Schedule(self._pipeline, request, instances)
+    def _call(self, source: Request | Source) -> Schedule:
+        request = load_request(source)
+        return Schedule(self._pipeline, request, instances_of(request))
+
+    def _decide(self, call: Schedule, claims: bool, in_transaction: Record | None = None) -> list[Selection]:
+        instances = call.instances
         watch = None if self._on_decision is None else Stopwatch()
         if watch is not None:
             call.lap = watch.lap
@@ -277,32 +302,39 @@ class Scheduler:
             else self._committer.read(call.select, call.lap)
         )
         selections = outcome.selections
-        if not selections and request.flavor and outcome.prepared and outcome.prepared.demand.slices:
-            specs = request.flavor.extra_specs
+        refused = None if selections else outcome.prepared
+        if refused and refused.given.flavor and refused.demand.slices:
+            specs = refused.given.flavor.extra_specs
             self._committer.read(lambda txn: check_slice_names(specs, txn.view.hosts.values()), sync=False)
         refusal = None if selections else explanation_of(outcome, self._pipeline, instances, self._committer)
         verdict = "refused" if refusal else "placed" if claims else "selected"
         if LOG.isEnabledFor(logging.INFO):
-            for selection in () if claims else selections:  # a claim is logged with its commit
-                _log(selection.instance, f"{request.operation} {verdict} on {selection.host}")
+            for request, _, own in (
+                () if claims else _by_request(call, selections)
+            ):  # a commit logs its claims
+                for selection in own:
+                    _log(selection.instance, f"{request.operation} {verdict} on {selection.host}")
             if refusal:
                 head, *tally = [" ".join(line.split()) for line in refusal.summary().split("\n")]
                 _log(refusal.instance or instances[0], f"{head} {'; '.join(tally)}")
         if watch is not None:
             if refusal or claims:
                 watch.lap("explain" if refusal else "claim")
-            self._notify(
-                Decision(
-                    instances=instances,
-                    operation=request.operation,
-                    outcome=verdict,
-                    hosts=tuple([selection.host for selection in selections]),
-                    conflicts=call.conflicts,
-                    seconds=FrozenDict(watch.seconds),
-                    request=request,
-                    **_grounds(outcome, refusal)._asdict(),
+            # The ranking is of one request, so it is no ground for the others of a gang.
+            grounds = _grounds(outcome, refusal) if refusal or len(call.parts) == 1 else Grounds()
+            for request, names, own in _by_request(call, selections):
+                self._notify(
+                    Decision(
+                        instances=tuple(names),
+                        operation=request.operation,
+                        outcome=verdict,
+                        hosts=tuple([selection.host for selection in own]),
+                        conflicts=call.conflicts,
+                        seconds=FrozenDict(watch.seconds),
+                        request=request,
+                        **grounds._asdict(),
+                    )
                 )
-            )
         if refusal:
             raise NoValidHost(refusal)
         return selections
@@ -313,6 +345,15 @@ class Scheduler:
             self._on_decision(decision)
         except Exception:  # the claim is made, and the caller must hear of it
             LOG.exception("on_decision raised for instance %r", decision.instances[0])
+
+
+def _by_request(
+    call: Schedule, selections: list[Selection]
+) -> Iterator[tuple[Request, Sequence[str], list[Selection]]]:
+    """Yield each of the call's requests with its instances and their selections."""
+    rest = iter(selections)
+    for request, instances in call.parts:
+        yield request, instances, list(islice(rest, len(instances)))
 
 
 def _grounds(outcome: Outcome, refusal: Explanation | None) -> Grounds:

@@ -66,6 +66,7 @@ class FleetFit:
         self._limit = search_limit
         #: The reason codes met so far, each with the number that stands for it in the arrays.
         self._codes: dict[str, int] = {}
+        self._gave_up = False
 
     @cached_property
     def providers(self) -> ProviderFit:
@@ -130,6 +131,10 @@ class FleetFit:
             return Reason(SEARCH_LIMIT, self._limit)
         return why_not(usage, self.demand, self._limit)
 
+    def has_given_up(self, arrays: FleetArrays) -> bool:
+        """Tell whether `fitting` has left out a host because its search ran out of steps."""
+        return self._gave_up and bool((arrays.answers(self) == _GAVE_UP).any())
+
     def changes(self, arrays: FleetArrays, rows: Array) -> Array:
         """Return the number of functions to program on each of these hosts, which must all fit."""
         wanted = np.zeros(len(arrays.usages), np.bool_)
@@ -147,7 +152,7 @@ class FleetFit:
         for row in unknown.nonzero()[0].tolist():
             answers[row] = solve(arrays.usages[row], self.demand, self._limit)
             if answers[row] == UNKNOWN:
-                answers[row] = _GAVE_UP
+                answers[row], self._gave_up = _GAVE_UP, True
                 LOG.warning("a host is passed over as %s", Reason(SEARCH_LIMIT, self._limit))
         return answers
 

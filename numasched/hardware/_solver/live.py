@@ -26,10 +26,12 @@ def keep_layout(
     demand: GuestDemand,
     assignment: Assignment,
     config: FitConfig,
+    keeps_assignment: bool = False,
 ) -> Allocation:
     """Give the source's layout to ``fitted``, which is the ordinary fit of ``demand`` with this assignment.
 
     If the layout would mislead the guest there, other cells, pins and devices are used where possible.
+    With ``keeps_assignment``, only the pins may change.
     """
     if not same_cells(source, fitted):  # an imported allocation may not list its cells or their vCPUs
         return fitted
@@ -39,7 +41,8 @@ def keep_layout(
     if is_true_to_host(moved, host):
         return moved
     threads = layout_of(moved, host).threads
-    for stricter in _stricter_demands(demand.guest, _with_devices_tied(demand.guest, moved, host), threads):
+    tied = _with_devices_tied(demand.guest, moved, host)
+    for stricter in () if keeps_assignment else _stricter_demands(demand.guest, tied, threads):
         with contextlib.suppress(BudgetSpent):
             if better := best_assignment(usage, stricter, config):
                 assignment = better

@@ -50,6 +50,9 @@ class Diagnosis(NamedTuple):
     catalogue: Fleet = Fleet()
     #: The hosts that earlier instances of a batch changed, as they were before.
     before_batch: Mapping[str, Host] = EMPTY
+    #: Why a gang as a whole was refused, or the host of each of its instances if it was not.
+    reason: Reason | None = None
+    placement: Mapping[str, str] = EMPTY
 
 
 def diagnose(

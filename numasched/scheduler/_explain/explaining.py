@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from numasched.model import Request
-from numasched.model._internal import instances_of
+from numasched.model._internal import EMPTY, FrozenDict, hard_scopes, instances_of
+from numasched.scheduler._claims import Schedule
 from numasched.scheduler._commits import Committer
 from numasched.scheduler._cycle import Outcome
 from numasched.scheduler._explain.diagnosis import diagnose
 from numasched.scheduler._explain.explanation import Explanation, new_explanation
-from numasched.scheduler._explain.trials import refusal_of_batch, suggestions_for
+from numasched.scheduler._explain.trials import suggestions_for
 from numasched.scheduler._filtering import find_feasible
+from numasched.scheduler._gang.call import ScheduleAll
 from numasched.scheduler._pipeline import Pipeline
+from numasched.scheduler._prepared import PreparedRequest
 from numasched.stores._internal import Transaction
 
 
@@ -23,14 +26,35 @@ def explain(
 ) -> Explanation:
     """Explain the first instance or, if a batch is refused, the instance that found no host."""
     instances = instances_of(request)
-    outcome = refusal_of_batch(txn, pipeline, request, instances) if len(instances) > 1 else None
-    if outcome is None:
-        view = txn.view
-        prepared = pipeline.preparer.prepare(request, instances[0], view)
-        feasible = find_feasible(prepared, view)
-        ranking = pipeline.score(prepared, feasible, view)
-        outcome = Outcome([], prepared, ranking, diagnose(prepared, feasible, view))
-    return explanation_of(outcome, pipeline, instances, committer)
+    if len(instances) > 1:
+        return explain_call(pipeline, Schedule(pipeline, request, instances), txn, committer)
+    prepared = pipeline.preparer.prepare(request, instances[0], txn.view)
+    return explanation_of(_judged(prepared, pipeline, txn), pipeline, instances, committer)
+
+
+def explain_call(
+    pipeline: Pipeline, call: Schedule, txn: Transaction, committer: Committer | None = None
+) -> Explanation:
+    """Explain the instance of a batch or a gang that found no host or, if all did, the first."""
+    outcome = call.select(txn.fork())
+    if outcome.selections:
+        request, instances = call.parts[0]
+        first = pipeline.preparer.prepare(request, instances[0], txn.view)
+        placement: Mapping[str, str] = EMPTY
+        if isinstance(call, ScheduleAll) or hard_scopes(first.request.server_group):
+            first = outcome.prepared or first
+            placement = FrozenDict({selection.instance: selection.host for selection in outcome.selections})
+        outcome = _judged(first, pipeline, txn, placement if len(placement) > 1 else EMPTY)
+    return explanation_of(outcome, pipeline, call.instances, committer)
+
+
+def _judged(
+    prepared: PreparedRequest, pipeline: Pipeline, txn: Transaction, placement: Mapping[str, str] = EMPTY
+) -> Outcome:
+    view = txn.view
+    feasible = find_feasible(prepared, view)
+    ranking = pipeline.score(prepared, feasible, view)
+    return Outcome([], prepared, ranking, diagnose(prepared, feasible, view)._replace(placement=placement))
 
 
 def explanation_of(
@@ -46,4 +70,6 @@ def explanation_of(
     if len(instances) > 1:
         subject += f", instance {instances.index(request.instance) + 1} of {len(instances)}"
     suggestions = partial(suggestions_for, diagnosis, pipeline, weakref.ref(committer) if committer else None)
-    return new_explanation(diagnosis, ranking, instance, subject, suggestions)
+    # A change to one request of a gang would have to be tried with all the others.
+    is_alone = len(instances) <= request.num_instances
+    return new_explanation(diagnosis, ranking, instance, subject, suggestions if is_alone else tuple)

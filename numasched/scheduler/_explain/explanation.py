@@ -14,6 +14,8 @@ from numasched.errors import PluginError, printable
 from numasched.filters._internal import RequestedHosts
 from numasched.formats import dump
 from numasched.formats._internal import counted, fields, register
+from numasched.hardware._internal import SEARCH_LIMIT
+from numasched.model import Reason
 from numasched.model._internal import FrozenDict, unknown_host
 from numasched.scheduler._explain.diagnosis import Diagnosis, Rejection
 from numasched.scheduler._explain.domains import HostOutcome, host_outcomes, tally_by_label
@@ -26,6 +28,7 @@ from numasched.scheduler._scoring import UNIT
 
 _SHOWN = 3
 _MAX_TALLY_LINES = 20
+_GANG_FINDINGS = ("reason", "placement")
 _FINDINGS = ("instance", "placed", "fitting", "total", "stages", "tally", "nearest", "suggestions", "best")
 
 
@@ -43,6 +46,10 @@ class Explanation:
     fitting: int
     #: How many hosts there are.
     total: int
+    #: Why instances that each fit alone were refused together, as in ``search-limit``. Otherwise None.
+    reason: Reason | None
+    #: For a gang that would be placed, the host of each instance. The rest is then about its first.
+    placement: Mapping[str, str]
 
     def __init__(self) -> None:
         raise TypeError("an Explanation comes from Scheduler.explain() or from NoValidHost")
@@ -126,6 +133,8 @@ class Explanation:
             if self.placed
             else f"No valid host for {self._subject}: {fit}."
         )
+        if self.reason is not None and self.reason.code == SEARCH_LIMIT:
+            head = f"No host was found for {self._subject}."
         width = len(str(self.total))
         lines = [
             f"  {tally.count:>{width}}  {tally.text}{_nearest(tally.nearest)}"
@@ -133,7 +142,15 @@ class Explanation:
         ]
         if rest := sum(tally.count for tally in self.tally[_MAX_TALLY_LINES:]):
             lines.append(f"  {rest:>{width}}  for other reasons")
-        return "\n".join(map(printable, [head, *lines]))
+        return "\n".join(map(printable, [*self._gang_lines(head), *lines]))
+
+    def _gang_lines(self, head: str) -> list[str]:
+        if not self.placement:
+            return [head] if self.reason is None else [head, f"  {self.reason.code}: {self.reason}"]
+        lines = [f"  {name} on {host}" for name, host in islice(self.placement.items(), _MAX_TALLY_LINES)]
+        if more := len(self.placement) - len(lines):
+            lines.append(f"  and {more} more")
+        return [f"All {len(self.placement)} instances fit together.", *lines, head]
 
     def describe(self, host: str) -> str:
         """Describe one host's reasons, or its weight. Raises `InvalidFleet` if there was no such host."""
@@ -170,7 +187,7 @@ class Explanation:
     def __getstate__(self) -> dict[str, Any]:
         """Pickle only the findings, not the fleet and the plugins behind them."""
         return {
-            **{name: getattr(self, name) for name in (*_FINDINGS, "_subject")},
+            **{name: getattr(self, name) for name in (*_FINDINGS, *_GANG_FINDINGS, "_subject")},
             "hosts": FrozenDict(self.hosts),
             "_outcomes": self._outcomes,
         }
@@ -188,6 +205,7 @@ def new_explanation(
     explanation.fitting = len(ranking or ())
     explanation.placed = explanation.fitting > 0
     explanation.total = len(diagnosis.hosts)
+    explanation.reason, explanation.placement = diagnosis.reason, diagnosis.placement
     explanation._ranking = ranking
     explanation._diagnosis, explanation._subject, explanation._suggest = diagnosis, subject, suggest
     return explanation
@@ -267,5 +285,6 @@ class _Verdicts(Mapping[str, HostVerdict]):
 
 @register(Explanation)
 def _dump_explanation(explanation: Explanation) -> dict[str, Any]:
-    fields = (*_FINDINGS, "hosts")
+    of_gang = [name for name in _GANG_FINDINGS if getattr(explanation, name) not in (None, {})]
+    fields = (*_FINDINGS, *of_gang, "hosts")
     return {"summary": explanation.summary(), **{name: dump(getattr(explanation, name)) for name in fields}}

@@ -13,7 +13,7 @@ import attrs
 from numasched.errors import InvalidRequest, PluginError
 from numasched.fleet._internal import host_of
 from numasched.model import GroupPolicy, Request
-from numasched.model._internal import instances_of
+from numasched.model._internal import hard_scopes, instances_of
 from numasched.scheduler._claims import Schedule
 from numasched.scheduler._commits import Committer
 from numasched.scheduler._cycle import Outcome
@@ -103,7 +103,10 @@ class _Trials:
     def _is_start_of_batch(self, changed: Request) -> bool:
         """Tell whether the refused batch has tried this already, by placing its first instances."""
         request, group = self._request, self._request.server_group
-        if group is not None and group.policy is GroupPolicy.AFFINITY:  # its host depends on the count
+        # The host or the domain of such a group depends on the count.
+        if (group is not None and group.policy is GroupPolicy.AFFINITY) or hard_scopes(
+            self._refused.server_group
+        ):
             return False
         return (
             not self._is_repeat

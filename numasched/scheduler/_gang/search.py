@@ -1,0 +1,266 @@
+"""The complete search for a host for each member of a gang.
+
+It backtracks over hosts. When a member does not fit beside those that a host has already, `HostPacker` fits
+them all afresh. So the cells of one host are never varied because of a failure on another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from numasched.filters import Filter
+from numasched.filters._internal import usage_read_by
+from numasched.fleet._internal import names_of
+from numasched.hardware._internal import SEARCH_LIMIT, Array, Budget, shared_holdings
+from numasched.model import Allocation, Reason
+from numasched.scheduler._cycle import add_claim, hold
+from numasched.scheduler._filtering import FeasibleHosts, find_feasible
+from numasched.scheduler._gang.bounds import Bounds, shape_of
+from numasched.scheduler._gang.kinds import Kind, with_filters
+from numasched.scheduler._gang.members import Draft, name_of, takes_new_room
+from numasched.scheduler._gang.packing import STEPS_PER_TRY, HostPacker, Packing
+from numasched.scheduler._gang.symmetry import HostClasses
+from numasched.scheduler._pipeline import Pipeline
+from numasched.scheduler._prepared import PreparedRequest
+from numasched.scheduler._ranking import Ranking
+from numasched.scheduler._results import Selection
+
+# A step over this many candidate hosts takes about as long as one step of the fit.
+_HOSTS_PER_STEP = 200
+
+
+class _Step(NamedTuple):
+    """A member to place, and what follows from its place in the order."""
+
+    member: PreparedRequest
+    #: The same with the filters that judge a host without fitting the guest.
+    unfitted: PreparedRequest
+    kind: int
+    #: How many members of its kind follow one another from here, itself included.
+    run: int
+    #: What it takes of each pool, what all from here on take, and the least that any of those takes.
+    amounts: Array
+    needed: Array
+    least: Array
+
+
+class _Node(NamedTuple):
+    draft: Draft
+    #: By column, the members on each host that has any, and the numbers of their kinds.
+    packings: Mapping[int, Packing]
+    kinds: Mapping[int, tuple[int, ...]]
+    #: What is left of each pool, for each column.
+    left: Array
+    #: The position of the last member's host among the candidates of its kind.
+    position: int
+
+
+class Search:
+    """One search. It looks only at the hosts that some kind could use. A *column* is an index of those."""
+
+    def __init__(
+        self,
+        draft: Draft,
+        kinds: Sequence[Kind],
+        order: Sequence[PreparedRequest],
+        bounds: Bounds,
+        classes: HostClasses,
+        pipeline: Pipeline,
+        budget: Budget,
+        now: datetime | None,
+    ) -> None:
+        self._start, self._kinds, self._classes = draft, kinds, classes
+        self._budget, self._now = budget, now
+        self._rows = np.logical_or.reduce([kind.hosts for kind in kinds]).nonzero()[0]
+        self._names = names_of(draft.txn.view.columns)
+        budget.spend(len(kinds) * (STEPS_PER_TRY + len(self._rows) // _HOSTS_PER_STEP))
+        self._rankings = [self._rank(kind, pipeline) for kind in kinds]
+        #: For each kind, its hosts' columns in the weighers' order.
+        self._candidates = [self._rows.searchsorted(r.rows.take(r.order())) for r in self._rankings]
+        self._most = [bounds.most(kind).take(self._rows) for kind in kinds]
+        self._left = np.array([left.take(self._rows) for left in bounds.left.values()], np.int64)
+        self._left.shape = len(bounds.left), len(self._rows)
+        self._steps = self._plan(order, bounds)
+        self._column_classes: Array | None = None
+        self._failed: set[Hashable] = set()
+        #: Whether a search that fails has proved that there is no arrangement.
+        self.is_complete = True
+
+    def _rank(self, kind: Kind, pipeline: Pipeline) -> Ranking:
+        member = self._start.refresh(kind.example)
+        return pipeline.score(member, FeasibleHosts(kind.hosts.nonzero()[0], ()), self._start.txn.view)
+
+    def _plan(self, order: Sequence[PreparedRequest], bounds: Bounds) -> list[_Step]:
+        """Take the kinds with the least room first, unless the order may matter to a filter."""
+        kinds, pools = self._kinds, list(bounds.left)
+        amounts = [
+            np.array([bounds.amounts(kind).get(pool, 0) for pool in pools], np.int64) for kind in kinds
+        ]
+        number_of = {name_of(member): number for number, kind in enumerate(kinds) for member in kind.members}
+        if not any(kind.is_dependent for kind in kinds):
+            largest = np.max(amounts, 0).clip(min=1)
+            keys = [
+                (int(most.take(columns).sum()), -float((own / largest).sum()), number)
+                for number, (most, columns, own) in enumerate(
+                    zip(self._most, self._candidates, amounts, strict=True)
+                )
+            ]
+            order = sorted(order, key=lambda member: keys[number_of[name_of(member)]])
+        steps: list[_Step] = []
+        for member in reversed(order):
+            number, later = number_of[name_of(member)], steps[-1] if steps else None
+            own = amounts[number]
+            unfitted = with_filters(member, _ignores_fit) if takes_new_room(member) else member
+            run = later.run + 1 if later and later.kind == number else 1
+            needed, least = (own + later.needed, np.minimum(own, later.least)) if later else (own, own)
+            steps.append(_Step(member, unfitted, number, run, own, needed, least))
+        return steps[::-1]
+
+    def run(self) -> Draft | None:
+        """Return a draft with all the members. Raises `BudgetSpent` if undecided."""
+        path = [iter([_Node(self._start.fork(), {}, {}, self._left, 0)])]
+        while path:
+            node, depth = next(path[-1], None), len(path) - 1
+            if node is None:
+                path.pop()
+            elif depth == len(self._steps):
+                return self._claim(node)
+            else:
+                path.append(self._children(node, depth))
+        return None
+
+    def _children(self, node: _Node, depth: int) -> Iterator[_Node]:
+        step = self._steps[depth]
+        self._budget.spend(1 + len(self._rows) // _HOSTS_PER_STEP)
+        # Swapping two equal members changes nothing, so the second starts at the host of the first.
+        first = node.position if depth and self._steps[depth - 1].kind == step.kind else 0
+        columns = self._candidates[step.kind][first:]
+        room = self._room(node, step).take(columns)
+        usable = (node.left >= step.least[:, None]).all(0)
+        if room.sum() < step.run or ((node.left * usable).sum(1, float) < step.needed).any():
+            return
+        if self._failed and not first and self._state(node) in self._failed:
+            return
+        self._budget.spend(STEPS_PER_TRY)
+        member, passing = node.draft.refresh(step.unfitted), np.zeros(len(self._names), np.bool_)
+        passing[find_feasible(member, node.draft.txn.view).rows] = True
+        member = member._replace(chain=step.member.chain)
+        for position in self._distinct(node, columns, (room > 0) & passing.take(self._rows.take(columns))):
+            if child := self._add(node, step, member, columns.item(position)):
+                yield child._replace(position=first + position)
+        if not first:
+            self._failed.add(self._state(node))
+
+    def _room(self, node: _Node, step: _Step) -> Array:
+        """Bound how many more such members each column could take."""
+        room = self._most[step.kind].copy()
+        if takes_new_room(step.member):
+            shape = shape_of(step.member)
+            for column, packing in node.packings.items():
+                room[column] -= sum([shape_of(member) == shape for member, _ in packing])
+            taken = step.amounts > 0
+            room = np.minimum(room, (node.left[taken] // step.amounts[taken, None]).min(0, initial=step.run))
+        return room
+
+    def _distinct(self, node: _Node, columns: Array, open_: Array) -> Iterator[int]:
+        """Yield the positions of the open hosts, but only the first of those that could swap places."""
+        positions = open_.nonzero()[0]
+        yield from positions[:1].tolist()
+        if len(positions) > 1:  # most searches never come back, so the classes are worked out only now
+            classes = self._classes_of_columns().copy()
+            numbers: dict[Hashable, int] = {}
+            for column, kinds in node.kinds.items():
+                classes[column] = -1 - numbers.setdefault((classes.item(column), kinds), len(numbers))
+            _, firsts = np.unique(classes.take(columns.take(positions)), return_index=True)
+            yield from positions.take(np.sort(firsts)[1:]).tolist()
+
+    def _classes_of_columns(self) -> Array:
+        if self._column_classes is None:
+            self._column_classes = self._classes.numbers(self._rows, self._kinds)
+        return self._column_classes
+
+    def _state(self, node: _Node) -> Hashable:
+        classes = self._classes_of_columns()
+        return tuple(sorted([(classes.item(column), kinds) for column, kinds in node.kinds.items()]))
+
+    def _add(self, node: _Node, step: _Step, member: PreparedRequest, column: int) -> _Node | None:
+        self._budget.spend(STEPS_PER_TRY)
+        name, draft = self._names[self._rows.item(column)], node.draft.fork()
+        earlier = node.packings.get(column, ())
+        kinds = tuple(sorted([*node.kinds.get(column, ()), step.kind]))
+        allocation = member.allocate(draft.txn.view.hosts[name], self._now)
+        packing: Packing | None = None
+        if not isinstance(allocation, Reason):
+            add_claim(draft.txn, member, name, allocation)
+            packing = (*earlier, (member, allocation))
+            self._note_shared(draft, name, allocation)
+        elif allocation.code == SEARCH_LIMIT:
+            self.is_complete = False
+        elif earlier and takes_new_room(member):
+            packing = self._repack(draft, column, earlier, member, kinds)
+        if packing is None:
+            return None
+        draft.note(member, name)
+        left = node.left.copy()
+        left[:, column] -= step.amounts
+        return _Node(draft, {**node.packings, column: packing}, {**node.kinds, column: kinds}, left, 0)
+
+    def _repack(
+        self, draft: Draft, column: int, earlier: Packing, member: PreparedRequest, kinds: tuple[int, ...]
+    ) -> Packing | None:
+        name = self._names[self._rows.item(column)]
+        # What a shared provider has left depends on the other hosts too, so such a failure is not kept.
+        failure = (
+            None
+            if draft.txn.view.shared.providers
+            else ("host", self._classes_of_columns().item(column), kinds)
+        )
+        if failure in self._failed:
+            return None
+        draft.txn.put(self._start.txn.host(name))
+        kept = tuple([entry for entry in earlier if not takes_new_room(entry[0])])
+        for other, allocation in kept:
+            add_claim(draft.txn, other, name, allocation)
+        members = [*[other for other, _ in earlier if takes_new_room(other)], member]
+        packer = HostPacker(draft.txn, name, members, self._budget, self._now)
+        if (found := packer.pack()) is None:
+            self.is_complete &= packer.is_complete
+            if failure:
+                self._failed.add(failure)
+            return None
+        draft.txn, packing = found
+        return kept + packing
+
+    def _note_shared(self, draft: Draft, name: str, allocation: Allocation) -> None:
+        """The search does not try another source for what a guest takes of a shared provider."""
+        host = draft.txn.host(name)
+        for entry in shared_holdings(host, allocation) if allocation.providers else ():
+            inventory = draft.txn.snapshot.view.usage(host).inventory
+            for resource in entry.resources:
+                sources = [node for node in inventory.providers.nodes if resource in node.inventories]
+                if len(sources) + (resource in inventory.totals) > 1:
+                    self.is_complete = False
+
+    def _claim(self, node: _Node) -> Draft:
+        """Make the arrangement's claims in full, with the sources of moves and the guards of scopes."""
+        draft = self._start.fork()
+        ranking_of = {name_of(step.member): self._rankings[step.kind] for step in self._steps}
+        for column, packing in node.packings.items():
+            name = self._names[self._rows.item(column)]
+            for member, allocation in packing:
+                hold(draft.txn, member, name, allocation, self._now)
+                draft.note(member, name)
+                ranking = ranking_of[allocation.instance]
+                weight = ranking.weight(ranking.position_of(name))
+                draft.selections.append(
+                    Selection(allocation.instance, name, weight, allocation, (), member.given)
+                )
+        return draft
+
+
+def _ignores_fit(plugin: Filter) -> bool:
+    return usage_read_by(plugin) not in ("fit", "shared")
