@@ -32,7 +32,7 @@ def is_provider_config(text: str) -> bool:
 
 def _lenient(keys: Mapping[str, fields.Read[Any]], *required: str) -> fields.Read[dict[str, Any]]:
     """Return a reader that warns of unknown keys. Nova allows them, for later versions of the schema."""
-    read = fields.record(dict, dict(keys), *required)
+    read: fields.Read[dict[str, Any]] = fields.record(dict, dict(keys), *required)
 
     def read_known(raw: Any) -> dict[str, Any]:
         entries = fields.entries_of(raw)

@@ -61,7 +61,7 @@ def _faults_of(
         yield keys.refusal("invalid-flavor", flavor.fault)
         return
     if isinstance(flavor, WithImage):
-        flavor, image = flavor.flavor, image or flavor.image
+        image, flavor = image or flavor.image, flavor.flavor
     image = image or Image()
     yield from keys.misspellings(flavor)
     yield from keys.wrong_values(flavor)
