@@ -4,11 +4,13 @@ from numasched.planning._apply import Applied, apply_plan
 from numasched.planning._capacity.capacity import Capacity, Limit, capacity
 from numasched.planning._capacity.fill import HostCapacity
 from numasched.planning._drain.drain import Drain, Failure, drain, unabsorbed_failures
+from numasched.planning._hosts_needed.hosts_needed import HostsNeeded, hosts_needed
 from numasched.planning._lint.keys import Finding
 from numasched.planning._lint.lint import lint
 from numasched.planning._make_room.search import Room, RoomOutcome, make_room
 from numasched.planning._movable import Stuck
 from numasched.planning._plan import Move, Outage, Plan, load_plan
+from numasched.planning._rebalance.rebalance import Rebalancing, rebalance
 from numasched.planning._simulate.fleets import load_nodes, uniform_fleet
 from numasched.planning._simulate.plot import plot_simulations
 from numasched.planning._simulate.results import Sample, Simulation
@@ -24,11 +26,13 @@ __all__ = [
     "Failure",
     "Finding",
     "HostCapacity",
+    "HostsNeeded",
     "Limit",
     "Maintenance",
     "Move",
     "Outage",
     "Plan",
+    "Rebalancing",
     "Room",
     "RoomOutcome",
     "Sample",
@@ -38,6 +42,7 @@ __all__ = [
     "apply_plan",
     "capacity",
     "drain",
+    "hosts_needed",
     "lint",
     "load_nodes",
     "load_plan",
@@ -45,6 +50,7 @@ __all__ = [
     "maintenance_waves",
     "make_room",
     "plot_simulations",
+    "rebalance",
     "simulate",
     "unabsorbed_failures",
     "uniform_fleet",

@@ -62,13 +62,13 @@ def capacity(
     The request's instance names and number are ignored. Raises `InvalidRequest` for a move, and for a
     guest that takes so little that over 10,000 would fit on one host.
     """
-    single = _single(load_request(Request(flavor=request) if isinstance(request, Flavor) else request))
+    single = one_new_guest(request)
     run, report = dry_run(scheduler), progress or no_progress
     prepared, fleet = run.prepare(single), run.fleet
     group = prepared.request.server_group
     # The first member of an affinity group decides the host for all, so hosts cannot be filled one by one.
     if reads_other_hosts(run, prepared) or (group and group.policy is GroupPolicy.AFFINITY):
-        placed, refusal = _schedule_until_full(run, single, report)
+        placed, refusal = schedule_until_full(run, single, report)
         prepared = run.prepare(single)
         filler = HostFiller(run, prepared)
         hosts = {
@@ -101,15 +101,16 @@ def capacity(
     )
 
 
-def _single(request: Request) -> Request:
+def one_new_guest(given: Request | Flavor | Source) -> Request:
     """Return the request for one new guest without a name."""
+    request = load_request(Request(flavor=given) if isinstance(given, Flavor) else given)
     if request.operation not in BOOTS:
-        problem = "capacity counts new guests, not moves"
+        problem = "only new guests can be counted, not moves"
         raise InvalidRequest(problem, key="operation", value=request.operation, hint="leave it out")
     return trusted(attrs.evolve(request, instance=None, instances=(), num_instances=1, request_id=None))
 
 
-def _schedule_until_full(run: DryRun, request: Request, report: Progress) -> tuple[Counter[str], Explanation]:
+def schedule_until_full(run: DryRun, request: Request, report: Progress) -> tuple[Counter[str], Explanation]:
     placed: Counter[str] = Counter()
     hosts = len(run.view.hosts)
     while True:

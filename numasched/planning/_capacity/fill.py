@@ -43,7 +43,7 @@ class HostCapacity:
     stranded: int = 0
 
 
-class _FullHost(NamedTuple):
+class FullHost(NamedTuple):
     guests: int
     limit: Reason
     usage: Usage
@@ -68,57 +68,62 @@ class HostFiller:
         self._fit_decides = not (
             self._demand.functions or filters_reading(prepared, None, "all", "counts", "group")
         )
-        self._filled: dict[Hashable, _FullHost] = {}
+        self._filled: dict[Hashable, FullHost] = {}
         self.stranded_resources: Counter[str] = Counter()
 
     def fill(self, host: Host) -> HostCapacity:
-        full = self._fill_hardware(host) if self._fit_decides else self._fill_one_by_one(host)
+        full = self.until_full(host)
         return HostCapacity(full.guests, full.limit, self._count_stranded(host, full))
+
+    def until_full(self, host: Host) -> FullHost:
+        """Fill the host as it is given, which may be with other guests than the dry run has on it."""
+        run = self._run if self._run.txn.host(host.name) is host else self._run.fork(host)
+        return self._fill_hardware(run, host) if self._fit_decides else self._fill_one_by_one(run, host)
 
     def already_full(self, host: Host, guests: int, limit: Reason) -> HostCapacity:
         """Describe a host to which the dry run has given these guests already."""
-        full = _FullHost(0, limit, self._prepared.usage_of(host))
+        full = FullHost(0, limit, self._prepared.usage_of(host))
         return HostCapacity(guests, limit, self._count_stranded(host, full))
 
-    def _fill_one_by_one(self, host: Host) -> _FullHost:
-        run, prepared, guests = self._run.fork(), self._prepared, 0
+    def _fill_one_by_one(self, run: DryRun, host: Host) -> FullHost:
+        run, prepared, guests = run.fork(), self._prepared, 0
         while not isinstance(after := run.place(prepared, host.name), Reason):
             host, guests = after, guests + 1
             check_count(guests)
             # The guest counts for its group, but each is a call of its own and not part of a batch.
             prepared = prepared.next_in_batch(host.name, f"capacity-{guests}").changed(picks=EMPTY)
-        return _FullHost(guests, after, usage_of(host, self._config.defaults))
+        return FullHost(guests, after, usage_of(host, self._config.defaults))
 
-    def _fill_hardware(self, host: Host) -> _FullHost:
+    def _fill_hardware(self, run: DryRun, host: Host) -> FullHost:
         usage = usage_of(host, self._config.defaults)
-        refusal = self._run.refusal(self._prepared, host.name)
+        refusal = run.refusal(self._prepared, host.name)
         if refusal is not None:
-            return _FullHost(0, refusal, usage)
+            return FullHost(0, refusal, usage)
         demand, guest = self._demand, self._demand.guest
         placed = guest.cells or demand.device_slots or demand.slices
         if not (placed or uses_providers(usage.inventory.providers, guest)):
             return self._fill_totals(usage)
-        key = _usage_key(usage)
+        key = usage_key(usage)
         if key not in self._filled:
             self._filled[key] = self._fit_until_full(usage, 0)
         return self._filled[key]
 
-    def _fill_totals(self, usage: Usage) -> _FullHost:
+    def _fill_totals(self, usage: Usage) -> FullHost:
         # A guest that claims nothing at all is left to run into the limit.
         guests = min(counts_by_totals(usage, self._demand.guest), default=0)
         claim = claim_on(usage.inventory, self._demand.guest)
         total = Allocation(instance="", resources={name: amount * guests for name, amount in claim.items()})
         return self._fit_until_full(charge(usage, (total,)), guests)
 
-    def _fit_until_full(self, usage: Usage, guests: int) -> _FullHost:
+    def _fit_until_full(self, usage: Usage, guests: int) -> FullHost:
         demand, request = self._demand, self._prepared.request
         while not isinstance(assignment := find_assignment(usage, demand, self._config), Reason):
             usage = charge(usage, (allocate(usage, demand, assignment, "", request),))
             guests += 1
             check_count(guests)
-        return _FullHost(guests, assignment, usage)
+        return FullHost(guests, assignment, usage)
 
-    def _count_stranded(self, host: Host, full: _FullHost) -> int:
+    def _count_stranded(self, host: Host, full: FullHost) -> int:
         if full.limit.code not in CELL_REFUSALS:
             return 0
         request = self._prepared.request
@@ -137,7 +142,7 @@ class HostFiller:
         return self._run.fork(with_allocations(host, ())).refusal(self._prepared, host.name) is None
 
 
-def _usage_key(usage: Usage) -> Hashable:
+def usage_key(usage: Usage) -> Hashable:
     """Return a key that is equal for hosts of one model with the same free resources.
 
     The cached result keeps the inventory alive, so its id is not reused.

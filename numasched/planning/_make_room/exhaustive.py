@@ -61,7 +61,7 @@ class ExhaustiveSearch:
             self._queue(state, max(floor, state.length), iter([state]))
         elif estimate < NEVER:
             self._queue(state, max(floor, state.length + estimate), self._helpful_moves(state, estimate))
-            self._queue(state, max(floor, state.length + estimate + 1), self._all_moves(state))
+            self._queue(state, max(floor, state.length + estimate + 1), all_moves(space, state))
 
     def _queue(self, state: SearchState, total: int, children: Iterator[SearchState]) -> None:
         heapq.heappush(self._open, (total, -state.length, next(self._order), state, children))
@@ -71,17 +71,20 @@ class ExhaustiveSearch:
         for host in space.hosts_within(state, estimate) if estimate else ():
             for guest in space.distinct_guests(host):
                 if space.min_moves_on(state, host.without(guest)) < estimate:
-                    yield from self._moves_of(state, guest, host)
+                    yield from _moves_of(space, state, guest, host)
 
-    def _all_moves(self, state: SearchState) -> Iterator[SearchState]:
-        for host in self._space.hosts(state):
-            for guest in self._space.distinct_guests(host):
-                yield from self._moves_of(state, guest, host)
 
-    def _moves_of(self, state: SearchState, guest: MovableGuest, host: HostSnapshot) -> Iterator[SearchState]:
-        space = self._space
-        space.budget.spend(1)
-        candidates = space.candidates(state, space.kind_of(guest, host), vacant=True)
-        for name in dict.fromkeys(candidate.host for candidate in candidates):
-            if name != host.name and (after := space.move(state, guest, host.name, name)):
-                yield after
+def all_moves(space: SearchSpace, state: SearchState) -> Iterator[SearchState]:
+    for host in space.hosts(state):
+        for guest in space.distinct_guests(host):
+            yield from _moves_of(space, state, guest, host)
+
+
+def _moves_of(
+    space: SearchSpace, state: SearchState, guest: MovableGuest, host: HostSnapshot
+) -> Iterator[SearchState]:
+    space.budget.spend(1)
+    candidates = space.candidates(state, space.kind_of(guest, host), vacant=True)
+    for name in dict.fromkeys(candidate.host for candidate in candidates):
+        if name != host.name and (after := space.move(state, guest, host.name, name)):
+            yield after

@@ -81,11 +81,11 @@ def _benefits(
     gaps = host.gaps(amounts)
     if not gaps:
         return _blocking_guests(space, state, kind, host, instance)
-    shares = [(_share_closed(alike[0], gaps), alike[0]) for alike in space.classes(host)]
+    shares = [(share_closed(alike[0], gaps), alike[0]) for alike in space.classes(host)]
     return [(share, guest) for share, guest in shares if share]
 
 
-def _share_closed(guest: MovableGuest, gaps: dict[Pool, int]) -> float:
+def share_closed(guest: MovableGuest, gaps: dict[Pool, int]) -> float:
     return sum([min(guest.frees(pool), gap) / gap for pool, gap in gaps.items()])
 
 

@@ -303,8 +303,7 @@ class _RoomSearch:
 
 def _rehearsed(space: SearchSpace, request: Request, state: SearchState, bound: int) -> Room | None:
     """Check a plan against the whole scheduler, with every request prepared afresh."""
-    # A gentler operation than the search's may give a guest other cells, and so spoil the plan.
-    for gentlest in (True, False) if space.widest else (False,):
+    for gentlest in space.rehearsals:
         run = space.start.run.fork()
         moves = tuple(rehearse(space, run, state, gentlest))
         if len(moves) == state.length and (hosts := _hosts_for(run, request)):

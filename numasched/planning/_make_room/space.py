@@ -66,7 +66,10 @@ class SearchSpace:
         self.operations_for = partial(
             operations_for, conf=run.conf, immovable={*immovable, self._own}, permitted=operations
         )
-        self.widest = widest
+        self._widest = widest
+        #: Whether to rehearse a plan with the gentlest operations, and then with the search's own. A gentler
+        #: one may give a guest other cells, and so spoil the plan.
+        self.rehearsals = (True, False) if widest else (False,)
         self._groups = GroupConstraints(
             run, request, lambda held, host: bool(self.operations_for(held, host)), self._names_matter
         )
@@ -125,7 +128,7 @@ class SearchSpace:
             return Operation.LIVE_MIGRATE
         return (
             next((way for way in ways if way is not Operation.LIVE_MIGRATE), ways[0])
-            if self.widest
+            if self._widest
             else ways[0]
         )
 

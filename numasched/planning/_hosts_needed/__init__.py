@@ -1,0 +1,1 @@
+"""How many hosts like a given one a demand needs."""

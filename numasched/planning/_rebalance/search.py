@@ -1,0 +1,204 @@
+"""The searches for a gain: greedy, breadth-first for small fleets, and dropping needless moves."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import heapq
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from numasched.hardware._internal import Amounts, Budget, BudgetSpent, Pool
+from numasched.model._internal import MEMORY_MB
+from numasched.planning._capacity.fill import HostFiller
+from numasched.planning._loose_groups import LooseGroups
+from numasched.planning._make_room.exhaustive import all_moves
+from numasched.planning._make_room.greedy import GreedyLimits, clear, share_closed
+from numasched.planning._make_room.hosts import NEVER, HostSnapshot, MovableGuest
+from numasched.planning._make_room.kinds import GuestKind
+from numasched.planning._make_room.space import Migration, SearchSpace, SearchState
+from numasched.planning._plan import Progress
+
+_DESTINATIONS_TRIED = 64
+_FAILURES_IN_A_ROW = 48
+_STEPS_FOR_A_CHAIN = 300
+_EXHAUSTIVE_GUESTS = 32
+_EXHAUSTIVE_STEPS = 3_000
+_MOVES_ALWAYS_REPLAYED = 24
+
+
+class GainSearch:
+    """Counts the wanted guests host by host, as `capacity` does."""
+
+    def __init__(self, space: SearchSpace, filler: HostFiller, groups: LooseGroups, max_moves: int) -> None:
+        self._space = space
+        self._groups = groups
+        self._max_moves = max_moves
+        self._full = functools.cache(lambda host: filler.until_full(host.host))
+        self._losses: dict[tuple[GuestKind, HostSnapshot], int] = {}
+
+    def count_on(self, host: HostSnapshot) -> int:
+        return self._full(host).guests
+
+    def gain(self, state: SearchState) -> int:
+        start = self._space.start
+        return sum([self._gain_on(name, start, state) for name in state.changed])
+
+    def _gain_on(self, name: str, before: SearchState, after: SearchState) -> int:
+        return self.count_on(self._space.host(after, name)) - self.count_on(self._space.host(before, name))
+
+    def _filled(self, host: HostSnapshot) -> HostSnapshot:
+        """Return the host as full of wanted guests, so that its gaps are those for one more."""
+        return HostSnapshot(host.host, self._full(host).usage, host.empty, lambda: host.movable)
+
+    def greedy(self, progress: Progress) -> SearchState:
+        """Again and again, make room for one more on the host where that takes the fewest moves."""
+        state, length = self._space.start, -1
+        while length < state.length < self._max_moves:  # a host that failed may open after other moves
+            length, failures = state.length, 0
+            queue = [entry for host in self._space.hosts(state) for entry in self._entries(host)]
+            heapq.heapify(queue)
+            while queue and failures < _FAILURES_IN_A_ROW:
+                moves, guests, name = heapq.heappop(queue)
+                if state.length + moves > self._max_moves:
+                    break
+                after = self._open(state, name)
+                if after is None:
+                    failures += 1
+                elif after.length - state.length > moves:
+                    heapq.heappush(queue, (after.length - state.length, guests, name))
+                else:
+                    state, failures = after, 0
+                    for entry in self._entries(self._space.host(state, name)):
+                        heapq.heappush(queue, entry)
+                    progress(state.length, self._max_moves)
+        return state
+
+    def _entries(self, host: HostSnapshot) -> Iterator[tuple[int, int, str]]:
+        """Yield the host's place in the queue, unless no moves could open it."""
+        candidates = self._filled(host).candidates(self._space.wanted) if host.movable else []
+        if candidates and self._space.could_take(self._space.wanted, host.name):
+            yield max(candidates[0].min_moves, 1), len(host.movable), host.name
+
+    def _open(self, state: SearchState, name: str) -> SearchState | None:
+        """Return the nearest state found in which this host has gained more than the others have lost."""
+        space, best, limit = self._space, None, self._max_moves
+        host = space.host(state, name)
+        candidates = self._filled(host).candidates(space.wanted)
+        for candidate in candidates:
+            within_limit = state.length + max(candidate.min_moves, 1) <= limit
+            if within_limit and (found := self._clear(state, name, candidate.amounts, limit)):
+                best, limit = found, found.length - 1
+        if best is None and candidates and not self.count_on(host):
+            with self._budget(_STEPS_FOR_A_CHAIN):  # guests may have to make way for those that leave
+                found = clear(space, state, space.wanted, candidates[0], GreedyLimits(limit))
+                best = found if found and self.gain(found) > self.gain(state) else None
+        return best
+
+    @contextlib.contextmanager
+    def _budget(self, steps: int) -> Iterator[None]:
+        self._space.budget = Budget(steps)
+        with contextlib.suppress(BudgetSpent):
+            yield
+        self._space.budget = Budget(NEVER)
+
+    def _clear(self, start: SearchState, name: str, amounts: Amounts, limit: int) -> SearchState | None:
+        state, lost = start, 0
+        while self._gain_on(name, start, state) <= lost:
+            host, best = self._space.host(state, name), None
+            for guest in self._helpful(host, amounts):
+                found = self._destination(state, guest, host)
+                if found and (best is None or found[0] < best[0]):
+                    best = *found, guest
+                if best and best[0] <= 0:
+                    break
+            after = best and self._space.move(state, best[2], name, best[1])
+            if best is None or after is None or after.length > limit:
+                return None
+            state, lost = after, lost + best[0]
+        return state
+
+    def _helpful(self, host: HostSnapshot, amounts: Amounts) -> list[MovableGuest]:
+        """Return one guest of each class whose leaving helps, by how much and then the smallest first."""
+        gaps, guests = self._filled(host).gaps(amounts), [alike[0] for alike in self._space.classes(host)]
+        guests.sort(key=lambda guest: guest.frees(Pool(MEMORY_MB)))
+        if not gaps:  # a filter or a relation between devices is in the way
+            return sorted(guests, key=lambda guest: -self.count_on(host.without(guest)))
+        return sorted([g for g in guests if share_closed(g, gaps)], key=lambda g: -share_closed(g, gaps))
+
+    def _destination(
+        self, state: SearchState, guest: MovableGuest, host: HostSnapshot
+    ) -> tuple[int, str] | None:
+        """Return the tightest host among those that lose least by taking the guest, after that loss."""
+        space, kind, best = self._space, self._space.kind_of(guest, host), (NEVER, "")
+        seen = {host.name, *self._groups.locations(guest.instance, state.moves).apart}
+        others = (c.host for c in space.candidates(state, kind, vacant=True) if c.host not in seen)
+        for name in islice(others, _DESTINATIONS_TRIED):
+            seen.add(name)
+            key = kind, space.host(state, name)
+            if key in self._losses:
+                loss = self._losses[key]
+            else:
+                after = space.move(state, guest, host.name, name)
+                loss = NEVER if after is None else -self._gain_on(name, state, after)
+                if not (kind.request.server_group or kind.request.hinted_hosts or kind.reads_whole_fleet):
+                    self._losses[key] = loss
+            best = min(best, (loss, name), key=lambda found: found[0])
+            if loss <= 0:
+                break
+        return best if best[0] < NEVER else None
+
+    def exhaustive(self, known: SearchState) -> SearchState:
+        """In a small fleet, look through all short plans for a greater gain, or the same in fewer moves."""
+        space, best = self._space, (self.gain(known), -known.length)
+        if sum([len(host.host.allocations) for host in space.hosts(space.start)]) > _EXHAUSTIVE_GUESTS:
+            return known
+        queue, seen = deque([space.start]), {space.signature(space.start)}
+        with self._budget(_EXHAUSTIVE_STEPS):
+            while queue and (parent := queue.popleft()).length < self._max_moves:
+                for state in all_moves(space, parent):
+                    if state.length <= self._max_moves and (key := space.signature(state)) not in seen:
+                        seen.add(key)
+                        queue.append(state)
+                        if (score := (self.gain(state), -state.length)) > best:
+                            known, best = state, score
+        return known
+
+    def without_needless_moves(
+        self, state: SearchState, gain_of: Callable[[SearchState], int]
+    ) -> SearchState:
+        """Drop each guest's moves, or its detour, if the plan gains as much without."""
+        gain, length = gain_of(state), NEVER
+        while state.length < length:
+            length = state.length
+            for instance in dict.fromkeys(move.instance for move in reversed(state.moves)):
+                for moves in self._shorter_plans(state, instance, thorough=gain_of != self.gain):
+                    shorter = self._space.replay(moves)
+                    if shorter is not None and (kept := gain_of(shorter)) >= gain:
+                        state, gain = shorter, kept
+                        break
+        return state
+
+    def _shorter_plans(self, state: SearchState, instance: str, thorough: bool) -> Iterator[list[Migration]]:
+        own = [move for move in state.moves if move.instance == instance]
+        if len(own) == 1 and not thorough and self._is_plainly_needed(state, own[0]):
+            return
+        yield [move for move in state.moves if move.instance != instance]
+        if len(own) > 1 and own[0].source != own[-1].destination:
+            direct = own[0]._replace(destination=own[-1].destination)
+            for kept in (own[0], own[-1]):
+                yield [direct if m is kept else m for m in state.moves if m is kept or m.instance != instance]
+
+    def _is_plainly_needed(self, state: SearchState, move: Migration) -> bool:
+        """Tell from the move's two hosts alone, which spares replaying a long plan for each of its moves."""
+        if state.length <= _MOVES_ALWAYS_REPLAYED or any(m.destination == move.source for m in state.moves):
+            return False
+        space = self._space
+        others = {m.instance for m in state.moves if m.source == move.source} - {move.instance}
+        source, destination = space.host(state, move.source), space.host(state, move.destination)
+        unmoved = (
+            space.host(space.start, move.source).without_all(others),
+            destination.without_all({move.instance}),
+        )
+        return sum(map(self.count_on, unmoved)) < self.count_on(source) + self.count_on(destination)
