@@ -5,7 +5,7 @@ from functools import cache
 import attrs
 
 from numasched import load_config
-from numasched.model import Flavor, NestedProvider, Port, ServerGroup
+from numasched.model import Flavor, GroupScope, NestedProvider, Port, ServerGroup
 from numasched.testing import CONFIG, make_fpga, make_gpus, make_host, make_mig_gpus, make_nic
 
 CONF = load_config(
@@ -51,6 +51,7 @@ REPORTED_KINDS = ("full", "bare", "narrow", "legacy", "swapped", "one cell")
 #: What each host's CPU can do, and its hypervisor's version.
 FEATURES = {"a": {"avx2"}, "b": {"avx2", "avx512f"}, "c": {"avx2", "avx512f"}, "d": {"avx2", "avx512f"}}
 VERSIONS = {"a": 8, "b": 8, "c": 8, "d": 9}
+LABELS = {"a": ("r1", "l1"), "b": ("r1", "l1"), "c": ("r2", "l1"), "d": ("r3", "l2")}
 
 
 @cache
@@ -63,6 +64,7 @@ def host_of_kind(name, kind):
         memory_mb=32768,
         hugepages={2048: 512},
         providers=() if kind == "bare" else PROVIDERS,
+        labels=dict(zip(("rack", "leaf"), LABELS[name], strict=True)),
         **platform,
         **HOST_KINDS.get(kind, HOST_KINDS["full"]),
     )
@@ -122,4 +124,8 @@ PORTS = (
         resource_request={"resources": {EGRESS: 600}},
     ),
 )
-GROUPS = (ServerGroup("together", "affinity"), ServerGroup("apart", "anti-affinity"))
+PER_RACK = 2
+RACKED = ServerGroup(
+    "racked", scopes=[GroupScope("leaf", "affinity"), GroupScope("rack", "anti-affinity", PER_RACK)]
+)
+GROUPS = (ServerGroup("together", "affinity"), ServerGroup("apart", "anti-affinity"), RACKED)

@@ -6,9 +6,10 @@ import attrs
 
 from numasched import Scheduler
 from numasched.operations import audit
+from numasched.testing._rules.groups import scope_violations
 from tests.domain.checks import guest_view
 from tests.system import oracle
-from tests.system.catalogue import CONF, GROUPS, PROVIDERS, SEATS
+from tests.system.catalogue import CONF, GROUPS, PER_RACK, PROVIDERS, RACKED, SEATS
 from tests.system.model import cpus_of, hardware_of, inventory_of
 
 
@@ -89,6 +90,9 @@ def same_view(before, after, but_for=None):
 def audit_finds_no_clash(fleet):
     """It names only guests whose hardware has changed. A host may be overfull, since totals may fall."""
     findings = [finding for finding in audit(fleet, conf=CONF).findings if finding.kind != "overfull"]
+    of_scopes = [finding for finding in findings if finding.kind == "scope-broken"]
+    assert bool(of_scopes) == any(scope_violations(fleet)), f"of the scopes, the audit finds {of_scopes}"
+    findings = [finding for finding in findings if finding not in of_scopes]
     named = {(*finding.hosts, instance) for finding in findings for instance in finding.instances}
     broken = {(host.name, instance) for host in fleet.hosts for instance in oracle.broken_guests(host)}
     assert named == broken, f"the audit finds {findings}, but the broken claims are {broken}"
@@ -96,8 +100,8 @@ def audit_finds_no_clash(fleet):
 
 def broken_groups(model):
     """The groups that break their rule if the open moves end in the worst way."""
-    broken = set()
-    for group in GROUPS:
+    broken = {RACKED} if _breaks_scopes(model) else set()
+    for group in filter(lambda group: group.policy, GROUPS):
         members = model.members(group).values()
         hosts = Counter(host for guest in members for host in guest.hosts)
         split = len(members) > 1 and len(hosts) > 1
@@ -106,12 +110,22 @@ def broken_groups(model):
     return broken
 
 
+def _breaks_scopes(model):
+    members = model.members(RACKED).values()
+    racks = Counter(rack for guest in members for rack in model.domains(guest, "rack"))
+    leaves = {leaf for guest in members for leaf in model.domains(guest, "leaf")}
+    split = len(members) > 1 and len(leaves) > 1
+    return split or None in {*racks, *leaves} or max(racks.values(), default=0) > PER_RACK
+
+
 def groups_keep_their_rules(model):
     broken = broken_groups(model) - model.forced_groups
     assert not broken, f"the server group is broken: {broken}"
 
 
 def schedulers_answer_as_a_fresh_one(schedulers, model, fleet, request):
+    if oracle.names_an_unknown_label(model, request):
+        request = attrs.evolve(request, server_group=None)
     fresh = Scheduler(fleet, CONF).rank(request)
     fitting = oracle.open_hosts(model, fleet, oracle.Wish("probe", request, frozenset(model.hosts)))
     for scheduler in schedulers:

@@ -19,6 +19,7 @@ from tests.system.operations import (
     agent,
     endings,
     fleet,
+    labels,
     placing,
     plans,
     ports,
@@ -27,7 +28,7 @@ from tests.system.operations import (
 )
 
 # Importing one registers its operations.
-TOPICS = (agent, endings, fleet, placing, plans, ports, recovery, reports)
+TOPICS = (agent, endings, fleet, labels, placing, plans, ports, recovery, reports)
 STEPS = 50
 
 # An operation draws its details from dice, since they depend on the cloud. If Hypothesis drew them, an

@@ -48,13 +48,17 @@ class Model:
     guests: dict = attrs.Factory(dict)  # instance: Guest
     carried_out: dict = attrs.Factory(dict)  # (instance, request id): request
     ever_placed: set = attrs.Factory(set)
-    forced_groups: set = attrs.Factory(set)  # those whose rule a forced boot may have broken
+    forced_groups: set = attrs.Factory(set)  # those whose rule a forced boot or a new label may have broken
 
     def copy(self):
         return Model(*map(copy.copy, attrs.astuple(self, recurse=False)))
 
     def members(self, group):
         return {name: guest for name, guest in self.guests.items() if guest.description.server_group == group}
+
+    def domains(self, guest, label):
+        """The domains of the guest's hosts. None stands for a host without the label."""
+        return {self.hosts[host].labels.get(label) for host in guest.hosts}
 
     def claims_on(self, host):
         return [claim for guest in self.guests.values() for claim in guest.claims if claim.host == host]
@@ -112,7 +116,8 @@ def described(old, new, keep_disabled=False):
     """The inventory after a new description. That cannot enable a one-time device, or one that it lacks."""
     listed = {device.address for device in new.devices if (new.name, device.address) not in ONE_TIME}
     kept = _disabled(old) - (set() if keep_disabled else listed) if old else set()
-    return switched(inventory_of(new), kept, enabled=False)
+    labelled = attrs.evolve(new, labels=old.labels) if old else new
+    return switched(inventory_of(labelled), kept, enabled=False)
 
 
 def allocations_of(fleet, instance):

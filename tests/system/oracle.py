@@ -1,10 +1,12 @@
 """Which hosts can take a guest. The fit is the exhaustive search's; the other rules are the manual's."""
 
+from collections import Counter
+
 import attrs
 
 from numasched.testing import assert_valid_allocation
 from tests import brute_force
-from tests.system.catalogue import CONF, FEATURES, FUNCTIONS, SEAT, SEATS, VERSIONS
+from tests.system.catalogue import CONF, FEATURES, FUNCTIONS, PER_RACK, RACKED, SEAT, SEATS, VERSIONS
 from tests.system.model import cpus_of, inventory_of
 
 
@@ -34,7 +36,28 @@ def room_for(model, fleet, wish, count):
     founds_group = policy == "affinity" and not model.members(group)
     if wish.description.flavor.name == "seat" and seats_taken(fleet) + count > SEATS:
         return False
+    if wish.description.server_group == RACKED and count > 1:
+        return _room_in_racks(model, fleet, wish, count) >= count
     return (max(rooms, default=0) if founds_group else sum(rooms)) >= count
+
+
+def _room_in_racks(model, fleet, wish, count):
+    members, rooms = model.members(RACKED).values(), []
+    hosts = [host for host in fleet.hosts if not objection(model, host, wish)]
+    founds_group = all(model.domains(guest, "leaf") == {None} for guest in members)
+    for leaf in {host.labels["leaf"] for host in hosts} if founds_group else [None]:
+        in_rack = Counter()
+        for host in hosts:
+            if leaf in (None, host.labels["leaf"]):
+                in_rack[host.labels["rack"]] += _room_on(host, wish, count, fleet)
+        taken = Counter(rack for guest in members for rack in model.domains(guest, "rack"))
+        rooms.append(sum(min(room, PER_RACK - taken[rack]) for rack, room in in_rack.items()))
+    return max(rooms, default=0)
+
+
+def names_an_unknown_label(model, request):
+    scopes = request.server_group.scopes if request.server_group else ()
+    return any(all(scope.label not in host.labels for host in model.hosts.values()) for scope in scopes)
 
 
 def objection(model, host, wish):
@@ -50,7 +73,10 @@ def objection(model, host, wish):
         return "it is down"
     if wish.filtered and host.name in model.aggregates.get("reserved", ()) and request.project_id != "red":
         return "it is reserved for another project"
-    if wish.grouped and request.server_group and not _group_allows(model, host.name, wish):
+    if request.server_group == RACKED:
+        if not _scopes_allow(model, host, wish):
+            return "the server group's scopes forbid it"
+    elif wish.grouped and request.server_group and not _group_allows(model, host.name, wish):
         return "the server group forbids it"
     return wish.source and _objection_to_move(model, host, wish)
 
@@ -80,6 +106,16 @@ def _group_allows(model, host, wish):
         return not others or any(other.hosts == {host} for other in others.values())
     stays = itself is not None and host in itself.hosts
     return stays or not any(host in other.hosts for other in others.values())
+
+
+def _scopes_allow(model, host, wish):
+    others = model.members(RACKED)
+    if (itself := others.pop(wish.instance, None)) and host.name in itself.hosts:
+        return True
+    rack, leaf = host.labels.get("rack"), host.labels.get("leaf")
+    leaves = [found for other in others.values() if (found := model.domains(other, "leaf")) != {None}]
+    neighbours = sum(rack in model.domains(other, "rack") for other in others.values())
+    return bool(rack and leaf) and neighbours < PER_RACK and (not leaves or {leaf} in leaves)
 
 
 def seats_taken(fleet):

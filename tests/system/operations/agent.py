@@ -22,6 +22,7 @@ from tests.system.operations import (
 @attrs.frozen
 class AgentClaim(placing.ScheduleOn):
     topic = "agent claim"
+    sees_every_host = False
 
     def make(self, scheduler):
         answer = Agent(scheduler.store, self.host, CONF).claim(self.request)

@@ -6,7 +6,17 @@ from numasched import Fleet, InvalidFleet, Request
 from numasched.operations import reshape
 from tests import brute_force
 from tests.system import oracle
-from tests.system.catalogue import AGGREGATES, CONF, FLAVORS, HOST_KINDS, HOSTS, SEAT, SEATS, host_of_kind
+from tests.system.catalogue import (
+    AGGREGATES,
+    CONF,
+    FLAVORS,
+    HOST_KINDS,
+    HOSTS,
+    RACKED,
+    SEAT,
+    SEATS,
+    host_of_kind,
+)
 from tests.system.model import Claim, Guest, cpus_of, described, hardware_of, inventory_of
 from tests.system.operations import Call, draw_host, expect, expect_error, expect_success, operation
 
@@ -32,7 +42,9 @@ class PutHost(Call):
         if old and isinstance(answer, InvalidFleet) and oracle.may_refuse(old, self.host):
             return "refused"
         expect(answer, None)
-        scene.model.hosts[self.host.name] = described(old, self.host)
+        scene.model.hosts[self.host.name] = attrs.evolve(described(old, self.host), labels=self.host.labels)
+        if old and old.labels != self.host.labels:
+            scene.model.forced_groups.add(RACKED)
         return "done"
 
 
@@ -95,7 +107,7 @@ class SetAggregate(Call):
     def check(self, scene, answer):
         if not set(self.hosts) <= set(scene.model.hosts):
             return expect_error(answer, InvalidFleet)
-        expect(answer, None)
+        expect(answer, [])
         scene.model.aggregates[self.name] = set(self.hosts)
         return "done"
 
@@ -110,7 +122,7 @@ class RemoveAggregate(Call):
     def check(self, scene, answer):
         if scene.model.aggregates.pop(self.name, None) is None:
             return expect_error(answer, InvalidFleet)
-        expect(answer, None)
+        expect(answer, [])
         return "done"
 
 

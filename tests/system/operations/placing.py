@@ -5,7 +5,7 @@ import attrs
 from numasched import InvalidRequest, NoValidHost, Reason, Request, dump
 from numasched.model import Image
 from tests.system import oracle
-from tests.system.catalogue import FLAVORS, GROUPS, INSTANCES, PORTS, PROJECTS
+from tests.system.catalogue import FLAVORS, GROUPS, INSTANCES, PORTS, PROJECTS, RACKED
 from tests.system.model import Claim, Guest, allocations_of, hardware_of
 from tests.system.operations import (
     UNHEARD,
@@ -27,6 +27,7 @@ INVALID = "invalid"
 @attrs.frozen
 class Schedule(Call):
     request: Request
+    sees_every_host = True
 
     def __str__(self):
         flavor = {"flavor": self.request.flavor.name} if self.request.flavor else {}
@@ -86,6 +87,8 @@ class Schedule(Call):
         if first := model.carried_out.get((instance, self.request_id)):
             claims = guest.claims if guest and first == request else ()
             return next((claim for claim in claims if claim.request_id == self.request_id), INVALID)
+        if self.sees_every_host and oracle.names_an_unknown_label(model, request):
+            return INVALID
         if guest is None:
             return None if self.boots else INVALID
         description = self.description(model, instance)
@@ -155,7 +158,7 @@ class Schedule(Call):
         model.ever_placed.add(instance)
         if self.request_id:
             model.carried_out[instance, self.request_id] = request
-        if not wish.grouped:
+        if not wish.grouped and request.server_group != RACKED:
             model.forced_groups.add(request.server_group)
         return claims[-1]
 

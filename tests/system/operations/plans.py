@@ -39,6 +39,8 @@ def make_room_for_a_guest(cloud, dice, trouble):
 
     requests = [draw_description(dice) for _ in range(8)]
     request = next((each for each in requests if not each.server_group and not fits(each)), requests[0])
+    if oracle.names_an_unknown_label(cloud.model, request):
+        return
     room = make_room(cloud.pick_scheduler(dice), request, max_moves=2, effort=0.1, solver=False)
     note(f"make room for {request}: {room}")
     expect(room.outcome == "fits", fits(request))
