@@ -39,7 +39,7 @@ def filled(fleet, group, picks):
 
 
 def placed(fleet, request, name):
-    """The fleet with the guest on this host and on no other, or None if that has no room or breaks a scope."""
+    """The fleet with the guest on this host alone, or None if that has no room or breaks a scope."""
     group = request.server_group
     new = Allocation(
         request.instance, {"VCPU": request.flavor.vcpus}, server_group=group and group.name, request=request
