@@ -39,7 +39,7 @@ class ReservationSlots(ArrayFilter):
         self.reservation, self._index = reservation, index
 
     def narrow(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Mask:
-        return candidates & (fleet.by_name(self._index.ready.get(self.reservation, {})) > 0)
+        return candidates & self._index.ready(self.reservation, fleet)
 
     def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
         hosts = dict.fromkeys(self._index.hosts.get(self.reservation, ()), 1)

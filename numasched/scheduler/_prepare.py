@@ -42,7 +42,12 @@ from numasched.scheduler._lifecycle.request_ids import digest_of
 from numasched.scheduler._nova_differences import warn_of_request
 from numasched.scheduler._plugins import FilterChain, PluginSet, as_plugin_error
 from numasched.scheduler._prepared import PreparedRequest, RequestClass
-from numasched.scheduler._reservations.boots import chain_for_slots, complete_boot, for_filters
+from numasched.scheduler._reservations.boots import (
+    complete_boot,
+    for_filters,
+    with_slot_filter,
+    without_room_filters,
+)
 from numasched.specs import guest_of
 from numasched.specs._internal import parse_guest
 
@@ -65,6 +70,7 @@ class Preparer:
         self._environment = Environment(plugins.conf)
         self._default_zone: str | None = plugins.conf.DEFAULT.default_schedule_zone
         self._classes: dict[object, RequestClass] = {}
+        self._roomless_chains: dict[int, FilterChain] = {}
         self._fits: dict[Hashable, FleetFit] = {}
 
     def prepare(self, given: Request, instance: str | None, view: FleetView) -> PreparedRequest:
@@ -104,7 +110,8 @@ class Preparer:
             if request.operation is Operation.LIVE_MIGRATE:
                 check_same_pins(shared.request.guest, move.held, view.hosts[move.host])
         elif into_slot:
-            chain = chain_for_slots(chain, given.reservation or "", view)
+            roomless = _cached(self._roomless_chains, id(chain), without_room_filters, chain)
+            chain = with_slot_filter(roomless, given.reservation or "", view)
         demand = shared.demand
         names_ports = demand.device_slots or demand.guest.groups
         if names_ports and plugins.ignores_ids and request.ports != shared.request.ports:

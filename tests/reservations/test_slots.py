@@ -269,3 +269,15 @@ def test_capacity_pictures_events_and_the_audit_tell_slots_from_guests(store):
     assert "vm (in acme/slot-1)" in picture and "acme/slot-2 (unused slot)" in picture
     report = audit(store, {"vm": "active"}, CONF, grace=timedelta(), release=True)
     assert (report.instances, report.findings) == (1, ())
+
+
+def test_a_reservation_on_many_hosts_follows_its_guests_and_the_fleet():
+    scheduler, plain = Scheduler(racks(10)), {"flavor": {"vcpus": 8, "memory_mb": 512}}
+    scheduler.reserve("acme", plain, 20)
+    taken = {boot(scheduler, f"vm{n}", plain).host for n in range(3)}
+    scheduler.store.add_host({"name": "a-new-first-row", "vcpus": 8, "memory_mb": 4096})
+    taken.add(boot(scheduler, "vm3", plain).host)
+    taken.remove(held(scheduler.fleet)["vm0"][0])
+    scheduler.release("vm0")
+    open_hosts = {ranked.host for ranked in scheduler.rank({**plain, "reservation": "acme"})}
+    assert open_hosts == {host.name for host in racks(10).hosts} - taken

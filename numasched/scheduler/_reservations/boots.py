@@ -150,15 +150,18 @@ def for_filters(request: Request, view: FleetView) -> Request:
     )
 
 
-def chain_for_slots(chain: FilterChain, reservation: str, view: FleetView) -> FilterChain:
-    """Return the chain with a search for an unused slot in place of every filter that may refuse for room."""
-    slots = ReservationSlots(reservation, view.slots)
-    kept = [plugin for plugin in chain.filters if _ignores_room(plugin)]
+def without_room_filters(chain: FilterChain) -> FilterChain:
+    """Return the chain without the filters that may refuse a host for room."""
     return chain._replace(
-        filters=(*kept[:1], slots, *kept[1:]),
-        uncached=(slots, *[plugin for plugin in chain.uncached if plugin in kept]),
-        per_host=tuple([plugin for plugin in chain.per_host if plugin in kept]),
+        filters=tuple(filter(_ignores_room, chain.filters)),
+        uncached=tuple(filter(_ignores_room, chain.uncached)),
+        per_host=tuple(filter(_ignores_room, chain.per_host)),
     )
+
+
+def with_slot_filter(chain: FilterChain, reservation: str, view: FleetView) -> FilterChain:
+    slots, (requested_hosts, *others) = ReservationSlots(reservation, view.slots), chain.filters
+    return chain._replace(filters=(requested_hosts, slots, *others), uncached=(slots, *chain.uncached))
 
 
 def _ignores_room(plugin: Filter) -> bool:
