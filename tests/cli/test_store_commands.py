@@ -311,4 +311,4 @@ def test_request_ids_keep_late_commands_harmless():
     assert run("release", instance, *STORE, "--request-id", "m0").out.endswith("nothing for request m0.\n")
     assert run("release", instance, *STORE, "--request-id", "m1").out == f"{instance} is released.\n"
     late = run(*boot)
-    assert (late.status, holdings(instance)) == (2, []) and "request_id = 'boot'" in late.err
+    assert (late.status, holdings(instance)) == (2, []) and "--request-id = 'boot'" in late.err
