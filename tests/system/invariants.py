@@ -20,11 +20,11 @@ def store_matches_model(model, fleet):
             stored.setdefault((held.instance, held.role), []).append((host.name, hardware_of(held)))
     expected = {
         (instance, role): [(claim.host, claim.hardware)]
-        for instance, guest in model.guests.items()
-        for role, claim in zip(
-            ("source", "destination") if guest.moving else [None], guest.claims, strict=True
-        )
+        for instance, claims in model.claims().items()
+        for role, claim in zip(("source", "destination") if claims[1:] else [None], claims, strict=True)
     }
+    in_slots = {held.instance: held.slot for host in fleet.hosts for held in host.allocations if held.slot}
+    _assert_same("slots", in_slots, {slot.guest or name: name for name, slot in model.slots.items()})
     _assert_same("claims", stored, expected)
     _assert_same("hosts", {host.name: inventory_of(host) for host in fleet.hosts}, model.hosts)
     _assert_same("aggregates", {each.name: set(each.hosts) for each in fleet.aggregates}, model.aggregates)

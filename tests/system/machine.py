@@ -25,10 +25,11 @@ from tests.system.operations import (
     ports,
     recovery,
     reports,
+    reservations,
 )
 
 # Importing one registers its operations.
-TOPICS = (agent, endings, fleet, labels, placing, plans, ports, recovery, reports)
+TOPICS = (agent, endings, fleet, labels, placing, plans, ports, recovery, reports, reservations)
 STEPS = 50
 
 # An operation draws its details from dice, since they depend on the cloud. If Hypothesis drew them, an

@@ -41,6 +41,14 @@ class Guest:
         return self.claims[0].description
 
 
+@attrs.frozen
+class Slot:
+    """A slot of the reservation: its claim or both ends of its move, and its ``guest`` if it has one."""
+
+    claims: tuple[Claim, ...]
+    guest: str | None = None
+
+
 @attrs.define
 class Model:
     hosts: dict = attrs.Factory(dict)  # name: inventory
@@ -49,6 +57,7 @@ class Model:
     carried_out: dict = attrs.Factory(dict)  # (instance, request id): request
     ever_placed: set = attrs.Factory(set)
     forced_groups: set = attrs.Factory(set)  # those whose rule a forced boot or a new label may have broken
+    slots: dict = attrs.Factory(dict)  # name: Slot
 
     def copy(self):
         return Model(*map(copy.copy, attrs.astuple(self, recurse=False)))
@@ -61,7 +70,12 @@ class Model:
         return {self.hosts[host].labels.get(label) for host in guest.hosts}
 
     def claims_on(self, host):
-        return [claim for guest in self.guests.values() for claim in guest.claims if claim.host == host]
+        return [claim for claims in self.claims().values() for claim in claims if claim.host == host]
+
+    def claims(self):
+        """The claims of each guest and each unused slot."""
+        in_slots = {slot.guest or name: slot.claims for name, slot in self.slots.items()}
+        return {instance: guest.claims for instance, guest in self.guests.items()} | in_slots
 
     def keep(self, instance, *claims):
         """Leave the guest with these claims. Without any it is gone."""

@@ -147,7 +147,17 @@ class RestartsAGuestForAPort(Scheduler):
         return selection
 
 
+class ForgetsToHoldASlotAgain(Scheduler):
+    def release(self, instance, request_id=None):
+        slots = {held.slot for _, held in self.store.find(instance) if held.slot}
+        released = super().release(instance, request_id)
+        for slot in slots:
+            super().release(slot)
+        return released
+
+
 FAULTS = [
+    (ForgetsToHoldASlotAgain, Memory, "is not held again"),
     (FreesAOneTimeDevice, Memory, "other hosts than the model"),
     (ReportsInSilence, Memory, r"the answer is \[\], not \['"),
     (RefusesEverything, Memory, "wrongly refused"),

@@ -100,6 +100,7 @@ def run_audit(cloud, dice):
     instance = draw_guest(cloud, dice, lambda guest: guest.moving)
     claims = guests[instance].claims if instance in guests else ()
     states = {name: "migrating" if guest.moving else "active" for name, guest in guests.items()}
+    states |= {slot.guest: "migrating" for slot in cloud.model.slots.values() if slot.guest}
     if len({claim.host for claim in claims}) == 2 and dice.random() < 0.7:
         kept = dice.choice(claims)
         return Audit(states | {instance: {"state": "active", "host": kept.host}}, instance, claims, (kept,))

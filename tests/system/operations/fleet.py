@@ -248,6 +248,8 @@ class Reshape(Call):
         scene.model.hosts[self.name] = inventory_of(attrs.evolve(old, **sets))
         for instance, guest in list(scene.model.guests.items()):
             scene.model.keep(instance, *map(self._converted, guest.claims))
+        for name, slot in scene.model.slots.items():
+            scene.model.slots[name] = attrs.evolve(slot, claims=tuple(map(self._converted, slot.claims)))
         return "converted" if old.legacy and any(map(cpus_of, old.allocations)) else "done"
 
     def _converted(self, claim):
