@@ -29,8 +29,12 @@ DOMAIN_MOVING = Code(
     "in {needed}, where every member of the affinity group {subject} is being moved",
     "every member of the affinity group {subject} in {found} is being moved; confirm or revert that first",
 )
-#: Its wording is made for each refusal, since it names more than a reason has fields for.
-DOMAIN_FULL = "scope-anti-affinity"
+#: A refusal gets wording of its own that names the domains, since a reason has no field for them.
+DOMAIN_FULL = Code(
+    "scope-anti-affinity",
+    "in a domain at the limit of {needed} for the anti-affinity group {subject}",
+    "its domain runs {found} of the anti-affinity group {subject}, where the limit is {needed}",
+)
 
 
 class GroupScopes(ArrayFilter):
@@ -56,10 +60,9 @@ class GroupScopes(ArrayFilter):
 
     def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
         assert request.server_group is not None
-        members = [
-            fleet.hosts[row] for name in request.group_hosts if (row := row_of(fleet, name)) is not None
-        ]
-        ends, staying = _open_moves(fleet, members, request), _own_row(fleet, request)
+        rows = [row for name in request.group_hosts if (row := row_of(fleet, name)) is not None]
+        members = list(map(fleet.hosts.__getitem__, rows))
+        ends, staying = _open_moves(fleet, rows, request), _own_row(fleet, request)
         companions = companions_of(request)
         for scope in hard_scopes(request.server_group):
             hosts, moves, may_stay = request.group_hosts, ends, staying
@@ -78,14 +81,14 @@ def _has_open_move(host: HostState) -> bool:
     return any(held.role is not None for held in host.allocations)
 
 
-def _open_moves(
-    fleet: Columns, members: Sequence[HostState], request: RequestContext
-) -> dict[str, list[HostState]]:
+def _open_moves(fleet: Columns, rows: Sequence[int], request: RequestContext) -> dict[str, list[HostState]]:
     """Return the hosts of each other member that is being moved. A resize on one host has it twice."""
     assert request.server_group is not None
     group, ends = request.server_group.name, dict[str, list[HostState]]()
-    for host in members:
-        if fleet.column(_has_open_move, dtype=np.bool_)[row_of(fleet, host.name)]:
+    moving = fleet.column(_has_open_move, dtype=np.bool_)
+    for row in rows:
+        if moving.item(row):
+            host = fleet.hosts[row]
             for held in host.allocations:
                 if held.role is not None and held.server_group == group and held.instance != request.instance:
                     ends.setdefault(held.instance, []).append(host)
@@ -150,7 +153,7 @@ def _full(scope: GroupScope, group: str, counts: Counter[str], host: HostState) 
     label, limit, own = scope.label, scope.max_per_domain, host.domain(scope.label) or ""
     full = some_of(sorted(domain for domain, count in counts.items() if count >= limit))
     code = Code(
-        DOMAIN_FULL,
+        str(DOMAIN_FULL),
         _literal(f"in {label} {full}") + ", at the limit of {needed} for the anti-affinity group {subject}",
         _literal(f"{label} {own}")
         + " runs {found} of the anti-affinity group {subject}, where the limit is {needed}",
