@@ -20,7 +20,7 @@ from typing import Any
 import attrs
 
 import numasched
-from benchmarks.claims_rates import delayed, kubernetes_rate, reload_waits, threads_rate
+from benchmarks.claims_rates import delayed, kubernetes_rate, reload_waits, tasks_rate, threads_rate
 from benchmarks.claims_ways import WAYS, Way, in_the_scheduler
 from benchmarks.shared import parser_for, peer_module, publish, ratio_in_words, table, time_in_words
 from numasched import Request, Scheduler, Store
@@ -175,6 +175,11 @@ def _rates(url: str, stream: Sequence[Request], rounds: int, kubernetes: float |
         assert _built_and_removed(scheduler) == len(requests)
         return rate
 
+    def tasks(scheduler: Scheduler, requests: Sequence[Request], count: int) -> float:
+        rate = tasks_rate(numasched.AsyncScheduler(scheduler.store, scheduler.conf), requests, count)
+        assert _built_and_removed(scheduler) == len(requests)
+        return rate
+
     def processes(scheduler: Scheduler, requests: Sequence[Request], count: int) -> float:
         return _race(scheduler, in_the_scheduler, requests, count)[0]
 
@@ -185,6 +190,7 @@ def _rates(url: str, stream: Sequence[Request], rounds: int, kubernetes: float |
             ("32 threads, request ids", url, threads, with_ids, 32),
             ("32 threads, 1 ms a round trip", slow_url, threads, stream, 32),
             ("32 threads, 1 ms, request ids", slow_url, threads, with_ids, 32),
+            ("32 asyncio tasks", url, tasks, stream, 32),
             ("8 processes", url, processes, stream, 8),
         ):
             with numasched.open_store(location) as store:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import json
 import multiprocessing
@@ -41,6 +42,22 @@ def threads_rate(scheduler: Scheduler, stream: Sequence[Request], threads: int) 
         started = time.perf_counter()
         list(done)
     return len(stream) / (time.perf_counter() - started)
+
+
+def tasks_rate(scheduler: numasched.AsyncScheduler, stream: Sequence[Request], tasks: int) -> float:
+    """Return the claims a second of asyncio tasks that share the scheduler and never pause."""
+
+    async def work(share: Sequence[Request]) -> None:
+        for request in share:
+            await scheduler.schedule(request)
+
+    async def measure() -> float:
+        await scheduler.fleet
+        started = time.perf_counter()
+        await asyncio.gather(*[work(stream[first::tasks]) for first in range(tasks)])
+        return len(stream) / (time.perf_counter() - started)
+
+    return asyncio.run(measure())
 
 
 @contextlib.contextmanager

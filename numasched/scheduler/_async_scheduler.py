@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from numasched.conf import Config, load_config
 from numasched.conf._internal import ConfigSource
 from numasched.filters import Filter
-from numasched.formats._internal import Source
+from numasched.formats._internal import GangSource, Source
 from numasched.model import Fleet, Port, Reason, Request
 from numasched.prefilters import Prefilter
 from numasched.scheduler._explain.explanation import Explanation
@@ -111,6 +111,17 @@ class AsyncScheduler:
 
     async def select(self, request: Request | Source, *, timeout: float | None = None) -> list[Selection]:
         return await self._read(timeout, Scheduler.select, request)
+
+    async def schedule_all(
+        self, requests: GangSource, *, in_transaction: Record | None = None, timeout: float | None = None
+    ) -> list[Selection]:
+        return await self._write(timeout, Scheduler.schedule_all, requests, in_transaction=in_transaction)
+
+    async def select_all(self, requests: GangSource, *, timeout: float | None = None) -> list[Selection]:
+        return await self._read(timeout, Scheduler.select_all, requests)
+
+    async def explain_all(self, requests: GangSource, *, timeout: float | None = None) -> Explanation:
+        return await self._read(timeout, Scheduler.explain_all, requests)
 
     async def claim(
         self,

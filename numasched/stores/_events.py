@@ -70,6 +70,8 @@ def events_of(write: Write) -> list[Event]:
     for instance, (before, after) in ends.items():
         kind, words, (host, held) = _what_happened(_in_order(before), _in_order(after))
         message = f"instance {instance}: {words} on {host}"
+        if after and held.waits_for:
+            message += f", waiting for {', '.join(held.waits_for)}"
         if held.is_unused_slot:
             words = "held" if after else "taken" if instance in taken else "freed"
             kind, message = f"slot-{words}", f"slot {instance}: {words} on {host}"
@@ -102,10 +104,8 @@ def _what_happened(before: list[Holding], after: list[Holding]) -> tuple[str, st
         if was_moving and (host, _identity(new)) == (old_host, _identity(at_rest(old))):
             return "move-confirmed", "move confirmed", holding
         return "move-reverted", "move reverted", holding
-    if new.preempted_by and not old.preempted_by:
-        return "preempted", f"preempted by {new.preempted_by}", holding
     if old.waits_for and not new.waits_for:
-        return "ready", "no longer waits for victims", holding
+        return "ready", "ready to start", holding
     for noun, parts in (("port", _ports), ("device", _devices)):
         for verb, names in (("attached", parts(new) - parts(old)), ("detached", parts(old) - parts(new))):
             if names:

@@ -28,7 +28,12 @@ def usage_of_project(backend: Backend, project: str) -> dict[str, int]:
     now = store_time(backend)
     sizes: dict[str, Counter[str]] = {}
     for held in others:
-        if not _is_gone(held, now):
+        if _is_gone(held, now):
+            continue
+        if held.role is None and not held.providers:  # most are, and a counter for each would be slow
+            for name, amount in held.resources.items():
+                total[name] += amount
+        else:
             sizes[held.instance] = sizes.get(held.instance, Counter()) | total_resources(held)
     for size in sizes.values():
         total.update(size)

@@ -22,7 +22,7 @@ from numasched.stores._cancellation import CANCELLATIONS, check_cancelled, inter
 from numasched.stores._fork import fork_safe_lock
 from numasched.stores._recording import RecordFailed
 from numasched.stores._sql.documents import to_json
-from numasched.stores._sql.schema import PREFIX, REVISIONS, VERSION_TABLE
+from numasched.stores._sql.schema import REVISIONS, VERSION_TABLE
 from numasched.stores._sql.statements import DialectSql, Statements
 from numasched.stores._sql.url import label_of, without_secrets
 
@@ -374,7 +374,7 @@ class StoreConnection(ABC):
     def _revision(self, fetch: Callable[[str], Rows]) -> str | None:
         """The revision of the tables, or None if there are none. Raises if they are foreign or too new."""
         tables = sorted(name for (name,) in fetch(self.dialect_sql.list_tables))
-        if not tables or (self._may_share and not any(name.startswith(PREFIX) for name in tables)):
+        if not tables or (self._may_share and not any(name.startswith("numasched_") for name in tables)):
             return None
         found = fetch(f"SELECT version_num FROM {VERSION_TABLE}") if VERSION_TABLE in tables else []
         if len(found) != 1:

@@ -1,7 +1,5 @@
 """The names of a store's tables, and what each holds. Their columns are defined in `migrations`."""
 
-#: Every table, view, index and function of a store has a name that starts so.
-PREFIX = "numasched_"
 VERSION_TABLE = "numasched_alembic_version"
 #: Every migration, oldest first. Listing them here spares an up-to-date store the import of Alembic.
 REVISIONS = ("0001", "0002")
