@@ -13,7 +13,7 @@ from numasched.fleet._columns import (
     replace_host,
     row_of,
 )
-from numasched.fleet._host_state import host_of, state_of, usage_in
+from numasched.fleet._host_state import domain_of, host_of, state_of, usage_in
 from numasched.fleet._instance_index import Holding, InstanceIndex, holdings_on
 from numasched.fleet._scopes import BrokenScope, broken_scopes, describe_scopes, relabelled, scope_of_label
 from numasched.fleet._slot_index import SlotIndex

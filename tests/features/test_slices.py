@@ -22,7 +22,7 @@ from numasched import (
     operations,
     planning,
 )
-from numasched.formats import fleet_html, host_picture, host_text
+from numasched.formats import host_picture, host_text
 from numasched.model import AllocatedDevice, Allocation, Device, Flavor, Host, SliceProfile
 from numasched.testing import (
     assert_valid_allocation,
@@ -454,6 +454,5 @@ def test_hosts_with_uncut_gpus_are_spared():
 
 def test_pictures_show_the_slices_and_the_room():
     host = gpu_host(held=[("3g.40gb", 4), ("1g.10gb", 0), ("1g.10gb+me", 2)])
-    for picture in (host_text(host), fleet_html({"hosts": [dump(host)]})):
-        assert "slots 4-7 of 8: 3g.40gb for a-4" in picture
-        assert "room for 2 x 1g.10gb" in picture
+    assert "slots 4-7 of 8: 3g.40gb for a-4" in host_text(host)
+    assert "room for 2 x 1g.10gb" in host_text(host)

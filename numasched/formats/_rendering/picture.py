@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 
 import attrs
@@ -18,6 +18,7 @@ from numasched.hardware._internal import (
     Pool,
     Usage,
     fit_config,
+    overlaps_in,
     room_by_profile,
     slice_state,
     usage_of,
@@ -42,6 +43,10 @@ class Use(StrEnum):
 class Amount:
     used: int
     total: int
+
+
+def total_of(amounts: Sequence[Amount]) -> Amount:
+    return Amount(sum(amount.used for amount in amounts), sum(amount.total for amount in amounts))
 
 
 @attrs.frozen
@@ -185,13 +190,21 @@ def _resources(usage: Usage) -> dict[str, Amount]:
 
 def _held_threads(host: Host) -> dict[int, Thread]:
     held: dict[int, Thread] = {}
+    overlaps = overlaps_in(host.allocations)
+    may_share = {frozenset([later.instance, other.instance]) for later, own in overlaps for other in own}
     for allocation in host.allocations:
         holder = (allocation.instance,)
         for cell in allocation.cells:
             threads = [Thread(cpu, Use.PINNED, holder, vcpu) for vcpu, cpu in cell.pins.items()]
             for thread in threads + [Thread(cpu, Use.RESERVED, holder) for cpu in cell.reserved_cpus]:
                 if earlier := held.get(thread.cpu):
-                    thread = Thread(thread.cpu, Use.GIVEN_TWICE, earlier.instances + holder)
+                    holders = earlier.instances + holder
+                    # A victim and its successor, or a guest's two sizes, are shown as the one that runs now.
+                    thread = (
+                        earlier
+                        if frozenset(holders) in may_share
+                        else Thread(thread.cpu, Use.GIVEN_TWICE, holders)
+                    )
                 held[thread.cpu] = thread
     return held
 
