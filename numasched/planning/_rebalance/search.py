@@ -6,8 +6,10 @@ import contextlib
 import functools
 import heapq
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from operator import itemgetter
+from typing import NamedTuple
 
 from numasched.hardware._internal import Amounts, Budget, BudgetSpent, Pool
 from numasched.model._internal import MEMORY_MB
@@ -21,11 +23,20 @@ from numasched.planning._make_room.space import Migration, SearchSpace, SearchSt
 from numasched.planning._plan import Progress
 
 _DESTINATIONS_TRIED = 64
+_MOVES_REMEMBERED = 24
+_HOSTS_REMEMBERED = 8
 _FAILURES_IN_A_ROW = 48
 _STEPS_FOR_A_CHAIN = 300
 _EXHAUSTIVE_GUESTS = 32
 _EXHAUSTIVE_STEPS = 3_000
 _MOVES_ALWAYS_REPLAYED = 24
+
+
+class _Costly(NamedTuple):
+    """The hosts that lost least by a kind of guest after this many moves, when none took it for nothing."""
+
+    length: int
+    hosts: list[str]
 
 
 class GainSearch:
@@ -37,6 +48,8 @@ class GainSearch:
         self._max_moves = max_moves
         self._full = functools.cache(lambda host: filler.until_full(host.host))
         self._losses: dict[tuple[GuestKind, HostSnapshot], int] = {}
+        self._costly: dict[GuestKind, _Costly] = {}
+        self._settled = 0  # the moves that the greedy search will not take back
 
     def count_on(self, host: HostSnapshot) -> int:
         return self._full(host).guests
@@ -69,7 +82,7 @@ class GainSearch:
                 elif after.length - state.length > moves:
                     heapq.heappush(queue, (after.length - state.length, guests, name))
                 else:
-                    state, failures = after, 0
+                    state, failures, self._settled = after, 0, after.length
                     for entry in self._entries(self._space.host(state, name)):
                         heapq.heappush(queue, entry)
                     progress(state.length, self._max_moves)
@@ -130,24 +143,42 @@ class GainSearch:
     def _destination(
         self, state: SearchState, guest: MovableGuest, host: HostSnapshot
     ) -> tuple[int, str] | None:
-        """Return the tightest host among those that lose least by taking the guest, after that loss."""
-        space, kind, best = self._space, self._space.kind_of(guest, host), (NEVER, "")
-        seen = {host.name, *self._groups.locations(guest.instance, state.moves).apart}
-        others = (c.host for c in space.candidates(state, kind, vacant=True) if c.host not in seen)
-        for name in islice(others, _DESTINATIONS_TRIED):
-            seen.add(name)
-            key = kind, space.host(state, name)
-            if key in self._losses:
-                loss = self._losses[key]
-            else:
-                after = space.move(state, guest, host.name, name)
-                loss = NEVER if after is None else -self._gain_on(name, state, after)
-                if not (kind.request.server_group or kind.request.hinted_hosts or kind.reads_whole_fleet):
-                    self._losses[key] = loss
-            best = min(best, (loss, name), key=lambda found: found[0])
-            if loss <= 0:
-                break
-        return best if best[0] < NEVER else None
+        """Return the least loss with which a host takes the guest, and the tightest such host."""
+        space, kind = self._space, self._space.kind_of(guest, host)
+        closed = {host.name}
+        if guest.instance in self._groups:
+            closed.update(self._groups.locations(guest.instance, state.moves).apart)
+
+        def losses(names: Iterable[str]) -> list[tuple[int, str]]:
+            found, seen = [], set(closed)
+            for name in islice((name for name in names if name not in seen), _DESTINATIONS_TRIED):
+                seen.add(name)
+                found.append((self._loss(state, guest, host, name), name))
+                if found[-1][0] <= 0:
+                    break
+            return sorted([pair for pair in found if pair[0] < NEVER], key=itemgetter(0))
+
+        # If every host lost by such a guest a few moves ago, only those changed since can do better.
+        if kind in self._costly and (known := self._costly[kind]).length + _MOVES_REMEMBERED > state.length:
+            changed = [
+                name for move in state.moves[known.length :] for name in (move.destination, move.source)
+            ]
+            if (found := losses([*changed, *known.hosts])) or not known.hosts:
+                return found[0] if found else None
+        found = losses(candidate.host for candidate in space.candidates(state, kind, vacant=True))
+        if (not found or found[0][0] > 0) and len(state.changed) > _DESTINATIONS_TRIED:
+            self._costly[kind] = _Costly(self._settled, [name for _, name in found[:_HOSTS_REMEMBERED]])
+        return found[0] if found else None
+
+    def _loss(self, state: SearchState, guest: MovableGuest, host: HostSnapshot, name: str) -> int:
+        kind, target = self._space.kind_of(guest, host), self._space.host(state, name)
+        if (kind, target) in self._losses:
+            return self._losses[kind, target]
+        after = self._space.move(state, guest, host.name, name) if target.vacancies(kind) else None
+        loss = NEVER if after is None else -self._gain_on(name, state, after)
+        if _goes_alone(kind):
+            self._losses[kind, target] = loss
+        return loss
 
     def exhaustive(self, known: SearchState) -> SearchState:
         """In a small fleet, look through all short plans for a greater gain, or the same in fewer moves."""
@@ -192,13 +223,27 @@ class GainSearch:
 
     def _is_plainly_needed(self, state: SearchState, move: Migration) -> bool:
         """Tell from the move's two hosts alone, which spares replaying a long plan for each of its moves."""
-        if state.length <= _MOVES_ALWAYS_REPLAYED or any(m.destination == move.source for m in state.moves):
+        if state.length <= _MOVES_ALWAYS_REPLAYED:
             return False
-        space = self._space
-        others = {m.instance for m in state.moves if m.source == move.source} - {move.instance}
-        source, destination = space.host(state, move.source), space.host(state, move.destination)
-        unmoved = (
-            space.host(space.start, move.source).without_all(others),
-            destination.without_all({move.instance}),
-        )
-        return sum(map(self.count_on, unmoved)) < self.count_on(source) + self.count_on(destination)
+        space, start, name = self._space, self._space.start, move.source
+        source = space.host(start, name)
+        for other in state.moves:
+            if other.source == name and other is not move:
+                source = source.without_all({other.instance})
+            elif other.destination == name:
+                origin = space.host(start, other.source)
+                guest = next((guest for guest in origin.movable if guest.instance == other.instance), None)
+                if guest is None or not _goes_alone(space.kind_of(guest, origin)):
+                    return False
+                alone = SearchState(start.run.fork(source.host), {name: source}, ())
+                if (after := space.move(alone, guest, origin.name, name)) is None:
+                    return True
+                source = space.host(after, name)
+        destination = space.host(state, move.destination)
+        without = self.count_on(source) + self.count_on(destination.without_all({move.instance}))
+        return without < self.count_on(space.host(state, name)) + self.count_on(destination)
+
+
+def _goes_alone(kind: GuestKind) -> bool:
+    """Whether a host's verdict on such a guest depends on that host alone."""
+    return not (kind.request.server_group or kind.request.hinted_hosts or kind.reads_whole_fleet)
