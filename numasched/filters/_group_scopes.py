@@ -11,7 +11,7 @@ import numpy as np
 from numasched.errors import some_of
 from numasched.filters._base import ArrayFilter, Check
 from numasched.fleet import Columns, HostState
-from numasched.fleet._internal import row_of, scope_of_label
+from numasched.fleet._internal import replaced_members, row_of, scope_of_label, unsettled_members
 from numasched.hardware._internal import Mask
 from numasched.model import Code, GroupPolicy, GroupScope, Operation, Reason
 from numasched.model._internal import hard_scopes
@@ -71,6 +71,7 @@ class GroupScopes(ArrayFilter):
                 # It must not stay behind while the others leave.
                 may_stay = [] if companions.keys() - {request.instance} else staying
             counts, leaving = _count(scope.label, members, hosts, moves)
+            _allow_for_victims(fleet, scope, members, request, counts, leaving)
             for check in _checks(fleet, scope, request.server_group.name, counts, leaving):
                 if may_stay:
                     check.passes[may_stay] = True
@@ -123,6 +124,36 @@ def _count(
         elif domains[0] is not None and hosts[0] is not hosts[1]:
             counts[domains[0]] -= 1  # one member, on two hosts of this domain
     return counts, leaving
+
+
+def _is_preempting(host: HostState) -> bool:
+    return any(held.waits_for or held.preempted_by for held in host.allocations)
+
+
+def _allow_for_victims(
+    fleet: Columns,
+    scope: GroupScope,
+    members: Sequence[HostState],
+    request: RequestContext,
+    counts: Counter[str],
+    leaving: Counter[str],
+) -> None:
+    """Correct the counts for members that wait for victims on other hosts, and for those victims."""
+    assert request.server_group is not None
+    group, own = request.server_group.name, request.instance
+    spreads = scope.policy is GroupPolicy.ANTI_AFFINITY
+    if scope.max_per_domain == 1 if spreads else len(counts) <= 1:
+        return
+    preempting, inside = fleet.column(_is_preempting, dtype=np.bool_), dict[str, list[HostState]]()
+    for host in members:
+        if preempting[row_of(fleet, host.name)] and (domain := host.domain(scope.label)) in counts:
+            inside.setdefault(domain or "", []).append(host)
+    for domain, hosts in inside.items():
+        if spreads:  # ``group_hosts`` has allowed for those on one host
+            counted = sum([replaced_members([host], group, own) for host in hosts])
+            counts[domain] -= replaced_members(hosts, group, own) - counted
+        else:
+            leaving[domain] += sum([unsettled_members(host, group, own) for host in hosts])
 
 
 def _checks(

@@ -21,7 +21,7 @@ from numasched.filters._eligible import (
     zones_of,
 )
 from numasched.filters._group_scopes import GroupScopes
-from numasched.filters._host_hints import HintFilter
+from numasched.filters._host_hints import DifferentHostFilter, HintFilter
 from numasched.filters._moves import (
     MISSING_DEVICE_MODEL,
     PASSTHROUGH,

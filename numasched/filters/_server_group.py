@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from numasched.filters._base import ArrayFilter, Check
 from numasched.fleet import Columns, HostState
-from numasched.fleet._internal import row_of
+from numasched.fleet._internal import row_of, unsettled_members
 from numasched.hardware._internal import Mask
 from numasched.model import Code, GroupPolicy, Operation, Reason, ServerGroup
 from numasched.plugins import RequestContext
@@ -46,7 +46,9 @@ class ServerGroupAffinityFilter(ArrayFilter):
         keeps_one = has_members.copy()
         for row in has_members.nonzero()[0].tolist():
             host = fleet.hosts[row]
-            keeps_one[row] = _may_leave(host, request) < anchors[host.name]
+            # A preemption splits a group until it has ended, one way or the other.
+            unsettled = unsettled_members(host, group, request.instance) if len(anchors) > 1 else 0
+            keeps_one[row] = _may_leave(host, request) + unsettled < anchors[host.name]
         yield Check(GROUP_MOVING, keeps_one, subject=group)
 
 

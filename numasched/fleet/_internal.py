@@ -18,3 +18,4 @@ from numasched.fleet._instance_index import Holding, InstanceIndex, holdings_on
 from numasched.fleet._scopes import BrokenScope, broken_scopes, describe_scopes, relabelled, scope_of_label
 from numasched.fleet._slot_index import SlotIndex
 from numasched.fleet._view import FleetView, stored_group
+from numasched.fleet._waiting import replaced_members, unsettled_members

@@ -63,6 +63,9 @@ def broken_scopes(view: FleetView, group: str) -> Iterator[BrokenScope]:
     """Judge one group. The view must have the aggregates, and the hosts of all its members."""
     stated = view.group_scopes(group)
     members = view.group_members(group) if stated else {}
+    for held in [held for instance in members for _, held in view.holdings(instance)]:
+        for victim in held.waits_for:  # it is gone before this member starts
+            members.pop(victim, None)
 
     def broken(scope: GroupScope | None, instances: Iterable[str], problem: str) -> BrokenScope:
         named = tuple(sorted(instances))

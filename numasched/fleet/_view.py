@@ -11,6 +11,7 @@ from numasched.fleet._columns import Columns, delete_host, insert_host, replace_
 from numasched.fleet._host_state import Aggregates, HostState, domain_of, state_of
 from numasched.fleet._instance_index import Holding, InstanceIndex, holdings_on
 from numasched.fleet._slot_index import SlotIndex
+from numasched.fleet._waiting import replaced_members
 from numasched.hardware._internal import Overcommit, SharedPools, Usage, usage_of
 from numasched.model import Aggregate, Allocation, Fleet, GroupScope, Host, ServerGroup, SharedProvider
 from numasched.model._internal import same_inventory, same_status, trusted
@@ -30,6 +31,7 @@ class FleetView:
         self._aggregates_of: dict[str, Aggregates] = {}
         self._building: dict[str, int] = {}
         self._instances = InstanceIndex()
+        self._waiting: set[str] = set()  # hosts on which a member of a group may be waiting for victims
         self.slots = SlotIndex()
         self._members: dict[str, dict[str, set[str]]] = {}  # instances, by server group and host
         #: The instances and hosts of the members that state scopes, by server group and by those scopes.
@@ -154,6 +156,8 @@ class FleetView:
             if allocation.server_group is not None:
                 hosts = self._members.setdefault(allocation.server_group, {})
                 hosts.setdefault(name, set()).add(allocation.instance)
+                if allocation.waits_for:
+                    self._waiting.add(name)
                 if scopes := _stored_scopes(allocation):
                     stated = self._scoped.setdefault(allocation.server_group, {})
                     stated.setdefault(scopes, set()).add((allocation.instance, name))
@@ -211,9 +215,16 @@ class FleetView:
         return holdings_on([self.hosts[name] for name in names], instance) if names else []
 
     def group_hosts(self, group: str, excluding: str | None) -> dict[str, int]:
-        """Count a server group's members on each host. A moving member counts at both ends."""
+        """Count a server group's members on each host. A moving member counts at both ends.
+
+        A member and the victim whose place it takes count once.
+        """
         hosts = self._members.get(group, {})
         counts = {name: len(members) - (excluding in members) for name, members in hosts.items()}
+        for name in self._waiting & counts.keys() if self._waiting else ():
+            counts[name] -= replaced_members([self.hosts[name]], group, excluding)
+            if not any(held.waits_for for held in self.hosts[name].allocations):
+                self._waiting.remove(name)
         return {name: count for name, count in counts.items() if count}
 
     def group_members(self, group: str) -> dict[str, set[str]]:

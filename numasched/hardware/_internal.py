@@ -36,8 +36,15 @@ from numasched.hardware._reservations import (
     without_reservations,
 )
 from numasched.hardware._resources.base import OVERFULL, Pool, Violation
-from numasched.hardware._resources.cpus import DEDICATED_CPUS, emulator_cpus, idle_siblings
+from numasched.hardware._resources.cpus import (
+    DEDICATED_CPUS,
+    FLOATING_VCPUS,
+    WHOLE_CORES,
+    emulator_cpus,
+    idle_siblings,
+)
 from numasched.hardware._resources.devices import DeviceTable, changed_devices, is_one_time
+from numasched.hardware._resources.devices import held as devices_held
 from numasched.hardware._resources.functions import (
     SHARES,
     inheriting,
@@ -46,8 +53,8 @@ from numasched.hardware._resources.functions import (
     reassign_programming,
     shares_on,
 )
-from numasched.hardware._resources.memory import PAGES, pages_in_words, pages_needed, pools_of
-from numasched.hardware._resources.providers import PROVIDED, uses_providers
+from numasched.hardware._resources.memory import PAGES, pages_in_words, pages_needed, pool_serves, pools_of
+from numasched.hardware._resources.providers import PROVIDED, tree_demand, uses_providers
 from numasched.hardware._resources.slices import SliceState, room_by_profile, uncut
 from numasched.hardware._resources.slices import rooms as slice_rooms
 from numasched.hardware._resources.slices import state_of as slice_state

@@ -99,6 +99,11 @@ class SharedPools:
             self._inventories[id(own), positions] = known
         return usage._replace(inventory=known[1])
 
+    def room(self, provider: str, resource: str) -> int:
+        """Return what one provider has left of one of its classes."""
+        found = next(entry for entry in self.providers if entry.name == provider)
+        return inventories_of(found)[resource].capacity - self.used[provider][resource]
+
     def rooms(self, amounts: Iterable[tuple[str, int]]) -> tuple[int, ...]:
         """Return what each provider has left of each of these classes, up to the amount beside the class."""
         return tuple(

@@ -52,11 +52,13 @@ from numasched.model._limits import (
     MAX_INSTANCES,
     MAX_LABELS,
     MAX_NAME_LENGTH,
+    MAX_PRIORITY,
     MAX_PROVIDERS,
     MAX_RATIO,
     MAX_SCOPES,
     MAX_SLICE_PROFILES,
     MAX_SLOTS,
+    MIN_PRIORITY,
     NO,
     YES,
 )

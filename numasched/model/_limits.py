@@ -21,3 +21,4 @@ MAX_LABELS = 256
 MAX_SCOPES = 8
 MAX_GANG = 1_000  # instances in one call of schedule_all
 MAX_NAME_LENGTH = 255  # hosts, instances, groups, aggregates, profiles
+MIN_PRIORITY, MAX_PRIORITY = -(2**31), 2**31 - 1

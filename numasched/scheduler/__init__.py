@@ -2,7 +2,15 @@
 
 from numasched.scheduler._async_scheduler import AsyncScheduler
 from numasched.scheduler._explain.explanation import Explanation
-from numasched.scheduler._explain.findings import DomainTally, HostVerdict, Miss, Suggestion, Tally
+from numasched.scheduler._explain.findings import (
+    Blocker,
+    DomainTally,
+    HostVerdict,
+    Miss,
+    Preemption,
+    Suggestion,
+    Tally,
+)
 from numasched.scheduler._lifecycle.restart import unshelve_request
 from numasched.scheduler._reservations.listing import ReservationStatus, SlotStatus
 from numasched.scheduler._results import Decision, RankedHost, Refusals, ScoredHost, Selection
@@ -10,11 +18,13 @@ from numasched.scheduler._scheduler import Scheduler
 
 __all__ = [
     "AsyncScheduler",
+    "Blocker",
     "Decision",
     "DomainTally",
     "Explanation",
     "HostVerdict",
     "Miss",
+    "Preemption",
     "RankedHost",
     "Refusals",
     "ReservationStatus",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 
 from numasched.errors import LOG
 from numasched.model import Code, Reason, Request
@@ -14,6 +15,7 @@ from numasched.scheduler._cycle import Outcome, place, place_again, place_on
 from numasched.scheduler._gang.placing import place_all
 from numasched.scheduler._lifecycle.repeats import claims_by_request_id, existing_claim
 from numasched.scheduler._pipeline import Pipeline, untimed
+from numasched.scheduler._preemption.preempting import preempt, preempt_all, preempt_on
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._results import Selection
 from numasched.stores._internal import Transaction, Vetoed
@@ -53,7 +55,7 @@ class Schedule(Call[Outcome]):
         self.lap("claim")
         self.conflicts += 1
         last = self._last
-        self._lost = last if last and last.selections and last.ranking is not None else None
+        self._lost = last if last and last.selections and last.ranking else None
         LOG.debug("instance %r: lost a race, and tries again", self.instances[0])
 
     def on_veto(self, veto: Vetoed) -> None:
@@ -78,6 +80,8 @@ class Schedule(Call[Outcome]):
             outcome = place(txn, prepared, pipeline, now)
         else:
             outcome = place_again(txn, prepared, pipeline, now, self._lost)
+        if not outcome.selections:
+            outcome = preempt(txn, prepared, pipeline, now, outcome)
         self.lap("fit" if outcome.selections else "explain")
         return outcome
 
@@ -98,17 +102,30 @@ class Schedule(Call[Outcome]):
         outcome = Outcome([])
         if wanted := [instance for instance in instances if instance not in done]:
             first = self._prepare(fork, wanted[0]) if done else prepared
-            if hard_scopes(first.request.server_group):
-                outcome = place_all(
-                    fork, [first.changed(instance=name) for name in wanted], self._pipeline, now
+            before = fork.fork()
+            outcome = self._place_like(first, now, fork, wanted)
+            if not outcome.selections and first.given.preempt:
+                fork, members = before, [first.changed(instance=name) for name in wanted]
+                outcome = preempt_all(
+                    fork, members, partial(self._place_members, now), self._pipeline, now, outcome
                 )
-            else:
-                outcome = place_batch(fork, first, self._pipeline, now, wanted)
             if not outcome.selections:
                 return outcome
         txn.adopt(fork)
         done |= {selection.instance: selection for selection in outcome.selections}
         return outcome._replace(selections=[done[name] for name in instances])
+
+    def _place_like(
+        self, first: PreparedRequest, now: datetime | None, txn: Transaction, instances: Sequence[str]
+    ) -> Outcome:
+        if hard_scopes(first.request.server_group):
+            return place_all(txn, [first.changed(instance=name) for name in instances], self._pipeline, now)
+        return place_batch(txn, first, self._pipeline, now, instances)
+
+    def _place_members(
+        self, now: datetime | None, txn: Transaction, members: Sequence[PreparedRequest]
+    ) -> Outcome:
+        return self._place_like(members[0], now, txn, [member.request.instance or "" for member in members])
 
     def _prepare(self, txn: Transaction, instance: str, request: Request | None = None) -> PreparedRequest:
         prepared = self._pipeline.preparer.prepare(request or self._request, instance, txn.view)
@@ -134,9 +151,10 @@ class Claim(Call[Selection | Reason]):
         prepared = self._pipeline.preparer.prepare(self._request, instance, txn.view)
         if held := existing_claim(txn, prepared, instance, renew=True):
             return held
-        allocation = place_on(txn, prepared, host, txn.snapshot.now())
+        now = txn.snapshot.now()
+        allocation = place_on(txn, prepared, host, now)
         if isinstance(allocation, Reason):
-            return allocation
+            return preempt_on(txn, prepared, self._pipeline, self._selection, now) or allocation
         return Selection(instance, host, self._selection.weight, allocation, (), self._request)
 
     def on_veto(self, veto: Vetoed) -> None:

@@ -11,6 +11,7 @@ from numasched.scheduler._lifecycle.moves import is_resized_to, needs_of_move, o
 from numasched.scheduler._lifecycle.release import keep_only
 from numasched.scheduler._lifecycle.repeats import claims_by_request_id, existing_claim
 from numasched.scheduler._lifecycle.request_ids import digest_of
+from numasched.scheduler._lifecycle.waiting import WAITING, why_unsettled
 from numasched.scheduler._plugins import PluginSet
 from numasched.scheduler._prepare import Preparer
 from numasched.scheduler._prepared import PreparedRequest

@@ -249,6 +249,18 @@ def _for_ports(demand: GuestDemand, old: Sequence[Port], new: Sequence[Port]) ->
     return demand.with_requesters(attrs.evolve(demand.guest, devices=devices, groups=groups))
 
 
+def refreshed(prepared: PreparedRequest, view: FleetView) -> PreparedRequest:
+    """Return the request with its group and its hinted instances where the view has them."""
+    request = prepared.request
+    group, hints = request.server_group, request.scheduler_hints
+    if group is None and not request.hinted_hosts:
+        return prepared
+    return prepared.changed(
+        group_hosts=EMPTY if group is None else FrozenDict(view.group_hosts(group.name, request.instance)),
+        hinted_hosts=hinted_hosts(hints, view) if request.hinted_hosts else EMPTY,
+    )
+
+
 def hinted_hosts(hints: Mapping[str, Iterable[str]], view: FleetView) -> Mapping[str, frozenset[str]]:
     return FrozenDict(
         {

@@ -90,6 +90,8 @@ class PreparedRequest(NamedTuple):
                 request=self.stored,
                 layout=None,
                 started_cpu=None,
+                priority=request.priority,
+                preemptible=request.preemptible,
                 metadata=request.metadata,
                 **ids,
             )

@@ -40,6 +40,8 @@ from numasched.model._internal import (
     MAX_GUEST_DEVICES,
     MAX_INSTANCES,
     MAX_NAME_LENGTH,
+    MAX_PRIORITY,
+    MIN_PRIORITY,
     checked_form,
     field_names,
     guest_key,
@@ -69,7 +71,7 @@ _HINTS: dict[str, Read[Any]] = {
     "query": lambda query: query,
 }
 _MAX_HINT_WARNINGS = 20
-read_priority = integer(-(2**31), 2**31 - 1)
+read_priority = integer(MIN_PRIORITY, MAX_PRIORITY)
 _all_but_instance = attrgetter(*field_names(Request, without="instance"))
 _last_valid: list[tuple[object, ...]] = [(object(),)]  # no request matches the initial value
 

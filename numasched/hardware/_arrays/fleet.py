@@ -51,6 +51,15 @@ class FleetArrays:
         """Return, for each of these networks that any cell declares, each host's cells that do."""
         return [self._networks[network] for network in networks if network in self._networks]
 
+    @property
+    def changes(self) -> int:
+        """How many changes the fleet has seen."""
+        return self._changes
+
+    def changed_since(self, changes: int) -> Array:
+        """Return the rows of the hosts that have changed since the fleet had seen this many changes."""
+        return (self._changed_at > changes).nonzero()[0]
+
     def answers(self, question: Hashable, dtype: type[np.integer[Any]] = np.int16) -> Array:
         """Return an array in which to keep a number for each host. It is `UNKNOWN` once the host changes.
 

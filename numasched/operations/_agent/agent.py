@@ -10,7 +10,7 @@ from numasched.errors import InvalidInput
 from numasched.formats import load_request
 from numasched.formats._internal import Source, fields, read_instance
 from numasched.model import Allocation, Reason, Reconfiguration, Request, Role
-from numasched.operations._agent.claims import claim_locally, local_plugins
+from numasched.operations._agent.claims import claim_locally, local_plugins, still_waiting
 from numasched.operations._agent.devices import record_configured, record_failure
 from numasched.operations._arguments import checked_backend
 from numasched.stores import Store
@@ -36,21 +36,25 @@ class Agent:
 
         During a move each host gets its own allocation. A resize on one host has both, and gives the
         destination unless ``role`` is ``source``. With a ``role``, only an allocation in that role is
-        returned.
+        returned. A claim that waits for victims gives None until the last of them is released.
         """
         if role is not None and role not in list(Role):
             raise InvalidInput("must be source or destination", key="role", value=role)
         here = [held for host, held in self._backend.holdings(read_instance(instance)) if host == self._host]
-        return next((held for held in reversed(here) if role in (None, held.role)), None)
+        found = next((held for held in reversed(here) if role in (None, held.role)), None)
+        return None if found is None or still_waiting(self._backend, found) is not None else found
 
     def claim(self, request: Request | Source) -> Allocation | Reason:
         """Return the instance's existing allocation on this host, or else claim a new one here.
 
         The request is a boot, or a move to this host. The configured filters are skipped, but not
         capacity, traits, zone, the fit or a hard server-group policy. The answer is a falsy `Reason` if the
-        guest does not fit, and has the code ``claimed-elsewhere`` if another host has its claim.
+        guest does not fit, and has the code ``claimed-elsewhere`` if another host has its claim,
+        or ``waiting-for-victims`` while it may not start yet. An agent never preempts.
         """
-        return claim_locally(self._backend, self._host, load_request(request), self._plugins)
+        claimed = claim_locally(self._backend, self._host, load_request(request), self._plugins)
+        waiting = still_waiting(self._backend, claimed) if claimed else None
+        return claimed if waiting is None else waiting
 
     def report_configured(self, address: str, functions: Iterable[str]) -> Reconfiguration | None:
         """Record the functions that a reconfigurable device really holds, oldest first.

@@ -16,6 +16,7 @@ from numasched.model._internal import BOOTS, hard_scopes
 from numasched.plugins._internal import uses_shared_providers
 from numasched.scheduler._internal import (
     VETOED,
+    WAITING,
     PluginSet,
     PreparedRequest,
     Preparer,
@@ -51,6 +52,11 @@ def claim_locally(backend: Backend, host: str, request: Request, plugins: Plugin
         )
     except Vetoed as veto:
         return Reason(VETOED, subject=veto.detail)
+
+
+def still_waiting(backend: Backend, held: Allocation) -> Reason | None:
+    """Return why the guest may not start, if any of its victims still has a claim."""
+    return Reason(WAITING) if any(map(backend.holdings, held.waits_for)) else None
 
 
 def _instance_of(request: Request) -> str:

@@ -18,6 +18,7 @@ from numasched.hardware._internal import Array, Mask
 from numasched.model import Code, Fleet, Host, Reason
 from numasched.model._internal import EMPTY
 from numasched.plugins import RequestContext
+from numasched.scheduler._explain.findings import Preemption
 from numasched.scheduler._filtering import FeasibleHosts, groups_of, is_yes, reason_in
 from numasched.scheduler._plugins import as_plugin_error
 from numasched.scheduler._prepared import PreparedRequest
@@ -50,6 +51,7 @@ class Diagnosis(NamedTuple):
     catalogue: Fleet = Fleet()
     #: The hosts that earlier instances of a batch changed, as they were before.
     before_batch: Mapping[str, Host] = EMPTY
+    preemption: Preemption | None = None
     #: Why a gang as a whole was refused, or the host of each of its instances if it was not.
     reason: Reason | None = None
     placement: Mapping[str, str] = EMPTY

@@ -17,6 +17,7 @@ from numasched.scheduler._explain.trials import suggestions_for
 from numasched.scheduler._filtering import find_feasible
 from numasched.scheduler._gang.call import ScheduleAll
 from numasched.scheduler._pipeline import Pipeline
+from numasched.scheduler._preemption.preempting import preempt
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.stores._internal import Transaction
 
@@ -29,7 +30,10 @@ def explain(
     if len(instances) > 1:
         return explain_call(pipeline, Schedule(pipeline, request, instances), txn, committer)
     prepared = pipeline.preparer.prepare(request, instances[0], txn.view)
-    return explanation_of(_judged(prepared, pipeline, txn), pipeline, instances, committer)
+    outcome = _judged(prepared, pipeline, txn)
+    if not outcome.ranking:
+        outcome = preempt(txn.fork(), prepared, pipeline, None, outcome)
+    return explanation_of(outcome, pipeline, instances, committer)
 
 
 def explain_call(
@@ -37,7 +41,7 @@ def explain_call(
 ) -> Explanation:
     """Explain the instance of a batch or a gang that found no host or, if all did, the first."""
     outcome = call.select(txn.fork())
-    if outcome.selections:
+    if outcome.selections and not (outcome.diagnosis and outcome.diagnosis.preemption):
         request, instances = call.parts[0]
         first = pipeline.preparer.prepare(request, instances[0], txn.view)
         placement: Mapping[str, str] = EMPTY

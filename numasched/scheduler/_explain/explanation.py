@@ -19,7 +19,14 @@ from numasched.model import Reason
 from numasched.model._internal import FrozenDict, unknown_host
 from numasched.scheduler._explain.diagnosis import Diagnosis, Rejection
 from numasched.scheduler._explain.domains import HostOutcome, host_outcomes, tally_by_label
-from numasched.scheduler._explain.findings import DomainTally, HostVerdict, Miss, Suggestion, Tally
+from numasched.scheduler._explain.findings import (
+    DomainTally,
+    HostVerdict,
+    Miss,
+    Preemption,
+    Suggestion,
+    Tally,
+)
 from numasched.scheduler._filtering import reasons_on
 from numasched.scheduler._plugins import FleetFilter
 from numasched.scheduler._ranking import Ranking
@@ -29,7 +36,19 @@ from numasched.scheduler._scoring import UNIT
 _SHOWN = 3
 _MAX_TALLY_LINES = 20
 _GANG_FINDINGS = ("reason", "placement")
-_FINDINGS = ("instance", "placed", "fitting", "total", "stages", "tally", "nearest", "suggestions", "best")
+_FINDINGS = (
+    "instance",
+    "placed",
+    "fitting",
+    "total",
+    "stages",
+    "tally",
+    "nearest",
+    "suggestions",
+    "best",
+    "preemption",
+    "victims",
+)
 
 
 class Explanation:
@@ -50,6 +69,8 @@ class Explanation:
     reason: Reason | None
     #: For a gang that would be placed, the host of each instance. The rest is then about its first.
     placement: Mapping[str, str]
+    #: For a request to ``preempt`` that does not fit as things are: the victims, or what is in the way.
+    preemption: Preemption | None
 
     def __init__(self) -> None:
         raise TypeError("an Explanation comes from Scheduler.explain() or from NoValidHost")
@@ -97,8 +118,15 @@ class Explanation:
         return () if self.placed else self._suggest()
 
     @cached_property
+    def victims(self) -> tuple[str, ...]:
+        """The guests that the request would preempt."""
+        return self.preemption.victims if self.preemption else ()
+
+    @cached_property
     def best(self) -> tuple[str, ...]:
-        """The first few hosts of the ranking."""
+        """The first few hosts of the ranking, or the one to preempt on."""
+        if self.preemption and self.preemption.victims:
+            return (self.preemption.host or "",)
         ranking = self._ranking
         return tuple(map(ranking.name, ranking.best(_SHOWN))) if ranking else ()
 
@@ -142,6 +170,8 @@ class Explanation:
         ]
         if rest := sum(tally.count for tally in self.tally[_MAX_TALLY_LINES:]):
             lines.append(f"  {rest:>{width}}  for other reasons")
+        if self.preemption:
+            lines.append(str(self.preemption))
         return "\n".join(map(printable, [*self._gang_lines(head), *lines]))
 
     def _gang_lines(self, head: str) -> list[str]:
@@ -168,8 +198,11 @@ class Explanation:
 
     def __str__(self) -> str:
         sections: dict[str, list[Any]] = {"Ranking:": [self.describe(host) for host in self.best]}
-        if not self.placed:
+        if self.victims:
+            sections = {"Victims:": list(self.victims)}
+        elif not self.placed:
             sections = {
+                "In the way:": list(self.preemption.blockers if self.preemption else ()),
                 "Nearest misses:": list(self.nearest),
                 "It would fit if you:": [
                     f"{suggestion.text} ({counted(suggestion.hosts, 'host')})"
@@ -203,7 +236,8 @@ def new_explanation(
     explanation = Explanation.__new__(Explanation)
     explanation.instance = instance
     explanation.fitting = len(ranking or ())
-    explanation.placed = explanation.fitting > 0
+    explanation.preemption = diagnosis.preemption
+    explanation.placed = explanation.fitting > 0 or bool(explanation.victims)
     explanation.total = len(diagnosis.hosts)
     explanation.reason, explanation.placement = diagnosis.reason, diagnosis.placement
     explanation._ranking = ranking

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 
 import attrs
 
 from numasched.errors import printable
+from numasched.formats._internal import counted
 from numasched.model import Reason, Request
 from numasched.model._internal import EMPTY
 
@@ -71,3 +73,41 @@ class Suggestion:
     text: str
     request: Request
     hosts: int
+
+
+@attrs.frozen
+class Blocker:
+    """A guest that is in the way of a preemption, and why it cannot be a victim. `str` gives both."""
+
+    instance: str
+    reason: Reason
+
+    def __str__(self) -> str:
+        return f"{printable(self.instance)}: {self.reason}"
+
+
+@attrs.frozen
+class Preemption:
+    """What preempting would do for a request that does not fit as things are. `str` names no guest.
+
+    Either it has the ``victims``, or it is refused. Then ``blockers`` are in the way on ``host``, if guests
+    are, and ``priority`` is the lowest that would be enough, if any is.
+    """
+
+    host: str | None
+    victims: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    blockers: tuple[Blocker, ...] = attrs.field(default=(), kw_only=True)
+    priority: int | None = attrs.field(default=None, kw_only=True)
+
+    def __str__(self) -> str:
+        if self.victims:
+            return f"It would preempt {counted(len(self.victims), 'guest')}."
+        kinds = Counter(blocker.reason.summary() for blocker in self.blockers)
+        guests = ", ".join(f"{counted(count, 'guest')} ({kind})" for kind, count in kinds.items())
+        return printable(
+            "Preemption makes no room. "
+            + (f"In the way on {self.host}: {guests}. " if kinds else "")
+            + ("No" if self.priority is None else "A")
+            + " higher priority would help"
+            + ("." if self.priority is None else f": {self.priority} or more.")
+        )

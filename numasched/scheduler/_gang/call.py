@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 import attrs
 
@@ -15,6 +16,7 @@ from numasched.scheduler._cycle import Outcome
 from numasched.scheduler._gang.placing import place_all
 from numasched.scheduler._lifecycle.repeats import claims_by_request_id, existing_claim
 from numasched.scheduler._pipeline import Pipeline
+from numasched.scheduler._preemption.preempting import preempt_all
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._results import Selection
 from numasched.stores._internal import Transaction
@@ -47,7 +49,10 @@ class ScheduleAll(Schedule):
         if members:
             moving = [name for name, held in done.items() if held.allocation.role is Role.DESTINATION]
             now = txn.snapshot.now() if claims else None
-            outcome = place_all(fork, members, self._pipeline, now, moving, self._steps)
+            attempt = partial(place_all, pipeline=self._pipeline, now=now, moving=moving, steps=self._steps)
+            outcome = attempt(fork, members)
+            if not outcome.selections:
+                outcome = preempt_all(fork, members, attempt, self._pipeline, now, outcome)
             self.lap("fit" if outcome.selections else "explain")
             if not outcome.selections:
                 return outcome

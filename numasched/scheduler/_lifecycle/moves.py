@@ -50,6 +50,7 @@ from numasched.scheduler._lifecycle.merging import (
     with_ports_restated,
     with_stored_needs,
 )
+from numasched.scheduler._lifecycle.waiting import refuse_unsettled, why_unsettled
 from numasched.scheduler._reservations.boots import checked_move, keeps_slot
 from numasched.specs import guest_of
 from numasched.specs._internal import with_pcpu_spec
@@ -71,9 +72,17 @@ class ResolvedMove(NamedTuple):
     keeps_slot: bool = False
 
 
+def _stored_request(held: Allocation) -> Request:
+    """Return the stored request. A document may give a priority in the allocation alone, and that counts."""
+    stored = held.request or EMPTY_REQUEST
+    if (stored.priority, stored.preemptible) == (held.priority, held.preemptible):
+        return stored
+    return copy_request(stored, priority=held.priority, preemptible=held.preemptible)
+
+
 def request_of(allocation: Allocation, host: Host) -> Request:
     """Return the allocation's stored request or, for an imported guest, infer one."""
-    stored = allocation.request or EMPTY_REQUEST
+    stored = _stored_request(allocation)
     if stored.flavor is not None:
         return with_held_bandwidth(as_stored(stored), allocation, host)
     known = named_ports(stored)
@@ -87,6 +96,8 @@ def request_of(allocation: Allocation, host: Host) -> Request:
 
 def obstacle_to(operation: Operation, held: Allocation, host: Host, conf: Config) -> Reason | None:
     """Return why the rules for moves would refuse this move on every other host, or None."""
+    if (unsettled := why_unsettled(held, host)) is not None:
+        return unsettled
     return find_obstacle(operation, held, host, _passed_devices(operation, held, host), conf)
 
 
@@ -151,7 +162,9 @@ def resolve_move(
     if held.slot is not None or request.reservation is not None:
         request = checked_move(request, held, view)
     operation = request.operation
-    host, before = view.hosts[name], held.request or EMPTY_REQUEST
+    host, before = view.hosts[name], _stored_request(held)
+    if held.role is None:  # otherwise this may be a repeat of the move that is open
+        refuse_unsettled(held, host, f"the operation {operation}")
     resizes = operation is Operation.RESIZE and request.flavor is not None
     if operation is Operation.REBUILD:
         request = for_rebuild(request, held, view.state(name), conf)

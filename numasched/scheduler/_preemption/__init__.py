@@ -1,0 +1,1 @@
+"""Making room for a request by choosing guests of a lower priority to end."""

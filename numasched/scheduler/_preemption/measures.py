@@ -1,0 +1,143 @@
+"""What a guest needs, as amounts that mean the same on every host, and what each victim would free of them.
+
+A measure may overstate room, and never understates it: the arrays only say which hosts to search first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from numasched.hardware._internal import (
+    DEDICATED_CPUS,
+    FLOATING_VCPUS,
+    PAGES,
+    WHOLE_CORES,
+    GuestDemand,
+    Pool,
+    Usage,
+    devices_held,
+    free,
+    pool_serves,
+    tree_demand,
+)
+from numasched.model import AllocatedCell, Allocation, Guest, PageChoice
+from numasched.model._internal import DISK_GB, PCPU, DeviceRequest, total_resources
+
+#: More than any guest asks for.
+UNLIMITED = 1 << 40
+
+#: For each cell, or once for the host: its room, and what each of the allocations holds of that.
+Reading = list[tuple[int, list[int]]]
+
+
+class Measure(NamedTuple):
+    read: Callable[[Usage, Sequence[Allocation], Any], Reading]
+    subject: Hashable
+    per_cell: bool = False
+
+
+class Need(NamedTuple):
+    """This many ``places``, which are cells or the one host, must each have all these amounts."""
+
+    places: int
+    amounts: tuple[tuple[Measure, int], ...]
+
+
+def needs_of(demand: GuestDemand) -> list[Need]:
+    on_host = [(Measure(_total, name), amount) for name, amount in demand.guest.resources.items()]
+    on_host += [(Measure(_devices, _Selectors(request)), amount) for request, amount, _ in demand.devices]
+    needs = [Need(1, tuple(on_host))]
+    for kind in demand.cell_kinds:
+        amounts = []
+        for _, amount, _, _, pool, page_size in kind.requirements:
+            if pool == PAGES:
+                amounts.append((Measure(_pages, page_size, per_cell=True), amount))
+            elif pool is not None and amount:
+                amounts.append((Measure(_cell_count, pool, per_cell=True), amount))
+        needs.append(Need(len(kind.members), tuple(amounts)))
+    return [need for need in needs if need.amounts]
+
+
+def shared_measure(provider: str, resource: str) -> Measure:
+    return Measure(_shared, (provider, resource))
+
+
+class _Selectors:
+    """A device request that equals any other for the same devices."""
+
+    def __init__(self, request: DeviceRequest) -> None:
+        self.request = request
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Selectors) and other.request.selectors == self.request.selectors
+
+    def __hash__(self) -> int:
+        return hash(self.request.selectors)
+
+
+def _total(usage: Usage, held: Sequence[Allocation], name: str) -> Reading:
+    inventory = usage.inventory
+    if name in inventory.providers.classes:
+        pools = tree_demand(inventory.providers, Guest(vcpus=1, memory_mb=1, resources={name: 1}))
+        room = sum([free(usage, pool) for pool in pools]) if pools else UNLIMITED
+        return [(room, [total_resources(allocation)[name] for allocation in held])]
+    unchecked = (name == DISK_GB and not inventory.tracks_disk) or (name == PCPU and inventory.legacy)
+    room = UNLIMITED if unchecked else free(usage, Pool(name))
+    return [(room, [allocation.resources.get(name, 0) for allocation in held])]
+
+
+def _shared(usage: Usage, held: Sequence[Allocation], subject: tuple[str, str]) -> Reading:
+    provider, name = subject
+    return [
+        (0, [sum([e.resources.get(name, 0) for e in one.providers if e.name == provider]) for one in held])
+    ]
+
+
+def _devices(usage: Usage, held: Sequence[Allocation], wanted: _Selectors) -> Reading:
+    table = usage.inventory.devices
+    accepted = table.accepted_by(wanted.request)
+    room = (usage.free_devices & accepted).bit_count()
+    return [(room, [(devices_held(table, one) & accepted).bit_count() if one.devices else 0 for one in held])]
+
+
+def _cell_count(usage: Usage, held: Sequence[Allocation], kind: str) -> Reading:
+    def amount(cell: AllocatedCell) -> int:
+        if kind in (DEDICATED_CPUS, WHOLE_CORES):  # one CPU can be all that a core lacks
+            return len(cell.pins) + cell.reserved_cpus.bits.bit_count()
+        return (
+            max(cell.vcpus.bits.bit_count() - len(cell.pins), 0) if kind == FLOATING_VCPUS else cell.memory_mb
+        )
+
+    rooms = [getattr(counts, kind) for counts in usage.cells]
+    return list(zip(rooms, _by_cell(usage, held, lambda cell, index: amount(cell)), strict=True))
+
+
+def _pages(usage: Usage, held: Sequence[Allocation], size: int | PageChoice) -> Reading:
+    serving = [
+        {
+            at: room
+            for at, room in enumerate(counts.pool_room)
+            if pool_serves(counts.layout.pools[at], size, 0)
+        }
+        for counts in usage.cells
+    ]
+
+    def amount(cell: AllocatedCell, index: int) -> int:
+        pool = usage.cells[index].layout.pool_index.get(cell.page_size_kb)
+        return cell.memory_mb if pool in serving[index] else 0
+
+    rooms = [max(pools.values(), default=-UNLIMITED) for pools in serving]
+    return list(zip(rooms, _by_cell(usage, held, amount), strict=True))
+
+
+def _by_cell(
+    usage: Usage, held: Sequence[Allocation], amount: Callable[[AllocatedCell, int], int]
+) -> list[list[int]]:
+    index_of = usage.inventory.topology.index
+    amounts = [[0] * len(held) for _ in usage.cells]
+    for position, allocation in enumerate(held):
+        for cell in allocation.cells:
+            index = index_of[cell.host_cell]
+            amounts[index][position] += amount(cell, index)
+    return amounts

@@ -1,0 +1,114 @@
+"""The step after a refusal, for requests that ask to preempt."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from numasched.hardware._internal import SEARCH_LIMIT
+from numasched.model import Reason
+from numasched.model._internal import EMPTY, FrozenDict, instances_of
+from numasched.scheduler._cycle import Outcome
+from numasched.scheduler._explain.findings import Preemption
+from numasched.scheduler._filtering import find_feasible
+from numasched.scheduler._pipeline import Pipeline
+from numasched.scheduler._preemption.choosing import Choice, Chooser, claim_waiting, may_preempt
+from numasched.scheduler._preemption.obstacles import in_the_way, outranked
+from numasched.scheduler._preemption.on_host import HostSearch
+from numasched.scheduler._preemption.table import table_of
+from numasched.scheduler._preemption.together import Attempt, Together
+from numasched.scheduler._preemption.victims import NEVER, as_victim
+from numasched.scheduler._prepared import PreparedRequest
+from numasched.scheduler._results import Selection
+from numasched.stores._internal import Transaction
+
+
+def preempt(
+    txn: Transaction, prepared: PreparedRequest, pipeline: Pipeline, now: datetime | None, refused: Outcome
+) -> Outcome:
+    """Add a claim that waits for victims, or else say in the refusal what is in the way."""
+    if not may_preempt(prepared):
+        return refused
+    while choice := Chooser(txn, prepared, pipeline).best():
+        selection = claim_waiting(txn, prepared, choice, now)
+        if not isinstance(selection, Reason):
+            return _placed(refused, [selection])
+        prepared = prepared.vetoing(choice.search.host, selection)
+    if choice := Chooser(txn, prepared.changed(priority=NEVER), pipeline.for_trials()).best():
+        return _noting(refused, outranked(choice.search.host, choice.victims, prepared.request.priority))
+    return _noting(refused, in_the_way(txn, prepared, [prepared.request.instance or ""]))
+
+
+def preempt_all(
+    txn: Transaction,
+    members: Sequence[PreparedRequest],
+    attempt: Attempt,
+    pipeline: Pipeline,
+    now: datetime | None,
+    refused: Outcome,
+) -> Outcome:
+    """Do the same for a batch or a gang, which ``attempt`` has failed to place as things are."""
+    preempting = [member.request.priority for member in members if may_preempt(member)]
+    reason = refused.diagnosis and refused.diagnosis.reason
+    # If the search gave up, they may fit as things are.
+    if not preempting or (reason is not None and reason.code == SEARCH_LIMIT):
+        return refused
+    search = Together(txn, members, attempt, pipeline, now)
+    if claims := search.claims():
+        txn.adopt(claims.txn)
+        return _placed(refused, claims.selections)
+    fork, stuck = search.stuck
+    raised = [member.changed(priority=NEVER) if may_preempt(member) else member for member in members]
+    if _has_higher_victims(txn, min(preempting)) and (
+        claims := Together(txn, raised, attempt, pipeline.for_trials(), None).claims()
+    ):
+        highest = max(claims.victims, key=lambda victim: victim.priority)
+        host = txn.view.hosts_of(highest.instance)[0]
+        return _noting(refused, outranked(host, claims.victims, min(preempting)))
+    return _noting(refused, in_the_way(fork, stuck, [member.request.instance or "" for member in members]))
+
+
+def _has_higher_victims(txn: Transaction, priority: int) -> bool:
+    priorities = table_of(txn.view.columns).priorities
+    return bool(((priorities >= priority) & (priorities < NEVER)).any())
+
+
+def preempt_on(
+    txn: Transaction, prepared: PreparedRequest, pipeline: Pipeline, selected: Selection, now: datetime | None
+) -> Selection | Reason | None:
+    """Preempt on the host of an earlier selection that had victims. They are chosen again."""
+    host, batch = selected.host, instances_of(prepared.given)
+    if not (selected.victims and may_preempt(prepared) and host in txn.view.hosts):
+        return None
+    # The free room that is left may be meant for the batch's other selections.
+    if len(batch) == 1 and len(find_feasible(prepared, txn.view).rows):
+        return None
+    shared = {name for other in batch for _, held in txn.holdings(other) for name in held.waits_for}
+    choice = None
+    if len(batch) > 1:
+        victims = [as_victim(txn, name, shared) for name in sorted(shared.union(selected.victims))]
+        search = HostSearch(txn, prepared, host)
+        lower = [victim for victim in victims if victim and victim.priority < prepared.request.priority]
+        choice = Choice(search, found) if (found := search.fewest(lower)) else None
+    choice = choice or Chooser(txn, prepared, pipeline, batch, only=host).best()
+    return choice and claim_waiting(txn, prepared, choice._replace(weight=selected.weight), now)
+
+
+def _placed(refused: Outcome, selections: list[Selection]) -> Outcome:
+    victims = tuple(dict.fromkeys([name for selection in selections for name in selection.victims]))
+    if not victims:
+        return Outcome(selections)
+    assert refused.diagnosis is not None
+    diagnosis = refused.diagnosis._replace(
+        preemption=Preemption(
+            next(selection.host for selection in selections if selection.victims), victims=victims
+        ),
+        reason=None,
+        placement=FrozenDict({s.instance: s.host for s in selections}) if len(selections) > 1 else EMPTY,
+    )
+    return refused._replace(selections=selections, diagnosis=diagnosis)
+
+
+def _noting(refused: Outcome, preemption: Preemption) -> Outcome:
+    assert refused.diagnosis is not None
+    return refused._replace(diagnosis=refused.diagnosis._replace(preemption=preemption))

@@ -1,0 +1,52 @@
+"""The victims that could make room in a shared provider, on whichever hosts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from numasched.fleet import HostState
+from numasched.fleet._internal import usage_in
+from numasched.hardware._internal import Pool
+from numasched.scheduler._preemption.measures import shared_measure
+from numasched.scheduler._preemption.table import VictimTable
+from numasched.scheduler._preemption.victims import NEVER, Victim
+
+
+class ShortPool:
+    """One class of a shared provider that has too little left, and the victims that hold it."""
+
+    def __init__(self, table: VictimTable, pool: Pool, gap: int) -> None:
+        self.pool, self.gap = pool, gap
+        self._victims = table.victims
+        freed = table.amounts(shared_measure(pool.place, pool.kind)).freed[:, 0]
+        self._rows, self._slots = freed.nonzero()
+        self._amounts = freed[self._rows, self._slots].astype(np.int64)
+        self._priorities = table.priorities[self._rows, self._slots]
+        self._last_slot = freed.shape[1] - 1
+        levels, inverse = np.unique(self._priorities, return_inverse=True)
+        enough = np.bincount(inverse, self._amounts, len(levels)).cumsum() >= gap
+        self.levels = levels
+        #: The lowest priority at which the victims close the gap.
+        self.level = int(levels[enough].min(initial=NEVER))
+        self._order = np.argsort(-self._amounts, kind="stable")
+
+    def count(self, level: int) -> int:
+        amounts = self._amounts[self._order[self._priorities[self._order] <= level]]
+        return int((amounts.cumsum() < self.gap).sum()) + 1
+
+    def largest(self, level: int) -> Iterator[Victim]:
+        for at in self._order[self._priorities[self._order] <= level]:
+            slot = self._slots.item(at)
+            yield from self._victims[self._rows.item(at)][
+                slot : None if slot == self._last_slot else slot + 1
+            ]
+
+
+def suppliers(host: HostState, resource: str) -> tuple[tuple[str, ...], bool]:
+    """Return the host's shared providers of a class, and whether it has any other."""
+    inventory = usage_in(host).inventory
+    nodes = [node for node in inventory.providers.nodes if resource in node.inventories]
+    shared = tuple([node.name for node in nodes if node.shared_use is not None])
+    return shared, len(shared) < len(nodes) or resource in inventory.totals
