@@ -11,7 +11,7 @@ from numasched import InvalidFleet, InvalidRequest, NoValidHost, Scheduler, dump
 from numasched.filters import Filter
 from numasched.formats import host_text
 from numasched.operations import Agent, audit
-from numasched.planning import capacity
+from numasched.planning import capacity, make_room
 from numasched.testing import (
     CONFIG,
     DEVICE_PROFILES,
@@ -281,3 +281,36 @@ def test_a_reservation_on_many_hosts_follows_its_guests_and_the_fleet():
     scheduler.release("vm0")
     open_hosts = {ranked.host for ranked in scheduler.rank({**plain, "reservation": "acme"})}
     assert open_hosts == {host.name for host in racks(10).hosts} - taken
+
+
+def test_a_new_affinity_group_goes_to_a_host_with_slots_for_all_of_it(scheduler):
+    scheduler.schedule({**PINNED, "force_hosts": ["a"], "num_instances": 3})
+    scheduler.reserve("acme", PINNED, 5)
+    group = {"name": "g", "policy": "affinity"}
+    placed = scheduler.schedule({**PINNED, "reservation": "acme", "num_instances": 3, "server_group": group})
+    assert {selection.host for selection in placed} == {"b"}
+
+
+def test_a_refusal_is_explained_and_no_plan_can_help(scheduler):
+    scheduler.reserve("acme", {**PINNED, "force_hosts": ["a"]})
+    boot(scheduler, "vm")
+    asked = {**PINNED, "reservation": "acme"}
+    explanation = scheduler.explain(asked)
+    assert {tally.code for tally in explanation.tally} == {"no-slot", "slots-in-use"}
+    assert explanation.suggestions == ()
+    assert make_room(scheduler, asked).plan is None
+
+
+def test_a_guest_in_a_slot_has_its_own_metadata_and_gets_no_more_devices(scheduler):
+    scheduler.reserve("acme", PINNED)
+    assert boot(scheduler, "vm", metadata={"owner": "x"}).allocation.metadata == {"owner": "x"}
+    with pytest.raises(InvalidRequest, match="is in a slot"):
+        scheduler.attach_device("vm", "gpu")
+    scheduler.release("vm")
+    assert held(scheduler.fleet)["acme/slot-1"][1].metadata == {}
+
+
+def test_a_gang_mixes_guests_in_slots_with_others(scheduler):
+    scheduler.reserve("acme", PINNED, 7)
+    members = [{**PINNED, "instance": f"vm{n}", "reservation": "acme" if n else None} for n in range(8)]
+    assert [bool(own.allocation.slot) for own in scheduler.schedule_all(members)] == [False] + [True] * 7

@@ -80,8 +80,8 @@ class _SlotPlacer:
         request = copy_request(request, instances=tuple(names))
         call = self._calls.setdefault(request, Schedule(self._pipeline, request, names))
         outcome = call.decide(txn)
-        for selection in outcome.selections:
-            txn.replace(selection.host, selection.allocation, as_slot(selection.allocation, reservation))
+        for host, held in [txn.holdings(selection.instance)[0] for selection in outcome.selections]:
+            txn.replace(host, held, as_slot(held, reservation))
         return outcome
 
     def on_veto(self, veto: Vetoed) -> None:
