@@ -47,6 +47,7 @@ COMMANDS = {
     "load": "add a fleet document to a store, or update the store from it",
     "export": "print a store's fleet and claims as a fleet document",
     "host": "disable, enable or remove hosts or their devices, or record a host's report",
+    "find": "look up the claims of an instance, a project or a server group in a store",
     "release": "free the resources of instances",
     "reservation": "make, list, repair or end reservations, which hold room for a project",
     "move": "resize, migrate, evacuate or rebuild an instance, or end its move",

@@ -227,7 +227,8 @@ class Committer:
         # A transaction starts with the expired slots freed.
         expired = events_of(txn.changes_since(Transaction(self._cache))) if audience else []
         for ticket in tickets:
-            run = ticket.context.run if shared else operator.call  # alone, it is in its context already
+            # Alone, it is in its context already.
+            run: Callable[..., Any] = ticket.context.run if shared else operator.call
             before = txn.fork() if audience or ticket.record is not None else None
             results.append(run(ticket.call.decide, txn))
             ticket.events = events_of(txn.changes_since(before)) if before else ()

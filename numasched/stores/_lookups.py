@@ -41,4 +41,4 @@ def usage_of_project(backend: Backend, project: str) -> dict[str, int]:
 
 
 def _is_gone(held: Allocation, now: datetime) -> bool:
-    return held.is_unused_slot and has_expired(now, held.reservation)
+    return held.reservation is not None and held.is_unused_slot and has_expired(now, held.reservation)

@@ -60,7 +60,8 @@ class Workers:
                 except BaseException as error:
                     future.set_exception(_awaitable_error(error))
 
-        self._dispatcher.submit(self._pool.submit, contextvars.copy_context().run, work)
+        context = contextvars.copy_context()
+        self._dispatcher.submit(lambda: self._pool.submit(context.run, work))
         try:
             async with asyncio.timeout(timeout) as limit:
                 return await asyncio.wrap_future(future)

@@ -8,6 +8,7 @@ import pytest
 from numasched import InvalidInput, Scheduler, open_store
 from numasched.stores._internal import backend_of
 from numasched.testing import make_request
+from tests.command import run
 from tests.controller.support import boot, query
 from tests.stores.support import floating, host
 
@@ -79,6 +80,24 @@ def test_sqlite_plans_every_look_up_on_an_index(tmp_path):
         for sql in (connection.sql.holdings, connection.sql.amounts_of, *connection.sql.holdings_of.values()):
             plan = str(connection.read(f"EXPLAIN QUERY PLAN {sql}", lambda: {"name": "", "instance": ""}))
             assert "INDEX" in plan and "SCAN" not in plan, sql
+
+
+@pytest.mark.parametrize("durable_url", ["sqlite"], indirect=True)
+def test_the_command_prints_claims_and_a_projects_sum(durable, durable_url):
+    scheduler = Scheduler(durable)
+    scheduler.schedule(boot("vm", server_group={"name": "web"}))
+    scheduler.schedule({"instance": "vm", "operation": "migrate"})
+    find = ("find", "--store", durable_url)
+    assert [line.split() for line in run(*find, "--project", "acme").out.splitlines()[1:]] == [
+        ["vm", "a", "source", "MEMORY_MB=256", "VCPU=1"],
+        ["vm", "b", "destination", "MEMORY_MB=256", "VCPU=1"],
+        ["In", "all:", "MEMORY_MB=256", "VCPU=1"],
+    ]
+    assert [claim["host"] for claim in run(*find, "--group", "web", "--format", "json").json["claims"]] == [
+        "a",
+        "b",
+    ]
+    assert [run(*find, "--instance", name).status for name in ("vm", "other", "")] == [0, 1, 2]
 
 
 @pytest.mark.parametrize("call", ["find", "find_project", "find_group", "usage"])
