@@ -130,6 +130,7 @@ class Cloud:
         self.tally[call.topic, outcome] += 1
         self.model, self.fleet = scene.model, after
         invariants.store_matches_model(self.model, after)
+        invariants.look_ups_match_the_fleet(self._observer, after)
         invariants.groups_keep_their_rules(self.model)
         self.model.forced_groups &= invariants.broken_groups(self.model)
 

@@ -9,7 +9,7 @@ from numasched.operations import audit
 from numasched.testing._rules.groups import scope_violations
 from tests.domain.checks import guest_view
 from tests.system import oracle
-from tests.system.catalogue import CONF, GROUPS, PER_RACK, PROVIDERS, RACKED, SEATS
+from tests.system.catalogue import CONF, GROUPS, PER_RACK, PROJECTS, PROVIDERS, RACKED, SEATS
 from tests.system.model import cpus_of, hardware_of, inventory_of
 
 
@@ -28,6 +28,23 @@ def store_matches_model(model, fleet):
     _assert_same("claims", stored, expected)
     _assert_same("hosts", {host.name: inventory_of(host) for host in fleet.hosts}, model.hosts)
     _assert_same("aggregates", {each.name: set(each.hosts) for each in fleet.aggregates}, model.aggregates)
+
+
+def look_ups_match_the_fleet(store, fleet):
+    holdings = [(host.name, held) for host in fleet.hosts for held in host.allocations]
+    for project in PROJECTS:
+        own = {
+            (host, held.instance, held.role): held for host, held in holdings if held.project_id == project
+        }
+        found = {(host, held.instance, held.role): held for host, held in store.find_project(project)}
+        assert found == own, f"the index of project {project} is stale"
+        sizes = {}
+        for held in own.values():
+            size = sum((Counter(entry.resources) for entry in held.providers), Counter(held.resources))
+            sizes[held.instance] = size | sizes.get(held.instance, Counter())
+        assert store.usage(project) == dict(sum(sizes.values(), Counter())), (
+            f"the usage of {project} is wrong"
+        )
 
 
 def _assert_same(what, stored, expected):
