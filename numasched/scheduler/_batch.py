@@ -114,7 +114,9 @@ def _host_for_all(
 
 def _takes_all(txn: Transaction, prepared: PreparedRequest, name: str, instances: Sequence[str]) -> bool:
     usage = txn.view.usage(txn.host(name))
-    for resource, amount in claim_on(usage.inventory, prepared.request.guest).items():
+    # A guest that takes a slot needs no free room.
+    claim = {} if prepared.given.reservation else claim_on(usage.inventory, prepared.request.guest)
+    for resource, amount in claim.items():
         if usage.used.get(resource, 0) + len(instances) * amount > usage.inventory.capacity[resource]:
             return False
     for placed, instance in enumerate(instances):
