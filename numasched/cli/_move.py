@@ -35,9 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     action.add_argument("--detach-port", metavar="ID", help="take this port away")
     action.add_argument("--attach-device", metavar="ALIAS", help="give it one more device of this PCI alias")
     action.add_argument("--detach-device", metavar="ADDRESS", help="take this device away")
-    action.add_argument(
-        "--set-metadata", metavar="FILE", help="replace its metadata by this JSON or YAML mapping"
-    )
+    options.add_input_file(action, "--set-metadata", "a JSON or YAML mapping, to replace its metadata")
     parser.add_argument(
         "--request-id",
         metavar="ID",

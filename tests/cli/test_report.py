@@ -280,6 +280,7 @@ def test_it_shows_racks_slices_providers_and_reservations(visit):
     cards = [" ".join(card.split()) for card in page.locator(".totals div").all_inner_texts()]
     assert cards[-2:] == ["Slice slots 50% 4 of 8", "VGPU of providers 25% 2 of 8"]
     assert "acme acme-corp 0 of 2 never" in " ".join(page.locator(".listing").first.inner_text().split())
+    page.wait_for_selector("input:enabled")
     page.click(".listing >> text=acme")
     assert listed(page) == ["b"]
     page.click("summary")

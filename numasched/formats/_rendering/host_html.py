@@ -31,14 +31,11 @@ def host_link(name: str) -> Markup:
 
 def guest_words(allocation: Allocation) -> list[str | None]:
     """Return the words that a search finds a guest by. Its devices' addresses are among the host's words."""
-    reservation = allocation.reservation and f"reservation={allocation.reservation.name}"
-    return [
-        allocation.instance,
-        allocation.flavor,
-        allocation.project_id,
-        allocation.server_group,
-        reservation,
-    ]
+    return [allocation.instance, allocation.flavor, allocation.project_id, *_unshown_words(allocation)]
+
+
+def _unshown_words(allocation: Allocation) -> list[str | None]:
+    return [allocation.server_group, allocation.reservation and f"reservation={allocation.reservation.name}"]
 
 
 def host_html(
@@ -166,7 +163,7 @@ def _guest_row(held: Allocation, guests: _GuestLabels, other_hosts: list[str]) -
         tag("td", [tag("div", device) for device in devices]),
         tag("td", held.project_id),
         data_guest=guests.keys[held.instance],
-        data_words=" ".join(filter(None, [*guest_words(held), *devices])),
+        data_words=" ".join(filter(None, _unshown_words(held))) or None,
     )
 
 

@@ -14,14 +14,15 @@ const inDigits = new Intl.NumberFormat("en").format;
 const searchable = (text) => text.toLowerCase().replace(/[\s,"]+/g, " ").trim();
 
 const commonWords = fleet.commonWords.map((words) => ` ${searchable(words)} `);
-const hosts = fleet.hosts.map(([name, state, zone, labels, guests, amounts, words, common], index) => {
+const hosts = fleet.hosts.map(([name, state, zone, labels, guests, amounts, common], index) => {
   const values = { Host: name, State: state, Zone: zone, Labels: labels, Guests: guests };
   fleet.measures.forEach((measure, position) => (values[measure] = amounts[position] || undefined));
-  const own = [name, state, zone, labels, labels.replaceAll("=", " "), words].join(" ");
+  const own = [name, state, zone, labels, labels.replaceAll("=", " ")].join(" ");
   return { name, index, values, words: [` ${searchable(own)} `, commonWords[common]], body: bodyOf(values) };
 });
 const byName = new Map(hosts.map((host) => [host.name, host]));
 let shown = { sort: null, host: null };
+let pieces;
 
 function element(name, properties, ...content) {
   const made = Object.assign(document.createElement(name), properties);
@@ -87,11 +88,15 @@ function sortHosts({ sort, descending, by }) {
   });
 }
 
+function unpack(packed) {
+  const bytes = Uint8Array.from(atob(packed), (character) => character.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+}
+
 async function pictureOf(host) {
-  const pack = fleet.packs[Math.floor(host.index / fleet.picturesAPack)];
-  const bytes = Uint8Array.from(atob(pack), (character) => character.charCodeAt(0));
-  const unpacked = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
-  return (await new Response(unpacked).json())[host.index % fleet.picturesAPack];
+  pieces ??= await unpack(fleet.pieces);
+  const pack = await unpack(fleet.packs[Math.floor(host.index / fleet.picturesAPack)]);
+  return pack[host.index % fleet.picturesAPack].map((number) => pieces[number]).join("");
 }
 
 async function open(host) {
@@ -125,7 +130,11 @@ function close(host) {
 function markGuests(host) {
   const terms = termsOf(shown.q);
   const rows = [...host.body.querySelectorAll(".guests tr[data-guest]")];
-  const hits = rows.map((row) => terms.filter((term) => ` ${searchable(row.dataset.words)} `.includes(term)).length);
+  const hits = rows.map((row) => {
+    const texts = [...row.querySelectorAll(".name, td:nth-child(3), td > div, td:last-child")].map((part) => part.textContent);
+    const words = ` ${searchable([...texts, row.dataset.words].join(" "))} `;
+    return terms.filter((term) => words.includes(term)).length;
+  });
   const most = Math.max(1, ...hits);
   const found = new Set(rows.filter((_, position) => hits[position] === most).map((row) => row.dataset.guest));
   for (const part of host.body.querySelectorAll("[data-guest]")) {
@@ -202,3 +211,8 @@ search.addEventListener("input", () => {
 order.addEventListener("change", () => go({ by: order.value }));
 window.addEventListener("popstate", show);
 show();
+unpack(fleet.words).then((words) => {
+  hosts.forEach((host, index) => host.words.push(` ${searchable(words[index])} `));
+  search.disabled = false;
+  show();
+});

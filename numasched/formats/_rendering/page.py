@@ -82,7 +82,9 @@ def _host_table(hosts: HostList) -> Content:
         tag("h2", "Hosts"),
         tag(
             "p.controls",
-            tag("input", type="search", placeholder=prompt, aria_label=prompt, autocomplete="off"),
+            tag(
+                "input", type="search", placeholder=prompt, aria_label=prompt, autocomplete="off", disabled=""
+            ),
             tag("label", "Sort amounts by ", orders),
             tag("output.note"),
         ),

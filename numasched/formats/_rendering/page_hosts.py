@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -27,8 +28,10 @@ from numasched.model import Aggregate, Fleet, Host
 MEASURES = ("PCPU", "VCPU", "Memory, GB", "Huge pages, GB", "Disk, GB", "Devices")
 #: Those that are counted in MB.
 IN_MB = ("Memory, GB", "Huge pages, GB")
-# Pictures are much alike, so they pack well together. Opening a host unpacks this many.
-_PICTURES_A_PACK = 64
+# Pictures are made of few different pieces of HTML, so each is stored as the numbers of its pieces.
+_PIECE_START = re.compile(r"(?=<span|<td|<tr)")
+# Opening a host unpacks this many pictures.
+_PICTURES_A_PACK = 128
 
 
 class HostRow(NamedTuple):
@@ -50,7 +53,9 @@ class HostList:
         self.violations: dict[str, list[str]] = defaultdict(list)
         self._conf = conf
         self._records: list[list[object]] = []
-        self._pictures: list[str] = []
+        self._words: list[str] = []
+        self._pieces: dict[str, int] = {}
+        self._pictures: list[list[int]] = []
         self._packs: list[str] = []
         #: Many hosts have the same search words for their hardware, so each such text is stored once.
         self._common_words: dict[str, int] = {}
@@ -91,19 +96,21 @@ class HostList:
             "aggregates": [aggregate.name for aggregate in aggregates],
             "traits": sorted(host.traits),
         }
-        own = _joined([*notes["aggregates"], *[w for held in host.allocations for w in guest_words(held)]])
+        guests = [word for held in host.allocations for word in guest_words(held)]
+        self._words.append(_joined([*notes["aggregates"], *guests]))
         common = self._common_words.setdefault(
             _joined(_hardware_words(host, picture)), len(self._common_words)
         )
         amounts = [(amount.used, amount.total) if (amount := row.amounts.get(m)) else 0 for m in MEASURES]
         texts = map(printable, (row.name, row.state, row.zone, " ".join(labels)))
-        self._records.append([*texts, row.guests, amounts, own, common])
-        self._pictures.append(host_html(picture, notes, faults, self._hosts_of))
+        self._records.append([*texts, row.guests, amounts, common])
+        pieces = _PIECE_START.split(host_html(picture, notes, faults, self._hosts_of))
+        self._pictures.append([self._pieces.setdefault(piece, len(self._pieces)) for piece in pieces])
         if len(self._pictures) == _PICTURES_A_PACK:
             self._pack()
 
     def _pack(self) -> None:
-        self._packs.append(base64.b64encode(zlib.compress(json.dumps(self._pictures).encode(), 9)).decode())
+        self._packs.append(_packed(self._pictures))
         self._pictures = []
 
     def data(self) -> Markup:
@@ -114,12 +121,18 @@ class HostList:
             "inMb": IN_MB,
             "hosts": self._records,
             "commonWords": list(self._common_words),
+            "words": _packed(self._words),
+            "pieces": _packed(list(self._pieces)),
             "picturesAPack": _PICTURES_A_PACK,
             "packs": self._packs,
         }
         # Without a "<", no name can end the element.
         text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
         return tag("script", Markup(text), type="application/json", id="fleet")
+
+
+def _packed(data: object) -> str:
+    return base64.b64encode(zlib.compress(json.dumps(data, separators=(",", ":")).encode())).decode()
 
 
 def _label_keys(fleet: Fleet) -> set[str]:

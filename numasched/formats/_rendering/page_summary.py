@@ -127,7 +127,10 @@ def _domains(rows: Sequence[HostRow]) -> Content:
         tag(
             "details",
             tag("summary", f"{label}: {counted(len(domains), 'domain')}"),
-            _table((label, "Hosts", "Guests", *measures), [line(label, *entry) for entry in domains.items()]),
+            _table(
+                (label, "Hosts", "Guests", *measures),
+                [line(label, *entry) for entry in sorted(domains.items())],
+            ),
         )
         for label, domains in sorted(by_label.items())
     ]
