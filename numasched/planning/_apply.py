@@ -12,11 +12,12 @@ from numasched.errors import LOG, InvalidFleet, InvalidRequest, NoValidHost
 from numasched.formats._internal import Source
 from numasched.model import Allocation, Code, Host, Reason, Request, Role
 from numasched.model._internal import EMPTY, FrozenDict, with_allocations
+from numasched.planning._group_moves import in_commits
 from numasched.planning._movable import can_move
 from numasched.planning._outages import MAINTENANCE_FAILED, Maintain, Outages, disabled_for, wave_to_resume
 from numasched.planning._plan import Move, Plan, Progress, ends_in, load_plan, no_progress, starts_from
 from numasched.scheduler import Scheduler, Selection
-from numasched.scheduler._internal import DryRun
+from numasched.scheduler._internal import DryRun, ask
 from numasched.scheduler._internal import dry_run as start_dry_run
 from numasched.stores._internal import backend_of
 
@@ -75,6 +76,8 @@ def apply_plan(
     way, so it must be safe to repeat. All remaining moves are first tried on a copy of the fleet, and
     ``dry_run`` does only that.
 
+    The moves of an affinity group are claimed together, and then migrated and confirmed one by one.
+
     In a plan with waves, each wave's hosts are disabled, emptied, given to ``maintain(hosts)``, and enabled
     when that returns. If it raises they stay disabled, and it is called again when the plan is resumed.
     """
@@ -104,11 +107,13 @@ def _carry_out(
     target: _Target, plan: Plan, steps: range, outages: Outages, migrate: Migrate | None, progress: Progress
 ) -> Applied:
     moves, index, stopped_at = plan.moves, steps.start, None
+    # For each move, the rest of its commit from there on, and whether that is all of it.
+    commits = [(commit[at:], not at) for commit in in_commits(moves) for at in range(len(commit))]
     while (reason := outages.reach(index)) is None:
         progress(index, len(moves))
         if index >= steps.stop:
             break
-        if (reason := _apply_move(target, moves[index], migrate)) is not None:
+        if (reason := _apply_move(target, *commits[index], migrate)) is not None:
             stopped_at = moves[index]
             break
         index += 1
@@ -206,18 +211,22 @@ def _is_as_planned(scheduler: _Target, move: Move) -> bool:
     return move.fingerprint is None or starts_from(move, source, with_allocations(destination, others))
 
 
-def _apply_move(scheduler: _Target, move: Move, migrate: Migrate | None) -> Reason | None:
+def _apply_move(
+    scheduler: _Target, commit: Sequence[Move], is_whole: bool, migrate: Migrate | None
+) -> Reason | None:
+    """Make the first of these moves. The others are claimed with it, unless it is under way already."""
+    move = commit[0]
     resumed = _is_under_way(scheduler, move)
     try:
-        if not resumed and (reason := _obstacle(scheduler, move)) is not None:
+        if not resumed and (reason := _obstacle(scheduler, commit)) is not None:
             return reason
-        forced = Request(instance=move.instance, operation=move.operation, force_hosts=(move.destination,))
-        (selection,) = scheduler.schedule(forced)
+        forced = [_request(step, step.destination) for step in (commit[:1] if resumed else commit)]
+        selection, *_ = scheduler.schedule_all(forced) if forced[1:] else scheduler.schedule(forced[0])
     except (InvalidFleet, InvalidRequest, NoValidHost) as error:
         return Reason(REFUSED, found=" ".join(str(error).split()))
     # Someone may have written between the check and the claim. A resumed move must be finished anyway.
     if not resumed and not _is_as_planned(scheduler, move):
-        scheduler.revert(move.instance)
+        _call_off(scheduler, commit)
         return Reason(HOSTS_CHANGED, move.source, subject=move.destination)
     failure = None
     try:
@@ -226,7 +235,21 @@ def _apply_move(scheduler: _Target, move: Move, migrate: Migrate | None) -> Reas
     except Exception as error:
         LOG.exception("the migration of %r to %r failed", move.instance, move.destination)
         failure = str(error) or type(error).__name__
-    return _finish_move(scheduler, move, failure)
+    reason = _finish_move(scheduler, move, failure)
+    # Once a member has arrived, the others keep their claims, so that a resumed plan can reunite the group.
+    if is_whole and reason is not None and reason.code == MIGRATION_FAILED:
+        _call_off(scheduler, commit[1:])
+    return reason
+
+
+def _request(move: Move, *hosts: str) -> Request:
+    return Request(instance=move.instance, operation=move.operation, force_hosts=hosts)
+
+
+def _call_off(scheduler: _Target, moves: Iterable[Move]) -> None:
+    for move in moves:
+        if _is_under_way(scheduler, move):
+            scheduler.revert(move.instance)
 
 
 def _finish_move(scheduler: _Target, move: Move, failure: str | None) -> Reason | None:
@@ -243,21 +266,36 @@ def _finish_move(scheduler: _Target, move: Move, failure: str | None) -> Reason 
     return Reason(OVERTAKEN, found=" and ".join(hosts))
 
 
-def _obstacle(scheduler: _Target, move: Move) -> Reason | None:
+def _obstacle(scheduler: _Target, commit: Sequence[Move]) -> Reason | None:
+    """Return why the first move cannot be claimed with the others. It may raise `NoValidHost` instead."""
+    for step in commit:
+        if (
+            not _is_under_way(scheduler, step)
+            and (reason := _why_it_cannot_leave(scheduler, step)) is not None
+        ):
+            return reason
+    move = commit[0]
+    if not _is_as_planned(scheduler, move):
+        return Reason(HOSTS_CHANGED, move.source, subject=move.destination)
+    # The claim will name its destination, which skips the configured filters, so ask them here.
+    if len(commit) == 1:
+        verdict = scheduler.explain(_request(move)).hosts[move.destination]
+        return None if verdict.fits else Reason(REFUSED, found=f"{move.destination}: {verdict.reasons[0]}")
+    hosts = {step.instance: step.destination for step in commit}
+
+    def rehearse(run: DryRun) -> None:
+        run.fork().schedule_all(list(map(_request, commit)), hosts=hosts)
+
+    return rehearse(scheduler) if isinstance(scheduler, DryRun) else ask(scheduler, rehearse)
+
+
+def _why_it_cannot_leave(scheduler: _Target, move: Move) -> Reason | None:
     held = _holdings(scheduler, move.instance)
     if not held:
         return Reason(GONE)
     name, allocation = held[0]
     if name != move.source:
         return Reason(NOT_AT_SOURCE, move.source, name)
-    source, destination = _host(scheduler, move.source), _host(scheduler, move.destination)
+    source, _ = _host(scheduler, move.source), _host(scheduler, move.destination)  # both must still exist
     movable = can_move(allocation, source, scheduler.conf, operation=move.operation)
-    if movable is not True:
-        return movable
-    if not _is_as_planned(scheduler, move):
-        return Reason(HOSTS_CHANGED, move.source, subject=move.destination)
-    # The claim will name its destination, which skips the configured filters, so ask them here.
-    verdict = scheduler.explain(Request(instance=move.instance, operation=move.operation)).hosts[
-        destination.name
-    ]
-    return None if verdict.fits else Reason(REFUSED, found=f"{destination.name}: {verdict.reasons[0]}")
+    return None if movable is True else movable

@@ -11,7 +11,7 @@ import attrs
 from numasched.errors import InvalidInput, refuse, under
 from numasched.formats import dump
 from numasched.formats._internal import Source, fields, load_document, register
-from numasched.model import Allocation, Host, Operation, Reason, Request
+from numasched.model import Allocation, Host, Operation, Reason, Request, Role
 from numasched.scheduler._internal import DryRun
 
 #: A callback that gets how much of a long run is done, and how much there is in all.
@@ -32,6 +32,7 @@ class Move:
 
     ``fingerprint`` is a digest of the allocations on both hosts just before the step, and of the guest's
     allocation after it. It lets `apply_plan` notice any change. A move without one is made if it still fits.
+    Consecutive moves with the same ``group`` take that affinity group elsewhere, and are claimed together.
     """
 
     instance: str
@@ -39,6 +40,13 @@ class Move:
     destination: str
     operation: Operation = attrs.field(default=Operation.LIVE_MIGRATE, converter=Operation)
     fingerprint: str | None = None
+    group: str | None = attrs.field(default=None, kw_only=True)
+
+
+@register(Move)
+def _dump_move(move: Move) -> dict[str, Any]:
+    """Leave out an empty ``group``, which release 1.0 would not read."""
+    return {key: dump(value) for key, value in attrs.asdict(move).items() if key != "group" or value}
 
 
 @attrs.frozen
@@ -74,11 +82,29 @@ def _dump_plan(plan: Plan) -> dict[str, Any]:
 
 def make_move(run: DryRun, request: Request, source: str, destination: str) -> Move | None:
     """Make a move in a dry run and return it as a step of a plan, or None if the destination refuses."""
-    before = _digest(run.txn.host(source).allocations, run.txn.host(destination).allocations)
+    before = hosts_digest(run.txn.host(source), run.txn.host(destination))
     arrived = run.move(request, destination)
     if isinstance(arrived, Reason):
         return None
-    return Move(arrived.instance, source, destination, request.operation, f"{before}-{_digest([arrived])}")
+    return Move(arrived.instance, source, destination, request.operation, fingerprint_of(before, arrived))
+
+
+def fingerprint_of(before: str, arrived: Allocation) -> str:
+    return f"{before}-{_digest([arrived])}"
+
+
+def hosts_digest(source: Host, destination: Host, group: str | None = None) -> str:
+    """Digest the two hosts of a move, without the open claims of the ``group`` that it moves with."""
+    return _digest(
+        *[
+            [
+                held
+                for held in host.allocations
+                if not (group and held.server_group == group and held.role is Role.DESTINATION)
+            ]
+            for host in (source, destination)
+        ]
+    )
 
 
 def make_gentlest_move(
@@ -90,7 +116,7 @@ def make_gentlest_move(
 
 def starts_from(move: Move, source: Host, destination: Host) -> bool:
     """Whether the move has a fingerprint that matches these hosts before the move."""
-    return (move.fingerprint or "").partition("-")[0] == _digest(source.allocations, destination.allocations)
+    return (move.fingerprint or "").partition("-")[0] == hosts_digest(source, destination, move.group)
 
 
 def ends_in(move: Move, held: Allocation) -> bool:
@@ -150,6 +176,7 @@ _read_move = fields.record(
         "destination": fields.name,
         "operation": fields.choice(Operation),
         "fingerprint": fields.name,
+        "group": fields.name,
     },
     *("instance", "source", "destination"),
 )

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from random import Random
+from typing import TypeVar
 
 from numasched.conf import Config
 from numasched.errors import NoValidHost
@@ -13,7 +14,7 @@ from numasched.filters._internal import needs_whole_fleet
 from numasched.fleet._internal import FleetView
 from numasched.hardware._internal import fleet_without_expired
 from numasched.model import Allocation, Fleet, Host, Reason, Request, Role
-from numasched.model._internal import FrozenDict, copy_allocation, instances_of
+from numasched.model._internal import EMPTY, FrozenDict, copy_allocation, instances_of
 from numasched.scheduler._claims import Schedule
 from numasched.scheduler._cycle import place_on
 from numasched.scheduler._explain.explaining import explain, explanation_of
@@ -31,6 +32,8 @@ from numasched.scheduler._scoring import Scorer
 from numasched.stores._internal import Snapshot, Transaction
 from numasched.weighers import Weigher
 
+T = TypeVar("T")
+
 
 def dry_run(scheduler: Scheduler, fleet: Fleet | None = None) -> DryRun:
     """Start a dry run with the scheduler's plugins and configuration, on its current fleet or on another."""
@@ -38,6 +41,11 @@ def dry_run(scheduler: Scheduler, fleet: Fleet | None = None) -> DryRun:
     fleet = scheduler.fleet if fleet is None else fleet_without_expired(fleet, datetime.now(UTC))
     snapshot = Snapshot(fleet, plugins.policy.defaults)
     return DryRun(Pipeline(plugins, Random(0)), Transaction(snapshot))
+
+
+def ask(scheduler: Scheduler, question: Callable[[DryRun], T]) -> T:
+    """Answer one question in a dry run on the scheduler's own cache, which spares copying the fleet."""
+    return scheduler._committer.read(lambda txn: question(DryRun(scheduler._pipeline.for_trials(), txn)))
 
 
 class DryRun:
@@ -106,9 +114,11 @@ class DryRun:
     def schedule(self, request: Request) -> list[Selection]:
         return self._decide(Schedule(self._pipeline, request, instances_of(request)))
 
-    def schedule_all(self, requests: Sequence[Request], steps: int | None = None) -> list[Selection]:
-        """``steps`` bounds the search, in place of ``[numasched] search_limit``."""
-        return self._decide(ScheduleAll(self._pipeline, requests, steps))
+    def schedule_all(
+        self, requests: Sequence[Request], steps: int | None = None, hosts: Mapping[str, str] = EMPTY
+    ) -> list[Selection]:
+        """``steps`` takes the place of ``[numasched] search_limit``. ``hosts`` is as in `ScheduleAll`."""
+        return self._decide(ScheduleAll(self._pipeline, requests, steps, hosts))
 
     def _decide(self, call: Schedule) -> list[Selection]:
         outcome = call.select(self.txn)

@@ -1,6 +1,7 @@
 """Small fleets for planning tests, and a replay that checks a plan by the public calls alone."""
 
 from numasched import Scheduler, dump, load_fleet
+from numasched.planning._group_moves import in_commits
 from numasched.testing import CONFIG, make_fleet, make_host, make_request
 
 
@@ -45,10 +46,16 @@ def guests_by_host(scheduler):
 def replay(scheduler, plan, **plugins):
     """A scheduler on which the plan has been carried out, each move to a host that every filter passes."""
     after = Scheduler(scheduler.fleet, scheduler.conf, **plugins)
-    for move in plan.moves:
-        request = {"instance": move.instance, "operation": move.operation}
-        assert move.instance in guests_by_host(after)[move.source]
-        assert move.destination in [ranked.host for ranked in after.rank(request)]
-        after.schedule({**request, "force_hosts": [move.destination]})
-        assert after.confirm(move.instance)
+    for moves in in_commits(plan.moves):
+        assert all(move.instance in guests_by_host(after)[move.source] for move in moves)
+        names = {host.name for host in after.fleet.hosts}
+        after.schedule_all(
+            {
+                "instance": move.instance,
+                "operation": move.operation,
+                "ignore_hosts": sorted(names - {move.destination}),
+            }
+            for move in moves
+        )
+        assert all(after.confirm(move.instance) for move in moves)
     return after

@@ -174,14 +174,15 @@ def test_an_anti_affinity_group_stays_apart():
     assert drain(scheduler, ["a", "b"]).outcome == "impossible"
 
 
-def test_an_affinity_group_holds_its_members_but_not_a_lone_one():
+def test_an_affinity_group_is_held_only_by_a_member_that_must_stay():
     scheduler = scheduler_of(flat_host("a", 8), flat_host("b", 8))
     boot(scheduler, "first", "a", server_group=TOGETHER)
     assert_empties(scheduler, "a")
     boot(scheduler, "second", "a", server_group=TOGETHER)
-    result = drain(scheduler, "a")
+    assert assert_empties(scheduler, "a")["b"] == ["first", "second"]
+    result = drain(scheduler, "a", immovable=["second"])
     assert result.outcome == "impossible"
-    assert codes(result) == {"first": "held-by-affinity", "second": "held-by-affinity"}
+    assert codes(result) == {"first": "held-by-affinity", "second": "named-immovable"}
 
 
 def test_hints_about_other_guests_hold_after_those_have_moved():

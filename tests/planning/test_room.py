@@ -116,7 +116,8 @@ def test_the_requests_policy_holds_for_members_whose_own_is_unknown():
 
 def test_members_of_an_affinity_group_are_not_parted_but_a_lone_one_leads_the_way():
     first, second = (pinned(1, name, server_group=TOGETHER) for name in ("m1", "m2"))
-    why_impossible(occupied((host("a", 4), [first, second]), (host("b", 3), [])), pinned(4))
+    others = (host("b", 1), []), (host("c", 1), [])
+    why_impossible(occupied((host("a", 4), [first, second]), *others), pinned(4))
     scheduler = occupied((host("a", 2), [first]), (host("b", 4), []))
     assert moves(scheduler, pinned(3, server_group=TOGETHER)) == [("m1", "b")]
 

@@ -1,7 +1,9 @@
-"""make_room against a breadth-first search that knows nothing but the scheduler."""
+"""make_room against a search for the shortest path that knows nothing but the scheduler."""
 
+import heapq
+import itertools
+import math
 import random
-from collections import deque
 from importlib.util import find_spec
 
 import attrs
@@ -9,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from numasched import Scheduler
+from numasched import NoValidHost, Scheduler
 from numasched.hardware import release
 from numasched.model import Operation, Request
 from numasched.planning import RoomOutcome, make_room
@@ -90,25 +92,38 @@ def draw_case(seed):
 def fewest_moves(scheduler, request, immovable):
     """None if no state that moves can reach has room."""
     start = {held.instance: seat(host, held) for host in scheduler.fleet.hosts for held in host.allocations}
-    queue, seen = deque([(0, scheduler, start)]), {frozenset(start.items())}
+    queue, order, seen = [(0, 0, scheduler, start)], itertools.count(1), {frozenset(start.items()): 0}
     while queue:
-        moves, before, seats = queue.popleft()
+        moves, _, before, seats = heapq.heappop(queue)
+        if before.rank(request):
+            return moves
         fleet = before.fleet
-        for instance in sorted(set(seats) - set(immovable)):
-            move = Request(instance=instance, operation=Operation.LIVE_MIGRATE)
-            for ranked in list(before.rank(move)):
-                there = attrs.evolve(move, force_hosts=(ranked.host,))
-                state = {**seats, instance: seat(fleet.host(ranked.host), before.select(there)[0].allocation)}
-                if frozenset(state.items()) in seen:
+        for party in parties(fleet, immovable):
+            for host in fleet.hosts:
+                others = tuple(other.name for other in fleet.hosts if other is not host)
+                there = [
+                    Request(instance=name, operation=Operation.LIVE_MIGRATE, ignore_hosts=others)
+                    for name in party
+                ]
+                try:
+                    state = seats | {s.instance: seat(host, s.allocation) for s in before.select_all(there)}
+                except NoValidHost:
                     continue
-                seen.add(frozenset(state.items()))
-                after = Scheduler(fleet, before.conf)
-                after.schedule(there)
-                after.confirm(instance)
-                if after.rank(request):
-                    return moves + 1
-                queue.append((moves + 1, after, state))
+                if seen.get(frozenset(state.items()), math.inf) > moves + len(party):
+                    seen[frozenset(state.items())] = moves + len(party)
+                    after = Scheduler(fleet, before.conf)
+                    for selection in after.schedule_all(there):
+                        after.confirm(selection.instance)
+                    heapq.heappush(queue, (moves + len(party), next(order), after, state))
     return None
+
+
+def parties(fleet, immovable):
+    """Each guest alone, and the affinity group as one."""
+    guests = sorted((held.instance, held.server_group) for host in fleet.hosts for held in host.allocations)
+    together = [name for name, group in guests if group == "together"]
+    found = [[name] for name, _ in guests] + [together] * (len(together) > 1)
+    return [party for party in found if not set(party) & set(immovable)]
 
 
 def seat(host, held):

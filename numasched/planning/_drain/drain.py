@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
@@ -11,7 +12,8 @@ import attrs
 from numasched.errors import InvalidRequest
 from numasched.formats._internal import fields
 from numasched.model import Allocation, Code, Host, Operation, Reason
-from numasched.planning._drain.evacuees import Evacuee, are_interdependent
+from numasched.planning._drain.evacuees import HELD_BY_GROUP, Evacuee, are_interdependent
+from numasched.planning._drain.groups import AffinityGroup, affinity_groups, arrange_together, move_singly
 from numasched.planning._drain.search import NONE_FOUND, Arrangement, PackingSearch
 from numasched.planning._loose_groups import LooseGroups
 from numasched.planning._movable import (
@@ -23,7 +25,7 @@ from numasched.planning._movable import (
     immovable_among,
     operations_for,
 )
-from numasched.planning._plan import Move, Plan, Progress, make_gentlest_move, make_move, no_progress
+from numasched.planning._plan import Move, Plan, Progress, make_move, no_progress
 from numasched.scheduler import Scheduler
 from numasched.scheduler._internal import DryRun, dry_run
 
@@ -71,6 +73,8 @@ def drain(
     ``operation`` is ``live-migrate``, ``migrate`` or ``evacuate``, or a list of them from which each guest
     gets the first, in that order, that works for it. ``immovable`` names guests that must stay. Raises
     `InvalidFleet` for a host or a guest that the fleet does not have.
+
+    An affinity group that cannot move one guest at a time moves as one, with its members on other hosts.
     """
     operations = gentlest_first(operation)
     run, names = dry_run(scheduler), fields.names_argument("hosts", hosts)
@@ -87,7 +91,9 @@ def evacuation_of(
     search: PackingSearch, names: tuple[str, ...], operations: Sequence[Operation], staying: Collection[str]
 ) -> Evacuation:
     """Gather the guests of these hosts. Those that cannot move at all are `Evacuation.stuck` already."""
-    run, evacuation = search.run, Evacuation(search, names)
+    # A member that goes along with its group is on a sound host, so it is never evacuated.
+    along = [operation for operation in operations if operation is not Operation.EVACUATE]
+    run, evacuation = search.run, Evacuation(search, names, along, staying)
     for host in map(run.txn.host, names):
         # A guest that is being resized in place holds two allocations.
         for allocation in {held.instance: held for held in host.allocations}.values():
@@ -135,7 +141,7 @@ def _after_failure_of(name: str, search: PackingSearch) -> Evacuation:
             run.confirm(resized_in_place)
         search, host = PackingSearch(run), run.txn.host(name)
         movable = verdicts(host)
-    evacuation = Evacuation(search, (name,))
+    evacuation = Evacuation(search, (name,), (Operation.LIVE_MIGRATE, Operation.MIGRATE))
     for allocation, verdict in zip(host.allocations, movable, strict=True):
         if allocation.role is None:
             evacuation.add(allocation, host, verdict)
@@ -143,9 +149,19 @@ def _after_failure_of(name: str, search: PackingSearch) -> Evacuation:
 
 
 class Evacuation:
-    """The guests of the ``closed`` hosts, and which of them are known to be stuck."""
+    """The guests of the ``closed`` hosts, and which of them are known to be stuck.
 
-    def __init__(self, search: PackingSearch, closed: tuple[str, ...]) -> None:
+    Their affinity groups' members on other hosts may go ``along`` by these operations, unless ``staying``.
+    """
+
+    def __init__(
+        self,
+        search: PackingSearch,
+        closed: tuple[str, ...],
+        along: Sequence[Operation],
+        staying: Collection[str] = (),
+    ) -> None:
+        self._along, self._staying = along, staying
         self._search = search
         self._closed = closed
         self._evacuees: list[Evacuee] = []
@@ -176,10 +192,10 @@ class Evacuation:
 
     def plan(self, steps: int, progress: Progress, groups: LooseGroups | None = None) -> list[Move]:
         """Return the scheduler's own choices if they place every guest, and else search for some steps."""
-        moves, left, self.after = self._schedule_each(progress, groups)
+        moves, left, self.after = self._schedule_each(steps, progress, groups)
         if left and groups and any(move.instance in groups for move in moves):
             # Keeping to a policy that is only a guess must not leave a guest without a host.
-            results = (moves, left, self.after), self._schedule_each(progress)
+            results = (moves, left, self.after), self._schedule_each(steps, progress)
             moves, left, self.after = min(results, key=lambda result: len(result[1]))
         self.is_complete = not (left or self._stuck)
         progress(len(self._evacuees), len(self._evacuees))
@@ -190,15 +206,32 @@ class Evacuation:
             moves, self.after = better
             self.is_complete = not self._stuck
             return moves
-        self._mark_stuck([evacuee for evacuee in left if evacuee.ranking], Reason(NONE_FOUND))
+        self._mark_stuck([evacuee for evacuee in left if self._has_hosts(evacuee)], Reason(NONE_FOUND))
         return moves
 
     def decide(self, steps: int) -> None:
         """Find the outcome without a plan, which mostly saves running the weighers for each guest."""
-        if are_interdependent(self._evacuees):
+        if self._affinity_groups or are_interdependent(self._evacuees):
             self.plan(steps, no_progress)
         elif left := self._search.first_fit(self._hardest_first()):
             self._arrange(left, steps)
+
+    @functools.cached_property
+    def _affinity_groups(self) -> dict[str | None, AffinityGroup]:
+        def ways(held: Allocation, host: Host) -> tuple[Operation, ...] | Reason:
+            if not self._along:
+                return Reason(HELD_BY_GROUP, subject=held.server_group)
+            return operations_for(held, host, self._search.run.conf, self._staying, self._along)
+
+        return affinity_groups(self._search.run, self._hardest_first(), ways)
+
+    def _party_of(self, evacuee: Evacuee) -> Sequence[Evacuee] | Reason | None:
+        group = self._affinity_groups.get(evacuee.allocation.server_group)
+        return None if group is None else group.party
+
+    def _has_hosts(self, evacuee: Evacuee) -> bool:
+        """Tell whether it could leave before any other guest has, alone or with its group."""
+        return bool(evacuee.ranking or self._party_of(evacuee))
 
     def _hardest_first(self) -> list[Evacuee]:
         return sorted(self._evacuees, key=lambda evacuee: evacuee.size, reverse=True)
@@ -207,11 +240,15 @@ class Evacuation:
         self._stuck += [Stuck(evacuee.instance, evacuee.source, reason) for evacuee in evacuees]
 
     def _schedule_each(
-        self, progress: Progress, groups: LooseGroups | None = None
+        self, steps: int, progress: Progress, groups: LooseGroups | None = None
     ) -> tuple[list[Move], list[Evacuee], DryRun]:
         """Move each guest to its best host. Return the moves, the guests that no host took, and the fleet."""
         run, waiting = self._search.run.fork(), self._hardest_first()
         moves: list[Move] = []
+        for group in self._affinity_groups.values():
+            if together := group.move(run, steps):
+                moves += together
+                waiting = [evacuee for evacuee in waiting if evacuee not in group.evacuees]
         while True:
             left = []
             for evacuee in waiting:
@@ -228,7 +265,7 @@ class Evacuation:
                     left.append(evacuee)
                 else:
                     moves.append(move)
-                    progress(len(moves), len(self._evacuees))
+                    progress(min(len(moves), len(self._evacuees)), len(self._evacuees))
             # Go round again, because a guest with the hint same_host can only follow the guest it names.
             if len(left) in (0, len(waiting)):
                 return moves, left, run
@@ -238,15 +275,22 @@ class Evacuation:
         """After a greedy pass has ``left`` some guests, search for hosts for all that have a destination."""
         provable = not are_interdependent(self._evacuees)
         for evacuee in left:
-            if not evacuee.ranking:
-                self._mark_stuck([evacuee], evacuee.why_no_destination())
-                self._proven |= provable or not evacuee.depends_on_others
-        crowded_out = [evacuee for evacuee in left if evacuee.ranking]
+            if not self._has_hosts(evacuee):
+                why = self._party_of(evacuee)
+                reason = why if isinstance(why, Reason) else evacuee.why_no_destination()
+                self._mark_stuck([evacuee], reason)
+                self._proven |= reason.code != NONE_FOUND and (provable or not evacuee.depends_on_others)
+        crowded_out = list(filter(self._has_hosts, left))
         if not crowded_out:
             return None
-        found = self._search.backtrack(
-            [evacuee for evacuee in self._hardest_first() if evacuee.ranking], steps
-        )
+        movers = list(filter(self._has_hosts, self._hardest_first()))
+        if parties := [
+            group.party for group in self._affinity_groups.values() if not isinstance(group.party, Reason)
+        ]:
+            along = [member for party in parties for member in party if member.source not in self._closed]
+            found = arrange_together(self._search.run, movers + along, steps)
+        else:
+            found = self._search.backtrack(movers, steps)
         if not isinstance(found, Reason):
             return found
         reason = found if provable else Reason(NONE_FOUND)
@@ -256,12 +300,16 @@ class Evacuation:
 
     def _rehearse(self, arrangement: Arrangement) -> tuple[list[Move], DryRun] | None:
         """Return the moves, or None if a hint or a plugin refuses one when they are made in this order."""
-        run, moves = self._search.run.fork(), []
-        for evacuee, destination in arrangement:
-            move = make_gentlest_move(run, [way.request for way in evacuee.ways], evacuee.source, destination)
-            if move is None:
+        run, moves = self._search.run.fork(), list[Move]()
+        steps: dict[object, Arrangement] = {}
+        for entry in arrangement:
+            group = self._affinity_groups.get(entry[0].allocation.server_group)
+            steps.setdefault(group if group and group.party else entry[0], []).append(entry)
+        for mover, own in steps.items():
+            made = mover.rehearse(run, own) if isinstance(mover, AffinityGroup) else move_singly(run, own)
+            if made is None:
                 return None
-            moves.append(move)
+            moves += made
         # A guest that could only follow another in the greedy pass is missing from the arrangement.
         accounted = {move.instance for move in moves} | {stuck.instance for stuck in self._stuck}
         return (moves, run) if all(evacuee.instance in accounted for evacuee in self._evacuees) else None

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from numasched.errors import InvalidRequest
 from numasched.filters._internal import IGNORED
-from numasched.model import Allocation, Code, GroupPolicy, Operation, Reason, Request
+from numasched.model import Allocation, Code, Operation, Reason, Request
 from numasched.model._internal import HOST_HINTS, description_of
 from numasched.planning._plugins import reads_other_hosts, with_filters
 from numasched.planning._words import tally_in_words
@@ -91,10 +91,6 @@ class Evacuee:
         return same_ways and ours.guest == theirs.guest and description_of(ours) == description_of(theirs)
 
     def why_no_destination(self) -> Reason:
-        group, members = self.prepared.request.server_group, self.prepared.request.group_hosts
-        closed = set(self.request.ignore_hosts)
-        if group and group.policy is GroupPolicy.AFFINITY and members and members.keys() <= closed:
-            return Reason(HELD_BY_GROUP, subject=group.name)
         tally = [entry for entry in self._run.explain(self.ways[-1].request).tally if entry.code != IGNORED]
         return Reason(NO_DESTINATION, found=tally_in_words(tally) or "there is none")
 

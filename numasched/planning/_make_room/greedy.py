@@ -60,7 +60,8 @@ def clear(
         for guest in _by_benefit_per_move(space, state, host, benefits, limits):
             if space.kind_of(guest, host) in limits.stuck:
                 continue
-            if after := _move_away(space, state, guest, host, limits):
+            after = _move_away(space, state, guest, host, limits)
+            if after and after.length <= limits.max_moves:  # a guest may have taken its group along
                 state = after
                 break
             limits = limits._replace(stuck=limits.stuck | {space.kind_of(guest, host)})
@@ -165,7 +166,11 @@ def without_needless_moves(space: SearchSpace, state: SearchState) -> SearchStat
             held = {Pool(name): n for name, n in move.allocation.resources.items()}
             if end is None or space.host(end, move.source).gaps(held):
                 continue
-            shorter = space.replay(other for other in state.moves if other.instance != move.instance)
+            shorter = space.replay(
+                other
+                for other in state.moves
+                if other.instance != move.instance and (move.group is None or other.group != move.group)
+            )
             if shorter is not None and space.with_request_placed(shorter) is not None:
                 state = shorter
     return state

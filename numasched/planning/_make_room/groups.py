@@ -6,11 +6,12 @@ import functools
 from collections.abc import Callable, Iterable
 
 from numasched.model import Allocation, GroupPolicy, Host, Request
-from numasched.model._internal import EMPTY, HOST_HINTS, SAME_HOST, FrozenDict, hard_scopes
+from numasched.model._internal import EMPTY, HOST_HINTS, MAX_GANG, SAME_HOST, FrozenDict, hard_scopes
+from numasched.planning._group_moves import has_affinity
 from numasched.scheduler._internal import DryRun, PreparedRequest
 
 
-def _has_affinity(request: Request | None) -> bool:
+def shares_host(request: Request | None) -> bool:
     return bool(request and request.server_group and request.server_group.policy is GroupPolicy.AFFINITY)
 
 
@@ -25,6 +26,7 @@ class GroupConstraints:
         self._can_move = can_move
         self._custom_rules = custom_rules
         self._members = functools.cache(self._find_members)
+        self.members_to_move = functools.cache(self._members_to_move)
         self._group_can_move = functools.cache(lambda group: self._any_movable(self._members(group)))
 
     @functools.cached_property
@@ -50,20 +52,27 @@ class GroupConstraints:
         return self._can_move(allocation, host) and not self.is_held_by_affinity(allocation, host.name)
 
     def is_held_by_affinity(self, allocation: Allocation, host: str) -> bool:
-        """Members of an affinity group that share a host can never leave it: one would have to go first."""
-        if allocation.server_group is None or not _has_affinity(allocation.request):
+        """Members of an affinity group that share a host cannot leave it if one of them must stay."""
+        if allocation.server_group is None or not shares_host(allocation.request):
             return False
         members = self._members(allocation.server_group)
-        return len(members) > 1 and all(
-            name == host and _has_affinity(held.request) for name, held in members
-        )
+        together = all(name == host and shares_host(held.request) for name, held in members)
+        return len(members) > 1 and together and not self.members_to_move(allocation.server_group)
+
+    def _members_to_move(self, group: str) -> list[str]:
+        """Return the members of an affinity group that has several, if all of them can move."""
+        members = self._members(group)
+        if not (1 < len(members) <= MAX_GANG and any(has_affinity(held.request) for _, held in members)):
+            return []
+        can_move = all(self._can_move(held, self._run.txn.host(name)) for name, held in members)
+        return sorted(held.instance for _, held in members) if can_move else []
 
     def _any_movable(self, holdings: Iterable[tuple[str, Allocation]]) -> bool:
         return any(self.is_movable(held, self._run.txn.host(name)) for name, held in holdings)
 
     def _members_can_help(self, request: Request) -> bool:
         group = request.server_group
-        if group is None or not (self._custom_rules or _has_affinity(request) or hard_scopes(group)):
+        if group is None or not (self._custom_rules or shares_host(request) or hard_scopes(group)):
             return False
         return self._group_can_move(group.name)
 

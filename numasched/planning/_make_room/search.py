@@ -6,6 +6,7 @@ import contextlib
 import math
 from collections.abc import Collection, Iterator, Sequence
 from enum import StrEnum
+from itertools import chain
 
 import attrs
 
@@ -16,6 +17,7 @@ from numasched.formats._internal import Source
 from numasched.hardware._internal import Budget, BudgetSpent
 from numasched.model import Operation, Reason, Request
 from numasched.model._internal import BOOTS, instances_of
+from numasched.planning._group_moves import MemberMove, in_commits, make_group_move
 from numasched.planning._loose_groups import LooseGroups
 from numasched.planning._make_room import solver as _solver
 from numasched.planning._make_room.exhaustive import ExhaustiveSearch
@@ -27,7 +29,7 @@ from numasched.planning._make_room.greedy import (
 )
 from numasched.planning._make_room.hosts import NEVER
 from numasched.planning._make_room.infeasibility import fleet_shortage, guests_in_the_way, why_infeasible
-from numasched.planning._make_room.space import SearchSpace, SearchState
+from numasched.planning._make_room.space import Migration, SearchSpace, SearchState
 from numasched.planning._make_room.spread_groups import kept_apart
 from numasched.planning._movable import (
     LIVE_ONLY,
@@ -305,7 +307,7 @@ def _rehearsed(space: SearchSpace, request: Request, state: SearchState, bound: 
     """Check a plan against the whole scheduler, with every request prepared afresh."""
     for gentlest in space.rehearsals:
         run = space.start.run.fork()
-        moves = tuple(rehearse(space, run, state, gentlest))
+        moves = tuple(chain.from_iterable(rehearse(space, run, state, gentlest)))
         if len(moves) == state.length and (hosts := _hosts_for(run, request)):
             return Room(
                 RoomOutcome.FOUND, Plan(moves), hosts, bound >= state.length, min(bound, state.length)
@@ -313,15 +315,25 @@ def _rehearsed(space: SearchSpace, request: Request, state: SearchState, bound: 
     return None
 
 
-def rehearse(space: SearchSpace, run: DryRun, state: SearchState, gentlest: bool) -> Iterator[Move]:
-    """Make the state's moves in the dry run, one for each that is yielded. It stops at a refusal."""
-    for held, source, destination, operation in state.moves:
-        ways = space.operations_for(held, run.txn.host(source)) if gentlest else ()
-        operations = ways if ways and not isinstance(ways, Reason) else [operation]
-        requests = [Request(instance=held.instance, operation=way) for way in operations]
-        if (move := make_gentlest_move(run, requests, source, destination)) is None:
+def rehearse(space: SearchSpace, run: DryRun, state: SearchState, gentlest: bool) -> Iterator[list[Move]]:
+    """Make the state's moves in the dry run, and yield those of each commit. It stops at a refusal."""
+
+    def member_move(step: Migration) -> MemberMove:
+        ways = space.operations_for(step.allocation, run.txn.host(step.source)) if gentlest else ()
+        operations = ways if ways and not isinstance(ways, Reason) else [step.operation]
+        requests = [Request(instance=step.instance, operation=way) for way in operations]
+        return MemberMove(requests, step.source, step.destination)
+
+    for commit in in_commits(state.moves):
+        members, group = list(map(member_move, commit)), commit[0].group
+        if group is not None:
+            moves = make_group_move(run, group, members)
+        else:
+            move = make_gentlest_move(run, *members[0])
+            moves = move and [move]
+        if moves is None:
             return
-        yield move
+        yield moves
 
 
 def _hosts_for(run: DryRun, request: Request) -> tuple[str, ...]:

@@ -7,11 +7,13 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 from functools import partial
 from typing import NamedTuple
 
+from numasched.errors import InvalidRequest, NoValidHost
 from numasched.hardware._internal import SEARCH_LIMIT, Budget, Holding, Usage, empty_usage
 from numasched.model import Allocation, Host, Operation, Reason, Request
 from numasched.model._internal import bits_of
 from numasched.planning._drain.evacuees import HELD_BY_GROUP
-from numasched.planning._make_room.groups import GroupConstraints
+from numasched.planning._group_moves import in_commits
+from numasched.planning._make_room.groups import GroupConstraints, shares_host
 from numasched.planning._make_room.hosts import NEVER, Candidate, CandidateIndex, HostSnapshot, MovableGuest
 from numasched.planning._make_room.kinds import GuestKind, migration_key, prepare_migration
 from numasched.planning._movable import LIVE_ONLY, Stuck, operations_for
@@ -19,6 +21,7 @@ from numasched.planning._plugins import plugins_of, usage_read_by, with_filters
 from numasched.scheduler._internal import DryRun, needs_of_move
 
 _HOSTS_INDEXED_PER_STEP = 20
+_STEPS_FOR_A_GROUP = 2_000
 
 
 class Migration(NamedTuple):
@@ -26,6 +29,8 @@ class Migration(NamedTuple):
     source: str
     destination: str
     operation: Operation
+    #: The affinity group that it moves together with, as in `Move`.
+    group: str | None = None
 
     @property
     def instance(self) -> str:
@@ -122,8 +127,8 @@ class SearchSpace:
             stuck[held.instance] = Stuck(held.instance, host.name, reason)
         return [guest for guest in stuck.values() if guest.instance != self._own]
 
-    def _operation_of(self, guest: MovableGuest, host: HostSnapshot) -> Operation:
-        ways = self.operations_for(guest.allocation, host.host)
+    def _operation_of(self, allocation: Allocation, host: Host) -> Operation:
+        ways = self.operations_for(allocation, host)
         if isinstance(ways, Reason):  # it could leave its first host but not this one, as its needs will say
             return Operation.LIVE_MIGRATE
         return (
@@ -143,7 +148,7 @@ class SearchSpace:
         kind = self._kind_of.get((guest.instance, host.name))
         if kind is None:
             unique = self._names_matter or guest.instance in self._groups.hinted
-            operation = self._operation_of(guest, host)
+            operation = self._operation_of(guest.allocation, host.host)
             needs = needs_of_move(operation, guest.allocation, host.host, self.start.run.conf)
             key = operation, needs, guest.instance if unique else migration_key(guest.allocation, host.host)
             if key not in self._kinds:
@@ -260,7 +265,58 @@ class SearchSpace:
     def move(
         self, state: SearchState, guest: MovableGuest, source: str, destination: str
     ) -> SearchState | None:
-        """Return the state after one move, or None if the scheduler refuses it."""
+        """Return the state after the guest's move, or None if the scheduler refuses it.
+
+        A guest that its affinity group holds back takes the whole group along.
+        """
+        group = guest.allocation.server_group
+        members = self._groups.members_to_move(group) if group else []
+        if members and state.run.view.hosts_of(guest.instance) != [source]:  # it has gone with another
+            return None
+        after = self._move_alone(state, guest, source, destination)
+        if after is None and group and members:
+            return self._move_group(state, group, members, {guest.instance: destination})
+        return after
+
+    def _move_group(
+        self, state: SearchState, group: str, members: Sequence[str], destinations: Mapping[str, str]
+    ) -> SearchState | None:
+        """Move the members together. The scheduler chooses the hosts that ``destinations`` leaves open."""
+        self.budget.spend(2 * len(members))
+        run, leaving = state.run.fork(), [state.run.txn.holdings(name)[0] for name in members]
+        operations = [self._operation_of(held, run.txn.host(source)) for source, held in leaving]
+        requests = [
+            Request(instance=name, operation=way) for name, way in zip(members, operations, strict=True)
+        ]
+        try:
+            selections = run.schedule_all(requests, _STEPS_FOR_A_GROUP, destinations)
+        except InvalidRequest:
+            return None
+        except NoValidHost as error:
+            why = error.explanation.reason
+            self.undecided |= why is not None and why.code == SEARCH_LIMIT
+            return None
+        # Members that need not share a host could have gone to others, which this search never tries.
+        self.undecided |= not all(map(shares_host, [held.request for _, held in leaving]))
+        moves = [
+            Migration(held, source, selection.host, operation, group)
+            for (source, held), selection, operation in zip(leaving, selections, operations, strict=True)
+        ]
+        for name in members:
+            run.confirm(name)
+        touched = dict.fromkeys([name for move in moves for name in (move.source, move.destination)])
+        changed = {name: self._after(self.host(state, name), run.txn.host(name), members) for name in touched}
+        return SearchState(run, {**state.changed, **changed}, (*state.moves, *moves))
+
+    def _after(self, before: HostSnapshot, host: Host, movers: Collection[str]) -> HostSnapshot:
+        empty = self._snapshot(host).empty
+        movable = [guest for guest in before.movable if guest.instance not in movers]
+        movable += [self._movable(held, empty) for held in host.allocations if held.instance in movers]
+        return HostSnapshot(host, self._view.usage(host), empty, lambda: movable)
+
+    def _move_alone(
+        self, state: SearchState, guest: MovableGuest, source: str, destination: str
+    ) -> SearchState | None:
         origin, target, run = self.host(state, source), self.host(state, destination), state.run.fork()
         kind = self.kind_of(guest, origin)
         after = self._place(run, kind, destination, guest.instance)
@@ -281,9 +337,13 @@ class SearchSpace:
     def replay(self, moves: Iterable[Migration]) -> SearchState | None:
         """Return the state after these moves from the start, or None if one is refused."""
         state = self.start
-        for move in moves:
-            guest = next(g for g in self.host(state, move.source).movable if g.instance == move.instance)
-            after = self.move(state, guest, move.source, move.destination)
+        for move, *others in in_commits(moves):
+            if move.group is not None:
+                hosts = {member.instance: member.destination for member in (move, *others)}
+                after = self._move_group(state, move.group, list(hosts), hosts)
+            else:
+                here = [g for g in self.host(state, move.source).movable if g.instance == move.instance]
+                after = self._move_alone(state, here[0], move.source, move.destination) if here else None
             if after is None:
                 return None
             state = after

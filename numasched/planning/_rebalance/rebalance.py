@@ -109,11 +109,14 @@ class _Rebalancer:
         """Make the moves with every request prepared afresh. The plan ends where it has gained most."""
         run, counts, total = self._space.start.run.fork(), dict(self._by_host), self._before
         moves, gains = [], [0]
-        for move in rehearse(self._space, run, state, gentlest):
-            for name in (move.source, move.destination) if adds_up else ():
+        for commit in rehearse(self._space, run, state, gentlest):
+            for name in (
+                {name for move in commit for name in (move.source, move.destination)} if adds_up else ()
+            ):
                 now = self._filler.until_full(run.txn.host(name)).guests
                 total, counts[name] = total + now - counts[name], now
-            moves.append(move)
+            moves += commit
+            gains += gains[-1:] * (len(commit) - 1)  # so the plan never ends within the move of a group
             gains.append((total if adds_up else self._scheduled(run)) - self._before)
         end = gains.index(max(gains))
         return Rebalancing(

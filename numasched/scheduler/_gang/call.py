@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import attrs
 
 from numasched.errors import InvalidRequest
 from numasched.model import Request, Role
-from numasched.model._internal import MAX_GANG, copy_request, instances_of
+from numasched.model._internal import EMPTY, MAX_GANG, copy_request, instances_of
 from numasched.scheduler._claims import Schedule
 from numasched.scheduler._cycle import Outcome
 from numasched.scheduler._gang.placing import place_all
@@ -25,7 +25,14 @@ from numasched.stores._internal import Transaction
 class ScheduleAll(Schedule):
     """Places the instances of all the requests, or none. A repeat places only those without claims."""
 
-    def __init__(self, pipeline: Pipeline, requests: Sequence[Request], steps: int | None = None) -> None:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        requests: Sequence[Request],
+        steps: int | None = None,
+        hosts: Mapping[str, str] = EMPTY,
+    ) -> None:
+        """``hosts`` gives some instances their host. Unlike ``force_hosts``, it skips no filter."""
         count = sum(len(request.instances) or request.num_instances for request in requests)
         if count > MAX_GANG:
             raise InvalidRequest(f"a gang may have at most {MAX_GANG} instances, not {count}", key="requests")
@@ -36,7 +43,7 @@ class ScheduleAll(Schedule):
             if times > 1:
                 raise InvalidRequest("is in more than one of the requests", key="instance", value=name)
         super().__init__(pipeline, requests[0] if requests else Request(), instances)
-        self.parts, self._steps = parts, steps
+        self.parts, self._steps, self._hosts = parts, steps, hosts
 
     def _decide(self, txn: Transaction, claims: bool) -> Outcome:
         fork, done, members = txn.fork(), dict[str, Selection](), list[PreparedRequest]()
@@ -75,4 +82,10 @@ class ScheduleAll(Schedule):
         wanted = [name for name in instances if name not in done]
         if wanted and wanted[0] != instances[0]:
             prepared = self._prepare(txn, wanted[0], request)
-        return [prepared.changed(instance=name) for name in wanted]
+        forced = prepared.request.force_hosts
+        return [
+            prepared.changed(
+                instance=name, force_hosts=(self._hosts[name],) if name in self._hosts else forced
+            )
+            for name in wanted
+        ]

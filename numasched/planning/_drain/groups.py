@@ -1,0 +1,151 @@
+"""The affinity groups among the guests that must leave. A group that cannot go one by one goes as one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+from numasched.errors import InvalidRequest, NoValidHost
+from numasched.filters._internal import IGNORED
+from numasched.hardware._internal import SEARCH_LIMIT
+from numasched.model import Allocation, Host, Operation, Reason
+from numasched.model._internal import MAX_GANG
+from numasched.planning._drain.evacuees import HELD_BY_GROUP, NO_DESTINATION, Evacuee
+from numasched.planning._drain.search import NO_ARRANGEMENT, NONE_FOUND, Arrangement
+from numasched.planning._group_moves import MemberMove, has_affinity, make_group_move
+from numasched.planning._plan import Move, make_gentlest_move
+from numasched.planning._words import tally_in_words
+from numasched.scheduler import Explanation
+from numasched.scheduler._internal import DryRun
+
+# A step of a drain's search is one fit, which takes about this many steps of a gang's search.
+_GANG_STEPS_PER_FIT = 10
+
+#: Gives the operations by which a member on a host that stays open may go with its group.
+Ways = Callable[[Allocation, Host], tuple[Operation, ...] | Reason]
+
+
+class AffinityGroup:
+    """The ``evacuees`` of one group, in a dry run that is never changed."""
+
+    def __init__(self, run: DryRun, name: str, evacuees: Sequence[Evacuee], ways: Ways) -> None:
+        self._run, self._ways = run, ways
+        self.name, self.evacuees = name, evacuees
+
+    @functools.cached_property
+    def _everyone(self) -> Sequence[Evacuee] | None:
+        """The evacuees and the members on other hosts, or None if any member must stay."""
+        members, closed = list(self.evacuees), self.evacuees[0].request.ignore_hosts
+        leaving = {evacuee.instance for evacuee in members}
+        for instance in sorted(self._run.view.group_members(self.name).keys() - leaving):
+            source, held = self._run.txn.holdings(instance)[0]
+            ways = self._ways(held, self._run.txn.host(source))
+            if source in closed or isinstance(ways, Reason):
+                return None
+            try:
+                members.append(Evacuee(self._run, held, source, closed, ways))
+            except InvalidRequest:
+                return None
+        return members
+
+    def _parties(self) -> Iterator[Sequence[Evacuee]]:
+        """Yield those who could move together: the evacuees, and then the whole group."""
+        yield self.evacuees
+        if self._everyone is not None and len(self._everyone) > len(self.evacuees):
+            yield self._everyone
+
+    @functools.cached_property
+    def party(self) -> Sequence[Evacuee] | Reason:
+        """The fewest members that can leave before any other guest has, or the reason why none can."""
+        for party in self._parties():
+            if isinstance(found := _hosts_for(self._run, party, None), list):
+                return party
+        if found is None or _gave_up(found):
+            return Reason(NONE_FOUND)
+        if self._everyone is None:
+            return Reason(HELD_BY_GROUP, subject=self.name)
+        tally = [entry for entry in found.tally if entry.code != IGNORED]
+        why = f"{found.instance}: {tally_in_words(tally) or 'there is none'}"
+        return Reason(NO_DESTINATION, found=why if found.reason is None else str(found.reason))
+
+    def move(self, run: DryRun, steps: int) -> list[Move] | None:
+        """Move the evacuees to their best hosts: one by one if that works, and else together."""
+        fork, moves = run.fork(), list[Move]()
+        for evacuee in self.evacuees:
+            best = next((ranking[0] for way in evacuee.ways if (ranking := fork.rank(way.request))), None)
+            if best is None or not (made := move_singly(fork, [(evacuee, best.host)])):
+                break
+            moves += made
+        else:
+            run.txn.adopt(fork.txn)
+            return moves
+        for party in self._parties():
+            if isinstance(found := _hosts_for(run, party, steps), list):
+                return self.rehearse(run, found)
+        return None
+
+    def rehearse(self, run: DryRun, arrangement: Arrangement) -> list[Move] | None:
+        """Make the members' moves to these hosts, or return None and leave the dry run as it was."""
+        fork = run.fork()
+        if moves := move_singly(fork, arrangement):
+            run.txn.adopt(fork.txn)
+            return moves
+        members = [
+            MemberMove([way.request for way in evacuee.ways], evacuee.source, destination)
+            for evacuee, destination in arrangement
+        ]
+        return make_group_move(run, self.name, members)
+
+
+def move_singly(run: DryRun, arrangement: Arrangement) -> list[Move] | None:
+    moves = []
+    for evacuee, destination in arrangement:
+        move = make_gentlest_move(run, [way.request for way in evacuee.ways], evacuee.source, destination)
+        if move is None:
+            return None
+        moves.append(move)
+    return moves
+
+
+def affinity_groups(run: DryRun, evacuees: Sequence[Evacuee], ways: Ways) -> dict[str | None, AffinityGroup]:
+    """Find, by name, the affinity groups that have an evacuee and at least one other member."""
+    names = [
+        evacuee.allocation.server_group
+        for evacuee in evacuees
+        if evacuee.prepared.request.group_hosts and has_affinity(evacuee.prepared.request)
+    ]
+    return {
+        name: AffinityGroup(run, name, [e for e in evacuees if e.allocation.server_group == name], ways)
+        for name in dict.fromkeys(names)
+        if name is not None
+    }
+
+
+def arrange_together(run: DryRun, evacuees: Sequence[Evacuee], steps: int) -> Arrangement | Reason:
+    """Search for hosts for all these guests as one gang. Any reason but `NONE_FOUND` is a proof."""
+    found = _hosts_for(run, evacuees, steps)
+    if isinstance(found, list):
+        return found
+    return Reason(NONE_FOUND if found is None or _gave_up(found) else NO_ARRANGEMENT)
+
+
+def _hosts_for(
+    run: DryRun, evacuees: Sequence[Evacuee], steps: int | None
+) -> Arrangement | Explanation | None:
+    """Try the gentlest operations, and then those that ask least of a host. None is for too many guests."""
+    if len(evacuees) > MAX_GANG:
+        return None
+    refusal = None
+    for requests in dict.fromkeys([tuple([e.ways[way].request for e in evacuees]) for way in (0, -1)]):
+        try:
+            selections = run.fork().schedule_all(requests, steps and steps * _GANG_STEPS_PER_FIT)
+            return [
+                (evacuee, selection.host) for evacuee, selection in zip(evacuees, selections, strict=True)
+            ]
+        except NoValidHost as error:
+            refusal = error.explanation
+    return refusal
+
+
+def _gave_up(refusal: Explanation) -> bool:
+    return any(entry.code == SEARCH_LIMIT for entry in refusal.tally)
