@@ -56,7 +56,64 @@ def sliced(names):
     return floating({"accel:slices": names})
 
 
+EGRESS = "NET_BW_EGR_KILOBIT_PER_SEC"
+VGPUS = make_host(
+    providers=[
+        {"name": "gpu", "cell": 1, "resources": {"VGPU": {"total": 4, "max_unit": 3}}},
+        {"name": "link", "device": "0000:ff:00.0", "resources": {EGRESS: 1000}, "traits": ["CUSTOM_LARGE"]},
+    ],
+    devices=[make_nic()],
+)
+TWO_GROUPS = {"resources1:VGPU": 1, "resources2:VGPU": 1}
+WITH_BANDWIDTH = {
+    "vnic_type": "direct",
+    "physnet": "physnet0",
+    "resource_request": {"resources": {EGRESS: 1}},
+}
+
 CASES = [
+    (
+        VGPUS,
+        floating({"resources1:VGPU": 1, "trait1:CUSTOM_LARGE": "required"}),
+        "provider-traits",
+        "no provider of VGPU has the right traits (CUSTOM_LARGE)",
+    ),
+    (
+        VGPUS,
+        floating({"resources:VGPU": 4}),
+        "provider-units",
+        "no provider gives out VGPU in an amount of 4",
+    ),
+    (
+        VGPUS,
+        floating({"resources1:VGPU": 1, f"resources1:{EGRESS}": 1}),
+        "no-suitable-provider",
+        f"no single provider can give this guest VGPU and {EGRESS}",
+    ),
+    (
+        make_host(providers=[{"name": f"gpu{n}", "resources": {"VGPU": n}} for n in (1, 4)]),
+        floating({"resources1:VGPU": 2, "resources2:VGPU": 3}),
+        "provider-conflict",
+        "the providers have room for each request group, but not for all of them together",
+    ),
+    (
+        VGPUS,
+        floating({**TWO_GROUPS, "group_policy": "isolate"}),
+        "groups-not-isolated",
+        "too few providers to give each request group its own, as group_policy asks",
+    ),
+    (
+        VGPUS,
+        floating({}, ports=[WITH_BANDWIDTH]),
+        "provider-lacks-device",
+        "the providers with room for the ports have too few free devices for them",
+    ),
+    (
+        taken(VGPUS, "10-15,26-31"),
+        pinned(2, {"resources:VGPU": 1, "hw:pci_numa_affinity_policy": "required"}),
+        "provider-not-local",
+        "no room on the cells that are near the providers with room",
+    ),
     (HOST, sliced("1g.10gb"), "slice-not-offered", "no available device offers the slice 1g.10gb"),
     (MIG, sliced("4g.40gb," * 3), "no-free-slots", "no slots left for 3 x 4g.40gb (room for 1)"),
     (
@@ -319,7 +376,8 @@ def test_overcommitted_small_pages_are_reported_as_full_and_not_as_the_wrong_siz
 def test_every_code_has_a_case():
     modules = [module for name, module in sys.modules.items() if name.startswith("numasched.hardware.")]
     codes = {code for module in modules for code in vars(module).values() if isinstance(code, Code)}
-    assert codes - {case[2] for case in CASES} == {"search-limit", "not-near-guest"}
+    of_reservations = {"slot-hardware-changed", "slot-device-disabled", "slot-host-closed"}
+    assert codes - {case[2] for case in CASES} == {"search-limit", "not-near-guest", *of_reservations}
 
 
 PAIRS = with_devices(*[make(pcie_switch=name) for name in "abcd" for make in (make_gpus, make_nic)])

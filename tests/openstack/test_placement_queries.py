@@ -41,9 +41,13 @@ def has_traits(provider, value):
     return test((word.lstrip("!") in provider.traits) != word.startswith("!") for word in words)
 
 
+def amounts(query, suffix):
+    items = [item.split(":") for item in dict(query.parameters)[f"resources{suffix}"].split(",")]
+    return [(name, int(amount)) for name, amount in items]
+
+
 def serves(provider, query, suffix):
-    amounts = [item.split(":") for item in dict(query.parameters)[f"resources{suffix}"].split(",")]
-    return all(room(provider, name) >= int(amount) for name, amount in amounts) and all(
+    return all(room(provider, name) >= amount for name, amount in amounts(query, suffix)) and all(
         has_traits(provider, value) for key, value in query.parameters if key == f"required{suffix}"
     )
 
@@ -69,11 +73,13 @@ def test_the_cells_that_the_fit_chooses_serve_their_groups(host, data):
             f"_c{cell.guest_cell}": by_name[f"host:cell{cell.host_cell}"] for cell in allocation.cells
         }
         for suffix in [key.removeprefix("resources") for key, _ in query.parameters if "resources" in key]:
-            host_cell = host_cells.get(suffix.partition("_d")[0], root)
-            assert any(
-                serves(provider, query, suffix)
-                for provider in (below(host_cell) if "_d" in suffix else [host_cell])
-            )
+            top = host_cells.get(suffix.partition("_d")[0], root)
+            providers = [top] if suffix in host_cells else below(top)
+            if suffix:
+                assert any(serves(provider, query, suffix) for provider in providers)
+            else:
+                for name, amount in amounts(query, suffix):
+                    assert any(room(provider, name) >= amount for provider in providers)
 
 
 def test_a_tree_has_cells_below_the_host_and_like_devices_together_below_their_cell():

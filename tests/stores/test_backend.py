@@ -22,13 +22,13 @@ from tests.stores.support import Mirror, change, claim, floating, guests, host, 
 
 def test_an_empty_store_has_empty_lists_not_unchanged_ones(store_url):
     with open_store(store_url) as store:
-        assert backend_of(store).changes(None, nothing_known)[1:] == ({}, {}, (), (), True, {})
+        assert backend_of(store).changes(None, nothing_known)[1:] == ({}, {}, (), (), True, {}, ())
 
 
 def test_the_first_read_has_everything_and_the_next_nothing(backend):
     mirror = Mirror(backend)
     assert [stored.host for stored in mirror.hosts.values()] == [read_host(host(name)) for name in "ab"]
-    assert mirror.catch_up()[1:] == ({}, {}, None, None, False, {})
+    assert mirror.catch_up()[1:] == ({}, {}, None, None, False, {}, None)
 
 
 def test_only_the_changed_host_is_reported_even_to_a_reader_that_keeps_nothing(backend):
@@ -82,7 +82,7 @@ def test_a_refused_write_changes_nothing_at_all(backend):
     assert not backend.commit(
         Write((good, stale), {"g": 0}, {"x": Aggregate("x")}, {"p": DeviceProfile("p")})
     )
-    assert mirror.catch_up()[1:] == ({}, {}, None, None, False, {})
+    assert mirror.catch_up()[1:] == ({}, {}, None, None, False, {}, None)
     assert backend.holdings("one") == []
     assert backend.commit(Write((good,), {"g": 0}))
 
@@ -191,7 +191,7 @@ def test_each_list_is_reported_whole_and_only_when_it_changed(backend):
     assert mirror.catch_up()[3:5] == ((y, x), None)
     assert backend.commit(Write(device_profiles={"x": profile}))
     assert mirror.catch_up()[3:5] == (None, (profile,))
-    assert backend.catalogue() == ((y, x), (profile,))
+    assert backend.catalogue() == ((y, x), (profile,), ())
     assert backend.commit(Write(aggregates={"x": None}, device_profiles={"x": None}))
     assert mirror.catch_up()[3:5] == ((y,), ())
 

@@ -45,6 +45,7 @@ WHOLE_TREE = ""
 HOST, HOST_NAME = 0, ""
 
 PROVIDER_TRAITS = Code("provider-traits", "no provider of {subject} has the right traits ({needed})")
+NO_SUITABLE_PROVIDER = Code("no-suitable-provider", "no single provider can give this guest {subject}")
 PROVIDER_UNITS = Code("provider-units", "no provider gives out {subject} in an amount of {needed}")
 PROVIDER_CONFLICT = Code(
     "provider-conflict", "the providers have room for each request group, but not for all of them together"

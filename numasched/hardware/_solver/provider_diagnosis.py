@@ -114,6 +114,8 @@ def _shortage_among(
 def _wrong_traits(part: Part, required: Sequence[str] | frozenset[str]) -> Reason:
     traits = [*sorted(required), *[f"not {trait}" for trait in sorted(part.forbidden)]]
     subject = " and ".join([name for name, _ in part.resources]) or "the guest's resources"
+    if not traits:  # no provider has all the classes, or none has the guest's mdev type
+        return Reason(providers.NO_SUITABLE_PROVIDER, subject=subject)
     return Reason(providers.PROVIDER_TRAITS, tuple(traits), subject=subject)
 
 
