@@ -7,6 +7,7 @@ from datetime import datetime
 import attrs
 
 from numasched import hardware
+from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import InvalidRequest
 from numasched.fleet import HostState
@@ -34,7 +35,9 @@ def with_reservation(
     request, aggregates = load_request(request), getattr(host, "aggregates", ())
     reservation = Reservation(name=name, count=count, expires_at=expires_at, request=as_stored(request))
     for slot in [f"{name}/slot-{number}" for number in range(1, count + 1)]:
-        found = hardware.fit(host, attrs.evolve(reservation.request, instance=slot), conf, DEVICE_PROFILES)
+        found = hardware.fit(
+            host, attrs.evolve(reservation.request, instance=slot), load_config(conf), DEVICE_PROFILES
+        )
         if isinstance(found, Reason):
             raise InvalidRequest(f"{slot} does not fit on {host.name}: {found}", key="count", value=count)
         unused = attrs.evolve(found, reservation=reservation, slot=slot, priority=0, preemptible=False)

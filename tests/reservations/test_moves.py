@@ -4,7 +4,7 @@ import pytest
 
 from numasched import InvalidRequest, NoValidHost, Scheduler
 from numasched.operations import audit
-from numasched.planning import apply_plan, drain, make_room
+from numasched.planning import apply_plan, drain, maintenance_waves, make_room
 from numasched.testing import assert_valid_move
 from tests.reservations.support import CONF, GPU, PINNED, WITH_GPU, boot, fleet, held, host, request, slots
 
@@ -119,3 +119,19 @@ def test_a_repair_brings_back_a_slot_that_was_released_by_name(scheduler):
     assert scheduler.release("acme/slot-1")
     assert scheduler.reservations()[0].available == 1
     assert scheduler.repair_reservation("acme").available == 2
+
+
+def test_slots_that_must_stay_together_are_drained_together(scheduler):
+    scheduler.reserve("acme", {**PINNED, **ON_A, "server_group": {"name": "g", "policy": "affinity"}}, 3)
+    boot(scheduler, "vm")
+    migrated = []
+    apply_plan(scheduler, drain(scheduler, "a").plan, migrate=lambda move, _: migrated.append(move.instance))
+    assert (slots(scheduler), migrated) == ([("b", "vm"), ("b", None), ("b", None)], ["vm"])
+
+
+def test_maintenance_waves_keep_every_slot(scheduler):
+    scheduler.reserve("acme", WITH_GPU)
+    plan, migrated = maintenance_waves(scheduler, ["a", "b"]).plan, []
+    applied = apply_plan(scheduler, plan, migrate=lambda *move: migrated.append(move), maintain=list)
+    assert (applied.outcome, sorted(applied.maintained), migrated) == ("done", ["a", "b"], [])
+    assert scheduler.reservations()[0].available == 1

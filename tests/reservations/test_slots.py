@@ -314,3 +314,10 @@ def test_a_gang_mixes_guests_in_slots_with_others(scheduler):
     scheduler.reserve("acme", PINNED, 7)
     members = [{**PINNED, "instance": f"vm{n}", "reservation": "acme" if n else None} for n in range(8)]
     assert [bool(own.allocation.slot) for own in scheduler.schedule_all(members)] == [False] + [True] * 7
+
+
+def test_programming_that_failed_is_left_to_the_slots_next_guest(scheduler):
+    gzip = request(specs={"accel:functions": "gzip"})
+    scheduler.reserve("acme", gzip)
+    Agent(scheduler.store, boot(scheduler, "first", gzip).host, CONF).report_failed("first")
+    assert [change.program for change in boot(scheduler, "next", gzip).reconfigurations] == [("gzip",)]

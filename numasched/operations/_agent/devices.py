@@ -79,6 +79,10 @@ def record_failure(backend: Backend, name: str, instance: str) -> tuple[str, ...
         txn.put(host)
         ends = txn.holdings(instance)
         keep_only(txn, ends, ends[0][1] if len(ends) > 1 and failed.role is Role.DESTINATION else None)
+        for where, slot in txn.holdings(failed.slot) if failed.slot else ():
+            if where == name:  # the guest's slot is held again, and its next guest must do the programming
+                changes = [attrs.evolve(change, replaces=()) for change in failed.reconfigurations]
+                txn.replace(name, slot, attrs.evolve(slot, reconfigurations=changes))
         txn.commit()
         return reassigned
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import datetime
+from typing import TypeVar
 
 import attrs
 
 from numasched.errors import InvalidRequest
 from numasched.fleet._internal import Holding
 from numasched.hardware._internal import slot_fault, without_port
-from numasched.model import Allocation, Port, Request, Reservation
+from numasched.model import AllocatedDevice, AllocatedProvider, Allocation, Port, Request, Reservation
 from numasched.model._internal import copier, copy_allocation, named_ports, port_resources, port_without_ids
 from numasched.stores._internal import Transaction
+
+Entry = TypeVar("Entry", AllocatedDevice, AllocatedProvider)
 
 #: Copies what an allocation holds, and leaves out whatever is about its guest.
 _copy_hardware = copier(
@@ -104,11 +107,18 @@ def _matching_ports(request: Request, other: Request) -> dict[str, str]:
 def _with_requesters(held: Allocation, names: Mapping[str, str]) -> Allocation:
     if all(old == new for old, new in names.items()):
         return held
-    devices, providers = [
-        tuple([attrs.evolve(e, requester=names[e.requester]) if e.requester in names else e for e in entries])  # type: ignore[misc]
-        for entries in (held.devices, held.providers)
-    ]
-    return copy_allocation(held, devices=devices, providers=providers)
+    return copy_allocation(
+        held, devices=_renamed(held.devices, names), providers=_renamed(held.providers, names)
+    )
+
+
+def _renamed(entries: tuple[Entry, ...], names: Mapping[str, str]) -> tuple[Entry, ...]:
+    return tuple(
+        [
+            attrs.evolve(entry, requester=names.get(entry.requester or "", entry.requester))
+            for entry in entries
+        ]
+    )
 
 
 def check_detach(held: Allocation, port: Port, holds_device: bool) -> None:
