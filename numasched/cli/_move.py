@@ -19,7 +19,7 @@ from numasched.scheduler._internal import end_claim
 
 _SHELVE = "shelve"
 _MOVES = [str(operation) for operation in Operation if operation is not Operation.BOOT]
-_MOVE_OPTIONS = ("to", "request", "flavor", "image", "availability_zone", "in_place")
+_MOVE_OPTIONS = ("to", "request", "flavor", "image", "availability_zone", "in_place", "preempt")
 _PORT_OPTIONS = ("vnic_type", "physnet", "numa_affinity_policy")
 _read_metadata = fields.free_form()
 
@@ -53,6 +53,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     move.add_argument("--availability-zone", metavar="ZONE", help="the zone to go to")
     move.add_argument(
         "--in-place", action="store_true", default=None, help="resize it without moving its pins"
+    )
+    move.add_argument(
+        "--preempt", action="store_true", default=None, help="if it fits nowhere, choose victims to release"
     )
     port = parser.add_argument_group("with --attach-port")
     port.add_argument("--vnic-type", metavar="TYPE", help="Neutron's type of port; default: direct")
@@ -134,10 +137,11 @@ def _request_of(args: argparse.Namespace, scheduler: Scheduler) -> dict[str, obj
         "request_id": args.request_id,
         "availability_zone": args.availability_zone,
         "in_place": args.in_place,
+        "preempt": args.preempt,
         # A mistyped name is bad input, with the likely spelling, and not a refusal by every host.
         "force_hosts": None if args.to is None else [scheduler.fleet.host(args.to).name],
     }
     # The document may be the boot's, whose id and hosts were for that call alone.
     if document.operation != args.operation:
-        document = attrs.evolve(document, request_id=None, force_hosts=(), ignore_hosts=())
+        document = attrs.evolve(document, request_id=None, force_hosts=(), ignore_hosts=(), preempt=False)
     return {**dump(document), **{key: value for key, value in given.items() if value is not None}}

@@ -10,6 +10,8 @@ from numasched.cli._selections import selections_text
 from numasched.formats import dump, load_request
 from numasched.scheduler import Scheduler
 
+_REQUEST_FLAGS = ("request_id", "priority", "preemptible", "preempt")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_fleet_or_store(parser)
@@ -17,14 +19,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--request-id", metavar="ID", help="carry the request out at most once, however late it is repeated"
     )
+    parser.add_argument("--priority", metavar="N", type=int, help="default: the request's, or 0")
+    parser.add_argument(
+        "--preemptible", action="store_true", default=None, help="let a higher priority take its place"
+    )
+    parser.add_argument(
+        "--preempt", action="store_true", default=None, help="if it fits nowhere, choose victims to release"
+    )
     options.add_config(parser)
     options.add_format(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     request = options.request_of(args)
-    if args.request_id is not None:
-        request = load_request({**dump(request), "request_id": args.request_id})
+    if flags := {key: value for key in _REQUEST_FLAGS if (value := getattr(args, key)) is not None}:
+        request = load_request({**dump(request), **flags})
     scheduler = Scheduler(options.fleet_or_store_of(args), options.config_of(args))
     with options.errors_name_request_files(args):
         selections = scheduler.schedule(request)

@@ -42,6 +42,7 @@ def _lines(selection: Selection, host: Host) -> Iterator[str]:
     yield from _labelled("  devices", (_device(held, host) for held in allocation.devices))
     yield from _labelled("  providers", map(_provider, allocation.providers))
     yield from _labelled("  program", map(_programming, selection.reconfigurations))
+    yield from _labelled("  waits for", selection.victims)
     alternates = ", ".join(alternate.host for alternate in selection.alternates)
     yield from _labelled("  alternates", [alternates] if alternates else [])
 

@@ -155,6 +155,7 @@ def _column(run: Simulation) -> dict[str, str]:
     return {
         "guests offered": str(run.offered),
         "guests refused": str(run.refused),
+        "guests preempted": str(run.preempted or "-"),
         "CPUs offered": str(run.offered_cpus),
         "CPUs refused": f"{run.refused_share:.2%}",
         "first refusal, at arrival": str(first.arrivals) if first else "-",

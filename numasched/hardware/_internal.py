@@ -25,7 +25,7 @@ from numasched.hardware._layout import (
     with_ports_changed,
     with_topology,
 )
-from numasched.hardware._overlap import counted_twice, outcomes, overlaps_in
+from numasched.hardware._overlap import counted_twice, outcomes, overlapped_by, overlaps_in, spared_by
 from numasched.hardware._reservations import (
     fleet_without_expired,
     hardware_fault,

@@ -7,11 +7,11 @@ that could be in use at one time.
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from numasched.model import Allocation
-from numasched.model._internal import resizes_in_place
+from numasched.model._internal import copy_allocation, resizes_in_place
 
 K = TypeVar("K", bound=Hashable)
 
@@ -28,6 +28,12 @@ def overlapped_by(later: Allocation, allocations: Sequence[Allocation]) -> list[
 
 def overlaps_in(allocations: Sequence[Allocation]) -> list[Overlap]:
     return [(later, earlier) for later in allocations if (earlier := overlapped_by(later, allocations))]
+
+
+def spared_by(victim: Allocation, claims: Collection[str]) -> Allocation:
+    """Return the allocation once these instances no longer wait for it."""
+    left = tuple([claim for claim in victim.preempted_by if claim not in claims])
+    return victim if left == victim.preempted_by else copy_allocation(victim, preempted_by=left)
 
 
 def outcomes(allocations: Sequence[Allocation], overlaps: Sequence[Overlap]) -> Iterator[list[Allocation]]:

@@ -14,7 +14,7 @@ from numasched.filters._internal import needs_whole_fleet
 from numasched.fleet._internal import FleetView
 from numasched.hardware._internal import fleet_without_expired
 from numasched.model import Allocation, Fleet, Host, Reason, Request, Role
-from numasched.model._internal import EMPTY, FrozenDict, copy_allocation, instances_of
+from numasched.model._internal import EMPTY, FrozenDict, copy_allocation, copy_request, instances_of
 from numasched.scheduler._claims import Schedule
 from numasched.scheduler._cycle import place_on
 from numasched.scheduler._explain.explaining import explain, explanation_of
@@ -46,6 +46,11 @@ def dry_run(scheduler: Scheduler, fleet: Fleet | None = None) -> DryRun:
 def ask(scheduler: Scheduler, question: Callable[[DryRun], T]) -> T:
     """Answer one question in a dry run on the scheduler's own cache, which spares copying the fleet."""
     return scheduler._committer.read(lambda txn: question(DryRun(scheduler._pipeline.for_trials(), txn)))
+
+
+def _in_free_room(request: Request) -> Request:
+    """A plan never ends a guest."""
+    return copy_request(request, preempt=False) if request.preempt else request
 
 
 class DryRun:
@@ -109,16 +114,21 @@ class DryRun:
         return self._pipeline.rank(request, self.txn.view)
 
     def explain(self, request: Request) -> Explanation:
-        return explain(self._pipeline, request, self.txn)
+        return explain(self._pipeline, _in_free_room(request), self.txn)
 
     def schedule(self, request: Request) -> list[Selection]:
-        return self._decide(Schedule(self._pipeline, request, instances_of(request)))
+        """Like every call here but `preempt`, this takes only room that is free."""
+        return self._decide(Schedule(self._pipeline, _in_free_room(request), instances_of(request)))
+
+    def preempt(self, request: Request) -> list[Selection]:
+        preempting = copy_request(request, preempt=True)
+        return self._decide(Schedule(self._pipeline, preempting, instances_of(request)))
 
     def schedule_all(
         self, requests: Sequence[Request], steps: int | None = None, hosts: Mapping[str, str] = EMPTY
     ) -> list[Selection]:
         """``steps`` takes the place of ``[numasched] search_limit``. ``hosts`` is as in `ScheduleAll`."""
-        return self._decide(ScheduleAll(self._pipeline, requests, steps, hosts))
+        return self._decide(ScheduleAll(self._pipeline, list(map(_in_free_room, requests)), steps, hosts))
 
     def _decide(self, call: Schedule) -> list[Selection]:
         outcome = call.select(self.txn)

@@ -5,7 +5,12 @@ from numasched.testing._cards import CONFIG, DEVICE_PROFILES, make_fpga, make_gp
 from numasched.testing._checks import check_filter, check_prefilter, check_weigher
 from numasched.testing._racks import make_racks
 from numasched.testing._reservations import assert_valid_handover, with_reservation
-from numasched.testing._validity import assert_valid_allocation, assert_valid_move, assert_valid_scopes
+from numasched.testing._validity import (
+    assert_valid_allocation,
+    assert_valid_move,
+    assert_valid_preemption,
+    assert_valid_scopes,
+)
 
 __all__ = [
     "CONFIG",
@@ -13,6 +18,7 @@ __all__ = [
     "assert_valid_allocation",
     "assert_valid_handover",
     "assert_valid_move",
+    "assert_valid_preemption",
     "assert_valid_scopes",
     "check_filter",
     "check_prefilter",

@@ -10,6 +10,7 @@ from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.formats._internal import read_allocation, read_host, read_request_shape
 from numasched.model import Allocation, DeviceProfile, Fleet, Host, Operation, Request
+from numasched.scheduler import Selection
 from numasched.specs import guest_of
 from numasched.testing._rules.case import BrokenRule, Case, Violations
 from numasched.testing._rules.cells import layout_violations, memory_violations, network_violations
@@ -18,6 +19,7 @@ from numasched.testing._rules.devices import device_violations
 from numasched.testing._rules.groups import scope_violations
 from numasched.testing._rules.guest_layout import guest_layout_violations
 from numasched.testing._rules.moves import End, move_violations
+from numasched.testing._rules.preemption import endings, victim_violations, without
 from numasched.testing._rules.providers import provider_violations
 from numasched.testing._rules.totals import host_violations, resource_violations
 
@@ -34,7 +36,8 @@ def assert_valid_allocation(
     """Raise `AssertionError`, listing each violated rule, unless the allocation is valid on ``host``.
 
     ``host`` is the host before the claim. If it already holds this allocation, only its other allocations
-    count, and the old size of a resize in place does not.
+    count, and the old size of a resize in place does not, nor do its victims. Beside a claim that waits
+    for victims, it must be valid whichever side is released.
     Preferences are not checked, nor is whether the host is enabled and up. The check shares no code
     with the fit in `numasched.hardware`. ``fleet`` gives the shared providers, and what other hosts hold.
     """
@@ -45,16 +48,32 @@ def assert_valid_allocation(
     allocation = read_allocation(allocation) if isinstance(allocation, Mapping) else allocation
     replaced = [allocation.instance] if allocation.request and allocation.request.in_place else []
     others = [other for other in host.allocations if other != allocation and other.instance not in replaced]
-    case = case_of(
-        read_host(attrs.evolve(host, allocations=others)),
-        read_request_shape(request),
-        conf,
-        device_profiles,
-        fleet,
-    )
-    if violations := list(allocation_violations(case, allocation)):
-        lines = [f"the allocation of {allocation.instance} on {host.name} is not valid"]
-        raise AssertionError("\n  ".join(lines + [f"{rule}: {details}" for rule, details in violations]))
+    host, request = attrs.evolve(host, allocations=others), read_request_shape(request)
+    # Claims on other hosts matter only for what they hold of shared providers.
+    elsewhere = [other for other in fleet.hosts if other.name != host.name] if fleet else []
+    sharing = [held for other in elsewhere for held in other.allocations if held.providers]
+    for gone in endings(allocation, others + sharing):
+        rest = fleet and attrs.evolve(fleet, hosts=tuple([without(other, gone) for other in fleet.hosts]))
+        case = case_of(read_host(without(host, gone)), request, conf, device_profiles, rest)
+        if violations := list(allocation_violations(case, allocation)):
+            lines = [f"the allocation of {allocation.instance} on {host.name} is not valid"]
+            raise AssertionError("\n  ".join(lines + [f"{rule}: {details}" for rule, details in violations]))
+
+
+def assert_valid_preemption(
+    fleet: Fleet, request: Request, selection: Selection, conf: ConfigSource = None
+) -> None:
+    """Raise `AssertionError` unless the request may end the selection's victims, and fits once they are gone.
+
+    ``fleet`` is the fleet before the claim. Whether other victims would have been better is not checked.
+    """
+    __tracebackhide__ = True
+    request = read_request_shape(request)
+    if violations := list(victim_violations(fleet, request, selection.victims)):
+        lines = [f"{rule}: {details}" for rule, details in violations]
+        raise AssertionError("\n  ".join([f"the victims of {selection.instance} are not valid", *lines]))
+    host = fleet.host(selection.host)
+    assert_valid_allocation(host, request, selection.allocation, conf, fleet.device_profiles, fleet=fleet)
 
 
 def assert_valid_move(

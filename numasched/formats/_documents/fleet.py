@@ -74,6 +74,7 @@ from numasched.formats._documents.providers import (
 from numasched.formats._documents.request import read_priority, request_reader
 from numasched.formats._documents.slices import slices, slot, slot_count, with_geometry
 from numasched.formats._documents.sources import Source, file_of, load_document
+from numasched.formats._documents.victims import with_victims_marked
 from numasched.hardware._internal import shared_violations, violations_of
 from numasched.model import (
     Aggregate,
@@ -565,4 +566,4 @@ def _read_fleet(data: Any) -> Fleet:
     fleet = document(Fleet, readers)(data)
     check_across_hosts(fleet)
     check_shared_providers(fleet)
-    return fleet
+    return with_victims_marked(fleet)

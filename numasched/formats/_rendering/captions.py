@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from string import ascii_uppercase
 
+from numasched.errors import some_of
 from numasched.formats._rendering.picture import (
     Amount,
     CellPicture,
@@ -144,10 +145,16 @@ def _slot_note(allocation: Allocation) -> str | None:
     return "unused slot" if allocation.is_unused_slot else allocation.slot and f"in {allocation.slot}"
 
 
+def _priority_note(allocation: Allocation) -> str:
+    if allocation.waits_for:
+        return f"waits for {some_of(list(allocation.waits_for))}"
+    return f"preemptible at priority {allocation.priority}" if allocation.preemptible else ""
+
+
 def guest_row(allocation: Allocation) -> tuple[str, ...]:
     """Return the values of `GUEST_COLUMNS` for one guest."""
     amounts = allocation.resources
-    notes = [note for note in (_slot_note(allocation), allocation.role) if note]
+    notes = [note for note in (_slot_note(allocation), allocation.role, _priority_note(allocation)) if note]
     in_cells = sum(len(cell.vcpus) for cell in allocation.cells)
     return (
         allocation.instance + (f" ({', '.join(notes)})" if notes else ""),

@@ -18,9 +18,12 @@ from numasched.formats._internal import Source
 from numasched.hardware._internal import (
     CellCounts,
     Overcommit,
+    Pool,
     SliceState,
     Usage,
     fit_config,
+    free,
+    overlaps_in,
     room_by_profile,
     usage_of,
 )
@@ -103,7 +106,18 @@ def _tree_of(host: Host, defaults: Overcommit) -> Provider:
     root.children += cells.values()
     _add_devices(label, host, usage, root, cells)
     _add_nested(host, root)
+    if overlaps_in(host.allocations):
+        _allow_overlaps(usage, root, cells)
     return root.build()
+
+
+def _allow_overlaps(usage: Usage, root: _ProviderBuilder, cells: Mapping[int, _ProviderBuilder]) -> None:
+    """Placement adds up allocations that overlap, so leave it the room that the fit sees beside them."""
+    root.min_free.update({name: max(free(usage, Pool(name)), 0) for name in root.inventories})
+    for counts in usage.cells:
+        wanted = cells[counts.layout.id].min_free
+        wanted[VCPU] = max(counts.floating_room, 0)
+        wanted[MEMORY_MB] = max(wanted.get(MEMORY_MB, 0), counts.memory_room)
 
 
 def _add_nested(host: Host, root: _ProviderBuilder) -> None:

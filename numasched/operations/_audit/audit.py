@@ -12,7 +12,7 @@ from numasched.conf import Config, load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import LOG, InvalidInput, printable, some_of
 from numasched.fleet._internal import FleetView, Holding, broken_scopes
-from numasched.formats import load_fleet
+from numasched.formats import dump, load_fleet
 from numasched.formats._internal import Source, fields, repeated_instances
 from numasched.hardware._internal import (
     fit_config,
@@ -38,7 +38,7 @@ class AuditFinding:
     """One problem that an `audit` found. `str` describes it in a sentence.
 
     ``kind`` is ``missing``, ``deleted``, ``offloaded``, ``failed``, ``abandoned-move``, ``wrong-host``,
-    ``unclaimed``, ``on-two-hosts``, ``layout-changed``, ``slot-failed``,
+    ``unclaimed``, ``on-two-hosts``, ``layout-changed``, ``slot-failed``, ``waiting``,
     ``given-twice``, ``overfull``, ``misplaced``,
     ``scope-broken``, ``scopes-disagree``,
     ``hardware-missing`` or ``hardware-changed``. ``remedy`` is ``release``, ``confirm`` or ``revert``, or
@@ -90,7 +90,8 @@ def audit(
         prints; or a file with either. Without it, claims are only checked against each other.
     :param release: apply the remedies, which needs a store. A claim that has changed since it was audited
         is left alone, so schedulers may go on running.
-    :param grace: spare claims that were made after the list, or less than this long before it.
+    :param grace: spare claims that were made after the list, or less than this long before it. A claim
+        may also wait this long for its victims.
     :param max_missing: with ``release``, raise `InvalidInput` and release nothing if more instances than
         this are missing from the list. The default is a tenth of them, but from 1 to 100, and 0 for a list
         that has none of them.
@@ -130,6 +131,7 @@ def audit(
             findings.append(_finding(instance, claims[instance], found, release))
         findings += _unclaimed(listing, claims, names)
     findings += _violations(list(hosts.values()), fleet.shared_providers, conf)
+    findings += _long_waits(list(hosts.values()), now, grace)
     findings += _broken_scopes(attrs.evolve(fleet, hosts=tuple(hosts.values())), conf)
     return AuditReport(instances=len(claims), findings=tuple(findings), spared=tuple(spared))
 
@@ -250,6 +252,18 @@ def _failed_slots(hosts: Sequence[Host]) -> Iterator[AuditFinding]:
                 problem = f"can take no guest, since {fault}; repair its reservation"
                 yield AuditFinding(
                     kind="slot-failed", instances=(held.instance,), hosts=(host.name,), problem=problem
+                )
+
+
+def _long_waits(hosts: Sequence[Host], now: datetime, grace: timedelta) -> Iterator[AuditFinding]:
+    """Find claims whose victims nobody has released. A claim without a time counts as new."""
+    for host in hosts:
+        for held in host.allocations:
+            if held.waits_for and now - (held.claimed_at or now) >= grace:
+                since = f", since {dump(held.claimed_at)}" if held.claimed_at else ""
+                problem = f"waits for the release of {some_of(list(held.waits_for))}{since}"
+                yield AuditFinding(
+                    kind="waiting", instances=(held.instance,), hosts=(host.name,), problem=problem
                 )
 
 

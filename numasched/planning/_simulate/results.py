@@ -35,6 +35,7 @@ class Simulation:
     which took ``moves`` live migrations in all and ``longest_plan`` for one guest. ``cpu_use``,
     ``memory_use`` and ``stranded`` are the means of the ``samples``, so per arrival and not per second.
     ``first_refusal`` may lie in the warm-up. ``load`` is the load that was held, if any was.
+    ``preempted`` guests, with ``preempted_cpus`` in all, were ended to let in guests of a higher priority.
     """
 
     load: float | None
@@ -51,3 +52,5 @@ class Simulation:
     stranded: float
     first_refusal: Sample | None
     samples: tuple[Sample, ...] = attrs.field(repr=False)
+    preempted: int = attrs.field(default=0, kw_only=True)
+    preempted_cpus: int = attrs.field(default=0, kw_only=True)

@@ -13,7 +13,7 @@ import attrs
 
 from numasched.errors import InvalidInput, NoValidHost, warn
 from numasched.model import Flavor, Request
-from numasched.model._internal import trusted, with_allocations
+from numasched.model._internal import PCPU, VCPU, trusted, with_allocations
 from numasched.planning._make_room.search import Room, RoomOutcome, check_limits, find_room
 from numasched.planning._plan import Progress, no_progress
 from numasched.planning._simulate.guests import Shape, Size, Workload, describe, total
@@ -101,8 +101,11 @@ class Replay:
         ]
         self._offered_cpus = self._refused_cpus = self._refused = 0
         self._plans: list[int] = []
+        self._preempted: list[int] = []  # the CPUs of each victim
+        guests = [*arrivals, *[held for host in fleet.hosts for held in host.allocations]]
+        self._lowest = min([guest.priority for guest in guests if guest.preemptible], default=math.inf)
         # The flavors refused since the fleet last changed. Guests come in bursts, so this saves searches.
-        self._just_refused: set[Flavor] = set()
+        self._just_refused: set[tuple[Flavor, int]] = set()
 
     def run(self, progress: Progress) -> Simulation:
         arrivals = self._arrivals
@@ -172,12 +175,24 @@ class Replay:
         )
 
     def _offer(self, number: int, arrival: Arrival, shape: Shape) -> bool:
-        size, request = shape.size, trusted(Request(flavor=shape.flavor, instance=f"{self._prefix}{number}"))
+        size, kind = shape.size, (shape.flavor, arrival.priority)
+        request = trusted(
+            Request(
+                flavor=shape.flavor,
+                instance=f"{self._prefix}{number}",
+                priority=arrival.priority,
+                preemptible=arrival.preemptible,
+            )
+        )
         departure = math.inf if arrival.departure is None else arrival.departure
         heapq.heappush(self._leaving, (departure, number, size))
         self._present = Size(*[a + b for a, b in zip(self._present, size, strict=True)])
-        moves = None if shape.flavor in self._just_refused else self._place(request)
-        self._just_refused = self._just_refused | {shape.flavor} if moves is None else set()
+        moves = None
+        if kind not in self._just_refused:
+            moves = self._place(request)
+            if moves is None and arrival.priority > self._lowest and self._preempt(request, number):
+                moves = 0
+        self._just_refused = self._just_refused | {kind} if moves is None else set()
         if number > self._warm_up:
             self._offered_cpus += size.cpus
             if moves is None:
@@ -199,6 +214,19 @@ class Replay:
             self.dry_run.move(Request(instance=move.instance, operation=move.operation), move.destination)
         self.dry_run.schedule(request)
         return len(plan.moves)
+
+    def _preempt(self, request: Request, number: int) -> bool:
+        """Place the guest in the place of victims, which end at once and do not come back."""
+        try:
+            (selection,) = self.dry_run.preempt(request)
+        except NoValidHost:
+            return False
+        for victim in selection.victims:
+            resources = self.dry_run.view.holdings(victim)[0][1].resources
+            self.dry_run.release(victim)
+            if number > self._warm_up:
+                self._preempted.append(resources.get(VCPU, 0) + resources.get(PCPU, 0))
+        return True
 
     def room_for(self, request: Request) -> Room:
         for effort in ROOM_EFFORTS:
@@ -246,6 +274,8 @@ class Replay:
             stranded=fmean(sample.stranded for sample in measured),
             first_refusal=first_refusal,
             samples=tuple(samples),
+            preempted=len(self._preempted),
+            preempted_cpus=sum(self._preempted),
         )
 
 

@@ -15,12 +15,19 @@ from numasched._io import FilePath
 from numasched.errors import InvalidInput, did_you_mean, refuse, warn
 from numasched.formats._internal import fields
 from numasched.model import Flavor
-from numasched.model._internal import MAX_AMOUNT, MAX_GUEST_DEVICES, MAX_GUEST_VCPUS
+from numasched.model._internal import (
+    MAX_AMOUNT,
+    MAX_GUEST_DEVICES,
+    MAX_GUEST_VCPUS,
+    MAX_PRIORITY,
+    MIN_PRIORITY,
+)
 from numasched.planning._simulate.csv_table import CsvRow, CsvTable
 
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _OTHER_DATE = re.compile(r"[0-9]{1,4}([/.-])\w{1,3}\1[0-9]{2,4}(?![0-9.])|[0-9]+:[0-9]")
 _vcpus = fields.integer(1, MAX_GUEST_VCPUS)
+_priority = fields.integer(MIN_PRIORITY, MAX_PRIORITY)
 _gpus = fields.integer(0, MAX_GUEST_DEVICES)
 
 
@@ -28,7 +35,8 @@ _gpus = fields.integer(0, MAX_GUEST_DEVICES)
 class Arrival:
     """One guest of a trace. ``time`` and ``departure`` are in seconds; without the latter it stays for ever.
 
-    It takes ``gpus`` whole GPUs, each of one of the ``gpu_models`` if any are named.
+    It takes ``gpus`` whole GPUs, each of one of the ``gpu_models`` if any are named. If it fits nowhere, it
+    preempts ``preemptible`` guests of a lower ``priority``.
     """
 
     time: float
@@ -36,6 +44,8 @@ class Arrival:
     flavor: Flavor
     gpus: int = 0
     gpu_models: frozenset[str] = frozenset()
+    priority: int = attrs.field(default=0, kw_only=True)
+    preemptible: bool = attrs.field(default=False, kw_only=True)
 
 
 class _TraceRow(NamedTuple):
@@ -121,7 +131,7 @@ class _TraceFormat(NamedTuple):
 _FORMATS = (
     _TraceFormat(
         ("arrival", "vcpus", "memory_mb"),
-        ("departure", "lifetime", "root_gb", "gpus", "gpu_models"),
+        ("departure", "lifetime", "root_gb", "gpus", "gpu_models", "priority", "preemptible"),
         _own_entry,
         0,
     ),
@@ -185,6 +195,7 @@ class _ArrivalMaker:
     def __init__(self, layout: _TraceFormat, columns: list[str], pinned: bool, split_above_mb: int) -> None:
         self._entry = layout.entry
         self._spec_columns = [name for name in columns if ":" in name]
+        self._has_priorities = "priority" in columns
         self._pinned = pinned
         self._split_above_mb = split_above_mb
         self._shapes: dict[object, tuple[Flavor, int, frozenset[str]]] = {}
@@ -203,7 +214,15 @@ class _ArrivalMaker:
         if key not in self._shapes:
             models = frozenset(filter(None, map(str.strip, entry.gpu_models.split("|"))))
             self._shapes[key] = (self._flavor(entry, dict(specs)), entry.gpus, models)
-        return Arrival(entry.time, entry.departure, *self._shapes[key])
+        return Arrival(
+            entry.time,
+            entry.departure,
+            *self._shapes[key],
+            priority=row.value("priority", _priority) if row.has("priority") else 0,
+            preemptible=row.value("preemptible", fields.flag)
+            if row.has("preemptible")
+            else self._has_priorities,
+        )
 
     def _flavor(self, entry: _TraceRow, specs: dict[str, str]) -> Flavor:
         vcpus, memory_mb = entry.vcpus, entry.memory_mb

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from numasched.errors import InvalidRequest
 from numasched.fleet._internal import Holding
-from numasched.hardware._internal import without_victim
+from numasched.hardware._internal import spared_by, without_victim
 from numasched.model import Allocation, Code, Host, Reason
 from numasched.model._internal import copy_allocation
 from numasched.stores._internal import Transaction
@@ -51,8 +51,7 @@ def end_waits(txn: Transaction, dropped: Sequence[Holding], released: bool) -> N
         for victim in held.waits_for:
             for name, marked in txn.holdings(victim):
                 if held.instance in marked.preempted_by:
-                    others = tuple([other for other in marked.preempted_by if other != held.instance])
-                    txn.replace(name, marked, copy_allocation(marked, preempted_by=others))
+                    txn.replace(name, marked, spared_by(marked, [held.instance]))
         if released:
             elsewhere = [name for claim in held.preempted_by for name, _ in txn.holdings(claim)]
             for name in (host, *elsewhere):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from numasched.hardware._internal import cache_usage, charge
+from numasched.hardware._internal import cache_usage, charge, overlapped_by
 from numasched.model import Allocation
 from numasched.model._internal import with_allocations
 from numasched.stores._backend import Changes, Known, Status, StoredHost, key_of_allocation
@@ -79,7 +79,7 @@ class Feed:
             return False
         host = status.apply_to(host)
         after = with_allocations(host, kept + new)
-        if kept is old and host._usage:
+        if kept is old and host._usage and not any(overlapped_by(held, old) for held in new):
             cache_usage(after, charge(host._usage, new))
         self.hosts[name] = StoredHost(after, generation)
         return True

@@ -103,16 +103,20 @@ def fleets(
     max_hosts: int = 4,
     mixed: bool = False,
     shared: bool = False,
+    priorities: bool = False,
 ) -> st.SearchStrategy[Fleet]:
     """Draw fleets of ``host0``, ``host1`` and so on, with `~numasched.testing.DEVICE_PROFILES`.
 
     The hosts are drawn from ``of``, by default `hosts`. Some are in the zones ``az0`` and ``az1``. If
     ``mixed``, they differ in what the rules for moves compare, and most of their devices are migratable.
-    If ``shared``, most of them draw on a shared provider of disk, named ``pool``.
+    If ``shared``, most of them draw on a shared provider of disk, named ``pool``. With ``priorities``,
+    guests have priorities from -1 to 2, and most are preemptible.
     """
     drawn: st.SearchStrategy[Host] = hosts() if of is None else of
     if mixed:
         drawn = drawn.flatmap(lambda host: rolled(FEATURES, _roll_platform, host))
+    if priorities:
+        drawn = drawn.flatmap(lambda host: rolled(FEATURES, _roll_priorities, host))
     members = st.tuples(drawn, st.sampled_from([None, "az0", "az1"]))
     plain = st.lists(members, min_size=min_hosts, max_size=max_hosts).map(_fleet)
     return plain.flatmap(lambda fleet: rolled(FEATURES, _with_pool, fleet)) if shared else plain
@@ -122,6 +126,14 @@ def _with_pool(dice: Dice, fleet: Fleet) -> Fleet:
     members = [host.name for host in dice.some(fleet.hosts, 80)]
     pool = {"name": "pool", "resources": {"DISK_GB": roll_inventory(dice, 10)}, "hosts": members}
     return attrs.evolve(fleet, shared_providers=[read_shared_provider(pool)])
+
+
+def _roll_priorities(dice: Dice, host: Host) -> Host:
+    guests = [
+        attrs.evolve(held, priority=dice.pick(0, -1, 1, 2), preemptible=not dice.chance(20))
+        for held in host.allocations
+    ]
+    return attrs.evolve(host, allocations=tuple(guests))
 
 
 def _roll_platform(dice: Dice, host: Host) -> Host:

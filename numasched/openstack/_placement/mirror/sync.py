@@ -43,16 +43,27 @@ class HostSync:
     defaults: Overcommit
 
     def consumer_of(self, entry: MirrorEntry, generation: int | None = None) -> Consumer:
-        """The entry's consumer. It holds of the host's flat provider, and of nested and shared ones."""
+        """The entry's consumer. It holds of the host's flat provider, and of nested and shared ones.
+
+        Placement allows no overlap, so a claim that waits for victims holds only what they do not.
+        """
         allocation = entry.allocation
-        holds = {entry.mark.provider: amounts(allocation.resources)}
-        if allocation.providers and (stored := self.backend.read_host(entry.host)):
-            for name, held in held_of_nested(stored.host, allocation, host_label(entry.host)).items():
+        holds = self._holds(entry.host, allocation)
+        for host, victim in [end for name in allocation.waits_for for end in self.backend.holdings(name)]:
+            for uuid, theirs in self._holds(host, victim).items():
+                if uuid in holds:
+                    holds[uuid] = Counter(holds[uuid]) - Counter(theirs)
+        return Consumer(entry.mark.consumer, holds, MIRRORED, allocation.project_id, generation)
+
+    def _holds(self, host: str, allocation: Allocation) -> dict[str, Mapping[str, int]]:
+        holds: dict[str, Mapping[str, int]] = {self.api.flat_uuid(host): amounts(allocation.resources)}
+        if allocation.providers and (stored := self.backend.read_host(host)):
+            for name, held in held_of_nested(stored.host, allocation, host_label(host)).items():
                 holds[self.api.uuid_of(NESTED, name)] = held
             for shared in shared_holdings(stored.host, allocation):
                 uuid = self.api.shared_uuid(shared.name)
                 holds[uuid] = Counter(holds.get(uuid)) + Counter(amounts(shared.resources))
-        return Consumer(entry.mark.consumer, holds, MIRRORED, allocation.project_id, generation)
+        return holds
 
     def sync_shared(self, names: Iterable[str]) -> list[Drift]:
         """Make these shared providers match the store."""

@@ -14,8 +14,9 @@ from uuid import uuid4
 import attrs
 
 from numasched.errors import StoreError, StoreUnavailable
+from numasched.hardware._internal import spared_by
 from numasched.model import Allocation, Host
-from numasched.model._internal import at_rest, total_resources, with_allocations
+from numasched.model._internal import at_rest, with_allocations
 from numasched.openstack._placement.api import MIRRORED
 from numasched.openstack._placement.client import PlacementRejected
 from numasched.openstack._placement.drift import FOREIGN_PROVIDER
@@ -109,7 +110,7 @@ class TwoPhase:
                 if error.is_consumer_race:
                     # Either our own write succeeded and its reply was lost, or a write failed halfway.
                     first = next(
-                        entry for entry in entries if any(total_resources(entry.allocation).values())
+                        entry for entry in entries if any(self._sync.consumer_of(entry).holds.values())
                     )
                     if self._api.is_ours(first.mark.consumer, MIRRORED) is not None:
                         return
@@ -183,16 +184,18 @@ class TwoPhase:
     def _delete_allocations(self, entries: Sequence[MirrorEntry]) -> None:
         """Delete the allocations from the store. Deleting one end of a move ends the move."""
         moving = {entry.allocation.instance for entry in entries if entry.allocation.role}
-        other_ends = [name for instance in moving for name, _ in self._backend.holdings(instance)]
+        victims = {victim for entry in entries for victim in entry.allocation.waits_for}
+        other_ends = [name for instance in moving | victims for name, _ in self._backend.holdings(instance)]
 
         def edit(hosts: dict[str, Host]) -> None:
             gone = self._find(entries, hosts.values())
             deleted = {(entry.host, key_of_allocation(entry.allocation)) for entry in gone}
             ended = {entry.allocation.instance for entry in gone} & moving
+            called_off = {entry.allocation.instance for entry in gone if entry.allocation.waits_for}
             for name, host in hosts.items():
                 left = [held for held in host.allocations if (name, key_of_allocation(held)) not in deleted]
                 left = [at_rest(held) if held.instance in ended else held for held in left]
-                hosts[name] = with_allocations(host, tuple(left))
+                hosts[name] = with_allocations(host, tuple([spared_by(held, called_off) for held in left]))
             for entry in reversed(gone):
                 if entry.mark.state is MarkState.WITHDRAWN and entry.allocation.reconfigurations:
                     hosts[entry.host] = _undo_programming(hosts[entry.host], entry.allocation)

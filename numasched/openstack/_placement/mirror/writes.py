@@ -23,6 +23,7 @@ from numasched.openstack._placement.mirror.marks import (
 )
 from numasched.stores._internal import HostChange, StoredHost, Write, change_of, key_of_allocation
 
+_amounts_of = attrgetter("resources", "providers", "waits_for")
 _hardware_of = attrgetter("resources", "cells", "devices", "providers")
 
 
@@ -80,8 +81,7 @@ class HostDiff:
     def changes_consumers(self) -> bool:
         """Whether an updated allocation has no consumer yet, or needs other amounts."""
         return any(
-            key not in self._entries
-            or (self._old[key].resources, self._old[key].providers) != (new.resources, new.providers)
+            key not in self._entries or _amounts_of(self._old[key]) != _amounts_of(new)
             for key, new in self.updated.items()
         )
 
