@@ -16,6 +16,9 @@ from numasched.model._request import NumaPolicy
 
 Asker = TypeVar("Asker", "Guest", "RequestGroup")
 
+#: Nova's trait for a device with the tag ``one_time_use``.
+ONE_TIME_USE = "HW_PCI_ONE_TIME_USE"
+
 
 def is_true(text: str | None) -> bool:
     """Whether OpenStack reads this text as true."""
@@ -87,6 +90,7 @@ class DeviceKind(NamedTuple):
     @classmethod
     def of(cls, device: Device) -> DeviceKind:
         migratable = device.tags.get("live_migratable")
+        implied = [ONE_TIME_USE] if is_true(device.tags.get("one_time_use")) else []
         return cls(
             device.vendor_id and device.vendor_id.lower(),
             device.product_id and device.product_id.lower(),
@@ -95,7 +99,7 @@ class DeviceKind(NamedTuple):
             is_true(device.tags.get("remote_managed")),
             None if migratable is None else is_true(migratable),
             device.resource_class and device.resource_class.upper(),
-            frozenset(trait.upper() for trait in device.traits),
+            frozenset([*map(str.upper, device.traits), *implied]),
             is_true(device.tags.get("trusted")),
         )
 

@@ -8,6 +8,7 @@ from numasched.model._fields import builder, copier, field_names
 from numasched.model._frozen import EMPTY, FrozenDict, freeze, thaw
 from numasched.model._geometries import GEOMETRIES, NamedGeometry, starts_of
 from numasched.model._guest import (
+    ONE_TIME_USE,
     DeviceKind,
     DeviceRequest,
     DeviceSelector,

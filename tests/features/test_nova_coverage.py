@@ -69,6 +69,11 @@ def test_an_alias_for_novas_default_class_takes_a_device_that_states_none(alias,
     assert found == expected
 
 
+def test_a_one_time_device_has_novas_trait():
+    once = {**A100, "tags": {"one_time_use": "true"}}
+    assert gpu_hosts({**A100, "traits": "HW_PCI_ONE_TIME_USE"}, plain=A100, once=once) == ["once"]
+
+
 def test_an_alias_of_ids_gets_a_warning_if_it_takes_a_device_with_a_class_of_its_own():
     assert gpu_hosts(A100, plain=A100, stated={**A100, "resource_class": DEFAULT_CLASS}) == [
         "plain",

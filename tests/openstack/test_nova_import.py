@@ -381,6 +381,14 @@ def test_units_on_a_hosts_own_resources_are_pointed_out(cloud, units):
     cloud.read("MEMORY_MB of compute-1")
 
 
+def test_placement_tells_which_devices_are_for_one_use(cloud):
+    traits = ["COMPUTE_MANAGED_PCI_DEVICE", "HW_PCI_ONE_TIME_USE"]
+    add_provider(cloud, "nic_0000:81:00.0", "compute-1", traits, CUSTOM_NIC=4)
+    devices = cloud.read().host("compute-1").devices
+    tagged = [device for device in devices if device.tags.get("one_time_use") == "true"]
+    assert tagged and {device.parent or device.address for device in tagged} == {"0000:81:00.0"}
+
+
 def test_the_segments_of_a_routed_network_are_pointed_out(cloud):
     cloud["aggregates"][0]["name"] = "Neutron segment id 5f1c"
     assert cloud.read("a port's segments").aggregates[0].name == "Neutron segment id 5f1c"

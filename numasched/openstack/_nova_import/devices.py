@@ -8,7 +8,7 @@ import attrs
 
 from numasched.formats._importers._internal import DeviceSpec, pool_tags, spec_for
 from numasched.model import Device, DeviceType
-from numasched.model._internal import FrozenDict
+from numasched.model._internal import ONE_TIME_USE, FrozenDict
 from numasched.openstack._nova_import.columns import Document, ImportWarnings, data_of, parsed
 from numasched.openstack._nova_import.compute_nodes import ComputeNode
 from numasched.openstack._nova_import.database import Row
@@ -52,6 +52,8 @@ def devices_of(
                 untagged.add(device.address)
         if reported:
             device = attrs.evolve(device, resource_class=reported.resource_class, traits=reported.traits)
+            if ONE_TIME_USE in reported.traits:
+                device = attrs.evolve(device, tags={**device.tags, "one_time_use": "true"})
         found.append(device)
     return sorted(_with_physnets(found, untagged, node, notes), key=lambda device: device.address)
 

@@ -24,6 +24,7 @@ from numasched.model import (
     ServerGroup,
 )
 from numasched.model._internal import (
+    ONE_TIME_USE,
     PCI_ADDRESS,
     DeviceKind,
     DeviceRequest,
@@ -207,7 +208,7 @@ def selector_like(kind: DeviceKind) -> DeviceSelector:
         product_id=kind.product_id,
         remote_managed=kind.remote_managed,
         resource_class=kind.resource_class,
-        required_traits=kind.traits,
+        required_traits=kind.traits - {ONE_TIME_USE},
     )
 
 
