@@ -3,7 +3,7 @@ import sys
 
 from benchmarks.shared import ROOT, parser_for
 
-BENCHMARKS = ("live", "speed", "claims", "inside_nova", "capacity", "policies")
+BENCHMARKS = ("live", "speed", "claims", "inside_nova", "capacity", "fleet_plans", "policies")
 
 if __name__ == "__main__":
     parser_for(f"Run every benchmark: {', '.join(BENCHMARKS)}.").parse_args()

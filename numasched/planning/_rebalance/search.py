@@ -25,7 +25,8 @@ from numasched.planning._plan import Progress
 _DESTINATIONS_TRIED = 64
 _MOVES_REMEMBERED = 24
 _HOSTS_REMEMBERED = 8
-_FAILURES_IN_A_ROW = 48
+_ROUNDS = 4
+_CHAINS_THAT_MAY_FAIL = 32
 _STEPS_FOR_A_CHAIN = 300
 _EXHAUSTIVE_GUESTS = 32
 _EXHAUSTIVE_STEPS = 3_000
@@ -49,6 +50,7 @@ class GainSearch:
         self._full = functools.cache(lambda host: filler.until_full(host.host))
         self._losses: dict[tuple[GuestKind, HostSnapshot], int] = {}
         self._costly: dict[GuestKind, _Costly] = {}
+        self._chains_left = _CHAINS_THAT_MAY_FAIL
         self._settled = 0  # the moves that the greedy search will not take back
 
     def count_on(self, host: HostSnapshot) -> int:
@@ -68,21 +70,22 @@ class GainSearch:
     def greedy(self, progress: Progress) -> SearchState:
         """Again and again, make room for one more on the host where that takes the fewest moves."""
         state, length = self._space.start, -1
-        while length < state.length < self._max_moves:  # a host that failed may open after other moves
-            length, failures = state.length, 0
+        for _ in range(_ROUNDS):  # a host that failed may open after other moves
+            if not length < state.length < self._max_moves:
+                break
+            length = state.length
             queue = [entry for host in self._space.hosts(state) for entry in self._entries(host)]
             heapq.heapify(queue)
-            while queue and failures < _FAILURES_IN_A_ROW:
+            while queue:
                 moves, guests, name = heapq.heappop(queue)
                 if state.length + moves > self._max_moves:
                     break
-                after = self._open(state, name)
-                if after is None:
-                    failures += 1
-                elif after.length - state.length > moves:
+                if (after := self._open(state, name)) is None:
+                    continue
+                if after.length - state.length > moves:
                     heapq.heappush(queue, (after.length - state.length, guests, name))
                 else:
-                    state, failures, self._settled = after, 0, after.length
+                    state, self._settled = after, after.length
                     for entry in self._entries(self._space.host(state, name)):
                         heapq.heappush(queue, entry)
                     progress(state.length, self._max_moves)
@@ -103,10 +106,11 @@ class GainSearch:
             within_limit = state.length + max(candidate.min_moves, 1) <= limit
             if within_limit and (found := self._clear(state, name, candidate.amounts, limit)):
                 best, limit = found, found.length - 1
-        if best is None and candidates and not self.count_on(host):
+        if best is None and candidates and not self.count_on(host) and self._chains_left:
             with self._budget(_STEPS_FOR_A_CHAIN):  # guests may have to make way for those that leave
                 found = clear(space, state, space.wanted, candidates[0], GreedyLimits(limit))
                 best = found if found and self.gain(found) > self.gain(state) else None
+            self._chains_left -= best is None
         return best
 
     @contextlib.contextmanager

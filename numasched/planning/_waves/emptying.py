@@ -82,7 +82,22 @@ class Emptier:
     def evacuation(self, run: DryRun, names: Sequence[str], groups: LooseGroups | None = None) -> Evacuation:
         """Gather these hosts' guests, in a fork in which the hosts are disabled."""
         fork = run.fork(*[attrs.evolve(run.txn.host(name), enabled=False) for name in names])
-        return evacuation_of(PackingSearch(fork, groups), tuple(names), self._operations, self._staying)
+        staying = self._staying
+        if settled := self._settled_members(fork, names):
+            staying = {*staying, *settled}
+        return evacuation_of(PackingSearch(fork, groups), tuple(names), self._operations, staying)
+
+    def _settled_members(self, run: DryRun, names: Sequence[str]) -> list[str]:
+        """Return the guests on hosts that are done which a group that moves as one might take along."""
+        groups = {held.server_group for name in names for held in run.txn.host(name).allocations}
+        return [
+            held.instance
+            for group in filter(None, groups)
+            for name in run.view.group_hosts(group, None)
+            if self._standings.values[self._row[name]] == Standing.DONE
+            for held in run.txn.host(name).allocations
+            if held.server_group == group
+        ]
 
     def bring_back(self, run: DryRun, names: Sequence[str]) -> None:
         for name in names:
