@@ -14,7 +14,7 @@ from statistics import median
 
 import attrs
 
-from benchmarks.speed import _reservations, _scopes, _slices
+from benchmarks.speed import _preemption, _reservations, _scopes, _slices
 from benchmarks.speed._common import SEED, WORST_CASES, fleet_of, requests, seconds, typical, workloads
 from benchmarks.speed._stream import unseen
 from numasched import Fleet, Host, NoValidHost, Request, Scheduler, Selection, Store, load_request, open_store
@@ -27,6 +27,7 @@ from numasched.scheduler import Decision
 Pair = tuple[float, float]
 
 _REPEATS = 41
+_PREEMPTION_HOSTS = 100
 _EGRESS = "NET_BW_EGR_KILOBIT_PER_SEC"
 
 
@@ -79,6 +80,7 @@ def in_memory(size: int) -> dict[str, Pair]:
         **_mig(scheduler, Scheduler(_slices.with_mig(fleet), workloads.CONFIG), kinds["pinned"]),
         **with_scopes(scheduler, kinds["pinned"]),
         **{name: _into_reservation(scheduler, name, kinds["pinned"]) for name in _reservations.SLOTS},
+        **with_preemption(scheduler, list(kinds.values())),
         "first": (first, usual),
     } | with_providers(fleet, kinds["sriov"])
 
@@ -119,6 +121,29 @@ def _providers_of(host: Host) -> list[NestedProvider]:
     return gpus + [
         NestedProvider(pf, {_EGRESS: 25_000_000}, ["CUSTOM_VNIC_TYPE_DIRECT"], device=pf) for pf in pfs
     ]
+
+
+def with_preemption(plain: Scheduler, kinds: Sequence[Request]) -> dict[str, Pair]:
+    """Time each kind of request as it preempts. Its victims are then released, so the fleet stays full."""
+    scheduler = Scheduler(_preemption.full(plain.fleet, kinds), workloads.CONFIG)
+
+    def preemption(request: Request) -> float:
+        """A request that fits in what earlier victims have left is not counted."""
+        placed: list[Selection] = []
+        while not (placed and placed[-1].victims):
+            taken = seconds(lambda: placed.extend(scheduler.schedule(request)))
+        for victim in placed[-1].victims:
+            scheduler.release(victim)
+        return taken
+
+    def cost(kind: Request) -> Pair:
+        return _in_turns(lambda: preemption(_preemption.preempting(kind)), lambda: _decision(plain, kind, 9))
+
+    first = preemption(_preemption.preempting(kinds[0])), _decision(plain, kinds[0])
+    # In a small fleet, a rare kind of guest has too few hosts to go on preempting.
+    common = [kind for kind in kinds if len(plain.rank(kind)) >= _PREEMPTION_HOSTS] or kinds[:1]
+    pairs = sorted(map(cost, common), key=lambda pair: pair[0] / pair[1])
+    return {"best preemption": pairs[0], "worst preemption": pairs[-1], "first preemption": first}
 
 
 def _mig(plain: Scheduler, with_gpus: Scheduler, request: Request) -> dict[str, Pair]:

@@ -119,6 +119,9 @@ _COSTS = {
     "soft scope": ("the 16th member of a group with a soft scope", "a decision"),
     "small reservation": ("a boot into a reservation of 10 slots", "a decision"),
     "large reservation": ("a boot into one of up to 1,000 slots", "a decision"),
+    "best preemption": ("a preemption on a full fleet, best kind", "a decision"),
+    "worst preemption": ("a preemption on a full fleet, worst kind", "a decision"),
+    "first preemption": ("a scheduler's first preemption", "a decision"),
     "vgpu": ("a decision with a vGPU", "a decision"),
     "bandwidth": ("a decision with a port's bandwidth", "a decision"),
 }

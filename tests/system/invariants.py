@@ -5,8 +5,10 @@ from collections import Counter
 import attrs
 
 from numasched import Scheduler
+from numasched.model import Allocation
 from numasched.operations import audit
 from numasched.testing._rules.groups import scope_violations
+from numasched.testing._rules.preemption import endings, without
 from tests.domain.checks import guest_view
 from tests.system import oracle
 from tests.system.catalogue import CONF, GROUPS, PER_RACK, PROJECTS, PROVIDERS, RACKED, SEATS
@@ -57,6 +59,13 @@ def _assert_same(what, stored, expected):
 
 
 def nothing_is_given_twice(fleet):
+    """A claim may overlap its victims, so judge each way in which the waits could end."""
+    guests = [held for host in fleet.hosts for held in host.allocations]
+    for gone in endings(Allocation("nobody"), guests):
+        _nothing_is_given_twice(attrs.evolve(fleet, hosts=[without(host, gone) for host in fleet.hosts]))
+
+
+def _nothing_is_given_twice(fleet):
     assert oracle.seats_taken(fleet) <= SEATS, "given twice: a seat of the shared pool"
     for host in fleet.hosts:
         provided = [entry for held in host.allocations for entry in held.providers]

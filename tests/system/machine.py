@@ -23,13 +23,14 @@ from tests.system.operations import (
     placing,
     plans,
     ports,
+    preemption,
     recovery,
     reports,
     reservations,
 )
 
 # Importing one registers its operations.
-TOPICS = (agent, endings, fleet, labels, placing, plans, ports, recovery, reports, reservations)
+TOPICS = (agent, endings, fleet, labels, placing, plans, ports, preemption, recovery, reports, reservations)
 STEPS = 50
 
 # An operation draws its details from dice, since they depend on the cloud. If Hypothesis drew them, an

@@ -156,7 +156,13 @@ class ForgetsToHoldASlotAgain(Scheduler):
         return released
 
 
+class PreemptsItsEquals(Scheduler):
+    def schedule(self, request):
+        return super().schedule(attrs.evolve(request, priority=request.priority + request.preempt))
+
+
 FAULTS = [
+    (PreemptsItsEquals, Memory, "priority-too-high"),
     (ForgetsToHoldASlotAgain, Memory, "is not held again"),
     (FreesAOneTimeDevice, Memory, "other hosts than the model"),
     (ReportsInSilence, Memory, r"the answer is \[\], not \['"),

@@ -28,6 +28,8 @@ class Call:
 
     request_id = None
     instances = ()
+    #: Whether its rivals come only from `twin`, since other calls could not be judged after it.
+    meets_only_twins = False
 
     @property
     def topic(self):
@@ -105,7 +107,7 @@ def draw_call(cloud, dice):
 
 def draw_rival(cloud, dice, call):
     """Mostly a call that gets in the way of this one."""
-    if dice.random() < 0.45:
+    if call.meets_only_twins or dice.random() < 0.45:
         return dice.choice([call, call.twin(cloud, dice), call.twin(cloud, dice)])
     drawn = [draw_call(cloud, dice) for _ in range(dice.choice([1, 6]))]
     return next((rival for rival in drawn if set(rival.instances) & set(call.instances)), drawn[0])
