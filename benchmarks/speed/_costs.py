@@ -82,7 +82,13 @@ def in_memory(size: int) -> dict[str, Pair]:
         **{name: _into_reservation(scheduler, name, kinds["pinned"]) for name in _reservations.SLOTS},
         **with_preemption(scheduler, list(kinds.values())),
         "first": (first, usual),
+        "record": _decision_record(fleet, scheduler, kinds["pinned"]),
     } | with_providers(fleet, kinds["sriov"])
+
+
+def _decision_record(fleet: Fleet, plain: Scheduler, request: Request) -> Pair:
+    watched = Scheduler(fleet, workloads.CONFIG, on_decision=lambda decision: None)
+    return _in_turns(lambda: _decision(watched, request, 9), lambda: _decision(plain, request, 9))
 
 
 def with_providers(fleet: Fleet, ordinary: Request) -> dict[str, Pair]:

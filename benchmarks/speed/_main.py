@@ -113,6 +113,7 @@ _COSTS = {
     "catch up, claim": ("catching up with another's claim", "``schedule`` on SQLite"),
     "release": ("``numasched release``", "``numasched host disable``"),
     "first": ("a scheduler's first decision", "a decision"),
+    "record": ("a decision with its ``Decision`` record", "a decision"),
     "one slice": ("a MIG slice, with GPUs on every host", "a decision"),
     "tied slices": ("two unlike MIG slices on the guest's cell", "a decision"),
     "hard scopes": ("the 16th member of a group with two hard scopes", "a decision"),

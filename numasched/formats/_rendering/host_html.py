@@ -35,7 +35,8 @@ def guest_words(allocation: Allocation) -> list[str | None]:
 
 
 def _unshown_words(allocation: Allocation) -> list[str | None]:
-    return [allocation.server_group, allocation.reservation and f"reservation={allocation.reservation.name}"]
+    reservation = allocation.reservation
+    return [allocation.server_group, f"reservation={reservation.name}" if reservation else None]
 
 
 def host_html(

@@ -69,8 +69,8 @@ def _resized_cell(
             return shortage_on(counts, need)
     pins, layout, policy = len(cell.pinned), counts.layout, guest.thread_policy
     if guest.locality.l3 and not keeps_l3(counts, pins, policy):
-        spans = [l3_span(layout, free, pins, policy) for free in (layout.dedicated, counts.free)]
-        return Reason(L3_SPLIT, *spans, cell=layout.id)
+        allowed, found = (l3_span(layout, free, pins, policy) for free in (layout.dedicated, counts.free))
+        return Reason(L3_SPLIT, allowed, found, cell=layout.id)
     kept, reserved = keep_pins(counts, guest, cell, old)
     return attrs.evolve(
         old,

@@ -45,7 +45,7 @@ def unshelve_request(
             instance=held.instance,
             request_id=request_id,
             metadata=held.metadata,
-            reservation=held.reservation and held.reservation.name,
+            reservation=held.reservation.name if held.reservation else None,
         )
     )
 

@@ -177,7 +177,7 @@ def idle_guest(instance: str, request: Request) -> Allocation:
     return Allocation(
         instance=instance,
         project_id=request.project_id,
-        flavor=request.flavor and request.flavor.name,
+        flavor=request.flavor.name if request.flavor else None,
         request=as_stored(request),
         metadata=request.metadata,
     )
