@@ -5,7 +5,7 @@ from datetime import timedelta
 import attrs
 import pytest
 
-from numasched import InvalidRequest, NoValidHost, Scheduler
+from numasched import InvalidRequest, NoValidHost, Scheduler, StoreError
 from tests.placement.support import CLAIMING, RELEASING, assert_mirrored, at, interrupted, move, pinned, rows
 
 pytestmark = pytest.mark.usefixtures("no_head_start")
@@ -27,6 +27,18 @@ def claims(plain):
 def assert_spent(scheduler, request):
     with pytest.raises(InvalidRequest, match=r"request_id.* has since been"):
         scheduler.schedule(request)
+
+
+def test_a_mirror_publishes_each_change_once_and_refuses_in_transaction(scheduler, plain):
+    events = []
+    scheduler.store.subscribe(events.append)
+    with pytest.raises(StoreError, match="in_transaction"):
+        scheduler.schedule(BOOT, in_transaction=lambda cursor, selections: None)
+    assert rows(plain) == []
+    (placed,) = scheduler.schedule(BOOT)
+    assert scheduler.store.find("vm") == [("a", placed.allocation)]
+    scheduler.release("vm")
+    assert [event.kind for event in events] == ["claimed", "released"]
 
 
 def test_a_repeat_gets_its_claim_until_that_ends(service, scheduler, other, plain, both_commit_modes):

@@ -120,6 +120,6 @@ def test_on_sqlite_writers_are_unavailable_until_it_continues(tmp_path):
             assert scheduler.select(VM)[0].host == "a"
             with pytest.raises(StoreUnavailable, match="locked"):
                 scheduler.schedule(VM)
-            assert resume() is None
+            assert resume() == []
         scheduler.schedule(VM)
         assert guests(store.host("a")) == ["vm"] and store.export_fleet().aggregates
