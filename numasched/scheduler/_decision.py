@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from itertools import islice
 
 import numpy as np
 
 from numasched.filters import Filter
 from numasched.fleet import HostState
-from numasched.hardware._internal import Mask
+from numasched.hardware._internal import Array
 from numasched.model import Reason
 from numasched.model._internal import FrozenDict
 from numasched.plugins import RequestContext
@@ -18,44 +18,60 @@ from numasched.scheduler._explain.findings import Miss
 from numasched.scheduler._filtering import FeasibleHosts, reason_in, reasons_on
 from numasched.scheduler._ranking import Ranking
 from numasched.scheduler._results import Grounds, LazyList, Refusals, ScoredHost
+from numasched.scheduler._scoring import UNIT, Scale
+from numasched.weighers import Weigher
 
 _BEST_HOSTS = 3
 _EXAMPLES = 3
 
 
-class _Refused(NamedTuple):
-    plugin: Filter
-    hosts: int
-    #: The first few hosts, each with its filter's answer if that is known.
-    examples: list[tuple[HostState, object]]
+#: A filter, how many hosts it refused, and the first few of them, each with its answer if that is known.
+_Refused = tuple[Filter, int, list[tuple[HostState, object]]]
+#: A weigher, with its values for the best hosts, and its multiplier or theirs.
+_Weighed = tuple[Weigher, Array, float | Array]
 
 
 def grounds_of(
     request: RequestContext, feasible: FeasibleHosts, ranking: Ranking, hosts: Sequence[HostState]
 ) -> Grounds:
-    best = [
-        ScoredHost(ranking.name(position), ranking.weight(position), FrozenDict(ranking.shares(position)))
-        for position in ranking.best(_BEST_HOSTS)
+    """Copy only the few numbers and hosts that are needed, since this runs in every decision."""
+    best = np.array(ranking.best(_BEST_HOSTS), np.intp)
+    weighed = [
+        (weigher, values[best], multiplier if isinstance(multiplier, float) else multiplier[best])
+        for weigher, _, values, multiplier in ranking.terms
     ]
-    refused = []
+    scored = partial(
+        _scored, ranking.names, ranking.rows[best], ranking.scores[best], weighed, ranking.scales
+    )
+    refused: list[_Refused] = []
     for plugin, before, after in feasible.narrowings:
         dropped = before > after
-        if count := int(np.count_nonzero(dropped)):
-            rows = _first_rows(dropped, min(count, _EXAMPLES))
-            refused.append(_Refused(plugin, count, [(hosts[row], None) for row in rows]))
+        if count := np.count_nonzero(dropped):
+            examples: list[tuple[HostState, object]] = []
+            for _ in range(min(count, _EXAMPLES)):  # `argmax` stops at the first row, unlike `nonzero`
+                row = dropped.argmax()
+                examples.append((hosts[row], None))
+                dropped[row] = False
+            refused.append((plugin, int(count), examples))
     for plugin, answers in feasible.refusals:
-        first = zip(answers.items(), range(_EXAMPLES), strict=False)
-        refused.append(_Refused(plugin, len(answers), [(hosts[row], answer) for (row, answer), _ in first]))
-    return Grounds(tuple(best), LazyList(partial(_tally, request, refused)))
+        first = islice(answers.items(), _EXAMPLES)
+        refused.append((plugin, len(answers), [(hosts[row], answer) for row, answer in first]))
+    return Grounds(LazyList(scored), LazyList(partial(_tally, request, refused)))
 
 
-def _first_rows(mask: Mask, count: int) -> list[int]:
-    """`nonzero` would go through the whole mask, while `argmax` stops at the first row that is set."""
-    rows = []
-    for _ in range(count):
-        rows.append(int(mask.argmax()))
-        mask[rows[-1]] = False
-    return rows
+def _scored(
+    names: Sequence[str], rows: Array, scores: Array, weighed: list[_Weighed], scales: list[Scale]
+) -> list[ScoredHost]:
+    shares: dict[str, Array] = {}
+    for (weigher, values, multiplier), (low, high) in zip(weighed, scales, strict=True):
+        scaled = np.rint((values - low) * multiplier * (0 if low == high else UNIT / (high - low)))
+        shares[weigher.name] = shares.get(weigher.name, 0.0) + scaled / UNIT
+    return [
+        ScoredHost(
+            names[row], score / UNIT + 0.0, FrozenDict({name: own.item(at) for name, own in shares.items()})
+        )
+        for at, (row, score) in enumerate(zip(rows.tolist(), scores.tolist(), strict=True))
+    ]
 
 
 def _tally(request: RequestContext, refused: list[_Refused]) -> list[Refusals]:
@@ -70,5 +86,5 @@ def _tally(request: RequestContext, refused: list[_Refused]) -> list[Refusals]:
             count,
             tuple([Miss(host.name, plugin.name, reason(plugin, host, answer)) for host, answer in examples]),
         )
-        for plugin, count, examples in sorted(refused, key=lambda stage: -stage.hosts)
+        for plugin, count, examples in sorted(refused, key=lambda stage: -stage[1])
     ]

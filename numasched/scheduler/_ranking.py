@@ -14,6 +14,7 @@ from numasched.scheduler._scoring import UNIT, Scale, Term, total
 
 # Up to this many of the best are found by looking for the maximum again, which beats sorting.
 _MAX_WITHOUT_SORTING = 8
+_NO_GROUNDS = Grounds()
 
 
 class Ranking:
@@ -23,17 +24,18 @@ class Ranking:
     Hosts whose devices need fewer ``changes`` come first, whatever their ``scores``.
     """
 
-    __slots__ = ("_scales", "changes", "grounds", "names", "rows", "scores", "terms")
+    __slots__ = ("changes", "grounds", "names", "rows", "scales", "scores", "terms")
 
     def __init__(self, names: Sequence[str], rows: Array, terms: list[Term], changes: Array | None) -> None:
         self.names = names
         self.rows = rows
         self.terms = terms
-        self._scales: list[Scale] = []
-        self.scores = total(terms, len(rows), self._scales)
+        #: Each term's scale, as it was before any update by a batch.
+        self.scales: list[Scale] = []
+        self.scores = total(terms, len(rows), self.scales)
         self.changes = changes
         #: What the `Decision` event says of it, if the scheduler has a listener.
-        self.grounds = Grounds()
+        self.grounds = _NO_GROUNDS
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -53,15 +55,6 @@ class Ranking:
     def weight(self, position: int) -> float:
         weight: float = self.scores.item(position) / UNIT + 0.0  # never -0.0
         return weight
-
-    def shares(self, position: int) -> dict[str, float]:
-        """Return each weigher's share of a weight. It holds only until a batch updates the ranking."""
-        shares: dict[str, float] = {}
-        for (weigher, _, values, multiplier), (low, high) in zip(self.terms, self._scales, strict=True):
-            factor = multiplier if isinstance(multiplier, float) else multiplier.item(position)
-            share = 0 if low == high else round((values.item(position) - low) * factor * UNIT / (high - low))
-            shares[weigher.name] = shares.get(weigher.name, 0.0) + share / UNIT
-        return shares
 
     def order(self) -> Array:
         if self.changes is None:
