@@ -19,6 +19,8 @@ class AggregateImagePropertiesIsolation(KeyedFilter):
     """Refuse a host if its aggregates list values for an image property, and the image has another.
 
     An image that lacks the property passes, and so does one whose flag is false or whose number is zero.
+
+    Only the properties that Nova knows count, and a flag is spelt ``True`` in the aggregate.
     """
 
     cacheable = _ignores_ids = True

@@ -34,7 +34,10 @@ class HintFilter(ArrayFilter):
 
 
 class SameHostFilter(HintFilter):
-    """Keep hosts that run any of the instances in the hint ``same_host``."""
+    """Keep hosts that run any of the instances in the hint ``same_host``.
+
+    Earlier instances of the same batch count.
+    """
 
     reads_usage = "none"
     _hint = "same_host"
@@ -43,7 +46,10 @@ class SameHostFilter(HintFilter):
 
 
 class DifferentHostFilter(HintFilter):
-    """Keep hosts that run none of the instances in the hint ``different_host``."""
+    """Keep hosts that run none of the instances in the hint ``different_host``.
+
+    Earlier instances of the same batch count.
+    """
 
     reads_usage = "none"
     _hint = "different_host"

@@ -21,6 +21,9 @@ class JsonFilter(ArrayFilter):
     """Keep hosts that meet the hint ``query``, such as ``[">=", "$free_ram_mb", 1024]``.
 
     The operators are ``=``, ``<``, ``<=``, ``>``, ``>=``, ``in``, ``not``, ``or`` and ``and``.
+
+    As in Nova, ``not`` works only at the top. Elsewhere it is always true, and gets a warning. The query
+    may be JSON text or plain data, and ``$stats.rack`` reads an entry of a field.
     """
 
     local = True

@@ -24,6 +24,9 @@ class IsolatedAggregates(Prefilter):
     """Keep an aggregate with ``trait:NAME=required`` keys for requests that require all those traits.
 
     ``[scheduler] enable_isolated_aggregate_filtering`` turns it on.
+
+    As in Nova, some implied traits do not count: those of ``ImageTypeSupport`` and ``ImageMetadataTraits``,
+    packed rings, sound, disk encryption, a vTPM's secret and remote-managed ports.
     """
 
     cacheable = True

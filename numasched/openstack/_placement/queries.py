@@ -73,6 +73,19 @@ def candidate_queries(
 
     That is one query, and a second one if the guest may be pinned on a legacy host. The fleet is needed only
     for its device profiles, aggregates and providers, or to move one of its instances.
+
+    * The queries leave out filters, zones, sibling threads, networks, ``locality:`` keys, and the host's
+      total CPUs and memory if the guest has cells. They tie an alias or a port to a cell only under the
+      ``required`` policy, for a guest of one cell.
+    * They ask for each numbered group, but leave out its ``group_policy`` and ``same_subtree``, and the
+      classes of shared providers.
+    * Placement lists every permutation of providers, so a query has at most four device groups and four
+      others. Past four guest cells, an answer can outlast the timeout.
+    * If two device groups may need one provider, the query has ``group_policy=none``. Each cell's group
+      then asks for one ``CUSTOM_GUEST_CELL``, whose ``max_unit`` of 1 keeps guest cells apart.
+
+    Placement answers 400 to a custom class or trait that it has never seen. `Placement.candidate_hosts`
+    takes such a name as one that no host has. A rebuild needs no room, so it raises `InvalidRequest`.
     """
     scheduler = Scheduler(Fleet() if fleet_or_store is None else fleet_or_store, conf)
     run = dry_run(scheduler)

@@ -30,6 +30,11 @@ class Placement:
     The ``owner`` identifies one store's providers and consumers. Those of other owners are never changed.
     It needs the ``placement`` extra. Every call raises `StoreUnavailable` if the service cannot be reached,
     and `StoreError` if it refuses the credentials.
+
+    The timeout covers discovery and logging in at Keystone. keystoneauth's retry options apply to both
+    services, and each retry adds one timeout. The answers 408, 429 and 5xx count as an outage. As in Nova,
+    the version options are ignored. Your session is not changed, and no error, log line or ``repr`` shows a
+    token or a password.
     """
 
     def __init__(

@@ -48,7 +48,24 @@ _ONE_CELL_PER_GUEST = ProviderInventory(total=MAX_AMOUNT, reserved=0, allocation
 
 
 def provider_trees(fleet_or_store: Store | Fleet | Source, conf: ConfigSource = None) -> tuple[Provider, ...]:
-    """The root `Provider` of each host, with its cells and devices below it and what guests hold of them."""
+    """The root `Provider` of each host, with its cells and devices below it and what guests hold of them.
+
+    * ``HOST:tree`` has the host's disk, other resources and traits, and the trait
+      ``CUSTOM_NUMASCHED_TREE``. It has CPUs and memory only if the host has no cells.
+    * ``HOST:cellN`` has the trait ``HW_NUMA_ROOT``, ``PCPU``, ``VCPU``, ``MEMORY_MB``, and a count of its
+      devices of each class. Its memory is counted again by pool, as ``CUSTOM_MEMORY_MB_2048KB_PAGES``,
+      ``..._SMALL_PAGES`` and ``..._LARGE_PAGES``. On a legacy host, pins count as ``CUSTOM_LEGACY_PCPU``,
+      since they have separate room from floating vCPUs.
+    * ``HOST:ADDRESS`` stands for all like devices of a cell, and is named after the first. It has
+      ``PCI_DEVICE``, or the shares of each ``CUSTOM_FUNCTION_...``, or ``CUSTOM_SLOTS`` and the most that
+      it holds of each ``CUSTOM_SLICE_...``. It has the devices' traits, and ``CUSTOM_DEVICE_...`` traits
+      for their type, vendor, product, physnet and class.
+    * ``HOST:tree/NAME`` is a nested provider.
+
+    The CPUs and memory of a guest without cells are counted on no cell. An overfull provider is exported
+    with a higher ratio, since Placement takes no usage past the capacity. Exported consumers have the type
+    ``NUMASCHED_TREE`` and the owner as their project, so that no quota counts a guest twice.
+    """
     conf = load_config(conf)
     source = fleet_or_store.export_fleet() if isinstance(fleet_or_store, Store) else fleet_or_store
     defaults = fit_config(conf).defaults
