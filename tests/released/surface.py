@@ -93,10 +93,15 @@ def promises():
 
 
 def keeps(line, promise):
-    """A call may gain optional parameters at its end, and a value may gain fields there."""
-    if not line.startswith(f"{promise} ") or not promise.startswith(("call ", "fields ")):
+    """A value may gain fields at its end. A call may gain optional parameters there, or keyword-only ones."""
+    if promise.startswith("fields "):
+        return f"{line} ".startswith(f"{promise} ")
+    (name, _, now), (promised_name, _, before) = line.partition(":"), promise.partition(":")
+    if not promise.startswith("call ") or name != promised_name:
         return line == promise
-    return promise.startswith("fields ") or all("=" in word for word in line[len(promise) :].split())
+    new, old = ([word for word in words.split() if word[0] != "*"] for words in (now, before))
+    added = set(now.split()) - set(before.split()) - {"*keys"}  # that is ``**keys``
+    return new[: len(old)] == old and set(before.split()) <= set(now.split()) and all("=" in w for w in added)
 
 
 if __name__ == "__main__":
