@@ -14,7 +14,7 @@ from statistics import median
 
 import attrs
 
-from benchmarks.speed import _preemption, _reservations, _scopes, _slices
+from benchmarks.speed import _gangs, _preemption, _reservations, _scopes, _slices
 from benchmarks.speed._common import SEED, WORST_CASES, fleet_of, requests, seconds, typical, workloads
 from benchmarks.speed._stream import unseen
 from numasched import Fleet, Host, NoValidHost, Request, Scheduler, Selection, Store, load_request, open_store
@@ -81,6 +81,7 @@ def in_memory(size: int) -> dict[str, Pair]:
         **with_scopes(scheduler, kinds["pinned"]),
         **{name: _into_reservation(scheduler, name, kinds["pinned"]) for name in _reservations.SLOTS},
         **with_preemption(scheduler, list(kinds.values())),
+        **_gangs.costs(fleet, kinds),
         "first": (first, usual),
         "record": _decision_record(fleet, scheduler, kinds["pinned"]),
     } | with_providers(fleet, kinds["sriov"])

@@ -12,7 +12,7 @@ from numasched.cli._output import BAD_INPUT, DONE, print_error, print_result, pr
 from numasched.errors import InvalidRequest, printable
 from numasched.formats import dump, load_flavors
 from numasched.model._internal import unknown_label
-from numasched.planning import Capacity, capacity
+from numasched.planning import Capacity, GangCapacity, capacity, gang_capacity
 from numasched.scheduler import Scheduler
 
 _LIMITS_SHOWN = 10
@@ -20,7 +20,7 @@ _LIMITS_SHOWN = 10
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_fleet_or_store(parser)
-    options.add_request(parser)
+    options.add_request(parser, several=True)
     options.add_input_file(
         parser,
         "--flavors",
@@ -37,12 +37,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.flavors is not None:
         return _run_for_many(args)
-    request = options.request_of(args)
+    request, *others = options.requests_of(args)
     scheduler = Scheduler(options.fleet_or_store_of(args), options.config_of(args))
     with options.errors_name_request_files(args), progress("Filling hosts") as report:
-        result = capacity(scheduler, request, progress=report)
+        result = (
+            gang_capacity(scheduler, [request, *others], progress=report)
+            if others
+            else capacity(scheduler, request, progress=report)
+        )
     _check_label(args.by_label, [result])
-    print_result(args, result, lambda: _text(result, args.by_host, args.by_label))
+    print_result(args, result, lambda: _text_of_one(result, args.by_host, args.by_label))
     return DONE
 
 
@@ -68,9 +72,20 @@ def _run_for_many(args: argparse.Namespace) -> int:
     return BAD_INPUT if errors else DONE
 
 
-def _check_label(label: str | None, results: Sequence[Capacity]) -> None:
+def _check_label(label: str | None, results: Sequence[Capacity | GangCapacity]) -> None:
     if label is not None and results and label not in results[0].labels:
         raise unknown_label(label, results[0].labels, "--by-label")
+
+
+def _text_of_one(result: Capacity | GangCapacity, by_host: bool, label: str | None) -> str:
+    if isinstance(result, Capacity):
+        return _text(result, by_host, label)
+    parts = [
+        f"Room for {result.total} more such gangs. The next is refused:\n{result.limit}",
+        "" if label is None else _counts(label, result.labels[label]),
+        _counts("host", result.hosts) if by_host else "",
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
 def _text(result: Capacity, by_host: bool, label: str | None) -> str:

@@ -13,7 +13,7 @@ from numasched.scheduler import Explanation, Scheduler
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_fleet_or_store(parser)
-    options.add_request(parser)
+    options.add_request(parser, several=True)
     part = parser.add_mutually_exclusive_group()
     part.add_argument("--host", metavar="NAME", help="explain this one host in full")
     part.add_argument(
@@ -24,10 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    request = options.request_of(args)
+    requests = options.requests_of(args)
     scheduler = Scheduler(options.fleet_or_store_of(args), options.config_of(args))
     with options.errors_name_request_files(args):
-        explanation = scheduler.explain(request)
+        explanation = scheduler.explain_all(requests) if requests[1:] else scheduler.explain(requests[0])
     if args.by_label is not None:
         _print_by_label(args, explanation)
     elif args.host is None:

@@ -6,7 +6,7 @@ import argparse
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -17,7 +17,7 @@ from numasched.cli._output import STANDARD_INPUT
 from numasched.conf import Config, load_config
 from numasched.errors import InvalidRequest, warn
 from numasched.formats import dump, load_flavor, load_fleet, load_image, load_request
-from numasched.formats._internal import read_request_shape
+from numasched.formats._internal import load_requests, read_request_shape
 from numasched.hardware._internal import fleet_without_expired
 from numasched.model import Fleet, Request
 from numasched.stores import Store, open_store
@@ -64,8 +64,9 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_request(parser: argparse.ArgumentParser) -> None:
-    add_input_file(parser, "--request", "a request document")
+def add_request(parser: argparse.ArgumentParser, several: bool = False) -> None:
+    or_gang = ", or a list of requests to place together" if several else ""
+    add_input_file(parser, "--request", f"a request document{or_gang}")
     add_input_file(parser, "--flavor", "the request's flavor, as openstack flavor show -f json prints it")
     add_input_file(parser, "--image", "the request's image, as openstack image show -f json prints it")
 
@@ -145,6 +146,13 @@ def request_of(args: argparse.Namespace) -> Request:
     request = unchecked_request_of(args)
     with errors_name_request_files(args):
         return load_request(dump(request))
+
+
+def requests_of(args: argparse.Namespace) -> Sequence[Request]:
+    """Return the one request, or those of a file that has several."""
+    if args.request is None or args.flavor is not None or args.image is not None:
+        return [request_of(args)]
+    return load_requests(args.request)
 
 
 def unchecked_request_of(args: argparse.Namespace) -> Request:

@@ -15,7 +15,7 @@ _REQUEST_FLAGS = ("request_id", "priority", "preemptible", "preempt")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_fleet_or_store(parser)
-    options.add_request(parser)
+    options.add_request(parser, several=True)
     parser.add_argument(
         "--request-id", metavar="ID", help="carry the request out at most once, however late it is repeated"
     )
@@ -31,11 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    request = options.request_of(args)
+    requests = options.requests_of(args)
     if flags := {key: value for key in _REQUEST_FLAGS if (value := getattr(args, key)) is not None}:
-        request = load_request({**dump(request), **flags})
+        requests = [load_request({**dump(request), **flags}) for request in requests]
     scheduler = Scheduler(options.fleet_or_store_of(args), options.config_of(args))
     with options.errors_name_request_files(args):
-        selections = scheduler.schedule(request)
+        selections = scheduler.schedule_all(requests) if requests[1:] else scheduler.schedule(requests[0])
     print_result(args, selections, lambda: selections_text(selections, scheduler.fleet))
     return DONE

@@ -20,7 +20,7 @@ from numasched.formats._documents.fleet import (
     read_shared_provider,
     warn_of_faults,
 )
-from numasched.formats._documents.gang import GangSource, lists_requests, load_requests
+from numasched.formats._documents.gang import GangSource, load_requests
 from numasched.formats._documents.providers import check_provider_names, check_shared_providers
 from numasched.formats._documents.request import read_instance, read_port, read_request_shape
 from numasched.formats._documents.sources import Source, file_of, load_document

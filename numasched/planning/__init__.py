@@ -3,6 +3,7 @@
 from numasched.planning._apply import Applied, apply_plan
 from numasched.planning._capacity.capacity import Capacity, Limit, capacity
 from numasched.planning._capacity.fill import HostCapacity
+from numasched.planning._capacity.gangs import GangCapacity, gang_capacity
 from numasched.planning._drain.drain import Drain, Failure, drain, unabsorbed_failures
 from numasched.planning._hosts_needed.hosts_needed import HostsNeeded, hosts_needed
 from numasched.planning._lint.keys import Finding
@@ -25,6 +26,7 @@ __all__ = [
     "Drain",
     "Failure",
     "Finding",
+    "GangCapacity",
     "HostCapacity",
     "HostsNeeded",
     "Limit",
@@ -42,6 +44,7 @@ __all__ = [
     "apply_plan",
     "capacity",
     "drain",
+    "gang_capacity",
     "hosts_needed",
     "lint",
     "load_nodes",

@@ -26,17 +26,8 @@ def load_requests(source: GangSource) -> tuple[Request, ...]:
     return load_document({"requests": iter(source)}, _read_given, InvalidRequest)["requests"]
 
 
-def lists_requests(source: Source) -> bool:
-    """Tell whether a document has a list of requests, and not one."""
-    return load_document(source, _is_list, InvalidRequest)
-
-
-def _is_list(data: Any) -> bool:
-    return isinstance(data, list) or (isinstance(data, Mapping) and "requests" in data)
-
-
 def _requests_in(data: Any) -> tuple[Request, ...]:
-    if not _is_list(data):
+    if not (isinstance(data, list) or (isinstance(data, Mapping) and "requests" in data)):
         return (_in_document(data),)
     if requests := _read_document({"requests": data} if isinstance(data, list) else data)["requests"]:
         return requests

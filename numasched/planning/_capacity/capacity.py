@@ -96,7 +96,7 @@ def capacity(
             }
         ),
         hosts=FrozenDict(sorted(hosts.items())),
-        labels=_by_label(run.view, hosts),
+        labels=by_label(run.view, {name: host.count for name, host in hosts.items()}),
         reserved=_unused_slots(fleet),
     )
 
@@ -144,11 +144,11 @@ def _limits(hosts: Iterable[HostCapacity]) -> tuple[Limit, ...]:
     return tuple(sorted(limits, key=lambda limit: (-limit.hosts, -limit.guests, limit.text)))
 
 
-def _by_label(view: FleetView, hosts: Mapping[str, HostCapacity]) -> Mapping[str, Mapping[str, int]]:
+def by_label(view: FleetView, counts: Mapping[str, int]) -> Mapping[str, Mapping[str, int]]:
     labels: dict[str, Counter[str]] = {}
-    for name, host in hosts.items():
+    for name, count in counts.items():
         for label, domain in view.labels(name).items():
-            labels.setdefault(label, Counter())[domain] += host.count
+            labels.setdefault(label, Counter())[domain] += count
     return FrozenDict({label: FrozenDict(sorted(labels[label].items())) for label in sorted(labels)})
 
 

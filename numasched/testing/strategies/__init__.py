@@ -11,8 +11,9 @@ if find_spec("hypothesis") is None:
     raise MissingExtra("testing", "numasched.testing.strategies")
 
 from numasched.testing.strategies._dice import FEATURES
+from numasched.testing.strategies._gangs import gangs
 from numasched.testing.strategies._groups import racked_fleets, server_groups
 from numasched.testing.strategies._hosts import fleets, hosts
 from numasched.testing.strategies._requests import requests
 
-__all__ = ["FEATURES", "fleets", "hosts", "racked_fleets", "requests", "server_groups"]
+__all__ = ["FEATURES", "fleets", "gangs", "hosts", "racked_fleets", "requests", "server_groups"]
