@@ -45,6 +45,8 @@ def check(source, folder):
     run(command, "report", *STORE, cwd=folder, says="<script")
     run(command, "export", "--store", "postgresql:///fleet", cwd=folder, status=2, says="[postgresql]")
     run(python, "-c", "import numasched.testing.strategies", cwd=folder, status=1, says="[testing]")
+    for program in sorted(ROOT.glob("tests/released/*/program.py")):
+        run(python, "program.py", cwd=shutil.copytree(program.parent, folder / program.parent.name))
 
 
 def main():

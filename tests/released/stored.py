@@ -13,6 +13,7 @@ from numasched.testing import (
     make_fpga,
     make_gpus,
     make_host,
+    make_mig_gpus,
     make_nic,
     make_request,
 )
@@ -34,7 +35,50 @@ def fleet():
     hosts = [make_host(name, cores=3, hugepages={1048576: 4}, devices=cards) for name in "ab"]
     zone = {"name": "zone", "hosts": ["a", "b"], "metadata": {"availability_zone": "az1"}}
     others = [make_host(name, cores=2, legacy=True, enabled=False) for name in ("old", "removed")]
-    return make_fleet([*hosts, *others], aggregates=[zone], device_profiles=DEVICE_PROFILES[:1])
+    newer = make_host(
+        "racked",
+        devices=[make_mig_gpus(), make_nic("physnet1", bandwidth=1000), make_gpus(product_id="2330")],
+        providers=[{"name": "vgpus", "resources": {"VGPU": 2}, "cell": 0}],
+        labels={"rack": "r1"},
+        resources={"CUSTOM_LICENCE": 1},
+    )
+    return make_fleet(
+        [*hosts, *others, newer],
+        aggregates=[zone],
+        device_profiles=DEVICE_PROFILES[:1],
+        shared_providers=[{"name": "ceph", "resources": {"DISK_GB": 100}, "hosts": ["racked"]}],
+    )
+
+
+def _use_newer_features(scheduler):
+    def racked(instance, specs=None, vcpus=2, **keys):
+        return make_request(
+            vcpus, 512, specs, instance=instance, project_id="p", force_hosts=["racked"], **keys
+        )
+
+    port = {"id": "fast", "vnic_type": "direct", "physnet": "physnet1"}
+    port["resource_request"] = {"resources": {"NET_BW_EGR_KILOBIT_PER_SEC": 100}}
+    group = {"name": "spread", "scopes": [{"label": "rack", "policy": "affinity"}]}
+    licence = {"resources:CUSTOM_LICENCE": "1"}
+    scheduler.schedule_all(
+        [
+            racked(
+                "sliced", {"accel:slices": "3g.40gb", "resources:VGPU": "1"}, root_gb=10, server_group=group
+            ),
+            racked(
+                "shrinks", vcpus=4, pinned=True, ports=[port], request_id="boot", metadata={"owner": "ops"}
+            ),
+            racked("spot", licence, preemptible=True, priority=-1),
+        ]
+    )
+    scheduler.attach_device("shrinks", "gpu", request_id="attach")
+    smaller = racked("shrinks", pinned=True).flavor
+    scheduler.schedule({"instance": "shrinks", "operation": "resize", "flavor": smaller, "in_place": True})
+    scheduler.schedule(racked("waits", licence, preempt=True))
+    scheduler.reserve("held", racked(None), count=2)
+    scheduler.schedule(racked("in-slot", reservation="held"))
+    scheduler.store.report("racked", metrics={"inlet.celsius": 24})
+    scheduler.store.disable_device("racked", "0000:11:00.4")
 
 
 def _fill(url, document):
@@ -45,6 +89,7 @@ def _fill(url, document):
             scheduler.schedule(request)
         scheduler.schedule({"instance": "mover", "operation": "migrate"})
         scheduler.release("gone")
+        _use_newer_features(scheduler)
         store.remove_host("removed")
         write = to_yaml if document.suffix == ".yaml" else to_json
         document.write_text(write(dump(store.export_fleet())), encoding="utf-8")
