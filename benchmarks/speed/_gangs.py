@@ -34,10 +34,11 @@ def costs(fleet: Fleet, kinds: Mapping[str, Request]) -> dict[str, tuple[float, 
     too_large = attrs.evolve(
         job, server_group=attrs.evolve(_IN_ONE_RACK, policy="anti-affinity"), num_instances=24
     )
+    refused, decisions = _in_turns(scheduler, [too_large], [pinned] * _JOB, fits=False)
     return {
         "job": _in_turns(scheduler, [job], [worker] * _JOB),
         "unlike": _in_turns(scheduler, unlike, unlike),
-        "refused gang": _in_turns(scheduler, [too_large], [worker], fits=False),
+        "refused gang": (refused, decisions / _JOB),
     }
 
 

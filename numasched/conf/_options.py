@@ -335,7 +335,7 @@ def _own() -> list[cfg.Opt]:
             "search_limit",
             200_000,
             1,
-            "How many steps the exact search may take on one host before it reports that it gave up.",
+            "How many steps the exact search may take, on one host or for one gang, before it gives up.",
         ),
         cfg.FloatOpt(
             "host_timeout",

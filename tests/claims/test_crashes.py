@@ -50,10 +50,20 @@ def rest_of(receiver):
     return messages
 
 
-def test_after_kill_9_every_acknowledged_claim_is_there_and_no_batch_by_half(store, durable_url):
+def as_batch(scheduler, instances):
+    return placed(scheduler, ONE, instances=instances)
+
+
+def as_gang(scheduler, instances):
+    requests = [make_request(1, 64 * n, pinned=True, instance=name) for n, name in enumerate(instances, 1)]
+    return {made.instance: (made.host, made.allocation) for made in scheduler.schedule_all(requests)}
+
+
+@pytest.mark.parametrize("place", [as_batch, as_gang])
+def test_after_kill_9_every_acknowledged_claim_is_there_and_no_call_by_half(store, durable_url, place):
     def work(acknowledge, worker):
         for step in range(20):
-            acknowledge(placed(scheduler, ONE, instances=batch(worker, step)))
+            acknowledge(place(scheduler, batch(worker, step)))
 
     store.import_fleet(small_hosts(20, sockets=4))
     scheduler, rng, acknowledged, cut_short = Scheduler(store), random.Random(4), {}, []
@@ -74,7 +84,7 @@ def test_after_kill_9_every_acknowledged_claim_is_there_and_no_batch_by_half(sto
         assert claims.items() >= acknowledged.items()
         assert_whole(claims)
         # A controller repeats the calls that it got no answer to.
-        repeated = merged(placed(Scheduler(reopened), ONE, instances=names) for names in cut_short)
+        repeated = merged(place(Scheduler(reopened), names) for names in cut_short)
         assert claims_in(reopened) == acknowledged | repeated == claims | repeated
 
 

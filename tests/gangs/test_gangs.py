@@ -4,10 +4,12 @@ import itertools
 import json
 import pickle
 
+import attrs
 import pytest
 
 from numasched import InvalidRequest, Scheduler, dump
 from numasched.filters import Filter
+from numasched.model import SharedProvider
 from numasched.operations import audit
 from numasched.testing import make_fleet, make_host, make_request
 from tests.gangs.support import guests, hosts, refusal, where
@@ -107,6 +109,21 @@ def test_a_search_that_gives_up_says_so():
 def test_counting_refuses_a_hopeless_gang_without_any_search():
     scheduler = Scheduler(hosts(*range(20, 30)), {"numasched": {"search_limit": 1}})
     assert refusal(scheduler, guests(*[15, 16, 17] * 4)).reason.code == "no-room-together"
+
+
+def test_counting_knows_what_a_shared_provider_has_left():
+    fleet = hosts(*range(20, 40))
+    pool = SharedProvider("ceph", {"DISK_GB": 100}, hosts=[host.name for host in fleet.hosts])
+    request = {"flavor": {"vcpus": 1, "memory_mb": 64, "root_gb": 10}, "num_instances": 11}
+    scheduler = Scheduler(attrs.evolve(fleet, shared_providers=[pool]), {"numasched": {"search_limit": 1000}})
+    assert refusal(scheduler, [request]).reason.code == "no-room-together"
+
+
+def test_a_resize_in_place_holds_only_its_larger_size_in_a_search():
+    scheduler = Scheduler(hosts(9, 4))
+    scheduler.schedule({**guests(2)[0], "instance": "old", "force_hosts": ["a"]})
+    resize = {**guests(3)[0], "instance": "old", "operation": "resize", "in_place": True}
+    assert where(scheduler.schedule_all([resize, *guests(3, 3, 4)])) == ["a", "a", "a", "b"]
 
 
 def test_equal_hosts_and_guests_are_tried_once():

@@ -19,6 +19,7 @@ from tests.system.operations import (
     agent,
     endings,
     fleet,
+    gangs,
     labels,
     placing,
     plans,
@@ -30,7 +31,20 @@ from tests.system.operations import (
 )
 
 # Importing one registers its operations.
-TOPICS = (agent, endings, fleet, labels, placing, plans, ports, preemption, recovery, reports, reservations)
+TOPICS = (
+    agent,
+    endings,
+    fleet,
+    gangs,
+    labels,
+    placing,
+    plans,
+    ports,
+    preemption,
+    recovery,
+    reports,
+    reservations,
+)
 STEPS = 50
 
 # An operation draws its details from dice, since they depend on the cloud. If Hypothesis drew them, an

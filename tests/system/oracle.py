@@ -21,10 +21,11 @@ class Wish:
     grouped: bool = True  # whether its server group's rule counts
     operation: str = "boot"
     source: object = None  # the claim that a move leaves
+    companions: frozenset[str] = frozenset()  # the guests that move in the same commit
 
 
 def open_hosts(model, fleet, wish):
-    return {host.name for host in fleet.hosts if not objection(model, host, wish) and _fit(host, wish, fleet)}
+    return {host.name for host in fleet.hosts if not objection(model, host, wish) and fit(host, wish, fleet)}
 
 
 def room_for(model, fleet, wish, count):
@@ -103,17 +104,29 @@ def _group_allows(model, host, wish):
     others = model.members(group)
     itself = others.pop(wish.instance, None)
     if group.policy == "affinity":
-        return not others or any(other.hosts == {host} for other in others.values())
+        anchors = _for_affinity(others, wish)
+        return not anchors or any(other.hosts == {host} for other in anchors)
     stays = itself is not None and host in itself.hosts
     return stays or not any(host in other.hosts for other in others.values())
 
 
+def _for_affinity(others, wish):
+    """The other members, of which those that move in the same commit count only where they are going."""
+    moved = [
+        attrs.evolve(other, claims=other.claims[1:]) if name in wish.companions else other
+        for name, other in others.items()
+    ]
+    return [other for other in moved if other.claims]
+
+
 def _scopes_allow(model, host, wish):
     others = model.members(RACKED)
-    if (itself := others.pop(wish.instance, None)) and host.name in itself.hosts:
-        return True
+    itself = others.pop(wish.instance, None)
+    anchors = _for_affinity(others, wish)
     rack, leaf = host.labels.get("rack"), host.labels.get("leaf")
-    leaves = [found for other in others.values() if (found := model.domains(other, "leaf")) != {None}]
+    leaves = [found for other in anchors if (found := model.domains(other, "leaf")) != {None}]
+    if itself and host.name in itself.hosts:
+        return wish.companions.isdisjoint(others) or bool(leaf and (not leaves or {leaf} in leaves))
     neighbours = sum(rack in model.domains(other, "rack") for other in others.values())
     return bool(rack and leaf) and neighbours < PER_RACK and (not leaves or {leaf} in leaves)
 
@@ -131,12 +144,12 @@ def with_guest(host, allocation):
     return attrs.evolve(host, allocations=(*host.allocations, allocation))
 
 
-def _fit(host, wish, fleet):
+def fit(host, wish, fleet):
     return brute_force.find(_among_strangers(host), wish.description, CONF, fleet=fleet)
 
 
 def _room_on(host, wish, most, fleet):
-    found = most and _fit(host, wish, fleet)
+    found = most and fit(host, wish, fleet)
     return 1 + _room_on(with_guest(host, found), wish, most - 1, fleet) if found else 0
 
 

@@ -24,6 +24,7 @@ USUAL_OUTCOMES = {
 USUAL = {(topic, outcome) for outcome, topics in USUAL_OUTCOMES.items() for topic in topics}
 USUAL |= {("agent claim", "placed"), ("planned move", "placed"), ("select", "selected")}
 USUAL |= {("Reserve", "placed"), ("TakeSlot", "placed"), ("MoveSlot", "placed"), ("EndInSlot", "release")}
+USUAL |= {("gang", "placed"), ("gang", "refused")}
 USUAL |= {("preempt", "waits")}
 
 

@@ -56,6 +56,11 @@ class GivesAPinTwice(Scheduler):
         return super().schedule(request)
 
 
+class PlacesAGangOneByOne(Scheduler):
+    def schedule_all(self, requests):
+        return [selection for request in requests for selection in self.schedule(request)]
+
+
 class IgnoresTheIdOfARequest(Scheduler):
     def schedule(self, request):
         return super().schedule(attrs.evolve(request, request_id=None))
@@ -162,6 +167,7 @@ class PreemptsItsEquals(Scheduler):
 
 
 FAULTS = [
+    (PlacesAGangOneByOne, Memory, "other claims|wrongly refused"),
     (PreemptsItsEquals, Memory, "priority-too-high"),
     (ForgetsToHoldASlotAgain, Memory, "is not held again"),
     (FreesAOneTimeDevice, Memory, "other hosts than the model"),

@@ -43,6 +43,13 @@ class Bounds:
         for shape, (_, hosts, example) in _by_shape(kinds).items():
             self._count(shape, example, hosts)
         self._draft = draft
+        shared = draft.txn.view.shared
+        #: What all shared providers together have left of each class that the members need.
+        self._shared_left = {
+            name: sum([max(room, 0) for room in shared.rooms([(name, 1 << 62)])])
+            for name in shared.classes
+            if name in self.left
+        }
 
     def _count(self, shape: Hashable, member: PreparedRequest, hosts: Mask) -> None:
         columns, amounts = self._columns, self._amounts.setdefault(shape, {})
@@ -83,7 +90,15 @@ class Bounds:
         for count, room in self._spread_room(kinds, domains, size):
             members = np.minimum(members, wanted - count + room)
             gangs = np.minimum(gangs, room / count)
-        return Room(gangs >= 1, members, gangs)
+        return Room((gangs >= 1) & self._shared_providers_suffice(shapes), members, gangs)
+
+    def _shared_providers_suffice(self, shapes: _Shapes) -> bool:
+        for name, left in self._shared_left.items():
+            has_own = self._columns.column(_has_own, name, dtype=np.bool_, fixed=True)
+            confined = [(shape, n) for shape, (n, hosts, _) in shapes.items() if not (has_own & hosts).any()]
+            if sum(self._amounts[shape].get(name, 0) * count for shape, count in confined) > left:
+                return False
+        return True
 
     def might_fit(self, kinds: Sequence[Kind]) -> bool:
         """Return False if the members lack room, or if those do that are confined to one kind's hosts."""
@@ -176,6 +191,13 @@ def _capped(
     pairs, pair_of = np.unique(domains[rows] * width + own[rows], return_inverse=True)
     allowed = np.minimum(np.bincount(pair_of, room[rows]), (limit - taken[pairs % width]).clip(min=0))
     return np.bincount(pairs // width, allowed, size)
+
+
+def _has_own(host: HostState, name: str) -> bool:
+    """Tell whether the host could serve the resource class without a shared provider."""
+    inventory = usage_in(host).inventory
+    nested = any(name in node.inventories for node in inventory.providers.nested.values())
+    return nested or name in inventory.totals or name not in inventory.providers.shared_classes
 
 
 def _total_left(host: HostState, name: str) -> int:

@@ -195,7 +195,7 @@ class Search:
         allocation = member.allocate(draft.txn.view.hosts[name], self._now)
         packing: Packing | None = None
         if not isinstance(allocation, Reason):
-            add_claim(draft.txn, member, name, allocation)
+            self._put(draft, member, name, allocation)
             packing = (*earlier, (member, allocation))
             self._note_shared(draft, name, allocation)
         elif allocation.code == SEARCH_LIMIT:
@@ -208,6 +208,13 @@ class Search:
         left = node.left.copy()
         left[:, column] -= step.amounts
         return _Node(draft, {**node.packings, column: packing}, {**node.kinds, column: kinds}, left, 0)
+
+    def _put(self, draft: Draft, member: PreparedRequest, name: str, allocation: Allocation) -> None:
+        """Leave a source on another host unmarked for now, since that host may yet be packed afresh."""
+        if takes_new_room(member):
+            add_claim(draft.txn, member, name, allocation)
+        else:
+            hold(draft.txn, member, name, allocation, self._now)
 
     def _repack(
         self, draft: Draft, column: int, earlier: Packing, member: PreparedRequest, kinds: tuple[int, ...]
@@ -224,7 +231,7 @@ class Search:
         draft.txn.put(self._start.txn.host(name))
         kept = tuple([entry for entry in earlier if not takes_new_room(entry[0])])
         for other, allocation in kept:
-            add_claim(draft.txn, other, name, allocation)
+            self._put(draft, other, name, allocation)
         members = [*[other for other, _ in earlier if takes_new_room(other)], member]
         packer = HostPacker(draft.txn, name, members, self._budget, self._now)
         if (found := packer.pack()) is None:

@@ -4,9 +4,11 @@ from hypothesis import note
 
 from numasched import Request
 from numasched.planning import apply_plan, drain, make_room
+from numasched.planning._group_moves import in_commits
 from tests.system import oracle
 from tests.system.operations import UNHEARD, draw_call, draw_host, draw_rival, expect, scenario
 from tests.system.operations.endings import End
+from tests.system.operations.gangs import Gang, Member, Several
 from tests.system.operations.placing import RELOCATIONS, ScheduleOn, draw_description
 
 
@@ -66,12 +68,22 @@ def _carry_out(cloud, dice, plan, trouble):
 
 def _apply_one_step(cloud, dice, plan, mishap):
     scheduler, under_way, failures = cloud.pick_scheduler(dice), [], []
+    companions = []  # those whose moves are called off if the first member's fails
 
     def migrate(move, selection):
         try:
             call = PlannedMove(Request(operation=move.operation, instance=move.instance), move.destination)
+            commit = next(moves for moves in in_commits(plan.moves) if move in moves)
+            rest, answer = commit[commit.index(move) :], [selection]
+            if rest[1:] and not cloud.model.guests[move.instance].moving:
+                requests = [Request(operation=step.operation, instance=step.instance) for step in rest]
+                call, answer = (
+                    Gang(tuple(map(Member, requests, [step.destination for step in rest]))),
+                    UNHEARD,
+                )
+            companions.extend(commit[1:] if move == commit[0] else ())
             note(str(call))
-            cloud.judge(call, [selection])
+            cloud.judge(call, answer)
             under_way.append((move.instance, cloud.model.guests[move.instance].hosts))
             if mishap == "rival":
                 rival = draw_rival(cloud, dice, End("confirm", move.instance))
@@ -89,9 +101,16 @@ def _apply_one_step(cloud, dice, plan, mishap):
         applied = None
     if failures:
         raise failures[0]
-    for instance, hosts in under_way if applied else ():
-        guest = cloud.model.guests.get(instance)
-        if guest and guest.hosts == hosts:
-            cloud.judge(End("revert" if mishap == "failure" else "confirm", instance), UNHEARD)
-            assert not cloud.model.guests[instance].moving, "the plan left its move open"
+    verb = "revert" if mishap == "failure" else "confirm"
+    ends = [(verb, instance, hosts) for instance, hosts in under_way if applied]
+    if applied and applied.outcome == "failed":
+        ends += [("revert", step.instance, {step.source, step.destination}) for step in companions]
+    guests = cloud.model.guests
+    if calls := [
+        End(verb, name) for verb, name, hosts in ends if name in guests and guests[name].hosts == hosts
+    ]:
+        cloud.judge(Several(tuple(calls)), UNHEARD)
+        assert not any(cloud.model.guests[call.instance].moving for call in calls), (
+            "the plan left a move open"
+        )
     return applied
