@@ -65,7 +65,7 @@ def possible_hosts(prepared: PreparedRequest, view: FleetView) -> Mask:
         tuple([f for f in filters if usage_read_by(f) == "none" and type(f) is not DifferentHostFilter])
         for filters in (chain.uncached, chain.per_host)
     )
-    fixed = prepared._replace(chain=chain._replace(uncached=uncached, per_host=per_host))  # type: ignore[arg-type]
+    fixed = prepared._replace(chain=chain._replace(uncached=uncached, per_host=per_host))
     passes[find_feasible(fixed, view).rows] = True
     return passes
 
@@ -103,14 +103,15 @@ class Chooser:
     def _with_rules(self, room: Array) -> Array:
         table, rules = self._table, self._rules
         # The request does not fit, so even a host with room needs one victim.
-        lowest = np.minimum(table.priorities[:, 0], rules.lowest)
+        lowest = np.minimum(table.lowest, rules.lowest)
         if not rules:
-            return np.maximum(room, cost(lowest, 1))  # type: ignore[arg-type]
-        for_room, counts = level_of(room), count_of(room)  # type: ignore[arg-type]
+            return np.maximum(room, cost(lowest, 1))
+        for_room, counts = level_of(room), count_of(room)
         levels = np.maximum.reduce([for_room, rules.levels, lowest])
         rows = ((levels > for_room) & (levels < NEVER) & (counts > 1)).nonzero()[0]
-        counts[rows] = table.counts(self._bounds.needs, rows, levels[rows])  # type: ignore[index]
-        return cost(levels, np.maximum(counts + rules.elsewhere, rules.counts).clip(min=1))  # type: ignore[return-value]
+        for part, shortage in table.shortages(self._bounds.needs, rows):
+            counts[part] = shortage.counts(levels[part])
+        return cost(levels, np.maximum(counts + rules.elsewhere, rules.counts).clip(min=1))
 
     def best(self) -> Choice | None:
         below = cost(self._prepared.request.priority, 0)
@@ -145,7 +146,7 @@ class Chooser:
         if row in self._found:
             return True
         level, search = level_of(least), HostSearch(self._txn, self._prepared, self._names[row])
-        demands, own = self._rules.demands(row, level), self._table.victims[row]
+        demands, own = self._rules.demands(row, level), self._table.rows[row].victims
         candidates = {victim.instance: victim for demand in demands for victim in demand.victims}
         for victim in own:
             if victim.instance in self._spared or any(held.role for held in victim.held):
@@ -167,7 +168,7 @@ class Chooser:
             self.costs[row] = cost(min([*higher, self._rules.next_level(level)]), 1)
         if self.costs[row] == least:
             return True
-        for_room = max(self._bounds.searched.item(row), cost(self._table.priorities.item(row, 0), 1))
+        for_room = max(self._bounds.searched.item(row), cost(self._table.lowest.item(row), 1))
         if search.by_room_alone and not demands and least == for_room:
             self._bounds.searched[row] = self.costs[row]
         else:

@@ -35,6 +35,8 @@ class Measure(NamedTuple):
     read: Callable[[Usage, Sequence[Allocation], Any], Reading]
     subject: Hashable
     per_cell: bool = False
+    #: Whether the room is the host's own. That of a shared provider is not.
+    has_room: bool = True
 
 
 class Need(NamedTuple):
@@ -60,7 +62,7 @@ def needs_of(demand: GuestDemand) -> list[Need]:
 
 
 def shared_measure(provider: str, resource: str) -> Measure:
-    return Measure(_shared, (provider, resource))
+    return Measure(_shared, (provider, resource), has_room=False)
 
 
 class _Selectors:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from numasched.hardware._internal import Holding, Pool, empty_usage, find_assignment, footprints, free
+from numasched.hardware._internal import Holding, Pool, charge, empty_usage, find_assignment, footprints, free
 from numasched.model import Allocation, Reason
 from numasched.model._internal import SAME_HOST, total_resources
 from numasched.plugins._internal import uses_shared_providers
@@ -94,12 +94,13 @@ class HostSearch:
         """Return what each victim frees of the pools that are short, and each footprint's gaps in them."""
         view, host = self._txn.view, self._txn.host(self.host)
         usage, empty = view.usage(host), view.shared.attach(host.name, empty_usage(host, view.defaults))
+        holdings: dict[str, list[Holding]] = {victim.instance: [] for victim in pool}
+        roomiest = charge(empty, [held for held in host.allocations if held.instance not in holdings])
         ways = [
             {pool: gap for pool, amount in amounts.items() if (gap := amount - free(usage, pool)) > 0}
-            for amounts in footprints(empty, self._prepared.demand)
+            for amounts in footprints(roomiest, self._prepared.demand)
         ]
         short: list[Pool] = list(dict.fromkeys([pool for gaps in ways for pool in gaps]))
-        holdings: dict[str, list[Holding]] = {victim.instance: [] for victim in pool}
         for held in host.allocations if short else ():
             if held.instance in holdings:
                 holdings[held.instance].append(Holding(empty, held))

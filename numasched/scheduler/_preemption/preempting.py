@@ -69,8 +69,7 @@ def preempt_all(
 
 
 def _has_higher_victims(txn: Transaction, priority: int) -> bool:
-    priorities = table_of(txn.view.columns).priorities
-    return bool(((priorities >= priority) & (priorities < NEVER)).any())
+    return bool((table_of(txn.view.columns).highest >= priority).any())
 
 
 def preempt_on(

@@ -40,7 +40,7 @@ class Rules:
         self, txn: Transaction, prepared: PreparedRequest, table: VictimTable, spared: Collection[str]
     ) -> None:
         self._txn, self._prepared, self._table, self._spared = txn, prepared, table, spared
-        hosts = len(table.victims)
+        hosts = len(table.rows)
         self.levels = np.full(hosts, NO_LEVEL, np.int64)
         self.counts, self.elsewhere = np.zeros((2, hosts), np.int64)
         #: The lowest priority of any candidate, or `NEVER`.
@@ -175,7 +175,7 @@ class Rules:
             ends = view.holdings(instance)
             return sum([shared_amounts(view.hosts[name], held)[pool.pool] for name, held in ends])
 
-        seen = {victim.instance for victim in table.victims[row]}
+        seen = {victim.instance for victim in table.rows[row].victims}
         yield from [(instance, amount(instance)) for instance in sorted(seen)]
         for holder in pool.largest(level):
             if gap <= 0:

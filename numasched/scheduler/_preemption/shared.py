@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain, compress
+from operator import attrgetter
 
 import numpy as np
 
@@ -19,12 +21,14 @@ class ShortPool:
 
     def __init__(self, table: VictimTable, pool: Pool, gap: int) -> None:
         self.pool, self.gap = pool, gap
-        self._victims = table.victims
-        freed = table.amounts(shared_measure(pool.place, pool.kind)).freed[:, 0]
-        self._rows, self._slots = freed.nonzero()
-        self._amounts = freed[self._rows, self._slots].astype(np.int64)
-        self._priorities = table.priorities[self._rows, self._slots]
-        self._last_slot = freed.shape[1] - 1
+        measure = shared_measure(pool.place, pool.kind)
+        rows = [row for row in table.rows if row.victims]
+        freed = np.concatenate([[0], *[row.amounts(measure)[0, 1 : 1 + len(row.victims)] for row in rows]])[
+            1:
+        ]
+        self._victims = list(compress(chain.from_iterable([row.victims for row in rows]), freed.tolist()))
+        self._amounts = freed[freed > 0]
+        self._priorities = np.fromiter(map(attrgetter("priority"), self._victims), np.int64)
         levels, inverse = np.unique(self._priorities, return_inverse=True)
         enough = np.bincount(inverse, self._amounts, len(levels)).cumsum() >= gap
         self.levels = levels
@@ -38,10 +42,7 @@ class ShortPool:
 
     def largest(self, level: int) -> Iterator[Victim]:
         for at in self._order[self._priorities[self._order] <= level]:
-            slot = self._slots.item(at)
-            yield from self._victims[self._rows.item(at)][
-                slot : None if slot == self._last_slot else slot + 1
-            ]
+            yield self._victims[at]
 
 
 def suppliers(host: HostState, resource: str) -> tuple[tuple[str, ...], bool]:

@@ -5,7 +5,7 @@ They are made for the first request that must preempt. Each later one rewrites t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,12 +14,13 @@ from numasched._collector import collector_paused
 from numasched.fleet import Columns
 from numasched.fleet._internal import hardware_of, names_of
 from numasched.hardware._internal import Array, FleetArrays, GuestDemand, Usage
-from numasched.model._internal import MAX_AMOUNT
-from numasched.scheduler._preemption.measures import UNLIMITED, Measure, Need, Reading, needs_of
-from numasched.scheduler._preemption.victims import NEVER, NO_LEVEL, Victim, cost, victims_on
+from numasched.model import Host
+from numasched.scheduler._preemption.measures import UNLIMITED, Measure, Need, needs_of
+from numasched.scheduler._preemption.shortage import Gaps, Shortage
+from numasched.scheduler._preemption.victims import NEVER, NO_LEVEL, cost, victims_on
 
-# A host's further victims share its last slot, and the cells of a wider host are taken to have room.
-_MAX_SLOTS, _MAX_CELLS = 128, 8
+# A host has slots for a multiple of this many victims, so that most hosts' arrays can be stacked.
+_SLOTS = 8
 _MAX_KEPT = 64  # measures, and kinds of guest
 _UNSEEN = -1
 
@@ -35,13 +36,40 @@ def table_of(columns: Columns) -> VictimTable:
     return table
 
 
-class _Amounts:
-    """One measure of all hosts: ``room`` by host and cell, and ``freed`` by host, cell and victim."""
+class Row:
+    """One host's ``victims``, lowest priority first, and their ``priorities`` by slot."""
 
-    def __init__(self, hosts: int, cells: int, slots: int) -> None:
-        self.seen = _UNSEEN
-        self.room = np.zeros((hosts, cells), np.int64)
-        self.freed = np.zeros((hosts, cells, slots), np.int32)
+    __slots__ = ("_amounts", "_usage", "priorities", "shape", "victims")
+
+    def __init__(self, host: Host, usage: Usage) -> None:
+        self.victims = victims = victims_on(host)
+        spare = -len(victims) % _SLOTS if victims else _SLOTS
+        self.priorities = [victim.priority for victim in victims] + [NEVER] * spare
+        self.shape = len(usage.cells), len(self.priorities)
+        self._usage = usage
+        self._amounts: dict[Measure, Array] = {}
+
+    def amounts(self, measure: Measure) -> Array:
+        """Return a line for each cell, or one for the host: its room, then what each slot would free."""
+        known = self._amounts.get(measure)
+        if known is None:
+            if len(self._amounts) >= _MAX_KEPT:
+                self._amounts.clear()
+            known = self._amounts[measure] = self._read(measure)
+        return known
+
+    def _read(self, measure: Measure) -> Array:
+        held = [allocation for victim in self.victims for allocation in victim.held]
+        cells, slots = self.shape
+        # What a claim on changed hardware frees is not a simple sum.
+        if measure.has_room and any([allocation.former_hardware for allocation in held]):
+            return np.full((cells if measure.per_cell else 1, 1 + slots), UNLIMITED)
+        reading = measure.read(self._usage, held, measure.subject)
+        if len(held) > len(self.victims):
+            slot_of = [slot for slot, victim in enumerate(self.victims) for _ in victim.held]
+            reading = [(room, np.bincount(slot_of, own).tolist()) for room, own in reading]
+        spare = [0] * (slots - len(self.victims))
+        return np.array([[room, *own, *spare] for room, own in reading], np.int64).reshape(-1, 1 + slots)
 
 
 class Bounds:
@@ -57,128 +85,65 @@ class Bounds:
 
 
 class VictimTable:
-    """Each host's ``victims``, lowest priority first, and their ``priorities`` by host and slot."""
+    """A `Row` for each host, and the ``lowest`` and ``highest`` priority among its victims."""
 
     def __init__(self, arrays: FleetArrays) -> None:
         self._arrays = arrays
         self._seen = _UNSEEN
         self._names: tuple[str, ...] = ()
-        self._cells = 1
-        self.victims: list[list[Victim]] = []
-        self.priorities = np.full((0, 4), NEVER, np.int64)
-        self._amounts: dict[Measure, _Amounts] = {}
+        self.rows: list[Row] = []
+        self.lowest, self.highest = np.zeros((2, 0), np.int64)
         self._bounds: dict[GuestDemand, Bounds] = {}
 
     def follow(self, columns: Columns) -> None:
         if names_of(columns) is not self._names:
-            self._renumber(names_of(columns))
-        rows = self._arrays.changed_since(self._seen).tolist()
+            self._renumber(columns)
         with collector_paused():
-            for row in rows:
-                self.victims[row] = victims_on(columns.hosts[row])
-        if rows:
-            slots = min(max([len(self.victims[row]) for row in rows]), _MAX_SLOTS)
-            cells = min(max([len(self._arrays.usages[row].cells) for row in rows]), _MAX_CELLS)
-            self._widen(slots, cells)
-        for row in rows:
-            levels = [victim.priority for victim in self.victims[row][:_MAX_SLOTS]]
-            self.priorities[row] = levels + [NEVER] * (self.priorities.shape[1] - len(levels))
+            for at in self._arrays.changed_since(self._seen).tolist():
+                self.rows[at] = row = Row(columns.hosts[at], self._arrays.usages[at])
+                self.lowest[at] = row.priorities[0]
+                self.highest[at] = row.victims[-1].priority if row.victims else NO_LEVEL
         self._seen = self._arrays.changes
 
-    def _renumber(self, names: tuple[str, ...]) -> None:
+    def _renumber(self, columns: Columns) -> None:
         """Move the rows after hosts have come or gone. A new host counts as changed, so any row will do."""
-        if not self._names:
-            self.victims = [[] for _ in names]
-            self.priorities = np.full((len(names), self.priorities.shape[1]), NEVER, np.int64)
-            self._amounts, self._bounds = {}, {}
-        else:
-            row_of = {name: row for row, name in enumerate(self._names)}
-            rows = [row_of.get(name, 0) for name in names]
-            self.victims, self.priorities = [self.victims[row] for row in rows], self.priorities[rows]
-            for amounts in self._amounts.values():
-                amounts.room, amounts.freed = amounts.room[rows], amounts.freed[rows]
+        names = names_of(columns)
+        if self._names:
+            position = {name: at for at, name in enumerate(self._names)}
+            old = [position.get(name, 0) for name in names]
+            self.rows, self.lowest, self.highest = (
+                [self.rows[at] for at in old],
+                self.lowest[old],
+                self.highest[old],
+            )
             for bounds in self._bounds.values():
-                bounds.counted, bounds.searched = bounds.counted[rows], bounds.searched[rows]
+                bounds.counted, bounds.searched = bounds.counted[old], bounds.searched[old]
+        elif names:
+            self.rows, self._bounds = [Row(columns.hosts[0], self._arrays.usages[0])] * len(names), {}
+            self.lowest, self.highest = np.zeros((2, len(names)), np.int64)
         self._names = names
 
-    def _widen(self, slots: int, cells: int) -> None:
-        if cells > self._cells:
-            self._cells, self._amounts = cells, {}
-        if (more := slots - self.priorities.shape[1]) > 0:
-            more += -more % 4
-            self.priorities = np.pad(self.priorities, ((0, 0), (0, more)), constant_values=NEVER)
-            for amounts in self._amounts.values():
-                amounts.freed = np.pad(amounts.freed, ((0, 0), (0, 0), (0, more)))
-
-    def amounts(self, measure: Measure) -> _Amounts:
-        cells, slots = self._cells if measure.per_cell else 1, self.priorities.shape[1]
-        amounts = self._amounts.pop(measure, None) or _Amounts(len(self._names), cells, slots)
-        if len(self._amounts) >= _MAX_KEPT:
-            del self._amounts[next(iter(self._amounts))]
-        self._amounts[measure] = amounts
-        if amounts.seen != self._seen:
-            rows, usages = self._arrays.changed_since(amounts.seen), self._arrays.usages
-            rooms: list[int] = []
-            freed: list[int] = []
-            for row in rows.tolist():
-                for room, own in _reading(measure, usages[row], self.victims[row], cells, slots):
-                    rooms.append(room)
-                    freed += own
-                    freed += [0] * (slots - len(own))
-            amounts.room[rows] = np.array(rooms, np.int64).reshape(-1, cells)
-            # No gap is larger than this, and a victim that closes any gap need not be told from a larger one.
-            amounts.freed[rows] = np.array(freed, np.int64).clip(max=MAX_AMOUNT).reshape(-1, cells, slots)
-            amounts.seen = self._seen
-        return amounts
-
     def bounds(self, demand: GuestDemand) -> Bounds:
-        bounds = self._bounds.pop(demand, None) or Bounds(demand, len(self._names))
+        bounds = self._bounds.pop(demand, None) or Bounds(demand, len(self.rows))
         if len(self._bounds) >= _MAX_KEPT:
             del self._bounds[next(iter(self._bounds))]
         self._bounds[demand] = bounds
-        if len(rows := self._arrays.changed_since(bounds.seen)):
-            levels = self._levels(bounds.needs, rows)
-            counts = self.counts(bounds.needs, rows, levels)
-            bounds.counted[rows] = bounds.searched[rows] = cost(levels, counts)  # type: ignore[arg-type]
+        for rows, shortage in self.shortages(bounds.needs, self._arrays.changed_since(bounds.seen)):
+            levels = shortage.levels()
+            bounds.counted[rows] = bounds.searched[rows] = cost(levels, shortage.counts(levels))
         bounds.seen = self._seen
         return bounds
 
-    def _levels(self, needs: Sequence[Need], rows: Array) -> Array:
-        """Return the lowest priority at which each of these hosts has enough victims."""
-        levels = np.empty((len(rows), self.priorities.shape[1] + 2), np.int64)
-        levels[:, 0], levels[:, 1:-1], levels[:, -1] = NO_LEVEL, self.priorities[rows], NEVER
-        found: Array = levels[np.arange(len(rows)), self._taken(needs, rows, None)]
-        return found
-
-    def counts(self, needs: Sequence[Need], rows: Array, levels: Array) -> Array:
-        """Return how many victims each host needs at least, if none may be above its level."""
-        return self._taken(needs, rows, (self.priorities[rows] <= levels[:, None])[:, None, :])
-
-    def _taken(self, needs: Sequence[Need], rows: Array, allowed: Array | None) -> Array:
-        """Count the victims to take: lowest first or, of the ``allowed`` ones, largest first."""
-        most = np.zeros(len(rows), np.int64)
-        for places, wanted in needs:
-            taken = []
-            for measure, amount in wanted:
-                amounts = self.amounts(measure)
-                gaps, freed = amount - amounts.room[rows], amounts.freed[rows]
-                if allowed is not None:
-                    freed = np.sort(freed * allowed)[..., ::-1]
-                taken.append((freed.cumsum(-1, np.int64) < gaps[..., None]).sum(-1) + (gaps > 0))
-            by_cell = np.maximum.reduce(taken)
-            if places <= by_cell.shape[1]:
-                most = np.maximum(most, np.sort(by_cell)[:, places - 1])
-        return most
-
-
-def _reading(measure: Measure, usage: Usage, victims: Sequence[Victim], cells: int, slots: int) -> Reading:
-    """Read one host, with an entry for each cell of the arrays and at most one amount for each slot."""
-    held = [allocation for victim in victims for allocation in victim.held]
-    # What a claim on changed hardware frees is not a simple sum.
-    if any(one.former_hardware for one in held) or (measure.per_cell and len(usage.cells) > cells):
-        return [(UNLIMITED, [])] * cells
-    reading = measure.read(usage, held, measure.subject)
-    if len(held) > min(len(victims), slots):
-        slot_of = [min(slot, slots - 1) for slot, victim in enumerate(victims) for _ in victim.held]
-        reading = [(room, np.bincount(slot_of, own).astype(np.int64).tolist()) for room, own in reading]
-    return reading + [(-UNLIMITED, [])] * (cells - len(reading))
+    def shortages(self, needs: Sequence[Need], positions: Array) -> Iterator[tuple[list[int], Shortage]]:
+        """Divide these hosts into those of one shape, and yield what each part lacks."""
+        by_shape: dict[tuple[int, int], list[int]] = {}
+        for at in positions.tolist():
+            by_shape.setdefault(self.rows[at].shape, []).append(at)
+        for part in by_shape.values():
+            rows, gaps = [self.rows[at] for at in part], []
+            for places, wanted in needs:
+                with collector_paused():
+                    found = np.array([[row.amounts(measure) for row in rows] for measure, _ in wanted])
+                missing = np.array([amount for _, amount in wanted])[:, None, None] - found[..., 0]
+                gaps.append(Gaps(places, wanted[0][0].per_cell, missing, found[..., 1:]))
+            yield part, Shortage(np.array([row.priorities for row in rows]), gaps)

@@ -188,12 +188,12 @@ class Together:
         # A member that leaves its host can make room for another, which the bounds do not know.
         moves = any(member.move is not None for member in self._members)
         for member in kinds:
-            has_room = level_of(table.bounds(member.request_class.demand).searched) < below  # type: ignore[arg-type]
+            has_room = level_of(table.bounds(member.request_class.demand).searched) < below
             useful |= possible_hosts(member, view) & (has_room | moves)
         candidates = [
             victim
-            for own, is_useful in zip(table.victims, useful.tolist(), strict=True)
-            for victim in own
+            for row, is_useful in zip(table.rows, useful.tolist(), strict=True)
+            for victim in row.victims
             if victim.priority < below and victim.instance not in self._names
             if is_useful or any(_may_be_in_the_way(victim, member) for member in kinds)
         ]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from numasched.hardware._internal import Array
 from numasched.model import Allocation, Host
 from numasched.model._internal import MAX_PRIORITY, MIN_PRIORITY
 from numasched.scheduler._lifecycle.release import keep_only
@@ -14,6 +15,8 @@ from numasched.stores._internal import Transaction
 NO_LEVEL, NEVER = MIN_PRIORITY - 1, MAX_PRIORITY + 1
 
 _COUNT_BITS = 24
+
+N = TypeVar("N", int, Array)
 
 
 class Victim(NamedTuple):
@@ -75,16 +78,16 @@ def release_on(txn: Transaction, instance: str, hosts: Iterable[str]) -> None:
     keep_only(txn, ends, None)
 
 
-def cost(level: int, count: int) -> int:
-    """Order sets of victims by their highest priority and then by their size. It works on arrays too."""
+def cost(level: N, count: N | int) -> N:
+    """Order sets of victims by their highest priority and then by their size."""
     return (level - NO_LEVEL) << _COUNT_BITS | count
 
 
-def level_of(packed: int) -> int:
+def level_of(packed: N) -> N:
     return (packed >> _COUNT_BITS) + NO_LEVEL
 
 
-def count_of(packed: int) -> int:
+def count_of(packed: N) -> N:
     return packed & (1 << _COUNT_BITS) - 1
 
 
