@@ -69,7 +69,7 @@ class _Trials:
         assert diagnosis.prepared is not None
         self._pipeline, self._txn = pipeline, txn
         self._refused = diagnosis.prepared.request
-        self._request = attrs.evolve(diagnosis.prepared.given, request_id=None)
+        self._request = attrs.evolve(diagnosis.prepared.given, request_id=None, preempt=False)
         self._placed = sum(self._refused.picks.values())
         self._is_repeat = any(map(txn.view.hosts_of, instances_of(self._request)))
         self._budget = max(_MIN_BUDGET, self._placed * 3 // 2)

@@ -23,6 +23,7 @@ class Gaps(NamedTuple):
 
     places: int
     per_cell: bool
+    amounts: Array
     #: By amount, host and place.
     missing: Array
     #: By amount, host, place and victim.
@@ -55,10 +56,19 @@ class Shortage(NamedTuple):
                 counts[some] += ~self._any_set_suffices(some, _sets(slots, size), allowed[some, :slots])
         return counts
 
+    def most_guests(self, priority: int) -> Array:
+        """Return the most guests that each host could take, once every victim below this priority is gone."""
+        allowed = (self.priorities < priority)[:, None, :]
+        most = np.full(len(self.priorities), NEVER)
+        for places, _, amounts, missing, freed in self.gaps:
+            spare = (freed * allowed).sum(-1) - missing
+            most = np.minimum(most, (spare // np.maximum(amounts, 1) + 1).clip(min=0).min(0).sum(1) // places)
+        return most
+
     def _taken(self, allowed: Array | None) -> Array:
         """Count the victims to take: lowest first or, of the ``allowed`` ones, largest first."""
         most = np.zeros(len(self.priorities), np.int64)
-        for places, _, missing, freed in self.gaps:
+        for places, _, _, missing, freed in self.gaps:
             if places > missing.shape[2]:  # the hosts have too few cells
                 return np.full_like(most, self.priorities.shape[1] + 1)
             if allowed is not None:
@@ -70,7 +80,7 @@ class Shortage(NamedTuple):
     def _any_set_suffices(self, rows: Array, sets: Array, allowed: Mask) -> Mask:
         suffices = np.ones((len(rows), sets.shape[1]), np.bool_)
         usable, wanted = [], 0
-        for places, per_cell, missing, freed in self.gaps:
+        for places, per_cell, _, missing, freed in self.gaps:
             missing, freed = missing[:, rows], freed[:, rows, :, : len(sets)] * allowed[:, None, :]
             sums = (freed.reshape(-1, len(sets)) @ sets).reshape((*missing.shape, -1))
             closed = (sums >= missing[..., None]).all(0)  # by host, place and set

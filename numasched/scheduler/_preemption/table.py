@@ -62,7 +62,7 @@ class Row:
         held = [allocation for victim in self.victims for allocation in victim.held]
         cells, slots = self.shape
         # What a claim on changed hardware frees is not a simple sum.
-        if measure.has_room and any([allocation.former_hardware for allocation in held]):
+        if measure.has_room and any(allocation.former_hardware for allocation in held):
             return np.full((cells if measure.per_cell else 1, 1 + slots), UNLIMITED)
         reading = measure.read(self._usage, held, measure.subject)
         if len(held) > len(self.victims):
@@ -144,6 +144,8 @@ class VictimTable:
             for places, wanted in needs:
                 with collector_paused():
                     found = np.array([[row.amounts(measure) for row in rows] for measure, _ in wanted])
-                missing = np.array([amount for _, amount in wanted])[:, None, None] - found[..., 0]
-                gaps.append(Gaps(places, wanted[0][0].per_cell, missing, found[..., 1:]))
+                amounts = np.array([amount for _, amount in wanted])[:, None, None]
+                gaps.append(
+                    Gaps(places, wanted[0][0].per_cell, amounts, amounts - found[..., 0], found[..., 1:])
+                )
             yield part, Shortage(np.array([row.priorities for row in rows]), gaps)

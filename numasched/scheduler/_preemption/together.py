@@ -8,13 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from numasched.fleet._internal import names_of
-from numasched.model import Code, GroupPolicy, Reason
-from numasched.model._internal import EMPTY, FrozenDict, hard_scopes
+from numasched.hardware._internal import Mask
+from numasched.model import Code, Reason
+from numasched.model._internal import EMPTY, FrozenDict
 from numasched.plugins._internal import uses_shared_providers
 from numasched.scheduler._cycle import Outcome, assume, place, place_on
 from numasched.scheduler._gang.members import in_hint_order, name_of, with_common_scopes
@@ -27,9 +30,10 @@ from numasched.scheduler._preemption.choosing import (
     may_preempt,
     possible_hosts,
 )
+from numasched.scheduler._preemption.domains import affinity_domains, roomy_hosts
 from numasched.scheduler._preemption.on_host import HostSearch, without_spares
 from numasched.scheduler._preemption.table import table_of
-from numasched.scheduler._preemption.victims import Victim, as_victim, cost_of, level_of, release_on, without
+from numasched.scheduler._preemption.victims import Victim, as_victim, cost_of, release_on, without
 from numasched.scheduler._prepare import refreshed
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._results import Selection
@@ -99,29 +103,27 @@ class Together:
         return self._as_claims(best)
 
     def _in_best_domain(self) -> Plan | None:
-        """The first member of an affinity group binds the others, so try it in several places."""
-        best, vetoes = None, dict[str, Reason]()
+        """The first member of an affinity group binds the others, so try it in several domains."""
+        view, first = self._txn.view, self._in_turn[0]
+        names, domains = names_of(view.columns), affinity_domains(first, view)
+        best, excluded = None, np.zeros(len(names), np.bool_)
+        if domains is not None and self._roomy[id(first.given)].any():
+            excluded = ~self._roomy[id(first.given)]
         for number in range(max(_MAX_PLACED_ON_TRIAL // len(self._members), 2)):
-            plan, stuck = self._one_by_one(FrozenDict(vetoes))
+            plan, stuck = self._one_by_one(dict.fromkeys(compress(names, excluded.tolist()), _TRIED))
             if stuck is None and (best is None or cost_of(plan.victims) < cost_of(best.victims)):
                 best = plan
             if stuck is not None and not number:
                 self.stuck = plan.settled, stuck
-            first = plan.selections.get(name_of(self._in_turn[0]))
-            if first is None or not (domain := self._domain_of(self._in_turn[0], first.host)):
+            placed = plan.selections.get(name_of(first))
+            if placed is None or domains is None:
                 break
-            vetoes |= dict.fromkeys(domain, _TRIED)
+            excluded |= domains == domains[names.index(placed.host)]
         return best
 
-    def _domain_of(self, member: PreparedRequest, host: str) -> list[str]:
-        """Return the hosts to which the member's affinity would confine its group, if it has any."""
-        group, view = member.request.server_group, self._txn.view
-        if group is None or group.policy is GroupPolicy.AFFINITY:
-            return [host] if group else []
-        labels = [scope.label for scope in hard_scopes(group) if scope.policy is GroupPolicy.AFFINITY]
-        inside = [view.columns.domains(label).hosts_in(view.domain(host, label)) for label in labels]
-        names = names_of(view.columns)
-        return [names[row] for row in np.logical_and.reduce(inside).nonzero()[0]] if labels else []
+    @cached_property
+    def _roomy(self) -> dict[int, Mask]:
+        return roomy_hosts(self._members, self._txn.view)
 
     def _one_by_one(
         self, vetoes: Mapping[str, Reason] = EMPTY, hosts: Mapping[str, Selection] = EMPTY
@@ -185,11 +187,10 @@ class Together:
         kinds = {id(member.given): member for member in preempting}.values()
         view, below = self._txn.view, max(member.request.priority for member in preempting)
         table, useful = table_of(view.columns), np.zeros(len(view.columns), np.bool_)
-        # A member that leaves its host can make room for another, which the bounds do not know.
-        moves = any(member.move is not None for member in self._members)
+        if not all(hosts.any() for hosts in self._roomy.values()):
+            return []
         for member in kinds:
-            has_room = level_of(table.bounds(member.request_class.demand).searched) < below
-            useful |= possible_hosts(member, view) & (has_room | moves)
+            useful |= possible_hosts(member, view) & self._roomy[id(member.given)]
         candidates = [
             victim
             for row, is_useful in zip(table.rows, useful.tolist(), strict=True)
