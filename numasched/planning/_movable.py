@@ -35,10 +35,9 @@ class Stuck:
 
 
 def gentlest_first(permitted: Permitted) -> tuple[Operation, ...]:
-    given = (
-        list(permitted) if isinstance(permitted, Iterable) and not isinstance(permitted, str) else [permitted]
-    )
-    for operation in given or [permitted]:
+    is_list = isinstance(permitted, Iterable) and not isinstance(permitted, str)
+    given: list[object] = [*permitted] if is_list else [permitted]
+    for operation in given or [given]:
         if operation not in RELOCATIONS:
             raise InvalidRequest(f"must be one of {', '.join(RELOCATIONS)}", key="operation", value=operation)
     return tuple([operation for operation in RELOCATIONS if operation in given])

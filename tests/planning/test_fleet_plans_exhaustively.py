@@ -1,14 +1,16 @@
-"""The counts of the fleet's planners, against searches that know only arithmetic."""
+"""The counts of the fleet's planners, against searches that know only arithmetic, and on any hardware."""
 
 import functools
 import itertools
 from random import Random
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from numasched import Scheduler, load_fleet
 from numasched.planning import apply_plan, capacity, hosts_needed, maintenance_waves, rebalance
-from numasched.testing import make_request
+from numasched.testing import CONFIG, make_request, strategies
 
 SEEDS = range(20)
 RATIOS = {"cpu_allocation_ratio": 1.0, "ram_allocation_ratio": 1.0, "reserved_host_memory_mb": 0}
@@ -138,3 +140,21 @@ def test_the_hosts_to_add_are_as_few_as_possible(seed):
     fewest = fewest_hosts(rooms, (hosts[0][0], 8192), [size for size, count in demand for _ in range(count)])
     result = hosts_needed(scheduler_for(hosts), [(make_request(*size), n) for size, n in demand], like="h0")
     assert result.lower_bound <= fewest == result.count
+
+
+@pytest.mark.filterwarnings("ignore::numasched.NumaschedWarning")
+@settings(max_examples=max(settings.default.max_examples // 10, 10))
+@given(strategies.fleets(), st.data())
+def test_on_any_hardware_the_plans_hold(fleet, data):
+    request, either = data.draw(strategies.requests(fleet.hosts[0])), ["live-migrate", "migrate"]
+    scheduler = Scheduler(fleet, CONFIG)
+    room = rebalance(scheduler, request, max_moves=2, operation=either)
+    needed = hosts_needed(scheduler, [(request, room.before + 1)], like=fleet.hosts[0].name)
+    assert needed.count in (None, 1) and needed.lower_bound <= 1
+    assert apply_plan(scheduler, room.plan).outcome == "done"
+    assert capacity(scheduler, request).total == room.after
+    waves = maintenance_waves(scheduler, operation=either)
+    applied = apply_plan(scheduler, waves.plan)
+    assert applied.outcome == "done"
+    assert sorted(applied.maintained + waves.blocked) == sorted(host.name for host in fleet.hosts)
+    assert {guest.host for guest in waves.stuck} == set(waves.blocked)

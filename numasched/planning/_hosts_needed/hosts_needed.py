@@ -79,7 +79,8 @@ def hosts_needed(
         name = orders[kind].prepared.request.flavor.name or f"request {kind + 1}"
         reason = f"{packing.left[kind]} of {name} found no room, even on a new host: {packing.refusals[kind]}"
         return HostsNeeded(None, bound, supply.scarcest(len(packing.added)), reason=reason)
-    scarcest, failures = supply.scarcest(len(packing.added)), ()
+    scarcest = supply.scarcest(len(packing.added))
+    failures: tuple[Failure, ...] = ()
     if survive_failure:
         failures = _add_spare_hosts(packing, sorted(run.view.hosts), report)
         bound += bool(
@@ -106,7 +107,7 @@ def _checked(demand: Iterable[tuple[Request | Flavor | Source, int]]) -> list[tu
 
 def _stays_together(order: Order) -> bool:
     group = order.prepared.request.server_group
-    policies = [rule.policy for rule in (group, *hard_scopes(group))] if group else []
+    policies = [group.policy, *[scope.policy for scope in hard_scopes(group)]] if group else []
     return GroupPolicy.AFFINITY in policies
 
 
