@@ -253,7 +253,7 @@ class Evacuation:
             left = []
             for evacuee in waiting:
                 move = None
-                for way in evacuee.ways:
+                for way in evacuee.each_way():
                     if not (ranking := run.rank(way.request)):
                         continue
                     host = ranking[0].host

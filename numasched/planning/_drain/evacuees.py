@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from numasched.errors import InvalidRequest
 from numasched.filters._internal import IGNORED
@@ -62,6 +62,11 @@ class Evacuee:
                     Evacuee(self._run, self.allocation, self.source, self.request.ignore_hosts, [operation])
                 )
         return ways
+
+    def each_way(self) -> Iterator[Evacuee]:
+        """Yield the `ways`, and prepare the harsher ones only if the first will not do."""
+        yield self
+        yield from self.ways[1:]
 
     @functools.cached_property
     def ranking(self) -> Sequence[RankedHost]:

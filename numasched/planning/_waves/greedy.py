@@ -13,6 +13,7 @@ from numasched.planning._waves.limits import WaveLimits
 # A wave is full for a kind of host once so many of them in a row could not be emptied.
 _FAILURES_IN_A_ROW = 12
 _STEPS_FOR_A_HOST = 500
+_MANY_WAVES = 50
 
 
 class GreedyWaves:
@@ -46,7 +47,7 @@ class GreedyWaves:
     def plan(self, max_waves: int) -> list[PlannedWave]:
         """Return waves for as many hosts as possible. It stops once more than ``max_waves`` are certain."""
         waves: list[PlannedWave] = []
-        while self._waiting and len(waves) < max_waves:
+        while self._waiting and self._may_finish_in(max_waves - len(waves)):
             wave = self._next_wave(0, self._direct)
             if not wave.hosts and self._direct:
                 wave = self._next_wave(0, False)
@@ -59,6 +60,12 @@ class GreedyWaves:
             self._emptier.bring_back(self._run, wave.hosts)
             waves.append(wave)
         return waves
+
+    def _may_finish_in(self, waves: int) -> bool:
+        """With many waves to go the bound is not worth its cost, which grows with the hosts."""
+        return (
+            waves >= min(len(self._waiting), _MANY_WAVES) or self._limits.fewest_waves(self._waiting) <= waves
+        )
 
     def _next_wave(self, steps: int, direct: bool) -> PlannedWave:
         wave, limits, busy = PlannedWave([], []), self._limits, 0

@@ -220,7 +220,7 @@ class _Planner:
         largest_first = self._by_domain(sorted(order, key=limits.size, reverse=True))
         for other in dict.fromkeys([tuple(order), tuple(largest_first)]):
             if len(best) > bound:
-                best = min(best, self._greedy(other, max_waves=len(best)), key=_cost)
+                best = min(best, self._greedy(other, max_waves=len(best) - 1), key=_cost)
         best = self._backtracked(order, best)
         guests = sum([len(self._run.txn.host(name).allocations) for name in order])
         if _cost(best)[2] > guests and self._has_final_room(order):
