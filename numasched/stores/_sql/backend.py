@@ -33,7 +33,7 @@ from numasched.stores._backend import (
     released_by,
 )
 from numasched.stores._recording import is_recording, run_record
-from numasched.stores._sql.connection import BulkStatement, FeedCursor, Parameters, Rows, StoreConnection
+from numasched.stores._sql.connection import BulkStatement, FeedCursor, StoreConnection
 from numasched.stores._sql.documents import (
     DAMAGE,
     DocumentCodec,
@@ -47,6 +47,7 @@ from numasched.stores._sql.documents import (
 from numasched.stores._sql.feed import Feed
 from numasched.stores._sql.lanes import Lanes
 from numasched.stores._sql.schema import GROUP, HOST, LISTS
+from numasched.stores._sql.session import Parameters, Rows
 from numasched.stores._sql.statements import POSITION
 from numasched.stores._sql.url import parse_url
 

@@ -15,8 +15,9 @@ from sqlalchemy.exc import ArgumentError
 
 from numasched.errors import MissingExtra, StoreError, StoreUnavailable
 from numasched.stores._cancellation import Cancelled
-from numasched.stores._sql.connection import LOCK_TIMEOUT_S, FeedCursor, Parameters, StoreConnection
+from numasched.stores._sql.connection import LOCK_TIMEOUT_S, FeedCursor, StoreConnection
 from numasched.stores._sql.schema import GENERATIONS, STATUSES, TIMELINE
+from numasched.stores._sql.session import Parameters
 from numasched.stores._sql.statements import SEPARATOR, DialectSql
 from numasched.stores._sql.url import MalformedLocation
 

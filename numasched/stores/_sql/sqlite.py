@@ -17,8 +17,9 @@ from sqlalchemy.engine import URL
 
 from numasched.errors import StoreError, StoreUnavailable, did_you_mean
 from numasched.stores._cancellation import check_cancelled
-from numasched.stores._sql.connection import LOCK_TIMEOUT_S, FeedCursor, Parameters, Rows, StoreConnection
+from numasched.stores._sql.connection import LOCK_TIMEOUT_S, FeedCursor, StoreConnection
 from numasched.stores._sql.schema import ALLOCATIONS, GENERATIONS, STATUSES
+from numasched.stores._sql.session import Parameters, Rows
 from numasched.stores._sql.statements import SEPARATOR, DialectSql
 from numasched.stores._sql.url import MalformedLocation
 
