@@ -12,7 +12,7 @@ from statistics import fmean
 import attrs
 
 from numasched.errors import InvalidInput, NoValidHost, warn
-from numasched.model import Flavor, Request
+from numasched.model import Allocation, Flavor, Request
 from numasched.model._internal import PCPU, VCPU, trusted, with_allocations
 from numasched.planning._make_room.search import Room, RoomOutcome, check_limits, find_room
 from numasched.planning._plan import Progress, no_progress
@@ -102,7 +102,10 @@ class Replay:
         self._offered_cpus = self._refused_cpus = self._refused = 0
         self._plans: list[int] = []
         self._preempted: list[int] = []  # the CPUs of each victim
-        guests = [*arrivals, *[held for host in fleet.hosts for held in host.allocations]]
+        guests: list[Arrival | Allocation] = [
+            *arrivals,
+            *[held for host in fleet.hosts for held in host.allocations],
+        ]
         self._lowest = min([guest.priority for guest in guests if guest.preemptible], default=math.inf)
         # The flavors refused since the fleet last changed. Guests come in bursts, so this saves searches.
         self._just_refused: set[tuple[Flavor, int]] = set()

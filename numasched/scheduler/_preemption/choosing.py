@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from numasched.filters import Filter
 from numasched.filters._internal import DifferentHostFilter, usage_read_by
 from numasched.fleet._internal import FleetView, names_of
 from numasched.hardware._internal import Array, Mask
@@ -58,13 +59,15 @@ def may_preempt(prepared: PreparedRequest) -> bool:
     return given.preempt and not (given.operation is Operation.REBUILD or given.reservation or given.in_place)
 
 
+def _ignores_guests(plugin: Filter) -> bool:
+    return usage_read_by(plugin) == "none" and type(plugin) is not DifferentHostFilter
+
+
 def possible_hosts(prepared: PreparedRequest, view: FleetView) -> Mask:
     """Return the hosts that pass the filters on which no victim has any effect."""
     chain, passes = prepared.chain, np.zeros(len(view.columns), np.bool_)
-    uncached, per_host = (
-        tuple([f for f in filters if usage_read_by(f) == "none" and type(f) is not DifferentHostFilter])
-        for filters in (chain.uncached, chain.per_host)
-    )
+    uncached = tuple([plugin for plugin in chain.uncached if _ignores_guests(plugin)])
+    per_host = tuple([plugin for plugin in chain.per_host if _ignores_guests(plugin)])
     fixed = prepared._replace(chain=chain._replace(uncached=uncached, per_host=per_host))
     passes[find_feasible(fixed, view).rows] = True
     return passes

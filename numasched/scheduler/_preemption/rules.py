@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +67,7 @@ class Rules:
         request, view = self._prepared.request, self._txn.view
         group, columns = request.server_group, view.columns
         assert group is not None
-        rules = [
+        rules: list[tuple[Array, GroupPolicy | None, int]] = [
             (columns.domains(scope.label).numbers.copy(), scope.policy, scope.max_per_domain)
             for scope in hard_scopes(group)
         ]
@@ -165,7 +165,7 @@ class Rules:
             victims = [victim for instance in amounts if (victim := self._victim(instance))]
             return Demand(victims, Condition(amounts, pool.gap) if certain and len(pools) == 1 else None)
 
-        self._demands += [lambda row, level, pool=pool: demand_of(pool, row, level) for pool in pools]  # type: ignore[misc]
+        self._demands += [partial(demand_of, pool) for pool in pools]
 
     def _holders(self, pool: ShortPool, row: int, level: int) -> Iterator[tuple[str, int]]:
         """Yield the host's own holders, and as many of the largest elsewhere as close the gap."""

@@ -90,8 +90,7 @@ class Shortage(NamedTuple):
                 wanted += places
         if len(usable) > 1:  # unlike guest cells cannot have the same host cell
             suffices &= np.logical_or.reduce(usable).sum(1) >= wanted
-        found: Mask = suffices.any(1)
-        return found
+        return np.asarray(suffices.any(1))
 
 
 @functools.cache
@@ -103,4 +102,5 @@ def _most_choices(size: int) -> int:
 def _sets(slots: int, size: int) -> Array:
     """Return a matrix with a column for each set of this size, and a one for each slot in it."""
     members = np.array(list(itertools.combinations(range(slots), size)))
-    return np.eye(slots)[members].sum(1).T
+    matrix: Array = np.eye(slots)[members].sum(1).T
+    return matrix

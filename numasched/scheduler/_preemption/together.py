@@ -141,7 +141,9 @@ class Together:
             else:
                 placed = _on_host(txn, member, given, now)
             if placed is None and may_preempt(member):
-                choice = Chooser(txn, member, self._pipeline, self._names, given and given.host).best()
+                choice = Chooser(
+                    txn, member, self._pipeline, self._names, given.host if given else None
+                ).best()
                 if choice is not None:
                     txn.adopt(choice.search.after(choice.victims))
                     plan.victims.extend(choice.victims)

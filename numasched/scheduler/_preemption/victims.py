@@ -80,7 +80,8 @@ def release_on(txn: Transaction, instance: str, hosts: Iterable[str]) -> None:
 
 def cost(level: N, count: N | int) -> N:
     """Order sets of victims by their highest priority and then by their size."""
-    return (level - NO_LEVEL) << _COUNT_BITS | count
+    packed: N = (level - NO_LEVEL) << _COUNT_BITS | count
+    return packed
 
 
 def level_of(packed: N) -> N:

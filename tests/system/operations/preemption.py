@@ -80,10 +80,11 @@ class Preempt(Schedule):
 def preemption(cloud, dice, trouble):
     description = attrs.evolve(draw_description(dice), server_group=None, availability_zone=None)
     request = attrs.evolve(description, force_hosts=(draw_host(cloud, dice),))
+    priorities = dice.choice([[1], [-1, 0], [-2, -1, 0, 1]])
     for _ in range(3):
         keys = {
             "instance": cloud.new_name("spot"),
-            "priority": dice.choice([-2, -1, 0, 1]),
+            "priority": dice.choice(priorities),
             "preemptible": True,
         }
         if isinstance(cloud.perform(Schedule(attrs.evolve(request, **keys)), dice), Exception):
