@@ -286,7 +286,11 @@ def _obstacle(scheduler: _Target, commit: Sequence[Move]) -> Reason | None:
     def rehearse(run: DryRun) -> None:
         run.fork().schedule_all(list(map(_request, commit)), hosts=hosts)
 
-    return rehearse(scheduler) if isinstance(scheduler, DryRun) else ask(scheduler, rehearse)
+    if isinstance(scheduler, DryRun):
+        rehearse(scheduler)
+    else:
+        ask(scheduler, rehearse)
+    return None
 
 
 def _why_it_cannot_leave(scheduler: _Target, move: Move) -> Reason | None:

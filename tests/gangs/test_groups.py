@@ -2,7 +2,7 @@
 
 import pytest
 
-from numasched import InvalidRequest, NoValidHost, Scheduler
+from numasched import InvalidRequest, NoValidHost, Scheduler, dump
 from numasched.operations import audit
 from numasched.testing import make_fleet, make_host
 from tests.gangs.support import guests, hosts, refusal, where
@@ -43,6 +43,21 @@ def test_a_refusal_names_the_nearest_rack():
     explanation = caught.value.explanation
     assert (explanation.instance, explanation.reason.code) == ("vm-15", "domain-too-small")
     assert {line.code for line in explanation.tally} == {"scope-affinity", "insufficient-resource"}
+
+
+def test_a_refused_batch_is_offered_a_size_that_one_rack_holds():
+    explanation = Scheduler(sized_racks(r1=[8, 8], r7=[15, 15])).explain(
+        member("vm", TOGETHER, num_instances=16)
+    )
+    assert 14 in [suggestion.request.num_instances for suggestion in explanation.suggestions]
+    assert not any(verdict.fits for verdict in explanation.hosts.values())
+    assert [tally.fitting for tally in explanation.by_label("rack")] == [0, 0]
+
+
+def test_the_decision_of_a_batch_counts_the_hosts_of_other_racks():
+    decisions = []
+    Scheduler(racks(), on_decision=decisions.append).schedule(member("vm", TOGETHER, num_instances=2))
+    assert sum(entry["count"] for entry in dump(decisions[0])["tally"]) == 4
 
 
 def test_a_group_that_grows_is_told_what_its_rack_holds():

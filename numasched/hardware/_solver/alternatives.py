@@ -112,7 +112,8 @@ def assignments(usage: Usage, demand: GuestDemand, budget: Budget, by_counts: bo
 
 def _cells(guest_cell: int, by_counts: bool, search: CellSearch, problem: Problem) -> Iterator[Problem]:
     demand, cells = search.demand, problem.allowed[guest_cell]
-    tied = {part.guest_cell for part in (*demand.device_slots, *demand.functions, *demand.slices)}
+    tied = {part.guest_cell for part in demand.device_slots} | {part.guest_cell for part in demand.functions}
+    tied |= {part.guest_cell for part in demand.slices}
     (equals,) = [kind.members for kind in demand.cell_kinds if guest_cell in kind.members]
     earlier = [cell for cell in equals if cell < guest_cell and cell not in tied]
     if earlier and guest_cell not in tied:  # equal guest cells take their host cells in ascending order

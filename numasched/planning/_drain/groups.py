@@ -57,16 +57,18 @@ class AffinityGroup:
     @functools.cached_property
     def party(self) -> Sequence[Evacuee] | Reason:
         """The fewest members that can leave before any other guest has, or the reason why none can."""
+        refusal = None
         for party in self._parties():
             if isinstance(found := _hosts_for(self._run, party, None), list):
                 return party
-        if found is None or _gave_up(found):
+            refusal = found
+        if refusal is None or _gave_up(refusal):
             return Reason(NONE_FOUND)
         if self._everyone is None:
             return Reason(HELD_BY_GROUP, subject=self.name)
-        tally = [entry for entry in found.tally if entry.code != IGNORED]
-        why = f"{found.instance}: {tally_in_words(tally) or 'there is none'}"
-        return Reason(NO_DESTINATION, found=why if found.reason is None else str(found.reason))
+        tally = [entry for entry in refusal.tally if entry.code != IGNORED]
+        why = f"{refusal.instance}: {tally_in_words(tally) or 'there is none'}"
+        return Reason(NO_DESTINATION, found=why if refusal.reason is None else str(refusal.reason))
 
     def move(self, run: DryRun, steps: int) -> list[Move] | None:
         """Move the evacuees to their best hosts: one by one if that works, and else together."""

@@ -330,7 +330,7 @@ def rehearse(space: SearchSpace, run: DryRun, state: SearchState, gentlest: bool
             moves = make_group_move(run, group, members)
         else:
             move = make_gentlest_move(run, *members[0])
-            moves = move and [move]
+            moves = None if move is None else [move]
         if moves is None:
             return
         yield moves

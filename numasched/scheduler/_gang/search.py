@@ -31,6 +31,8 @@ from numasched.scheduler._results import Selection
 
 # A step over this many candidate hosts takes about as long as one step of the fit.
 _HOSTS_PER_STEP = 200
+# So does forking a transaction that has changed this many hosts.
+_TOUCHED_HOSTS_PER_STEP = 10
 
 
 class _Step(NamedTuple):
@@ -157,7 +159,7 @@ class Search:
 
     def _room(self, node: _Node, step: _Step) -> Array:
         """Bound how many more such members each column could take."""
-        room = self._most[step.kind].copy()
+        room: Array = self._most[step.kind].copy()
         if takes_new_room(step.member):
             shape = shape_of(step.member)
             for column, packing in node.packings.items():
@@ -188,7 +190,7 @@ class Search:
         return tuple(sorted([(classes.item(column), kinds) for column, kinds in node.kinds.items()]))
 
     def _add(self, node: _Node, step: _Step, member: PreparedRequest, column: int) -> _Node | None:
-        self._budget.spend(STEPS_PER_TRY)
+        self._budget.spend(STEPS_PER_TRY + len(node.packings) // _TOUCHED_HOSTS_PER_STEP)
         name, draft = self._names[self._rows.item(column)], node.draft.fork()
         earlier = node.packings.get(column, ())
         kinds = tuple(sorted([*node.kinds.get(column, ()), step.kind]))
