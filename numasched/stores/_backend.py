@@ -231,6 +231,11 @@ class Backend(ABC):
         """
         return Counter(), [held for _, held in self.holdings_of("project_id", project)]
 
+    @property
+    def unwrapped(self) -> Backend:
+        """The backend that keeps the data. Only a mirror wraps another."""
+        return self
+
     def resume(self, instance: str) -> None:  # noqa: B027
         """Finish or undo what a crash left half done for the instance. Only a mirror has such work."""
 

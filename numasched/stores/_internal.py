@@ -22,7 +22,7 @@ from numasched.stores._events import RENEWED, events_of, has_audience, publish
 from numasched.stores._expiry import delete_expired
 from numasched.stores._fork import fork_safe_lock
 from numasched.stores._memory import MemoryBackend
-from numasched.stores._recording import RecordFailed, check_not_recording
+from numasched.stores._recording import RecordFailed, check_not_recording, is_recording
 from numasched.stores._snapshot import PartialSnapshot, Snapshot
 from numasched.stores._store import backend_of
 from numasched.stores._transaction import (

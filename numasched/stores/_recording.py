@@ -40,9 +40,9 @@ def run_record(backend: Backend, record: Callable[[Any], object], cursor: Any) -
 
 
 def is_recording(backend: Backend) -> bool:
-    return _recording.backend is backend
+    return _recording.backend is backend.unwrapped
 
 
 def check_not_recording(backend: Backend) -> None:
-    if _recording.backend is backend:
+    if is_recording(backend):
         raise StoreError("an in_transaction function may read its store, but cannot write to it")

@@ -5,7 +5,7 @@ from datetime import timedelta
 import attrs
 import pytest
 
-from numasched import InvalidRequest, NoValidHost, Scheduler, StoreError
+from numasched import InvalidRequest, NoValidHost, Scheduler
 from tests.placement.support import CLAIMING, RELEASING, assert_mirrored, at, interrupted, move, pinned, rows
 
 pytestmark = pytest.mark.usefixtures("no_head_start")
@@ -29,12 +29,9 @@ def assert_spent(scheduler, request):
         scheduler.schedule(request)
 
 
-def test_a_mirror_publishes_each_change_once_and_refuses_in_transaction(scheduler, plain):
+def test_a_mirror_publishes_each_change_once(scheduler):
     events = []
     scheduler.store.subscribe(events.append)
-    with pytest.raises(StoreError, match="in_transaction"):
-        scheduler.schedule(BOOT, in_transaction=lambda cursor, selections: None)
-    assert rows(plain) == []
     (placed,) = scheduler.schedule(BOOT)
     assert scheduler.store.find("vm") == [("a", placed.allocation)]
     scheduler.release("vm")

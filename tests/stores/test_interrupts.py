@@ -16,7 +16,7 @@ from tests.stores.support import finish, host, start, two_hosts
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 
-CONNECTION = re.compile(r"_sql.(connection|sqlite|postgresql)\.py|contextlib\.py")
+CONNECTION = re.compile(r"_sql.(session|connection|sqlite|postgresql)\.py|contextlib\.py")
 DRIVER = re.compile(r"psycopg.")
 DRIVER_STRIDE = 1 if os.environ.get("HYPOTHESIS_PROFILE") == "thorough" else 41
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Collection
 from datetime import datetime
 from itertools import chain
@@ -25,7 +26,17 @@ from numasched.openstack._placement.mirror.sync import HostSync
 from numasched.openstack._placement.mirror.two_phase import TwoPhase
 from numasched.openstack._placement.mirror.writes import HostDiff, mark_write
 from numasched.openstack._placement.providers import flat_provider
-from numasched.stores._internal import Backend, Catalogue, Changes, Known, Members, Owner, StoredHost, Write
+from numasched.stores._internal import (
+    Backend,
+    Catalogue,
+    Changes,
+    Known,
+    Members,
+    Owner,
+    StoredHost,
+    Write,
+    is_recording,
+)
 
 T = TypeVar("T")
 
@@ -63,8 +74,6 @@ class MirrorBackend(Backend):
         self._thread = _ThreadState()
 
     def commit(self, write: Write) -> bool:
-        if write.record:  # Placement may refuse a claim after its transaction has committed
-            raise StoreError("in_transaction cannot be used with a store that is mirrored in Placement")
         diffs = []
         for change in write.hosts:
             stored = self._inner.read_host(change.name)
@@ -74,23 +83,29 @@ class MirrorBackend(Backend):
         if unfinished := next((entry for diff in diffs for entry in diff.unfinished()), None):
             self._finish(unfinished)
             return False
-        write, pending, releasing = mark_write(write, diffs, self._can_veto, lambda: now_of(self._inner))
-        if pending:  # otherwise every claim during an outage would leave its pins held
-            self._api.client.check_reachable()
-        if not self._inner.commit(write) or (pending and not self._two_phase.claim(pending)):
+        write, claimed, releasing = mark_write(write, diffs, self._can_veto, lambda: now_of(self._inner))
+        if not self._commit_marked(write, claimed):
             return False
         deferred = self._thread.follow_up
         follow_up = deferred or _FollowUp()
         follow_up.releasing += releasing
         follow_up.shared_to_sync |= dict.fromkeys(write.shared_providers)
-        # An audit cannot see a claim in an open transaction, and may delete its consumer as an orphan.
-        consumers_are_handled = bool(releasing or (pending and not deferred))
+        # An audit cannot see a claim that is not committed, and may delete its consumer as an orphan.
+        consumers_are_handled = bool(releasing or (claimed and not deferred and not write.record))
         for diff in diffs:
             if self._needs_sync(diff, consumers_are_handled):
                 follow_up.hosts_to_sync[diff.change.name] = None
         if not deferred:
             self._run(follow_up)
         return True
+
+    def _commit_marked(self, write: Write, claimed: list[MirrorEntry]) -> bool:
+        if not claimed:
+            return self._inner.commit(write)
+        if write.record:
+            return self._two_phase.claim_then_commit(claimed, write)
+        self._api.client.check_reachable()  # otherwise every claim during an outage would leave its pins held
+        return self._inner.commit(write) and self._two_phase.claim(claimed)
 
     def _needs_sync(self, diff: HostDiff, consumers_are_handled: bool) -> bool:
         stored, after, defaults = diff.stored, diff.change.after, self._sync.defaults
@@ -139,6 +154,8 @@ class MirrorBackend(Backend):
     def holdings(self, instance: str) -> list[tuple[str, Allocation]]:
         """Only the active allocations. Others are finished first, which completes an interrupted call."""
         holdings = self._inner.holdings(instance)
+        if is_recording(self):  # finishing them would be a write
+            return self._still_held(holdings)
         for host, allocation in holdings:
             mark = mark_of(allocation, self._api.flat_uuid(host))
             if mark and mark.state is not MarkState.ACTIVE:
@@ -147,7 +164,25 @@ class MirrorBackend(Backend):
         return [(host, marked(allocation, None)) for host, allocation in holdings]
 
     def holdings_of(self, owner: Owner, name: str) -> list[tuple[str, Allocation]]:
-        return [(host, marked(held, None)) for host, held in self._inner.holdings_of(owner, name)]
+        return self._still_held(self._inner.holdings_of(owner, name))
+
+    def _still_held(self, holdings: list[tuple[str, Allocation]]) -> list[tuple[str, Allocation]]:
+        """Leave out the allocations that only wait for their consumers to be deleted."""
+        marks = [mark_of(held, self._api.flat_uuid(host)) for host, held in holdings]
+        return [
+            (host, marked(held, None))
+            for (host, held), mark in zip(holdings, marks, strict=True)
+            if mark is None or mark.state in (MarkState.PENDING, MarkState.ACTIVE)
+        ]
+
+    def amounts_of(self, project: str) -> tuple[Counter[str], list[Allocation]]:
+        if is_recording(self):
+            self._inner.amounts_of(project)  # for its lock on the project; its sums ignore the marks
+        return super().amounts_of(project)
+
+    @property
+    def unwrapped(self) -> Backend:
+        return self._inner
 
     def resume(self, instance: str) -> None:
         self.holdings(instance)

@@ -11,7 +11,7 @@ from numasched.errors import printable
 from numasched.formats._internal import amounts_in_words
 from numasched.hardware._internal import Overcommit, shared_holdings
 from numasched.model import Allocation, Host
-from numasched.model._internal import total_resources
+from numasched.model._internal import resizes_in_place, total_resources
 from numasched.openstack._placement.api import MIRRORED, NESTED, Consumer, PlacementApi
 from numasched.openstack._placement.client import PlacementRejected
 from numasched.openstack._placement.drift import (
@@ -43,17 +43,22 @@ class HostSync:
     defaults: Overcommit
 
     def consumer_of(self, entry: MirrorEntry, generation: int | None = None) -> Consumer:
-        """The entry's consumer. It holds of the host's flat provider, and of nested and shared ones.
+        """The entry's consumer. It holds of the host's flat provider, and of nested and shared ones."""
+        holds = self._holds_alone(entry.host, entry.allocation)
+        return Consumer(entry.mark.consumer, holds, MIRRORED, entry.allocation.project_id, generation)
 
-        Placement allows no overlap, so a claim that waits for victims holds only what they do not.
-        """
-        allocation = entry.allocation
-        holds = self._holds(entry.host, allocation)
-        for host, victim in [end for name in allocation.waits_for for end in self.backend.holdings(name)]:
-            for uuid, theirs in self._holds(host, victim).items():
+    def _holds_alone(self, host: str, allocation: Allocation) -> dict[str, Mapping[str, int]]:
+        """Placement allows no overlap, so leave out what its victims, or its own old size, hold already."""
+        holds = self._holds(host, allocation)
+        overlapped = [end for name in allocation.waits_for for end in self.backend.holdings(name)]
+        if resizes_in_place(allocation):
+            ends = self.backend.holdings(allocation.instance)
+            overlapped += [(name, held) for name, held in ends if not resizes_in_place(held)]
+        for name, earlier in overlapped:
+            for uuid, theirs in self._holds_alone(name, earlier).items():
                 if uuid in holds:
                     holds[uuid] = Counter(holds[uuid]) - Counter(theirs)
-        return Consumer(entry.mark.consumer, holds, MIRRORED, allocation.project_id, generation)
+        return holds
 
     def _holds(self, host: str, allocation: Allocation) -> dict[str, Mapping[str, int]]:
         holds: dict[str, Mapping[str, int]] = {self.api.flat_uuid(host): amounts(allocation.resources)}

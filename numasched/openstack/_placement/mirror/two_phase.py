@@ -15,8 +15,8 @@ import attrs
 
 from numasched.errors import StoreError, StoreUnavailable
 from numasched.hardware._internal import spared_by
-from numasched.model import Allocation, Host
-from numasched.model._internal import at_rest, with_allocations
+from numasched.model import Allocation, Host, Role
+from numasched.model._internal import at_rest, resizes_in_place, with_allocations
 from numasched.openstack._placement.api import MIRRORED
 from numasched.openstack._placement.client import PlacementRejected
 from numasched.openstack._placement.drift import FOREIGN_PROVIDER
@@ -31,7 +31,7 @@ from numasched.openstack._placement.mirror.marks import (
 )
 from numasched.openstack._placement.mirror.sync import HostSync
 from numasched.operations._internal import without_functions
-from numasched.stores._internal import Vetoed, key_of_allocation, nothing_known
+from numasched.stores._internal import Conflict, Vetoed, Write, key_of_allocation, nothing_known
 
 _MAX_SENDS = 3  # of a claim whose connection fails
 #: How long a pending claim is left to the call that made it. Two calls that create the same consumer at
@@ -85,14 +85,34 @@ class TwoPhase:
             current = self._update_pending(entries, lambda mark: mark.moved_to(MarkState.WITHDRAWN))
             if any(entry.mark.state is MarkState.ACTIVE for entry in current):  # another call has succeeded
                 return True
-            with contextlib.suppress(StoreError):  # there is seldom a consumer, and the audit would find it
-                self._delete_consumers(current)
+            self._try_to_delete_consumers(current)
             self._delete_allocations(current)
             raise
         current = self._update_pending(entries, lambda mark: mark.moved_to(MarkState.ACTIVE))
         active = {entry.mark.consumer for entry in current if entry.mark.state is MarkState.ACTIVE}
         self._delete_consumers(entry for entry in entries if entry.mark.consumer not in active)
         return bool(active)
+
+    def claim_then_commit(self, entries: list[MirrorEntry], write: Write) -> bool:
+        """Ask Placement before the store, so that no veto can follow the commit of the write's ``record``.
+
+        An outage or a crash may leave orphans. A sync deletes those, and may take these for orphans too.
+        """
+        try:
+            self._send(entries)
+            committed = self._backend.commit(write)
+        except StoreUnavailable:  # the store may have the claim
+            raise
+        except Exception:
+            self._try_to_delete_consumers(entries)
+            raise
+        if not committed:
+            self._try_to_delete_consumers(entries)
+        return committed
+
+    def _try_to_delete_consumers(self, entries: Iterable[MirrorEntry]) -> None:
+        with contextlib.suppress(StoreError):  # the audit finds any that are left
+            self._delete_consumers(entries)
 
     def _send(self, entries: list[MirrorEntry]) -> None:
         """Write the consumers. If they need new UUIDs, ``entries`` is updated in place."""
@@ -114,6 +134,8 @@ class TwoPhase:
                     )
                     if self._api.is_ours(first.mark.consumer, MIRRORED) is not None:
                         return
+                    if first.mark.state is MarkState.ACTIVE:  # not stored yet; the next attempt has new UUIDs
+                        raise Conflict from None
                     entries[:] = self._update_pending(entries, self._with_new_consumer)
                 elif not error.is_race:
                     named = [
@@ -145,8 +167,15 @@ class TwoPhase:
         return withdrawn
 
     def release(self, entries: Sequence[MirrorEntry]) -> None:
+        resized = [entry.host for entry in entries if self._is_old_size(entry.allocation)]
         self._delete_consumers(entries)
         self._delete_allocations(entries)
+        for host in resized:  # the new size's consumer has held only the growth so far
+            self._sync.sync(host)
+
+    def _is_old_size(self, allocation: Allocation) -> bool:
+        ends = self._backend.holdings(allocation.instance) if allocation.role is Role.SOURCE else []
+        return any(resizes_in_place(held) for _, held in ends)
 
     def _delete_consumers(self, entries: Iterable[MirrorEntry]) -> None:
         for entry in entries:

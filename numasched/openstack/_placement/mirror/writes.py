@@ -12,7 +12,7 @@ from uuid import uuid4
 import attrs
 
 from numasched.model import Allocation
-from numasched.model._internal import with_allocations
+from numasched.model._internal import resizes_in_place, with_allocations
 from numasched.openstack._placement.mirror.marks import (
     AllocationKey,
     MarkState,
@@ -29,7 +29,7 @@ _hardware_of = attrgetter("resources", "cells", "devices", "providers")
 
 class MarkedWrite(NamedTuple):
     write: Write
-    pending: list[MirrorEntry]
+    claimed: list[MirrorEntry]
     releasing: list[MirrorEntry]
 
 
@@ -101,7 +101,10 @@ class HostDiff:
         }
         for key, new in self.updated.items():
             if new.instance in still_moving:  # it keeps its role until the move's other end is deleted
-                new = attrs.evolve(new, role=self._old[key].role)
+                old = self._old[key]
+                new = attrs.evolve(
+                    new, role=old.role, request=old.request if resizes_in_place(old) else new.request
+                )
             changed[key_of_allocation(new)] = marked(
                 new, self._entries[key].mark if key in self._entries else None
             )
@@ -121,14 +124,15 @@ def mark_write(
 
     Any other write could not be undone or finished from its marks alone, so it takes effect at once and
     Placement is updated afterwards. Only the hosts' changes are replaced: the write keeps its step, its
-    guards and its request ids.
+    guards and its request ids. A claim with a ``record`` is stored as active, since Placement gets it first.
     """
     new = sum(len(diff.new) for diff in diffs)
     gone = {instance for diff in diffs for instance, _ in diff.gone}
     is_claim = bool(can_veto and new and not gone and all(diff.stored is not None for diff in diffs))
     is_release = bool(gone and not new and all(diff.change.after is not None for diff in diffs))
-    state, since = (MarkState.PENDING, now()) if is_claim else (MarkState.ACTIVE, None)
-    batch = str(uuid4()) if is_claim and new > 1 else None
+    is_pending = is_claim and not write.record
+    state, since = (MarkState.PENDING, now()) if is_pending else (MarkState.ACTIVE, None)
+    batch = str(uuid4()) if is_pending and new > 1 else None
     changes, all_entries = [], []
     for diff in diffs:
         name, provider = diff.change.name, diff.provider
@@ -141,6 +145,6 @@ def mark_write(
         all_entries += entries
     return MarkedWrite(
         write._replace(hosts=tuple(changes)),
-        pending=all_entries if is_claim else [],
+        claimed=all_entries if is_claim else [],
         releasing=all_entries if is_release else [],
     )
