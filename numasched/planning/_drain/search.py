@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from numasched.hardware._internal import Pool, Usage, free
@@ -30,10 +30,19 @@ class _Packing(NamedTuple):
 
 
 class PackingSearch:
-    """Serves any number of searches from one dry run, which it never changes."""
+    """Serves any number of searches from one dry run, which it never changes.
 
-    def __init__(self, run: DryRun, groups: LooseGroups | None = None) -> None:
+    `backtrack` tries the hosts with the highest ``preference`` first, and the tightest among those.
+    """
+
+    def __init__(
+        self,
+        run: DryRun,
+        groups: LooseGroups | None = None,
+        preference: Callable[[str], float] = lambda host: 0,
+    ) -> None:
         self.run = run
+        self._preference = preference
         self._groups = groups
         self._start = _Packing(run, {})
         self._steps_left = 0
@@ -68,7 +77,11 @@ class PackingSearch:
         if lack is not None:
             return lack
         room = {
-            name: (*[max(free(usage, Pool(resource)), 0) for resource in (PCPU, VCPU, MEMORY_MB)], name)
+            name: (
+                -self._preference(name),
+                *[max(free(usage, Pool(resource)), 0) for resource in (PCPU, VCPU, MEMORY_MB)],
+                name,
+            )
             for name, usage in usages.items()
         }
         order = sorted(evacuees, key=lambda evacuee: len(candidates[evacuee]))

@@ -74,6 +74,9 @@ class Emptier:
         for_groups = [weigher for weigher in start.plugins.weighers if weigher.name in _GROUP_WEIGHERS]
         self.run = start.restarted().weighed_by([self._standings, *for_groups, self._order])
 
+    def _standing(self, name: str) -> float:
+        return float(self._standings.values[self._row[name]])
+
     def set_standing(self, name: str, standing: Standing) -> None:
         """Of the hosts that are waiting, the one whose turn comes last is filled first."""
         self._standings.values[self._row[name]] = standing
@@ -85,7 +88,9 @@ class Emptier:
         staying = self._staying
         if settled := self._settled_members(fork, names):
             staying = {*staying, *settled}
-        return evacuation_of(PackingSearch(fork, groups), tuple(names), self._operations, staying)
+        return evacuation_of(
+            PackingSearch(fork, groups, self._standing), tuple(names), self._operations, staying
+        )
 
     def _settled_members(self, run: DryRun, names: Sequence[str]) -> list[str]:
         """Return the guests on hosts that are done which a group that moves as one might take along."""
@@ -94,7 +99,7 @@ class Emptier:
             held.instance
             for group in filter(None, groups)
             for name in run.view.group_hosts(group, None)
-            if self._standings.values[self._row[name]] == Standing.DONE
+            if self._standing(name) == Standing.DONE
             for held in run.txn.host(name).allocations
             if held.server_group == group
         ]
