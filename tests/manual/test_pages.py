@@ -7,7 +7,7 @@ from tests.shared import ROOT, require
 
 # Their examples need Nova or Placement, so the tests of those environments run them.
 ELSEWHERE = {"nova.rst", "placement.rst"}
-EXTRAS = {"planning.rst": "ortools", "simulating.rst": "matplotlib"}
+EXTRAS = {"simulating.rst": "matplotlib"}
 PAGES = [
     page
     for page in [ROOT / "README.rst", *sorted(ROOT.glob("doc/**/*.rst"))]
