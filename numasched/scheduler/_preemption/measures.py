@@ -21,7 +21,7 @@ from numasched.hardware._internal import (
     pool_serves,
     tree_demand,
 )
-from numasched.model import AllocatedCell, Allocation, Guest, PageChoice
+from numasched.model import AllocatedCell, Allocation, Guest, NumaPolicy, PageChoice
 from numasched.model._internal import DISK_GB, PCPU, DeviceRequest, total_resources
 
 #: More than any guest asks for.
@@ -40,7 +40,10 @@ class Measure(NamedTuple):
 
 
 class Need(NamedTuple):
-    """This many ``places``, which are cells or the one host, must each have all these amounts."""
+    """This many ``places``, which are cells or the one host, must each have all these amounts.
+
+    With no places, the guest's cells must have the one amount between them.
+    """
 
     places: int
     amounts: tuple[tuple[Measure, int], ...]
@@ -58,6 +61,10 @@ def needs_of(demand: GuestDemand) -> list[Need]:
             elif pool is not None and amount:
                 amounts.append((Measure(_cell_count, pool, per_cell=True), amount))
         needs.append(Need(len(kind.members), tuple(amounts)))
+    is_counted = demand.cell_kinds and all(need.amounts for need in needs[1:])
+    for request, amount, _ in demand.local_devices if is_counted else ():
+        if request.guest_cell is not None or request.policy is not NumaPolicy.SOCKET:
+            needs.append(Need(0, ((Measure(_near_devices, _Selectors(request), per_cell=True), amount),)))
     return [need for need in needs if need.amounts]
 
 
@@ -101,6 +108,18 @@ def _devices(usage: Usage, held: Sequence[Allocation], wanted: _Selectors) -> Re
     accepted = table.accepted_by(wanted.request)
     room = (usage.free_devices & accepted).bit_count()
     return [(room, [(devices_held(table, one) & accepted).bit_count() if one.devices else 0 for one in held])]
+
+
+def _near_devices(usage: Usage, held: Sequence[Allocation], wanted: _Selectors) -> Reading:
+    """Count a device whose cell is unknown on every cell."""
+    table = usage.inventory.devices
+    accepted = table.accepted_by(wanted.request)
+    blocked = [devices_held(table, one) if accepted and one.devices else 0 for one in held]
+    cells = [accepted & (table.on(1 << index) | table.on_unknown_cell) for index in range(len(usage.cells))]
+    return [
+        ((usage.free_devices & near).bit_count(), [(own & near).bit_count() for own in blocked])
+        for near in cells
+    ]
 
 
 def _cell_count(usage: Usage, held: Sequence[Allocation], kind: str) -> Reading:

@@ -92,10 +92,12 @@ class Together:
         if plan is None:
             return None
         best = plan
+        # Otherwise an arrangement may have a member wait for a guest that it may not end.
+        alike = len({(may_preempt(member), member.request.priority) for member in self._members}) == 1
 
         def suffice(victims: list[Victim]) -> bool:
             nonlocal best
-            if (smaller := self._with_only(victims, best)) and self._as_claims(smaller):
+            if (smaller := self._with_only(victims, best)) and (alike or self._as_claims(smaller)):
                 best = smaller
             return best is smaller
 
