@@ -25,5 +25,5 @@ with numasched.open_store("sqlite:///sqlite.db", create=False) as store:
     assert Agent(store, "a").fetch("new") == placed.allocation
     assert "<vcpupin" in numasched.domain_xml(placed.allocation, store.host("a"))
     assert numasched.dump(scheduler.explain(make_request()))["hosts"]["b"]["reasons"][0]["code"] == "is-b"
-    assert planning.capacity(scheduler, make_request(2, pinned=True)).count == 0
+    assert planning.capacity(scheduler, make_request(2, pinned=True)).total == 2
     assert scheduler.release("new") and not audit(store).findings
