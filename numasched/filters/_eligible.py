@@ -14,6 +14,7 @@ from numasched.plugins import RequestContext
 
 IGNORED = Code("ignored-host", "in ignore_hosts, or the source of the move")
 NOT_FORCED = Code("not-forced-host", "not in force_hosts")
+NOT_OWN_HOST = Code("not-own-host", "not the guest's host, where a resize in place stays")
 DISABLED = Code("host-disabled", "disabled")
 WRONG_ZONE = Code(
     "wrong-zone", "not in availability zone {needed}", "in availability zone {found}, not {needed}"
@@ -44,12 +45,16 @@ class RequestedHosts(ArrayFilter):
         if request.ignore_hosts:
             yield Check(IGNORED, ~_named(fleet, request.ignore_hosts))
         if request.force_hosts:
-            yield Check(NOT_FORCED, _named(fleet, request.force_hosts))
+            yield Check(_not_named(request), _named(fleet, request.force_hosts))
 
     def host_passes(self, host: HostState, request: RequestContext) -> bool | Reason:
         if host.name in request.ignore_hosts:
             return Reason(IGNORED)
-        return not request.force_hosts or host.name in request.force_hosts or Reason(NOT_FORCED)
+        return not request.force_hosts or host.name in request.force_hosts or Reason(_not_named(request))
+
+
+def _not_named(request: RequestContext) -> Code:
+    return NOT_OWN_HOST if request.in_place else NOT_FORCED
 
 
 def _named(fleet: Columns, names: tuple[str, ...]) -> Mask:

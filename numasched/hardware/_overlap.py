@@ -20,9 +20,13 @@ Overlap = tuple[Allocation, list[Allocation]]
 
 
 def overlapped_by(later: Allocation, allocations: Sequence[Allocation]) -> list[Allocation]:
-    """Return the allocations whose hardware ``later`` may hold too: its victims', or its own old size."""
+    """Return the allocations whose hardware ``later`` may hold too: its victims', and its own old size."""
     if later.role is not None and resizes_in_place(later):
-        return [held for held in allocations if held.instance == later.instance and held is not later]
+        return [
+            held
+            for held in allocations
+            if held.instance in (later.instance, *later.waits_for) and held is not later
+        ]
     return [held for held in allocations if held.instance in later.waits_for] if later.waits_for else []
 
 
@@ -55,8 +59,13 @@ def counted_twice(
     amounts = {key: amounts_of(held) for key, held in parties.items()}
     edges = {id(later): list(map(id, earlier)) for later, earlier in overlaps}
     twice: Counter[K] = Counter()
+    # A victim that is being resized in place is one party, as large as the larger of its sizes.
+    for resized in edges.keys() & {key for earlier in edges.values() for key in earlier}:
+        for old in edges.pop(resized):
+            twice += Counter(amounts[resized]) & Counter(amounts[old])
+            amounts[resized], amounts[old] = Counter(amounts[resized]) | Counter(amounts[old]), {}
     for count in dict.fromkeys([count for later in edges for count in amounts[later]]):
-        twice[count] = _max_flow(edges, {key: own.get(count, 0) for key, own in amounts.items()})
+        twice[count] += _max_flow(edges, {key: own.get(count, 0) for key, own in amounts.items()})
     return +twice
 
 

@@ -12,7 +12,7 @@ import attrs
 from numasched.errors import InvalidRequest, PluginError
 from numasched.fleet._internal import FleetView
 from numasched.hardware._internal import FleetFit, GuestDemand
-from numasched.model import Guest, Operation, Port, Reason, Request
+from numasched.model import Guest, Operation, Port, Request
 from numasched.model._internal import (
     BOOTS,
     EMPTY,
@@ -36,6 +36,7 @@ from numasched.plugins._internal import (
 from numasched.prefilters import Prefilter
 from numasched.scheduler._group_scopes import check_labels, with_group_scopes
 from numasched.scheduler._lifecycle.checks import check_same_pins
+from numasched.scheduler._lifecycle.in_place import FitsInPlace, check_in_place
 from numasched.scheduler._lifecycle.inferred import Retained
 from numasched.scheduler._lifecycle.moves import ResolvedMove, request_of, resolve_move, with_retained
 from numasched.scheduler._lifecycle.request_ids import digest_of
@@ -118,13 +119,11 @@ class Preparer:
             demand = _for_ports(demand, shared.request.ports, request.ports)
         context = self._context(request, instance, view, shared, demand.guest, move and move.host)
         digest = None if given.request_id is None else digest_of(given)
-        prepared = PreparedRequest(
-            context, given, stored, shared, demand, chain, plugins.policy, move, digest
-        )
-        if move is not None and given.in_place:  # no filter has this fit, so its refusal is a veto
-            fitted = prepared.allocate(move.source, None)
-            return prepared.vetoing(move.host, fitted) if isinstance(fitted, Reason) else prepared
-        return prepared
+        if move is not None and given.in_place:
+            check_in_place(move.source, move.held, demand.guest)
+            fit = FitsInPlace(move, demand, plugins.policy)
+            chain = chain._replace(filters=(*chain.filters, fit), per_host=(*chain.per_host, fit))
+        return PreparedRequest(context, given, stored, shared, demand, chain, plugins.policy, move, digest)
 
     def rewritten(
         self, description: Request, operation: Operation, instance: str | None, view: FleetView

@@ -16,7 +16,11 @@ Record = Callable[[Any, list[Selection]], object]
 
 
 def check_record(record: Record) -> None:
-    if not callable(record) or inspect.iscoroutinefunction(record):
+    if not callable(record):
+        raise InvalidRequest(
+            "must be a function of a cursor and the selections", key="in_transaction", value=record
+        )
+    if inspect.iscoroutinefunction(record):
         raise _not_plain(record)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from itertools import product
 
 import attrs
 
@@ -18,6 +19,7 @@ from numasched.testing._rules.cpus import floating_violations, pin_violations
 from numasched.testing._rules.devices import device_violations
 from numasched.testing._rules.groups import scope_violations
 from numasched.testing._rules.guest_layout import guest_layout_violations
+from numasched.testing._rules.in_place import after, resize_endings
 from numasched.testing._rules.moves import End, move_violations
 from numasched.testing._rules.preemption import endings, victim_violations, without
 from numasched.testing._rules.providers import provider_violations
@@ -37,7 +39,7 @@ def assert_valid_allocation(
 
     ``host`` is the host before the claim. If it already holds this allocation, only its other allocations
     count, and the old size of a resize in place does not, nor do its victims. Beside a claim that waits
-    for victims, it must be valid whichever side is released.
+    for victims or another guest's resize in place, it must be valid however that ends.
     Preferences are not checked, nor is whether the host is enabled and up. The check shares no code
     with the fit in `numasched.hardware`. ``fleet`` gives the shared providers, and what other hosts hold.
     """
@@ -52,9 +54,11 @@ def assert_valid_allocation(
     # Claims on other hosts matter only for what they hold of shared providers.
     elsewhere = [other for other in fleet.hosts if other.name != host.name] if fleet else []
     sharing = [held for other in elsewhere for held in other.allocations if held.providers]
-    for gone in endings(allocation, others + sharing):
-        rest = fleet and attrs.evolve(fleet, hosts=tuple([without(other, gone) for other in fleet.hosts]))
-        case = case_of(read_host(without(host, gone)), request, conf, device_profiles, rest)
+    for gone, ended in product(endings(allocation, others + sharing), resize_endings(others + sharing)):
+        rest = fleet and attrs.evolve(
+            fleet, hosts=tuple([without(after(other, ended), gone) for other in fleet.hosts])
+        )
+        case = case_of(read_host(without(after(host, ended), gone)), request, conf, device_profiles, rest)
         if violations := list(allocation_violations(case, allocation)):
             lines = [f"the allocation of {allocation.instance} on {host.name} is not valid"]
             raise AssertionError("\n  ".join(lines + [f"{rule}: {details}" for rule, details in violations]))

@@ -130,7 +130,8 @@ def audit(
                 hosts |= after
             findings.append(_finding(instance, claims[instance], found, release))
         findings += _unclaimed(listing, claims, names)
-    findings += _violations(list(hosts.values()), fleet.shared_providers, conf)
+    # The two ends of a resize on one host may have the same fault.
+    findings += dict.fromkeys(_violations(list(hosts.values()), fleet.shared_providers, conf))
     findings += _long_waits(list(hosts.values()), now, grace)
     findings += _broken_scopes(attrs.evolve(fleet, hosts=tuple(hosts.values())), conf)
     return AuditReport(instances=len(claims), findings=tuple(findings), spared=tuple(spared))

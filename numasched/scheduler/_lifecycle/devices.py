@@ -12,7 +12,7 @@ from numasched.model import Allocation, Guest, Reason, Request
 from numasched.model._internal import DeviceSource, is_whole, named_ports
 from numasched.scheduler._lifecycle.hotplug import at_rest_on, refusal_on_host, stored_request, update_guest
 from numasched.scheduler._lifecycle.inferred import unserved_devices
-from numasched.scheduler._lifecycle.moves import request_of
+from numasched.scheduler._lifecycle.moves import holdings_of, request_of
 from numasched.scheduler._prepare import Preparer
 from numasched.scheduler._reservations.slots import refuse_in_slot
 from numasched.scheduler._results import Selection
@@ -23,10 +23,11 @@ from numasched.stores._internal import Transaction, request_ids
 def attach_device(
     txn: Transaction, instance: str, alias: str, request_id: str | None, preparer: Preparer
 ) -> Selection:
+    name, held = holdings_of(txn.view, instance, "attaching a device")[0]
+    if request_id is not None and _is_repeat(txn, held, alias, request_id):  # a move may have begun since
+        return Selection(instance, name, 0.0, held)
     host, held = at_rest_on(txn, instance, "attaching a device")
     refuse_in_slot(held, "attaching a device")
-    if request_id is not None and _is_repeat(txn, held, alias, request_id):
-        return Selection(instance, host.name, 0.0, held)
     before = request_of(held, host)
     attached = _changed(before, alias, 1)
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 
 from numasched.fleet._internal import Holding
-from numasched.hardware._internal import reassign_programming
+from numasched.hardware._internal import mark_broken_claims, reassign_programming
 from numasched.model import Allocation, Operation, Role
 from numasched.model._internal import at_rest
 from numasched.scheduler._lifecycle.waiting import end_waits
@@ -52,6 +52,9 @@ def keep_only(txn: Transaction, holdings: list[Holding], kept: Allocation | None
         if held.reconfigurations:  # guests that share a function take over its programming
             for old, new in reassign_programming(held, txn.host(host).allocations):
                 txn.replace(host, old, new)
+    if kept is not None and kept.former_hardware and len({host for host, _ in holdings}) == 1:
+        shared = txn.host(holdings[0][0])  # the other end may have been what broke the claim
+        txn.put(mark_broken_claims(shared, shared))
 
 
 def _is_cold_destination(held: Allocation) -> bool:

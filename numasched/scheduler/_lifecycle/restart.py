@@ -13,6 +13,7 @@ from numasched.formats._internal import read_allocation, read_host
 from numasched.model import Allocation, Host, Operation, Request
 from numasched.model._internal import as_stored, named_ports
 from numasched.scheduler._lifecycle.moves import request_of
+from numasched.scheduler._reservations.slots import refuse_in_slot
 
 
 def unshelve_request(
@@ -27,6 +28,8 @@ def unshelve_request(
     stored flavor, so give the ``host`` that it was on. Raises `InvalidRequest` if it cannot be described.
     """
     held = read_allocation(allocation)
+    if held.is_unused_slot:
+        refuse_in_slot(held, "unshelving it")
     if held.request is not None and held.request.flavor is not None:
         request = as_stored(held.request)
     elif host is None:

@@ -56,7 +56,7 @@ class Choice(NamedTuple):
 def may_preempt(prepared: PreparedRequest) -> bool:
     """A rebuild keeps its allocation, and a guest in a slot has its room already."""
     given = prepared.given
-    return given.preempt and not (given.operation is Operation.REBUILD or given.reservation or given.in_place)
+    return given.preempt and not (given.operation is Operation.REBUILD or given.reservation)
 
 
 def _ignores_guests(plugin: Filter) -> bool:
@@ -97,9 +97,13 @@ class Chooser:
         possible = possible_hosts(prepared, view)
         if only is not None:
             possible &= view.columns.by_name({only: 1}) > 0
-        self._counted = np.where(possible, self._with_rules(bounds.counted), _NO_HOST)
+        if prepared.request.in_place:  # the bounds are for the whole size, and only its growth needs room
+            counted = searched = cost(np.minimum(table.lowest, self._rules.lowest), 1)
+        else:
+            counted, searched = self._with_rules(bounds.counted), bounds.searched
+        self._counted = np.where(possible, counted, _NO_HOST)
         #: For each host, the least that it could cost.
-        self.costs = np.maximum(self._counted, bounds.searched)
+        self.costs = np.maximum(self._counted, searched)
         self._found: dict[int, Choice] = {}
         self._searches = 0
 

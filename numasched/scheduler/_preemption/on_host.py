@@ -34,9 +34,10 @@ class Condition(NamedTuple):
 class HostSearch:
     def __init__(self, txn: Transaction, prepared: PreparedRequest, host: str) -> None:
         self._txn, self._prepared, self.host = txn, prepared, host
-        self._shares = uses_shared_providers(prepared.request)
+        #: Sums and conditions are for a whole new guest, so a resize in place is searched by trial alone.
+        self._in_place = prepared.request.in_place
         #: Whether the host's own room has decided everything so far. Such a result holds until it changes.
-        self.by_room_alone = not self._shares
+        self.by_room_alone = self._is_plain = not (self._in_place or uses_shared_providers(prepared.request))
         self._tried: dict[frozenset[str], bool] = {}
         self._last: tuple[frozenset[str], Transaction] | None = None
 
@@ -44,6 +45,8 @@ class HostSearch:
         self, candidates: Sequence[Victim], conditions: Sequence[Condition] = (), at_least: int = 1
     ) -> list[Victim] | None:
         """Return a smallest set of the candidates that makes room, or None if none does."""
+        if self._in_place:
+            conditions = ()
         if conditions:
             self.by_room_alone = False
         pool = sorted(candidates, key=_preference)
@@ -92,6 +95,8 @@ class HostSearch:
 
     def _sums(self, pool: Sequence[Victim]) -> tuple[list[list[int]], list[tuple[int, ...]]]:
         """Return what each victim frees of the pools that are short, and each footprint's gaps in them."""
+        if self._in_place:
+            return [[] for _ in pool], [()]
         view, host = self._txn.view, self._txn.host(self.host)
         usage, empty = view.usage(host), view.shared.attach(host.name, empty_usage(host, view.defaults))
         holdings: dict[str, list[Holding]] = {victim.instance: [] for victim in pool}
@@ -124,7 +129,7 @@ class HostSearch:
 
     def _fits(self, names: frozenset[str]) -> bool:
         prepared, fork = self._prepared, without(self._txn, sorted(names))
-        if not self._shares:  # this is quicker than showing the fork to the filters
+        if self._is_plain:  # this is quicker than showing the fork to the filters
             usage = prepared.usage_of(fork.host(self.host))
             if isinstance(find_assignment(usage, prepared.demand, prepared.policy), Reason):
                 return False
