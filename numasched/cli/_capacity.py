@@ -95,7 +95,7 @@ def _text(result: Capacity, by_host: bool, label: str | None) -> str:
         amounts = ", ".join(
             f"{amount} {printable(name)}" for name, amount in result.stranded_resources.items()
         )
-        headline += f"\nStranded on the wrong cells: room for {result.stranded} more ({amounts})."
+        headline += f"\nStranded on the wrong cells or slots: room for {result.stranded} more ({amounts})."
     limits = [(limit.hosts, limit.guests, limit.text) for limit in result.limits]
     if rest := limits[_LIMITS_SHOWN:]:
         limits[_LIMITS_SHOWN:] = [(sum(row[0] for row in rest), sum(row[1] for row in rest), "other reasons")]

@@ -19,12 +19,19 @@ _FLAGS_OF_KEY = {
     "placement": ("--placement-database",),
     "port": ("--attach-port", "--detach-port"),
 }
+# The flags that give one KEY=VALUE entry of a mapping.
+_FLAG_OF_TABLE = {"metrics": "--metric", "stats": "--stat", "labels": "--set"}
 
 
 def name_the_flag(error: InvalidInput, args: argparse.Namespace, arguments: Sequence[str]) -> None:
     """If the error is about a value that a flag gave, make that flag its key."""
     path, _, key = (error.key or "").rpartition(".")
     typed = {word.partition("=")[0] for word in arguments}
+    for table, flag in _FLAG_OF_TABLE.items():
+        _, found, entry = f".{error.key}".partition(f".{table}.")
+        if found and flag in typed and (entry, error.value) in getattr(args, flag[2:]):
+            error.key = f"{flag} {entry}"
+            return
     for flag in (f"--{key.replace('_', '-')}", *_FLAGS_OF_KEY.get(key, ())):
         if flag in typed and _is_about(error, getattr(args, flag[2:].replace("-", "_"), None)):
             error.key = flag

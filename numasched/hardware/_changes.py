@@ -14,6 +14,7 @@ from numasched.hardware._resources.base import MISSING, Violation
 from numasched.hardware._resources.cpus import exposed_siblings, held_by
 from numasched.hardware._resources.devices import changed_devices, is_one_time
 from numasched.hardware._resources.functions import configure
+from numasched.hardware._resources.providers import displaced
 from numasched.hardware._usage import charge, empty_usage
 from numasched.hardware._violations import guest_behind, violations_of
 from numasched.model import Allocation, CpuSet, Device, FormerHardware, Host, ThreadPolicy
@@ -94,6 +95,7 @@ def _with_former_hardware(host: Host, held: Allocation) -> Allocation:
         cpu_shared_set=claimed.cpu_shared_set,
         vcpu_pin_set=claimed.vcpu_pin_set,
         withheld_devices=held.former_hardware.withheld_devices if held.former_hardware else (),
+        withheld_providers=held.former_hardware.withheld_providers if held.former_hardware else (),
     )
     return copy_allocation(held, former_hardware=former)
 
@@ -126,8 +128,29 @@ def _marked(before: Host, after: Host, held: Allocation) -> Allocation:
         former,
         withheld_cpus=exposed_siblings(after, held) if isolated else NO_CPUS,
         withheld_devices=tuple(dict.fromkeys(elsewhere))[-MAX_DEVICES:],
+        withheld_providers=_possible_successors(before, after, held),
     )
     return attrs.evolve(held, former_hardware=former)
+
+
+def _possible_successors(before: Host, after: Host, held: Allocation) -> tuple[str, ...]:
+    """Name the providers that appeared when the guest's own vanished, and that may be those renamed."""
+    if not (lost := displaced(held, after.providers)) or held.former_hardware is None:
+        return ()
+    just_lost = set(lost) - set(displaced(held, before.providers))
+    known = {(provider.name, provider.device) for provider in before.providers}
+    return tuple(
+        new.name
+        for new in after.providers
+        if new.name in held.former_hardware.withheld_providers
+        or (
+            (new.name, new.device) not in known
+            and any(
+                old.mdev_type == new.mdev_type and old.resources.keys() & new.resources.keys()
+                for old in just_lost
+            )
+        )
+    )
 
 
 def without_withheld_cpus(host: Host) -> Host:

@@ -54,8 +54,20 @@ from numasched.hardware._resources.functions import (
     shares_on,
 )
 from numasched.hardware._resources.memory import PAGES, pages_in_words, pages_needed, pool_serves, pools_of
-from numasched.hardware._resources.providers import PROVIDED, tree_demand, uses_providers
-from numasched.hardware._resources.slices import SliceState, room_by_profile, uncut
+from numasched.hardware._resources.providers import (
+    PROVIDED,
+    lost_traits,
+    mdev_parents,
+    tree_demand,
+    uses_providers,
+)
+from numasched.hardware._resources.slices import (
+    SLOTS_FRAGMENTED,
+    SliceState,
+    room_by_profile,
+    room_if_repacked,
+    uncut,
+)
 from numasched.hardware._resources.slices import rooms as slice_rooms
 from numasched.hardware._resources.slices import state_of as slice_state
 from numasched.hardware._resources.totals import (
@@ -63,6 +75,7 @@ from numasched.hardware._resources.totals import (
     INSUFFICIENT_RESOURCE,
     LARGER_THAN_HOST,
     LEGACY_HOST,
+    MISSING_TRAIT,
     NO_SMT,
     claim_on,
     clamped_room,
@@ -102,6 +115,7 @@ from numasched.hardware._solver.problem import (
     allowed_cells,
     problem_of,
 )
+from numasched.hardware._solver.provider_choices import times_served
 from numasched.hardware._usage import (
     CellCounts,
     Holding,

@@ -11,6 +11,7 @@ import attrs
 from numasched.hardware._changes import replace_allocation
 from numasched.hardware._resources import devices
 from numasched.hardware._resources.functions import reassign_programming
+from numasched.hardware._resources.providers import mdev_parents
 from numasched.model import Allocation, Code, Fleet, Host, Reason, Reservation
 from numasched.model._internal import copy_allocation, is_enabled, trusted
 
@@ -29,15 +30,16 @@ def hardware_fault(held: Allocation, host: Host) -> Reason | None:
     """Return why no new guest can have what this slot holds, or None."""
     if held.former_hardware is not None:
         return Reason(HARDWARE_CHANGED)
-    if held.devices:
+    if held.devices or held.providers:
         table = (
             host._usage.inventory.devices
             if host._usage
-            else devices.capacity(host.devices, host.link_groups, tuple([cell.id for cell in host.cells]))
+            else devices.capacity(host, tuple([cell.id for cell in host.cells]))
         )
-        for entry in held.devices if table.unavailable else ():
-            if table.unavailable & table.at([entry.address]):
-                return Reason(DEVICE_DISABLED, found=entry.address)
+        if table.unavailable:
+            for address in [entry.address for entry in held.devices] + mdev_parents(host, held):
+                if table.unavailable & table.at([address]):
+                    return Reason(DEVICE_DISABLED, found=address)
     return None
 
 

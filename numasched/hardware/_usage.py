@@ -25,7 +25,7 @@ from numasched.hardware._resources import (
 from numasched.hardware._resources.base import CountedResource, Pool
 from numasched.hardware._resources.devices import DeviceTable
 from numasched.hardware._resources.memory import NO_POOL, pool_serves
-from numasched.hardware._resources.providers import NO_PROVIDERS, HostProviders, tree_of
+from numasched.hardware._resources.providers import NO_PROVIDERS, HostProviders, tree_of, withheld_amounts
 from numasched.hardware._resources.slices import SliceState
 from numasched.hardware._topology import CellLayout, Topology, topology_of
 from numasched.model import AllocatedCell, Allocation, CpuSet, Host, PageChoice
@@ -133,7 +133,7 @@ def empty_usage(host: Host, defaults: Overcommit) -> Usage:
     """Return the usage that the host would have without allocations. Equal hosts share it."""
     dedicated, shared = cpus.sets_of(host)
     cell_ids = tuple([cell.id for cell in host.cells])
-    table = devices.capacity(host.devices, host.link_groups, cell_ids)
+    table = devices.capacity(host, cell_ids)
     return _empty(
         topology_of(host.cells, dedicated, shared),
         table,
@@ -194,6 +194,8 @@ def charge(usage: Usage, allocations: Sequence[Allocation]) -> Usage:
             may_overlap = True
         if allocation.former_hardware is not None:
             blocked |= devices.withheld(inventory.devices, allocation)
+            for pool, amount in withheld_amounts(inventory.providers, allocation):
+                held = {**held, pool: held.get(pool, 0) + amount}
             # Its CPUs are held by number, whichever cells they are in now.
             taken = CpuSet.from_bits(cpus.held_by(allocation)) | allocation.former_hardware.withheld_cpus
             for cell_id in inventory.topology.index:

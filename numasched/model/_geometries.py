@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from numasched.model._converters import to_data, to_tuple
+from numasched.model._converters import to_data, to_names, to_tuple
 from numasched.model._frozen import FrozenDict, freeze
 
 
@@ -19,12 +19,14 @@ def _to_starts(starts: Iterable[int] | None) -> tuple[int, ...] | None:
 class SliceProfile:
     """A kind of slice. It takes ``size`` adjacent slots, and a device holds at most ``max`` of it.
 
-    It begins at one of the ``starts``, or at a multiple of its size if they are None.
+    It begins at one of the ``starts``, or at a multiple of its size if they are None. A device never holds
+    it together with a profile that it ``excludes``, or that excludes it.
     """
 
     size: int
     starts: tuple[int, ...] | None = attrs.field(default=None, converter=_to_starts)
     max: int | None = None
+    excludes: tuple[str, ...] = attrs.field(default=(), converter=to_names)
 
 
 def to_slices(slices: Mapping[str, SliceProfile | Mapping[str, Any]] | str) -> Mapping[str, SliceProfile]:
@@ -73,7 +75,7 @@ _A30 = {
     "1g.6gb": SliceProfile(size=1),
     "1g.6gb+me": SliceProfile(size=1, max=1),
     "2g.12gb": SliceProfile(size=2),
-    "2g.12gb+me": SliceProfile(size=2, max=1),
+    "2g.12gb+me": SliceProfile(size=2, max=1, excludes=("1g.6gb+me",)),  # both need the one JPEG decoder
     "4g.24gb": SliceProfile(size=4),
 }
 

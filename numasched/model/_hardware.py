@@ -110,7 +110,7 @@ class FormerHardware:
 
     ``cells``, ``devices`` and ``providers`` are those that the guest holds, and the CPU sets are the host's,
     all as they were. No other guest gets the ``withheld_cpus`` or the ``withheld_devices``, since this one
-    may use them.
+    may use them. What it holds of a provider that is gone counts on each of the ``withheld_providers``.
     """
 
     cells: tuple[Cell, ...] = attrs.field(default=(), converter=to_cells)
@@ -121,3 +121,4 @@ class FormerHardware:
     withheld_cpus: CpuSet = attrs.field(default=NO_CPUS, converter=to_cpus)
     withheld_devices: tuple[str, ...] = attrs.field(default=(), converter=to_names)
     providers: tuple[NestedProvider, ...] = attrs.field(default=(), converter=to_providers)
+    withheld_providers: tuple[str, ...] = attrs.field(default=(), converter=to_names)

@@ -32,7 +32,8 @@ from numasched.hardware._internal import (
     pages_needed,
     problem_of,
     providers,
-    slice_rooms,
+    room_if_repacked,
+    times_served,
 )
 from numasched.model import Code, Guest, Host, Reason, ThreadPolicy
 from numasched.model._internal import DISK_GB, MEMORY_MB, PCPU, VCPU, awaits_reshape, bits_of, positions
@@ -162,12 +163,12 @@ def counts_by_totals(usage: Usage, guest: Guest) -> Iterator[int]:
         yield free(usage, pool) // amount if pool.place is not None or usage.room(pool.kind) >= amount else 0
 
 
-def count_if_pooled(usage: Usage, demand: GuestDemand) -> int:
-    """Return how many more such guests with cells would fit if the host's cells were merged into one."""
-    by_totals = min(counts_by_totals(usage, demand.guest))
-    return by_totals and min(
-        by_totals, *_counts_by_cells(usage, demand.guest), *_counts_by_devices(usage, demand)
-    )
+def count_if_pooled(usage: Usage, demand: GuestDemand, limit: int) -> int:
+    """Return how many more such guests would fit if the host's cells were one and its slices repacked."""
+    if not (by_totals := min(counts_by_totals(usage, demand.guest))):
+        return 0
+    by_cells = _counts_by_cells(usage, demand.guest) if demand.guest.cells else ()
+    return times_served(usage, demand, min([by_totals, *by_cells, *_counts_by_devices(usage, demand)]), limit)
 
 
 def _counts_by_cells(usage: Usage, guest: Guest) -> Iterator[int]:
@@ -200,7 +201,7 @@ def _counts_by_devices(usage: Usage, demand: GuestDemand) -> Iterator[int]:
     for pool, amount in device_demand(usage, demand).items():
         yield free(usage, pool) // amount
     for wanted_slice, count in demand.slice_counts.items():
-        yield sum(slice_rooms(usage, wanted_slice).values()) // count
+        yield room_if_repacked(usage, wanted_slice) // count
     for request in demand.functions:
         wanted = Counter(request.functions).items()
         yield sum(

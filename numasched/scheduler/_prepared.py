@@ -12,6 +12,7 @@ from numasched.filters import Filter
 from numasched.filters._internal import MoveNeeds, ready_slot
 from numasched.fleet._internal import GroupValues
 from numasched.hardware._internal import (
+    MISSING_TRAIT,
     Assignment,
     FitConfig,
     FleetFit,
@@ -21,6 +22,7 @@ from numasched.hardware._internal import (
     allocate,
     find_assignment,
     keep_layout,
+    lost_traits,
     usage_of,
     with_programming_of_slots,
     with_topology,
@@ -83,6 +85,11 @@ class PreparedRequest(NamedTuple):
         request, move, demand = self.request, self.move, self.demand
         topologies = self.request_class.topologies
         if move is not None and request.operation is Operation.REBUILD:
+            # The filters pass a trait on any provider, but the guest stays on those that it has.
+            if request.image != (move.held.request or Request()).image and (
+                lost := lost_traits(self.usage_of(host).inventory, move.held, demand.guest)
+            ):
+                return Reason(MISSING_TRAIT, needed=min(lost))
             # The claim stays, so without an id of its own it goes on answering for the request that made it.
             ids = {} if self.digest is None else self._request_ids()
             rebuilt = attrs.evolve(

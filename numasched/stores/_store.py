@@ -21,7 +21,7 @@ from numasched.formats._internal import (
     read_host,
     read_shared_provider,
 )
-from numasched.hardware._internal import switch_devices, without_expired
+from numasched.hardware._internal import mdev_parents, switch_devices, without_expired
 from numasched.model import Aggregate, Allocation, DeviceProfile, Fleet, Host, SharedProvider
 from numasched.model._internal import trusted
 from numasched.stores._backend import Backend, HostChange, StoredHost, Write, nothing_known
@@ -356,7 +356,11 @@ def _without_host(entries: Iterable[HostSet], name: str) -> dict[str, HostSet]:
 
 def _holders(host: Host, address: str) -> list[str]:
     return sorted(
-        {held.instance for held in host.allocations for entry in held.devices if entry.address == address}
+        {
+            held.instance
+            for held in host.allocations
+            if address in [entry.address for entry in held.devices] + mdev_parents(host, held)
+        }
     )
 
 

@@ -126,7 +126,8 @@ def test_a_report_is_recorded_and_a_dry_run_is_not(write):
         "bad.json: hosts[nfv-1].cels"
         in run("host", "report", "nfv-1", *STORE, "--hardware", write("bad.json", {"cels": []})).err
     )
-    assert "must be a number" in run("host", "report", "nfv-1", *STORE, "--metric", "load=high").err
+    refused = run("host", "report", "nfv-1", *STORE, "--metric", "load=high").err
+    assert "--metric load = 'high': must be a number" in refused
     status = ("--down", "--metric", "load=0.5", "--stat", "io_workload=2")
     reported = run("host", "report", "nfv-1", *STORE, "--hardware", write("host.json", host), *status, *JSON)
     assert reported.json == {"hosts": ["nfv-1"], "affected": ["router-1"]}

@@ -456,3 +456,40 @@ def test_pictures_show_the_slices_and_the_room():
     host = gpu_host(held=[("3g.40gb", 4), ("1g.10gb", 0), ("1g.10gb+me", 2)])
     assert "slots 4-7 of 8: 3g.40gb for a-4" in host_text(host)
     assert "room for 2 x 1g.10gb" in host_text(host)
+
+
+@pytest.mark.parametrize(("first", "second"), [("1g.6gb+me", "2g.12gb+me"), ("2g.12gb+me", "1g.6gb+me")])
+def test_an_a30_holds_one_slice_with_media_engines(first, second):
+    card = make_mig_gpus(slices="A30-24GB")
+    assert hardware.fit(gpu_host("a", card), asking(f"{first},{second}")).code == "slice-conflict"
+    host = gpu_host("a", card, held=[(first, 0)])
+    assert hardware.fit(host, asking(second)).code == "slice-max-reached"
+    plain = hardware.fit(host, asking(second.removesuffix("+me")))
+    forbidden = attrs.evolve(plain, devices=[attrs.evolve(plain.devices[0], slice=second)])
+    with pytest.raises(AssertionError, match="excludes"):
+        assert_valid_allocation(host, asking(second), forbidden)
+    with pytest.warns(NumaschedWarning, match="exclude each other"):
+        load_fleet({"hosts": [dump(attrs.evolve(host, allocations=(*host.allocations, forbidden)))]})
+
+
+@pytest.mark.parametrize("other", ["x", "y"])
+def test_a_profile_excludes_only_other_profiles_of_its_device(other):
+    device = {"address": GPU, "slots": 2, "slices": {"x": {"size": 1, "excludes": [other]}}}
+    with pytest.raises(InvalidFleet, match=f"slices.x.excludes = '{other}'"):
+        load_fleet({"hosts": [{"name": "a", "vcpus": 1, "memory_mb": 1024, "devices": [device]}]})
+
+
+@pytest.mark.parametrize(
+    ("held", "wanted", "total", "stranded"),
+    [
+        ([("1g.10gb", 0), ("1g.10gb", 4)], "3g.40gb", 0, 1),
+        ([("1g.10gb", 1), ("1g.10gb", 3)], "2g.20gb", 1, 1),
+        ([("3g.40gb", 0)], "1g.10gb", 3, 1),
+        ([], "2g.20gb", 3, 0),  # no layout lets it use the last two slots
+        ([("4g.40gb", 0)], "1g.10gb", 3, 0),
+    ],
+)
+def test_slots_are_stranded_if_other_starts_would_make_room(held, wanted, total, stranded):
+    result = planning.capacity(scheduler_of(gpu_host(held=held)), asking(wanted))
+    assert (result.total, result.stranded) == (total, stranded)
+    assert result.stranded_resources.get(wanted, 0) == stranded

@@ -259,3 +259,11 @@ def test_an_entry_for_nothing_is_warned_of(tmp_path):
 def test_a_bad_provider_yaml_is_named(tmp_path, entries, error):
     with pytest.raises(InvalidFleet, match=f"provider.yaml: .*{error}"):
         one_host([CAPS, provider_yaml(tmp_path, *entries)])
+
+
+def test_a_gpu_in_a_32_bit_domain_gets_a_warning_and_no_provider(tmp_path):
+    text = gpu(1, 0, small=8) + gpu(2, 0, small=8).replace("<domain>0<", "<domain>65536<")
+    files = CAPS, written(tmp_path, "gpus.xml", text)
+    with pytest.warns(NumaschedWarning, match="10000:02:00.0 is skipped"):
+        host = configured(tmp_path, "[devices]\nenabled_mdev_types = small", *files)
+    assert list(provided(host)) == ["n1_pci_0000_01_00_0"]

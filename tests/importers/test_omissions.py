@@ -195,6 +195,7 @@ def test_offline_cpus_that_cannot_be_used_are_named(tmp_path, text, conf, error)
         "ID,Name,RAM\n1,tiny,512\n",
         'disk="80"\nram="8192"\n',
         "False\n0\nNone\n80\n",
+        "1 m1.tiny 512 1 0 1 True\n",
     ],
 )
 def test_a_clients_other_formats_are_told_to_use_json(tmp_path, load, text):

@@ -274,6 +274,7 @@ _former_hardware = record(
         **_hardware_readers(unshared),
         "withheld_cpus": cpu_set,
         "withheld_devices": _addresses,
+        "withheld_providers": list_of(name),
         "providers": provider_list,
     },
 )

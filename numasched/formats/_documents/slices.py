@@ -24,7 +24,14 @@ def _profile_name(raw: Any) -> str:
 
 
 _profile = record(
-    SliceProfile, {"size": positive, "starts": list_of(slot, MAX_SLOTS), "max": positive}, "size"
+    SliceProfile,
+    {
+        "size": positive,
+        "starts": list_of(slot, MAX_SLOTS),
+        "max": positive,
+        "excludes": list_of(name, MAX_SLICE_PROFILES),
+    },
+    "size",
 )
 _profiles = table(_profile_name, _profile, MAX_SLICE_PROFILES)
 
@@ -65,6 +72,12 @@ def check_geometry(device: Device) -> None:
             raise refuse(
                 [], "must not be empty", "leave it out for each multiple of the size", f"{key}.starts"
             )
+        for other in profile.excludes:
+            if other == profile_name:
+                raise refuse(other, "is this slice itself", "use max: 1", f"{key}.excludes")
+            if other not in device.slices:
+                hint = did_you_mean(other, device.slices)
+                raise refuse(other, "is not among the device's slices", hint, f"{key}.excludes")
         refuse_repeats(profile.starts or (), "is listed twice", f"{key}.starts")
         for start in profile.starts or ():
             if start + profile.size > device.slots:

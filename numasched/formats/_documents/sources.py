@@ -26,6 +26,7 @@ _CLIENT_FORMATS = {
     "CSV": r'^("?[A-Za-z][\w -]*"?[,;\t])+"?[A-Za-z][\w -]*"?$',
     "a list of shell variables": r'^\w+=".*"$',
     "a list of bare values": r"\A[^:#{}\[\]\n]+(\n[^:#{}\[\]\n]+){2}",
+    "a row of bare values": r"^\S+ .+ ([0-9]+ ){4}(True|False)\b",
 }
 _HEAD_LINES, _MAX_HEAD_LENGTH = 4, 4_000
 

@@ -28,7 +28,7 @@ from numasched.formats._importers.mdevs import mdev_providers
 from numasched.formats._importers.merge import merged
 from numasched.formats._importers.offline import add_sleeping_cpus
 from numasched.formats._importers.sources import HostSource, SourceKind, local_source, read_sources
-from numasched.formats._importers.values import cpu_id, cpu_list, is_assignable
+from numasched.formats._importers.values import assignable, cpu_id, cpu_list
 from numasched.model import CpuSet, Device, DeviceType, Fleet, Host
 from numasched.model._internal import MAX_AMOUNT, freeze
 
@@ -195,9 +195,8 @@ def _host(
 def _selected_devices(facts: Facts, specs: Sequence[DeviceSpec]) -> tuple[Device, ...]:
     chosen = ((device, spec_for(device, specs, facts.netdevs)) for device in facts.devices.values())
     devices = tuple(spec.applied_to(device) for device, spec in chosen if spec)
-    if skipped := [device.address for device in devices if not is_assignable(device.address)]:
-        warn(f"{facts.file}: {some_of(skipped, 3)} is skipped, since no guest can have a 32-bit PCI domain")
-        devices = tuple(device for device in devices if is_assignable(device.address))
+    usable = set(assignable([device.address for device in devices], facts.file))
+    devices = tuple(device for device in devices if device.address in usable)
     plain = [d.address for d in devices if d.type is DeviceType.PCI and "physical_network" in d.tags]
     if plain:
         warn(
@@ -211,8 +210,8 @@ def _warn_of_devices(host: Host, machine: Machine, facts: Facts, specs: Sequence
     cut = {provider.device for provider in host.providers if provider.device}
     if both := [device.address for device in host.devices if device.address in cut]:
         warn(
-            f"{host.name}: {some_of(both, 3)} is given out both whole and as mediated devices; "
-            "take it out of [pci] device_spec or of [devices] enabled_mdev_types"
+            f"{host.name}: {some_of(both, 3)} is listed both whole and as mediated devices, and no guest "
+            "gets it whole; if one should, take it out of [devices] enabled_mdev_types"
         )
     if not specs and not cut and any(source.kind is SourceKind.NODEDEV for source in machine):
         warn(

@@ -12,7 +12,7 @@ from numasched.conf import Config
 from numasched.errors import InvalidConfig, did_you_mean, some_of, warn
 from numasched.formats._importers.compute_conf import files_of_conf, options_of
 from numasched.formats._importers.facts import Facts
-from numasched.formats._importers.values import is_assignable
+from numasched.formats._importers.values import assignable
 from numasched.model import NestedProvider
 from numasched.model._internal import PCI_ADDRESS
 
@@ -95,11 +95,8 @@ def _totals(mdev_type: EnabledType, addresses: list[str], facts: Facts) -> dict[
     """Count by address the devices that exist and those that can still be made."""
     name = mdev_type.name
     made = Counter(address for address, made_as in facts.mdevs.values() if made_as == name)
-    totals = {
-        address: made[address]
-        for address in addresses
-        if name in facts.mdev_types.get(address, ()) and is_assignable(address)
-    }
+    offering = [address for address in addresses if name in facts.mdev_types.get(address, ())]
+    totals = {address: made[address] for address in assignable(offering, facts.file)}
     count = sum(totals.values())
     for address in totals:
         available = facts.mdev_types[address][name]

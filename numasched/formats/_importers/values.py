@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from numasched.errors import InvalidFleet
+from numasched.errors import InvalidFleet, some_of, warn
 from numasched.model import CpuSet
 from numasched.model._internal import MAX_CPU_ID, PCI_ADDRESS
 
@@ -79,9 +79,11 @@ def pci_address(text: str | None, key: str) -> str:
     return address
 
 
-def is_assignable(address: str) -> bool:
-    """Return whether QEMU can address the device. It cannot in a 32-bit domain, as behind Intel's VMD."""
-    return int(address.partition(":")[0], 16) <= 0xFFFF
+def assignable(addresses: list[str], file: str) -> list[str]:
+    """Keep the devices that QEMU can address. It cannot in a 32-bit domain, as behind Intel's VMD."""
+    if skipped := {address for address in addresses if int(address.partition(":")[0], 16) > 0xFFFF}:
+        warn(f"{file}: {some_of(sorted(skipped), 3)} is skipped, since no guest can have a 32-bit PCI domain")
+    return [address for address in addresses if address not in skipped]
 
 
 def pci_id(text: str | None, key: str) -> str:

@@ -55,14 +55,21 @@ class DeviceTable:
     """A host's devices and their relations, as bitmasks. Hosts with equal devices share one table."""
 
     def __init__(
-        self, devices: tuple[Device, ...], link_groups: tuple[tuple[str, ...], ...], cell_ids: tuple[int, ...]
+        self,
+        devices: tuple[Device, ...],
+        link_groups: tuple[tuple[str, ...], ...],
+        cell_ids: tuple[int, ...],
+        mdev_parents: tuple[str, ...],
     ) -> None:
         self.devices = devices
         self.index = {device.address: index for index, device in enumerate(devices)}
         self.reconfigurable = bits_of(i for i, device in enumerate(devices) if device.functions)
         self.geometries = {i: slices.capacity(device) for i, device in enumerate(devices) if device.slices}
         self.sliced = bits_of(self.geometries)
-        self.whole = (1 << len(devices)) - 1 & ~self.reconfigurable & ~self.sliced
+        # A guest that got such a device whole, or its PF, would take it from under the mediated devices.
+        mediated = self.at(mdev_parents)
+        mediated |= self.at([devices[i].parent or "" for i in positions(mediated)])
+        self.whole = (1 << len(devices)) - 1 & ~self.reconfigurable & ~self.sliced & ~mediated
         self.disabled = bits_of(i for i, device in enumerate(devices) if not device.enabled)
         self.one_time = bits_of(i for i, device in enumerate(devices) if is_one_time(device))
         #: Only devices that are given out whole have a kind.
@@ -136,8 +143,12 @@ class DeviceTable:
         return union(self.on_cell, cells)
 
 
-#: `DeviceTable`, cached.
-capacity = functools.lru_cache(maxsize=1024)(DeviceTable)
+_table = functools.lru_cache(maxsize=1024)(DeviceTable)
+
+
+def capacity(host: Host, cell_ids: tuple[int, ...]) -> DeviceTable:
+    parents = tuple([p.device for p in host.providers if p.mdev_type and p.device]) if host.providers else ()
+    return _table(host.devices, host.link_groups, cell_ids, parents)
 
 
 def is_one_time(device: Device) -> bool:

@@ -43,6 +43,8 @@ PROVIDED = "provided"
 #: The place of a pool that adds up the host and its nested providers, for the planners' bounds.
 WHOLE_TREE = ""
 HOST, HOST_NAME = 0, ""
+# Traits that start so describe a compute node, and never a pool that several of them share.
+_HOST_TRAITS = ("COMPUTE_", "HW_CPU_", "HW_ARCH_")
 
 PROVIDER_TRAITS = Code("provider-traits", "no provider of {subject} has the right traits ({needed})")
 NO_SUITABLE_PROVIDER = Code("no-suitable-provider", "no single provider can give this guest {subject}")
@@ -71,6 +73,11 @@ class Node(NamedTuple):
     mdev_type: str | None = None
     #: For a shared provider, what the whole fleet holds of it. The view of the fleet keeps this up to date.
     shared_use: Mapping[str, int] | None = None
+    address: str | None = None  # of its device
+    #: The device that its mediated devices are made on, as a bit, if the host lists it.
+    mdev_parent: int = 0
+    #: What a running guest has of it, and may keep however full it is.
+    kept: Mapping[str, int] = EMPTY
 
 
 class HostProviders:
@@ -123,6 +130,8 @@ def tree_of(
             cell=cell_ids.index(provider.cell) if provider.cell in cell_ids else None,
             devices=-1 if provider.device is None else _functions_of(table, provider.device),
             mdev_type=provider.mdev_type,
+            address=provider.device,
+            mdev_parent=table.at([provider.device]) if provider.mdev_type and provider.device else 0,
         )
         for provider in providers
     ]
@@ -224,7 +233,8 @@ def room(usage: Usage, node: Node, name: str) -> int:
         return 0
     shared = node.shared_use
     used = usage.held.get(Pool(PROVIDED, node.name, name), 0) if shared is None else shared.get(name, 0)
-    return min(inventory.capacity - used, inventory.max_unit)
+    left = 0 if node.mdev_parent & usage.blocked else min(inventory.capacity - used, inventory.max_unit)
+    return max(left, node.kept.get(name, left)) if node.kept else left
 
 
 def rooms(usage: Usage, wanted: ProviderDemand) -> tuple[tuple[int, ...], ...]:
@@ -364,10 +374,70 @@ def tree_demand(tree: HostProviders, guest: Guest) -> dict[Pool, int]:
 def lost_traits(inventory: Inventory, allocation: Allocation, guest: Guest) -> frozenset[str]:
     """Return the required traits that neither the host nor any of the allocation's providers has."""
     tree, lost = inventory.providers, guest.required_traits - inventory.traits
+    known = {node.name: node for node in tree.nodes} if allocation.providers else {}
     for entry in allocation.providers:
-        # One host does not know the traits of a shared provider.
-        lost -= tree.nested[entry.name].traits if entry.name in tree.nested else lost
+        lost -= known[entry.name].traits if entry.name in known else _may_be_shared(allocation, entry, guest)
     return lost if all(group.resources for group in guest.groups[1:]) else lost - tree.traits
+
+
+def _may_be_shared(allocation: Allocation, entry: AllocatedProvider, guest: Guest) -> set[str]:
+    """Return the required traits that this shared provider may supply. One host does not know its traits."""
+    traits = set(guest.groups[0].required_traits if guest.groups else guest.required_traits)
+    for group in guest.groups[1:]:
+        if not group.resources.keys().isdisjoint(entry.resources):
+            traits |= group.required_traits
+    traits.difference_update(*[old.traits for old in _former(allocation).values()])
+    return {trait for trait in traits if not trait.startswith(_HOST_TRAITS)}
+
+
+def _former(allocation: Allocation) -> dict[str, NestedProvider]:
+    former = allocation.former_hardware
+    return {old.name: old for old in former.providers} if former else {}
+
+
+def mdev_parents(host: Host, allocation: Allocation) -> list[str]:
+    """Return the addresses of the devices that the allocation's mediated devices are made on."""
+    names = {entry.name for entry in allocation.providers}
+    return [own.device for own in host.providers if own.name in names and own.mdev_type and own.device]
+
+
+def displaced(allocation: Allocation, providers: Iterable[NestedProvider]) -> list[NestedProvider]:
+    """Return the allocation's former providers that are gone, or whose name is now another device's."""
+    addresses = {provider.name: provider.device for provider in providers}
+    return [old for old in _former(allocation).values() if _is_displaced(old, addresses)]
+
+
+def _is_displaced(old: NestedProvider, addresses: Mapping[str, str | None]) -> bool:
+    return old.name not in addresses or len({old.device, addresses[old.name]} - {None}) > 1
+
+
+def withheld_amounts(tree: HostProviders, allocation: Allocation) -> Iterator[tuple[Pool, int]]:
+    """Yield what a guest may still use of providers that have taken the place of its own.
+
+    That is one on the same device. Without such a one, it may be any of the ``withheld_providers``.
+    """
+    former = _former(allocation)
+    if not former or allocation.former_hardware is None:
+        return
+    addresses = {name: node.address for name, node in tree.nested.items()}
+    for entry in allocation.providers:
+        if (old := former.get(entry.name)) and _is_displaced(old, addresses):
+            for name, amount in entry.resources.items():
+                alike = [n for n in tree.nested.values() if name in n.inventories and n.name != entry.name]
+                heirs = [node for node in alike if old.device and node.address == old.device] or [
+                    node for node in alike if node.name in allocation.former_hardware.withheld_providers
+                ]
+                yield from [(Pool(PROVIDED, node.name, name), amount) for node in heirs]
+
+
+def _changes(host: Host, old: NestedProvider, node: Node, allocation: Allocation) -> Iterator[str]:
+    """Say how a provider differs from the one that was claimed. A fact that is not known shows nothing."""
+    if old.mdev_type not in (None, node.mdev_type):
+        yield f"no longer has the type {old.mdev_type}"
+    if old.mdev_type and len({old.device, node.address} - {None}) > 1:
+        yield f"is no longer on the device {old.device}"
+    if allocation.cells and node.cell is not None and old.cell not in (None, host.cells[node.cell].id):
+        yield f"is not on cell {old.cell}"
 
 
 class NestedProviders(CountedResource):
@@ -405,11 +475,7 @@ class NestedProviders(CountedResource):
         self, host: Host, inventory: Inventory, allocation: Allocation
     ) -> Iterator[Violation]:
         nested, instances = inventory.providers.nested, [allocation.instance]
-        former = (
-            {old.name: old for old in allocation.former_hardware.providers}
-            if allocation.former_hardware
-            else {}
-        )
+        former = _former(allocation)
         for entry in allocation.providers:
             node = nested.get(entry.name)
             if node is None:
@@ -419,8 +485,8 @@ class NestedProviders(CountedResource):
                     )
                 continue
             problems = [f"has no {name}" for name in entry.resources if name not in node.inventories]
-            if entry.name in former and former[entry.name].mdev_type not in (None, node.mdev_type):
-                problems.append(f"no longer has the type {former[entry.name].mdev_type}")
+            if entry.name in former:
+                problems += _changes(host, former[entry.name], node, allocation)
             ports = [held.address for held in allocation.devices if held.requester == entry.requester]
             own = inventory.devices.at(ports)
             if entry.requester is not None and own and not own & node.devices:

@@ -7,8 +7,9 @@ is an integer with bit i set for slot i. `_solver` chooses each slice's device, 
 from __future__ import annotations
 
 import functools
+import math
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from itertools import combinations
 from operator import or_
 from typing import TYPE_CHECKING, NamedTuple
@@ -65,6 +66,8 @@ LACKING_CODES = (SLICE_NOT_OFFERED, *_ROOM_CODES)
 
 # `best_starts` keeps this many layouts divided by the square of the slots. For eight slots, that is all.
 _MAX_LAYOUTS = 8192
+# `room_if_repacked` gives up on a device whose slices have more subsets than this.
+_MAX_SUBSETS = 4096
 
 
 class Geometry:
@@ -83,6 +86,14 @@ class Geometry:
             name: {start: (1 << profile.size) - 1 << start for start in sorted(starts_of(profile, slots))}
             for name, profile in profiles.items()
         }
+        #: For each profile, those that the device cannot hold beside it.
+        self.rivals = {name: set(profile.excludes) for name, profile in profiles.items()}
+        for name, profile in profiles.items():
+            for other in profile.excludes:
+                self.rivals[other].add(name)
+
+    def has_rivals(self, names: Collection[str]) -> bool:
+        return any(not self.rivals[name].isdisjoint(names) for name in names)
 
     def offers(self, request: SliceRequest) -> bool:
         if request.migratable and self.kind.live_migratable is False:
@@ -161,7 +172,7 @@ def offering(usage: Usage, request: SliceRequest) -> list[int]:
 def room_by_rule(state: SliceState, name: str) -> tuple[int, int, int, int]:
     """Return how many more such slices fit by the free slots, and then under each further rule.
 
-    The rules are the profile's starts, its ``max``, and the device's ``mixed_slices``.
+    The rules are the profile's starts, its ``max`` and ``excludes``, and the device's ``mixed_slices``.
     """
     geometry, used, names = state
     profile, by_starts = geometry.profiles[name], 0
@@ -169,6 +180,8 @@ def room_by_rule(state: SliceState, name: str) -> tuple[int, int, int, int]:
         if not span & used:
             used, by_starts = used | span, by_starts + 1
     by_max = by_starts if profile.max is None else max(min(by_starts, profile.max - names.count(name)), 0)
+    if not geometry.rivals[name].isdisjoint(names):
+        by_max = 0
     mixes = not geometry.mixed and any(geometry.profiles[other].size != profile.size for other in names)
     return max(state.free_slots, 0) // profile.size, by_starts, by_max, 0 if mixes else by_max
 
@@ -220,6 +233,8 @@ def can_hold(state: SliceState, names: tuple[str, ...]) -> bool:
         return False
     if len(wanted) < 2:
         return True
+    if geometry.has_rivals(wanted):
+        return False
     if not geometry.mixed and len({geometry.profiles[name].size for name in wanted}) > 1:
         return False
     spans = [[span for span in geometry.spans[name].values() if not span & state.used] for name in wanted]
@@ -233,6 +248,23 @@ def can_hold(state: SliceState, names: tuple[str, ...]) -> bool:
                     later[rest] = min(span.bit_length(), later.get(rest, geometry.slots))
         ends = later
     return bool(ends)
+
+
+@functools.lru_cache(maxsize=16384)
+def _room_if_repacked(state: SliceState, name: str) -> int:
+    room, empty = room_by_rule(state, name)[-1], SliceState(state.geometry)
+    while room < room_by_rule(state, name)[0]:
+        names = (*state.names, *[name] * (room + 1))
+        subsets = math.prod([count + 1 for count in Counter(names).values()])
+        if subsets > _MAX_SUBSETS or not can_hold(empty, names):
+            break
+        room += 1
+    return room
+
+
+def room_if_repacked(usage: Usage, request: SliceRequest) -> int:
+    """Return how many such slices would fit if those that each device holds were at the best starts."""
+    return sum([_room_if_repacked(state_of(usage, d), request.name) for d in offering(usage, request)])
 
 
 @functools.lru_cache(maxsize=65536)
@@ -374,6 +406,11 @@ class Slices(Resource):
                     problem = f"device {address} is overfull, with {count} slices {name} of at most {most}"
                     instances = [instance for instance, own, _ in held if own == name]
                     yield Violation(host.name, OVERFULL, problem, instances, {(address, name): count - most})
+            for name, rival in combinations(sorted(set(state.names)), 2):
+                if rival in state.geometry.rivals[name]:
+                    problem = f"device {address} has the slices {name} and {rival}, which exclude each other"
+                    instances = [instance for instance, own, _ in held if own in (name, rival)]
+                    yield Violation(host.name, OVERFULL, problem, instances)
             if not state.geometry.mixed and len({profiles[name].size for name in state.names}) > 1:
                 problem = f"device {address} has slices of several sizes, but mixed_slices is false"
                 yield Violation(host.name, OVERFULL, problem, [instance for instance, _, _ in held])

@@ -195,7 +195,8 @@ class Totals(Resource):
     def check_guest(
         self, host: Host, inventory: Inventory, allocation: Allocation, guest: Guest
     ) -> Iterator[str]:
+        lacker = "the host and the guest's providers lack" if allocation.providers else "the host lacks"
         for trait in sorted(lost_traits(inventory, allocation, guest)):
-            yield f"the host lacks the trait {trait}, which the guest requires"
+            yield f"{lacker} the trait {trait}, which the guest requires"
         if HYPERTHREADING in guest.forbidden_traits and HYPERTHREADING in inventory.traits:
             yield "the host has SMT, which the guest forbids"

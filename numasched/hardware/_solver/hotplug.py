@@ -25,6 +25,7 @@ from numasched.model import AllocatedDevice, Allocation, Code, Guest, NumaPolicy
 from numasched.model._internal import DeviceRequest, DeviceSource, FrozenDict, RequestGroup, bits_of, is_whole
 
 NOT_NEAR_GUEST = Code("not-near-guest", "the guest's cells are too far from {subject}")
+_WITH_ROOM = "the providers with room for the port"
 
 
 def why_network_is_far(usage: Usage, held: Allocation, network: Network) -> Reason | None:
@@ -59,6 +60,12 @@ def one_more_port(usage: Usage, held: Allocation, guest: Guest, port: str, limit
     except BudgetSpent:
         return Reason(SEARCH_LIMIT, limit)
     assert refusal is not None
+    if not isinstance(more_devices(usage, held, guest, [ports[port]], limit), Reason):
+        # A device alone could be had, so the providers are the cause.
+        if refusal.code == NOT_NEAR_GUEST:
+            return Reason(NOT_NEAR_GUEST, subject=_WITH_ROOM)
+        if refusal.code == NO_FREE_DEVICE:
+            return Reason(providers.PROVIDER_LACKS_DEVICE)
     return refusal
 
 
@@ -99,7 +106,7 @@ def _with_providers(
         if not any(is_far(pick, part.policy) for pick, part in zip(picks, wanted.parts, strict=True))
     ]
     if not near_enough:
-        yield Reason(NOT_NEAR_GUEST, subject="the providers with room for the port")
+        yield Reason(NOT_NEAR_GUEST, subject=_WITH_ROOM)
     for picks in sorted(
         near_enough, key=lambda picks: sum([is_far(pick, NumaPolicy.REQUIRED) for pick in picks])
     ):

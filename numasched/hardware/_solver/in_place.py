@@ -112,11 +112,13 @@ def _with_providers(usage: Usage, held: Allocation, demand: GuestDemand, limit: 
 
 
 def _without_shares(tree: HostProviders, held: Allocation) -> HostProviders:
+    """Return the tree as the guest sees it. What it holds is its to keep, even of an overfull provider."""
     nodes = []
     for node in tree.nodes:
-        if node.shared_use is not None:
-            own = [Counter(entry.resources) for entry in held.providers if entry.name == node.name]
-            node = node._replace(shared_use=Counter(node.shared_use) - sum(own, Counter[str]()))
+        if entries := [Counter(entry.resources) for entry in held.providers if entry.name == node.name]:
+            node = node._replace(kept=sum(entries, Counter[str]()))
+            if node.shared_use is not None:
+                node = node._replace(shared_use=Counter(node.shared_use) - Counter(node.kept))
         nodes.append(node)
     return HostProviders(nodes)
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from functools import partial
 
 from numasched.hardware._demand import GuestDemand
-from numasched.hardware._resources.providers import cells_near, options, uses_providers
+from numasched.hardware._resources.providers import arrangements, assign, cells_near, options, uses_providers
 from numasched.hardware._solver.locality import Choice
-from numasched.hardware._solver.problem import Problem
+from numasched.hardware._solver.problem import Budget, BudgetSpent, Problem
 from numasched.hardware._solver.search import CellSearch
-from numasched.hardware._usage import Usage
-from numasched.model import NumaPolicy
+from numasched.hardware._usage import Usage, charge
+from numasched.model import Allocation, NumaPolicy
 
 
 def provider_choices(usage: Usage, demand: GuestDemand) -> tuple[Choice, ...]:
@@ -19,6 +19,21 @@ def provider_choices(usage: Usage, demand: GuestDemand) -> tuple[Choice, ...]:
     if not uses_providers(usage.inventory.providers, demand.guest):
         return ()
     return (_any_provider,) * len(demand.providers.parts)
+
+
+def times_served(usage: Usage, demand: GuestDemand, most: int, limit: int) -> int:
+    """Return how many such guests, up to ``most``, the providers serve in turn, wherever their cells are."""
+    tree, wanted = usage.inventory.providers, demand.providers
+    for count in range(most if uses_providers(tree, demand.guest) else 0):
+        try:
+            picks = next(arrangements(usage, wanted, Budget(limit).spend), None)
+        except BudgetSpent:
+            picks = None
+        if picks is None:
+            return count
+        own, entries = assign(tree, demand.guest, wanted, picks, {})
+        usage = charge(usage, (Allocation(instance="", resources=own, providers=entries),))
+    return most
 
 
 def _next_provider(local: bool, search: CellSearch, problem: Problem) -> Iterator[Problem]:

@@ -38,7 +38,8 @@ class Capacity:
 
     ``labels`` has the parts by each label and its domains, such as ``labels["rack"]["r1"]``.
     ``limits`` says what runs out first, the commonest first. ``stranded`` counts the further guests that
-    would fit if each host's cells were merged into one, and ``stranded_resources`` is what they would take.
+    would fit if each host's cells were merged into one and each device's slices were repacked, and
+    ``stranded_resources`` is what they would take.
     """
 
     flavor: str | None

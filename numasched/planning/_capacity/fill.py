@@ -1,4 +1,4 @@
-"""Filling one host with equal guests, and counting the room that is then stranded on the wrong cells.
+"""Filling one host with equal guests, and counting the room that is stranded on the wrong cells or slots.
 
 Where a guest goes on a host depends on that host alone. So unless a plugin reads other hosts, each host can
 be filled by itself, in any order, and ends as repeated scheduling would leave it.
@@ -15,6 +15,7 @@ import attrs
 from numasched.errors import InvalidRequest
 from numasched.hardware._internal import (
     CELL_REFUSALS,
+    SLOTS_FRAGMENTED,
     Usage,
     allocate,
     charge,
@@ -124,10 +125,11 @@ class HostFiller:
         return FullHost(guests, assignment, usage)
 
     def _count_stranded(self, host: Host, full: FullHost) -> int:
-        if full.limit.code not in CELL_REFUSALS:
+        if full.limit.code not in CELL_REFUSALS and full.limit.code != SLOTS_FRAGMENTED:
             return 0
         request = self._prepared.request
-        pooled, group = count_if_pooled(full.usage, self._demand), request.server_group
+        pooled = count_if_pooled(full.usage, self._demand, self._config.search_limit)
+        group = request.server_group
         if group is not None and group.policy is GroupPolicy.ANTI_AFFINITY:
             members = request.group_hosts.get(host.name, 0) + full.guests
             pooled = min(pooled, group.max_server_per_host - members)
@@ -136,6 +138,8 @@ class HostFiller:
             return 0
         for pool, amount in host_demand(full.usage, request.guest).items():
             self.stranded_resources[pool.detail or pool.kind] += amount * pooled
+        for wanted in request.guest.slices:
+            self.stranded_resources[wanted.name] += pooled
         return pooled
 
     def _fits_when_empty(self, host: Host) -> bool:

@@ -57,6 +57,10 @@ def holding_violations(case: Case, entries: Sequence[AllocatedDevice]) -> Violat
             yield BrokenRule("A3", f"{address} has functions, but is taken whole")
         if taken[address] and device.slices:
             yield BrokenRule("slices", f"{address} has slices, but is taken whole")
+        for provider in case.host.providers if taken[address] else ():
+            below = case.devices.get(provider.device or "")
+            if provider.mdev_type and address in (provider.device, below and below.parent):
+                yield BrokenRule("providers", f"{address} carries {provider.name}, but is taken whole")
         described = (*case.host.devices, *case.former_devices)
         for other in (other for other in described if other.address in held - {address}):
             if device.parent == other.address or other.parent == address:

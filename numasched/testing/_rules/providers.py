@@ -129,6 +129,15 @@ def serving_violations(case: Case, serving: Serving) -> Violations:
             yield BrokenRule(
                 "providers", f"{provider} has no room for {amount} {name} beside {used}: {terms}"
             )
+    for entry in entries:
+        giver = case.providers[entry.name]
+        parent = (
+            case.devices.get(giver.device or "")
+            if isinstance(giver, NestedProvider) and giver.mdev_type
+            else None
+        )
+        if parent and (not parent.enabled or parent.address in case.held_whole):
+            yield BrokenRule("providers", f"{giver.name} is on {parent.address}, which is disabled or held")
     for group, server in serving:
         for name, amount in group.resources.items() if server else ():
             terms = _inventory(case.providers[server or ""], name)

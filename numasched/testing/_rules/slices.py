@@ -37,6 +37,9 @@ def slot_violations(case: Case, slices: Sequence[AllocatedDevice]) -> Violations
         for other in others:
             if slots & slots_of(device, other):
                 yield BrokenRule("slices", f"{subject} overlaps {other.slice} at {other.start}")
+            for first, second in ((entry, other), (other, entry)):
+                if (own := device.slices.get(first.slice or "")) and second.slice in own.excludes:
+                    yield BrokenRule("slices", f"{subject} is beside {other.slice}; one excludes the other")
             if len(slots) != len(slots_of(device, other)) and not device.mixed_slices:
                 yield BrokenRule("slices", f"{subject} is beside {other.slice}, but mixed_slices is false")
         most = device.slices[str(entry.slice)].max

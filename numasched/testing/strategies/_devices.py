@@ -98,6 +98,8 @@ def _geometry(dice: Dice) -> Document:
         size = dice.number(1, min(slots, 3))
         starts = dice.some(range(slots - size + 1), 55) if dice.chance(65) else None
         profiles[name] = without_empty(size=size, starts=starts, max=dice.pick(None, None, None, 1, 2))
+    if len(profiles) > 1 and dice.chance(20):
+        profiles[_SLICES[0]]["excludes"] = [max(profiles.keys() - {_SLICES[0]})]
     return {"slots": slots, "slices": profiles, **keys}
 
 

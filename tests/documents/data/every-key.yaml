@@ -53,7 +53,7 @@ hosts:
         enabled: false
       - {address: 0000:61:00.0, resource_class: FPGA, traits: [CUSTOM_CODEC], cell: 8, regions: 2,
          functions: {zip: 2, aes: 4}, configured: [aes]}
-      - {address: "0000:71:00.0", slots: 4, slices: {half: {size: 2, starts: [2], max: 1}}, mixed_slices: false}
+      - {address: "0000:71:00.0", slots: 4, slices: {half: {size: 2, starts: [2], max: 1, excludes: [one]}, one: {size: 1}}, mixed_slices: false}
     absent_devices: [{address: 0000:42:00.0, enabled: false}]
     providers:
       - {name: card}
@@ -117,7 +117,7 @@ hosts:
         role: source
         resources: {VCPU: 1, MEMORY_MB: 512}
         former_hardware: {cpu_dedicated_set: 1, cpu_shared_set: 0, vcpu_pin_set: 1, withheld_cpus: 2,
-                          providers: [{name: lost}],
+                          providers: [{name: lost}], withheld_providers: [new],
                           cells: [{id: 0, cores: [[0, 1]], memory_mb: 8192}],
                           devices: [{address: 0000:43:00.0}], withheld_devices: ["0000:44:00.0"]}
       - instance: batch-1
