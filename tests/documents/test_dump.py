@@ -54,6 +54,9 @@ def test_what_release_1_0_wrote_still_opens():
     del expected["hosts"][0]["devices"][-1], mover["devices"][-1]
     del expected["shared_providers"], expected["hosts"][0]["providers"], mover["providers"]
     del mover["request"]["boot_from_volume"]
+    del mover["priority"], mover["preemptible"], mover["waits_for"]
+    del mover["request"]["priority"], mover["request"]["preemptible"], mover["request"]["preempt"]
+    del expected["hosts"][1]["allocations"][1]["preempted_by"]
     del mover["request"]["ports"][0]["trusted"], mover["request"]["ports"][1]["resource_request"]
     assert load_fleet(DATA / "written-by-1.0.json") == load_fleet(expected)
 

@@ -73,6 +73,9 @@ hosts:
         role: destination
         request_id: resize-2
         request_digest: 5f3a
+        priority: -2
+        preemptible: true
+        waits_for: [batch-1]
         earlier_request_ids: [boot-1]
         claimed_at: 2026-03-01T08:30:00.25+01:00
         metadata: {owner: ops}
@@ -104,6 +107,9 @@ hosts:
             - {tunneled: true, resource_request: {resources: {NET_BW_EGR_KILOBIT_PER_SEC: 100}}}
           ignore_hosts: [old]
           force_hosts: [big]
+          priority: -2
+          preemptible: true
+          preempt: true
   - name: old
     enabled: false
     up: false
@@ -121,6 +127,7 @@ hosts:
                           cells: [{id: 0, cores: [[0, 1]], memory_mb: 8192}],
                           devices: [{address: 0000:43:00.0}], withheld_devices: ["0000:44:00.0"]}
       - instance: batch-1
+        preempted_by: [mover]
         layout: {sockets: 2}
         started_cpu: {vendor: AMD, models: [EPYC], features: [avx2], host_model: true}
         request: {instances: [batch-1, batch-2], num_instances: 2, flavor: {vcpus: 1, memory_mb: 64}}
