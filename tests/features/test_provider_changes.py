@@ -207,3 +207,14 @@ def test_a_group_with_a_malformed_suffix_is_refused(key):
     with pytest.raises(InvalidRequest, match="suffix") as raised:
         cloud()[1].schedule({"flavor": {"vcpus": 1, "memory_mb": 128, "extra_specs": {key: "1"}}})
     assert (raised.value.key, raised.value.value) == (key, "1")
+
+
+def test_making_room_names_a_shared_provider_as_what_prevents_a_proof():
+    hosts = [
+        make_host(name, devices=[make_nic(bandwidth=100), make_nic(cell=1, bandwidth=100)]) for name in "ab"
+    ]
+    scheduler = Scheduler(make_fleet(hosts, shared_providers=[CEPH | {"hosts": ["a", "b"]}]))
+    for _ in range(2):
+        boot(scheduler, make_request(cells=1, root_gb=10, ports=[port(60)], force_hosts=["a"]))
+    room = planning.make_room(scheduler, make_request(cells=1, root_gb=10, ports=[port(90), port(90, "q")]))
+    assert room.outcome == "not-found" and "shared provider" in room.reason

@@ -297,7 +297,7 @@ class _RoomSearch:
         if self._space.refused_across_hosts or (
             self._best is not None and self._space.wanted.reads_whole_fleet
         ):
-            reason = "the search cannot allow for a plugin that looks across hosts"
+            reason = "the search cannot allow for a shared provider, or a plugin that looks across hosts"
         if bound > self._max_moves:
             reason = f"any plan needs more moves than the limit of {self._max_moves}"
         return Room(RoomOutcome.NOT_FOUND, lower_bound=bound, reason=reason)
