@@ -40,4 +40,8 @@ def moves_table(moves: Sequence[Move], first: int = 1) -> str:
         (step, move.operation, move.instance, move.source, move.destination)
         for step, move in enumerate(moves, first)
     ]
-    return table(("step", "operation", "instance", "from", "to"), rows)
+    heads = ("step", "operation", "instance", "from", "to")
+    if not any(move.group for move in moves):
+        return table(heads, rows)
+    groups = [move.group or "" for move in moves]
+    return table((*heads, "with group"), [(*row, group) for row, group in zip(rows, groups, strict=True)])

@@ -77,7 +77,8 @@ class Store:
         Nothing is removed and no claim is dropped. An allocation is taken only if the store has never
         known its instance. Raises `InvalidFleet`, naming the instances, if a host's new inventory would
         break a guest's claim or a new allocation conflicts with a claim. It warns if it enables a host or a
-        device that was disabled; with ``keep_disabled`` those stay disabled. A known host keeps its labels.
+        device that was disabled; with ``keep_disabled`` those stay disabled. Labels are replaced as
+        in `update_host`.
         """
         with collector_paused():
             import_fleet(self._backend, load_fleet(fleet), keep_disabled)
@@ -160,7 +161,7 @@ class Store:
                 )
             instances = [allocation.instance for allocation in host.allocations]
             holders = {instance for instance in instances if self._backend.holdings(instance)}
-            plan = ImportPlan(self._backend, [host], {host.name: stored}, holders, relabel=True)
+            plan = ImportPlan(self._backend, [host], {host.name: stored}, holders)
             if plan.write.hosts or plan.write.statuses:
                 commit(self._backend, plan.relabelling.guarded(plan.write))
             return plan

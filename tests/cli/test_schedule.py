@@ -23,7 +23,7 @@ def test_json_is_the_dump_of_the_selections_and_the_fleet_is_not_written():
     outcome = run("schedule", *EXAMPLE, "--format", "json")
     assert (outcome.status, outcome.err) == (0, "")
     (printed,), (selection,) = outcome.json, Scheduler(FLEET).schedule(REQUEST)
-    assert list(printed) == ["instance", "host", "weight", "allocation", "alternates"]
+    assert list(printed) == ["instance", "host", "weight", "allocation", "alternates", "request"]
     assert (printed["host"], printed["weight"]) == (selection.host, selection.weight)
     assert list(printed["allocation"]["cells"][0]["pins"].values()) == [
         *selection.allocation.cells[0].pins.values()

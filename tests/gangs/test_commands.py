@@ -78,3 +78,16 @@ def test_the_hints_of_each_gang_name_its_own_members():
 def test_a_gang_with_a_move_cannot_be_counted():
     with pytest.raises(InvalidRequest, match="not moves"):
         gang_capacity(Scheduler(hosts(4)), [{"instance": "vm", "operation": "migrate"}])
+
+
+def test_a_command_for_one_request_says_that_the_file_is_a_gang(command):
+    outcome = command("make-room", {"requests": guests(3, 3)})
+    assert outcome.status == 2
+    assert "is a gang, but one request is needed" in outcome.err
+
+
+def test_a_plan_shows_which_moves_go_together(tmp_path):
+    scheduler = Scheduler(hosts(4, 4))
+    scheduler.schedule(member("m", policy="affinity", num_instances=2))
+    lines = run("drain", "a", "--fleet", saved(tmp_path, scheduler.fleet, "fleet.json")).out.splitlines()
+    assert [line.split()[-2:] for line in lines[-3:]] == [["with", "group"], ["b", "g"], ["b", "g"]]

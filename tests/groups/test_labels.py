@@ -41,11 +41,25 @@ def test_only_the_operators_calls_change_labels(store):
     store.report("r0-0", hardware=attrs.evolve(bare, labels={"rack": "r5"}))
     store.import_fleet({"hosts": [dump(bare)]})
     store.update_host(bare)
-    with pytest.warns(NumaschedWarning, match="these hosts keep theirs: r0-0, r0-1"):
-        store.import_fleet(racks())
     assert load_fleet(dump(store.export_fleet())).host("r0-0").labels == {"rack": "r1", "pdu": "7"}
     store.update_host(attrs.evolve(bare, labels={"rack": "r2"}))
     assert store.host("r0-0").labels == {"rack": "r2"}
+
+
+def test_an_import_sets_the_labels_that_it_states(store):
+    scheduler = Scheduler(store)
+    for name, host in {"a": "r0-0", "b": "r1-0"}.items():
+        scheduler.schedule(member(name, APART, on=host))
+    edited = {"hosts": [dump(attrs.evolve(racks().host("r1-0"), labels={"rack": "r0"}))]}
+    assert [(host.name, host.changed) for host in store.preview_import(edited).hosts] == [
+        ("r1-0", ("labels",))
+    ]
+    with pytest.warns(NumaschedWarning, match="rack r0 runs 2 of the anti-affinity group g"):
+        store.import_fleet(edited)
+    assert store.host("r1-0").labels == {"rack": "r0"}
+    assert "r1" in racks_for(scheduler, member("c", APART))
+    store.import_fleet(racks())
+    assert findings(store) == []
 
 
 def test_a_bad_call_sets_no_label(store):

@@ -175,6 +175,9 @@ def read_request_shape(source: Source | Request) -> Request:
 def _request_in(data: Any) -> Request:
     if not isinstance(data, Request) and "vcpus" in entries_of(data) and "flavor" not in data:
         raise InvalidInput("is a flavor, not a request", hint="put it under the key flavor, or use --flavor")
+    if not isinstance(data, Request) and "requests" in entries_of(data):
+        hint = "schedule_all takes a gang, as do the commands schedule, explain and capacity"
+        raise InvalidInput("is a gang, but one request is needed here", hint=hint)
     return _read_request(data)
 
 

@@ -104,10 +104,8 @@ class ImportPlan:
         stored: Mapping[str, StoredHost | None],
         holders: set[str],
         keep_disabled: bool = False,
-        *,
-        relabel: bool = False,
     ) -> None:
-        self._relabel, self.relabelling = relabel, Relabelling(backend)
+        self.relabelling = Relabelling(backend)
         self._backend, self._keep_disabled = backend, keep_disabled
         self._now = store_time(backend)
         hosts = [without_expired(host, self._now) for host in hosts]
@@ -129,11 +127,7 @@ class ImportPlan:
 
     def _plan(self, host: Host, old: StoredHost | None) -> _HostPlan:
         after = merged(
-            without_expired(old.host, self._now) if old else None,
-            host,
-            self._known,
-            self._keep_disabled,
-            relabel=self._relabel,
+            without_expired(old.host, self._now) if old else None, host, self._known, self._keep_disabled
         )
         if old:
             self.relabelling.note_host(old.host, after)
@@ -174,19 +168,11 @@ class ImportPlan:
         plans = self._plans.values()
         return [(old.host, after) for old, after, _ in plans if old and not same_inventory(old.host, after)]
 
-    def _keeps_other_labels(self, described: Host) -> bool:
-        return not described.labels.items() <= self._plans[described.name].after.labels.items()
-
     def give_warnings(self) -> None:
         for before, after in self._updates():
             for overdraft in overdrafts(before, after):
                 warn(overdraft)
         self.relabelling.report()
-        if kept := [name for name, host in self._described.items() if self._keeps_other_labels(host)]:
-            warn(
-                f"an import does not change labels, so these hosts keep theirs: {some_of(kept)}; "
-                "host label (set_labels in a call) changes them"
-            )
         left_out = (_left_out(self._described[name], plan.after) for name, plan in self._plans.items())
         if outdated := dict.fromkeys(chain.from_iterable(left_out)):
             names = some_of(list(outdated))

@@ -112,21 +112,16 @@ def reenabled(before: Host, after: Host) -> list[str]:
 
 
 def merged(
-    stored: Host | None,
-    described: Host,
-    known_instances: Container[str],
-    keep_disabled: bool = False,
-    *,
-    relabel: bool = False,
+    stored: Host | None, described: Host, known_instances: Container[str], keep_disabled: bool = False
 ) -> Host:
     """Return the host to store after an import. Raises `InvalidFleet` if that would break an allocation.
 
-    A known host keeps its labels, unless ``relabel`` is set and the description has some.
+    A known host keeps its labels, unless the description has some.
     """
     adopted = tuple(held for held in described.allocations if held.instance not in known_instances)
     if stored is None:
         return with_allocations(described, adopted)
-    if described.labels != stored.labels and not (relabel and described.labels):
+    if stored.labels and not described.labels:
         described = attrs.evolve(described, labels=stored.labels)
     if keep_disabled and not stored.enabled:
         described = attrs.evolve(described, enabled=False)
