@@ -23,9 +23,12 @@ from numasched.testing._rules.totals import expected_resources, host_violations
 from numasched.testing._validity import allocation_violations, case_of
 
 
-def find(host, request, conf=None, device_profiles=(), fleet=None):
+def find(host, request, conf=None, device_profiles=(), fleet=None, host_cells=None):
     """Some valid allocation, or None if there is none. ``fleet`` has the shared providers."""
-    return next(_allocations(case_of(host, request, conf, device_profiles, fleet), request), None)
+    for allocation in _allocations(case_of(host, request, conf, device_profiles, fleet), request):
+        if host_cells is None or {cell.host_cell for cell in allocation.cells} == set(host_cells):
+            return allocation
+    return None
 
 
 def fewest_changes(host, request, conf=None, device_profiles=()):

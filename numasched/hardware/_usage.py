@@ -29,7 +29,15 @@ from numasched.hardware._resources.providers import NO_PROVIDERS, HostProviders,
 from numasched.hardware._resources.slices import SliceState
 from numasched.hardware._topology import CellLayout, Topology, topology_of
 from numasched.model import AllocatedCell, Allocation, CpuSet, Host, PageChoice
-from numasched.model._internal import EMPTY, HYPERTHREADING, PCPU, VCPU, copy_allocation, with_allocations
+from numasched.model._internal import (
+    EMPTY,
+    HYPERTHREADING,
+    PCPU,
+    VCPU,
+    copy_allocation,
+    resizes_in_place,
+    with_allocations,
+)
 
 _SMALL = PageChoice.SMALL  # an enum's members are slow to look up
 _GUEST_VCPUS = Pool("guest_vcpus")
@@ -262,8 +270,9 @@ def _counted_once(before: Usage, summed: Usage, overlaps: Sequence[Overlap]) -> 
     for at, state in summed.slices.items():
         names = Counter(state.names) - Counter({n: twice[Pool(slices.SLOTS, at, n)] for n in state.names})
         sliced[at] = state._replace(names=tuple(names.elements()))
-    # Nobody else may rely on a function that cannot be programmed yet.
-    unprogrammed = [change.address for later, _ in overlaps for change in later.reconfigurations]
+    # Nobody else may rely on a function that cannot be programmed yet. A resize in place changes none.
+    waiting = [later for later, _ in overlaps if not resizes_in_place(later)]
+    unprogrammed = [change.address for later in waiting for change in later.reconfigurations]
     return summed._replace(
         used={name: amount - twice[Pool(name)] for name, amount in summed.used.items()},
         guest_vcpus=summed.guest_vcpus - twice[_GUEST_VCPUS],

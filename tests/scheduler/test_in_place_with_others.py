@@ -12,6 +12,7 @@ from numasched.testing import (
     assert_valid_allocation,
     assert_valid_preemption,
     make_fleet,
+    make_fpga,
     make_gpus,
     make_host,
 )
@@ -147,3 +148,10 @@ def test_an_unused_slot_is_not_a_guest():
         scheduler.set_metadata(slot.instance, {"owner": "ops"})
     with pytest.raises(InvalidRequest, match="unused slot"):
         unshelve_request(slot.allocation)
+
+
+def test_others_may_share_its_function_during_the_resize():
+    gzip = {**PINNED, "accel:functions": "gzip"}
+    scheduler, held = running(flavor(4, specs=gzip), eight_cpus(devices=[make_fpga({"gzip": 2})]))
+    scheduler.schedule(resize(flavor(2, specs=gzip)))
+    assert held.reconfigurations and fits_on_a(scheduler, flavor(2, specs=gzip))

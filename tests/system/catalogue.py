@@ -21,6 +21,7 @@ CONF = load_config(
 
 HOSTS = ("a", "b", "c", "d")
 INSTANCES = tuple(f"vm-{number}" for number in range(10))
+IN_PLACE = "resize in place"
 PROJECTS = ("red", "blue")
 AGGREGATES = {"east": {"availability_zone": "east"}, "reserved": {"filter_tenant_id": "red"}}
 FUNCTIONS = {"gzip": 2, "aes": 2}

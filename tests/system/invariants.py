@@ -1,12 +1,14 @@
 """What must hold after every step, whatever the step was."""
 
 from collections import Counter
+from itertools import product
 
 import attrs
 
 from numasched import Scheduler
 from numasched.model import Allocation
 from numasched.operations import audit
+from numasched.testing._rules import in_place
 from numasched.testing._rules.groups import scope_violations
 from numasched.testing._rules.preemption import endings, without
 from tests.domain.checks import guest_view
@@ -59,10 +61,11 @@ def _assert_same(what, stored, expected):
 
 
 def nothing_is_given_twice(fleet):
-    """A claim may overlap its victims, so judge each way in which the waits could end."""
+    """A claim may overlap its victims or its old size, so judge each way in which that could end."""
     guests = [held for host in fleet.hosts for held in host.allocations]
-    for gone in endings(Allocation("nobody"), guests):
-        _nothing_is_given_twice(attrs.evolve(fleet, hosts=[without(host, gone) for host in fleet.hosts]))
+    for gone, ended in product(endings(Allocation("nobody"), guests), in_place.resize_endings(guests)):
+        hosts = [without(in_place.after(host, ended), gone) for host in fleet.hosts]
+        _nothing_is_given_twice(attrs.evolve(fleet, hosts=hosts))
 
 
 def _nothing_is_given_twice(fleet):

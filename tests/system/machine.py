@@ -29,6 +29,7 @@ from tests.system.operations import (
     recovery,
     reports,
     reservations,
+    running,
 )
 
 # Importing one registers its operations.
@@ -46,6 +47,7 @@ TOPICS = (
     recovery,
     reports,
     reservations,
+    running,
 )
 STEPS = 50
 

@@ -6,7 +6,7 @@ import attrs
 
 from numasched import Request
 from numasched.model import Device
-from tests.system.catalogue import ONE_TIME
+from tests.system.catalogue import IN_PLACE, ONE_TIME
 
 
 @attrs.frozen
@@ -82,7 +82,11 @@ class Model:
         guest = self.guests.pop(instance)
         for host, address in (_devices_of(guest.claims) - _devices_of(claims)) & ONE_TIME:
             self.hosts[host] = switched(self.hosts[host], {address}, enabled=False)
-        if guest.moving and claims == guest.claims[:1] and guest.claims[1].operation != "live-migrate":
+        if (
+            guest.moving
+            and claims == guest.claims[:1]
+            and guest.claims[1].operation not in ("live-migrate", IN_PLACE)
+        ):
             claims = (attrs.evolve(claims[0], started_on=None),)  # the revert of a cold move restarts it
         if claims:
             self.guests[instance] = attrs.evolve(guest, claims=claims)

@@ -92,6 +92,8 @@ def _objection_to_move(model, host, wish):
         return None
     if wish.description.flavor.name in FUNCTIONS:
         return "an accelerator cannot be live-migrated"
+    if wish.description.attached_devices.get("vf"):
+        return "a VF that is no port's cannot be live-migrated"
     if VERSIONS[host.name] < VERSIONS[source.host]:
         return "the hypervisor is older"
     if not FEATURES[source.started_on or source.host] <= FEATURES[host.name]:
@@ -132,20 +134,22 @@ def _scopes_allow(model, host, wish):
 
 
 def seats_taken(fleet):
-    entries = [entry for host in fleet.hosts for held in host.allocations for entry in held.providers]
+    entries = [
+        entry for host in _as_held(fleet).hosts for held in host.allocations for entry in held.providers
+    ]
     return sum(entry.resources.get(SEAT, 0) for entry in entries)
 
 
 def assert_fits(host, wish, allocation, fleet):
-    assert_valid_allocation(_among_strangers(host), wish.description, allocation, CONF, fleet=fleet)
+    assert_valid_allocation(_among_strangers(host), wish.description, allocation, CONF, fleet=_as_held(fleet))
 
 
 def with_guest(host, allocation):
     return attrs.evolve(host, allocations=(*host.allocations, allocation))
 
 
-def fit(host, wish, fleet):
-    return brute_force.find(_among_strangers(host), wish.description, CONF, fleet=fleet)
+def fit(host, wish, fleet, host_cells=None):
+    return brute_force.find(_among_strangers(host), wish.description, CONF, (), _as_held(fleet), host_cells)
 
 
 def _room_on(host, wish, most, fleet):
@@ -155,8 +159,43 @@ def _room_on(host, wish, most, fleet):
 
 def _among_strangers(host):
     """To the rules, the source of a resize on the same host is another guest."""
-    others = [attrs.evolve(held, instance=f"other-{n}") for n, held in enumerate(host.allocations)]
+    others = [attrs.evolve(held, instance=f"other-{n}") for n, held in enumerate(_held_on(host))]
     return attrs.evolve(host, allocations=tuple(others))
+
+
+def _as_held(fleet):
+    return attrs.evolve(fleet, hosts=[attrs.evolve(host, allocations=_held_on(host)) for host in fleet.hosts])
+
+
+def _held_on(host):
+    """The host's allocations, with one in place of both ends of each resize in place."""
+    resized = {held.instance: held for held in host.allocations if held.request and held.request.in_place}
+    return [
+        _envelope(held, resized[held.instance]) if held.instance in resized else held
+        for held in host.allocations
+        if resized.get(held.instance) is not held
+    ]
+
+
+def _envelope(old, new):
+    """The CPUs and devices of both sizes, and the larger of each amount."""
+    cells = []
+    for before, after in zip(old.cells, new.cells, strict=True):
+        floating = max(len(cell.vcpus) - len(cell.pins) for cell in (before, after))
+        taken = {cpu for cell in (before, after) for cpu in (*cell.pins.values(), *cell.reserved_cpus)}
+        # Small pages never run out here.
+        memory = max((before, after), key=lambda cell: (cell.page_size_kb or 0, cell.memory_mb))
+        pins = dict(enumerate(sorted(taken)))
+        cells.append(attrs.evolve(memory, vcpus=range(len(pins) + floating), pins=pins, reserved_cpus=()))
+    providers = {(entry.name, entry.requester): entry for entry in old.providers + new.providers}
+    return attrs.evolve(
+        old,
+        resources=Counter(old.resources) | Counter(new.resources),
+        cells=cells,
+        layout=None,
+        devices=tuple(dict.fromkeys(old.devices + new.devices)),
+        providers=tuple(providers.values()),
+    )
 
 
 def broken_guests(host, new=None):

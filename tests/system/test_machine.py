@@ -25,6 +25,7 @@ USUAL = {(topic, outcome) for outcome, topics in USUAL_OUTCOMES.items() for topi
 USUAL |= {("agent claim", "placed"), ("planned move", "placed"), ("select", "selected")}
 USUAL |= {("Reserve", "placed"), ("TakeSlot", "placed"), ("MoveSlot", "placed"), ("EndInSlot", "release")}
 USUAL |= {("gang", "placed"), ("gang", "refused")}
+USUAL |= {("resize in place", "placed"), ("attach a device", "done"), ("detach a device", "done")}
 USUAL |= {("preempt", "waits")}
 
 

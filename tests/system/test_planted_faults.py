@@ -5,7 +5,7 @@ import contextlib
 import attrs
 import pytest
 
-from numasched import Fleet, NoValidHost, Scheduler, StoreUnavailable
+from numasched import Fleet, InvalidRequest, NoValidHost, Scheduler, StoreUnavailable
 from numasched.filters import Filter
 from tests.system.databases import Memory, Sqlite
 from tests.system.machine import run
@@ -166,7 +166,23 @@ class PreemptsItsEquals(Scheduler):
         return super().schedule(attrs.evolve(request, priority=request.priority + request.preempt))
 
 
+class ResizesBesideItself(Scheduler):
+    def schedule(self, request):
+        if request.in_place and (found := self.store.find(request.instance)):
+            with contextlib.suppress(InvalidRequest):  # the real call below decides what is invalid
+                self.select(request)
+                request = attrs.evolve(request, in_place=False, force_hosts=(found[0][0],))
+        return super().schedule(request)
+
+
+class IgnoresTheIdOfAnAttach(Scheduler):
+    def attach_device(self, instance, alias, request_id=None):
+        return super().attach_device(instance, alias)
+
+
 FAULTS = [
+    (ResizesBesideItself, Memory, "it has lost pins|it has left its cells|wrongly refused"),
+    (IgnoresTheIdOfAnAttach, Memory, "the answer is"),
     (PlacesAGangOneByOne, Memory, "other claims|wrongly refused"),
     (PreemptsItsEquals, Memory, "priority-too-high"),
     (ForgetsToHoldASlotAgain, Memory, "is not held again"),

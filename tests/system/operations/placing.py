@@ -46,6 +46,10 @@ class Schedule(Call):
         return self.request.instances or (self.request.instance,)
 
     @property
+    def kind(self):
+        return self.request.operation
+
+    @property
     def boots(self):
         return self.request.operation in BOOTS
 
@@ -99,7 +103,7 @@ class Schedule(Call):
         if not guest.moving:
             return None
         last = guest.claims[-1]
-        same_move = (last.operation, last.description) == (request.operation, description)
+        same_move = (last.operation, last.description) == (self.kind, description)
         allowed = last.host in (request.force_hosts or [last.host]) and last.host not in request.ignore_hosts
         return last if same_move and allowed and not self.request_id else INVALID
 
@@ -113,7 +117,10 @@ class Schedule(Call):
 
     def applied_to(self, description):
         image = self.request.image if self.request.image.id else description.image
-        return attrs.evolve(description, flavor=self.request.flavor or description.flavor, image=image)
+        flavor, attached = self.request.flavor or description.flavor, description.attached_devices
+        if (flavor.name == "gpu") != (description.flavor.name == "gpu"):  # the new flavor's number counts
+            attached = {alias: count for alias, count in attached.items() if alias != "gpu"}
+        return attrs.evolve(description, flavor=flavor, image=image, attached_devices=attached)
 
     def wish(self, model, instance):
         request, forced = self.request, bool(self.request.force_hosts)
@@ -150,9 +157,11 @@ class Schedule(Call):
             assert len(stored) == len(guest.claims) + 1, f"{instance} has no new claim"
             name, allocation = stored[-1]
             self.check_choice(scene, wish, name, allocation)
-            new = Claim(name, hardware_of(allocation), wish.description, request.operation, self.request_id)
+            new = Claim(name, hardware_of(allocation), wish.description, self.kind, self.request_id)
             if request.operation == "live-migrate":
                 new = attrs.evolve(new, started_on=wish.source.started_on or wish.source.host)
+            elif request.in_place:
+                new = attrs.evolve(new, started_on=wish.source.started_on)
             claims = (*guest.claims, new)
         model.guests[instance] = Guest(claims, guest.ids | {self.request_id} - {None})
         model.ever_placed.add(instance)
