@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
 from numasched.fleet._internal import names_of
 from numasched.model import Allocation, Operation, Reason, Role
-from numasched.model._internal import builder, copy_allocation
+from numasched.model._internal import EMPTY, builder, copy_allocation
 from numasched.scheduler._explain.diagnosis import Diagnosis, diagnose
 from numasched.scheduler._filtering import find_feasible, refusal_on, scopes_of
 from numasched.scheduler._pipeline import Pipeline
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._ranking import Ranking
-from numasched.scheduler._results import Alternates, Selection
+from numasched.scheduler._results import Alternates, Grounds, Selection
 from numasched.stores._internal import Transaction
 
 # If this many of the best hosts no longer fit after a conflict, filtering the fleet again is quicker.
@@ -34,6 +34,8 @@ class Outcome(NamedTuple):
     ranking: Ranking | None = None
     #: Why the other hosts could not. It is worked out only for a refusal or an explanation.
     diagnosis: Diagnosis | None = None
+    #: For a gang that is placed, why some instance of each request went where it did.
+    grounds: Mapping[str, Grounds] = EMPTY
 
 
 def place(

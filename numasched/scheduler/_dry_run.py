@@ -17,6 +17,7 @@ from numasched.model import Allocation, Fleet, Host, Reason, Request, Role
 from numasched.model._internal import EMPTY, FrozenDict, copy_allocation, copy_request, instances_of
 from numasched.scheduler._claims import Schedule
 from numasched.scheduler._cycle import place_on
+from numasched.scheduler._domain_room import room_in_domains, starts_a_scope
 from numasched.scheduler._explain.explaining import explain, explanation_of
 from numasched.scheduler._explain.explanation import Explanation
 from numasched.scheduler._filtering import find_feasible, reasons_on, refusal_on
@@ -112,6 +113,17 @@ class DryRun:
 
     def rank(self, request: Request) -> Sequence[RankedHost]:
         return self._pipeline.rank(request, self.txn.view)
+
+    def roomiest_start(self, request: Request) -> str | None:
+        """For the first member of an affinity scope, return its best host in the domain with most room."""
+        prepared, view = self.prepare(request), self.view
+        if not starts_a_scope(prepared):
+            return None
+        ranking = self._pipeline.score(prepared, find_feasible(prepared, view), view, tightest=False)
+        if not ranking:
+            return None
+        order = ranking.order()
+        return ranking.name(order[room_in_domains(prepared, view.columns, ranking.rows).take(order).argmax()])
 
     def explain(self, request: Request) -> Explanation:
         return explain(self._pipeline, _in_free_room(request), self.txn)

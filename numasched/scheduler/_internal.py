@@ -4,6 +4,7 @@ from numasched.scheduler._claims import VETOED
 from numasched.scheduler._cycle import place_on
 from numasched.scheduler._dry_run import DryRun, ask, dry_run
 from numasched.scheduler._filtering import REFUSED, filters_reading, scopes_of
+from numasched.scheduler._gang.packing import STEPS_PER_TRY
 from numasched.scheduler._gang.placing import place_all
 from numasched.scheduler._lifecycle.inferred import retained_devices
 from numasched.scheduler._lifecycle.inferred_groups import mdev_types

@@ -11,6 +11,7 @@ from random import Random
 from numasched.fleet._internal import FleetView, hardware_of, names_of
 from numasched.model import Operation, Request
 from numasched.scheduler._decision import grounds_of
+from numasched.scheduler._domain_room import starts_a_scope, tightest_first
 from numasched.scheduler._filtering import FeasibleHosts, find_feasible
 from numasched.scheduler._plugins import PluginSet
 from numasched.scheduler._prepare import Preparer
@@ -40,7 +41,7 @@ class Pipeline:
 
     def __init__(self, plugins: PluginSet, random: Random, records_grounds: bool = False) -> None:
         self.plugins = plugins
-        self._records_grounds = records_grounds
+        self.records_grounds = records_grounds
         self.preparer = Preparer(plugins)
         self.scorer = Scorer(plugins.weighers)
         self.lap: Callable[[str], None] = untimed
@@ -54,17 +55,22 @@ class Pipeline:
     def for_trials(self) -> Pipeline:
         """Return a pipeline that shares the caches, but does not use up the scheduler's random numbers."""
         trials = copy.copy(self)
-        trials._random, trials._records_grounds = Random(0), False
+        trials._random, trials.records_grounds = Random(0), False
         return trials
 
-    def score(self, prepared: PreparedRequest, feasible: FeasibleHosts, view: FleetView) -> Ranking:
+    def score(
+        self, prepared: PreparedRequest, feasible: FeasibleHosts, view: FleetView, tightest: bool = True
+    ) -> Ranking:
+        """A gang chooses a domain for all its members, so it turns ``tightest`` off."""
         request, rows, changes = prepared.request, feasible.rows, None
         if prepared.demand.functions and request.operation is not Operation.REBUILD:
             changes = prepared.request_class.fit.changes(hardware_of(view.columns), rows)
         self.lap("filter")
         terms = self.scorer.terms(request, view.columns, rows) if len(rows) > 1 else []
+        if request.server_group is not None and len(rows) > 1 and tightest and starts_a_scope(prepared):
+            terms.append(tightest_first(prepared, view.columns, rows, terms))
         ranking = Ranking(names_of(view.columns), rows, terms, changes)
-        if self._records_grounds:
+        if self.records_grounds:
             ranking.grounds = grounds_of(request, feasible, ranking, view.columns.hosts)
         self.lap("weigh")
         return ranking

@@ -106,7 +106,8 @@ class Decision:
     ``sync``, ``prefilter``, ``filter``, ``weigh``, ``fit``, ``claim`` and ``explain``.
 
     ``best`` has the three best hosts, and ``tally`` the refused ones, as the fleet was at the decision.
-    For a batch or gang they are about one of its instances. Both are empty for a repeated call.
+    They are about one instance of the request or, if a gang is refused, about the one that found no host.
+    Both are empty for a repeated call.
     """
 
     instances: tuple[str, ...]

@@ -320,9 +320,9 @@ class Scheduler:
         if watch is not None:
             if refusal or claims:
                 watch.lap("explain" if refusal else "claim")
-            # The ranking is of one request, so it is no ground for the others of a gang.
-            grounds = _grounds(outcome, refusal) if refusal or len(call.parts) == 1 else Grounds()
+            common = _grounds(outcome, refusal) if refusal or len(call.parts) == 1 else Grounds()
             for request, names, own in _by_request(call, selections):
+                grounds = next((outcome.grounds[name] for name in names if name in outcome.grounds), common)
                 self._notify(
                     Decision(
                         instances=tuple(names),

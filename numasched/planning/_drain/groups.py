@@ -16,10 +16,7 @@ from numasched.planning._group_moves import MemberMove, has_affinity, make_group
 from numasched.planning._plan import Move, make_gentlest_move
 from numasched.planning._words import tally_in_words
 from numasched.scheduler import Explanation
-from numasched.scheduler._internal import DryRun
-
-# A step of a drain's search is one fit, which takes about this many steps of a gang's search.
-_GANG_STEPS_PER_FIT = 10
+from numasched.scheduler._internal import STEPS_PER_TRY, DryRun
 
 #: Gives the operations by which a member on a host that stays open may go with its group.
 Ways = Callable[[Allocation, Host], tuple[Operation, ...] | Reason]
@@ -139,8 +136,8 @@ def _hosts_for(
         return None
     refusal = None
     for requests in dict.fromkeys([tuple([e.ways[way].request for e in evacuees]) for way in (0, -1)]):
-        try:
-            selections = run.fork().schedule_all(requests, steps and steps * _GANG_STEPS_PER_FIT)
+        try:  # a step of a drain's search is one fit
+            selections = run.fork().schedule_all(requests, steps and steps * STEPS_PER_TRY)
             return [
                 (evacuee, selection.host) for evacuee, selection in zip(evacuees, selections, strict=True)
             ]

@@ -18,10 +18,10 @@ from numasched.planning._make_room.hosts import NEVER, Candidate, CandidateIndex
 from numasched.planning._make_room.kinds import GuestKind, migration_key, prepare_migration
 from numasched.planning._movable import LIVE_ONLY, Stuck, operations_for
 from numasched.planning._plugins import plugins_of, usage_read_by, with_filters
-from numasched.scheduler._internal import DryRun, needs_of_move
+from numasched.scheduler._internal import STEPS_PER_TRY, DryRun, needs_of_move
 
 _HOSTS_INDEXED_PER_STEP = 20
-_STEPS_FOR_A_GROUP = 2_000
+_STEPS_FOR_A_GROUP = 200 * STEPS_PER_TRY
 
 
 class Migration(NamedTuple):
@@ -89,6 +89,8 @@ class SearchSpace:
         self.wanted = GuestKind(run, partial(run.prepare, request))
         self.start = SearchState(run, {}, ())
         self.budget = Budget(NEVER)
+        #: If set, the request is tried only on these hosts.
+        self.within: Collection[str] | None = None
         #: Whether a fit reached its search limit, so that one of the refusals proves nothing.
         self.undecided = False
         #: Whether a plugin that reads the whole fleet may have refused. Any move might have changed that.
@@ -201,6 +203,8 @@ class SearchSpace:
             self._spend(kind, len(self._base) // _HOSTS_INDEXED_PER_STEP)
             self._indexes[kind] = CandidateIndex(self._base, kind)
         for candidate in self._indexes[kind].with_changes(state.changed, vacant):
+            if kind is self.wanted and self.within is not None and candidate.host not in self.within:
+                continue
             if self.could_take(kind, candidate.host):
                 yield candidate
 

@@ -12,15 +12,16 @@ from statistics import fmean
 import attrs
 
 from numasched.errors import InvalidInput, NoValidHost, warn
-from numasched.model import Allocation, Flavor, Request
+from numasched.model import Allocation, Flavor, Reason, Request
 from numasched.model._internal import PCPU, VCPU, trusted, with_allocations
+from numasched.planning._group_moves import MemberMove, in_commits, make_group_move
 from numasched.planning._make_room.search import Room, RoomOutcome, check_limits, find_room
-from numasched.planning._plan import Progress, no_progress
+from numasched.planning._plan import Move, Progress, no_progress
 from numasched.planning._simulate.guests import Shape, Size, Workload, describe, total
 from numasched.planning._simulate.results import Sample, Simulation
 from numasched.planning._simulate.trace import Arrival
 from numasched.scheduler import Scheduler
-from numasched.scheduler._internal import dry_run
+from numasched.scheduler._internal import DryRun, dry_run
 
 _SAMPLES = 100
 _SHAPES_PROBED = 16
@@ -213,9 +214,14 @@ class Replay:
         plan = None if self._max_moves == 0 else self.room_for(request).plan
         if plan is None:
             return None
-        for move in plan.moves:
-            self.dry_run.move(Request(instance=move.instance, operation=move.operation), move.destination)
-        self.dry_run.schedule(request)
+        fork = self.dry_run.fork()
+        if not all(_make_moves(fork, commit) for commit in in_commits(plan.moves)):
+            return None
+        try:
+            fork.schedule(request)
+        except NoValidHost:  # a plugin need not answer as it did when the plan was made
+            return None
+        self.dry_run.txn.adopt(fork.txn)
         return len(plan.moves)
 
     def _preempt(self, request: Request, number: int) -> bool:
@@ -280,6 +286,16 @@ class Replay:
             preempted=len(self._preempted),
             preempted_cpus=sum(self._preempted),
         )
+
+
+def _make_moves(run: DryRun, commit: Sequence[Move]) -> bool:
+    members = [
+        MemberMove([Request(instance=move.instance, operation=move.operation)], move.source, move.destination)
+        for move in commit
+    ]
+    if (group := commit[0].group) is not None:
+        return make_group_move(run, group, members) is not None
+    return not isinstance(run.move(members[0].requests[0], members[0].destination), Reason)
 
 
 def _share(part: float, whole: float) -> float:

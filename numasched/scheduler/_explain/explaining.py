@@ -65,7 +65,7 @@ def explanation_of(
     outcome: Outcome, pipeline: Pipeline, instances: Sequence[str], committer: Committer | None = None
 ) -> Explanation:
     """With the scheduler's ``committer``, suggestions are tried on its cache, which is far quicker."""
-    _, prepared, ranking, diagnosis = outcome
+    prepared, ranking, diagnosis = outcome.prepared, outcome.ranking, outcome.diagnosis
     assert prepared is not None and diagnosis is not None
     request, flavor = prepared.request, prepared.request.flavor.name
     # An id that was made up for a claim that never came would only puzzle the reader.

@@ -180,7 +180,12 @@ class Explanation:
         lines = [f"  {name} on {host}" for name, host in islice(self.placement.items(), _MAX_TALLY_LINES)]
         if more := len(self.placement) - len(lines):
             lines.append(f"  and {more} more")
-        return [f"All {len(self.placement)} instances fit together.", *lines, head]
+        return [
+            f"All {len(self.placement)} instances fit together.",
+            *lines,
+            "By itself, the first would fare like this:",
+            head,
+        ]
 
     def describe(self, host: str) -> str:
         """Describe one host's reasons, or its weight. Raises `InvalidFleet` if there was no such host."""

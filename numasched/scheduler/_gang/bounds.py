@@ -9,9 +9,10 @@ import numpy as np
 
 from numasched.fleet import Columns, HostState
 from numasched.fleet._internal import hardware_of, usage_in
-from numasched.hardware._internal import Array, Mask, device_pools, most_guests, total_left
+from numasched.hardware._internal import Array, Mask, device_pools
 from numasched.model import GroupPolicy, Operation
 from numasched.model._internal import MAX_AMOUNT, hard_scopes
+from numasched.scheduler._domain_room import guests_per_host, totals_left
 from numasched.scheduler._gang.kinds import Kind, keeps_host_policy
 from numasched.scheduler._gang.members import Draft, group_of, takes_new_room
 from numasched.scheduler._prepared import PreparedRequest
@@ -56,17 +57,14 @@ class Bounds:
         if not takes_new_room(member):
             self._most[shape] = np.where(hosts, MAX_AMOUNT, 0)
             return
-        most = most_guests(hardware_of(columns), member.demand, hosts)
         for name, amount in member.demand.guest.resources.items():
             if name not in self.left:
-                left = columns.column(_total_left, name, dtype=np.int64)
-                self.left[name] = np.where(left < MAX_AMOUNT, left, np.int64(1) << 48)
+                self.left[name] = totals_left(columns, name).copy()
             if amount:
                 amounts[name] = amount
-                most = np.minimum(most, self.left[name] // amount)
         for pool, (amount, left) in device_pools(hardware_of(columns), member.demand).items():
             amounts[pool], self.left[pool] = amount, left.astype(np.int64)
-        self._most[shape] = most
+        self._most[shape] = guests_per_host(columns, member.demand, hosts)
 
     def amounts(self, kind: Kind) -> dict[Hashable, int]:
         """Return what one member takes of the pools in `left`."""
@@ -198,7 +196,3 @@ def _has_own(host: HostState, name: str) -> bool:
     inventory = usage_in(host).inventory
     nested = any(name in node.inventories for node in inventory.providers.nested.values())
     return nested or name in inventory.totals or name not in inventory.providers.shared_classes
-
-
-def _total_left(host: HostState, name: str) -> int:
-    return total_left(usage_in(host), name)

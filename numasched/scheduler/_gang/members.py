@@ -14,7 +14,7 @@ from numasched.model._internal import EMPTY, HOST_HINTS, FrozenDict, copy_reques
 from numasched.scheduler._group_scopes import check_same_scopes
 from numasched.scheduler._prepare import hinted_hosts
 from numasched.scheduler._prepared import PreparedRequest
-from numasched.scheduler._results import Selection
+from numasched.scheduler._results import Grounds, Selection
 from numasched.stores._internal import Transaction
 
 
@@ -84,6 +84,8 @@ class Draft:
     def __init__(self, txn: Transaction, movers: Iterable[str]) -> None:
         self.txn = txn
         self.selections: list[Selection] = []
+        #: By instance, if the scheduler has a listener for its decisions.
+        self.grounds: dict[str, Grounds] = {}
         self._picks: dict[int, Mapping[str, int]] = {}  # by the identity of the given request
         self._building: dict[str, int] = {}
         #: By server group, the members that move with the gang, each with the host that it leaves.
@@ -98,6 +100,7 @@ class Draft:
     def fork(self) -> Draft:
         fork = copy.copy(self)
         fork.txn, fork.selections = self.txn.fork(), list(self.selections)
+        fork.grounds = dict(self.grounds)
         fork._picks, fork._building, fork._movers = (
             dict(self._picks),
             dict(self._building),

@@ -24,7 +24,7 @@ from numasched.scheduler._prepared import PreparedRequest
 from numasched.stores._internal import Transaction
 
 #: What one allocation that is tried costs, in steps of ``[numasched] search_limit``.
-STEPS_PER_TRY = 10
+STEPS_PER_TRY = 20
 
 #: Members with their allocations on one host, in an order in which each is valid.
 Packing = tuple[tuple[PreparedRequest, Allocation], ...]

@@ -51,7 +51,9 @@ def place_all(
         return refusal(txn, placed, pipeline)
     txn.adopt(placed.finish())
     by_name = {selection.instance: selection for selection in placed.selections}
-    return Outcome([by_name[name_of(member)] for member in members], first, placer.ranking)
+    return Outcome(
+        [by_name[name_of(member)] for member in members], first, placer.ranking, None, placed.grounds
+    )
 
 
 class _Problem(NamedTuple):
@@ -105,6 +107,8 @@ class _Placer:
         outcome = place(draft.txn, draft.refresh(member), self._pipeline, self._now, explains=False)
         for selection in outcome.selections:
             self.ranking = outcome.ranking
+            if outcome.ranking and self._pipeline.records_grounds:
+                draft.grounds[selection.instance] = outcome.ranking.grounds
             draft.selections.append(selection)
             draft.note(member, selection.host)
         return bool(outcome.selections)
@@ -192,7 +196,9 @@ class _Placer:
             return domains
         kind, draft = problem.kinds[0], problem.draft
         rows = (kind.hosts & room.possible[tie.domains]).nonzero()[0]
-        ranking = self._pipeline.score(draft.refresh(kind.example), FeasibleHosts(rows, ()), draft.txn.view)
+        ranking = self._pipeline.score(
+            draft.refresh(kind.example), FeasibleHosts(rows, ()), draft.txn.view, tightest=False
+        )
         if not tie.labels:
             first = self._pipeline.choose(ranking)[0]
             order = ranking.order()

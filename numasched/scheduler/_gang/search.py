@@ -29,6 +29,8 @@ from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._ranking import Ranking
 from numasched.scheduler._results import Selection
 
+# What counting the room for the remaining members costs.
+_STEPS_PER_COUNT = 6
 # A step over this many candidate hosts takes about as long as one step of the fit.
 _HOSTS_PER_STEP = 200
 # So does forking a transaction that has changed this many hosts.
@@ -57,8 +59,10 @@ class _Node(NamedTuple):
     kinds: Mapping[int, tuple[int, ...]]
     #: What is left of each pool, for each column.
     left: Array
-    #: The position of the last member's host among the candidates of its kind.
-    position: int
+    #: The position among its kind's candidates at which the next member starts.
+    first: int
+    #: Which of the candidates from there on have room for it, by the counts.
+    roomy: Array
 
 
 class Search:
@@ -76,7 +80,7 @@ class Search:
         now: datetime | None,
     ) -> None:
         self._start, self._kinds, self._classes = draft, kinds, classes
-        self._budget, self._now = budget, now
+        self._pipeline, self._budget, self._now = pipeline, budget, now
         self._rows = np.logical_or.reduce([kind.hosts for kind in kinds]).nonzero()[0]
         self._names = names_of(draft.txn.view.columns)
         budget.spend(len(kinds) * (STEPS_PER_TRY + len(self._rows) // _HOSTS_PER_STEP))
@@ -84,6 +88,9 @@ class Search:
         #: For each kind, its hosts' columns in the weighers' order.
         self._candidates = [self._rows.searchsorted(r.rows.take(r.order())) for r in self._rankings]
         self._most = [bounds.most(kind).take(self._rows) for kind in kinds]
+        shapes = [shape_of(kind.example) for kind in kinds]
+        #: For each kind, the kinds whose guests are equal to its own.
+        self._alike = [{n for n, other in enumerate(shapes) if other == shape} for shape in shapes]
         self._left = np.array([left.take(self._rows) for left in bounds.left.values()], np.int64)
         self._left.shape = len(bounds.left), len(self._rows)
         self._steps = self._plan(order, bounds)
@@ -94,7 +101,9 @@ class Search:
 
     def _rank(self, kind: Kind, pipeline: Pipeline) -> Ranking:
         member = self._start.refresh(kind.example)
-        return pipeline.score(member, FeasibleHosts(kind.hosts.nonzero()[0], ()), self._start.txn.view)
+        return pipeline.score(
+            member, FeasibleHosts(kind.hosts.nonzero()[0], ()), self._start.txn.view, tightest=False
+        )
 
     def _plan(self, order: Sequence[PreparedRequest], bounds: Bounds) -> list[_Step]:
         """Take the kinds with the least room first, unless the order may matter to a filter."""
@@ -124,7 +133,8 @@ class Search:
 
     def run(self) -> Draft | None:
         """Return a draft with all the members. Raises `BudgetSpent` if undecided."""
-        path = [iter([_Node(self._start.fork(), {}, {}, self._left, 0)])]
+        root = self._opened(_Node(self._start.fork(), {}, {}, self._left, 0, np.zeros(0, np.bool_)), 0)
+        path = [iter([root] if root else [])]
         while path:
             node, depth = next(path[-1], None), len(path) - 1
             if node is None:
@@ -136,34 +146,47 @@ class Search:
         return None
 
     def _children(self, node: _Node, depth: int) -> Iterator[_Node]:
-        step = self._steps[depth]
-        self._budget.spend(1 + len(self._rows) // _HOSTS_PER_STEP)
-        # Swapping two equal members changes nothing, so the second starts at the host of the first.
-        first = node.position if depth and self._steps[depth - 1].kind == step.kind else 0
+        step, first = self._steps[depth], node.first
         columns = self._candidates[step.kind][first:]
-        room = self._room(node, step).take(columns)
-        usable = (node.left >= step.least[:, None]).all(0)
-        if room.sum() < step.run or ((node.left * usable).sum(1, float) < step.needed).any():
-            return
-        if self._failed and not first and self._state(node) in self._failed:
-            return
         self._budget.spend(STEPS_PER_TRY)
         member, passing = node.draft.refresh(step.unfitted), np.zeros(len(self._names), np.bool_)
         passing[find_feasible(member, node.draft.txn.view).rows] = True
         member = member._replace(chain=step.member.chain)
-        for position in self._distinct(node, columns, (room > 0) & passing.take(self._rows.take(columns))):
-            if child := self._add(node, step, member, columns.item(position)):
-                yield child._replace(position=first + position)
+        # Swapping two equal members changes nothing, so the second starts at the host of the first.
+        repeats = step.run > 1
+        for position in self._distinct(node, columns, node.roomy & passing.take(self._rows.take(columns))):
+            column, left = columns.item(position), node.left.copy()
+            left[:, column] -= step.amounts
+            kinds = {**node.kinds, column: tuple(sorted([*node.kinds.get(column, ()), step.kind]))}
+            counted = node._replace(kinds=kinds, left=left, first=first + position if repeats else 0)
+            # Counting rules out most children, and costs far less than fitting the member.
+            if (opened := self._opened(counted, depth + 1)) and (child := self._add(opened, member, column)):
+                yield child
         if not first:
             self._failed.add(self._state(node))
+
+    def _opened(self, node: _Node, depth: int) -> _Node | None:
+        """Add where the next member has room, or return None if the counts show that the rest cannot fit."""
+        if depth == len(self._steps):
+            return node
+        step = self._steps[depth]
+        self._budget.spend(_STEPS_PER_COUNT + len(self._rows) // _HOSTS_PER_STEP)
+        usable = (node.left >= step.least[:, None]).all(0)
+        if ((node.left * usable).sum(1, float) < step.needed).any():
+            return None
+        if self._failed and not node.first and self._state(node) in self._failed:
+            return None
+        room = self._room(node, step).take(self._candidates[step.kind][node.first :])
+        return node._replace(roomy=room > 0) if room.sum() >= step.run else None
 
     def _room(self, node: _Node, step: _Step) -> Array:
         """Bound how many more such members each column could take."""
         room: Array = self._most[step.kind].copy()
         if takes_new_room(step.member):
-            shape = shape_of(step.member)
-            for column, packing in node.packings.items():
-                room[column] -= sum([shape_of(member) == shape for member, _ in packing])
+            alike = self._alike[step.kind]
+            for column, kinds in node.kinds.items():
+                if not alike.isdisjoint(kinds):
+                    room[column] -= sum([kind in alike for kind in kinds])
             taken = step.amounts > 0
             room = np.minimum(room, (node.left[taken] // step.amounts[taken, None]).min(0, initial=step.run))
         return room
@@ -189,11 +212,11 @@ class Search:
         classes = self._classes_of_columns()
         return tuple(sorted([(classes.item(column), kinds) for column, kinds in node.kinds.items()]))
 
-    def _add(self, node: _Node, step: _Step, member: PreparedRequest, column: int) -> _Node | None:
+    def _add(self, node: _Node, member: PreparedRequest, column: int) -> _Node | None:
+        """Fit the member that the node has only counted."""
         self._budget.spend(STEPS_PER_TRY + len(node.packings) // _TOUCHED_HOSTS_PER_STEP)
         name, draft = self._names[self._rows.item(column)], node.draft.fork()
         earlier = node.packings.get(column, ())
-        kinds = tuple(sorted([*node.kinds.get(column, ()), step.kind]))
         allocation = member.allocate(draft.txn.view.hosts[name], self._now)
         packing: Packing | None = None
         if not isinstance(allocation, Reason):
@@ -203,13 +226,11 @@ class Search:
         elif allocation.code == SEARCH_LIMIT:
             self.is_complete = False
         elif earlier and takes_new_room(member):
-            packing = self._repack(draft, column, earlier, member, kinds)
+            packing = self._repack(draft, column, earlier, member, node.kinds[column])
         if packing is None:
             return None
         draft.note(member, name)
-        left = node.left.copy()
-        left[:, column] -= step.amounts
-        return _Node(draft, {**node.packings, column: packing}, {**node.kinds, column: kinds}, left, 0)
+        return node._replace(draft=draft, packings={**node.packings, column: packing})
 
     def _put(self, draft: Draft, member: PreparedRequest, name: str, allocation: Allocation) -> None:
         """Leave a source on another host unmarked for now, since that host may yet be packed afresh."""
@@ -258,9 +279,15 @@ class Search:
         """Make the arrangement's claims in full, with the sources of moves and the guards of scopes."""
         draft = self._start.fork()
         ranking_of = {name_of(step.member): self._rankings[step.kind] for step in self._steps}
+        explained: set[int] = set()
         for column, packing in node.packings.items():
             name = self._names[self._rows.item(column)]
             for member, allocation in packing:
+                if self._pipeline.records_grounds and id(member.given) not in explained:
+                    explained.add(id(member.given))
+                    fresh, view = draft.refresh(member), draft.txn.view
+                    judged = self._pipeline.score(fresh, find_feasible(fresh, view), view, tightest=False)
+                    draft.grounds[allocation.instance] = judged.grounds
                 hold(draft.txn, member, name, allocation, self._now)
                 draft.note(member, name)
                 ranking = ranking_of[allocation.instance]

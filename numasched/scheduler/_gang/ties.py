@@ -13,9 +13,9 @@ from numasched.fleet import Columns
 from numasched.fleet._internal import row_of
 from numasched.hardware._internal import Array, Mask
 from numasched.model import Code, GroupPolicy, Operation
-from numasched.model._internal import hard_scopes
 from numasched.plugins import RequestContext
 from numasched.plugins._internal import anchors_of
+from numasched.scheduler._domain_room import affinity_labels, joint_domains
 from numasched.scheduler._gang.kinds import keeps_host_policy
 from numasched.scheduler._gang.members import Draft, group_of
 from numasched.scheduler._prepared import PreparedRequest
@@ -47,8 +47,7 @@ def ties_of(draft: Draft, members: Sequence[PreparedRequest]) -> list[Tie]:
 
 
 def _tie(draft: Draft, group: str, members: list[PreparedRequest]) -> Tie | None:
-    scopes = hard_scopes(members[0].request.server_group)
-    labels = tuple([scope.label for scope in scopes if scope.policy is GroupPolicy.AFFINITY])
+    labels = affinity_labels(members[0].request.server_group)
     on_one_host = all(keeps_host_policy(member, GroupPolicy.AFFINITY) for member in members)
     if not (labels or on_one_host):
         return None
@@ -56,10 +55,7 @@ def _tie(draft: Draft, group: str, members: list[PreparedRequest]) -> Tie | None
     if on_one_host:
         labels, domains = (), np.arange(len(columns))
     else:
-        domains = columns.domains(labels[0]).numbers
-        for label in labels[1:]:
-            pairs = domains * (len(columns.domains(label).names) + 1) + columns.domains(label).numbers
-            domains = np.unique(pairs, return_inverse=True)[1]
+        domains = joint_domains(columns, labels)
     anchors = anchors_of(draft.refresh(members[0]).request)
     # The members of a group that is split already may join any of its parts.
     is_split = len({domains[row_of(columns, name)] for name in anchors}) > 1

@@ -19,7 +19,7 @@ from numasched.scheduler._preemption.table import table_of
 from numasched.scheduler._preemption.together import Attempt, Together
 from numasched.scheduler._preemption.victims import NEVER, as_victim
 from numasched.scheduler._prepared import PreparedRequest
-from numasched.scheduler._results import Selection
+from numasched.scheduler._results import Grounds, Selection
 from numasched.stores._internal import Transaction
 
 
@@ -55,8 +55,9 @@ def preempt_all(
         return refused
     search = Together(txn, members, attempt, pipeline, now)
     if claims := search.claims():
+        before = txn.fork()
         txn.adopt(claims.txn)
-        return _placed(refused, claims.selections)
+        return _placed(refused, claims.selections)._replace(grounds=_grounds(before, members, pipeline))
     fork, stuck = search.stuck
     raised = [member.changed(priority=NEVER) if may_preempt(member) else member for member in members]
     if _has_higher_victims(txn, min(preempting)) and (
@@ -66,6 +67,17 @@ def preempt_all(
         host = txn.view.hosts_of(highest.instance)[0]
         return _noting(refused, outranked(host, claims.victims, min(preempting)))
     return _noting(refused, in_the_way(fork, stuck, [member.request.instance or "" for member in members]))
+
+
+def _grounds(txn: Transaction, members: Sequence[PreparedRequest], pipeline: Pipeline) -> dict[str, Grounds]:
+    """Say how one instance of each request fares by itself, before any victim has gone."""
+    if not pipeline.records_grounds:
+        return {}
+    view, examples = txn.view, {id(member.given): member for member in members}.values()
+    return {
+        member.request.instance or "": pipeline.score(member, find_feasible(member, view), view).grounds
+        for member in examples
+    }
 
 
 def _has_higher_victims(txn: Transaction, priority: int) -> bool:
