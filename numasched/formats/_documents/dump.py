@@ -163,16 +163,14 @@ def _as_document(
     return dump_fields
 
 
-for _model in (Aggregate, AllocatedDevice, Device, DeviceProfile, Image, Port, Reconfiguration, ServerGroup):
+for _model in (
+    *(Aggregate, AllocatedDevice, AllocatedProvider, Device, DeviceProfile, GroupScope, GuestCpu),
+    *(GuestDevice, Image, NestedProvider, Port, Reconfiguration, ResourceInventory, ServerGroup),
+    *(SharedProvider, SliceProfile),
+):
     register(_model, _as_document(_model))
-register(GroupScope, _as_document(GroupScope))
-register(GuestCpu, _as_document(GuestCpu))
 register(Reservation, _as_document(Reservation, always="count"))
-register(GuestDevice, _as_document(GuestDevice))
 register(GuestLayout, _as_document(GuestLayout, always="sockets threads"))
-register(SliceProfile, _as_document(SliceProfile))
-for _part in (AllocatedProvider, NestedProvider, ResourceInventory, SharedProvider):
-    register(_part, _as_document(_part))
 register(Cell, _as_document(Cell, first="id socket"))
 register(FormerHardware, _as_document(FormerHardware, last="cells devices"))
 register(Flavor, _as_document(Flavor, first="name"))

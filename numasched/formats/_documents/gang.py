@@ -35,12 +35,13 @@ def _requests_in(data: Any) -> tuple[Request, ...]:
 
 
 def _in_document(raw: Any) -> Request:
-    return load_request(raw if isinstance(raw, Request) else entries_of(raw))  # text is no path here
+    # Inside a document, text must not be taken for the path of another file.
+    return load_request(raw if isinstance(raw, Request) else entries_of(raw))
 
 
-def _reader(read: Any) -> Any:
+def _gang_reader(read: Read[Request]) -> Read[dict[str, tuple[Request, ...]]]:
     return document(dict, {"requests": list_of(read, MAX_GANG, named_by="instance")}, "requests")
 
 
-_read_given: Read[dict[str, tuple[Request, ...]]] = _reader(load_request)
-_read_document: Read[dict[str, tuple[Request, ...]]] = _reader(_in_document)
+_read_given = _gang_reader(load_request)
+_read_document = _gang_reader(_in_document)

@@ -45,12 +45,6 @@ def _provided_class(raw: Any) -> str:
     return name
 
 
-def _hosts(raw: Any) -> tuple[str, ...]:
-    hosts = fields.names(raw)
-    refuse_repeats(hosts, "this host is listed twice")
-    return hosts
-
-
 _COMMON_KEYS: dict[str, fields.Read[Any]] = {
     "name": fields.name,
     "resources": fields.table(_provided_class, _inventory),
@@ -68,7 +62,7 @@ _provider = fields.record(
     "name",
 )
 provider_list = fields.list_of(_provider, MAX_PROVIDERS, named_by="name")
-shared_provider = fields.record(SharedProvider, {**_COMMON_KEYS, "hosts": _hosts}, "name")
+shared_provider = fields.record(SharedProvider, {**_COMMON_KEYS, "hosts": fields.host_names}, "name")
 allocated_providers = fields.list_of(
     fields.record(
         AllocatedProvider,
