@@ -1,4 +1,4 @@
-"""Applying a plan to a store, and resuming one that was interrupted."""
+"""Applying a plan to a store: claim, migrate and confirm each move in turn."""
 
 from __future__ import annotations
 
@@ -10,16 +10,17 @@ import attrs
 
 from numasched.errors import LOG, InvalidFleet, InvalidRequest, NoValidHost
 from numasched.formats._internal import Source
-from numasched.model import Allocation, Code, Host, Reason, Request, Role
-from numasched.model._internal import EMPTY, FrozenDict, with_allocations
+from numasched.model import Code, Reason, Request
+from numasched.model._internal import EMPTY, FrozenDict
 from numasched.planning._group_moves import in_commits
 from numasched.planning._movable import can_move
 from numasched.planning._outages import MAINTENANCE_FAILED, Maintain, Outages, disabled_for, wave_to_resume
-from numasched.planning._plan import Move, Plan, Progress, ends_in, load_plan, no_progress, starts_from
+from numasched.planning._plan import Move, Plan, Progress, load_plan, no_progress
+from numasched.planning._resume import is_as_planned, is_under_way, moves_made
+from numasched.planning._target import Target, holdings_in, host_in
 from numasched.scheduler import Scheduler, Selection
 from numasched.scheduler._internal import DryRun, ask
 from numasched.scheduler._internal import dry_run as start_dry_run
-from numasched.stores._internal import backend_of
 
 NOT_AT_SOURCE = Code("not-at-source", "it is not on its source", "it is on {found}, not on {needed}")
 GONE = Code("instance-gone", "it holds nothing any more")
@@ -33,8 +34,6 @@ OVERTAKEN = Code(
 )
 
 Migrate = Callable[[Move, Selection], object]
-#: The same steps are taken first in a dry run and then in the store.
-_Target = Scheduler | DryRun
 
 
 @attrs.frozen
@@ -45,7 +44,7 @@ class Applied:
     suits the plan; or ``failed`` if a migration or a maintenance did. The last two have a ``reason``, which
     is about ``stopped_at`` if it is about a move.
     Once it is ``done``, ``left_behind`` has the guests that are on hosts which the plan ``empties``, by host.
-    Of the hosts of a plan's waves, this call has ``maintained`` some, and may leave some ``disabled``.
+    With waves, ``maintained`` has the hosts that this call finished, and ``disabled`` those still out.
     """
 
     outcome: Literal["done", "paused", "changed", "failed"]
@@ -86,7 +85,7 @@ def apply_plan(
     plan = load_plan(plan)
     moves = plan.moves
     copy = start_dry_run(scheduler)
-    start = _moves_made(copy, moves)
+    start = moves_made(copy, moves)
     end = len(moves) if steps is None else min(start + steps, len(moves))
     wave, report = wave_to_resume(copy, plan, start), progress or no_progress
     paused = Applied(
@@ -104,12 +103,12 @@ def apply_plan(
 
 
 def _carry_out(
-    target: _Target, plan: Plan, steps: range, outages: Outages, migrate: Migrate | None, progress: Progress
+    target: Target, plan: Plan, steps: range, outages: Outages, migrate: Migrate | None, progress: Progress
 ) -> Applied:
     moves, index, stopped_at = plan.moves, steps.start, None
-    # For each move, the rest of its commit from there on, and whether that is all of it.
+    # For each move: itself and the later moves of its commit, and whether it is the first of that commit.
     commits = [(commit[at:], not at) for commit in in_commits(moves) for at in range(len(commit))]
-    while (reason := outages.reach(index)) is None:
+    while (reason := outages.advance_to(index)) is None:
         progress(index, len(moves))
         if index >= steps.stop:
             break
@@ -135,98 +134,31 @@ def _carry_out(
     return attrs.evolve(applied, outcome="done", left_behind=_guests_on(target, plan.empties))
 
 
-def _guests_on(scheduler: _Target, names: Iterable[str]) -> Mapping[str, tuple[str, ...]]:
+def _guests_on(target: Target, names: Iterable[str]) -> Mapping[str, tuple[str, ...]]:
     found = {}
     for name in names:
         with contextlib.suppress(InvalidFleet):  # an emptied host may have been removed since
-            if guests := {held.instance for held in _host(scheduler, name).allocations}:
+            if guests := {held.instance for held in host_in(target, name).allocations}:
                 found[name] = tuple(sorted(guests))
     return FrozenDict(found)
 
 
-def _holdings(scheduler: _Target, instance: str) -> list[tuple[str, Allocation]]:
-    return (scheduler.txn if isinstance(scheduler, DryRun) else backend_of(scheduler.store)).holdings(
-        instance
-    )
-
-
-def _host(scheduler: _Target, name: str) -> Host:
-    return (scheduler.txn if isinstance(scheduler, DryRun) else scheduler.store).host(name)
-
-
-def _moves_made(scheduler: _Target, moves: Sequence[Move]) -> int:
-    """Infer from where the guests are how many moves have been made. The store keeps no record of plans."""
-    held = {instance: _holdings(scheduler, instance) for instance in {move.instance for move in moves}}
-    counts = _consistent_counts(moves, {instance: ends[0][0] for instance, ends in held.items() if ends})
-    if len(counts) == 1:
-        return counts[0]
-    # A guest that leaves and comes back is on the same host before and after, but on other CPUs.
-    for count in counts:
-        if count < len(moves) and _is_next(scheduler, moves[count]):
-            return count
-    for count in reversed(counts):
-        last_moves = {move.instance: move for move in moves[counts[0] : count] if held[move.instance]}
-        if last_moves and all(ends_in(move, held[move.instance][0][1]) for move in last_moves.values()):
-            return count
-    return counts[0]  # nothing shows that the round trip was made
-
-
-def _consistent_counts(moves: Sequence[Move], where: Mapping[str, str]) -> list[int]:
-    """Return the numbers of moves made that would explain where the guests are, in ascending order."""
-    misplaced: set[str] = set()
-    possible = {0}
-    for count, move in enumerate(moves, 1):
-        # A guest that has been deleted since does not undo the moves after its own.
-        if move.instance in where:
-            (misplaced.discard if where[move.instance] == move.destination else misplaced.add)(move.instance)
-            if not misplaced:
-                possible.add(count)
-    counts = [max(possible)]
-    misplaced.clear()
-    for count in reversed(range(counts[0])):
-        move = moves[count]
-        if move.instance in where:
-            (misplaced.discard if where[move.instance] == move.source else misplaced.add)(move.instance)
-        if not misplaced and count in possible:
-            counts.append(count)
-    return counts[::-1]
-
-
-def _is_next(scheduler: _Target, move: Move) -> bool:
-    return _is_as_planned(scheduler, move) if move.fingerprint else _is_under_way(scheduler, move)
-
-
-def _is_under_way(scheduler: _Target, move: Move) -> bool:
-    ends = [(name, allocation.role) for name, allocation in _holdings(scheduler, move.instance)]
-    return ends == [(move.source, Role.SOURCE), (move.destination, Role.DESTINATION)]
-
-
-def _is_as_planned(scheduler: _Target, move: Move) -> bool:
-    """Whether both hosts exist and match the move's fingerprint, leaving out the move's own claim."""
-    try:
-        source, destination = _host(scheduler, move.source), _host(scheduler, move.destination)
-    except InvalidFleet:
-        return False
-    others = tuple([held for held in destination.allocations if held.instance != move.instance])
-    return move.fingerprint is None or starts_from(move, source, with_allocations(destination, others))
-
-
 def _apply_move(
-    scheduler: _Target, commit: Sequence[Move], is_whole: bool, migrate: Migrate | None
+    target: Target, commit: Sequence[Move], is_first: bool, migrate: Migrate | None
 ) -> Reason | None:
     """Make the first of these moves. The others are claimed with it, unless it is under way already."""
     move = commit[0]
-    resumed = _is_under_way(scheduler, move)
+    resumed = is_under_way(target, move)
     try:
-        if not resumed and (reason := _obstacle(scheduler, commit)) is not None:
+        if not resumed and (reason := _obstacle(target, commit)) is not None:
             return reason
         forced = [_request(step, step.destination) for step in (commit[:1] if resumed else commit)]
-        selection, *_ = scheduler.schedule_all(forced) if forced[1:] else scheduler.schedule(forced[0])
+        selection, *_ = target.schedule_all(forced) if len(forced) > 1 else target.schedule(forced[0])
     except (InvalidFleet, InvalidRequest, NoValidHost) as error:
         return Reason(REFUSED, found=" ".join(str(error).split()))
     # Someone may have written between the check and the claim. A resumed move must be finished anyway.
-    if not resumed and not _is_as_planned(scheduler, move):
-        _call_off(scheduler, commit)
+    if not resumed and not is_as_planned(target, move):
+        _revert_claims(target, commit)
         return Reason(HOSTS_CHANGED, move.source, subject=move.destination)
     failure = None
     try:
@@ -235,10 +167,10 @@ def _apply_move(
     except Exception as error:
         LOG.exception("the migration of %r to %r failed", move.instance, move.destination)
         failure = str(error) or type(error).__name__
-    reason = _finish_move(scheduler, move, failure)
+    reason = _finish_move(target, move, failure)
     # Once a member has arrived, the others keep their claims, so that a resumed plan can reunite the group.
-    if is_whole and reason is not None and reason.code == MIGRATION_FAILED:
-        _call_off(scheduler, commit[1:])
+    if is_first and reason is not None and reason.code == MIGRATION_FAILED:
+        _revert_claims(target, commit[1:])
     return reason
 
 
@@ -246,17 +178,17 @@ def _request(move: Move, *hosts: str) -> Request:
     return Request(instance=move.instance, operation=move.operation, force_hosts=hosts)
 
 
-def _call_off(scheduler: _Target, moves: Iterable[Move]) -> None:
+def _revert_claims(target: Target, moves: Iterable[Move]) -> None:
     for move in moves:
-        if _is_under_way(scheduler, move):
-            scheduler.revert(move.instance)
+        if is_under_way(target, move):
+            target.revert(move.instance)
 
 
-def _finish_move(scheduler: _Target, move: Move, failure: str | None) -> Reason | None:
+def _finish_move(target: Target, move: Move, failure: str | None) -> Reason | None:
     """Confirm or revert. Meanwhile others may have ended the move, deleted the guest or moved it again."""
-    if _is_under_way(scheduler, move):
-        (scheduler.confirm if failure is None else scheduler.revert)(move.instance)
-    hosts = [name for name, _ in _holdings(scheduler, move.instance)]
+    if is_under_way(target, move):
+        (target.confirm if failure is None else target.revert)(move.instance)
+    hosts = [name for name, _ in holdings_in(target, move.instance)]
     if not hosts:
         return Reason(GONE)
     if hosts == [move.source]:
@@ -266,40 +198,38 @@ def _finish_move(scheduler: _Target, move: Move, failure: str | None) -> Reason 
     return Reason(OVERTAKEN, found=" and ".join(hosts))
 
 
-def _obstacle(scheduler: _Target, commit: Sequence[Move]) -> Reason | None:
+def _obstacle(target: Target, commit: Sequence[Move]) -> Reason | None:
     """Return why the first move cannot be claimed with the others. It may raise `NoValidHost` instead."""
     for step in commit:
-        if (
-            not _is_under_way(scheduler, step)
-            and (reason := _why_it_cannot_leave(scheduler, step)) is not None
-        ):
+        if not is_under_way(target, step) and (reason := _why_it_cannot_leave(target, step)) is not None:
             return reason
     move = commit[0]
-    if not _is_as_planned(scheduler, move):
+    if not is_as_planned(target, move):
         return Reason(HOSTS_CHANGED, move.source, subject=move.destination)
     # The claim will name its destination, which skips the configured filters, so ask them here.
     if len(commit) == 1:
-        verdict = scheduler.explain(_request(move)).hosts[move.destination]
+        verdict = target.explain(_request(move)).hosts[move.destination]
         return None if verdict.fits else Reason(REFUSED, found=f"{move.destination}: {verdict.reasons[0]}")
     hosts = {step.instance: step.destination for step in commit}
 
     def rehearse(run: DryRun) -> None:
         run.fork().schedule_all(list(map(_request, commit)), hosts=hosts)
 
-    if isinstance(scheduler, DryRun):
-        rehearse(scheduler)
+    if isinstance(target, DryRun):
+        rehearse(target)
     else:
-        ask(scheduler, rehearse)
+        ask(target, rehearse)
     return None
 
 
-def _why_it_cannot_leave(scheduler: _Target, move: Move) -> Reason | None:
-    held = _holdings(scheduler, move.instance)
+def _why_it_cannot_leave(target: Target, move: Move) -> Reason | None:
+    held = holdings_in(target, move.instance)
     if not held:
         return Reason(GONE)
     name, allocation = held[0]
     if name != move.source:
         return Reason(NOT_AT_SOURCE, move.source, name)
-    source, _ = _host(scheduler, move.source), _host(scheduler, move.destination)  # both must still exist
-    movable = can_move(allocation, source, scheduler.conf, operation=move.operation)
+    source = host_in(target, move.source)
+    host_in(target, move.destination)  # this raises if it has been removed
+    movable = can_move(allocation, source, target.conf, operation=move.operation)
     return None if movable is True else movable

@@ -4,23 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 from numasched.errors import InvalidRequest, NoValidHost
 from numasched.model import GroupPolicy, Request
 from numasched.model._internal import hard_scopes
-from numasched.planning._plan import Move, fingerprint_of, hosts_digest
+from numasched.planning._plan import Move, Relocation, fingerprint_of, hosts_digest
 from numasched.scheduler._internal import DryRun
 
-
-class _Step(Protocol):
-    @property
-    def instance(self) -> str: ...
-    @property
-    def group(self) -> str | None: ...
-
-
-S = TypeVar("S", bound=_Step)
+S = TypeVar("S", bound=Relocation)
 
 
 class MemberMove(NamedTuple):
@@ -33,10 +25,8 @@ class MemberMove(NamedTuple):
 def has_affinity(request: Request | None) -> bool:
     """Tell whether the request must share a host or another domain with its group."""
     group = request.server_group if request else None
-    return group is not None and GroupPolicy.AFFINITY in [
-        group.policy,
-        *[s.policy for s in hard_scopes(group)],
-    ]
+    policies = [group.policy, *[scope.policy for scope in hard_scopes(group)]] if group else []
+    return GroupPolicy.AFFINITY in policies
 
 
 def in_commits(steps: Iterable[S]) -> Iterator[list[S]]:
@@ -71,6 +61,7 @@ def make_group_move(run: DryRun, group: str, members: Sequence[MemberMove]) -> l
         requests = [member.requests[-1] for member in members]
         if all(len(member.requests) == 1 for member in members) or (after := claimed(requests)) is None:
             return None
+        # Each member then takes a gentler operation, if the group still fits with it.
         for index, member in enumerate(members):
             for gentler in member.requests[:-1]:
                 if fork := claimed([*requests[:index], gentler, *requests[index + 1 :]]):

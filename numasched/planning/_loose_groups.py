@@ -3,17 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from numasched.errors import warn
 from numasched.model import Fleet, Request
-
-
-class Relocation(Protocol):
-    @property
-    def instance(self) -> str: ...
-    @property
-    def destination(self) -> str: ...
+from numasched.planning._plan import Relocation
 
 
 class GroupLocations(NamedTuple):

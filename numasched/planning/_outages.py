@@ -14,7 +14,7 @@ import attrs
 from numasched.errors import LOG, InvalidFleet, some_of
 from numasched.model import Code, Reason
 from numasched.planning._plan import Outage, Plan
-from numasched.scheduler import Scheduler
+from numasched.planning._target import Target, host_in
 from numasched.scheduler._internal import DryRun
 from numasched.stores._internal import Transaction, backend_of, transact
 
@@ -30,15 +30,15 @@ def wave_to_resume(run: DryRun, plan: Plan, made: int) -> int:
     ends = _ends(plan)
     possible = [n for n, outage in enumerate(plan.outages) if ends[n] - outage.moves <= made <= ends[n]]
     for index in possible:
-        if 0 < len(disabled_for(run, plan, index)) == len(_to_switch(plan.outages[index])):
+        if 0 < len(disabled_for(run, plan, index)) == len(_hosts_to_toggle(plan.outages[index])):
             return index
-    unfinished = (n for n in possible if not made or made < ends[n] or not _to_switch(plan.outages[n]))
+    unfinished = (n for n in possible if not made or made < ends[n] or not _hosts_to_toggle(plan.outages[n]))
     return next(unfinished, len(ends))
 
 
 def disabled_for(run: DryRun, plan: Plan, wave: int) -> tuple[str, ...]:
     """Return the hosts that this wave disables and that are disabled now."""
-    hosts, names = run.view.hosts, _to_switch(plan.outages[wave]) if wave < len(plan.outages) else []
+    hosts, names = run.view.hosts, _hosts_to_toggle(plan.outages[wave]) if wave < len(plan.outages) else []
     return tuple([name for name in names if name in hosts and not hosts[name].enabled])
 
 
@@ -46,7 +46,7 @@ def _ends(plan: Plan) -> list[int]:
     return list(itertools.accumulate(outage.moves for outage in plan.outages))
 
 
-def _to_switch(outage: Outage) -> list[str]:
+def _hosts_to_toggle(outage: Outage) -> list[str]:
     staying = set(outage.stay_disabled)
     return [name for name in outage.hosts if name not in staying]
 
@@ -54,9 +54,7 @@ def _to_switch(outage: Outage) -> list[str]:
 class Outages:
     """Follows a plan's waves in a store or a dry run, from the wave ``current`` on."""
 
-    def __init__(
-        self, target: Scheduler | DryRun, plan: Plan, current: int, maintain: Maintain | None = None
-    ) -> None:
+    def __init__(self, target: Target, plan: Plan, current: int, maintain: Maintain | None = None) -> None:
         self._target = target
         self._outages, self._ends = plan.outages, _ends(plan)
         self._current = current
@@ -66,23 +64,24 @@ class Outages:
         self.maintained: tuple[str, ...] = ()
         self.disabled: tuple[str, ...] = ()
 
-    def reach(self, made: int) -> Reason | None:
+    def advance_to(self, made: int) -> Reason | None:
         """Finish the waves that need only ``made`` moves, and disable the hosts of the one that follows."""
         try:
             if self._outages and not self._started:
                 self._started = True
-                self._take_out(self._current)
+                self._begin_wave(self._current)
             while self._current < len(self._ends) and self._ends[self._current] <= made:
                 if (reason := self._do_maintenance(self._outages[self._current].hosts)) is not None:
                     return reason
-                self._take_out(self._current + 1)
+                self._begin_wave(self._current + 1)
         except InvalidFleet as error:
             return Reason(HOST_GONE, found=str(error))
         return None
 
     def _do_maintenance(self, names: tuple[str, ...]) -> Reason | None:
         target = self._target
-        for host in map((target.txn if isinstance(target, DryRun) else target.store).host, names):
+        for name in names:
+            host = host_in(target, name)
             if host.allocations:
                 guests = dict.fromkeys(held.instance for held in host.allocations)
                 return Reason(NOT_EMPTY, found=some_of(guests), subject=host.name)
@@ -97,8 +96,9 @@ class Outages:
         self.maintained += names
         return None
 
-    def _take_out(self, index: int) -> None:
-        out = _to_switch(self._outages[index]) if index < len(self._outages) else []
+    def _begin_wave(self, index: int) -> None:
+        """Enable the hosts of the last wave, and disable those of this one."""
+        out = _hosts_to_toggle(self._outages[index]) if index < len(self._outages) else []
         self._set_enabled(dict.fromkeys(self.disabled, True) | dict.fromkeys(out, False))
         self._current, self.disabled = index, tuple(out)
 

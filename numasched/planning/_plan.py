@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
 
@@ -24,6 +24,17 @@ def no_progress(done: int, total: int) -> None:
 
 #: The operations that take a guest, as it is, to another host. The gentlest comes first.
 RELOCATIONS = (Operation.LIVE_MIGRATE, Operation.MIGRATE, Operation.EVACUATE)
+
+
+class Relocation(Protocol):
+    """A `Move`, or a search's own record of one."""
+
+    @property
+    def instance(self) -> str: ...
+    @property
+    def destination(self) -> str: ...
+    @property
+    def group(self) -> str | None: ...
 
 
 @attrs.frozen
@@ -146,7 +157,9 @@ def _holding(allocation: Allocation) -> str:
         (device.address, device.function or device.slice or "", device.start or 0)
         for device in allocation.devices
     )
-    return repr((allocation.instance, sorted(allocation.resources.items()), cells, devices))
+    # The providers come last and unwrapped, so that the fingerprints of release 1.0 still match.
+    providers = sorted((held.name, sorted(held.resources.items())) for held in allocation.providers)
+    return repr((allocation.instance, sorted(allocation.resources.items()), cells, devices, *providers))
 
 
 def _move(**values: Any) -> Move:

@@ -11,7 +11,7 @@ from numasched.model import Operation, Request
 from numasched.planning import Move, Plan, apply_plan, drain, load_plan
 from numasched.planning._plan import make_move
 from numasched.scheduler._internal import dry_run
-from numasched.testing import make_fleet
+from numasched.testing import make_fleet, make_host, make_request
 from tests.command import run
 from tests.planning.fleets import boot, guests_by_host, pinning_host, scheduler_of
 
@@ -292,3 +292,22 @@ def test_the_command_names_the_guests_that_were_stuck(scheduler, url, tmp_path, 
     out = run("apply", tmp_path / "plan.json", "--store", url, *options).out
     assert "2 moves, which leaves 1 guest on hosts" in out and "whole plan" not in out
     assert "left behind  on\nvm1          source\n\n" in out
+
+
+def test_a_guest_that_now_holds_another_provider_is_a_change():
+    gpus = [{"name": name, "resources": {"VGPU": 1}} for name in ("gpu0", "gpu1")]
+    scheduler = Scheduler(make_fleet([make_host("a", providers=gpus), make_host("b", providers=gpus)]))
+
+    def boot_on_a(*instances):
+        for instance in instances:
+            scheduler.release(instance)
+        for instance in instances:
+            specs = {"resources:VGPU": 1}
+            scheduler.schedule(make_request(extra_specs=specs, instance=instance, force_hosts=["a"]))
+
+    boot_on_a("x", "y")
+    plan = drain(scheduler, "a").plan
+    boot_on_a("y", "x")
+    assert apply_plan(scheduler, plan, dry_run=True).reason.code == "hosts-changed"
+    boot_on_a("x", "y")
+    assert apply_plan(scheduler, plan).outcome == "done"

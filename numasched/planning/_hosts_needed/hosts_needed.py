@@ -10,14 +10,15 @@ import attrs
 from numasched._collector import collector_paused
 from numasched.errors import InvalidRequest
 from numasched.formats._internal import Source, fields
-from numasched.model import Flavor, GroupPolicy, Request
-from numasched.model._internal import EMPTY, FrozenDict, hard_scopes
+from numasched.model import Flavor, Request
+from numasched.model._internal import EMPTY, FrozenDict
 from numasched.planning._capacity.capacity import one_new_guest
 from numasched.planning._drain.drain import Failure, failures_among
 from numasched.planning._drain.search import PackingSearch
+from numasched.planning._group_moves import has_affinity
 from numasched.planning._hosts_needed.packing import (
+    DemandEntry,
     NewHosts,
-    Order,
     Packing,
     by_what_is_free,
     in_proportion,
@@ -31,7 +32,7 @@ from numasched.scheduler import Scheduler
 from numasched.scheduler._internal import DryRun, dry_run
 
 MAX_DEMAND = 100_000
-_MAX_ORDERS = 256
+_MAX_ENTRIES = 256
 _MAX_SPARE_HOSTS = 64
 _CHOOSERS = (largest_first, in_proportion, by_what_is_free)
 
@@ -71,21 +72,20 @@ def hosts_needed(
     model, requests = run.txn.host(fields.name_argument("like", like)), _checked(demand)
     total = sum([number for _, number in requests])
     new = NewHosts(run, model, total + _MAX_SPARE_HOSTS + 1)
-    orders = [Order(request, run.prepare(request), number) for request, number in requests]
-    supply = Supply(run, orders, new.host(0))
-    packing, bound = _pack(Packing(run, orders, new), supply, report)
+    entries = [DemandEntry(request, run.prepare(request), number) for request, number in requests]
+    supply = Supply(run, entries, new.host(0))
+    packing, bound = _pack(Packing(run, entries, new), supply, report)
     if any(packing.left):
         kind = next(kind for kind, left in enumerate(packing.left) if left)
-        name = orders[kind].prepared.request.flavor.name or f"request {kind + 1}"
+        name = entries[kind].prepared.request.flavor.name or f"request {kind + 1}"
         reason = f"{packing.left[kind]} of {name} found no room, even on a new host: {packing.refusals[kind]}"
         return HostsNeeded(None, bound, supply.scarcest(len(packing.added)), reason=reason)
     scarcest = supply.scarcest(len(packing.added))
     failures: tuple[Failure, ...] = ()
     if survive_failure:
         failures = _add_spare_hosts(packing, sorted(run.view.hosts), report)
-        bound += bool(
-            bound and len(packing.added) > bound
-        )  # the demand must fit without one of the new hosts
+        if 0 < bound < len(packing.added):  # the demand must fit without one of the new hosts
+            bound += 1
     return HostsNeeded(len(packing.added), bound, scarcest, FrozenDict(packing.arrivals), failures)
 
 
@@ -95,8 +95,8 @@ def _checked(demand: Iterable[tuple[Request | Flavor | Source, int]]) -> list[tu
         key = f"demand[{index}]"
         if not isinstance(entry, tuple | list) or len(entry) != 2:
             raise InvalidRequest("must be a pair of a request and a number", key=key)
-        if index == _MAX_ORDERS:
-            raise InvalidRequest(f"has more than the limit of {_MAX_ORDERS} requests", key="demand")
+        if index == _MAX_ENTRIES:
+            raise InvalidRequest(f"has more than the limit of {_MAX_ENTRIES} requests", key="demand")
         requests.append(
             (one_new_guest(entry[0]), fields.argument(key, entry[1], fields.amount, InvalidRequest))
         )
@@ -105,23 +105,18 @@ def _checked(demand: Iterable[tuple[Request | Flavor | Source, int]]) -> list[tu
     return requests
 
 
-def _stays_together(order: Order) -> bool:
-    group = order.prepared.request.server_group
-    policies = [group.policy, *[scope.policy for scope in hard_scopes(group)]] if group else []
-    return GroupPolicy.AFFINITY in policies
-
-
 def _pack(start: Packing, supply: Supply, progress: Progress) -> tuple[Packing, int]:
     """Return the best packing found, and a lower bound on the hosts that any packing adds."""
-    orders, bound, total = start.orders, supply.lower_bound(), sum(start.left)
+    entries, bound, total = start.entries, supply.lower_bound(), sum(start.left)
     kinds = sorted(
-        [kind for kind, order in enumerate(orders) if order.number], key=supply.on_new_host.__getitem__
+        [kind for kind, entry in enumerate(entries) if entry.number], key=supply.on_new_host.__getitem__
     )
-    hosts_are_independent = not any(
-        _stays_together(orders[kind]) or reads_other_hosts(start.run, orders[kind].prepared) for kind in kinds
+    together = [kind for kind in kinds if has_affinity(entries[kind].prepared.request)]
+    hosts_are_independent = not together and not any(
+        reads_other_hosts(start.run, entries[kind].prepared) for kind in kinds
     )
     # The first member of an affinity group decides for all, so they cannot be placed host by host.
-    for kind in [kind for kind in kinds if _stays_together(orders[kind])]:
+    for kind in together:
         start = start.with_batch(kind)
         kinds.remove(kind)
     hosts, found = [*supply.open_hosts, *start.added], []
@@ -137,9 +132,7 @@ def _pack(start: Packing, supply: Supply, progress: Progress) -> tuple[Packing, 
         if _cost(packing) <= (0, bound) or len(kinds) < 2:
             break
     best, without_new_hosts = min(found, key=lambda pair: _cost(pair[0]))
-    if _cost(best) > (0, bound) and not any(
-        start.left[kind] for kind in set(range(len(orders))) - set(kinds)
-    ):
+    if _cost(best) > (0, bound) and not any(start.left[kind] for kind in together):
         most = sum(start.left) if any(best.left) else len(best.added) - len(start.added) - 1
         try:
             best = fewest_hosts(start, hosts, kinds, most) or best

@@ -21,7 +21,7 @@ NOT_TOGETHER = Code(
 )
 
 
-class Order(NamedTuple):
+class DemandEntry(NamedTuple):
     """``number`` guests of one request."""
 
     request: Request
@@ -55,13 +55,13 @@ class NewHosts:
 
 
 class Packing:
-    """A dry run with some of the demand in it. An order is known by its index, its ``kind``."""
+    """A dry run with some of the demand in it. A ``kind`` is the index of an entry of the demand."""
 
-    def __init__(self, run: DryRun, orders: Sequence[Order], new: NewHosts) -> None:
+    def __init__(self, run: DryRun, entries: Sequence[DemandEntry], new: NewHosts) -> None:
         self.run = run.fork()
-        self.orders = orders
+        self.entries = entries
         self._new = new
-        self.left = [order.number for order in orders]
+        self.left = [entry.number for entry in entries]
         self.added: list[str] = []
         #: The kinds of each host's new guests, in their order of arrival.
         self.arrivals: dict[str, tuple[int, ...]] = {}
@@ -69,7 +69,7 @@ class Packing:
         self.refusals: dict[int, Reason] = {}
 
     def fork(self) -> Packing:
-        fork = Packing(self.run, self.orders, self._new)
+        fork = Packing(self.run, self.entries, self._new)
         fork.left, fork.added, fork.arrivals = list(self.left), list(self.added), dict(self.arrivals)
         fork.refusals = dict(self.refusals)
         return fork
@@ -85,7 +85,7 @@ class Packing:
 
     def place(self, kind: int, name: str) -> bool:
         """Put one more guest of this kind on the host, if the scheduler allows it."""
-        prepared = self.run.refresh(self.orders[kind].prepared, instance_name(kind, self.left[kind]))
+        prepared = self.run.refresh(self.entries[kind].prepared, instance_name(kind, self.left[kind]))
         if isinstance(refusal := self.run.place(prepared, name), Reason):
             self.refusals[kind] = refusal
             return False
@@ -93,8 +93,8 @@ class Packing:
         return True
 
     def with_batch(self, kind: int) -> Packing:
-        """Place all the guests of one order together, on as few further hosts as a bisection finds."""
-        request, _, number = self.orders[kind]
+        """Place all the guests of one entry together, on as few further hosts as a bisection finds."""
+        request, _, number = self.entries[kind]
         batch = attrs.evolve(request, instances=tuple([instance_name(kind, n + 1) for n in range(number)]))
 
         def attempt(hosts: int) -> Packing | None:
@@ -143,7 +143,7 @@ def largest_first(packing: Packing, name: str, kinds: Sequence[int]) -> int:
 
 def in_proportion(packing: Packing, name: str, kinds: Sequence[int]) -> int:
     """Give every host the mix of the whole demand, so that guests which need different things share hosts."""
-    return max(kinds, key=lambda kind: packing.left[kind] / packing.orders[kind].number)
+    return max(kinds, key=lambda kind: packing.left[kind] / packing.entries[kind].number)
 
 
 def by_what_is_free(packing: Packing, name: str, kinds: Sequence[int]) -> int:
@@ -152,7 +152,7 @@ def by_what_is_free(packing: Packing, name: str, kinds: Sequence[int]) -> int:
     sizes = {resource: size for resource, size in usage.inventory.capacity.items() if size}
 
     def likeness(kind: int) -> float:
-        claim = claim_on(usage.inventory, packing.orders[kind].prepared.request.guest)
+        claim = claim_on(usage.inventory, packing.entries[kind].prepared.request.guest)
         shares = {resource: claim.get(resource, 0) / size for resource, size in sizes.items()}
         overlap = sum(
             [share * free(usage, Pool(resource)) / sizes[resource] for resource, share in shares.items()]

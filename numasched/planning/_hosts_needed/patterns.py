@@ -67,12 +67,9 @@ def _patterns(packing: Packing, name: str, kinds: Sequence[int], budget: Budget)
                 continue
             budget.spend(1)
             fork, instance = run.fork(), instance_name(kind, counts[index] + 1)
-            host = fork.place(fork.refresh(packing.orders[kind].prepared, instance), name)
+            host = fork.place(fork.refresh(packing.entries[kind].prepared, instance), name)
             if not isinstance(host, Reason):
-                more, usage = (
-                    (*counts[:index], counts[index] + 1, *counts[index + 1 :]),
-                    fork.txn.snapshot.view.usage(host),
-                )
+                more, usage = _one_more(counts, index), fork.txn.snapshot.view.usage(host)
                 if (key := (more, usage_key(usage))) not in seen:
                     seen[key] = usage
                     found.setdefault(more, (*arrivals, kind))
@@ -80,15 +77,17 @@ def _patterns(packing: Packing, name: str, kinds: Sequence[int], budget: Budget)
     return found
 
 
-def _fullest(patterns: Patterns) -> list[Counts]:
-    def grown(counts: Counts) -> list[Counts]:
-        return [(*counts[:index], number + 1, *counts[index + 1 :]) for index, number in enumerate(counts)]
+def _one_more(counts: Counts, index: int) -> Counts:
+    return (*counts[:index], counts[index] + 1, *counts[index + 1 :])
 
-    return [counts for counts in patterns if patterns.keys().isdisjoint(grown(counts))]
+
+def _fullest(patterns: Patterns) -> list[Counts]:
+    """Return the mixes to which no guest can be added."""
+    return [mix for mix in patterns if not any(_one_more(mix, kind) in patterns for kind in range(len(mix)))]
 
 
 def _cover(wanted: Counts, choices: Sequence[Sequence[Counts]], free_hosts: int) -> list[Counts] | None:
-    """Choose a mix for as few of the first hosts as cover the demand, but for at least ``free_hosts``.
+    """Choose a mix host by host until the demand is covered. The first ``free_hosts`` are used.
 
     ``tables[n][counts]`` is the most of the last kind that n hosts take beside these counts of the others.
     """

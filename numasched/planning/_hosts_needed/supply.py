@@ -13,11 +13,11 @@ from numasched.model import Host
 from numasched.model._internal import DeviceRequest
 from numasched.planning._bounds import claims_on
 from numasched.planning._capacity.fill import HostFiller
-from numasched.planning._hosts_needed.packing import Order
+from numasched.planning._hosts_needed.packing import DemandEntry
 from numasched.scheduler._internal import DryRun
 
 
-class Need(NamedTuple):
+class Requirement(NamedTuple):
     what: str
     amount: int
     in_fleet: int
@@ -32,68 +32,72 @@ class Need(NamedTuple):
 
 
 class Supply:
-    """Counts each order alone on every host, as `capacity` does. A host counts only for what it takes."""
+    """Counts each entry alone on every host, as `capacity` does. A host that takes none supplies nothing."""
 
-    def __init__(self, run: DryRun, orders: Sequence[Order], new: Host) -> None:
-        self._orders = orders
+    def __init__(self, run: DryRun, entries: Sequence[DemandEntry], new: Host) -> None:
+        self._entries = entries
         hosts, run = [*run.view.hosts.values(), new], run.fork(new)
         self._usages = [run.view.usage(host) for host in hosts]
-        fillers = [HostFiller(run, run.refresh(order.prepared, "capacity-0")) for order in orders]
+        fillers = [HostFiller(run, run.refresh(entry.prepared, "capacity-0")) for entry in entries]
         self._room = [[filler.fill(host) for host in hosts] for filler in fillers]
-        #: For each order, how many of its guests a new host takes.
+        #: For each entry, how many of its guests a new host takes.
         self.on_new_host = [room[-1].count for room in self._room]
-        #: The hosts of the fleet that take any guest. Those that suit the fewest orders come first.
+        #: The hosts of the fleet that take any guest. Those that suit the fewest entries come first.
         suits = {
             host.name: sum([room[n].count > 0 for room in self._room]) for n, host in enumerate(hosts[:-1])
         }
         self.open_hosts = sorted(filter(suits.get, suits), key=lambda name: (suits[name], name))
-        self._needs = [*self._totals(), *self._devices(), *self._places()]
+        self._requirements = [*self._totals(), *self._devices(), *self._places()]
 
     def lower_bound(self) -> int:
-        return max([need.hosts() for need in self._needs], default=0)
+        return max([need.hosts() for need in self._requirements], default=0)
 
     def scarcest(self, added: int) -> str | None:
-        return max(self._needs, key=lambda need: need.share_used(added)).what if self._needs else None
+        return (
+            max(self._requirements, key=lambda need: need.share_used(added)).what
+            if self._requirements
+            else None
+        )
 
-    def _need(self, what: str, amounts: dict[int, int], room: Callable[[Usage], int]) -> Need:
-        """``amounts`` has what one guest of each order takes."""
+    def _requirement(self, what: str, amounts: dict[int, int], room: Callable[[Usage], int]) -> Requirement:
+        """``amounts`` has what one guest of each entry takes."""
         rooms = [
             max(room(usage), 0) if any(self._room[kind][n].count for kind in amounts) else 0
             for n, usage in enumerate(self._usages)
         ]
-        total = sum([amount * self._orders[kind].number for kind, amount in amounts.items()])
-        return Need(what, total, sum(rooms[:-1]), rooms[-1])
+        total = sum([amount * self._entries[kind].number for kind, amount in amounts.items()])
+        return Requirement(what, total, sum(rooms[:-1]), rooms[-1])
 
-    def _totals(self) -> Iterator[Need]:
+    def _totals(self) -> Iterator[Requirement]:
         pools: dict[Pool, dict[int, int]] = {}
-        for kind, order in enumerate(self._orders):
+        for kind, entry in enumerate(self._entries):
             usages = [usage for usage, room in zip(self._usages, self._room[kind], strict=True) if room.count]
-            claims = claims_on(usages, order.prepared.request.guest)
+            claims = claims_on(usages, entry.prepared.request.guest)
             for pool in claims[0] if claims else ():
                 if least := min(claim.get(pool, 0) for claim in claims):
                     pools.setdefault(pool, {})[kind] = least
         for pool, amounts in pools.items():
-            yield self._need(pool.detail or pool.kind, amounts, functools.partial(free, pool=pool))
+            yield self._requirement(pool.detail or pool.kind, amounts, functools.partial(free, pool=pool))
 
-    def _devices(self) -> Iterator[Need]:
+    def _devices(self) -> Iterator[Requirement]:
         alike: dict[object, tuple[DeviceRequest, Counter[int]]] = {}
-        for kind, order in enumerate(self._orders):
-            for wanted in order.prepared.request.guest.devices:
+        for kind, entry in enumerate(self._entries):
+            for wanted in entry.prepared.request.guest.devices:
                 alike.setdefault(wanted.selectors, (wanted, Counter()))[1][kind] += wanted.count
         for wanted, amounts in alike.values():
-            yield self._need(
+            yield self._requirement(
                 f"devices for {wanted.requester}", amounts, functools.partial(_free_devices, wanted)
             )
 
-    def _places(self) -> Iterator[Need]:
-        for order, room in zip(self._orders, self._room, strict=True):
-            demand = order.prepared.demand
+    def _places(self) -> Iterator[Requirement]:
+        for entry, room in zip(self._entries, self._room, strict=True):
+            demand = entry.prepared.demand
             # Beside other guests, one that can choose among cells or devices may be given better ones.
             chooses = len(demand.guest.cells) > 1 or demand.device_slots or demand.functions or demand.slices
-            slack = bool(chooses and len(self._orders) > 1)
+            slack = bool(chooses and len(self._entries) > 1)
             counts = [host.count + slack * host.stranded for host in room]
             limit = max(reversed(room), key=lambda host: host.count > 0)
-            yield Need(limit.limit.summary(), order.number, sum(counts[:-1]), counts[-1])
+            yield Requirement(limit.limit.summary(), entry.number, sum(counts[:-1]), counts[-1])
 
 
 def _free_devices(wanted: DeviceRequest, usage: Usage) -> int:
