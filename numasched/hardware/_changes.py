@@ -14,7 +14,7 @@ from numasched.hardware._resources.base import MISSING, Violation
 from numasched.hardware._resources.cpus import exposed_siblings, held_by
 from numasched.hardware._resources.devices import changed_devices, is_one_time
 from numasched.hardware._resources.functions import configure
-from numasched.hardware._resources.providers import displaced
+from numasched.hardware._resources.provider_changes import displaced
 from numasched.hardware._usage import charge, empty_usage
 from numasched.hardware._violations import guest_behind, violations_of
 from numasched.model import Allocation, CpuSet, Device, FormerHardware, Host, ThreadPolicy

@@ -5,9 +5,17 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from numasched.hardware._resources import cpus, devices, functions, memory, networks, providers, slices
+from numasched.hardware._resources import (
+    cpus,
+    devices,
+    functions,
+    memory,
+    networks,
+    request_groups,
+    slices,
+)
 from numasched.hardware._resources.base import Pool, Requirement
-from numasched.hardware._resources.providers import ProviderDemand
+from numasched.hardware._resources.request_groups import ProviderDemand
 from numasched.hardware._usage import Usage
 from numasched.model import Guest, GuestCell, NumaPolicy
 from numasched.model._internal import bits_of
@@ -90,7 +98,7 @@ class GuestDemand:
     def providers(self) -> ProviderDemand:
         """It is worked out on first use, since most hosts have no providers."""
         if self._providers is None:
-            self._providers = providers.demand(self.guest, self.device_slots)
+            self._providers = request_groups.demand(self.guest, self.device_slots)
         return self._providers
 
 

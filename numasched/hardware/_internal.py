@@ -21,11 +21,11 @@ from numasched.hardware._layout import (
     agent_kinds,
     has_layout_of,
     layout_of,
+    with_devices_changed,
     with_new_size,
-    with_ports_changed,
     with_topology,
 )
-from numasched.hardware._overlap import counted_twice, outcomes, overlapped_by, overlaps_in, spared_by
+from numasched.hardware._overlap import counted_twice, overlapped_by, overlaps_in, spared_by
 from numasched.hardware._reservations import (
     fleet_without_expired,
     hardware_fault,
@@ -54,10 +54,11 @@ from numasched.hardware._resources.functions import (
     shares_on,
 )
 from numasched.hardware._resources.memory import PAGES, pages_in_words, pages_needed, pool_serves, pools_of
+from numasched.hardware._resources.provider_changes import lost_traits
 from numasched.hardware._resources.providers import (
     PROVIDED,
-    lost_traits,
     mdev_parents,
+    sources_of,
     tree_demand,
     uses_providers,
 )
@@ -68,7 +69,6 @@ from numasched.hardware._resources.slices import (
     room_if_repacked,
     uncut,
 )
-from numasched.hardware._resources.slices import rooms as slice_rooms
 from numasched.hardware._resources.slices import state_of as slice_state
 from numasched.hardware._resources.totals import (
     HAS_SMT,

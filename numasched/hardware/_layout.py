@@ -161,7 +161,7 @@ def with_topology(allocation: Allocation, host: Host, allowed: Sequence[CpuTopol
     return allocation if chosen == layout else copy_allocation(allocation, layout=chosen)
 
 
-def with_ports_changed(before: Allocation, after: Allocation, host: Host) -> Allocation:
+def with_devices_changed(before: Allocation, after: Allocation, host: Host) -> Allocation:
     """Return ``after`` with the layout of ``before``. It has the same entries, but for a few devices.
 
     A running guest cannot gain or lose a bus. So a detached device leaves its slot empty, and an attached one
@@ -187,7 +187,7 @@ def with_ports_changed(before: Allocation, after: Allocation, host: Host) -> All
 
 def with_new_size(before: Allocation, after: Allocation, host: Host) -> Allocation:
     """Return ``after`` with the CPU topology of its own pins, and its devices where ``before`` has them."""
-    devices = layout_of(with_ports_changed(before, attrs.evolve(before, devices=after.devices), host), host)
+    devices = layout_of(with_devices_changed(before, attrs.evolve(before, devices=after.devices), host), host)
     layout = attrs.evolve(
         _derived_layout(after, host), cell_slots=devices.cell_slots, devices=devices.devices
     )

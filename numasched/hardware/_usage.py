@@ -25,7 +25,8 @@ from numasched.hardware._resources import (
 from numasched.hardware._resources.base import CountedResource, Pool
 from numasched.hardware._resources.devices import DeviceTable
 from numasched.hardware._resources.memory import NO_POOL, pool_serves
-from numasched.hardware._resources.providers import NO_PROVIDERS, HostProviders, tree_of, withheld_amounts
+from numasched.hardware._resources.provider_changes import withheld_amounts
+from numasched.hardware._resources.providers import NO_PROVIDERS, HostProviders, tree_of
 from numasched.hardware._resources.slices import SliceState
 from numasched.hardware._topology import CellLayout, Topology, topology_of
 from numasched.model import AllocatedCell, Allocation, CpuSet, Host, PageChoice

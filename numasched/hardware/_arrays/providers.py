@@ -9,7 +9,8 @@ import numpy as np
 from numasched.hardware._arrays.cells import Array, Mask
 from numasched.hardware._arrays.fleet import UNKNOWN, FleetArrays
 from numasched.hardware._demand import GuestDemand
-from numasched.hardware._resources.providers import rooms, uses_providers
+from numasched.hardware._resources.providers import uses_providers
+from numasched.hardware._resources.request_groups import rooms
 from numasched.hardware._shared import SharedPools
 from numasched.hardware._solver.problem import allowed_cells
 from numasched.hardware._solver.provider_diagnosis import depends_on_cells, far_provider, lacking_provider

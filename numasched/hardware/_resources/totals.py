@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from numasched.hardware._config import Overcommit
 from numasched.hardware._resources.base import OUTDATED, Pool, Resource, Violation
-from numasched.hardware._resources.providers import lost_traits, tree_demand, uses_providers
+from numasched.hardware._resources.provider_changes import lost_traits
+from numasched.hardware._resources.providers import tree_demand, uses_providers
 from numasched.model import Allocation, Code, Guest, Host, Reason, ThreadPolicy
 from numasched.model._internal import (
     DISK_GB,

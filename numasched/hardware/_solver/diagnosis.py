@@ -34,7 +34,7 @@ from numasched.hardware._resources.memory import (
     pages_in_words,
 )
 from numasched.hardware._resources.networks import NETWORK_NOT_LOCAL
-from numasched.hardware._resources.providers import PROVIDER_NOT_LOCAL
+from numasched.hardware._resources.request_groups import PROVIDER_NOT_LOCAL
 from numasched.hardware._resources.slices import SLICE_CONFLICT, SLICE_NOT_LOCAL, lacking_slice, rooms, untied
 from numasched.hardware._solver.constraints import any_assignment
 from numasched.hardware._solver.device_matcher import DeviceMatcher

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from numasched.hardware._config import FitConfig
 from numasched.hardware._demand import GuestDemand
-from numasched.hardware._resources import cpus, devices, functions, memory, providers, slices
+from numasched.hardware._resources import cpus, devices, functions, memory, request_groups, slices
 from numasched.hardware._resources.totals import claim_on, host_refusal
 from numasched.hardware._solver.constraints import any_assignment
 from numasched.hardware._solver.diagnosis import why_not
@@ -100,7 +100,7 @@ def allocate(
     resources = claim_on(usage.inventory, guest)
     provided: tuple[AllocatedProvider, ...] = ()
     if assignment.providers:
-        resources, provided = providers.assign(
+        resources, provided = request_groups.assign(
             usage.inventory.providers, guest, demand.providers, assignment.providers, resources
         )
     return _new_allocation(

@@ -10,7 +10,7 @@ from operator import and_
 import attrs
 
 from numasched.hardware._demand import GuestDemand
-from numasched.hardware._resources import providers
+from numasched.hardware._resources import providers, request_groups
 from numasched.hardware._resources.devices import NO_FREE_DEVICE, assign, union, withheld
 from numasched.hardware._resources.networks import Network
 from numasched.hardware._resources.totals import claim_on, lacking_resource
@@ -20,7 +20,7 @@ from numasched.hardware._solver.locality import NO_COMMON_SWITCH, NOT_LINKED, NO
 from numasched.hardware._solver.problem import SEARCH_LIMIT, Budget, BudgetSpent, Problem
 from numasched.hardware._solver.provider_diagnosis import lacking_provider
 from numasched.hardware._solver.search import CellSearch
-from numasched.hardware._usage import Usage, charge, on_present_hardware
+from numasched.hardware._usage import Inventory, Usage, charge, on_present_hardware
 from numasched.model import AllocatedDevice, Allocation, Code, Guest, NumaPolicy, Reason
 from numasched.model._internal import DeviceRequest, DeviceSource, FrozenDict, RequestGroup, bits_of, is_whole
 
@@ -28,11 +28,16 @@ NOT_NEAR_GUEST = Code("not-near-guest", "the guest's cells are too far from {sub
 _WITH_ROOM = "the providers with room for the port"
 
 
+def host_cells_of(inventory: Inventory, held: Allocation) -> int:
+    """Return the host cells that the guest is on and that still exist, as bits."""
+    cells = on_present_hardware(inventory, held).cells
+    return bits_of(inventory.topology.index[cell.host_cell] for cell in cells)
+
+
 def why_network_is_far(usage: Usage, held: Allocation, network: Network) -> Reason | None:
     """Return a refusal if the guest's cells do not reach this network."""
-    topology, held = usage.inventory.topology, on_present_hardware(usage.inventory, held)
-    cells = bits_of(topology.index[cell.host_cell] for cell in held.cells)
-    if cells and not topology.networks.get(network, cells) & cells:
+    cells = host_cells_of(usage.inventory, held)
+    if cells and not usage.inventory.topology.networks.get(network, cells) & cells:
         return Reason(NOT_NEAR_GUEST, subject=f"the network {network}" if network else "the tunnels")
     return None
 
@@ -45,7 +50,7 @@ def one_more_port(usage: Usage, held: Allocation, guest: Guest, port: str, limit
     ports = {wanted.requester: wanted for wanted in guest.devices if wanted.source is DeviceSource.PORT}
     refusal: Reason | None = None
     try:
-        for served in _with_providers(usage, held, guest, port, ports.get(port), limit):
+        for served in _ways_to_serve_port(usage, held, guest, port, ports.get(port), limit):
             if isinstance(served, Reason):
                 return served
             after, devices = served
@@ -65,11 +70,11 @@ def one_more_port(usage: Usage, held: Allocation, guest: Guest, port: str, limit
         if refusal.code == NOT_NEAR_GUEST:
             return Reason(NOT_NEAR_GUEST, subject=_WITH_ROOM)
         if refusal.code == NO_FREE_DEVICE:
-            return Reason(providers.PROVIDER_LACKS_DEVICE)
+            return Reason(request_groups.PROVIDER_LACKS_DEVICE)
     return refusal
 
 
-def _with_providers(
+def _ways_to_serve_port(
     usage: Usage, held: Allocation, guest: Guest, port: str, slot: DeviceRequest | None, limit: int
 ) -> Iterator[tuple[Allocation, int] | Reason]:
     """Yield each way to serve the port's groups, with the devices that it allows; or else one refusal."""
@@ -83,7 +88,7 @@ def _with_providers(
         legacy_resources=None,
         groups=(RequestGroup(requester=None), *groups),
     )
-    usage, wanted = charge(usage, (held,)), providers.demand(alone, [slot] if slot else [])
+    usage, wanted = charge(usage, (held,)), request_groups.demand(alone, [slot] if slot else [])
     inventory, nodes = usage.inventory, usage.inventory.providers.nodes
     if guest.isolates_groups:
         served_by = {entry.requester: entry.name for entry in held.providers}
@@ -93,24 +98,20 @@ def _with_providers(
         if reason is not None:
             yield reason
             return
-    cells = bits_of(
-        inventory.topology.index[cell.host_cell] for cell in on_present_hardware(inventory, held).cells
-    )
-
-    def is_far(pick: int, policy: NumaPolicy | None) -> bool:
-        return not (providers.cells_near(inventory, nodes[pick], policy) or -1) & (cells or -1)
-
-    near_enough = [
-        picks
-        for picks in providers.arrangements(usage, wanted, Budget(limit).spend)
-        if not any(is_far(pick, part.policy) for pick, part in zip(picks, wanted.parts, strict=True))
-    ]
-    if not near_enough:
+    cells = host_cells_of(inventory, held)
+    found = list(request_groups.near_arrangements(usage, wanted, cells, Budget(limit).spend))
+    if not found:
         yield Reason(NOT_NEAR_GUEST, subject=_WITH_ROOM)
-    for picks in sorted(
-        near_enough, key=lambda picks: sum([is_far(pick, NumaPolicy.REQUIRED) for pick in picks])
-    ):
-        own, entries = providers.assign(inventory.providers, alone, wanted, picks, claim_on(inventory, alone))
+
+    def count_remote(picks: Sequence[int]) -> int:
+        return sum(
+            [not providers.is_near(inventory, nodes[pick], NumaPolicy.REQUIRED, cells) for pick in picks]
+        )
+
+    for picks in sorted(found, key=count_remote):
+        own, entries = request_groups.assign(
+            inventory.providers, alone, wanted, picks, claim_on(inventory, alone)
+        )
         resources = FrozenDict(Counter(held.resources) + Counter(own))
         after = attrs.evolve(held, resources=resources, providers=held.providers + entries)
         yield after, reduce(and_, [nodes[pick].devices for pick in picks])

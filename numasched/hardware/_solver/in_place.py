@@ -8,18 +8,19 @@ from collections.abc import Sequence
 import attrs
 
 from numasched.hardware._demand import GuestDemand
-from numasched.hardware._resources import cpus, memory, providers
+from numasched.hardware._resources import cpus, memory, providers, request_groups
 from numasched.hardware._resources.cpus import L3_SPLIT, keeps_l3, l3_span
-from numasched.hardware._resources.providers import HostProviders, Part
+from numasched.hardware._resources.providers import HostProviders
+from numasched.hardware._resources.request_groups import ProviderDemand
 from numasched.hardware._resources.totals import claim_on, host_refusal
 from numasched.hardware._solver.diagnosis import shortage_on
-from numasched.hardware._solver.hotplug import NOT_NEAR_GUEST, more_devices
+from numasched.hardware._solver.hotplug import NOT_NEAR_GUEST, host_cells_of, more_devices
 from numasched.hardware._solver.kept_pins import keep_pins
 from numasched.hardware._solver.problem import SEARCH_LIMIT, Budget, BudgetSpent
 from numasched.hardware._solver.provider_diagnosis import lacking_provider
 from numasched.hardware._usage import CellCounts, Usage, charge
 from numasched.model import AllocatedCell, AllocatedProvider, Allocation, Guest, GuestCell, Reason
-from numasched.model._internal import DeviceRequest, bits_of
+from numasched.model._internal import DeviceRequest
 
 
 def refit(
@@ -94,25 +95,20 @@ def _with_providers(usage: Usage, held: Allocation, demand: GuestDemand, limit: 
     own = claim_on(inventory, guest)
     if not providers.uses_providers(inventory.providers, guest):
         return attrs.evolve(held, resources=own, providers=())
-    inventory = inventory._replace(providers=_without_shares(inventory.providers, held))
+    inventory = inventory._replace(providers=_tree_without_guest(inventory.providers, held))
     usage = usage._replace(inventory=inventory)
-    wanted = demand.providers._replace(parts=_staying(demand.providers.parts, guest, held))
+    wanted = _tied_to_providers(demand.providers, guest, held)
     if (refusal := lacking_provider(usage, wanted, limit)) is not None:
         return refusal
-    cells = bits_of(inventory.topology.index[cell.host_cell] for cell in held.cells) or -1
-    for picks in providers.arrangements(usage, wanted, Budget(limit).spend):
-        nodes = [inventory.providers.nodes[pick] for pick in picks]
-        if all(
-            (providers.cells_near(inventory, node, part.policy) or -1) & cells
-            for node, part in zip(nodes, wanted.parts, strict=True)
-        ):
-            resources, entries = providers.assign(inventory.providers, guest, wanted, picks, own)
-            return attrs.evolve(held, resources=resources, providers=entries)
+    cells = host_cells_of(inventory, held)
+    for picks in request_groups.near_arrangements(usage, wanted, cells, Budget(limit).spend):
+        resources, entries = request_groups.assign(inventory.providers, guest, wanted, picks, own)
+        return attrs.evolve(held, resources=resources, providers=entries)
     return Reason(NOT_NEAR_GUEST, subject="the providers with room")
 
 
-def _without_shares(tree: HostProviders, held: Allocation) -> HostProviders:
-    """Return the tree as the guest sees it. What it holds is its to keep, even of an overfull provider."""
+def _tree_without_guest(tree: HostProviders, held: Allocation) -> HostProviders:
+    """Return the tree without the guest's own use. It may keep what it has, even on an overfull provider."""
     nodes = []
     for node in tree.nodes:
         if entries := [Counter(entry.resources) for entry in held.providers if entry.name == node.name]:
@@ -123,18 +119,16 @@ def _without_shares(tree: HostProviders, held: Allocation) -> HostProviders:
     return HostProviders(nodes)
 
 
-def _staying(parts: Sequence[Part], guest: Guest, held: Allocation) -> tuple[Part, ...]:
+def _tied_to_providers(wanted: ProviderDemand, guest: Guest, held: Allocation) -> ProviderDemand:
     """Tie each part to the provider that serves its request group now, if there is one."""
-    numbered = [group.requester for group in guest.groups[1:]]
-    requesters = [None] * (len(parts) - len(numbered)) + numbered
     serving: dict[tuple[str | None, str], list[str]] = {}
     for entry in (AllocatedProvider(name=providers.HOST_NAME, resources=held.resources), *held.providers):
         for name in entry.resources:
             serving.setdefault((entry.requester, name), []).append(entry.name)
     tied = []
-    for part, requester in zip(parts, requesters, strict=True):
+    for part, requester in zip(wanted.parts, request_groups.requesters_of(wanted, guest), strict=True):
         # An imported claim names no requesters.
-        keys = [(asker, name) for asker in (requester, None) for name, _ in part.resources]
+        keys = [(group, name) for group in (requester, None) for name, _ in part.resources]
         names = next((serving[key] for key in keys if serving.get(key)), None)
         tied.append(part._replace(provider=names.pop(0)) if names else part)
-    return tuple(tied)
+    return wanted._replace(parts=tuple(tied))

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from numasched.hardware._demand import GuestDemand
-from numasched.hardware._resources.providers import arrangements, assign, cells_near, options, uses_providers
+from numasched.hardware._resources.providers import cells_near, uses_providers
+from numasched.hardware._resources.request_groups import arrangements, assign, options
 from numasched.hardware._solver.locality import Choice
 from numasched.hardware._solver.problem import Budget, BudgetSpent, Problem
 from numasched.hardware._solver.search import CellSearch

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from numasched.hardware._demand import GuestDemand
-from numasched.hardware._resources import providers
-from numasched.hardware._resources.providers import Node, Part, ProviderDemand
+from numasched.hardware._resources import providers, request_groups
+from numasched.hardware._resources.providers import Node
+from numasched.hardware._resources.request_groups import Part, ProviderDemand
 from numasched.hardware._resources.totals import INSUFFICIENT_RESOURCE
 from numasched.hardware._solver.constraints import any_assignment
 from numasched.hardware._solver.matching import Matching
@@ -27,14 +28,14 @@ def lacking_provider(usage: Usage, wanted: ProviderDemand, limit: int) -> Reason
         if _can_serve(usage, wanted, Budget(limit)):
             return None
         if wanted.isolated and _can_serve(usage, wanted._replace(isolated=False), Budget(limit)):
-            return Reason(providers.GROUPS_NOT_ISOLATED)
+            return Reason(request_groups.GROUPS_NOT_ISOLATED)
     except BudgetSpent:
         return Reason(SEARCH_LIMIT, limit)
-    return Reason(providers.PROVIDER_CONFLICT)
+    return Reason(request_groups.PROVIDER_CONFLICT)
 
 
 def _can_serve(usage: Usage, wanted: ProviderDemand, budget: Budget) -> bool:
-    return any(providers.arrangements(usage, wanted, budget.spend))
+    return any(request_groups.arrangements(usage, wanted, budget.spend))
 
 
 def _shortages(usage: Usage, wanted: ProviderDemand) -> Iterator[Reason]:
@@ -42,7 +43,7 @@ def _shortages(usage: Usage, wanted: ProviderDemand) -> Iterator[Reason]:
     inventory = usage.inventory
     tree = inventory.providers
     suitable = {
-        part: [node for node in tree.nodes if providers.suits(inventory, wanted, part, node)]
+        part: [node for node in tree.nodes if request_groups.suits(inventory, wanted, part, node)]
         for part in wanted.parts
     }
     for part, count in Counter(wanted.parts).items():
@@ -71,11 +72,11 @@ def _shortages(usage: Usage, wanted: ProviderDemand) -> Iterator[Reason]:
             if part.numbered
         ]
         if not Matching(able).add_all():
-            yield Reason(providers.GROUPS_NOT_ISOLATED)
+            yield Reason(request_groups.GROUPS_NOT_ISOLATED)
 
 
 def _is_about_traits(reason: Reason) -> bool:
-    return reason.code == providers.PROVIDER_TRAITS
+    return reason.code == request_groups.PROVIDER_TRAITS
 
 
 def _times(usage: Usage, part: Part, node: Node) -> int:
@@ -102,21 +103,21 @@ def _shortage_among(
             break
         whole = [node for node in nodes if providers.in_units(node, name, amount)]
         if not whole:
-            yield Reason(providers.PROVIDER_UNITS, amount, subject=name)
+            yield Reason(request_groups.PROVIDER_UNITS, amount, subject=name)
         rooms = [max(providers.room(usage, node, name), 0) for node in whole]
         usable = max(rooms, default=0) if count == 1 else sum([left - left % amount for left in rooms])
         if usable < amount * count:
             subject = f"{name} with {', '.join(sorted(traits))}" if traits else name
             yield Reason(INSUFFICIENT_RESOURCE, amount * count, usable, subject)
-    yield Reason(providers.PROVIDER_CONFLICT) if nodes else _wrong_traits(part, traits)
+    yield Reason(request_groups.PROVIDER_CONFLICT) if nodes else _wrong_traits(part, traits)
 
 
 def _wrong_traits(part: Part, required: Sequence[str] | frozenset[str]) -> Reason:
     traits = [*sorted(required), *[f"not {trait}" for trait in sorted(part.forbidden)]]
     subject = " and ".join([name for name, _ in part.resources]) or "the guest's resources"
     if not traits:  # no provider has all the classes, or none has the guest's mdev type
-        return Reason(providers.NO_SUITABLE_PROVIDER, subject=subject)
-    return Reason(providers.PROVIDER_TRAITS, tuple(traits), subject=subject)
+        return Reason(request_groups.NO_SUITABLE_PROVIDER, subject=subject)
+    return Reason(request_groups.PROVIDER_TRAITS, tuple(traits), subject=subject)
 
 
 def depends_on_cells(wanted: ProviderDemand) -> bool:
@@ -143,7 +144,7 @@ def far_provider(usage: Usage, demand: GuestDemand, limit: int) -> Reason | None
         near_enough = fits(GuestDemand(anywhere))
     except BudgetSpent:
         return Reason(SEARCH_LIMIT, limit)
-    return Reason(providers.PROVIDER_NOT_LOCAL if near_enough else providers.PROVIDER_LACKS_DEVICE)
+    return Reason(request_groups.PROVIDER_NOT_LOCAL if near_enough else request_groups.PROVIDER_LACKS_DEVICE)
 
 
 def provider_refusal(usage: Usage, demand: GuestDemand, limit: int) -> Reason | None:

@@ -10,7 +10,7 @@ from numasched.hardware._internal import (
     mark_broken_claims,
     one_more_port,
     why_network_is_far,
-    with_ports_changed,
+    with_devices_changed,
     without_port,
 )
 from numasched.model import AllocatedDevice, Allocation, Host, Port, Reason, Request, Role
@@ -135,7 +135,7 @@ def update_guest(
 ) -> Selection:
     """Replace a running guest's allocation by one with other devices, which ``request`` describes."""
     allocation = attrs.evolve(changed, request=None if request == Request() else request)
-    allocation = with_ports_changed(held, allocation, host)
+    allocation = with_devices_changed(held, allocation, host)
     txn.replace(host.name, held, allocation)
     if held.former_hardware:  # the port may have been what broke its claim
         position = host.allocations.index(held)
