@@ -93,7 +93,8 @@ class FleetView:
         if host := self.hosts.pop(name, None):
             self._unindex(name, host.allocations)
             self.slots.remove(name)
-            self.shared.count(host, -1)
+            if self.shared.providers:
+                self.shared.count(host, -1)
             self._building.pop(name, None)
             if self._columns is not None:
                 delete_host(self._columns, name)

@@ -208,3 +208,13 @@ def test_a_simulation_reads_priorities_and_counts_the_preempted(tmp_path):
     trace.write_text("\n".join(["arrival,vcpus,memory_mb,priority,preemptible", *rows]))
     result = simulate(Scheduler(uniform_fleet(1, cells=1, cpus=8)), load_trace(trace))
     assert (result.preempted, result.refused) == (1, 2)
+
+
+def test_a_scheduler_survives_the_removal_of_a_host_on_which_it_last_saw_a_waiting_claim():
+    scheduler = cloud([host("a"), host("b", 2)], spot("s", 8))
+    scheduler.schedule(urgent())
+    other = Scheduler(scheduler.store, CONFIG)
+    scheduler.release("s")
+    scheduler.release("new")
+    scheduler.store.remove_host("a")
+    assert [ranked.host for ranked in other.rank(guest("next", 1))] == ["b"]
