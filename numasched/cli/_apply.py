@@ -52,6 +52,9 @@ def run(args: argparse.Namespace) -> int:
     if plan.outages and migrate and not (maintain or args.dry_run):
         problem = "is required for a plan with waves, or the guests would be migrated for nothing"
         raise InvalidInput(problem, key="--maintain-with")
+    if maintain and plan.moves and not plan.outages:
+        problem = "would never run, because the plan has no waves"
+        raise InvalidInput(problem, key="--maintain-with", hint="make the plan with numasched waves")
     scheduler = Scheduler(options.store_of(args), options.config_of(args))
     with progress("Moving guests") as report:
         result = apply_plan(
@@ -63,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
             dry_run=args.dry_run,
             progress=report,
         )
-    print_result(args, result, lambda: _text(result, args.dry_run))
+    print_result(args, result, lambda: _text(result, args.dry_run, maintain is not None))
     return DONE if result.reason is None else REFUSED
 
 
@@ -109,7 +112,7 @@ def _migrate_with(command: str) -> Migrate:
     return migrate
 
 
-def _text(result: Applied, dry_run: bool) -> str:
+def _text(result: Applied, dry_run: bool, with_program: bool) -> str:
     lines = [f"{'Would make' if dry_run else 'Made'} {counted(len(result.made), 'move')}"]
     lines[0] += f", after {len(result.earlier)} made earlier" if result.earlier else ""
     left = [(instance, host) for host, instances in result.left_behind.items() for instance in instances]
@@ -120,7 +123,8 @@ def _text(result: Applied, dry_run: bool) -> str:
     else:
         lines[0] += f"; {len(result.remaining)} to go."
     if result.maintained:
-        lines.append(f"{'Would maintain' if dry_run else 'Maintained'} {some_of(result.maintained)}.")
+        done = "Maintained" if with_program else "Without --maintain-with, only emptied"
+        lines.append(f"{'Would maintain' if dry_run else done} {some_of(result.maintained)}.")
     if move := result.stopped_at:
         lines.append(
             f"Stopped for {move.instance}, from {move.source} to {move.destination}: {result.reason}."
@@ -131,11 +135,21 @@ def _text(result: Applied, dry_run: bool) -> str:
         advice = "Make a new plan." if result.outcome == "changed" else "Run this again to retry."
         lines += [f"Stopped: {result.reason}.", advice]
     if result.disabled:
-        advice = " Enable them before you plan again." if result.outcome == "changed" else ""
-        lines.append(f"Hosts that are still disabled for their wave: {some_of(result.disabled)}.{advice}")
+        lines.append(f"Hosts that are still disabled for their wave: {some_of(result.disabled)}.")
+    if result.outcome == "changed" and result.unfinished:
+        lines += _how_to_plan_the_rest(result)
     lines = list(map(printable, lines))
     if left:
         lines += ["", table(("left behind", "on"), left)]
     if result.made:
         lines += ["", moves_table(result.made, first=len(result.earlier) + 1)]
     return "\n".join(lines)
+
+
+def _how_to_plan_the_rest(result: Applied) -> list[str]:
+    commands = [("host", "enable", *result.disabled)] if result.disabled else []
+    commands.append(("waves", *result.unfinished))
+    return [
+        "To plan for the hosts that are not finished, run this with your store and your limits on a wave:",
+        *[f"  numasched {shlex.join(command)}" for command in commands],
+    ]

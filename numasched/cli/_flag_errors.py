@@ -10,11 +10,12 @@ from numasched.errors import InvalidInput
 # The flags that are not spelled like the argument or the key that they fill.
 _FLAGS_OF_KEY = {
     "address": ("--device", "--detach-device"),
+    "aggregates": ("--aggregate",),
     "alias": ("--attach-device",),
     "api_database": ("--nova-api-database",),
     "database": ("--nova-database",),
     "force_hosts": ("--to",),
-    "host": ("--to",),
+    "host": ("--to", "--like"),
     "id": ("--attach-port", "--detach-port"),
     "placement": ("--placement-database",),
     "port": ("--attach-port", "--detach-port"),

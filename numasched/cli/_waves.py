@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+from collections.abc import Iterator
 
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, REFUSED, print_result, progress, table
@@ -23,7 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-hosts", metavar="N", type=int, help="the most hosts that are out together")
     parser.add_argument("--by", metavar="LABEL", help="keep each wave within one domain of this label")
     parser.add_argument("--max-domains", metavar="N", type=int, help="with --by, allow this many domains")
-    parser.add_argument("--moves", action="store_true", help="list every move in the text, as JSON does")
+    parser.add_argument(
+        "--moves", action="store_true", help="list every host and move in the text, as JSON does"
+    )
     add_move_options(parser)
     options.add_fleet_or_store(parser)
     options.add_config(parser)
@@ -38,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
             raise InvalidInput("must be a label and its value, such as rack=r1", key="--label", value=text)
         labels.setdefault(label, []).append(value)
     scheduler = options.scheduler_on_copy(options.fleet_or_store_of(args), options.config_of(args))
-    with progress("Emptying hosts") as report:
+    with progress("Emptying hosts") as report, _naming_the_label():
         result = maintenance_waves(
             scheduler,
             args.hosts or None,
@@ -55,6 +59,17 @@ def run(args: argparse.Namespace) -> int:
     return REFUSED if result.blocked else DONE
 
 
+@contextlib.contextmanager
+def _naming_the_label() -> Iterator[None]:
+    try:
+        yield
+    except InvalidInput as error:
+        argument, _, label = (error.key or "").partition(".")
+        if argument == "labels":
+            error.key = f"--label {label}".strip()
+        raise
+
+
 def _text(result: Maintenance, with_moves: bool) -> str:
     waves, moves = result.waves, result.plan.moves
     hosts = counted(sum([len(wave.hosts) for wave in waves]), "host")
@@ -63,7 +78,8 @@ def _text(result: Maintenance, with_moves: bool) -> str:
         f"and {counted(len(moves), 'move')}."
     ]
     if waves:
-        rows = [(n, len(wave.plan.moves), some_of(wave.hosts)) for n, wave in enumerate(waves, 1)]
+        listed = ", ".join if with_moves else some_of
+        rows = [(n, len(wave.plan.moves), listed(wave.hosts)) for n, wave in enumerate(waves, 1)]
         parts.append(table(("wave", "moves", "hosts"), rows))
     if moves and with_moves:
         parts.append(moves_table(moves))

@@ -14,7 +14,7 @@ from numasched.model import Code, Reason, Request
 from numasched.model._internal import EMPTY, FrozenDict
 from numasched.planning._group_moves import in_commits
 from numasched.planning._movable import can_move
-from numasched.planning._outages import MAINTENANCE_FAILED, Maintain, Outages, disabled_for, wave_to_resume
+from numasched.planning._outages import MAINTENANCE_FAILED, Maintain, Outages, hosts_from, where_to_resume
 from numasched.planning._plan import Move, Plan, Progress, load_plan, no_progress
 from numasched.planning._resume import is_as_planned, is_under_way, moves_made
 from numasched.planning._target import Target, holdings_in, host_in
@@ -45,6 +45,7 @@ class Applied:
     is about ``stopped_at`` if it is about a move.
     Once it is ``done``, ``left_behind`` has the guests that are on hosts which the plan ``empties``, by host.
     With waves, ``maintained`` has the hosts that this call finished, and ``disabled`` those still out.
+    The ``unfinished`` hosts have not been maintained by any call, so a new plan should name only those.
     """
 
     outcome: Literal["done", "paused", "changed", "failed"]
@@ -56,6 +57,7 @@ class Applied:
     left_behind: Mapping[str, tuple[str, ...]] = EMPTY
     maintained: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     disabled: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    unfinished: tuple[str, ...] = attrs.field(default=(), kw_only=True)
 
 
 def apply_plan(
@@ -85,20 +87,26 @@ def apply_plan(
     plan = load_plan(plan)
     moves = plan.moves
     copy = start_dry_run(scheduler)
-    start = moves_made(copy, moves)
+    position, report = where_to_resume(copy, plan, *moves_made(copy, moves)), progress or no_progress
+    start = position.made
     end = len(moves) if steps is None else min(start + steps, len(moves))
-    wave, report = wave_to_resume(copy, plan, start), progress or no_progress
     paused = Applied(
-        "paused", moves[:start], moves[start:end], moves[end:], disabled=disabled_for(copy, plan, wave)
+        "paused",
+        moves[:start],
+        moves[start:end],
+        moves[end:],
+        disabled=position.disabled,
+        unfinished=hosts_from(plan, position.wave),
     )
-    tried = _carry_out(copy, plan, range(start, len(moves)), Outages(copy, plan, wave), None, no_progress)
+    tried = _carry_out(copy, plan, range(start, len(moves)), Outages(copy, plan, position), None, no_progress)
     if tried.reason is not None:
-        return attrs.evolve(tried, made=(), remaining=moves[start:], maintained=(), disabled=paused.disabled)
-    if dry_run or (steps == 0 and (paused.remaining or wave < len(plan.outages))):
+        stopped = attrs.evolve(tried, made=(), remaining=moves[start:], maintained=())
+        return attrs.evolve(stopped, disabled=paused.disabled, unfinished=paused.unfinished)
+    if dry_run or (steps == 0 and (paused.remaining or position.wave < len(plan.outages))):
         report(end, len(moves))
         return tried if dry_run and not paused.remaining else paused
     return _carry_out(
-        scheduler, plan, range(start, end), Outages(scheduler, plan, wave, maintain), migrate, report
+        scheduler, plan, range(start, end), Outages(scheduler, plan, position, maintain), migrate, report
     )
 
 
@@ -125,6 +133,7 @@ def _carry_out(
         reason,
         maintained=outages.maintained,
         disabled=outages.disabled,
+        unfinished=hosts_from(plan, outages.current),
     )
     if reason is not None:
         failed = reason.code in (MIGRATION_FAILED, MAINTENANCE_FAILED)
@@ -207,19 +216,16 @@ def _obstacle(target: Target, commit: Sequence[Move]) -> Reason | None:
     if not is_as_planned(target, move):
         return Reason(HOSTS_CHANGED, move.source, subject=move.destination)
     # The claim will name its destination, which skips the configured filters, so ask them here.
-    if len(commit) == 1:
-        verdict = target.explain(_request(move)).hosts[move.destination]
-        return None if verdict.fits else Reason(REFUSED, found=f"{move.destination}: {verdict.reasons[0]}")
     hosts = {step.instance: step.destination for step in commit}
 
-    def rehearse(run: DryRun) -> None:
+    def rehearse(run: DryRun) -> Reason | None:
+        if len(commit) == 1:
+            return run.refusal(run.prepare(_request(move)), move.destination)
         run.fork().schedule_all(list(map(_request, commit)), hosts=hosts)
+        return None
 
-    if isinstance(target, DryRun):
-        rehearse(target)
-    else:
-        ask(target, rehearse)
-    return None
+    refusal = rehearse(target) if isinstance(target, DryRun) else ask(target, rehearse)
+    return None if refusal is None else Reason(REFUSED, found=f"{move.destination}: {refusal}")
 
 
 def _why_it_cannot_leave(target: Target, move: Move) -> Reason | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import attrs
 
@@ -20,26 +21,43 @@ from numasched.stores._internal import Transaction, backend_of, transact
 
 NOT_EMPTY = Code("host-not-empty", "a host of the wave has guests", "{subject} still has {found}")
 HOST_GONE = Code("host-gone", "a host of the wave has been removed", "a host of the wave is gone: {found}")
+DISABLED_SINCE = Code(
+    "host-disabled-since", "someone else has disabled a host", "someone else has disabled {found}"
+)
 MAINTENANCE_FAILED = Code("maintenance-failed", "the maintenance failed", "the maintenance failed: {found}")
 
 Maintain = Callable[[tuple[str, ...]], object]
 
 
-def wave_to_resume(run: DryRun, plan: Plan, made: int) -> int:
-    """Return the index of the first wave that is not known to be finished, after ``made`` moves."""
-    ends = _ends(plan)
-    possible = [n for n, outage in enumerate(plan.outages) if ends[n] - outage.moves <= made <= ends[n]]
-    for index in possible:
-        if 0 < len(disabled_for(run, plan, index)) == len(_hosts_to_toggle(plan.outages[index])):
-            return index
-    unfinished = (n for n in possible if not made or made < ends[n] or not _hosts_to_toggle(plan.outages[n]))
-    return next(unfinished, len(ends))
+class Position(NamedTuple):
+    """The moves that are ``made``, the first ``wave`` that is not finished, and the hosts ``disabled`` for it."""
+
+    made: int
+    wave: int
+    disabled: tuple[str, ...] = ()
 
 
-def disabled_for(run: DryRun, plan: Plan, wave: int) -> tuple[str, ...]:
-    """Return the hosts that this wave disables and that are disabled now."""
-    hosts, names = run.view.hosts, _hosts_to_toggle(plan.outages[wave]) if wave < len(plan.outages) else []
-    return tuple([name for name in names if name in hosts and not hosts[name].enabled])
+def where_to_resume(run: DryRun, plan: Plan, least: int, most: int) -> Position:
+    """Find the wave that is under way, given that ``least`` to ``most`` moves have been made."""
+    hosts, ends = run.view.hosts, _ends(plan)
+    starts = [0, *ends]
+
+    def disabled(wave: int) -> tuple[str, ...]:
+        return tuple([n for n in _hosts_to_toggle(plan.outages[wave]) if n in hosts and not hosts[n].enabled])
+
+    possible = [wave for wave, end in enumerate(ends) if starts[wave] <= most and least <= end]
+    for wave in possible:
+        if 0 < len(disabled(wave)) == len(_hosts_to_toggle(plan.outages[wave])):
+            return Position(max(least, starts[wave]), wave, disabled(wave))
+    for wave in possible:
+        if not least or least < ends[wave] or not _hosts_to_toggle(plan.outages[wave]):
+            # If the wave has not begun, then someone else has disabled these hosts.
+            return Position(least, wave, disabled(wave) if least > starts[wave] else ())
+    return Position(least, len(ends))
+
+
+def hosts_from(plan: Plan, wave: int) -> tuple[str, ...]:
+    return tuple([name for outage in plan.outages[wave:] for name in outage.hosts])
 
 
 def _ends(plan: Plan) -> list[int]:
@@ -52,31 +70,32 @@ def _hosts_to_toggle(outage: Outage) -> list[str]:
 
 
 class Outages:
-    """Follows a plan's waves in a store or a dry run, from the wave ``current`` on."""
+    """Follows a plan's waves in a store or a dry run, from a position on."""
 
-    def __init__(self, target: Target, plan: Plan, current: int, maintain: Maintain | None = None) -> None:
+    def __init__(self, target: Target, plan: Plan, start: Position, maintain: Maintain | None = None) -> None:
         self._target = target
         self._outages, self._ends = plan.outages, _ends(plan)
-        self._current = current
+        self.current = start.wave
         self._maintain = maintain
         self._started = False
         #: The hosts that have been maintained, and those that are now disabled for the plan.
         self.maintained: tuple[str, ...] = ()
-        self.disabled: tuple[str, ...] = ()
+        self.disabled = start.disabled
 
     def advance_to(self, made: int) -> Reason | None:
         """Finish the waves that need only ``made`` moves, and disable the hosts of the one that follows."""
+        reason = None
         try:
             if self._outages and not self._started:
                 self._started = True
-                self._begin_wave(self._current)
-            while self._current < len(self._ends) and self._ends[self._current] <= made:
-                if (reason := self._do_maintenance(self._outages[self._current].hosts)) is not None:
-                    return reason
-                self._begin_wave(self._current + 1)
+                reason = self._begin_wave(self.current)
+            while reason is None and self.current < len(self._ends) and self._ends[self.current] <= made:
+                reason = self._do_maintenance(self._outages[self.current].hosts)
+                if reason is None:
+                    reason = self._begin_wave(self.current + 1)
         except InvalidFleet as error:
             return Reason(HOST_GONE, found=str(error))
-        return None
+        return reason
 
     def _do_maintenance(self, names: tuple[str, ...]) -> Reason | None:
         target = self._target
@@ -96,11 +115,20 @@ class Outages:
         self.maintained += names
         return None
 
-    def _begin_wave(self, index: int) -> None:
-        """Enable the hosts of the last wave, and disable those of this one."""
-        out = _hosts_to_toggle(self._outages[index]) if index < len(self._outages) else []
+    def _begin_wave(self, index: int) -> Reason | None:
+        """Enable the hosts of the last wave, and disable those of this one.
+
+        A wave does not begin if someone else has disabled one of its hosts, which would end up enabled.
+        """
+        out, ours = (
+            _hosts_to_toggle(self._outages[index]) if index < len(self._outages) else [],
+            set(self.disabled),
+        )
+        if others := [name for name in out if name not in ours and not host_in(self._target, name).enabled]:
+            out = []
         self._set_enabled(dict.fromkeys(self.disabled, True) | dict.fromkeys(out, False))
-        self._current, self.disabled = index, tuple(out)
+        self.current, self.disabled = index, tuple(out)
+        return Reason(DISABLED_SINCE, found=some_of(others)) if others else None
 
     def _set_enabled(self, wanted: Mapping[str, bool]) -> None:
         def change(txn: Transaction) -> None:

@@ -22,6 +22,8 @@ def no_progress(done: int, total: int) -> None:
     """Ignore progress, for a caller who gave no callback."""
 
 
+_MAX_MOVES = 10_000_000  # more than a file of the largest size has room for
+
 #: The operations that take a guest, as it is, to another host. The gentlest comes first.
 RELOCATIONS = (Operation.LIVE_MIGRATE, Operation.MIGRATE, Operation.EVACUATE)
 
@@ -196,7 +198,7 @@ _read_move = fields.record(
 _read_plan = fields.document(
     _plan,
     {
-        "moves": fields.list_of(_read_move, named_by="instance"),
+        "moves": fields.list_of(_read_move, _MAX_MOVES, named_by="instance"),
         "empties": fields.names,
         "outages": fields.list_of(_read_outage),
     },
@@ -212,7 +214,7 @@ def load_plan(source: Source | Plan) -> Plan:
     """
     if isinstance(source, Plan):
         return source
-    return load_document(source, _plan_in)
+    return load_document(source, _plan_in, large=True)
 
 
 def _plan_in(data: Any) -> Plan:

@@ -1,4 +1,5 @@
 import json
+import shlex
 import sys
 
 import attrs
@@ -65,13 +66,13 @@ def test_a_wave_keeps_to_the_limits_on_hosts_and_domains():
     scheduler = loaded(*[1] * 8)
     assert hosts_of(maintenance_waves(scheduler, by="rack")) == [(f"h{n}", f"h{n + 1}") for n in (0, 2, 4, 6)]
     for limits, waves in [
-        ({"max_hosts": 3}, 3),
+        ({"max_hosts": "3"}, 3),
         ({"by": "rack", "max_domains": 2}, 2),
         ({"by": "rack", "max_hosts": 1}, 8),
     ]:
         result = maintenance_waves(scheduler, **limits)
         assert (len(result.waves), result.lower_bound) == (waves, waves)
-        assert max(map(len, hosts_of(result))) <= limits.get("max_hosts", 4)
+        assert max(map(len, hosts_of(result))) <= int(limits.get("max_hosts", 4))
 
 
 def test_hosts_are_chosen_by_name_aggregate_or_label():
@@ -89,6 +90,7 @@ def test_hosts_are_chosen_by_name_aggregate_or_label():
         ({"labels": {"rack": "r9"}}, InvalidFleet, "labels.rack = 'r9'"),
         ({"by": "row"}, InvalidFleet, "no host has this label"),
         ({"max_hosts": 0}, InvalidInput, "max_hosts"),
+        ({"labels": ["rack"]}, InvalidFleet, "labels = .*must be a mapping"),
         ({"max_domains": 2}, InvalidInput, "needs the label"),
         ({"operation": []}, InvalidInput, "operation"),
     ],
@@ -199,3 +201,89 @@ def test_the_commands_plan_and_carry_out_waves(tmp_path):
     with open_store(url) as store:
         assert not disabled(Scheduler(store))
     assert run("waves", "--label", "rack", "--store", url).status == 2
+
+
+@pytest.mark.parametrize("event", ["deleted", "moved"])
+@pytest.mark.parametrize("step", [0, 1])
+def test_what_is_unfinished_is_known_whatever_became_of_the_guests_of_a_finished_wave(event, step):
+    scheduler = loaded(1, 1, 1, 1, 0, 0)
+    plan = maintenance_waves(scheduler, ["h0", "h1", "h2", "h3"], by="rack").plan
+    assert apply_plan(scheduler, plan, steps=2).maintained == ("h0", "h1")
+    guest = plan.moves[step].instance
+    if event == "deleted":
+        scheduler.release(guest)
+    else:
+        elsewhere = "h4" if plan.moves[step].destination == "h5" else "h5"
+        scheduler.schedule({"instance": guest, "operation": "live-migrate", "force_hosts": [elsewhere]})
+        scheduler.confirm(guest)
+    boot(scheduler, "late", plan.moves[2].destination)
+    applied = apply_plan(scheduler, plan)
+    assert (applied.outcome, applied.earlier) == ("changed", plan.moves[:2])
+    assert applied.disabled == applied.unfinished == ("h2", "h3")
+
+
+@pytest.mark.parametrize("name", ["h0", "h2"])
+def test_a_host_that_was_disabled_after_planning_is_not_enabled(name):
+    scheduler = loaded(1, 1, 1, 1, 0, 0)
+    plan = maintenance_waves(scheduler, ["h0", "h1", "h2", "h3"], by="rack").plan
+    scheduler.store.disable_host(name)
+    applied = apply_plan(scheduler, plan)
+    assert (applied.outcome, applied.disabled, disabled(scheduler)) == ("changed", (), {name})
+
+
+def test_a_host_that_is_disabled_during_an_earlier_wave_is_not_enabled():
+    scheduler = loaded(1, 1, 1, 1, 0, 0)
+    plan = maintenance_waves(scheduler, ["h0", "h1", "h2", "h3"], by="rack").plan
+    applied = apply_plan(scheduler, plan, maintain=lambda hosts: scheduler.store.disable_host("h3"))
+    assert (str(applied.reason), applied.unfinished) == ("someone else has disabled h3", ("h2", "h3"))
+    assert disabled(scheduler) == {"h3"}
+
+
+@pytest.fixture
+def url(tmp_path):
+    with open_store(url := f"sqlite:///{tmp_path}/fleet.db") as store:
+        store.import_fleet(loaded(2, 2, 2, 1).fleet)
+    return url
+
+
+def test_the_commands_that_apply_prints_plan_the_rest(url, tmp_path):
+    (plan := tmp_path / "plan.json").write_text(
+        run("waves", "--by", "rack", "--store", url, "--format", "json").out
+    )
+    first, second = json.loads(plan.read_text())["plan"]["outages"]
+    paused = run("apply", plan, "--store", url, "--steps", first["moves"])
+    assert f"only emptied {', '.join(first['hosts'])}." in paused.out
+    with open_store(url) as store:
+        boot(Scheduler(store), "late", first["hosts"][0])
+    stopped = run("apply", plan, "--store", url)
+    enable, waves = [
+        shlex.split(line)[1:] for line in stopped.out.splitlines() if line.startswith("  numasched")
+    ]
+    assert run(*enable, "--store", url).status == 0
+    plan.write_text(run(*waves, "--store", url, "--format", "json").out)
+    done = json.loads(run("apply", plan, "--store", url, "--format", "json").out)
+    assert (done["outcome"], sorted(done["maintained"]), done["unfinished"]) == ("done", second["hosts"], [])
+
+
+def test_a_program_for_maintenance_is_refused_if_it_would_never_run(url, tmp_path):
+    (plan := tmp_path / "plan.json").write_text(run("drain", "h0", "--store", url, "--format", "json").out)
+    refused = run("apply", plan, "--store", url, "--maintain-with", "true")
+    assert (refused.status, "--maintain-with: would never run" in refused.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "key"),
+    [
+        ("waves --aggregate old", "--aggregate = 'old'"),
+        ("waves --label row=1", "--label = 'row'"),
+        ("waves --label rack=r9", "--label rack = 'r9'"),
+    ],
+)
+def test_the_commands_errors_name_its_flags(url, words, key):
+    assert run(*words.split(), "--store", url).err.startswith(f"numasched: {key}:")
+
+
+def test_a_plan_may_be_larger_than_a_request(tmp_path):
+    result = maintenance_waves(loaded(1, 1))
+    (tmp_path / "plan.json").write_text(json.dumps(dump(result)) + " " * (16 << 20))
+    assert load_plan(tmp_path / "plan.json") == result.plan

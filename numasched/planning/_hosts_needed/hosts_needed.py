@@ -163,7 +163,7 @@ def _add_spare_hosts(packing: Packing, hosts: Sequence[str], progress: Progress)
         fewer = failures_of(packing.run, [failure.host for failure in failures])
         if stuck(fewer) >= stuck(failures):
             packing.added.pop()
-            break
+            return fewer  # with a host to spare, their reasons say what else is in the way
         if not (failures := fewer):
             break
     return failures

@@ -82,13 +82,14 @@ def maintenance_waves(
     default they are the whole fleet. A wave has at most ``max_hosts`` hosts, in at most ``max_domains``
     domains (by default one) of the label ``by``. ``operation`` and ``immovable`` are as in `drain`.
     """
-    for key, limit in (("max_hosts", max_hosts), ("max_domains", max_domains)):
-        if limit is not None:
-            fields.argument(key, limit, fields.positive, InvalidInput)
+    max_hosts, max_domains = (
+        None if limit is None else fields.argument(key, limit, fields.positive, InvalidInput)
+        for key, limit in (("max_hosts", max_hosts), ("max_domains", max_domains))
+    )
     if max_domains is not None and by is None:
-        raise InvalidInput("needs the label that names the domains", key="max_domains", hint="give by too")
+        raise InvalidInput("needs the label that names the domains, as with --by", key="max_domains")
     operations, run = gentlest_first(operation), dry_run(scheduler)
-    names = _chosen_hosts(run, hosts, aggregates, labels or {})
+    names = _chosen_hosts(run, hosts, aggregates, fields.argument("labels", labels or {}, fields.entries_of))
     if by is not None:
         _hosts_by_domain(run.view, by, "by")
     limits = WaveLimits(run.view, max_hosts, by, max_domains or 1)
