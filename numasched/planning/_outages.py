@@ -30,7 +30,7 @@ Maintain = Callable[[tuple[str, ...]], object]
 
 
 class Position(NamedTuple):
-    """The moves that are ``made``, the first ``wave`` that is not finished, and the hosts ``disabled`` for it."""
+    """The moves ``made``, the first ``wave`` that is not finished, and the hosts ``disabled`` for it."""
 
     made: int
     wave: int
