@@ -168,7 +168,8 @@ def with_scopes(plain: Scheduler, request: Request) -> dict[str, Pair]:
     def cost(member: Request) -> Pair:
         return _in_turns(lambda: _decision(racked, member, 9), lambda: _decision(plain, request, 9))
 
-    return {name: cost(_scopes.next_member(racked, request, name)) for name in _scopes.SCOPES}
+    costs = {name: cost(_scopes.next_member(racked, request, name)) for name in _scopes.SCOPES}
+    return {**costs, "first member": cost(_scopes.first_member(request))}
 
 
 def _into_reservation(scheduler: Scheduler, name: str, request: Request) -> Pair:

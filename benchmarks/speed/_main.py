@@ -117,6 +117,7 @@ _COSTS = {
     "one slice": ("a MIG slice, with GPUs on every host", "a decision"),
     "tied slices": ("two unlike MIG slices on the guest's cell", "a decision"),
     "hard scopes": ("the 16th member of a group with two hard scopes", "a decision"),
+    "first member": ("the first member of a group that stays in one rack", "a decision"),
     "soft scope": ("the 16th member of a group with a soft scope", "a decision"),
     "job": ("a 16-guest GPU job within one rack", "its guests singly"),
     "unlike": ("a gang of 8 unlike guests", "its guests singly"),

@@ -26,6 +26,11 @@ def in_racks(fleet: Fleet) -> Fleet:
     return attrs.evolve(fleet, hosts=hosts)
 
 
+def first_member(request: Request) -> Request:
+    group = ServerGroup("new", scopes=[GroupScope("rack", "affinity")])
+    return load_request(attrs.evolve(request, server_group=group))
+
+
 def next_member(scheduler: Scheduler, request: Request, name: str) -> Request:
     """Place the group's first members, and return the request for one more."""
     member = load_request(attrs.evolve(request, server_group=ServerGroup(name, scopes=SCOPES[name])))

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from numasched.errors import InvalidRequest, NoValidHost
-from numasched.model import GroupPolicy, Request
-from numasched.model._internal import hard_scopes
+from numasched.model import Request
 from numasched.planning._plan import Move, Relocation, fingerprint_of, hosts_digest
 from numasched.scheduler._internal import DryRun
 
@@ -20,13 +19,6 @@ class MemberMove(NamedTuple):
     requests: Sequence[Request]
     source: str
     destination: str
-
-
-def has_affinity(request: Request | None) -> bool:
-    """Tell whether the request must share a host or another domain with its group."""
-    group = request.server_group if request else None
-    policies = [group.policy, *[scope.policy for scope in hard_scopes(group)]] if group else []
-    return GroupPolicy.AFFINITY in policies
 
 
 def in_commits(steps: Iterable[S]) -> Iterator[list[S]]:

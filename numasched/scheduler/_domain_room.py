@@ -8,8 +8,8 @@ import numpy as np
 
 from numasched.fleet import Columns, HostState
 from numasched.fleet._internal import hardware_of, usage_in
-from numasched.hardware._internal import Array, GuestDemand, Mask, most_guests, total_left
-from numasched.model import GroupPolicy, ServerGroup
+from numasched.hardware._internal import Array, GuestDemand, Mask, device_pools, most_guests, total_left
+from numasched.model import GroupPolicy, Request, ServerGroup
 from numasched.model._internal import BOOTS, MAX_AMOUNT, hard_scopes
 from numasched.plugins import RequestContext
 from numasched.scheduler._prepared import PreparedRequest
@@ -21,6 +21,12 @@ _UNBOUNDED = 1 << 48
 
 def affinity_labels(group: ServerGroup | None) -> tuple[str, ...]:
     return tuple([scope.label for scope in hard_scopes(group) if scope.policy is GroupPolicy.AFFINITY])
+
+
+def has_affinity(request: Request | None) -> bool:
+    """Tell whether the request must share a host or another domain with its group."""
+    group = request.server_group if request else None
+    return group is not None and (group.policy is GroupPolicy.AFFINITY or bool(affinity_labels(group)))
 
 
 def joint_domains(columns: Columns, labels: Sequence[str]) -> Array:
@@ -43,10 +49,18 @@ def _total_left(host: HostState, resource: str) -> int:
 
 def guests_per_host(columns: Columns, demand: GuestDemand, hosts: Mask) -> Array:
     """Bound the number of such guests that each of these hosts could take."""
-    most = most_guests(hardware_of(columns), demand, hosts)
-    for resource, amount in demand.guest.resources.items():
-        if amount:
-            most = np.minimum(most, totals_left(columns, resource) // amount)
+    return np.minimum(most_guests(hardware_of(columns), demand, hosts), _by_totals(columns, demand))
+
+
+def _by_totals(columns: Columns, demand: GuestDemand) -> Array:
+    """Bound it by each host's totals alone, which takes a fraction of the time of counting cells."""
+    pools = [
+        (amount, totals_left(columns, name)) for name, amount in demand.guest.resources.items() if amount
+    ]
+    pools += device_pools(hardware_of(columns), demand).values()
+    most = np.full(len(columns), _UNBOUNDED)
+    for amount, left in pools:
+        np.minimum(most, left // amount, out=most)
     return most
 
 
@@ -59,10 +73,9 @@ def starts_a_scope(prepared: PreparedRequest) -> bool:
 
 def room_in_domains(prepared: PreparedRequest, columns: Columns, rows: Array) -> Array:
     """For each of these hosts, bound how many such members they could take together in its domain."""
-    group, hosts = prepared.request.server_group, np.zeros(len(columns), np.bool_)
+    group = prepared.request.server_group
     assert group is not None
-    hosts[rows] = True
-    most = guests_per_host(columns, prepared.demand, hosts).take(rows)
+    most = _by_totals(columns, prepared.demand).take(rows)
     if group.policy is GroupPolicy.ANTI_AFFINITY:
         most = most.clip(max=group.max_server_per_host)
     domains = joint_domains(columns, affinity_labels(group)).take(rows)

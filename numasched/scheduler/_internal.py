@@ -2,6 +2,7 @@
 
 from numasched.scheduler._claims import VETOED
 from numasched.scheduler._cycle import place_on
+from numasched.scheduler._domain_room import affinity_labels, guests_per_host, has_affinity, joint_domains
 from numasched.scheduler._dry_run import DryRun, ask, dry_run
 from numasched.scheduler._filtering import REFUSED, filters_reading, scopes_of
 from numasched.scheduler._gang.packing import STEPS_PER_TRY

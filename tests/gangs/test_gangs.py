@@ -191,3 +191,20 @@ def test_an_empty_gang_is_placed_at_once():
 def test_a_bad_gang_is_an_error(requests, message):
     with pytest.raises(InvalidRequest, match=message):
         Scheduler(hosts(4)).schedule_all(requests)
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 3), (3, 3, 4)], ids=["in turn", "by the search"])
+def test_each_request_has_its_own_grounds_in_its_decision(sizes):
+    decisions = []
+    Scheduler(hosts(6, 4, 2), on_decision=decisions.append).schedule_all(guests(*sizes))
+    for decision in decisions:
+        assert decision.hosts[0] in [scored.host for scored in decision.best]
+    assert decisions[-1].tally[0].examples[0].reason.needed == sizes[-1]
+
+
+def test_a_gang_that_preempts_says_what_was_short():
+    decisions = []
+    scheduler = Scheduler(hosts(8), on_decision=decisions.append)
+    scheduler.schedule({**guests(8)[0], "instance": "spot", "preemptible": True})
+    scheduler.schedule_all(guests(3, 4, priority=1, preempt=True))
+    assert [decision.tally[0].examples[0].reason.needed for decision in decisions[1:]] == [3, 4]

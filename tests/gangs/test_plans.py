@@ -2,15 +2,18 @@
 
 import pytest
 
-from numasched import Scheduler, dump
+from numasched import NumaschedWarning, Scheduler, dump
+from numasched.model import Flavor
 from numasched.operations import audit
 from numasched.planning import (
+    Arrival,
     apply_plan,
     drain,
     load_plan,
     maintenance_waves,
     make_room,
     rebalance,
+    simulate,
     unabsorbed_failures,
 )
 from tests.gangs.support import guests, hosts
@@ -156,3 +159,26 @@ def test_a_plan_does_not_leave_a_new_member_behind():
     scheduler.schedule(member("late", policy="affinity"))
     assert apply_plan(scheduler, plan).outcome == "changed"
     assert guests_by_host(scheduler)["b"] == []
+
+
+def test_room_for_a_batch_is_made_in_a_rack_that_can_hold_it_all():
+    lone = {"name": "a", "vcpus": 8, "memory_mb": 4096, "cpu_allocation_ratio": 1, "labels": {"rack": "r9"}}
+    scheduler = Scheduler(racks(1, extra=[lone]))
+    scheduler.schedule({**guests(2)[0], "force_hosts": ["r0-0"]})
+    batch = member("m", TOGETHER, vcpus=7, num_instances=2)
+    assert carried_out(scheduler, make_room(scheduler, batch).plan)["a"] == ["vm-0"]
+    assert len(scheduler.schedule(batch)) == 2
+
+
+def test_room_for_a_batch_is_made_on_a_host_that_can_hold_it_all():
+    scheduler = Scheduler(hosts(5, 8))
+    scheduler.schedule({**guests(2)[0], "force_hosts": ["b"]})
+    room = make_room(scheduler, member("m", policy="affinity", vcpus=4, num_instances=2))
+    assert (len(room.plan.moves), room.hosts) == (1, ("b", "b"))
+
+
+def test_a_simulation_moves_a_group_as_one():
+    scheduler = with_group(hosts(8, 4), 2, 2)
+    with pytest.warns(NumaschedWarning, match="before the first arrives"):
+        result = simulate(scheduler, [Arrival(0, None, Flavor(8, 64))], make_room=True)
+    assert (result.refused, result.moves) == (0, 2)

@@ -12,11 +12,11 @@ from numasched.model import Allocation, Host, Operation, Reason
 from numasched.model._internal import MAX_GANG
 from numasched.planning._drain.evacuees import HELD_BY_GROUP, NO_DESTINATION, Evacuee
 from numasched.planning._drain.search import NO_ARRANGEMENT, NONE_FOUND, Arrangement
-from numasched.planning._group_moves import MemberMove, has_affinity, make_group_move
+from numasched.planning._group_moves import MemberMove, make_group_move
 from numasched.planning._plan import Move, make_gentlest_move
 from numasched.planning._words import tally_in_words
 from numasched.scheduler import Explanation
-from numasched.scheduler._internal import STEPS_PER_TRY, DryRun
+from numasched.scheduler._internal import STEPS_PER_TRY, DryRun, has_affinity
 
 #: Gives the operations by which a member on a host that stays open may go with its group.
 Ways = Callable[[Allocation, Host], tuple[Operation, ...] | Reason]

@@ -15,7 +15,6 @@ from numasched.model._internal import EMPTY, FrozenDict
 from numasched.planning._capacity.capacity import one_new_guest
 from numasched.planning._drain.drain import Failure, failures_among
 from numasched.planning._drain.search import PackingSearch
-from numasched.planning._group_moves import has_affinity
 from numasched.planning._hosts_needed.packing import (
     DemandEntry,
     NewHosts,
@@ -29,7 +28,7 @@ from numasched.planning._hosts_needed.supply import Supply
 from numasched.planning._plan import Progress, no_progress
 from numasched.planning._plugins import reads_other_hosts
 from numasched.scheduler import Scheduler
-from numasched.scheduler._internal import DryRun, dry_run
+from numasched.scheduler._internal import DryRun, dry_run, has_affinity
 
 MAX_DEMAND = 100_000
 _MAX_ENTRIES = 256

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable
 
 from numasched.model import Allocation, GroupPolicy, Host, Request
 from numasched.model._internal import EMPTY, HOST_HINTS, MAX_GANG, SAME_HOST, FrozenDict, hard_scopes
-from numasched.planning._group_moves import has_affinity
-from numasched.scheduler._internal import DryRun, PreparedRequest
+from numasched.scheduler._internal import DryRun, PreparedRequest, has_affinity
 
 
 def shares_host(request: Request | None) -> bool:

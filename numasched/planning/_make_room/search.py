@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Collection, Iterator, Sequence
 from enum import StrEnum
-from itertools import chain
+from itertools import chain, islice
 
 import attrs
 
@@ -20,6 +20,7 @@ from numasched.model._internal import BOOTS, instances_of
 from numasched.planning._group_moves import MemberMove, in_commits, make_group_move
 from numasched.planning._loose_groups import LooseGroups
 from numasched.planning._make_room import solver as _solver
+from numasched.planning._make_room.domains import roomiest_domains
 from numasched.planning._make_room.exhaustive import ExhaustiveSearch
 from numasched.planning._make_room.greedy import (
     GreedyLimits,
@@ -48,6 +49,7 @@ _GREEDY_STEPS = 30_000
 _EXHAUSTIVE_STEPS = 5_000
 _SOLVER_SECONDS = 0.5
 _MAX_MOVES = 10_000
+_DOMAINS_TRIED = 8
 
 
 class RoomOutcome(StrEnum):
@@ -247,16 +249,29 @@ class _RoomSearch:
         self.lower_bound = max(self.lower_bound, bound if max_moves == enough else min(bound, max_moves + 1))
 
     def for_batch(self, request: Request, instances: int) -> Room:
+        """The first instance of an affinity group binds the rest, so several domains are tried for it."""
+        self.lower_bound = self._first_bound()
+        best = self._in_turn(request, instances, _GREEDY_STEPS)
+        for hosts in islice(roomiest_domains(self._space), _DOMAINS_TRIED):
+            if best.proven_smallest:
+                break
+            self._space.within = hosts
+            room = self._in_turn(request, instances, _GREEDY_STEPS // _DOMAINS_TRIED)
+            self._space.within = None
+            if room.plan and (best.plan is None or len(room.plan.moves) < len(best.plan.moves)):
+                best = room
+        return best
+
+    def _in_turn(self, request: Request, instances: int, steps: int) -> Room:
         """Make room for one instance after another.
 
         The instances are not there yet when the moves are made, so a guest that moves to one of their hosts
         may get another cell than was planned. If that spoils the plan, those hosts take no moves.
         """
-        self.lower_bound = self._first_bound()
         for keep_clear in (False, True):
-            self._allow(_GREEDY_STEPS)
+            self._allow(steps)
             found = self._one_by_one(instances, keep_clear)
-            self._allow(_GREEDY_STEPS)
+            self._allow(steps)
             for plan in (without_detours(self._space, found), found) if found else ():
                 self._best = plan
                 if answer := self.answer(request, None):

@@ -16,6 +16,7 @@ from numasched.model._internal import BOOTS, MAX_INSTANCES, MAX_NAME_LENGTH, cop
 from numasched.scheduler._claims import Schedule
 from numasched.scheduler._commits import Call
 from numasched.scheduler._cycle import Outcome
+from numasched.scheduler._domain_room import has_affinity
 from numasched.scheduler._lifecycle.moves import same_guest
 from numasched.scheduler._pipeline import Pipeline
 from numasched.scheduler._reservations.boots import unknown_reservation
@@ -91,7 +92,10 @@ class _SlotPlacer:
             call.on_veto(veto)
 
     def repair(self, txn: Transaction, reservation: Reservation, request: Request) -> None:
-        """Place the unused slots that have failed or are missing: all together, or else those that fit."""
+        """Place the unused slots that have failed or are missing: all together, or else those that fit.
+
+        If an affinity group's sound slots hold the others back, and none is in use, they all move.
+        """
         slots, view = slots_of(txn.view, reservation.name), txn.view
         failed = [
             slot
@@ -104,7 +108,12 @@ class _SlotPlacer:
         request = copy_request(request, ignore_hosts=(*request.ignore_hosts, *sorted(down)))
         missing = [name for name in _slot_names(reservation) if name not in slots]
         wanted = failed + [free_name(txn, name) for name in missing[: max(reservation.count - len(slots), 0)]]
-        if wanted and not self._replace(txn, reservation, request, wanted) and len(wanted) > 1:
+        if not wanted or self._replace(txn, reservation, request, wanted):
+            return
+        sound = sorted(slots.keys() - set(failed))
+        idle = all(held.is_unused_slot and held.role is None for name in sound for _, held in slots[name])
+        can_follow = sound and idle and has_affinity(request)
+        if not (can_follow and self._replace(txn, reservation, request, wanted + sound)) and len(wanted) > 1:
             for name in wanted:
                 self._replace(txn, reservation, request, [name])
 
