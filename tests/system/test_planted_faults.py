@@ -175,14 +175,15 @@ class ResizesBesideItself(Scheduler):
         return super().schedule(request)
 
 
-class IgnoresTheIdOfAnAttach(Scheduler):
+class AttachesOneDeviceTooMany(Scheduler):
     def attach_device(self, instance, alias, request_id=None):
+        super().attach_device(instance, alias, request_id)
         return super().attach_device(instance, alias)
 
 
 FAULTS = [
     (ResizesBesideItself, Memory, "it has lost pins|it has left its cells|wrongly refused"),
-    (IgnoresTheIdOfAnAttach, Memory, "the answer is"),
+    (AttachesOneDeviceTooMany, Memory, "it has gained|wrongly refused"),
     (PlacesAGangOneByOne, Memory, "other claims|wrongly refused"),
     (PreemptsItsEquals, Memory, "priority-too-high"),
     (ForgetsToHoldASlotAgain, Memory, "is not held again"),
@@ -192,7 +193,7 @@ FAULTS = [
     (RefusesOneFittingHost, Memory, "wrongly refused"),
     (RanksFromAStaleCache, Memory, "a scheduler ranks"),
     (GivesAPinTwice, Memory, "given twice"),
-    (IgnoresTheIdOfARequest, Memory, "the answer is"),
+    (IgnoresTheIdOfARequest, Memory, "the answer is|has no new claim"),
     (IgnoresTheIdOfARevert, Memory, "the answer is True, not False"),
     (BreaksAGroup, Memory, "the server group"),
     (IgnoresCpuFeatures, Memory, "the CPU lacks a feature"),
