@@ -46,13 +46,13 @@ def grounds_of(
     refused: list[_Refused] = []
     for plugin, before, after in feasible.narrowings:
         dropped = before > after
-        if count := np.count_nonzero(dropped):
+        if count := int(np.count_nonzero(dropped)):
             examples: list[tuple[HostState, object]] = []
             for _ in range(min(count, _EXAMPLES)):  # `argmax` stops at the first row, unlike `nonzero`
-                row = dropped.argmax()
+                row = int(dropped.argmax())
                 examples.append((hosts[row], None))
                 dropped[row] = False
-            refused.append((plugin, int(count), examples))
+            refused.append((plugin, count, examples))
     for plugin, answers in feasible.refusals:
         first = islice(answers.items(), _EXAMPLES)
         refused.append((plugin, len(answers), [(hosts[row], answer) for row, answer in first]))
