@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
@@ -12,7 +13,7 @@ from numasched.errors import InvalidInput, refuse, under
 from numasched.formats import dump
 from numasched.formats._internal import Source, fields, load_document, register
 from numasched.model import Allocation, Host, Operation, Reason, Request, Role
-from numasched.scheduler._internal import DryRun
+from numasched.scheduler._internal import DryRun, PreparedRequest
 
 #: A callback that gets how much of a long run is done, and how much there is in all.
 Progress = Callable[[int, int], None]
@@ -93,13 +94,15 @@ def _dump_plan(plan: Plan) -> dict[str, Any]:
     return {"version": fields.VERSION, "moves": dump(plan.moves), **optional}
 
 
-def make_move(run: DryRun, request: Request, source: str, destination: str) -> Move | None:
+def make_move(run: DryRun, prepared: PreparedRequest, source: str, destination: str) -> Move | None:
     """Make a move in a dry run and return it as a step of a plan, or None if the destination refuses."""
     before = hosts_digest(run.txn.host(source), run.txn.host(destination))
-    arrived = run.move(request, destination)
+    arrived = run.move_prepared(prepared, destination)
     if isinstance(arrived, Reason):
         return None
-    return Move(arrived.instance, source, destination, request.operation, fingerprint_of(before, arrived))
+    return Move(
+        arrived.instance, source, destination, prepared.request.operation, fingerprint_of(before, arrived)
+    )
 
 
 def fingerprint_of(before: str, arrived: Allocation) -> str:
@@ -124,7 +127,8 @@ def make_gentlest_move(
     run: DryRun, requests: Iterable[Request], source: str, destination: str
 ) -> Move | None:
     """Make the first of one guest's moves that the destination takes."""
-    return next(filter(None, (make_move(run, request, source, destination) for request in requests)), None)
+    moves = (make_move(run, run.prepare(request), source, destination) for request in requests)
+    return next(filter(None, moves), None)
 
 
 def starts_from(move: Move, source: Host, destination: Host) -> bool:
@@ -139,11 +143,18 @@ def ends_in(move: Move, held: Allocation) -> bool:
 
 def _digest(*hosts: Iterable[Allocation]) -> str:
     """Digest only the allocations, since metrics change all the time and a host is disabled to be drained."""
-    held = [sorted(map(_holding, allocations)) for allocations in hosts]
+    held = [sorted([_holding(_ByIdentity(held)) for held in allocations]) for allocations in hosts]
     return hashlib.sha256(repr(held).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
-def _holding(allocation: Allocation) -> str:
+@attrs.frozen
+class _ByIdentity:
+    allocation: Allocation = attrs.field(eq=id)
+
+
+@functools.lru_cache(maxsize=2048)  # consecutive moves mostly share a host
+def _holding(key: _ByIdentity) -> str:
+    allocation = key.allocation
     cells = [
         (
             c.host_cell,

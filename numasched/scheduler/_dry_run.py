@@ -159,7 +159,10 @@ class DryRun:
 
     def move(self, request: Request, destination: str) -> Allocation | Reason:
         """Make and confirm a move to this host. Unlike ``force_hosts``, this skips no filter."""
-        allocation = place_on(self.txn, self.prepare(request), destination, None)
+        return self.move_prepared(self.prepare(request), destination)
+
+    def move_prepared(self, prepared: PreparedRequest, destination: str) -> Allocation | Reason:
+        allocation = place_on(self.txn, prepared, destination, None)
         if not isinstance(allocation, Reason):
             self.confirm(allocation.instance)
         return allocation

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from typing import Literal
 
 import attrs
@@ -169,6 +169,8 @@ class Evacuation:
         self._proven = False
         #: The fleet after the moves that `plan` returned, and whether they leave no guest behind.
         self.after, self.is_complete = search.run, False
+        #: A `plan` without steps gives up if a guest's best host is one of these.
+        self.unwanted: Container[str] = ()
 
     @property
     def outcome(self) -> Outcome:
@@ -191,7 +193,10 @@ class Evacuation:
         self._proven = True
 
     def plan(self, steps: int, progress: Progress, groups: LooseGroups | None = None) -> list[Move]:
-        """Return the scheduler's own choices if they place every guest, and else search for some steps."""
+        """Return the scheduler's own choices if they place every guest, and else search for some steps.
+
+        With no steps only `is_complete` matters, so it stops at the first guest that is certain to be left.
+        """
         moves, left, self.after = self._schedule_each(steps, progress, groups)
         if left and groups and any(move.instance in groups for move in moves):
             # Keeping to a policy that is only a guess must not leave a guest without a host.
@@ -254,15 +259,17 @@ class Evacuation:
             for evacuee in waiting:
                 move = None
                 for way in evacuee.each_way():
-                    if not (ranking := run.rank(way.request)):
+                    if not (ranking := run.rank_prepared(prepared := way.prepared_in(run))):
                         continue
                     host = ranking[0].host
                     if groups and evacuee.instance in groups:
                         host = groups.best_host(evacuee.instance, (ranked.host for ranked in ranking), moves)
-                    move = make_move(run, way.request, evacuee.source, host)
+                    move = make_move(run, prepared, evacuee.source, host)
                     break
-                if move is None:
+                if move is None or move.destination in self.unwanted:
                     left.append(evacuee)
+                    if move or not (steps or evacuee.depends_on_others):
+                        return moves, left, run
                 else:
                     moves.append(move)
                     progress(min(len(moves), len(self._evacuees)), len(self._evacuees))

@@ -90,6 +90,10 @@ class Evacuee:
             self.allocation.server_group or self.prepared.request.hinted_hosts or self.reads_other_hosts
         )
 
+    def prepared_in(self, run: DryRun) -> PreparedRequest:
+        """Return its request as it is after the moves of other guests in this run."""
+        return run.prepare(self.request) if self.depends_on_others else self.prepared
+
     def is_like(self, other: Evacuee) -> bool:
         ours, theirs = self.prepared.request, other.prepared.request
         same_ways = (ours.operation, self._harsher) == (theirs.operation, other._harsher)

@@ -83,6 +83,7 @@ class GreedyWaves:
             ):
                 continue
             evacuation = self._emptier.evacuation(self._run, [name], self._groups)
+            evacuation.unwanted = self._waiting if direct else ()
             moves = evacuation.plan(steps, no_progress, self._groups)
             if not evacuation.is_complete or (direct and any(m.destination in self._waiting for m in moves)):
                 failures[kind] += bool(wave.hosts) or direct  # the first host of a wave is always looked for

@@ -176,6 +176,7 @@ class _Planner:
         self._run = run
         self._limits = limits
         self._operations, self._staying = operations, staying
+        self._stuck: dict[str, Sequence[Stuck]] = {}
         self._progress, self._done, self._total = progress, 0, hosts * _USUAL_PASSES + 1
 
     def _advance(self) -> None:
@@ -198,19 +199,26 @@ class _Planner:
         return list(stuck.values())
 
     def stuck_on(self, name: str) -> Sequence[Stuck]:
-        """Say why a host is in no wave, by draining it alone from the fleet as it is."""
-        evacuation = evacuation_of(PackingSearch(self._run), (name,), self._operations, self._staying)
-        evacuation.plan(_STEPS_FOR_A_REASON, no_progress)
+        """Say why a host is in no wave."""
         guests = self._run.txn.host(name).allocations
-        return evacuation.stuck or [Stuck(held.instance, name, Reason(NO_TURN)) for held in guests]
+        return self._stuck_alone(name) or [Stuck(held.instance, name, Reason(NO_TURN)) for held in guests]
+
+    def _stuck_alone(self, name: str) -> Sequence[Stuck]:
+        """Return the guests that are stuck if only this host is drained, from the fleet as it is."""
+        if name not in self._stuck:
+            evacuation = evacuation_of(PackingSearch(self._run), (name,), self._operations, self._staying)
+            evacuation.plan(_STEPS_FOR_A_REASON, no_progress)
+            self._stuck[name] = evacuation.stuck
+        return self._stuck[name]
 
     def plan(self, names: list[str]) -> list[PlannedWave]:
         order = self._emptiest_first(names)
         best = self._greedy(order, max_busy=math.ceil(len(order) / (self._limits.fewest_waves(order) or 1)))
         if left := _left_out(order, best):
             # Their guests may need room that the guests of earlier waves took.
-            first = [*left, *[name for name in order if name not in left]]
-            best = min(best, self._greedy(first), key=_cost)
+            if hopeful := [name for name in left if not self._stuck_alone(name)]:
+                first = [*hopeful, *[name for name in order if name not in left]]
+                best = min(best, self._greedy(first), key=_cost)
             best = self._backtracked(order, best)
         if left := _left_out(order, best):
             order = [name for name in order if name not in left]
