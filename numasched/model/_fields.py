@@ -21,19 +21,16 @@ def copier(model: type[T], copied: Sequence[str]) -> Callable[..., T]:
     Other fields get their defaults, unless they are given. The function is for hot paths: it skips the
     constructor and its converters, so its arguments must be frozen already.
     """
-    return _generate(model, copied, "source, *", "pass")
+    return _generate(model, copied, ["source"], "pass")
 
 
 def builder(model: type[T]) -> Callable[..., T]:
     """Make a constructor that takes keywords and, like a `copier`, runs no converters."""
-    return _generate(
-        model, (), "*", "made.__attrs_post_init__()" if hasattr(model, "__attrs_post_init__") else "pass"
-    )
+    last_step = "made.__attrs_post_init__()" if hasattr(model, "__attrs_post_init__") else "pass"
+    return _generate(model, (), [], last_step)
 
 
-def _generate(
-    model: type[T], copied: Sequence[str], first_parameters: str, last_step: str
-) -> Callable[..., T]:
+def _generate(model: type[T], copied: Sequence[str], required: list[str], last_step: str) -> Callable[..., T]:
     # Setting a frozen object's slots one call at a time is several times slower than plain assignment.
     # So the object starts as a subclass that allows assignment, and then changes its class.
     unfrozen = type(model.__name__, (model,), {"__slots__": (), **_ASSIGNABLE})
@@ -42,21 +39,23 @@ def _generate(
         "new": object.__new__,
         "unfrozen": unfrozen,
         "model": model,
-        "SAME": object(),
     }
-    parameters, lines = [first_parameters], ["made = new(unfrozen)"]
+    optional, lines = [], ["made = new(unfrozen)"]
     for field in attrs.fields(model):  # type: ignore[arg-type]
         name = field.name
         if name in copied:
-            parameters.append(f"{name}=SAME")
-            lines.append(f"made.{name} = source.{name} if {name} is SAME else {name}")
+            optional.append(f"{name}=...")
+            lines.append(f"made.{name} = source.{name} if {name} is ... else {name}")
+            continue
+        if field.default is attrs.NOTHING or type(field.default) is attrs.Factory:
+            required.append(name)
         else:
-            is_required = field.default is attrs.NOTHING or type(field.default) is attrs.Factory
             scope[f"default_{name}"] = field.default
-            parameters.append(name if is_required else f"{name}=default_{name}")
-            lines.append(f"made.{name} = {name}")
+            optional.append(f"{name}=default_{name}")
+        lines.append(f"made.{name} = {name}")
     body = "\n    ".join([*lines, "made.__class__ = model", last_step, "return made"])
-    exec(f"def make({', '.join(parameters)}):\n    {body}", scope)
+    # The fields are not keyword-only, because Python looks up each default of such a parameter in a dict.
+    exec(f"def make({', '.join(required + optional)}):\n    {body}", scope)
     make: Callable[..., T] = scope["make"]
     return make
 

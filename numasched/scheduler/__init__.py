@@ -1,6 +1,8 @@
 """The pipeline from a request to a claim, and its explanation."""
 
-from numasched.scheduler._async_scheduler import AsyncScheduler
+from typing import TYPE_CHECKING
+
+from numasched._lazy import on_first_use
 from numasched.scheduler._explain.explanation import Explanation
 from numasched.scheduler._explain.findings import (
     Blocker,
@@ -36,3 +38,8 @@ __all__ = [
     "Tally",
     "unshelve_request",
 ]
+
+if TYPE_CHECKING:
+    from numasched.scheduler._async_scheduler import AsyncScheduler
+else:
+    __getattr__, __dir__ = on_first_use(__name__, {"_async_scheduler": ["AsyncScheduler"]})

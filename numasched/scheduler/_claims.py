@@ -9,13 +9,12 @@ from functools import partial
 from numasched.errors import LOG
 from numasched.model import Code, Reason, Request
 from numasched.model._internal import EMPTY, FrozenDict, hard_scopes
+from numasched.scheduler import _gang, _preemption
 from numasched.scheduler._batch import place_batch
 from numasched.scheduler._commits import Call
 from numasched.scheduler._cycle import Outcome, place, place_again, place_on
-from numasched.scheduler._gang.placing import place_all
 from numasched.scheduler._lifecycle.repeats import claims_by_request_id, existing_claim
 from numasched.scheduler._pipeline import Pipeline, untimed
-from numasched.scheduler._preemption.preempting import preempt, preempt_all, preempt_on
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._results import Selection
 from numasched.stores._internal import Transaction, Vetoed
@@ -80,8 +79,8 @@ class Schedule(Call[Outcome]):
             outcome = place(txn, prepared, pipeline, now)
         else:
             outcome = place_again(txn, prepared, pipeline, now, self._lost)
-        if not outcome.selections:
-            outcome = preempt(txn, prepared, pipeline, now, outcome)
+        if not outcome.selections and prepared.given.preempt:
+            outcome = _preemption.preempt(txn, prepared, pipeline, now, outcome)
         self.lap("fit" if outcome.selections else "explain")
         return outcome
 
@@ -106,7 +105,7 @@ class Schedule(Call[Outcome]):
             outcome = self._place_like(first, now, fork, wanted)
             if not outcome.selections and first.given.preempt:
                 fork, members = before, [first.changed(instance=name) for name in wanted]
-                outcome = preempt_all(
+                outcome = _preemption.preempt_all(
                     fork, members, partial(self._place_members, now), self._pipeline, now, outcome
                 )
             if not outcome.selections:
@@ -119,7 +118,8 @@ class Schedule(Call[Outcome]):
         self, first: PreparedRequest, now: datetime | None, txn: Transaction, instances: Sequence[str]
     ) -> Outcome:
         if hard_scopes(first.request.server_group):
-            return place_all(txn, [first.changed(instance=name) for name in instances], self._pipeline, now)
+            members = [first.changed(instance=name) for name in instances]
+            return _gang.place_all(txn, members, self._pipeline, now)
         return place_batch(txn, first, self._pipeline, now, instances)
 
     def _place_members(
@@ -154,7 +154,9 @@ class Claim(Call[Selection | Reason]):
         now = txn.snapshot.now()
         allocation = place_on(txn, prepared, host, now)
         if isinstance(allocation, Reason):
-            return preempt_on(txn, prepared, self._pipeline, self._selection, now) or allocation
+            if not prepared.given.preempt:
+                return allocation
+            return _preemption.preempt_on(txn, prepared, self._pipeline, self._selection, now) or allocation
         return Selection(instance, host, self._selection.weight, allocation, (), self._request)
 
     def on_veto(self, veto: Vetoed) -> None:

@@ -8,6 +8,7 @@ from functools import partial
 
 from numasched.model import Request
 from numasched.model._internal import EMPTY, FrozenDict, hard_scopes, instances_of
+from numasched.scheduler import _preemption
 from numasched.scheduler._claims import Schedule
 from numasched.scheduler._commits import Committer
 from numasched.scheduler._cycle import Outcome
@@ -17,7 +18,6 @@ from numasched.scheduler._explain.trials import suggestions_for
 from numasched.scheduler._filtering import find_feasible
 from numasched.scheduler._gang.call import ScheduleAll
 from numasched.scheduler._pipeline import Pipeline
-from numasched.scheduler._preemption.preempting import preempt
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.stores._internal import Transaction
 
@@ -31,8 +31,8 @@ def explain(
         return explain_call(pipeline, Schedule(pipeline, request, instances), txn, committer)
     prepared = pipeline.preparer.prepare(request, instances[0], txn.view)
     outcome = _judged(prepared, pipeline, txn)
-    if not outcome.ranking:
-        outcome = preempt(txn.fork(), prepared, pipeline, None, outcome)
+    if not outcome.ranking and request.preempt:
+        outcome = _preemption.preempt(txn.fork(), prepared, pipeline, None, outcome)
     return explanation_of(outcome, pipeline, instances, committer)
 
 

@@ -11,12 +11,11 @@ import attrs
 from numasched.errors import InvalidRequest
 from numasched.model import Request, Role
 from numasched.model._internal import EMPTY, MAX_GANG, copy_request, instances_of
+from numasched.scheduler import _gang, _preemption
 from numasched.scheduler._claims import Schedule
 from numasched.scheduler._cycle import Outcome
-from numasched.scheduler._gang.placing import place_all
 from numasched.scheduler._lifecycle.repeats import claims_by_request_id, existing_claim
 from numasched.scheduler._pipeline import Pipeline
-from numasched.scheduler._preemption.preempting import preempt_all
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._results import Selection
 from numasched.stores._internal import Transaction
@@ -56,10 +55,12 @@ class ScheduleAll(Schedule):
         if members:
             moving = [name for name, held in done.items() if held.allocation.role is Role.DESTINATION]
             now = txn.snapshot.now() if claims else None
-            attempt = partial(place_all, pipeline=self._pipeline, now=now, moving=moving, steps=self._steps)
+            attempt = partial(
+                _gang.place_all, pipeline=self._pipeline, now=now, moving=moving, steps=self._steps
+            )
             outcome = attempt(fork, members)
-            if not outcome.selections:
-                outcome = preempt_all(fork, members, attempt, self._pipeline, now, outcome)
+            if not outcome.selections and any(member.given.preempt for member in members):
+                outcome = _preemption.preempt_all(fork, members, attempt, self._pipeline, now, outcome)
             self.lap("fit" if outcome.selections else "explain")
             if not outcome.selections:
                 return outcome
