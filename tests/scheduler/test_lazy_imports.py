@@ -17,7 +17,8 @@ def refuse(request):
     except NoValidHost as refusal:
         str(refusal), scheduler.explain(request)
 
-scheduler = Scheduler({"hosts": [{"name": "a", "cells": [{"id": 0, "cores": [[0], [1]], "memory_mb": 8192}]}]})
+host = {"name": "a", "cells": [{"id": 0, "cores": [[0], [1]], "memory_mb": 8192}]}
+scheduler = Scheduler({"hosts": [host]})
 small, large = [{"flavor": {"vcpus": vcpus, "ram": 512}} for vcpus in (1, 100)]
 scheduler.release(scheduler.schedule({**small, "num_instances": 2})[0].instance)
 refuse(large)
