@@ -63,4 +63,8 @@ class InstanceIndex:
 def holdings_on(hosts: Iterable[Host], instance: str) -> list[Holding]:
     """Find the instance's allocations on these hosts. A move's destination comes last."""
     found = [(host.name, held) for host in hosts for held in host.allocations if held.instance == instance]
-    return sorted(found, key=lambda holding: holding[1].role is _DESTINATION)
+    return destination_last(found)
+
+
+def destination_last(holdings: Iterable[Holding]) -> list[Holding]:
+    return sorted(holdings, key=lambda holding: holding[1].role is _DESTINATION)

@@ -14,7 +14,7 @@ from numasched.fleet._columns import (
     row_of,
 )
 from numasched.fleet._host_state import domain_of, host_of, state_of, usage_in
-from numasched.fleet._instance_index import Holding, InstanceIndex, holdings_on
+from numasched.fleet._instance_index import Holding, InstanceIndex, destination_last, holdings_on
 from numasched.fleet._scopes import BrokenScope, broken_scopes, describe_scopes, relabelled, scope_of_label
 from numasched.fleet._slot_index import SlotIndex
 from numasched.fleet._view import FleetView, stored_group

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,14 @@ from numasched.model import Host, Reservation
 _MIN_HOSTS_TO_CACHE = 16
 
 
+class _CachedMask(NamedTuple):
+    mask: Mask
+    #: The hosts that it has a row for.
+    names: Sequence[str]
+    #: The hosts whose rows are out of date.
+    changed: set[str]
+
+
 class SlotIndex:
     def __init__(self) -> None:
         #: By host, the names of the reservations that have slots there.
@@ -23,8 +32,7 @@ class SlotIndex:
         self.hosts: dict[str, dict[str, Reservation]] = {}
         #: By reservation, the hosts where a guest could take a slot.
         self._ready: dict[str, set[str]] = {}
-        #: The same as a mask, with the hosts that it is for and those that have changed since.
-        self._masks: dict[str, tuple[Mask, Sequence[str], set[str]]] = {}
+        self._masks: dict[str, _CachedMask] = {}
         #: No reservation expires before this. None if none ever does.
         self.earliest_expiry: datetime | None = None
 
@@ -53,13 +61,13 @@ class SlotIndex:
 
     def _note_change(self, reservation: str, host: str) -> None:
         if cached := self._masks.get(reservation):
-            cached[2].add(host)
+            cached.changed.add(host)
 
     def ready(self, reservation: str, columns: Columns) -> Mask:
         """Return the hosts where a guest could take a slot. The next call may change the mask."""
         ready, cached = self._ready.get(reservation, set()), self._masks.get(reservation)
-        if cached is None or cached[1] is not names_of(columns):
-            cached = np.zeros(len(columns), np.bool_), names_of(columns), set(ready)
+        if cached is None or cached.names is not names_of(columns):
+            cached = _CachedMask(np.zeros(len(columns), np.bool_), names_of(columns), set(ready))
             if len(ready) >= _MIN_HOSTS_TO_CACHE:
                 self._masks[reservation] = cached
         mask, _, changed = cached

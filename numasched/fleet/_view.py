@@ -153,7 +153,7 @@ class FleetView:
         self._instances.add(name, allocations)
         for allocation in allocations:
             if allocation.slot is not None:
-                self.slots.names_on.setdefault(name, set())  # the caller then has the host indexed
+                self.slots.names_on.setdefault(name, set())  # so that `slots.update` is called for it
             if allocation.server_group is not None:
                 hosts = self._members.setdefault(allocation.server_group, {})
                 hosts.setdefault(name, set()).add(allocation.instance)

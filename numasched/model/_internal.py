@@ -68,7 +68,6 @@ from numasched.model._provider import inventories_of
 from numasched.model._request import (
     BOOTS,
     DESCRIPTION_FIELDS,
-    DIFFERENT_HOST,
     HARD_POLICIES,
     HOST_HINTS,
     NO_IMAGE,

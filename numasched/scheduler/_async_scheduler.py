@@ -19,7 +19,7 @@ from numasched.scheduler._reservations.listing import ReservationStatus
 from numasched.scheduler._results import Decision, RankedHost, Selection
 from numasched.scheduler._scheduler import Scheduler
 from numasched.stores import AsyncStore, Store
-from numasched.stores._internal import READERS, WRITERS, Workers, fork_safe_lock, under
+from numasched.stores._internal import READERS, WRITERS, Workers, cancellable_by, fork_safe_lock
 from numasched.weighers import Weigher
 
 P = ParamSpec("P")
@@ -63,7 +63,7 @@ class AsyncScheduler:
             if self._started is None:
                 scheduler = Scheduler.__new__(Scheduler)
                 # Not cancelled with its caller: short timeouts would keep a large fleet from ever loading.
-                under((), lambda: scheduler._start(*self._arguments))
+                cancellable_by((), lambda: scheduler._start(*self._arguments))
                 self._started = scheduler
             return self._started
 

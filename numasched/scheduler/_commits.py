@@ -26,14 +26,14 @@ from numasched.stores._internal import (
     Transaction,
     Vetoed,
     Write,
+    cancellable_by,
     check_cancelled,
     check_not_recording,
     events_of,
     fork_safe_lock,
-    has_audience,
     publish,
     retry,
-    under,
+    wants_events,
 )
 
 T = TypeVar("T")
@@ -169,7 +169,7 @@ class Committer:
         if len(tickets) > 1:
             cancellations = [own for ticket in tickets for own in ticket.context.get(CANCELLATIONS, ())]
             try:
-                results = under(cancellations, lambda: self._run(tickets))
+                results = cancellable_by(cancellations, lambda: self._run(tickets))
             except Cancelled:
                 return  # the others form a new group
             except StoreUnavailable as error:
@@ -217,7 +217,7 @@ class Committer:
 
     def _decide(self, txn: Transaction, tickets: list[_Ticket]) -> tuple[list[Any], Write | None]:
         """Decide each call, and return their results and the one write that they need."""
-        shared, audience = len(tickets) > 1, has_audience(self._backend)
+        shared, with_events = len(tickets) > 1, wants_events(self._backend)
         if shared:
             calls = [ticket.call for ticket in tickets]
             self._cache.read_spent(
@@ -225,11 +225,11 @@ class Committer:
             )
         results, records = [], []
         # A transaction starts with the expired slots freed.
-        expired = events_of(txn.changes_since(Transaction(self._cache))) if audience else []
+        expired = events_of(txn.changes_since(Transaction(self._cache))) if with_events else []
         for ticket in tickets:
             # Alone, it is in its context already.
             run: Callable[..., Any] = ticket.context.run if shared else operator.call
-            before = txn.fork() if audience or ticket.record is not None else None
+            before = txn.fork() if with_events or ticket.record is not None else None
             results.append(run(ticket.call.decide, txn))
             ticket.events = events_of(txn.changes_since(before)) if before else ()
             if ticket.record is not None and (

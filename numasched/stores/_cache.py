@@ -55,7 +55,7 @@ class FleetCache(StoreSnapshot):
             if sync:
                 self._sync()
             txn = Transaction(self)
-            txn.free_expired()  # a call that writes takes this along
+            txn.free_expired()  # if the call writes, it also deletes them from the store
             result = question(txn)
         except (NumaschedError, Conflict):  # none of ours is raised halfway through a change to the view
             self._view_is_suspect = False
@@ -75,10 +75,8 @@ class FleetCache(StoreSnapshot):
 
     def apply_own(self, write: Write, syncs: int) -> None:
         """Apply a durable write that was decided after this many `syncs`, which spares reading it back."""
-        if (
-            syncs != self.syncs or self._view_is_suspect
-        ):  # the cache may be ahead of it, so the feed brings it
-            return
+        if syncs != self.syncs or self._view_is_suspect:
+            return  # the cache may be ahead of the write, so leave it to the next sync
         self._view_is_suspect = True
         assert write.step is not None
         for change in write.hosts:

@@ -46,11 +46,12 @@ class Cancellation:
             time.sleep(_INTERRUPT_EVERY_S)
 
 
-#: Those of the calls that the thread is working for. A shared commit has several, and stops for any of them.
+#: One for each call that the thread is working for. A shared commit has several, and stops for any of them.
 CANCELLATIONS: ContextVar[tuple[Cancellation, ...]] = ContextVar("numasched cancellations", default=())
 
 
-def under(cancellations: Iterable[Cancellation], action: Callable[[], T]) -> T:
+def cancellable_by(cancellations: Iterable[Cancellation], action: Callable[[], T]) -> T:
+    """Call the action, which these cancellations stop, and no others."""
     token = CANCELLATIONS.set(tuple(cancellations))
     try:
         return action()

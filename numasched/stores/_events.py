@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import attrs
 
 from numasched.errors import LOG, printable
-from numasched.fleet._internal import Holding
+from numasched.fleet._internal import Holding, destination_last
 from numasched.formats import dump
 from numasched.formats._internal import register
 from numasched.model import Allocation, Operation, Role
@@ -68,7 +68,7 @@ def events_of(write: Write) -> list[Event]:
                 ends.setdefault(held.instance, ([], []))[side].append((change.name, held))
     taken = {held.slot for change in write.hosts for held in change.added if not held.is_unused_slot}
     for instance, (before, after) in ends.items():
-        kind, words, (host, held) = _what_happened(_in_order(before), _in_order(after))
+        kind, words, (host, held) = _what_happened(destination_last(before), destination_last(after))
         message = f"instance {instance}: {words} on {host}"
         if after and held.waits_for:
             message += f", waiting for {', '.join(held.waits_for)}"
@@ -79,10 +79,6 @@ def events_of(write: Write) -> list[Event]:
     return events
 
 
-def _in_order(holdings: list[Holding]) -> list[Holding]:
-    return sorted(holdings, key=lambda holding: holding[1].role is Role.DESTINATION)
-
-
 def _host_event(change: HostChange) -> Event:
     name, host = change.name, change.after
     verb = "removed" if host is None else "changed" if change.generation else "added"
@@ -91,7 +87,10 @@ def _host_event(change: HostChange) -> Event:
 
 
 def _what_happened(before: list[Holding], after: list[Holding]) -> tuple[str, str, Holding]:
-    """Compare the allocations that an instance lost and got. A move's destination comes last in each."""
+    """Return an event's kind, words and allocation from what an instance lost and got.
+
+    A move's destination comes last in each list.
+    """
     if not after:
         return "released", "released", before[-1]
     host, new = holding = after[-1]
@@ -123,7 +122,7 @@ def _devices(held: Allocation) -> set[str]:
     return {entry.address for entry in held.devices}
 
 
-def has_audience(backend: Backend) -> bool:
+def wants_events(backend: Backend) -> bool:
     """Whether anyone would see the events. If not, they need not be made."""
     return bool(backend.listeners) or LOG.isEnabledFor(logging.INFO)
 

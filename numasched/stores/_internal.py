@@ -16,9 +16,9 @@ from numasched.stores._backend import (
     nothing_known,
 )
 from numasched.stores._cache import FleetCache
-from numasched.stores._cancellation import CANCELLATIONS, Cancellation, Cancelled, check_cancelled, under
+from numasched.stores._cancellation import CANCELLATIONS, Cancelled, cancellable_by, check_cancelled
 from numasched.stores._edits import edit_host, existing_host
-from numasched.stores._events import RENEWED, events_of, has_audience, publish
+from numasched.stores._events import RENEWED, events_of, publish, wants_events
 from numasched.stores._expiry import delete_expired
 from numasched.stores._fork import fork_safe_lock
 from numasched.stores._memory import MemoryBackend

@@ -5,21 +5,19 @@ from __future__ import annotations
 from collections import Counter
 from datetime import datetime
 
-from numasched.fleet._internal import Holding
+from numasched.fleet._internal import Holding, destination_last
 from numasched.hardware._internal import has_expired
-from numasched.model import Allocation, Role
+from numasched.model import Allocation
 from numasched.model._internal import total_resources
 from numasched.stores._backend import Backend
 from numasched.stores._expiry import store_time
 
 
-def current(backend: Backend, holdings: list[Holding]) -> list[Holding]:
+def unexpired(backend: Backend, holdings: list[Holding]) -> list[Holding]:
     """Leave out expired slots, and sort by instance. A move's destination comes after its source."""
     now = store_time(backend)
-    return sorted(
-        [holding for holding in holdings if not _is_gone(holding[1], now)],
-        key=lambda holding: (holding[1].instance, holding[1].role is Role.DESTINATION),
-    )
+    kept = destination_last([(host, held) for host, held in holdings if not _is_expired_slot(held, now)])
+    return sorted(kept, key=lambda holding: holding[1].instance)
 
 
 def usage_of_project(backend: Backend, project: str) -> dict[str, int]:
@@ -28,7 +26,7 @@ def usage_of_project(backend: Backend, project: str) -> dict[str, int]:
     now = store_time(backend)
     sizes: dict[str, Counter[str]] = {}
     for held in others:
-        if _is_gone(held, now):
+        if _is_expired_slot(held, now):
             continue
         if held.role is None and not held.providers:  # most are, and a counter for each would be slow
             for name, amount in held.resources.items():
@@ -40,5 +38,5 @@ def usage_of_project(backend: Backend, project: str) -> dict[str, int]:
     return {name: amount for name, amount in sorted(total.items()) if amount}
 
 
-def _is_gone(held: Allocation, now: datetime) -> bool:
+def _is_expired_slot(held: Allocation, now: datetime) -> bool:
     return held.reservation is not None and held.is_unused_slot and has_expired(now, held.reservation)

@@ -11,7 +11,7 @@ from numasched.fleet._internal import FleetView, Holding, holdings_on, stored_gr
 from numasched.hardware._internal import Overcommit
 from numasched.model import Fleet, Host
 from numasched.stores._backend import Backend, Conflict, StoredHost, Write, nothing_known, scope_of_provider
-from numasched.stores._events import events_of, has_audience, publish
+from numasched.stores._events import events_of, publish, wants_events
 from numasched.stores._recording import check_not_recording
 
 
@@ -116,7 +116,7 @@ def commit(backend: Backend, write: Write) -> None:
     check_not_recording(backend)
     if not backend.commit(write):
         raise Conflict
-    if has_audience(backend):
+    if wants_events(backend):
         publish(backend, events_of(write))
 
 

@@ -34,7 +34,7 @@ from numasched.stores._inventory.merge import HostSet
 from numasched.stores._inventory.preview import ImportPreview, preview_import
 from numasched.stores._inventory.reports import record_reports
 from numasched.stores._inventory.shared import with_shared_providers
-from numasched.stores._lookups import current, usage_of_project
+from numasched.stores._lookups import unexpired, usage_of_project
 from numasched.stores._memory import MemoryBackend
 from numasched.stores._snapshot import commit
 from numasched.stores._transaction import retry
@@ -108,19 +108,18 @@ class Store:
 
     def find(self, instance: str) -> list[tuple[str, Allocation]]:
         """Return the instance's host and allocation: none if it is unknown, and two during a move."""
-        return current(
-            self._backend, self._backend.holdings(fields.argument("instance", instance, fields.name))
-        )
+        instance = fields.argument("instance", instance, fields.name)
+        return unexpired(self._backend, self._backend.holdings(instance))
 
     def find_project(self, project_id: str) -> list[tuple[str, Allocation]]:
         """As `find`, for each instance and unused slot of a project, in the order of their names."""
         project = fields.argument("project_id", project_id, fields.name)
-        return current(self._backend, self._backend.holdings_of("project_id", project))
+        return unexpired(self._backend, self._backend.holdings_of("project_id", project))
 
     def find_group(self, name: str) -> list[tuple[str, Allocation]]:
         """As `find_project`, for a server group."""
         group = fields.argument("server_group", name, fields.name)
-        return current(self._backend, self._backend.holdings_of("server_group", group))
+        return unexpired(self._backend, self._backend.holdings_of("server_group", group))
 
     def usage(self, project_id: str) -> dict[str, int]:
         """Return what a project's guests and unused slots hold of each resource class.
@@ -270,7 +269,7 @@ class Store:
         It warns and returns instances as `set_labels` does.
         """
         name = fields.name_argument("aggregate", name)
-        if name not in (known := [aggregate.name for aggregate in self._backend.catalogue()[0]]):
+        if name not in (known := [aggregate.name for aggregate in self._backend.catalogue().aggregates]):
             raise _nothing_to_remove("aggregate", name, known)
         return self._change_aggregates(lambda: Write(aggregates={name: None}))
 
@@ -291,7 +290,7 @@ class Store:
     def remove_device_profile(self, name: str) -> None:
         """Remove a device profile. Raises `InvalidFleet` if there is none of this name."""
         name = fields.name_argument("device profile", name)
-        if name not in (known := [profile.name for profile in self._backend.catalogue()[1]]):
+        if name not in (known := [profile.name for profile in self._backend.catalogue().device_profiles]):
             raise _nothing_to_remove("device profile", name, known)
         self._commit_alone(lambda: Write(device_profiles={name: None}))
 

@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from numasched.errors import InvalidInput, StoreUnavailable
-from numasched.stores._cancellation import Cancellation, under
+from numasched.stores._cancellation import Cancellation, cancellable_by
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ class Workers:
         def work() -> None:
             if future.set_running_or_notify_cancel():
                 try:
-                    future.set_result(under([cancellation], lambda: function(*args, **kwargs)))
+                    future.set_result(cancellable_by([cancellation], lambda: function(*args, **kwargs)))
                 except BaseException as error:
                     future.set_exception(_awaitable_error(error))
 

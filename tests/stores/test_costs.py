@@ -59,7 +59,7 @@ def test_an_aggregate_that_did_not_change_is_not_parsed_again(store, backend):
 def test_claims_and_releases_with_their_ids_commit_in_one_statement(backend, monkeypatch):
     claim(backend, "a", floating("old"))
     changes = change(backend, "a", floating("one"), drop=["old"]), change(backend, "b", floating("two"))
-    statements = spy_on(monkeypatch, backend._lanes.for_write(), "_execute")
+    statements = spy_on(monkeypatch, backend._connections.for_write(), "_execute")
     assert backend.commit(Write(changes, spent=(("old", "r"),), unspent=(("one", "r"), ("two", "r"))))
     assert len(statements) == 1
     assert Mirror(backend).guests() == {"a": ["one"], "b": ["two"]}

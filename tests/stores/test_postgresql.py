@@ -217,7 +217,7 @@ def test_a_server_that_is_down_is_unavailable_until_it_is_back(own_server):
 
 def test_a_connection_lost_in_the_middle_of_a_write_is_an_outage_not_a_refusal(connect, admin):
     backend = connect()
-    ((session,),) = backend._lanes.for_write().read("SELECT pg_backend_pid()")
+    ((session,),) = backend._connections.for_write().read("SELECT pg_backend_pid()")
 
     def write():
         claim(backend, "a", floating("vm"))

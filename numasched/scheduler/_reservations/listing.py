@@ -7,7 +7,7 @@ from datetime import datetime
 
 import attrs
 
-from numasched.fleet._internal import FleetView, Holding
+from numasched.fleet._internal import FleetView, Holding, destination_last
 from numasched.hardware._internal import slot_fault
 from numasched.model import Reason
 
@@ -42,10 +42,7 @@ def slots_of(view: FleetView, name: str) -> dict[str, list[Holding]]:
         for held in view.hosts[host].allocations:
             if held.reservation is not None and held.reservation.name == name:
                 slots.setdefault(held.slot or "", []).append((host, held))
-    return {
-        slot: sorted(slots[slot], key=lambda holding: holding[1].role == "destination")
-        for slot in sorted(slots, key=lambda slot: (len(slot), slot))
-    }
+    return {slot: destination_last(slots[slot]) for slot in sorted(slots, key=lambda slot: (len(slot), slot))}
 
 
 def list_reservations(view: FleetView) -> list[ReservationStatus]:

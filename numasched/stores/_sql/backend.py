@@ -34,6 +34,7 @@ from numasched.stores._backend import (
 )
 from numasched.stores._recording import is_recording, run_record
 from numasched.stores._sql.connection import BulkStatement, FeedCursor, StoreConnection
+from numasched.stores._sql.connection_set import ConnectionSet
 from numasched.stores._sql.documents import (
     DAMAGE,
     DocumentCodec,
@@ -45,7 +46,6 @@ from numasched.stores._sql.documents import (
     to_json,
 )
 from numasched.stores._sql.feed import Feed
-from numasched.stores._sql.lanes import Lanes
 from numasched.stores._sql.schema import GROUP, HOST, LISTS
 from numasched.stores._sql.session import Parameters, Rows
 from numasched.stores._sql.statements import POSITION
@@ -77,8 +77,8 @@ class SqlBackend(Backend):
 
     def __init__(self, connection: StoreConnection) -> None:
         self.label = connection.label
-        self._lanes = Lanes(connection)
-        self.reads_beside_writes = self._lanes.are_separate
+        self._connections = ConnectionSet(connection)
+        self.reads_beside_writes = self._connections.are_separate
         self._sql = connection.sql
         self._codec = DocumentCodec()
         #: A host and the generation that our last write gave it. The writer need not read that back.
@@ -87,10 +87,10 @@ class SqlBackend(Backend):
     @property
     def _connection(self) -> StoreConnection:
         """The connection that this thread reads from."""
-        return self._lanes.own() or self._lanes.reads
+        return self._connections.own() or self._connections.reads
 
     def changes(self, cursor: object | None, known: Known) -> Changes:
-        connection = self._connection if cursor is None else self._lanes.reads
+        connection = self._connection if cursor is None else self._connections.reads
         changes = self._changes(connection, cursor, known) if isinstance(cursor, FeedCursor) else None
         while changes is None:
             with collector_paused():
@@ -154,7 +154,7 @@ class SqlBackend(Backend):
         if write.spent:
             statements += self._spent_id_statements(write)
         statements = [statement for statement in statements if statement.rows]
-        connection = self._lanes.for_write(write)
+        connection = self._connections.for_write(write)
         if not write.record and connection.can_combine() and _compares_only_generations(write):
             return connection.write_combined(statements, _id_rows(write.unspent))
         # Spent ids are looked up last: the insert of an allocation may have waited for its release.
@@ -280,13 +280,13 @@ class SqlBackend(Backend):
         return {(name_of(instance), name_of(id_)) for instance, id_ in rows}.intersection(requests)
 
     def exclusively(self, action: Callable[[], T]) -> T:
-        return self._lanes.for_write().transaction(action, exclusive=True)
+        return self._connections.for_write().transaction(action, exclusive=True)
 
     def now(self) -> datetime:
-        return self._lanes.reads.now()
+        return self._connections.reads.now()
 
     def close(self) -> None:
-        self._lanes.close()
+        self._connections.close()
 
 
 def _has_no_news(rows: Rows, known: Known) -> bool:

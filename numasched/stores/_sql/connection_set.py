@@ -6,7 +6,7 @@ from numasched.stores._backend import Write
 from numasched.stores._sql.connection import StoreConnection
 
 
-class Lanes:
+class ConnectionSet:
     """A connection for reads, and others for claims, changes of hosts and statuses. Each opens on first use.
 
     A thread that is in a transaction stays on that connection, and so sees its own writes.
