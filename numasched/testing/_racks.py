@@ -15,10 +15,8 @@ def make_racks(racks: int = 2, hosts: int = 2, *, racks_per_leaf: int = 2, **key
 
     The first host is ``r0-0``, with the labels ``rack: r0`` and ``leaf: l0``.
     """
-    racks, hosts = (
-        fields.argument("racks", racks, fields.amount),
-        fields.argument("hosts", hosts, fields.amount),
-    )
+    racks = fields.argument("racks", racks, fields.amount)
+    hosts = fields.argument("hosts", hosts, fields.amount)
     racks_per_leaf = fields.argument("racks_per_leaf", racks_per_leaf, fields.positive)
     labels = mapping("labels", keys.pop("labels", None))
     return [

@@ -1,4 +1,4 @@
-"""Hosts with the slots of a reservation, and the check of a guest that takes one."""
+"""Hosts with the slots of a reservation."""
 
 from __future__ import annotations
 
@@ -13,11 +13,10 @@ from numasched.errors import InvalidRequest
 from numasched.fleet import HostState
 from numasched.formats import load_request
 from numasched.formats._internal import read_host
-from numasched.model import Allocation, Host, Reason, Request, Reservation
+from numasched.model import Host, Reason, Request, Reservation
 from numasched.model._internal import as_stored
 from numasched.testing._builders import as_state
 from numasched.testing._cards import DEVICE_PROFILES
-from numasched.testing._rules.reservations import handover_violations
 
 
 def with_reservation(
@@ -43,12 +42,3 @@ def with_reservation(
         unused = attrs.evolve(found, reservation=reservation, slot=slot, priority=0, preemptible=False)
         host = hardware.claim(host, unused)
     return as_state(read_host(host), aggregates)
-
-
-def assert_valid_handover(slot: Allocation, guest: Allocation) -> None:
-    """Raise `AssertionError`, listing each violated rule, unless the guest has exactly this unused slot."""
-    __tracebackhide__ = True
-    if lines := [f"{rule}: {details}" for rule, details in handover_violations(slot, guest)]:
-        raise AssertionError(
-            "\n  ".join([f"{guest.instance} does not have the slot {slot.instance}", *lines])
-        )

@@ -1,4 +1,4 @@
-"""The public checks of an allocation and of a move against the rules."""
+"""The public checks of allocations, moves, preemptions, scopes and slots against the rules."""
 
 from __future__ import annotations
 
@@ -19,10 +19,11 @@ from numasched.testing._rules.cpus import floating_violations, pin_violations
 from numasched.testing._rules.devices import device_violations
 from numasched.testing._rules.groups import scope_violations
 from numasched.testing._rules.guest_layout import guest_layout_violations
-from numasched.testing._rules.in_place import after, resize_endings
+from numasched.testing._rules.in_place import resize_endings, without_ends
 from numasched.testing._rules.moves import End, move_violations
 from numasched.testing._rules.preemption import endings, victim_violations, without
 from numasched.testing._rules.providers import provider_violations
+from numasched.testing._rules.reservations import handover_violations
 from numasched.testing._rules.totals import host_violations, resource_violations
 
 
@@ -56,12 +57,13 @@ def assert_valid_allocation(
     sharing = [held for other in elsewhere for held in other.allocations if held.providers]
     for gone, ended in product(endings(allocation, others + sharing), resize_endings(others + sharing)):
         rest = fleet and attrs.evolve(
-            fleet, hosts=tuple([without(after(other, ended), gone) for other in fleet.hosts])
+            fleet, hosts=tuple([without(without_ends(other, ended), gone) for other in fleet.hosts])
         )
-        case = case_of(read_host(without(after(host, ended), gone)), request, conf, device_profiles, rest)
-        if violations := list(allocation_violations(case, allocation)):
-            lines = [f"the allocation of {allocation.instance} on {host.name} is not valid"]
-            raise AssertionError("\n  ".join(lines + [f"{rule}: {details}" for rule, details in violations]))
+        case = case_of(
+            read_host(without(without_ends(host, ended), gone)), request, conf, device_profiles, rest
+        )
+        headline = f"the allocation of {allocation.instance} on {host.name} is not valid"
+        _assert_none(allocation_violations(case, allocation), headline)
 
 
 def assert_valid_preemption(
@@ -73,9 +75,8 @@ def assert_valid_preemption(
     """
     __tracebackhide__ = True
     request = read_request_shape(request)
-    if violations := list(victim_violations(fleet, request, selection.victims)):
-        lines = [f"{rule}: {details}" for rule, details in violations]
-        raise AssertionError("\n  ".join([f"the victims of {selection.instance} are not valid", *lines]))
+    headline = f"the victims of {selection.instance} are not valid"
+    _assert_none(victim_violations(fleet, request, selection.victims), headline)
     host = fleet.host(selection.host)
     assert_valid_allocation(host, request, selection.allocation, conf, fleet.device_profiles, fleet=fleet)
 
@@ -101,16 +102,26 @@ def assert_valid_move(
     source, destination = read_host(source), read_host(destination)
     held, moved = (read_allocation(end) if isinstance(end, Mapping) else end for end in (held, moved))
     violations = move_violations(End(source, held), End(destination, moved), Operation(operation))
-    if lines := [f"{rule}: {details}" for rule, details in violations if rule not in ignored]:
-        head = f"the move of {held.instance} from {source.name} to {destination.name} is not valid"
-        raise AssertionError("\n  ".join([head, *lines]))
+    headline = f"the move of {held.instance} from {source.name} to {destination.name} is not valid"
+    _assert_none([broken for broken in violations if broken.rule not in ignored], headline)
 
 
 def assert_valid_scopes(fleet: Fleet) -> None:
     """Raise `AssertionError`, listing each violated rule, unless every server group keeps its hard scopes."""
     __tracebackhide__ = True
-    if lines := [f"{rule}: {details}" for rule, details in scope_violations(fleet)]:
-        raise AssertionError("\n  ".join(["a server group breaks its scopes", *lines]))
+    _assert_none(scope_violations(fleet), "a server group breaks its scopes")
+
+
+def assert_valid_handover(slot: Allocation, guest: Allocation) -> None:
+    """Raise `AssertionError`, listing each violated rule, unless the guest has exactly this unused slot."""
+    __tracebackhide__ = True
+    _assert_none(handover_violations(slot, guest), f"{guest.instance} does not have the slot {slot.instance}")
+
+
+def _assert_none(violations: Iterable[BrokenRule], headline: str) -> None:
+    __tracebackhide__ = True
+    if lines := [f"{rule}: {details}" for rule, details in violations]:
+        raise AssertionError("\n  ".join([headline, *lines]))
 
 
 def case_of(

@@ -93,10 +93,10 @@ def candidate_queries(
     if whole.operation is Operation.REBUILD:
         problem = "needs no room, so there is nothing to ask Placement"
         raise InvalidRequest(problem, key="operation", value=whole.operation.value, hint="use explain")
-    return _queries_for(*_split(whole.guest, run.fleet))
+    return _queries_for(*_split_off_groups(whole.guest, run.fleet))
 
 
-class _Group(NamedTuple):
+class _NumberedGroup(NamedTuple):
     """A numbered group: of a device, which may be tied to a guest cell, or of the flavor or a port."""
 
     guest_cell: int | None
@@ -104,8 +104,8 @@ class _Group(NamedTuple):
     required: tuple[str, ...] = ()  # each is the value of one parameter
 
 
-def _split(guest: Guest, fleet: Fleet) -> tuple[Guest, list[_Group]]:
-    """Return the guest with only its unnumbered resources and its host's traits, and its numbered groups.
+def _split_off_groups(guest: Guest, fleet: Fleet) -> tuple[Guest, list[_NumberedGroup]]:
+    """Return the guest without its numbered groups and its providers' traits, and then those groups.
 
     What the fleet's shared providers could serve is left out, as they are in no aggregate in Placement.
     """
@@ -123,7 +123,7 @@ def _split(guest: Guest, fleet: Fleet) -> tuple[Guest, list[_Group]]:
         rest.subtract(own)
         if own:
             traits = _traits(names.traits(group.required_traits), names.traits(group.forbidden_traits))
-            groups.append(_Group(None, names.amounts(own), (traits,) if traits else ()))
+            groups.append(_NumberedGroup(None, names.amounts(own), (traits,) if traits else ()))
     unnumbered = attrs.evolve(
         guest,
         resources=+rest,
@@ -133,7 +133,7 @@ def _split(guest: Guest, fleet: Fleet) -> tuple[Guest, list[_Group]]:
     return unnumbered, groups[:_MAX_GROUPS]
 
 
-def _queries_for(guest: Guest, groups: list[_Group]) -> tuple[CandidateQuery, ...]:
+def _queries_for(guest: Guest, groups: list[_NumberedGroup]) -> tuple[CandidateQuery, ...]:
     if guest.cells:
         variants = (False, True) if guest.legacy_resources is not None else (False,)
         return tuple(
@@ -154,7 +154,7 @@ def _queries_for(guest: Guest, groups: list[_Group]) -> tuple[CandidateQuery, ..
     return (CandidateQuery(parameters=parameters, flat=True),)
 
 
-def _tree_parameters(guest: Guest, groups: list[_Group], legacy: bool) -> Iterator[Parameter]:
+def _tree_parameters(guest: Guest, groups: list[_NumberedGroup], legacy: bool) -> Iterator[Parameter]:
     on_root = names.amounts(
         {n: amount for n, amount in guest.resources.items() if n not in (VCPU, PCPU, MEMORY_MB)}
     )
@@ -218,7 +218,7 @@ def _only_class(request: DeviceRequest) -> str | None:
     return classes.pop() if len(classes) == 1 else None
 
 
-def _device_groups(guest: Guest) -> Iterator[_Group]:
+def _device_groups(guest: Guest) -> Iterator[_NumberedGroup]:
     """A group for each device that its cell's group does not cover.
 
     The kinds of device alternate, so that each kind is represented if the list is cut short.
@@ -231,10 +231,14 @@ def _device_groups(guest: Guest) -> Iterator[_Group]:
         cell = request.guest_cell
         if cell is None and request.policy is NumaPolicy.REQUIRED and len(guest.cells) == 1:
             cell = guest.cells[0].id
-        kinds.append([_Group(cell, {names.DEVICE: 1}, _required(request.selectors))] * request.count)
+        kinds.append([_NumberedGroup(cell, {names.DEVICE: 1}, _required(request.selectors))] * request.count)
     for shares in guest.functions:
-        kinds.append([_Group(shares.guest_cell, Counter(map(names.function_class, shares.functions)))])
-    kinds.append([_Group(part.guest_cell, {names.slice_class(part.name): 1}) for part in guest.slices])
+        kinds.append(
+            [_NumberedGroup(shares.guest_cell, Counter(map(names.function_class, shares.functions)))]
+        )
+    kinds.append(
+        [_NumberedGroup(part.guest_cell, {names.slice_class(part.name): 1}) for part in guest.slices]
+    )
     return (group for groups in zip_longest(*kinds) for group in groups if group is not None)
 
 
@@ -268,11 +272,11 @@ def _facts(selector: DeviceSelector) -> dict[str, Iterable[str | None]]:
     }
 
 
-def _groups_on(guest_cell: int | None, groups: list[_Group]) -> list[_Group]:
+def _groups_on(guest_cell: int | None, groups: list[_NumberedGroup]) -> list[_NumberedGroup]:
     return [group for group in groups if group.guest_cell == guest_cell]
 
 
-def _group_parameters(groups: Mapping[str, _Group]) -> Iterator[Parameter]:
+def _group_parameters(groups: Mapping[str, _NumberedGroup]) -> Iterator[Parameter]:
     for suffix, group in groups.items():
         yield f"resources{suffix}", _amounts(group.resources)
         yield from ((f"required{suffix}", value) for value in group.required)

@@ -4,26 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from itertools import chain
 
 import attrs
 
-from numasched.conf import Config, load_config
+from numasched.conf import load_config
 from numasched.conf._internal import ConfigSource
 from numasched.errors import LOG, InvalidInput, printable, some_of
-from numasched.fleet._internal import FleetView, Holding, broken_scopes
-from numasched.formats import dump, load_fleet
-from numasched.formats._internal import Source, fields, repeated_instances
-from numasched.hardware._internal import (
-    fit_config,
-    fleet_without_expired,
-    has_layout_of,
-    shared_violations,
-    slot_fault,
-    violations_of,
-)
-from numasched.model import Fleet, Host, Operation, Role, SharedProvider
+from numasched.fleet._internal import Holding
+from numasched.formats import load_fleet
+from numasched.formats._internal import Source, fields
+from numasched.hardware._internal import fleet_without_expired
+from numasched.model import Fleet, Host
+from numasched.operations._audit.consistency import inconsistencies
 from numasched.operations._audit.listing import Listing, ListingSource, Phase, load_listing
+from numasched.operations._audit.report import AuditFinding, AuditReport
 from numasched.operations._audit.rules import ClaimProblem, HostNames, find_problem
 from numasched.scheduler._internal import keep_only
 from numasched.stores import Store
@@ -31,47 +25,6 @@ from numasched.stores._internal import Backend, Transaction, backend_of, transac
 
 GRACE = timedelta(hours=1)
 _MAX_MISSING = 100
-
-
-@attrs.frozen
-class AuditFinding:
-    """One problem that an `audit` found. `str` describes it in a sentence.
-
-    ``kind`` is ``missing``, ``deleted``, ``offloaded``, ``failed``, ``abandoned-move``, ``wrong-host``,
-    ``unclaimed``, ``on-two-hosts``, ``layout-changed``, ``slot-failed``, ``waiting``,
-    ``given-twice``, ``overfull``, ``misplaced``,
-    ``scope-broken``, ``scopes-disagree``,
-    ``hardware-missing`` or ``hardware-changed``. ``remedy`` is ``release``, ``confirm`` or ``revert``, or
-    None if an operator must decide. ``done`` says whether the audit has applied it.
-    """
-
-    kind: str
-    instances: tuple[str, ...]
-    hosts: tuple[str, ...]
-    problem: str
-    remedy: str | None = None
-    done: bool = False
-
-    def __str__(self) -> str:
-        return printable(f"{some_of(list(self.instances))} ({', '.join(self.hosts)}): {self.problem}")
-
-
-@attrs.frozen
-class AuditReport:
-    """The result of an `audit`: its ``findings``, and the number of ``instances`` that have claims.
-
-    ``spared`` are those that would have been findings, but whose claims are too recent to be audited or
-    have changed during the audit.
-    """
-
-    instances: int
-    findings: tuple[AuditFinding, ...]
-    spared: tuple[str, ...]
-
-    @property
-    def clean(self) -> bool:
-        """Whether nothing is left to do."""
-        return all(finding.done for finding in self.findings)
 
 
 def audit(
@@ -130,10 +83,7 @@ def audit(
                 hosts |= after
             findings.append(_finding(instance, claims[instance], found, release))
         findings += _unclaimed(listing, claims, names)
-    # The two ends of a resize on one host may have the same fault.
-    findings += dict.fromkeys(_violations(list(hosts.values()), fleet.shared_providers, conf))
-    findings += _long_waits(list(hosts.values()), now, grace)
-    findings += _broken_scopes(attrs.evolve(fleet, hosts=tuple(hosts.values())), conf)
+    findings += inconsistencies(attrs.evolve(fleet, hosts=tuple(hosts.values())), conf, now, grace)
     return AuditReport(instances=len(claims), findings=tuple(findings), spared=tuple(spared))
 
 
@@ -218,69 +168,3 @@ def _unclaimed(listing: Listing, claims: Mapping[str, object], names: HostNames)
                 hosts=(host,),
                 problem=f"is {listed.state}, but has no claim",
             )
-
-
-def _changed_layouts(hosts: Sequence[Host]) -> Iterator[AuditFinding]:
-    """Find the open live migrations that libvirt will refuse, because the guest would see other hardware."""
-    ends = {
-        (held.instance, held.role): (held, host) for host in hosts for held in host.allocations if held.role
-    }
-    for (instance, role), (held, host) in ends.items():
-        live = role is Role.DESTINATION and held.request and held.request.operation is Operation.LIVE_MIGRATE
-        source = ends.get((instance, Role.SOURCE))
-        if live and source and not has_layout_of(*source, held, host):
-            yield AuditFinding(
-                kind="layout-changed",
-                instances=(instance,),
-                hosts=(source[1].name, host.name),
-                problem="is migrating live, but its CPU topology or PCI addresses differ at the two ends",
-            )
-
-
-def _broken_scopes(fleet: Fleet, conf: Config) -> Iterator[AuditFinding]:
-    grouped = [host for host in fleet.hosts if any(held.server_group for held in host.allocations)]
-    view = FleetView(Fleet(hosts=grouped, aggregates=fleet.aggregates), fit_config(conf).defaults)
-    for group in view.scoped_groups():
-        for _, scope, instances, hosts, problem in broken_scopes(view, group):
-            kind = "scopes-disagree" if scope is None else "scope-broken"
-            yield AuditFinding(kind=kind, instances=instances, hosts=hosts, problem=problem)
-
-
-def _failed_slots(hosts: Sequence[Host]) -> Iterator[AuditFinding]:
-    for host in hosts:
-        for held in host.allocations:
-            if held.is_unused_slot and held.role is None and (fault := slot_fault(held, host)) is not None:
-                problem = f"can take no guest, since {fault}; repair its reservation"
-                yield AuditFinding(
-                    kind="slot-failed", instances=(held.instance,), hosts=(host.name,), problem=problem
-                )
-
-
-def _long_waits(hosts: Sequence[Host], now: datetime, grace: timedelta) -> Iterator[AuditFinding]:
-    """Find claims whose victims nobody has released. A claim without a time counts as new."""
-    for host in hosts:
-        for held in host.allocations:
-            if held.waits_for and now - (held.claimed_at or now) >= grace:
-                since = f", since {dump(held.claimed_at)}" if held.claimed_at else ""
-                problem = f"waits for the release of {some_of(list(held.waits_for))}{since}"
-                yield AuditFinding(
-                    kind="waiting", instances=(held.instance,), hosts=(host.name,), problem=problem
-                )
-
-
-def _violations(
-    hosts: Sequence[Host], shared: tuple[SharedProvider, ...], conf: Config
-) -> Iterator[AuditFinding]:
-    for instance, first, second in repeated_instances(hosts):
-        problem = "has claims on two hosts that are not the ends of a move"
-        yield AuditFinding(kind="on-two-hosts", instances=(instance,), hosts=(first, second), problem=problem)
-    yield from _changed_layouts(hosts)
-    yield from _failed_slots(hosts)
-    on_hosts = [violations_of(host, conf, every_claim=True) for host in hosts if host.allocations]
-    for violation in chain(*on_hosts, shared_violations(shared, hosts)):
-        yield AuditFinding(
-            kind=violation.kind,
-            instances=violation.instances,
-            hosts=(violation.host,),
-            problem=violation.problem,
-        )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
+from typing import NamedTuple, TypeVar
 
 import attrs
 
@@ -22,7 +23,10 @@ from numasched.model import (
     SharedProvider,
 )
 
+T = TypeVar("T")
+
 SMT_TRAIT = "HW_CPU_HYPERTHREADING"
+_MAX_UNDECIDED = 8
 
 
 class BrokenRule(NamedTuple):
@@ -164,3 +168,10 @@ def _cpu_sets(host: Host) -> tuple[set[int], set[int]]:
         every = {cpu for cell in host.cells for core in cell.cores for cpu in core}
         return every, every
     return set(host.cpu_dedicated_set or ()), set(host.cpu_shared_set or ())
+
+
+def outcomes(first: T, second: T, count: int) -> Iterable[tuple[T, ...]]:
+    """Return each way in which so many open questions can end. If they are many, return only the extremes."""
+    if count > _MAX_UNDECIDED:
+        return [(first,) * count, (second,) * count]
+    return product((first, second), repeat=count)

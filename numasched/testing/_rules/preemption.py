@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
-from itertools import product
 
 import attrs
 
 from numasched.model import Allocation, Fleet, Host, Request
-from numasched.testing._rules.case import BrokenRule, Violations
-
-_MAX_UNDECIDED = 8
+from numasched.testing._rules.case import BrokenRule, Violations, outcomes
 
 
 def endings(allocation: Allocation, others: Iterable[Allocation]) -> Iterator[set[str]]:
@@ -21,10 +18,7 @@ def endings(allocation: Allocation, others: Iterable[Allocation]) -> Iterator[se
     own = set(allocation.waits_for)
     waiting = {other.instance: set(other.waits_for) - own for other in others if other.waits_for}
     undecided = [(instance, victims) for instance, victims in waiting.items() if victims]
-    choices: Iterable[tuple[bool, ...]] = product([False, True], repeat=len(undecided))
-    if len(undecided) > _MAX_UNDECIDED:  # only the extremes
-        choices = [(False,) * len(undecided), (True,) * len(undecided)]
-    for started in choices:
+    for started in outcomes(False, True, len(undecided)):
         gone = [victims if has else {name} for (name, victims), has in zip(undecided, started, strict=True)]
         yield own.union(*gone)
 
