@@ -352,3 +352,16 @@ def test_the_solver_leaves_a_guest_whose_stored_request_is_invalid():
     scheduler = occupied((host("a", 12), [4, 4, 4]), (host("b", 7), []), (host("c", 7), []))
     scheduler = with_stored_specs(scheduler, "a1", {"hw:cpu_policy": "x"})
     assert not make_room(scheduler, pinned(12), solver=True, effort=0.001)
+
+
+def test_a_host_keeps_its_shared_providers_when_a_one_time_device_is_given_up():
+    card = {"address": "0000:3b:00.0", "vendor_id": "10de", "product_id": "beef", "cell": 0}
+    hosts = [make_host(name, devices=[{**card, "tags": {"one_time_use": "true"}}]) for name in "ab"]
+    pool = {"name": "pool", "resources": {"CUSTOM_LICENCE": 4}, "hosts": ["a", "b"]}
+    conf = {"pci": {"alias": ['{"name": "card", "vendor_id": "10de", "product_id": "beef"}']}}
+    scheduler = Scheduler({**dump(make_fleet(hosts)), "shared_providers": [pool]}, conf)
+    scheduler.schedule(pinned(12, "x", force_hosts=["a"], extra_specs={"pci_passthrough:alias": "card:1"}))
+    scheduler.schedule(pinned(12, "y", force_hosts=["a"]))
+    request = pinned(12, force_hosts=["a"], extra_specs={"resources:CUSTOM_LICENCE": 1})
+    room = make_room(scheduler, request, operation="migrate", immovable=["y"])
+    assert [move.instance for move in room.plan.moves] == ["x"]

@@ -13,6 +13,7 @@ from collections.abc import Hashable, Iterator
 
 from numasched.hardware._internal import BudgetSpent
 from numasched.planning._make_room.hosts import NEVER, HostSnapshot, MovableGuest
+from numasched.planning._make_room.moves import move_guest, with_request_placed
 from numasched.planning._make_room.space import SearchSpace, SearchState
 
 
@@ -57,7 +58,7 @@ class ExhaustiveSearch:
             return
         self._seen[key] = state.length
         estimate = space.min_moves(state)
-        if estimate == 0 and space.with_request_placed(state) is not None:
+        if estimate == 0 and with_request_placed(space, state) is not None:
             self._queue(state, max(floor, state.length), iter([state]))
         elif estimate < NEVER:
             self._queue(state, max(floor, state.length + estimate), self._helpful_moves(state, estimate))
@@ -86,5 +87,5 @@ def _moves_of(
     space.budget.spend(1)
     candidates = space.candidates(state, space.kind_of(guest, host), vacant=True)
     for name in dict.fromkeys(candidate.host for candidate in candidates):
-        if name != host.name and (after := space.move(state, guest, host.name, name)):
+        if name != host.name and (after := move_guest(space, state, guest, host.name, name)):
             yield after

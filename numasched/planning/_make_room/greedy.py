@@ -11,6 +11,7 @@ from numasched.hardware._internal import Amounts, BudgetSpent, Pool
 from numasched.model._internal import MEMORY_MB
 from numasched.planning._make_room.hosts import Candidate, HostSnapshot, MovableGuest
 from numasched.planning._make_room.kinds import GuestKind
+from numasched.planning._make_room.moves import move_guest, replay, with_request_placed
 from numasched.planning._make_room.space import Migration, SearchSpace, SearchState
 
 # How many hosts are cleared for a displaced guest: first by direct moves, then by moves that displace others.
@@ -147,14 +148,14 @@ def _move_away(
 ) -> SearchState | None:
     kind = space.kind_of(guest, host)
     for candidate in _destinations(space, state, kind, limits, vacant=True):
-        if after := space.move(state, guest, host.name, candidate.host):
+        if after := move_guest(space, state, guest, host.name, candidate.host):
             return after
     for chain, hosts in enumerate(_HOSTS_TRIED[: limits.chain]):
         # Displacing a guest of the same kind would only pass the problem on.
         inner = GreedyLimits(limits.max_moves - 1, limits.closed, limits.stuck | {kind}, chain)
         for candidate in islice(_destinations(space, state, kind, limits, vacant=False), hosts):
             if ready := clear(space, state, kind, candidate, inner, guest.instance):
-                return space.move(ready, guest, host.name, candidate.host)
+                return move_guest(space, ready, guest, host.name, candidate.host)
     return None
 
 
@@ -162,16 +163,17 @@ def without_needless_moves(space: SearchSpace, state: SearchState) -> SearchStat
     """Drop each move that the plan works without. Later moves can make an early one needless."""
     with contextlib.suppress(BudgetSpent):
         for move in reversed(state.moves):
-            end = space.with_request_placed(state)
+            end = with_request_placed(space, state)
             held = {Pool(name): n for name, n in move.allocation.resources.items()}
             if end is None or space.host(end, move.source).gaps(held):
                 continue
-            shorter = space.replay(
+            others = [
                 other
                 for other in state.moves
                 if other.instance != move.instance and (move.group is None or other.group != move.group)
-            )
-            if shorter is not None and space.with_request_placed(shorter) is not None:
+            ]
+            shorter = replay(space, others)
+            if shorter is not None and with_request_placed(space, shorter) is not None:
                 state = shorter
     return state
 
@@ -182,5 +184,5 @@ def without_detours(space: SearchSpace, state: SearchState) -> SearchState | Non
     for move in state.moves:
         direct[move.instance] = direct.pop(move.instance, move)._replace(destination=move.destination)
     with contextlib.suppress(BudgetSpent):
-        return space.replay(move for move in direct.values() if move.source != move.destination)
+        return replay(space, [move for move in direct.values() if move.source != move.destination])
     return None

@@ -16,7 +16,6 @@ from numasched.hardware._internal import (
     Usage,
     cache_usage,
     charge,
-    empty_usage,
     free,
     replace_allocation,
 )
@@ -62,13 +61,19 @@ class HostSnapshot:
     """A host that never changes, so that everything computed about it can be cached."""
 
     def __init__(
-        self, host: Host, usage: Usage, empty: Usage, find_movable: Callable[[], list[MovableGuest]]
+        self,
+        host: Host,
+        usage: Usage,
+        empty: Usage,
+        find_movable: Callable[[], list[MovableGuest]],
+        empty_usage_of: Callable[[Host], Usage],
     ) -> None:
         self.name = host.name
         self.host = host
         self.usage = usage
         self.empty = empty
         self._find_movable = find_movable
+        self._empty_usage_of = empty_usage_of
         self._free: dict[Pool, int] = {}
         self._largest: dict[Pool, list[int]] = {}
         self._without: dict[str, HostSnapshot] = {}
@@ -94,11 +99,16 @@ class HostSnapshot:
             if held.instance in instances:
                 host = replace_allocation(host, held, None)
         if host.devices is not self.host.devices:  # one-time devices are disabled
-            empty = empty_usage(host, empty.inventory.defaults)
+            empty = self._empty_usage_of(host)
         usage = charge(empty, host.allocations)
         cache_usage(host, usage)
         movable = [guest for guest in self.movable if guest.allocation.instance not in instances]
-        return HostSnapshot(host, usage, empty, lambda: movable)
+        return HostSnapshot(host, usage, empty, lambda: movable, self._empty_usage_of)
+
+    def with_more(self, host: Host, usage: Usage, *arrived: MovableGuest) -> HostSnapshot:
+        """Return the snapshot once the host has more guests. Only those in ``arrived`` may move again."""
+        movable = [*self.movable, *arrived]
+        return HostSnapshot(host, usage, self.empty, lambda: movable, self._empty_usage_of)
 
     def without(self, guest: MovableGuest) -> HostSnapshot:
         if guest.instance not in self._without:

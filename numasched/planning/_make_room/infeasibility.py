@@ -14,7 +14,7 @@ from numasched.planning._make_room.space import SearchSpace
 from numasched.planning._movable import Stuck
 
 _REASONS_SHOWN = 3
-_FITS_FOR_BLAME = 5_000
+_FITS_TO_NAME_GUESTS = 5_000
 
 
 def why_infeasible(space: SearchSpace, instances: int) -> str | None:
@@ -34,11 +34,11 @@ def guests_in_the_way(space: SearchSpace) -> tuple[Stuck, ...]:
     start, found = space.start, dict[str, Stuck]()
     hosts = [(host, stuck) for host in space.hosts(start) if (stuck := space.stuck_on(host))]
     hosts.sort(key=lambda pair: len(pair[1]))
-    space.budget = Budget(_FITS_FOR_BLAME)
+    space.budget = Budget(_FITS_TO_NAME_GUESTS)
     with contextlib.suppress(BudgetSpent):
         for kind in _kinds_that_need_room(space) if hosts else ():
             for host, stuck in hosts:
-                found.update({guest.instance: guest for guest in _closing(space, kind, host, stuck)})
+                found.update({guest.instance: guest for guest in _stuck_in_the_way(space, kind, host, stuck)})
     return tuple(sorted(found.values(), key=lambda guest: (guest.host, guest.instance)))
 
 
@@ -48,8 +48,10 @@ def _kinds_that_need_room(space: SearchSpace) -> Iterator[GuestKind]:
     yield from dict.fromkeys(space.kind_of(guest, host) for host in hosts for guest in host.movable)
 
 
-def _closing(space: SearchSpace, kind: GuestKind, host: HostSnapshot, stuck: list[Stuck]) -> list[Stuck]:
-    """Return stuck guests without which the host could take this kind. None of them could stay."""
+def _stuck_in_the_way(
+    space: SearchSpace, kind: GuestKind, host: HostSnapshot, stuck: list[Stuck]
+) -> list[Stuck]:
+    """Return a minimal set of stuck guests without which the host could take this kind."""
 
     def opens_without(guests: list[Stuck]) -> bool:
         space.budget.spend(1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from enum import StrEnum
 from itertools import chain, islice
 
@@ -15,9 +15,8 @@ from numasched.errors import InvalidInput, MissingExtra, NoValidHost, some_of
 from numasched.formats import load_request
 from numasched.formats._internal import Source
 from numasched.hardware._internal import Budget, BudgetSpent
-from numasched.model import Operation, Reason, Request
+from numasched.model import Operation, Request
 from numasched.model._internal import BOOTS, instances_of
-from numasched.planning._group_moves import MemberMove, in_commits, make_group_move
 from numasched.planning._loose_groups import LooseGroups
 from numasched.planning._make_room import solver as _solver
 from numasched.planning._make_room.domains import roomiest_domains
@@ -30,7 +29,8 @@ from numasched.planning._make_room.greedy import (
 )
 from numasched.planning._make_room.hosts import NEVER
 from numasched.planning._make_room.infeasibility import fleet_shortage, guests_in_the_way, why_infeasible
-from numasched.planning._make_room.space import Migration, SearchSpace, SearchState
+from numasched.planning._make_room.moves import rehearse, with_request_placed
+from numasched.planning._make_room.space import SearchSpace, SearchState
 from numasched.planning._make_room.spread_groups import kept_apart
 from numasched.planning._movable import (
     LIVE_ONLY,
@@ -40,7 +40,7 @@ from numasched.planning._movable import (
     gentlest_first,
     immovable_among,
 )
-from numasched.planning._plan import Move, Plan, Progress, make_gentlest_move, no_progress
+from numasched.planning._plan import Plan, Progress, no_progress
 from numasched.scheduler import Scheduler
 from numasched.scheduler._internal import DryRun, dry_run
 
@@ -286,7 +286,7 @@ class _RoomSearch:
                 limits = GreedyLimits(self._max_moves, closed=taken if keep_clear else frozenset())
                 ready = greedy_plan(space, state, limits)
                 space.budget.spend(-2)  # placing an instance does not count as searching
-                placed = ready and space.with_request_placed(ready, f"instance {number} of the request")
+                placed = ready and with_request_placed(space, ready, f"instance {number} of the request")
                 if ready is None or placed is None:
                     return None
                 taken |= {
@@ -328,27 +328,6 @@ def _rehearsed(space: SearchSpace, request: Request, state: SearchState, bound: 
                 RoomOutcome.FOUND, Plan(moves), hosts, bound >= state.length, min(bound, state.length)
             )
     return None
-
-
-def rehearse(space: SearchSpace, run: DryRun, state: SearchState, gentlest: bool) -> Iterator[list[Move]]:
-    """Make the state's moves in the dry run, and yield those of each commit. It stops at a refusal."""
-
-    def member_move(step: Migration) -> MemberMove:
-        ways = space.operations_for(step.allocation, run.txn.host(step.source)) if gentlest else ()
-        operations = ways if ways and not isinstance(ways, Reason) else [step.operation]
-        requests = [Request(instance=step.instance, operation=way) for way in operations]
-        return MemberMove(requests, step.source, step.destination)
-
-    for commit in in_commits(state.moves):
-        members, group = list(map(member_move, commit)), commit[0].group
-        if group is not None:
-            moves = make_group_move(run, group, members)
-        else:
-            move = make_gentlest_move(run, *members[0])
-            moves = None if move is None else [move]
-        if moves is None:
-            return
-        yield moves
 
 
 def _hosts_for(run: DryRun, request: Request) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from numasched.model._internal import MEMORY_MB
 from numasched.planning._make_room.greedy import GreedyLimits, clear
 from numasched.planning._make_room.hosts import NEVER, Candidate, HostSnapshot, MovableGuest
 from numasched.planning._make_room.kinds import GuestKind
+from numasched.planning._make_room.moves import move_guest
 from numasched.planning._make_room.space import SearchSpace, SearchState
 
 _MAX_PAIRS = 1_500  # hosts times kinds of guest, in one model
@@ -218,7 +219,7 @@ def _possible_moves(
         mover = next((mover for mover in movers[arrival.kind] if mover[1] != name), None)
         if mover is None or space.host(state, name).gaps(arrival.amounts):
             continue
-        if after := space.move(state, *mover, name):
+        if after := move_guest(space, state, *mover, name):
             arrived = space.host(after, name).movable[-1]
             yield all(arrived.frees(pool) >= n for pool, n in arrival.amounts.items()), after, index, mover
 

@@ -1,27 +1,25 @@
-"""The states that moves can reach, the moves between them, and lower bounds on the moves left."""
+"""The states that moves can reach, what fits in each, and lower bounds on the moves left."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from numasched.errors import InvalidRequest, NoValidHost
-from numasched.hardware._internal import SEARCH_LIMIT, Budget, Holding, Usage, empty_usage
+from numasched.hardware._internal import SEARCH_LIMIT, Budget
 from numasched.model import Allocation, Host, Operation, Reason, Request
 from numasched.model._internal import bits_of
 from numasched.planning._drain.evacuees import HELD_BY_GROUP
-from numasched.planning._group_moves import in_commits
-from numasched.planning._make_room.groups import GroupConstraints, shares_host
+from numasched.planning._make_room.groups import GroupConstraints
 from numasched.planning._make_room.hosts import NEVER, Candidate, CandidateIndex, HostSnapshot, MovableGuest
 from numasched.planning._make_room.kinds import GuestKind, migration_key, prepare_migration
+from numasched.planning._make_room.snapshots import SnapshotFactory
 from numasched.planning._movable import LIVE_ONLY, Stuck, operations_for
 from numasched.planning._plugins import plugins_of, usage_read_by, with_filters
-from numasched.scheduler._internal import STEPS_PER_TRY, DryRun, needs_of_move
+from numasched.scheduler._internal import DryRun, needs_of_move
 
 _HOSTS_INDEXED_PER_STEP = 20
-_STEPS_FOR_A_GROUP = 200 * STEPS_PER_TRY
 
 
 class Migration(NamedTuple):
@@ -50,7 +48,7 @@ class SearchState(NamedTuple):
 
 
 class SearchSpace:
-    """It makes its moves in forks of the dry run, and charges each fit to its ``budget``.
+    """What the searches for one request share. Each fit is charged to its ``budget``.
 
     A guest moves by the gentlest of the ``operations`` that it allows. With ``widest`` it moves by the one
     that the most hosts accept.
@@ -64,7 +62,6 @@ class SearchSpace:
         operations: Sequence[Operation] = LIVE_ONLY,
         widest: bool = False,
     ) -> None:
-        self._view = run.view
         # A plugin that declares nothing may treat otherwise equal guests differently, by their names.
         self._names_matter = any(usage_read_by(plugin) is None for plugin in plugins_of(run))
         self._own = request.instance or ""
@@ -72,15 +69,14 @@ class SearchSpace:
             operations_for, conf=run.conf, immovable={*immovable, self._own}, permitted=operations
         )
         self._widest = widest
-        #: Whether to rehearse a plan with the gentlest operations, and then with the search's own. A gentler
-        #: one may give a guest other cells, and so spoil the plan.
+        #: The values of ``gentlest`` to try in `rehearse`. A gentler operation than the search's own may
+        #: give a guest other cells, and so spoil the plan.
         self.rehearsals = (True, False) if widest else (False,)
-        self._groups = GroupConstraints(
+        self.groups = GroupConstraints(
             run, request, lambda held, host: bool(self.operations_for(held, host)), self._names_matter
         )
-        self._base = {name: self._snapshot(host) for name, host in sorted(run.view.hosts.items())}
-        self._holdings: dict[Hashable, tuple[Holding, int]] = {}
-        self._holding_keys: dict[Hashable, int] = {}  # small numbers, since they are hashed very often
+        self.snapshots = SnapshotFactory(run.view, self.groups.is_movable)
+        self._base = {name: self.snapshots.at_start(host) for name, host in sorted(run.view.hosts.items())}
         self._kinds: dict[Hashable, GuestKind] = {}
         self._kind_of: dict[tuple[str, str], GuestKind] = {}
         self._indexes: dict[GuestKind, CandidateIndex] = {}
@@ -96,48 +92,23 @@ class SearchSpace:
         #: Whether a plugin that reads the whole fleet may have refused. Any move might have changed that.
         self.refused_across_hosts = False
 
-    def _snapshot(self, host: Host) -> HostSnapshot:
-        def find_movable() -> list[MovableGuest]:
-            movable = [held for held in host.allocations if self._groups.is_movable(held, host)]
-            return [self._movable(held, empty) for held in movable]
-
-        empty = self._view.shared.attach(host.name, empty_usage(host, self._view.defaults))
-        return HostSnapshot(host, self._view.usage(host), empty, find_movable)
-
-    def _movable(self, allocation: Allocation, empty: Usage) -> MovableGuest:
-        """Describe a guest. Equal allocations on hosts of one model share a `Holding`, to save time."""
-        cells = [
-            (c.host_cell, c.vcpus.bits, c.reserved_cpus.bits, c.memory_mb, c.page_size_kb, *c.pins.values())
-            for c in allocation.cells
-        ]
-        group = allocation.server_group
-        # Further resources may read any field of the allocation, so nothing is shared on hosts that have any.
-        unique = allocation.instance if empty.inventory.counted else None
-        held = (id(empty), unique, group, allocation.devices, *allocation.resources.items(), *cells)
-        if held not in self._holdings:
-            holding = Holding(empty, allocation)
-            key = self._holding_keys.setdefault((holding.key, group), len(self._holding_keys))
-            self._holdings[held] = holding, key
-        return MovableGuest(allocation, *self._holdings[held])
-
     def stuck_on(self, host: HostSnapshot) -> list[Stuck]:
         """Return the guests that no plan may move, except the one that the request itself is about."""
         stuck = {}
         for held in host.emptied.host.allocations:
-            ways = self.operations_for(held, host.host)
-            reason = ways if isinstance(ways, Reason) else Reason(HELD_BY_GROUP, subject=held.server_group)
+            allowed = self.operations_for(held, host.host)
+            reason = (
+                allowed if isinstance(allowed, Reason) else Reason(HELD_BY_GROUP, subject=held.server_group)
+            )
             stuck[held.instance] = Stuck(held.instance, host.name, reason)
         return [guest for guest in stuck.values() if guest.instance != self._own]
 
-    def _operation_of(self, allocation: Allocation, host: Host) -> Operation:
-        ways = self.operations_for(allocation, host)
-        if isinstance(ways, Reason):  # it could leave its first host but not this one, as its needs will say
+    def operation_of(self, allocation: Allocation, host: Host) -> Operation:
+        allowed = self.operations_for(allocation, host)
+        if isinstance(allowed, Reason):  # it has come to a host that it cannot leave; the filters will refuse
             return Operation.LIVE_MIGRATE
-        return (
-            next((way for way in ways if way is not Operation.LIVE_MIGRATE), ways[0])
-            if self._widest
-            else ways[0]
-        )
+        cold = [operation for operation in allowed if operation is not Operation.LIVE_MIGRATE]
+        return cold[0] if self._widest and cold else allowed[0]
 
     def host(self, state: SearchState, name: str) -> HostSnapshot:
         return state.changed.get(name) or self._base[name]
@@ -149,8 +120,8 @@ class SearchSpace:
         """Return the guest's kind on this host. Its host limits where it may go next."""
         kind = self._kind_of.get((guest.instance, host.name))
         if kind is None:
-            unique = self._names_matter or guest.instance in self._groups.hinted
-            operation = self._operation_of(guest.allocation, host.host)
+            unique = self._names_matter or guest.instance in self.groups.hinted
+            operation = self.operation_of(guest.allocation, host.host)
             needs = needs_of_move(operation, guest.allocation, host.host, self.start.run.conf)
             key = operation, needs, guest.instance if unique else migration_key(guest.allocation, host.host)
             if key not in self._kinds:
@@ -224,12 +195,12 @@ class SearchSpace:
         """Return why the host would refuse even once every movable guest had left it, and these others."""
         emptied = self._base[name].emptied
         run = self.start.run.fork((emptied.without_all(set(also_gone)) if also_gone else emptied).host)
-        prepared = self._groups.relaxed(run.refresh(kind.prepared, kind.request.instance), name)
+        prepared = self.groups.relaxed(run.refresh(kind.prepared, kind.request.instance), name)
         if kind.reads_whole_fleet:  # moves on other hosts might satisfy the filters that declare nothing
             prepared = with_filters(prepared, "none", "counts", "all", "fit", "group")
-        return self._record(kind, run.refusal(prepared, name))
+        return self.note_refusal(kind, run.refusal(prepared, name))
 
-    def _record(self, kind: GuestKind, reason: Reason | None) -> Reason | None:
+    def note_refusal(self, kind: GuestKind, reason: Reason | None) -> Reason | None:
         """Note a refusal that cannot be part of a proof."""
         if reason is not None:
             self.undecided |= reason.code == SEARCH_LIMIT
@@ -253,124 +224,17 @@ class SearchSpace:
         verdict = host.verdicts.get(key)
         if verdict is None:
             self.budget.spend(1)
-            verdict = self._record(kind, run.refusal(prepared, host.name)) is None
+            verdict = self.note_refusal(kind, run.refusal(prepared, host.name)) is None
             if not kind.reads_whole_fleet:
                 host.verdicts[key] = verdict
         return verdict
-
-    def _place(self, run: DryRun, kind: GuestKind, name: str, instance: str) -> Host | None:
-        self.budget.spend(1)
-        after = run.place(run.refresh(kind.prepared, instance), name)
-        if isinstance(after, Reason):
-            self._record(kind, after)
-            return None
-        return after
-
-    def move(
-        self, state: SearchState, guest: MovableGuest, source: str, destination: str
-    ) -> SearchState | None:
-        """Return the state after the guest's move, or None if the scheduler refuses it.
-
-        A guest that its affinity group holds back takes the whole group along.
-        """
-        group = guest.allocation.server_group
-        members = self._groups.members_to_move(group) if group else []
-        if members and state.run.view.hosts_of(guest.instance) != [source]:  # it has gone with another
-            return None
-        after = self._move_alone(state, guest, source, destination)
-        if after is None and group and members:
-            return self._move_group(state, group, members, {guest.instance: destination})
-        return after
-
-    def _move_group(
-        self, state: SearchState, group: str, members: Sequence[str], destinations: Mapping[str, str]
-    ) -> SearchState | None:
-        """Move the members together. The scheduler chooses the hosts that ``destinations`` leaves open."""
-        self.budget.spend(2 * len(members))
-        run, leaving = state.run.fork(), [state.run.txn.holdings(name)[0] for name in members]
-        operations = [self._operation_of(held, run.txn.host(source)) for source, held in leaving]
-        requests = [
-            Request(instance=name, operation=way) for name, way in zip(members, operations, strict=True)
-        ]
-        try:
-            selections = run.schedule_all(requests, _STEPS_FOR_A_GROUP, destinations)
-        except InvalidRequest:
-            return None
-        except NoValidHost as error:
-            why = error.explanation.reason
-            self.undecided |= why is not None and why.code == SEARCH_LIMIT
-            return None
-        # Members that need not share a host could have gone to others, which this search never tries.
-        self.undecided |= not all(map(shares_host, [held.request for _, held in leaving]))
-        moves = [
-            Migration(held, source, selection.host, operation, group)
-            for (source, held), selection, operation in zip(leaving, selections, operations, strict=True)
-        ]
-        for name in members:
-            run.confirm(name)
-        touched = dict.fromkeys([name for move in moves for name in (move.source, move.destination)])
-        changed = {name: self._after(self.host(state, name), run.txn.host(name), members) for name in touched}
-        return SearchState(run, {**state.changed, **changed}, (*state.moves, *moves))
-
-    def _after(self, before: HostSnapshot, host: Host, movers: Collection[str]) -> HostSnapshot:
-        empty = self._snapshot(host).empty
-        movable = [guest for guest in before.movable if guest.instance not in movers]
-        movable += [self._movable(held, empty) for held in host.allocations if held.instance in movers]
-        return HostSnapshot(host, self._view.usage(host), empty, lambda: movable)
-
-    def _move_alone(
-        self, state: SearchState, guest: MovableGuest, source: str, destination: str
-    ) -> SearchState | None:
-        origin, target, run = self.host(state, source), self.host(state, destination), state.run.fork()
-        kind = self.kind_of(guest, origin)
-        after = self._place(run, kind, destination, guest.instance)
-        if after is None:
-            return None
-        arrived = after.allocations[-1]
-        movable = [*target.movable, self._movable(arrived, target.empty)]
-        filled = HostSnapshot(after, self._view.usage(after), target.empty, lambda: movable)
-        vacated = origin.without(guest)
-        run.txn.put(vacated.host)
-        changed = {**state.changed, source: vacated, destination: filled}
-        return SearchState(
-            run,
-            changed,
-            (*state.moves, Migration(guest.allocation, source, destination, kind.request.operation)),
-        )
-
-    def replay(self, moves: Iterable[Migration]) -> SearchState | None:
-        """Return the state after these moves from the start, or None if one is refused."""
-        state = self.start
-        for move, *others in in_commits(moves):
-            if move.group is not None:
-                hosts = {member.instance: member.destination for member in (move, *others)}
-                after = self._move_group(state, move.group, list(hosts), hosts)
-            else:
-                here = [g for g in self.host(state, move.source).movable if g.instance == move.instance]
-                after = self._move_alone(state, here[0], move.source, move.destination) if here else None
-            if after is None:
-                return None
-            state = after
-        return state
-
-    def with_request_placed(self, state: SearchState, instance: str | None = None) -> SearchState | None:
-        """Return the state with one instance of the request added as an immovable guest, if it fits."""
-        instance = instance or self.wanted.request.instance or "the request"
-        for name in dict.fromkeys(c.host for c in self.candidates(state, self.wanted, vacant=True)):
-            host = self.host(state, name)
-            if self.admits(state, self.wanted, host, instance):
-                run = state.run.fork()
-                if after := self._place(run, self.wanted, name, instance):
-                    filled = HostSnapshot(after, self._view.usage(after), host.empty, host.movable.copy)
-                    return SearchState(run, {**state.changed, name: filled}, state.moves)
-        return None
 
     def min_moves_on(self, state: SearchState, host: HostSnapshot) -> int:
         """Return a lower bound on the guests that must leave this host before the request fits there."""
         candidates = host.candidates(self.wanted)
         if not candidates:
             return NEVER
-        if candidates[0].min_moves or self._groups.other_moves_can_help(self.wanted.request):
+        if candidates[0].min_moves or self.groups.other_moves_can_help(self.wanted.request):
             return candidates[0].min_moves
         return 0 if self.admits(state, self.wanted, host) else 1
 

@@ -8,6 +8,7 @@ from itertools import islice
 
 from numasched.hardware._internal import BudgetSpent
 from numasched.planning._loose_groups import LooseGroups
+from numasched.planning._make_room.moves import replay, with_request_placed
 from numasched.planning._make_room.space import SearchSpace, SearchState
 
 _HOSTS_TRIED = 16
@@ -22,7 +23,7 @@ def kept_apart(space: SearchSpace, state: SearchState, groups: LooseGroups) -> S
                 if (
                     other
                     and set(dict(groups.joins(other.moves))) < joins
-                    and space.with_request_placed(other)
+                    and with_request_placed(space, other)
                 ):
                     state = other
                     break
@@ -33,7 +34,7 @@ def _redirected(
     space: SearchSpace, state: SearchState, index: int, groups: LooseGroups
 ) -> Iterator[SearchState | None]:
     earlier, move, later = state.moves[:index], state.moves[index], state.moves[index + 1 :]
-    before = space.replay(earlier)
+    before = replay(space, earlier)
     if before is None or any(other.instance == move.instance for other in later):
         return
     host = space.host(before, move.source)
@@ -43,4 +44,4 @@ def _redirected(
     for candidate in candidates:
         if candidate.host not in excluded:
             excluded.add(candidate.host)
-            yield space.replay((*earlier, move._replace(destination=candidate.host), *later))
+            yield replay(space, (*earlier, move._replace(destination=candidate.host), *later))

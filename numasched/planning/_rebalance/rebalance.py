@@ -14,7 +14,7 @@ from numasched.planning._capacity.capacity import one_new_guest, schedule_until_
 from numasched.planning._capacity.fill import HostFiller
 from numasched.planning._loose_groups import LooseGroups
 from numasched.planning._make_room.infeasibility import guests_in_the_way
-from numasched.planning._make_room.search import rehearse
+from numasched.planning._make_room.moves import rehearse
 from numasched.planning._make_room.space import SearchSpace, SearchState
 from numasched.planning._movable import Permitted, Stuck, check_aliases_of, gentlest_first, immovable_among
 from numasched.planning._plan import Plan, Progress, no_progress
@@ -110,9 +110,8 @@ class _Rebalancer:
         run, counts, total = self._space.start.run.fork(), dict(self._by_host), self._before
         moves, gains = [], [0]
         for commit in rehearse(self._space, run, state, gentlest):
-            for name in (
-                {name for move in commit for name in (move.source, move.destination)} if adds_up else ()
-            ):
+            touched = {name for move in commit for name in (move.source, move.destination)}
+            for name in touched if adds_up else ():
                 now = self._filler.until_full(run.txn.host(name)).guests
                 total, counts[name] = total + now - counts[name], now
             moves += commit

@@ -19,6 +19,7 @@ from numasched.planning._make_room.exhaustive import all_moves
 from numasched.planning._make_room.greedy import GreedyLimits, clear, share_closed
 from numasched.planning._make_room.hosts import NEVER, HostSnapshot, MovableGuest
 from numasched.planning._make_room.kinds import GuestKind
+from numasched.planning._make_room.moves import move_guest, replay
 from numasched.planning._make_room.space import Migration, SearchSpace, SearchState
 from numasched.planning._plan import Progress
 
@@ -33,8 +34,8 @@ _EXHAUSTIVE_STEPS = 3_000
 _MOVES_ALWAYS_REPLAYED = 24
 
 
-class _Costly(NamedTuple):
-    """The hosts that lost least by a kind of guest after this many moves, when none took it for nothing."""
+class _LeastLoss(NamedTuple):
+    """The best ``hosts`` for a kind of guest that cost every host some room, after ``length`` moves."""
 
     length: int
     hosts: list[str]
@@ -49,7 +50,7 @@ class GainSearch:
         self._max_moves = max_moves
         self._full = functools.cache(lambda host: filler.until_full(host.host))
         self._losses: dict[tuple[GuestKind, HostSnapshot], int] = {}
-        self._costly: dict[GuestKind, _Costly] = {}
+        self._least_loss: dict[GuestKind, _LeastLoss] = {}
         self._chains_left = _CHAINS_THAT_MAY_FAIL
         self._settled = 0  # the moves that the greedy search will not take back
 
@@ -65,7 +66,7 @@ class GainSearch:
 
     def _filled(self, host: HostSnapshot) -> HostSnapshot:
         """Return the host as full of wanted guests, so that its gaps are those for one more."""
-        return HostSnapshot(host.host, self._full(host).usage, host.empty, lambda: host.movable)
+        return host.with_more(host.host, self._full(host).usage)
 
     def greedy(self, progress: Progress) -> SearchState:
         """Again and again, make room for one more on the host where that takes the fewest moves."""
@@ -74,7 +75,7 @@ class GainSearch:
             if not length < state.length < self._max_moves:
                 break
             length = state.length
-            queue = [entry for host in self._space.hosts(state) for entry in self._entries(host)]
+            queue = [entry for host in self._space.hosts(state) for entry in self._queue_entries(host)]
             heapq.heapify(queue)
             while queue:
                 moves, guests, name = heapq.heappop(queue)
@@ -86,12 +87,12 @@ class GainSearch:
                     heapq.heappush(queue, (after.length - state.length, guests, name))
                 else:
                     state, self._settled = after, after.length
-                    for entry in self._entries(self._space.host(state, name)):
+                    for entry in self._queue_entries(self._space.host(state, name)):
                         heapq.heappush(queue, entry)
                     progress(state.length, self._max_moves)
         return state
 
-    def _entries(self, host: HostSnapshot) -> Iterator[tuple[int, int, str]]:
+    def _queue_entries(self, host: HostSnapshot) -> Iterator[tuple[int, int, str]]:
         """Yield the host's place in the queue, unless no moves could open it."""
         candidates = self._filled(host).candidates(self._space.wanted) if host.movable else []
         if candidates and self._space.could_take(self._space.wanted, host.name):
@@ -121,19 +122,23 @@ class GainSearch:
         self._space.budget = Budget(NEVER)
 
     def _clear(self, start: SearchState, name: str, amounts: Amounts, limit: int) -> SearchState | None:
+        """Move the cheapest guests off the host until it has gained more than their new hosts have lost."""
         state, lost = start, 0
         while self._gain_on(name, start, state) <= lost:
-            host, best = self._space.host(state, name), None
+            host, options = self._space.host(state, name), []
             for guest in self._helpful(host, amounts):
-                found = self._destination(state, guest, host)
-                if found and (best is None or found[0] < best[0]):
-                    best = *found, guest
-                if best and best[0] <= 0:
-                    break
-            after = best and self._space.move(state, best[2], name, best[1])
-            if best is None or after is None or after.length > limit:
+                if found := self._destination(state, guest, host):
+                    loss, destination = found
+                    options.append((loss, destination, guest))
+                    if loss <= 0:
+                        break
+            if not options:
                 return None
-            state, lost = after, lost + best[0]
+            loss, destination, guest = min(options, key=itemgetter(0))
+            after = move_guest(self._space, state, guest, name, destination)
+            if after is None or after.length > limit:
+                return None
+            state, lost = after, lost + loss
         return state
 
     def _helpful(self, host: HostSnapshot, amounts: Amounts) -> list[MovableGuest]:
@@ -162,8 +167,9 @@ class GainSearch:
                     break
             return sorted([pair for pair in found if pair[0] < NEVER], key=itemgetter(0))
 
-        # If every host lost by such a guest a few moves ago, only those changed since can do better.
-        if kind in self._costly and (known := self._costly[kind]).length + _MOVES_REMEMBERED > state.length:
+        # If such a guest cost every host some room a few moves ago, only changed hosts can do better.
+        known = self._least_loss.get(kind)
+        if known is not None and known.length + _MOVES_REMEMBERED > state.length:
             changed = [
                 name for move in state.moves[known.length :] for name in (move.destination, move.source)
             ]
@@ -171,16 +177,18 @@ class GainSearch:
                 return found[0] if found else None
         found = losses(candidate.host for candidate in space.candidates(state, kind, vacant=True))
         if (not found or found[0][0] > 0) and len(state.changed) > _DESTINATIONS_TRIED:
-            self._costly[kind] = _Costly(self._settled, [name for _, name in found[:_HOSTS_REMEMBERED]])
+            self._least_loss[kind] = _LeastLoss(
+                self._settled, [name for _, name in found[:_HOSTS_REMEMBERED]]
+            )
         return found[0] if found else None
 
     def _loss(self, state: SearchState, guest: MovableGuest, host: HostSnapshot, name: str) -> int:
         kind, target = self._space.kind_of(guest, host), self._space.host(state, name)
         if (kind, target) in self._losses:
             return self._losses[kind, target]
-        after = self._space.move(state, guest, host.name, name) if target.vacancies(kind) else None
+        after = move_guest(self._space, state, guest, host.name, name) if target.vacancies(kind) else None
         loss = NEVER if after is None else -self._gain_on(name, state, after)
-        if _goes_alone(kind):
+        if _has_local_verdicts(kind):
             self._losses[kind, target] = loss
         return loss
 
@@ -209,7 +217,7 @@ class GainSearch:
             length = state.length
             for instance in dict.fromkeys(move.instance for move in reversed(state.moves)):
                 for moves in self._shorter_plans(state, instance, thorough=gain_of != self.gain):
-                    shorter = self._space.replay(moves)
+                    shorter = replay(self._space, moves)
                     if shorter is not None and (kept := gain_of(shorter)) >= gain:
                         state, gain = shorter, kept
                         break
@@ -237,10 +245,10 @@ class GainSearch:
             elif other.destination == name:
                 origin = space.host(start, other.source)
                 guest = next((guest for guest in origin.movable if guest.instance == other.instance), None)
-                if guest is None or not _goes_alone(space.kind_of(guest, origin)):
+                if guest is None or not _has_local_verdicts(space.kind_of(guest, origin)):
                     return False
                 alone = SearchState(start.run.fork(source.host), {name: source}, ())
-                if (after := space.move(alone, guest, origin.name, name)) is None:
+                if (after := move_guest(space, alone, guest, origin.name, name)) is None:
                     return True
                 source = space.host(after, name)
         destination = space.host(state, move.destination)
@@ -248,6 +256,6 @@ class GainSearch:
         return without < self.count_on(space.host(state, name)) + self.count_on(destination)
 
 
-def _goes_alone(kind: GuestKind) -> bool:
+def _has_local_verdicts(kind: GuestKind) -> bool:
     """Whether a host's verdict on such a guest depends on that host alone."""
     return not (kind.request.server_group or kind.request.hinted_hosts or kind.reads_whole_fleet)
