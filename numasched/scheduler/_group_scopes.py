@@ -10,6 +10,13 @@ from numasched.model import GroupScope, Request, ServerGroup
 from numasched.model._internal import BOOTS, unknown_label
 
 
+def completed_group(given: ServerGroup, known: ServerGroup) -> ServerGroup:
+    """Fill in the policy and the scopes that the given group leaves out."""
+    return attrs.evolve(
+        given if given.policy else known, name=given.name, scopes=given.scopes or known.scopes
+    )
+
+
 def with_group_scopes(
     group: ServerGroup, request: Request, instance: str | None, view: FleetView
 ) -> ServerGroup:
@@ -26,8 +33,8 @@ def with_group_scopes(
     scopes = group.scopes or own_scopes or next(iter(others), ())
     differing = [other for other in others if other != scopes and set(other) != set(scopes)]
     # Members that were imported with different scopes can come to agree, one move at a time.
-    comes_round = own_scopes and set(own_scopes) != set(scopes) and len(differing) < len(others)
-    if differing and not comes_round:
+    joins_the_others = own_scopes and set(own_scopes) != set(scopes) and len(differing) < len(others)
+    if differing and not joins_the_others:
         raise _disagreement(group.name, scopes, differing[0], others[differing[0]])
     return group if scopes is group.scopes else attrs.evolve(group, scopes=scopes)
 

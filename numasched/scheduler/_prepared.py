@@ -34,7 +34,7 @@ from numasched.plugins._internal import copy_context, environment_of, next_in_ba
 from numasched.scheduler._lifecycle.in_place import resize_in_place
 from numasched.scheduler._lifecycle.moves import ResolvedMove
 from numasched.scheduler._plugins import FilterChain
-from numasched.scheduler._reservations.slots import taken
+from numasched.scheduler._reservations.slots import take_slot
 from numasched.scheduler._results import Selection
 from numasched.specs._internal import allowed_topologies
 from numasched.stores._internal import request_ids
@@ -78,85 +78,98 @@ class PreparedRequest(NamedTuple):
     #: Hosts that passed the filters and still could not be claimed.
     vetoes: Mapping[str, Reason] = EMPTY
 
+    @property
+    def instance(self) -> str:
+        return self.request.instance or ""
+
     def allocate(
         self, host: Host, now: datetime | None, chosen: Assignment | None = None
     ) -> Allocation | Reason:
         """Choose the instance's pins and pages on the host, and its cells and devices unless ``chosen``."""
-        request, move, demand = self.request, self.move, self.demand
-        topologies = self.request_class.topologies
-        if move is not None and request.operation is Operation.REBUILD:
-            # The filters pass a trait on any provider, but the guest stays on those that it has.
-            if request.image != (move.held.request or Request()).image and (
-                lost := lost_traits(self.usage_of(host).inventory, move.held, demand.guest)
-            ):
-                return Reason(MISSING_TRAIT, needed=min(lost))
-            # The claim stays, so without an id of its own it goes on answering for the request that made it.
-            ids = {} if self.digest is None else self._request_ids()
-            rebuilt = attrs.evolve(
-                move.held,
-                request=self.stored,
-                layout=None,
-                started_cpu=None,
-                priority=request.priority,
-                preemptible=request.preemptible,
-                metadata=request.metadata,
-                **ids,
+        request, move = self.request, self.move
+        operation, reservation = request.operation, self.given.reservation
+        if move is None:
+            held = (
+                self._fitted(host, now, chosen)
+                if reservation is None
+                else self._in_slot(host, reservation, now)
             )
-            return with_topology(rebuilt, host, topologies) if topologies else rebuilt
-        if move is None and self.given.reservation is not None:
-            return self._in_slot(host, self.given.reservation, now)
-        usage = self.usage_of(host)
-        if move is not None and request.in_place:
-            return self._resized_in_place(usage, host, move.held, now)
+        elif operation is Operation.REBUILD:
+            held = self._rebuilt(host, move.held)
+        elif request.in_place:
+            held = self._resized_in_place(host, move.held, now)
+        else:
+            held = self._moved(host, move, now, chosen)
+        if isinstance(held, Reason):
+            return held
+        if (topologies := self.request_class.topologies) and operation is not Operation.LIVE_MIGRATE:
+            held = with_topology(held, host, topologies)
+        if request.metadata:
+            held = copy_allocation(held, metadata=request.metadata)
+        # A rebuild keeps its claim, so without an id of its own it keeps that of the earlier request.
+        if self.digest is None and (move is None or operation is Operation.REBUILD):
+            return held
+        earlier = () if move is None else request_ids(move.held)
+        return copy_allocation(
+            held, request_id=self.given.request_id, request_digest=self.digest, earlier_request_ids=earlier
+        )
+
+    def _fitted(self, host: Host, now: datetime | None, chosen: Assignment | None) -> Allocation | Reason:
+        move, demand, usage = self.move, self.demand, self.usage_of(host)
         assignment = chosen or find_assignment(usage, demand, self.policy)
         if isinstance(assignment, Reason):
             return assignment
-        instance, role = request.instance or "", None if move is None else Role.DESTINATION
-        allocation = allocate(usage, demand, assignment, instance, self.stored, role, now)
-        if move is not None and request.operation is Operation.LIVE_MIGRATE:
+        role = None if move is None else Role.DESTINATION
+        allocation = allocate(usage, demand, assignment, self.instance, self.stored, role, now)
+        if move is not None and self.request.operation is Operation.LIVE_MIGRATE:
             allocation = keep_layout(
                 move.held, move.source, allocation, host, usage, demand, assignment, self.policy, bool(chosen)
             )
-        elif topologies:
-            allocation = with_topology(allocation, host, topologies)
-        if demand.functions:
-            allocation = with_programming_of_slots(allocation, host)
-        if move is not None and move.keeps_slot:
-            allocation = copy_allocation(allocation, reservation=move.held.reservation, slot=move.held.slot)
-        if move is None:
-            if request.metadata:
-                allocation = copy_allocation(allocation, metadata=request.metadata)
-            return allocation if self.digest is None else attrs.evolve(allocation, **self._request_ids())
-        return copy_allocation(
-            allocation,
-            flavor=request.flavor.name,
-            # The operation tells a repeated call from another move.
-            request=copy_request(self.stored, operation=request.operation),
-            metadata=request.metadata,
-            attach_request_ids=move.held.attach_request_ids,
-            started_cpu=None if move.needs.cpu in (None, cpu_of(allocation, host)) else move.needs.cpu,
-            **self._request_ids(),
-        )
+        return with_programming_of_slots(allocation, host) if demand.functions else allocation
 
     def _in_slot(self, host: Host, reservation: str, now: datetime | None) -> Allocation | Reason:
         slot = ready_slot(host, reservation)
-        if isinstance(slot, Reason):
-            return slot
-        allocation = taken(slot, self.request.instance or "", self.stored, now)
-        if self.request.metadata:
-            allocation = copy_allocation(allocation, metadata=self.request.metadata)
-        if topologies := self.request_class.topologies:
-            allocation = with_topology(allocation, host, topologies)
-        return allocation if self.digest is None else copy_allocation(allocation, **self._request_ids())
+        return slot if isinstance(slot, Reason) else take_slot(slot, self.instance, self.stored, now)
 
-    def _resized_in_place(
-        self, usage: Usage, host: Host, held: Allocation, now: datetime | None
+    def _moved(
+        self, host: Host, move: ResolvedMove, now: datetime | None, chosen: Assignment | None
     ) -> Allocation | Reason:
-        resized = resize_in_place(usage, host, held, self.demand, self.policy.search_limit)
+        allocation = self._fitted(host, now, chosen)
+        if isinstance(allocation, Reason):
+            return allocation
+        if move.keeps_slot:
+            allocation = copy_allocation(allocation, reservation=move.held.reservation, slot=move.held.slot)
+        return copy_allocation(
+            allocation,
+            flavor=self.request.flavor.name,
+            # The operation tells a repeated call from another move.
+            request=copy_request(self.stored, operation=self.request.operation),
+            attach_request_ids=move.held.attach_request_ids,
+            started_cpu=None if move.needs.cpu in (None, cpu_of(allocation, host)) else move.needs.cpu,
+        )
+
+    def _rebuilt(self, host: Host, held: Allocation) -> Allocation | Reason:
+        request = self.request
+        # The filters pass a trait on any provider, but the guest stays on those that it has.
+        if request.image != (held.request or Request()).image and (
+            lost := lost_traits(self.usage_of(host).inventory, held, self.demand.guest)
+        ):
+            return Reason(MISSING_TRAIT, needed=min(lost))
+        return attrs.evolve(
+            held,
+            request=self.stored,
+            layout=None,
+            started_cpu=None,
+            priority=request.priority,
+            preemptible=request.preemptible,
+        )
+
+    def _resized_in_place(self, host: Host, held: Allocation, now: datetime | None) -> Allocation | Reason:
+        resized = resize_in_place(self.usage_of(host), host, held, self.demand, self.policy.search_limit)
         if isinstance(resized, Reason):
             return resized
         request = copy_request(self.stored, operation=Operation.RESIZE, in_place=True)
-        allocation = copy_allocation(
+        return copy_allocation(
             resized,
             flavor=self.request.flavor.name,
             project_id=request.project_id,
@@ -166,22 +179,11 @@ class PreparedRequest(NamedTuple):
             request=request,
             role=Role.DESTINATION,
             claimed_at=now,
-            metadata=self.request.metadata,
-            **self._request_ids(),
         )
-        topologies = self.request_class.topologies
-        return with_topology(allocation, host, topologies) if topologies else allocation
 
     def usage_of(self, host: Host) -> Usage:
         """Return the host's usage, with its shared providers as the view of the fleet now shows them."""
         return environment_of(self.request).shared.attach(host.name, usage_of(host, self.policy.defaults))
-
-    def _request_ids(self) -> dict[str, Any]:
-        return {
-            "request_id": self.given.request_id,
-            "request_digest": self.digest,
-            "earlier_request_ids": () if self.move is None else request_ids(self.move.held),
-        }
 
     def selections(self, hosts: Iterable[tuple[Host, float]]) -> list[Selection]:
         """Make an unclaimed selection for each pair of a host and its weight."""

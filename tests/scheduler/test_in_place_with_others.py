@@ -15,6 +15,7 @@ from numasched.testing import (
     make_fpga,
     make_gpus,
     make_host,
+    make_request,
 )
 from tests.scheduler.test_in_place import PINNED, eight_cpus, fits_on_a, flavor, resize, running
 
@@ -155,3 +156,9 @@ def test_others_may_share_its_function_during_the_resize():
     scheduler, held = running(flavor(4, specs=gzip), eight_cpus(devices=[make_fpga({"gzip": 2})]))
     scheduler.schedule(resize(flavor(2, specs=gzip)))
     assert held.reconfigurations and fits_on_a(scheduler, flavor(2, specs=gzip))
+
+
+def test_a_guest_is_unshelved_with_the_priority_that_only_its_allocation_states():
+    (placed,) = Scheduler(make_fleet([make_host("a")]), CONFIG).schedule(make_request())
+    request = unshelve_request({**dump(placed.allocation), "priority": 7, "preemptible": True})
+    assert (request.priority, request.preemptible) == (7, True)

@@ -10,7 +10,7 @@ from numasched.errors import InvalidRequest, warn
 from numasched.hardware._internal import more_devices, usage_without
 from numasched.model import Allocation, Guest, Reason, Request
 from numasched.model._internal import DeviceSource, is_whole, named_ports
-from numasched.scheduler._lifecycle.hotplug import at_rest_on, refusal_on_host, stored_request, update_guest
+from numasched.scheduler._lifecycle.hotplug import at_rest_on, refusal_on_host, update_guest
 from numasched.scheduler._lifecycle.inferred import unserved_devices
 from numasched.scheduler._lifecycle.moves import holdings_of, request_of
 from numasched.scheduler._prepare import Preparer
@@ -29,12 +29,16 @@ def attach_device(
     host, held = at_rest_on(txn, instance, "attaching a device")
     refuse_in_slot(held, "attaching a device")
     before = request_of(held, host)
-    attached = _changed(before, alias, 1)
+    attached = _attached_after(before, alias, 1)
     try:
         guest = _guest(txn, attrs.evolve(before, attached_devices=attached), held, preparer)
     except InvalidRequest as error:
         raise _as_argument(error, alias) from None
-    wanted = next(w for w in guest.devices if w.source is DeviceSource.ALIAS and w.requester == alias)
+    wanted = next(
+        request
+        for request in guest.devices
+        if request.source is DeviceSource.ALIAS and request.requester == alias
+    )
     usage, limit = usage_without(txn.view.usage(host), host, held), preparer.plugins.policy.search_limit
     added = more_devices(usage, held, guest, [attrs.evolve(wanted, count=1)], limit)
     if isinstance(added, Reason):
@@ -44,7 +48,7 @@ def attach_device(
         devices=(*held.devices, attrs.evolve(added[0], request_id=request_id)),
         attach_request_ids=(*held.attach_request_ids, *filter(None, [request_id])),
     )
-    return update_guest(txn, host, held, after, attrs.evolve(stored_request(held), attached_devices=attached))
+    return update_guest(txn, host, held, after, attached_devices=attached)
 
 
 def detach_device(txn: Transaction, instance: str, address: str, preparer: Preparer) -> Selection:
@@ -67,11 +71,11 @@ def detach_device(txn: Transaction, instance: str, address: str, preparer: Prepa
     if source is DeviceSource.PROFILE or not is_whole(entry):
         problem = "was not asked for by a PCI alias"
         raise InvalidRequest(problem, key="address", value=address, hint="resize to a flavor without it")
-    attached = before.attached_devices if source is None else _changed(before, name, -1)
-    return update_guest(txn, host, held, after, attrs.evolve(stored_request(held), attached_devices=attached))
+    attached = before.attached_devices if source is None else _attached_after(before, name, -1)
+    return update_guest(txn, host, held, after, attached_devices=attached)
 
 
-def _changed(request: Request, alias: str, change: int) -> Mapping[str, int]:
+def _attached_after(request: Request, alias: str, change: int) -> Mapping[str, int]:
     """Return the request's ``attached_devices`` for one more or one fewer device of the alias."""
     of_flavor = requested_aliases(attrs.evolve(request, attached_devices={})).get(alias, 0)
     count = requested_aliases(request).get(alias, 0) + change

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import attrs
 
 from numasched.errors import InvalidRequest, NoValidHost, warn
@@ -9,17 +11,19 @@ from numasched.filters._internal import segment_refusal
 from numasched.hardware._internal import (
     mark_broken_claims,
     one_more_port,
+    usage_without,
     why_network_is_far,
     with_devices_changed,
     without_port,
 )
 from numasched.model import AllocatedDevice, Allocation, Host, Port, Reason, Request, Role
-from numasched.model._internal import as_claimed, named_ports, port_resources, with_allocations
+from numasched.model._internal import as_claimed, named_ports, port_resources
 from numasched.scheduler._explain.diagnosis import diagnosis_of_host
 from numasched.scheduler._explain.explanation import new_explanation
+from numasched.scheduler._lifecycle.merging import EMPTY_REQUEST
 from numasched.scheduler._lifecycle.moves import holdings_of, request_of, still_moving
 from numasched.scheduler._prepare import Preparer
-from numasched.scheduler._reservations.slots import check_detach, refuse_in_slot
+from numasched.scheduler._reservations.slots import check_detach, refuse_unused_slot
 from numasched.scheduler._results import Selection
 from numasched.specs._internal import device_of_port, parse_guest
 from numasched.stores._internal import Transaction
@@ -42,7 +46,7 @@ def attach_port(txn: Transaction, instance: str, port: Port, preparer: Preparer)
     added = _with_last_port(txn, preparer, host, held, after)
     if isinstance(added, Reason):
         raise refusal_on_host(txn, host, "AttachPort", added, instance, f"port {port.id}")
-    return _update(txn, host, held, added, (*stored_request(held).ports, port))
+    return update_guest(txn, host, held, added, ports=(*(held.request or EMPTY_REQUEST).ports, port))
 
 
 def refusal_on_host(
@@ -64,16 +68,11 @@ def detach_port(txn: Transaction, instance: str, port_id: str) -> Selection:
         return Selection(instance, host.name, 0.0, held)
     own = _device_of(ports[port_id], held, host)
     check_detach(held, ports[port_id], own is not None)
-    others = [port for port in named_ports(stored_request(held)).values() if port.id != port_id]
+    others = [port for port in named_ports(held.request or EMPTY_REQUEST).values() if port.id != port_id]
     asked = port_resources(ports[port_id])
     devices = tuple([entry for entry in held.devices if entry is not own])
-    return _update(
-        txn,
-        host,
-        held,
-        attrs.evolve(without_port(held, port_id, asked, _providers_of(port_id, own, host)), devices=devices),
-        (*others,),
-    )
+    after = without_port(held, port_id, asked, _providers_of(port_id, own, host))
+    return update_guest(txn, host, held, attrs.evolve(after, devices=devices), ports=tuple(others))
 
 
 def _device_of(port: Port, held: Allocation, host: Host) -> AllocatedDevice | None:
@@ -89,15 +88,10 @@ def _providers_of(port_id: str, own: AllocatedDevice | None, host: Host) -> set[
     return {port_id, *[provider.name for provider in host.providers if provider.device in addresses]}
 
 
-def stored_request(held: Allocation) -> Request:
-    """Return the stored request. An imported guest's may be empty, since inferred ports are not stored."""
-    return held.request or Request()
-
-
 def at_rest_on(txn: Transaction, instance: str, action: str) -> tuple[Host, Allocation]:
+    """Return a guest's host and allocation. Raises `InvalidRequest` during a move."""
     name, held = holdings_of(txn.view, instance, action)[-1]
-    if held.is_unused_slot:
-        refuse_in_slot(held, action)
+    refuse_unused_slot(held, action)
     if held.role is Role.DESTINATION:
         raise still_moving(instance, name)
     return txn.view.hosts[name], held
@@ -112,29 +106,22 @@ def _with_last_port(
         return reason
     rewritten = preparer.rewritten(request, request.operation, held.instance, txn.view)
     guest = parse_guest(rewritten, conf=None, profiles=None)
-    others = with_allocations(host, tuple([other for other in host.allocations if other is not held]))
-    usage = txn.view.usage(others)
+    usage = usage_without(txn.view.usage(host), host, held)
     for network in [*filter(None, [port.physnet]), *[None] * port.tunneled]:
         if (reason := why_network_is_far(usage, held, network)) is not None:
             return reason
     return one_more_port(usage, held, guest, port.id or "", policy.search_limit)
 
 
-def _update(
-    txn: Transaction,
-    host: Host,
-    held: Allocation,
-    changed: Allocation,
-    ports: tuple[Port, ...],
-) -> Selection:
-    return update_guest(txn, host, held, changed, attrs.evolve(stored_request(held), ports=ports))
-
-
 def update_guest(
-    txn: Transaction, host: Host, held: Allocation, changed: Allocation, request: Request
+    txn: Transaction, host: Host, held: Allocation, changed: Allocation, **request_fields: Any
 ) -> Selection:
-    """Replace a running guest's allocation by one with other devices, which ``request`` describes."""
-    allocation = attrs.evolve(changed, request=None if request == Request() else request)
+    """Replace a running guest's allocation by one with other devices, and update its stored request.
+
+    An imported guest's request may stay empty, since inferred ports are not stored.
+    """
+    request = attrs.evolve(held.request or EMPTY_REQUEST, **request_fields)
+    allocation = attrs.evolve(changed, request=None if request == EMPTY_REQUEST else request)
     allocation = with_devices_changed(held, allocation, host)
     txn.replace(host.name, held, allocation)
     if held.former_hardware:  # the port may have been what broke its claim

@@ -22,6 +22,7 @@ from numasched.model._internal import (
     copy_request,
     named_ports,
 )
+from numasched.scheduler._group_scopes import completed_group
 from numasched.scheduler._lifecycle import checks
 from numasched.scheduler._lifecycle.inferred import (
     Retained,
@@ -72,7 +73,7 @@ class ResolvedMove(NamedTuple):
     keeps_slot: bool = False
 
 
-def _stored_request(held: Allocation) -> Request:
+def stored_request(held: Allocation) -> Request:
     """Return the stored request. A document may give a priority in the allocation alone, and that counts."""
     stored = held.request or EMPTY_REQUEST
     if (stored.priority, stored.preemptible) == (held.priority, held.preemptible):
@@ -82,7 +83,7 @@ def _stored_request(held: Allocation) -> Request:
 
 def request_of(allocation: Allocation, host: Host) -> Request:
     """Return the allocation's stored request or, for an imported guest, infer one."""
-    stored = _stored_request(allocation)
+    stored = stored_request(allocation)
     if stored.flavor is not None:
         return with_held_bandwidth(as_stored(stored), allocation, host)
     known = named_ports(stored)
@@ -130,10 +131,10 @@ def is_resized_to(held: Allocation, resize: Request) -> bool:
     )
     group = wanted.server_group
     if group is not None and group.name == held.server_group:
-        known = stored.server_group
-        if known is not None:
-            group = attrs.evolve(group if group.policy else known, scopes=group.scopes or known.scopes)
-        wanted = attrs.evolve(wanted, server_group=group if group.policy or group.scopes else known)
+        if stored.server_group is not None:
+            wanted = attrs.evolve(wanted, server_group=completed_group(group, stored.server_group))
+        elif not (group.policy or group.scopes):
+            wanted = attrs.evolve(wanted, server_group=None)
     return same_guest(wanted, stored)
 
 
@@ -162,7 +163,7 @@ def resolve_move(
     if held.slot is not None or request.reservation is not None:
         request = checked_move(request, held, view)
     operation = request.operation
-    host, before = view.hosts[name], _stored_request(held)
+    host, before = view.hosts[name], stored_request(held)
     if held.role is None:  # otherwise this may be a repeat of the move that is open
         refuse_unsettled(held, host, f"the operation {operation}")
     resizes = operation is Operation.RESIZE and request.flavor is not None

@@ -16,7 +16,7 @@ from numasched.scheduler._lifecycle.merging import EMPTY_REQUEST
 from numasched.scheduler._lifecycle.moves import same_guest, still_moving
 from numasched.scheduler._lifecycle.request_ids import digest_of, same_but_for_batch
 from numasched.scheduler._prepared import PreparedRequest
-from numasched.scheduler._reservations.slots import refuse_in_slot
+from numasched.scheduler._reservations.slots import refuse_unused_slot
 from numasched.scheduler._results import Selection
 from numasched.stores._internal import Transaction
 
@@ -88,8 +88,7 @@ def existing_claim(
     may_repeat = prepared.given.request_id is None
     if request.operation in BOOTS:
         host, held = holdings[0]
-        if held.is_unused_slot:
-            refuse_in_slot(held, "a boot under its name")
+        refuse_unused_slot(held, "a boot under its name")
         if not (may_repeat and _made_by_boot(held, txn.host(host), prepared)):
             problem = f"is on {host} already, for another request"
             raise InvalidRequest(problem, key="instance", value=instance, hint="release it, or move it")

@@ -12,8 +12,8 @@ from numasched.formats import load_request
 from numasched.formats._internal import read_allocation, read_host
 from numasched.model import Allocation, Host, Operation, Request
 from numasched.model._internal import as_stored, named_ports
-from numasched.scheduler._lifecycle.moves import request_of
-from numasched.scheduler._reservations.slots import refuse_in_slot
+from numasched.scheduler._lifecycle.moves import request_of, stored_request
+from numasched.scheduler._reservations.slots import refuse_unused_slot
 
 
 def unshelve_request(
@@ -28,10 +28,9 @@ def unshelve_request(
     stored flavor, so give the ``host`` that it was on. Raises `InvalidRequest` if it cannot be described.
     """
     held = read_allocation(allocation)
-    if held.is_unused_slot:
-        refuse_in_slot(held, "unshelving it")
+    refuse_unused_slot(held, "unshelving it")
     if held.request is not None and held.request.flavor is not None:
-        request = as_stored(held.request)
+        request = as_stored(stored_request(held))
     elif host is None:
         raise _undescribed(held, "has no stored flavor", "give the host that it was on, to infer one")
     else:

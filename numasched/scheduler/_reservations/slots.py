@@ -52,7 +52,7 @@ def as_slot(placed: Allocation, reservation: Reservation) -> Allocation:
     return _given_to(placed, name, reservation.request, reservation, name, placed.claimed_at)
 
 
-def taken(slot: Allocation, instance: str, request: Request, now: datetime | None) -> Allocation:
+def take_slot(slot: Allocation, instance: str, request: Request, now: datetime | None) -> Allocation:
     """Return the allocation of a guest that takes this unused slot."""
     assert slot.reservation is not None and slot.slot is not None
     held = _given_to(slot, instance, request, slot.reservation, slot.slot, now)
@@ -136,3 +136,9 @@ def refuse_in_slot(held: Allocation, action: str) -> None:
         what = "is an unused slot" if held.is_unused_slot else "is in a slot"
         problem = f"{what} of the reservation {held.reservation.name}, so {action} is not possible"
         raise InvalidRequest(problem, key="instance", value=held.instance)
+
+
+def refuse_unused_slot(held: Allocation, action: str) -> None:
+    """Raise `InvalidRequest` if the action needs a guest, and the allocation is a slot without one."""
+    if held.is_unused_slot:
+        refuse_in_slot(held, action)
