@@ -64,7 +64,7 @@ def nothing_is_given_twice(fleet):
     """A claim may overlap its victims or its old size, so judge each way in which that could end."""
     guests = [held for host in fleet.hosts for held in host.allocations]
     for gone, ended in product(endings(Allocation("nobody"), guests), in_place.resize_endings(guests)):
-        hosts = [without(in_place.after(host, ended), gone) for host in fleet.hosts]
+        hosts = [without(in_place.without_ends(host, ended), gone) for host in fleet.hosts]
         _nothing_is_given_twice(attrs.evolve(fleet, hosts=hosts))
 
 
