@@ -64,7 +64,7 @@ def _databases() -> Iterator[dict[str, tuple[str, Callable[[], Any]]]]:
 def _stream(count: int) -> list[Request]:
     documents = peer_module("workloads").requests()
     del documents["gpu-4cell"]  # the fleet has too few GPUs for its share of a run
-    kinds = [numasched.load_request(each) for each in documents.values()]
+    kinds = [numasched.load_request(document) for document in documents.values()]
     return [
         attrs.evolve(kind, instance=f"{_PREFIX}{number}")
         for number, kind in zip(range(count), itertools.cycle(kinds))
@@ -122,7 +122,7 @@ def _race(
         shares = [stream[first : first + share] for first in range(0, len(stream), share)]
         starts, ends, counts = zip(*pool.map(_work, shares), strict=True)
     built = _built_and_removed(scheduler)
-    conflicts = sum(each["conflicts"] for each in counts)
+    conflicts = sum(count["conflicts"] for count in counts)
     return built / (max(ends) - min(starts)), conflicts, len(stream) - built
 
 
@@ -132,12 +132,13 @@ def _built_and_removed(scheduler: Scheduler) -> int:
     fleet = scheduler.fleet
     claimed, changes = set(), []
     for host in fleet.hosts:
-        ours = {each.instance for each in host.allocations if each.instance.startswith(_PREFIX)}
+        ours = {held.instance for held in host.allocations if held.instance.startswith(_PREFIX)}
         if ours and (stored := backend.read_host(host.name)):
             claimed |= ours
-            others = tuple(each for each in stored.host.allocations if each.instance not in ours)
+            others = tuple(held for held in stored.host.allocations if held.instance not in ours)
             changes.append(change_of(stored, with_allocations(stored.host, others)))
-    contested = {name for each in audit(fleet, conf=scheduler.conf).findings for name in each.instances}
+    findings = audit(fleet, conf=scheduler.conf).findings
+    contested = {name for finding in findings for name in finding.instances}
     assert backend.commit(Write(tuple(changes)))
     return len(claimed - contested)
 
@@ -160,7 +161,7 @@ def _cost(scheduler: Scheduler, connection: Any, stream: Sequence[Request]) -> l
             bare.append(between - started)
     _built_and_removed(scheduler)
     unit, *ours = map(statistics.median, (bare, commits, calls))
-    return [f"{unit * 1e3:.2f} ms", *(f"{each * 1e3:.2f} ms ({each / unit:.1f} times)" for each in ours)]
+    return [f"{unit * 1e3:.2f} ms", *(f"{took * 1e3:.2f} ms ({took / unit:.1f} times)" for took in ours)]
 
 
 def _rates(url: str, stream: Sequence[Request], rounds: int, kubernetes: float | None) -> str:

@@ -35,8 +35,8 @@ def timed(filters: Sequence[Any], states: list[Any], spec: Any, rounds: int) -> 
     while len(times) < rounds and sum(times) < _ENOUGH_SECONDS:
         left = [copy.copy(state) for state in states]
         start = time.process_time()
-        for one in filters:
-            left = list(one.filter_all(left, spec))
+        for plugin in filters:
+            left = list(plugin.filter_all(left, spec))
         times.append(time.process_time() - start)
     return min(times), {state.host for state in left}
 

@@ -71,7 +71,7 @@ def compare_presets(scale: Scale, args: argparse.Namespace) -> None:
             for way in ("room", "held", "fill")
             for preset in PRESETS
         }
-        runs = {key: [job.result() for job in each] for key, each in jobs.items()}
+        runs = {key: [job.result() for job in futures] for key, futures in jobs.items()}
 
     def row(label: str, way: str, value: Callable[[Simulation], float], form: str) -> list[str]:
         found = [[value(run) for run in runs[preset, way]] for preset in PRESETS]

@@ -50,6 +50,8 @@ def fleet_of(size: int) -> Fleet:
     with collector_paused():
         hosts = tuple(map(Reader().read_host, workloads.iter_hosts(size, SEED)))
     names = tuple(host.name for host in hosts)
-    with_vfs = tuple(host.name for host in hosts if any(one.type is DeviceType.VF for one in host.devices))
+    with_vfs = tuple(
+        host.name for host in hosts if any(device.type is DeviceType.VF for device in host.devices)
+    )
     zones = [Aggregate(f"z{n}", names[n::3], FrozenDict(availability_zone=f"z{n}")) for n in range(3)]
     return Fleet(hosts, (*zones, Aggregate("nfv", with_vfs, FrozenDict(nfv="true"))))

@@ -1,4 +1,4 @@
-"""A full fleet, half of whose guests are preemptible."""
+"""What a preemption costs in a full fleet, half of whose guests are preemptible."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ from random import Random
 
 import attrs
 
-from benchmarks.speed._common import SEED, workloads
-from numasched import Fleet, Host, Request, Scheduler
+from benchmarks.speed._common import SEED, seconds, workloads
+from benchmarks.speed._timing import Pair, decision_time, in_turns
+from numasched import Fleet, Host, Request, Scheduler, Selection
 from numasched.model._internal import copy_allocation, with_allocations
 
 #: Only this many hosts are filled by the scheduler. The others are copies, with priorities of their own.
 _FILLED = 250
 _PRIORITIES = (0, 10, 20)
+_MIN_HOSTS = 100
 
 
-def full(fleet: Fleet, requests: Sequence[Request]) -> Fleet:
+def _full(fleet: Fleet, requests: Sequence[Request]) -> Fleet:
     """Return a fleet of this size in which none of the requests fits."""
     samples = {host.name for host in fleet.hosts[:_FILLED]}
     groups = [attrs.evolve(a, hosts=[name for name in a.hosts if name in samples]) for a in fleet.aggregates]
@@ -51,5 +53,28 @@ def _copy(name: str, sample: Host, random: Random) -> Host:
     return with_allocations(attrs.evolve(sample, name=name, allocations=()), tuple(guests))
 
 
-def preempting(request: Request) -> Request:
+def _preempting(request: Request) -> Request:
     return attrs.evolve(request, priority=max(_PRIORITIES) + 1, preempt=True)
+
+
+def costs(plain: Scheduler, kinds: Sequence[Request]) -> dict[str, Pair]:
+    """Time each kind of request as it preempts. Its victims are then released, so the fleet stays full."""
+    scheduler = Scheduler(_full(plain.fleet, kinds), workloads.CONFIG)
+
+    def preemption(request: Request) -> float:
+        """A request that fits in what earlier victims have left is not counted."""
+        placed: list[Selection] = []
+        while not (placed and placed[-1].victims):
+            taken = seconds(lambda: placed.extend(scheduler.schedule(request)))
+        for victim in placed[-1].victims:
+            scheduler.release(victim)
+        return taken
+
+    def cost(kind: Request) -> Pair:
+        return in_turns(lambda: preemption(_preempting(kind)), lambda: decision_time(plain, kind, 9))
+
+    first = preemption(_preempting(kinds[0])), decision_time(plain, kinds[0])
+    # In a small fleet, a rare kind of guest has too few hosts to go on preempting.
+    common = [kind for kind in kinds if len(plain.rank(kind)) >= _MIN_HOSTS] or kinds[:1]
+    pairs = sorted(map(cost, common), key=lambda pair: pair[0] / pair[1])
+    return {"best preemption": pairs[0], "worst preemption": pairs[-1], "first preemption": first}

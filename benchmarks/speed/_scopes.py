@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import attrs
 
+from benchmarks.speed._common import workloads
+from benchmarks.speed._timing import Pair, compare_decisions
 from numasched import Fleet, Request, Scheduler, load_request
 from numasched.model import GroupScope, ServerGroup
 
@@ -39,3 +41,13 @@ def next_member(scheduler: Scheduler, request: Request, name: str) -> Request:
     if not scheduler.rank(member):
         raise AssertionError("the group has no room for another member")
     return member
+
+
+def costs(plain: Scheduler, request: Request) -> dict[str, Pair]:
+    racked = Scheduler(in_racks(plain.fleet), workloads.CONFIG)
+
+    def cost(member: Request) -> Pair:
+        return compare_decisions((racked, member), (plain, request))
+
+    pairs = {name: cost(next_member(racked, request, name)) for name in SCOPES}
+    return {**pairs, "first member": cost(first_member(request))}

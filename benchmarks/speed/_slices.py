@@ -6,8 +6,9 @@ from random import Random
 
 import attrs
 
-from benchmarks.speed._common import SEED
-from numasched import Fleet, Host, Request
+from benchmarks.speed._common import SEED, workloads
+from benchmarks.speed._timing import Pair, compare_decisions
+from numasched import Fleet, Host, Request, Scheduler
 from numasched.model import AllocatedDevice, Allocation
 from numasched.testing import make_host, make_mig_gpus
 
@@ -50,3 +51,14 @@ def asking_for(request: Request, specs: dict[str, str]) -> Request:
 
 
 (_A100,) = make_host(devices=[make_mig_gpus()]).devices
+
+
+def costs(fleet: Fleet, plain: Scheduler, request: Request) -> dict[str, Pair]:
+    with_gpus = Scheduler(with_mig(fleet), workloads.CONFIG)
+
+    def cost(asking: Request) -> Pair:
+        if not with_gpus.rank(asking):
+            raise AssertionError("the request for slices fits nowhere")
+        return compare_decisions((with_gpus, asking), (plain, request))
+
+    return {name: cost(asking_for(request, specs)) for name, specs in SPECS.items()}

@@ -98,7 +98,7 @@ def ranks(size: int, by_nova: Mapping[str, list[str]]) -> dict[str, Ranked]:
     scheduler = Scheduler(fleet, workloads.CONFIG)
     found = {}
     for kind, request in requests().items():
-        ours, theirs = {one.host for one in scheduler.rank(request)}, set(by_nova[kind])
+        ours, theirs = {ranked.host for ranked in scheduler.rank(request)}, set(by_nova[kind])
         for name in ours ^ theirs:
             if (brute_force.find(fleet.host(name), request, workloads.CONFIG) is not None) != (name in ours):
                 raise AssertionError(f"for {kind} on {name}, the exhaustive search sides with Nova")

@@ -67,9 +67,9 @@ def holdings(case: Case, serving: Serving) -> tuple[dict[str, int], tuple[Alloca
     for group, name in serving:
         held.setdefault((name, name and group.requester), Counter()).update(_amounts(case, group))
     entries = [
-        AllocatedProvider(name, held[name, asker], asker)
-        for name, asker in held
-        if name and held[name, asker]
+        AllocatedProvider(name, held[name, requester], requester)
+        for name, requester in held
+        if name and held[name, requester]
     ]
     return dict(held[None, None]), tuple(entries)
 
@@ -130,14 +130,11 @@ def serving_violations(case: Case, serving: Serving) -> Violations:
                 "providers", f"{provider} has no room for {amount} {name} beside {used}: {terms}"
             )
     for entry in entries:
-        giver = case.providers[entry.name]
-        parent = (
-            case.devices.get(giver.device or "")
-            if isinstance(giver, NestedProvider) and giver.mdev_type
-            else None
-        )
+        source = case.providers[entry.name]
+        address = source.device if isinstance(source, NestedProvider) and source.mdev_type else None
+        parent = case.devices.get(address or "")
         if parent and (not parent.enabled or parent.address in case.held_whole):
-            yield BrokenRule("providers", f"{giver.name} is on {parent.address}, which is disabled or held")
+            yield BrokenRule("providers", f"{entry.name} is on {parent.address}, which is disabled or held")
     for group, server in serving:
         for name, amount in group.resources.items() if server else ():
             terms = _inventory(case.providers[server or ""], name)
@@ -175,10 +172,10 @@ def _trait_violations(case: Case, serving: Serving) -> Violations:
     checks += [
         (group, f"group {group.requester}", traits(server)) for group, server in serving if group.requester
     ]
-    for asker, name, present in checks:
-        if missing := asker.required_traits - present:
+    for wanted, name, present in checks:
+        if missing := wanted.required_traits - present:
             yield BrokenRule("traits", f"the providers of {name} lack {sorted(missing)}")
-        if forbidden := asker.forbidden_traits & present:
+        if forbidden := wanted.forbidden_traits & present:
             yield BrokenRule("traits", f"a provider of {name} has the forbidden {sorted(forbidden)}")
 
 
