@@ -47,9 +47,9 @@ from numasched.hardware._resources.devices import DeviceTable, changed_devices, 
 from numasched.hardware._resources.devices import held as devices_held
 from numasched.hardware._resources.functions import (
     SHARES,
+    devices_for,
     inheriting,
     programmed,
-    providers,
     reassign_programming,
     shares_on,
 )

@@ -24,6 +24,7 @@ from numasched.hardware._internal import (
     any_assignment,
     cell_demand,
     device_demand,
+    devices_for,
     emulator_cpus,
     footprints,
     free,
@@ -31,7 +32,6 @@ from numasched.hardware._internal import (
     host_demand,
     pages_needed,
     problem_of,
-    providers,
     room_if_repacked,
     times_served,
 )
@@ -206,5 +206,5 @@ def _counts_by_devices(usage: Usage, demand: GuestDemand) -> Iterator[int]:
         wanted = Counter(request.functions).items()
         yield sum(
             min(free(usage, Pool(SHARES, device, function)) // shares for function, shares in wanted)
-            for device in providers(usage, request.functions)
+            for device in devices_for(usage, request.functions)
         )

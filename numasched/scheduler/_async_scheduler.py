@@ -13,8 +13,8 @@ from numasched.formats._internal import GangSource, Source
 from numasched.model import Fleet, Port, Reason, Request
 from numasched.prefilters import Prefilter
 from numasched.scheduler._explain.explanation import Explanation
+from numasched.scheduler._in_transaction import Record
 from numasched.scheduler._plugins import PluginSet
-from numasched.scheduler._records import Record
 from numasched.scheduler._reservations.listing import ReservationStatus
 from numasched.scheduler._results import Decision, RankedHost, Selection
 from numasched.scheduler._scheduler import Scheduler

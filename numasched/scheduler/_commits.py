@@ -14,8 +14,8 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from numasched.errors import NumaschedError, StoreUnavailable
+from numasched.scheduler._in_transaction import Record, call_record, changed_selections, check_record
 from numasched.scheduler._pipeline import untimed
-from numasched.scheduler._records import Record, call_record, changed_selections, check_record
 from numasched.stores import Event
 from numasched.stores._internal import (
     CANCELLATIONS,

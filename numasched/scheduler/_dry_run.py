@@ -28,7 +28,7 @@ from numasched.scheduler._plugins import PluginSet
 from numasched.scheduler._prepare import hinted_hosts
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._results import RankedHost, Selection
-from numasched.scheduler._scheduler import Scheduler, plugins_of
+from numasched.scheduler._scheduler import Scheduler
 from numasched.scheduler._scoring import Scorer
 from numasched.stores._internal import Snapshot, Transaction
 from numasched.weighers import Weigher
@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 def dry_run(scheduler: Scheduler, fleet: Fleet | None = None) -> DryRun:
     """Start a dry run with the scheduler's plugins and configuration, on its current fleet or on another."""
-    plugins = plugins_of(scheduler)
+    plugins = scheduler._pipeline.plugins
     fleet = scheduler.fleet if fleet is None else fleet_without_expired(fleet, datetime.now(UTC))
     snapshot = Snapshot(fleet, plugins.policy.defaults)
     return DryRun(Pipeline(plugins, Random(0)), Transaction(snapshot))

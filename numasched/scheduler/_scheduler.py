@@ -1,12 +1,10 @@
-"""The `Scheduler` class: locking, arguments, logs and events around the scheduling cycle."""
+"""The `Scheduler` class: it checks each call's arguments, and hands the call to the committer."""
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
-from itertools import islice
 from numbers import Integral
 from random import Random, SystemRandom
 from typing import Any
@@ -14,38 +12,34 @@ from typing import Any
 from numasched._collector import collector_paused
 from numasched.conf import Config, load_config
 from numasched.conf._internal import ConfigSource
-from numasched.errors import LOG, InvalidRequest, NoValidHost, printable
+from numasched.errors import InvalidRequest, NoValidHost
 from numasched.filters import Filter
 from numasched.formats import load_fleet, load_request
 from numasched.formats._internal import GangSource, Source, fields, load_requests, read_instance, read_port
-from numasched.model import Fleet, Port, Reason, Request, Role
-from numasched.model._internal import FrozenDict, instances_of
+from numasched.model import Fleet, Port, Reason, Request
+from numasched.model._internal import instances_of
 from numasched.prefilters import Prefilter
 from numasched.scheduler._claims import Claim, Schedule
 from numasched.scheduler._commits import Committer, Edit
 from numasched.scheduler._cycle import Outcome
 from numasched.scheduler._explain.explaining import explain, explain_call, explanation_of
-from numasched.scheduler._explain.explanation import Explanation, grounds_of_refusal
+from numasched.scheduler._explain.explanation import Explanation
 from numasched.scheduler._gang.call import ScheduleAll
+from numasched.scheduler._in_transaction import Record
 from numasched.scheduler._lifecycle import devices, hotplug
 from numasched.scheduler._lifecycle.metadata import set_metadata
-from numasched.scheduler._lifecycle.release import end_move, release
+from numasched.scheduler._lifecycle.release import ENDINGS
+from numasched.scheduler._lifecycle.request_ids import read_request_id
 from numasched.scheduler._pipeline import Pipeline, Stopwatch
 from numasched.scheduler._plugins import PluginSet
-from numasched.scheduler._records import Record
+from numasched.scheduler._reporting import log_decision, log_instance, notify
 from numasched.scheduler._reservations.listing import ReservationStatus, list_reservations
 from numasched.scheduler._reservations.reserving import Repair, Reserve, Unreserve, new_reservation, read_name
-from numasched.scheduler._results import Decision, Grounds, RankedHost, Selection, read_selection
+from numasched.scheduler._results import Decision, RankedHost, Selection, read_selection
 from numasched.specs._internal import check_slice_names
 from numasched.stores import Store
-from numasched.stores._internal import FleetCache, MemoryBackend, Transaction, backend_of, transact
+from numasched.stores._internal import FleetCache, MemoryBackend, backend_of
 from numasched.weighers import Weigher
-
-_ENDINGS: dict[str, Callable[..., bool]] = {
-    "released": release,
-    "move confirmed": partial(end_move, keep=Role.DESTINATION),
-    "move reverted": partial(end_move, keep=Role.SOURCE),
-}
 
 
 class Scheduler:
@@ -179,7 +173,7 @@ class Scheduler:
         assert selection._request is not None
         claimed = self._committer.write(Claim(self._pipeline, selection._request, selection), in_transaction)
         if not claimed:
-            _log(selection.instance, f"not claimed on {selection.host}: {claimed}")
+            log_instance(selection.instance, f"not claimed on {selection.host}: {claimed}")
         return claimed
 
     def release(
@@ -263,7 +257,7 @@ class Scheduler:
         The new device is the last of the allocation's. The call is safe to repeat only with a ``request_id``.
         Raises `NoValidHost` if the guest's host has no such device near enough.
         """
-        call_id = None if request_id is None else _read_id("request_id", request_id)
+        call_id = read_request_id(request_id)
         arguments = _read_id("alias", alias), call_id, self._pipeline.preparer
         edit = Edit(devices.attach_device, read_instance(instance), *arguments)
         return self._committer.write(edit, in_transaction)
@@ -284,114 +278,37 @@ class Scheduler:
         return self._committer.write(Edit(set_metadata, read_instance(instance), data), in_transaction)
 
     def _end(self, ending: str, instance: str, request_id: str | None, record: Record | None) -> bool:
-        write = partial(self._committer.write, in_transaction=record)
-        return end_claim(self._store, ending, instance, request_id, write)
+        instance, request_id = read_instance(instance), read_request_id(request_id)
+        backend_of(self._store).resume(instance)
+        return self._committer.write(Edit(ENDINGS[ending], instance, request_id), record)
 
     def _call(self, source: Request | Source) -> Schedule:
         request = load_request(source)
         return Schedule(self._pipeline, request, instances_of(request))
 
     def _decide(self, call: Schedule, claims: bool, in_transaction: Record | None = None) -> list[Selection]:
-        instances = call.instances
-        watch = None if self._on_decision is None else Stopwatch()
+        committer, listener = self._committer, self._on_decision
+        watch = None if listener is None else Stopwatch()
         if watch is not None:
             call.lap = watch.lap
-        outcome = (
-            self._committer.write(call, in_transaction)
-            if claims
-            else self._committer.read(call.select, call.lap)
-        )
-        selections = outcome.selections
-        refused = None if selections else outcome.prepared
+        outcome = committer.write(call, in_transaction) if claims else committer.read(call.select, call.lap)
+        refusal = None if outcome.selections else self._explain_refusal(outcome, call.instances)
+        if refusal or not claims:  # a commit logs its own claims
+            log_decision(call, outcome, refusal)
+        if listener is not None and watch is not None:
+            notify(listener, call, outcome, refusal, claims, watch)
+        if refusal:
+            raise NoValidHost(refusal)
+        return outcome.selections
+
+    def _explain_refusal(self, outcome: Outcome, instances: Sequence[str]) -> Explanation:
+        """Raises `InvalidRequest` instead if the flavor misspells a slice's name."""
+        refused = outcome.prepared
         if refused and refused.given.flavor and refused.demand.slices:
             specs = refused.given.flavor.extra_specs
             self._committer.read(lambda txn: check_slice_names(specs, txn.view.hosts.values()), sync=False)
-        refusal = None if selections else explanation_of(outcome, self._pipeline, instances, self._committer)
-        verdict = "refused" if refusal else "placed" if claims else "selected"
-        if LOG.isEnabledFor(logging.INFO):
-            for request, _, own in (
-                () if claims else _by_request(call, selections)
-            ):  # a commit logs its claims
-                for selection in own:
-                    _log(selection.instance, f"{request.operation} {verdict} on {selection.host}")
-            if refusal:
-                head, *tally = [" ".join(line.split()) for line in refusal.summary().split("\n")]
-                _log(refusal.instance or instances[0], f"{head} {'; '.join(tally)}")
-        if watch is not None:
-            if refusal or claims:
-                watch.lap("explain" if refusal else "claim")
-            common = _grounds(outcome, refusal) if refusal or len(call.parts) == 1 else Grounds()
-            for request, names, own in _by_request(call, selections):
-                grounds = next((outcome.grounds[name] for name in names if name in outcome.grounds), common)
-                self._notify(
-                    Decision(
-                        instances=tuple(names),
-                        operation=request.operation,
-                        outcome=verdict,
-                        hosts=tuple([selection.host for selection in own]),
-                        conflicts=call.conflicts,
-                        seconds=FrozenDict(watch.seconds),
-                        request=request,
-                        **grounds._asdict(),
-                    )
-                )
-        if refusal:
-            raise NoValidHost(refusal)
-        return selections
-
-    def _notify(self, decision: Decision) -> None:
-        assert self._on_decision is not None
-        try:
-            self._on_decision(decision)
-        except Exception:  # the claim is made, and the caller must hear of it
-            LOG.exception("on_decision raised for instance %r", decision.instances[0])
-
-
-def _by_request(
-    call: Schedule, selections: list[Selection]
-) -> Iterator[tuple[Request, Sequence[str], list[Selection]]]:
-    """Yield each of the call's requests with its instances and their selections."""
-    rest = iter(selections)
-    for request, instances in call.parts:
-        yield request, instances, list(islice(rest, len(instances)))
-
-
-def _grounds(outcome: Outcome, refusal: Explanation | None) -> Grounds:
-    if refusal is not None:
-        return grounds_of_refusal(refusal)
-    return Grounds() if outcome.ranking is None else outcome.ranking.grounds
-
-
-def end_claim(
-    store: Store,
-    ending: str,
-    instance: str,
-    request_id: str | None,
-    write: Callable[[Edit[bool]], bool] | None = None,
-) -> bool:
-    """Carry out one of `_ENDINGS`. Without a scheduler's ``write``, only the instance's hosts are read."""
-    instance, backend = read_instance(instance), backend_of(store)
-    edit = Edit(
-        _ENDINGS[ending], instance, None if request_id is None else _read_id("request_id", request_id)
-    )
-
-    def attempt(txn: Transaction) -> bool:
-        changed = edit.decide(txn)
-        txn.commit()
-        return changed
-
-    backend.resume(instance)
-    return write(edit) if write else transact(backend, attempt)
-
-
-def plugins_of(scheduler: Scheduler) -> PluginSet:
-    return scheduler._pipeline.plugins
+        return explanation_of(outcome, self._pipeline, instances, self._committer)
 
 
 def _read_id(key: str, value: str) -> str:
     return fields.argument(key, value, fields.name, InvalidRequest)
-
-
-def _log(instance: str, words: str) -> None:
-    if LOG.isEnabledFor(logging.INFO):
-        LOG.info("instance %s: %s", printable(instance), printable(words), extra={"instance_id": instance})

@@ -70,7 +70,7 @@ def test_alternates_are_valid_on_the_next_hosts_as_they_were():
     assert (placed.host, names(placed.alternates)) == ("a", ["b", "c"])
     for alternate in placed.alternates:
         assert_valid_allocation(fleet.host(alternate.host), pinned("vm", 4), alternate.allocation)
-    assert set(dump(placed)) == {"instance", "host", "weight", "allocation", "alternates"}
+    assert set(dump(placed)) == {"instance", "host", "weight", "allocation", "alternates", "request"}
     assert Scheduler(fleet, {"scheduler": {"max_attempts": 1}}).schedule(PINNED)[0].alternates == []
 
 

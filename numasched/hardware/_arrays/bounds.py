@@ -87,7 +87,7 @@ def _most_by_shared_devices(usage: Usage, demand: GuestDemand) -> int:
         counts.append(
             sum(
                 min(free(usage, Pool(functions.SHARES, device, name)) // names.count(name) for name in names)
-                for device in functions.providers(usage, names)
+                for device in functions.devices_for(usage, names)
             )
         )
     return min(MAX_INSTANCES, *counts)

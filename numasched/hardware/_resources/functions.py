@@ -100,7 +100,7 @@ def can_provide(usage: Usage, device: int, functions: Sequence[str]) -> bool:
     )
 
 
-def providers(usage: Usage, functions: Sequence[str]) -> list[int]:
+def devices_for(usage: Usage, functions: Sequence[str]) -> list[int]:
     """Return the devices that could provide these shares if the guest asked for no others."""
     available = usage.inventory.devices.reconfigurable & ~usage.blocked
     return [device for device in positions(available) if can_provide(usage, device, functions)]

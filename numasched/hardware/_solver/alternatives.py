@@ -165,7 +165,7 @@ def _whole_devices(slot: int, search: CellSearch, problem: Problem) -> Iterator[
 def _function_devices(search: CellSearch, problem: Problem) -> Iterator[Problem]:
     usage, requests, chosen = search.usage, search.demand.functions, problem.function_devices
     request = requests[len(chosen)]
-    for device in functions.providers(usage, request.functions):
+    for device in functions.devices_for(usage, request.functions):
         search.budget.spend(1)
         here = [other for other, on in zip(requests, (*chosen, device), strict=False) if on == device]
         if functions.can_provide(usage, device, [name for other in here for name in other.functions]) and (

@@ -25,7 +25,7 @@ from numasched.hardware._resources.devices import (
     NO_FREE_DEVICE,
     DeviceDemand,
 )
-from numasched.hardware._resources.functions import FUNCTION_NOT_LOCAL, FUNCTION_UNAVAILABLE, providers
+from numasched.hardware._resources.functions import FUNCTION_NOT_LOCAL, FUNCTION_UNAVAILABLE, devices_for
 from numasched.hardware._resources.memory import (
     CELL_LACKS_MEMORY,
     CELL_PAGES,
@@ -174,8 +174,8 @@ def lacking_device(usage: Usage, demand: GuestDemand) -> Reason | None:
         if free < wanted.amount:
             return _with_singulars(Reason(NO_FREE_DEVICE, wanted.amount, free, wanted.subject))
     for request in demand.functions:
-        if not providers(usage, request.functions):
-            alone = [name for name in dict.fromkeys(request.functions) if providers(usage, [name])]
+        if not devices_for(usage, request.functions):
+            alone = [name for name in dict.fromkeys(request.functions) if devices_for(usage, [name])]
             return Reason(FUNCTION_UNAVAILABLE, list(request.functions), alone)
     return lacking_slice(usage, demand.slice_counts)
 
@@ -290,7 +290,7 @@ def _far_function(usage: Usage, demand: GuestDemand) -> Reason:
         if request.guest_cell is not None:
             cells = [
                 cell
-                for device in providers(usage, request.functions)
+                for device in devices_for(usage, request.functions)
                 if (cell := cell_of[device]) is not None
             ]
             near_cells = dict.fromkeys(cells, f"the device for {', '.join(request.functions)}")
@@ -361,7 +361,7 @@ def _not_linked(search: CellSearch, problem: Problem, fails: Callable[[Guest, Lo
 
 def _no_common_switch(search: CellSearch, problem: Problem) -> Reason:
     switches = search.table.switches
-    shares = [bits_of(providers(search.usage, request.functions)) for request in search.demand.functions]
+    shares = [bits_of(devices_for(search.usage, request.functions)) for request in search.demand.functions]
     shares += [bits_of(rooms(search.usage, request)) for request in search.demand.slices]
     served = [
         _max_within(search, problem.options, [switch]) + sum([bool(own & switch) for own in shares])

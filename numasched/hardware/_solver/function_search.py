@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable
 
-from numasched.hardware._resources.functions import can_provide, count_changes, providers, reconfiguration
+from numasched.hardware._resources.functions import can_provide, count_changes, devices_for, reconfiguration
 from numasched.hardware._solver.matching import Matching
 from numasched.hardware._solver.problem import BudgetSpent, Problem
 from numasched.hardware._solver.search import CellSearch
@@ -52,7 +52,7 @@ class FunctionSearch:
         order, cell_of = self._search.order, self._search.table.cell_of
         ranks: dict[int | None, int] = {cell: rank for rank, cell in enumerate(order)}
         keys = []
-        for device in providers(self._usage, request.functions):
+        for device in devices_for(self._usage, request.functions):
             if request.guest_cell is None or cell_of[device] is not None:
                 change = reconfiguration(self._usage, device, request.functions)
                 rank = ranks.get(cell_of[device], len(order))

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import attrs
 
 from numasched.fleet._internal import Holding
+from numasched.formats._internal import read_instance
 from numasched.hardware._internal import mark_broken_claims, reassign_programming
 from numasched.model import Allocation, Operation, Role
 from numasched.model._internal import at_rest
+from numasched.scheduler._lifecycle.request_ids import read_request_id
 from numasched.scheduler._lifecycle.waiting import end_waits
 from numasched.scheduler._reservations.slots import hold_again
-from numasched.stores._internal import Transaction, request_ids
+from numasched.stores import Store
+from numasched.stores._internal import Transaction, backend_of, request_ids, transact
 
 
 def release(txn: Transaction, instance: str, request_id: str | None = None) -> bool:
@@ -32,6 +38,26 @@ def end_move(txn: Transaction, instance: str, request_id: str | None = None, *, 
         return False
     keep_only(txn, holdings, ends[-1] if keep is Role.DESTINATION else ends[0])
     return True
+
+
+ENDINGS: dict[str, Callable[..., bool]] = {
+    "released": release,
+    "move confirmed": partial(end_move, keep=Role.DESTINATION),
+    "move reverted": partial(end_move, keep=Role.SOURCE),
+}
+
+
+def end_claim(store: Store, ending: str, instance: str, request_id: str | None) -> bool:
+    """Carry out one of `ENDINGS` without a scheduler. Only the instance's hosts are read."""
+    instance, request_id, backend = read_instance(instance), read_request_id(request_id), backend_of(store)
+
+    def attempt(txn: Transaction) -> bool:
+        changed = ENDINGS[ending](txn, instance, request_id)
+        txn.commit()
+        return changed
+
+    backend.resume(instance)
+    return transact(backend, attempt)
 
 
 def keep_only(txn: Transaction, holdings: list[Holding], kept: Allocation | None) -> None:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import hashlib
 import json
 
+from numasched.errors import InvalidRequest
 from numasched.formats import dump
+from numasched.formats._internal import fields
 from numasched.model import Request
 from numasched.model._internal import instances_of
 
@@ -30,3 +32,7 @@ def same_but_for_batch(digest: str, other: str) -> bool:
 
 def _hash(data: object) -> str:
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def read_request_id(value: str | None) -> str | None:
+    return None if value is None else fields.argument("request_id", value, fields.name, InvalidRequest)
