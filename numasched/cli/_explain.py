@@ -14,6 +14,7 @@ from numasched.scheduler import Explanation, Scheduler
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_fleet_or_store(parser)
     options.add_request(parser, several=True)
+    options.add_request_flags(parser)
     part = parser.add_mutually_exclusive_group()
     part.add_argument("--host", metavar="NAME", help="explain this one host in full")
     part.add_argument(
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    requests = options.requests_of(args)
+    requests = options.requests_with_flags(args)
     scheduler = Scheduler(options.fleet_or_store_of(args), options.config_of(args))
     with options.errors_name_request_files(args):
         explanation = scheduler.explain_all(requests) if requests[1:] else scheduler.explain(requests[0])

@@ -71,6 +71,17 @@ def add_request(parser: argparse.ArgumentParser, several: bool = False) -> None:
     add_input_file(parser, "--image", "the request's image, as openstack image show -f json prints it")
 
 
+def add_request_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--reservation", metavar="NAME", help="take a slot of this reservation")
+    parser.add_argument("--priority", metavar="N", type=int, help="default: the request's, or 0")
+    parser.add_argument(
+        "--preemptible", action="store_true", default=None, help="let a higher priority take its place"
+    )
+    parser.add_argument(
+        "--preempt", action="store_true", default=None, help="if it fits nowhere, choose victims to release"
+    )
+
+
 def add_format(parser: argparse.ArgumentParser, default: str = "text") -> None:
     parser.add_argument("--format", choices=[default, "json"], default=default, help=f"default: {default}")
 
@@ -153,6 +164,14 @@ def requests_of(args: argparse.Namespace) -> Sequence[Request]:
     if args.request is None or args.flavor is not None or args.image is not None:
         return [request_of(args)]
     return load_requests(args.request)
+
+
+def requests_with_flags(args: argparse.Namespace) -> Sequence[Request]:
+    """Return the requests, with the keys that flags give in place of their own."""
+    keys = ("request_id", "reservation", "priority", "preemptible", "preempt")
+    flags = {key: value for key in keys if (value := getattr(args, key, None)) is not None}
+    requests = requests_of(args)
+    return [load_request({**dump(request), **flags}) for request in requests] if flags else requests
 
 
 def unchecked_request_of(args: argparse.Namespace) -> Request:

@@ -7,10 +7,7 @@ import argparse
 from numasched.cli import _options as options
 from numasched.cli._output import DONE, print_result
 from numasched.cli._selections import selections_text
-from numasched.formats import dump, load_request
 from numasched.scheduler import Scheduler
-
-_REQUEST_FLAGS = ("request_id", "priority", "preemptible", "preempt")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,21 +16,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--request-id", metavar="ID", help="carry the request out at most once, however late it is repeated"
     )
-    parser.add_argument("--priority", metavar="N", type=int, help="default: the request's, or 0")
-    parser.add_argument(
-        "--preemptible", action="store_true", default=None, help="let a higher priority take its place"
-    )
-    parser.add_argument(
-        "--preempt", action="store_true", default=None, help="if it fits nowhere, choose victims to release"
-    )
+    options.add_request_flags(parser)
     options.add_config(parser)
     options.add_format(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    requests = options.requests_of(args)
-    if flags := {key: value for key in _REQUEST_FLAGS if (value := getattr(args, key)) is not None}:
-        requests = [load_request({**dump(request), **flags}) for request in requests]
+    requests = options.requests_with_flags(args)
     scheduler = Scheduler(options.fleet_or_store_of(args), options.config_of(args))
     with options.errors_name_request_files(args):
         selections = scheduler.schedule_all(requests) if requests[1:] else scheduler.schedule(requests[0])

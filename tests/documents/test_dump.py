@@ -58,6 +58,10 @@ def test_what_release_1_0_wrote_still_opens():
     del mover["request"]["priority"], mover["request"]["preemptible"], mover["request"]["preempt"]
     del expected["hosts"][1]["allocations"][1]["preempted_by"]
     del mover["request"]["ports"][0]["trusted"], mover["request"]["ports"][1]["resource_request"]
+    del expected["hosts"][0]["labels"], expected["hosts"][1]["allocations"][2], mover["attach_request_ids"]
+    request = mover["request"]
+    del request["in_place"], request["attached_devices"], request["metadata"], request["ports"][0]["segments"]
+    del request["image"]["min_ram"], request["image"]["min_disk"], request["server_group"]["scopes"]
     assert load_fleet(DATA / "written-by-1.0.json") == load_fleet(expected)
 
 

@@ -36,6 +36,7 @@ from numasched.model import (
     Flavor,
     Fleet,
     FormerHardware,
+    GroupScope,
     GuestCpu,
     GuestDevice,
     GuestLayout,
@@ -45,6 +46,7 @@ from numasched.model import (
     Port,
     Reconfiguration,
     Request,
+    Reservation,
     ServerGroup,
     SharedProvider,
 )
@@ -77,7 +79,10 @@ PARTS = {
         "former_hardware": FormerHardware,
         "layout": GuestLayout,
         "started_cpu": GuestCpu,
+        "reservation": Reservation,
     },
+    Reservation: {"request": Request},
+    ServerGroup: {"scopes": GroupScope},
     GuestLayout: {"devices": GuestDevice},
     Request: {"flavor": Flavor, "image": Image, "ports": Port, "server_group": ServerGroup},
 }

@@ -19,7 +19,7 @@ def test_a_preemption_from_beginning_to_end(tmp_path):
         return run(command, *store, "--request", request, *flags)
 
     assert ask("schedule", "spot", "--preemptible", "--priority", "-1").status == 0
-    assert "A higher priority would help: 0 or more" in ask("explain", "vm", priority=-1, preempt=True).out
+    assert "A higher priority would help: 0 or more" in ask("explain", "vm", "--priority=-1", "--preempt").out
     assert ask("explain", "vm", "--format", "json", preempt=True).json["victims"] == ["spot"]
     assert "waits for   spot" in ask("schedule", "vm", "--preempt").out
     assert "waits for the release of spot" in run("audit", *store, "--grace", "0").out

@@ -1,6 +1,10 @@
+from itertools import combinations, product
+from random import Random
+
 import pytest
 
 from numasched import NoValidHost
+from numasched.testing import CONFIG
 from tests.preemption.support import cloud, findings, guest, host, outcome, spot, urgent
 
 
@@ -75,3 +79,65 @@ def test_an_affinity_group_moves_as_one_onto_its_victims():
     selections = scheduler.schedule_all(moves)
     assert ({selection.host for selection in selections}, len(victims(selections))) == ({"b"}, 2)
     assert findings(scheduler) == []
+
+
+def lowest_member_must_skip_its_best_host(**keys):
+    """``low`` is cheapest on a, which ``high`` needs whole. It may not end the guest on b."""
+    guests = [spot("a1", 2, 1, "a"), spot("a2", 2, 2, "a"), spot("b1", 2, 2, "b")]
+    guests += [spot("c1", 1, 0, "c"), spot("c2", 2, 1, "c")]
+    scheduler = cloud([host("a", 4), host("b", 2), host("c", 3)], *guests, **keys)
+    return scheduler, [urgent("low", 2, 2), urgent("middle", 2, 3), urgent("high", 4, 4)]
+
+
+def test_a_gang_of_mixed_priorities_gives_each_member_victims_that_it_may_end():
+    scheduler, gang = lowest_member_must_skip_its_best_host()
+    assert outcome(scheduler.schedule_all(gang)) == [("c", "c2"), ("b", "b1"), ("a", "a1", "a2")]
+
+
+def test_a_search_for_victims_that_gives_up_says_so():
+    scheduler, gang = lowest_member_must_skip_its_best_host(
+        conf={**CONFIG, "numasched": {"search_limit": 150}}
+    )
+    explanation = scheduler.explain_all(gang)
+    assert (explanation.reason.code, explanation.preemption) == ("search-limit", None)
+
+
+def fits_without(victims, sizes, guests, gang):
+    """A member runs beside the other members and beside every guest that it may not end."""
+
+    def has_room(name, members, priority):
+        staying = [g for g in guests if g[3] == name and not (g in victims and g[2] < priority)]
+        return (
+            sum(g[1] for g in staying) + sum(cpus for cpus, own in members if own <= priority) <= sizes[name]
+        )
+
+    def works(hosts):
+        on = {name: [member for member, at in zip(gang, hosts, strict=True) if at == name] for name in sizes}
+        return all(has_room(name, on[name], priority) for name in sizes for _, priority in on[name])
+
+    return any(map(works, product(sizes, repeat=len(gang))))
+
+
+def draw_tight_case(dice):
+    """The larger members have the higher priorities, so the small ones can take room that they need."""
+    parts = {name: dice.choice([[2], [2], [2, 2], [1, 2], [1]]) for name in "abcd"}
+    sizes = {name: sum(own) + dice.choice([0, 0, 0, 1]) for name, own in parts.items()}
+    guests = [(f"{at}{n}", cpus, dice.randrange(4), at) for at in parts for n, cpus in enumerate(parts[at])]
+    small = [(dice.choice([1, 2, 2]), dice.randrange(1, 4)) for _ in range(dice.choice([1, 2]))]
+    return sizes, guests, [*small, (max(sizes.values()), 4)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gang_of_mixed_priorities_is_placed_if_any_set_would_do(seed):
+    dice = Random(seed)
+    for _ in range(20):
+        sizes, guests, gang = draw_tight_case(dice)
+        scheduler = cloud([host(*entry) for entry in sizes.items()], *[spot(*entry) for entry in guests])
+        explanation = scheduler.explain_all([urgent(f"m{n}", *member) for n, member in enumerate(gang)])
+        assert explanation.placed == fits_without(guests, sizes, guests, gang)
+        ended = [entry for entry in guests if entry[0] in explanation.victims]
+        if ended:
+            assert fits_without(ended, sizes, guests, gang)
+            assert not any(
+                fits_without(rest, sizes, guests, gang) for rest in combinations(ended, len(ended) - 1)
+            )

@@ -3,7 +3,7 @@
 import pytest
 
 from numasched import InvalidRequest, NoValidHost, Scheduler
-from numasched.operations import audit
+from numasched.operations import Agent, audit
 from numasched.planning import apply_plan, drain, maintenance_waves, make_room
 from numasched.testing import assert_valid_move
 from tests.reservations.support import CONF, GPU, PINNED, WITH_GPU, boot, fleet, held, host, request, slots
@@ -135,3 +135,12 @@ def test_maintenance_waves_keep_every_slot(scheduler):
     applied = apply_plan(scheduler, plan, migrate=lambda *move: migrated.append(move), maintain=list)
     assert (applied.outcome, sorted(applied.maintained), migrated) == ("done", ["a", "b"], [])
     assert scheduler.reservations()[0].available == 1
+
+
+def test_an_unused_slot_neither_preempts_nor_is_fetched(scheduler):
+    (slot,) = scheduler.reserve("acme", PINNED)
+    with pytest.raises(InvalidRequest, match=r"is an unused slot .* preempting for it is not possible"):
+        scheduler.schedule(
+            {"instance": slot.instance, "operation": "migrate", "priority": 4, "preempt": True}
+        )
+    assert Agent(scheduler.store, slot.host, CONF).fetch(slot.instance) is None

@@ -42,7 +42,9 @@ class Agent:
             raise InvalidInput("must be source or destination", key="role", value=role)
         here = [held for host, held in self._backend.holdings(read_instance(instance)) if host == self._host]
         found = next((held for held in reversed(here) if role in (None, held.role)), None)
-        return None if found is None or still_waiting(self._backend, found) is not None else found
+        if found is None or found.is_unused_slot:  # a slot is nothing to start
+            return None
+        return found if still_waiting(self._backend, found) is None else None
 
     def claim(self, request: Request | Source) -> Allocation | Reason:
         """Return the instance's existing allocation on this host, or else claim a new one here.

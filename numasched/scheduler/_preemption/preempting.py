@@ -16,7 +16,7 @@ from numasched.scheduler._preemption.choosing import Choice, Chooser, claim_wait
 from numasched.scheduler._preemption.obstacles import in_the_way, outranked
 from numasched.scheduler._preemption.on_host import HostSearch
 from numasched.scheduler._preemption.table import table_of
-from numasched.scheduler._preemption.together import Attempt, Together
+from numasched.scheduler._preemption.together import Attempt, Together, gave_up
 from numasched.scheduler._preemption.victims import NEVER, as_victim
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._results import Grounds, Selection
@@ -49,23 +49,28 @@ def preempt_all(
 ) -> Outcome:
     """Do the same for a batch or a gang, which ``attempt`` has failed to place as things are."""
     preempting = [member.request.priority for member in members if may_preempt(member)]
-    reason = refused.diagnosis and refused.diagnosis.reason
     # If the search gave up, they may fit as things are.
-    if not preempting or (reason is not None and reason.code == SEARCH_LIMIT):
+    if not preempting or gave_up(refused):
         return refused
     search = Together(txn, members, attempt, pipeline, now)
     if claims := search.claims():
         before = txn.fork()
         txn.adopt(claims.txn)
         return _placed(refused, claims.selections)._replace(grounds=_grounds(before, members, pipeline))
+    if not search.is_ruled_out:
+        assert refused.diagnosis is not None
+        reason = Reason(SEARCH_LIMIT, pipeline.plugins.policy.search_limit)
+        return refused._replace(diagnosis=refused.diagnosis._replace(reason=reason))
+    if _has_higher_victims(txn, min(preempting)):
+        raised = [member.changed(priority=NEVER) if may_preempt(member) else member for member in members]
+        higher = Together(txn, raised, attempt, pipeline.for_trials(), None)
+        if claims := higher.claims():
+            highest = max(claims.victims, key=lambda victim: victim.priority)
+            host = txn.view.hosts_of(highest.instance)[0]
+            return _noting(refused, outranked(host, claims.victims, min(preempting)))
+        if not higher.is_ruled_out:
+            return refused  # it is not known whether a higher priority would help
     fork, stuck = search.stuck
-    raised = [member.changed(priority=NEVER) if may_preempt(member) else member for member in members]
-    if _has_higher_victims(txn, min(preempting)) and (
-        claims := Together(txn, raised, attempt, pipeline.for_trials(), None).claims()
-    ):
-        highest = max(claims.victims, key=lambda victim: victim.priority)
-        host = txn.view.hosts_of(highest.instance)[0]
-        return _noting(refused, outranked(host, claims.victims, min(preempting)))
     return _noting(refused, in_the_way(fork, stuck, [member.request.instance or "" for member in members]))
 
 

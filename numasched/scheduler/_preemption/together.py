@@ -7,31 +7,28 @@ each waiting only for those that it needs. Members may share a victim that makes
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 
 from numasched.fleet._internal import names_of
-from numasched.hardware._internal import Mask
+from numasched.hardware._internal import SEARCH_LIMIT, Budget, BudgetSpent, Mask
 from numasched.model import Code, Reason
-from numasched.model._internal import EMPTY, FrozenDict
-from numasched.plugins._internal import uses_shared_providers
-from numasched.scheduler._cycle import Outcome, assume, place, place_on
+from numasched.model._internal import EMPTY, SAME_HOST, FrozenDict
+from numasched.scheduler._cycle import Outcome
 from numasched.scheduler._gang.members import in_hint_order, name_of, with_common_scopes
 from numasched.scheduler._pipeline import Pipeline
 from numasched.scheduler._preemption.choosing import (
-    Choice,
-    Chooser,
-    claim_waiting,
-    hold_waiting,
     may_preempt,
     possible_hosts,
 )
+from numasched.scheduler._preemption.claiming import Claims, as_claims, may_be_in_the_way, may_end, rank
 from numasched.scheduler._preemption.domains import affinity_domains, roomy_hosts
-from numasched.scheduler._preemption.on_host import HostSearch, without_spares
+from numasched.scheduler._preemption.in_turn import Plan, Turns
+from numasched.scheduler._preemption.on_host import without_spares
 from numasched.scheduler._preemption.table import table_of
 from numasched.scheduler._preemption.victims import Victim, as_victim, cost_of, release_on, without
 from numasched.scheduler._prepare import refreshed
@@ -49,19 +46,6 @@ _MAX_REARRANGED = 16
 _TRIED = Reason(Code("domain-tried", "in a domain that has been tried"))
 
 
-class Plan(NamedTuple):
-    #: A fork in which the victims are released and the members are placed.
-    settled: Transaction
-    victims: list[Victim]
-    selections: dict[str, Selection]
-
-
-class Claims(NamedTuple):
-    txn: Transaction
-    victims: list[Victim]
-    selections: list[Selection]
-
-
 class Together:
     def __init__(
         self,
@@ -72,37 +56,76 @@ class Together:
         now: datetime | None,
     ) -> None:
         members = with_common_scopes(members)
-        self._txn, self._members, self._attempt, self._pipeline, self._now = (
-            txn,
-            members,
-            attempt,
-            pipeline,
-            now,
-        )
+        self._txn, self._members, self._attempt, self._now = txn, members, attempt, now
         self._names = frozenset(map(name_of, members))
-        # In this order, whatever room is freed for a member is of guests that the later ones may end too.
-        self._in_turn = sorted(
-            in_hint_order(members), key=lambda member: (may_preempt(member), member.request.priority)
+        self._turns, self._budget = (
+            Turns(pipeline, now, self._names),
+            Budget(pipeline.plugins.policy.search_limit),
         )
+        # In this order, whatever room is freed for a member is of guests that the later ones may end too.
+        self._in_turn = sorted(in_hint_order(members), key=rank)
+        self._fails_with_everyone_gone = False
         #: The first member that found no host, and the fork in which it looked.
         self.stuck: tuple[Transaction, PreparedRequest] = txn, members[0]
 
     def claims(self) -> Claims | None:
-        plan = self._in_best_domain() or self._with_everyone_gone()
-        if plan is None:
-            return None
+        """Return the claims, or None. Unless `is_ruled_out`, some arrangement may still exist."""
+        for search in (self._in_best_domain, self._with_everyone_gone, self._by_backtracking):
+            if (plan := search()) and (claims := self._without_spares(plan)):
+                return claims
+        return None
+
+    @cached_property
+    def is_ruled_out(self) -> bool:
+        """Whether the members up to some priority do not fit even without every guest that they may end."""
+        if not self._all_victims:
+            return True
+        hinted = {name for m in self._members for name in m.request.scheduler_hints.get(SAME_HOST, ())}
+        if any(victim.instance in hinted for victim in self._all_victims):
+            return False  # ending that guest does harm
+        if self._fails_with_everyone_gone:
+            return True
+        # Leaving a member out does harm too, if another must be beside it or move with it.
+        tied = hinted & self._names or any(m.move and m.request.server_group for m in self._members)
+        last_of_rank = {rank(member): count for count, member in enumerate(self._in_turn, 1)}
+        for count in [len(self._members)] if tied else reversed(last_of_rank.values()):
+            members = self._in_turn[:count]
+            gone = [victim.instance for victim in self._all_victims if may_end(members[-1], victim)]
+            fork = without(self._txn, gone)
+            outcome = self._attempt(fork, [refreshed(member, fork.view) for member in members])
+            if not (outcome.selections or gave_up(outcome)):
+                return True
+        return False
+
+    def _without_spares(self, plan: Plan) -> Claims | None:
         best = plan
         # Otherwise an arrangement may have a member wait for a guest that it may not end.
-        alike = len({(may_preempt(member), member.request.priority) for member in self._members}) == 1
+        alike = len(set(map(rank, self._members))) == 1
 
         def suffice(victims: list[Victim]) -> bool:
             nonlocal best
-            if (smaller := self._with_only(victims, best)) and (alike or self._as_claims(smaller)):
-                best = smaller
-            return best is smaller
+            smaller = self._with_only(victims, best)
+            if smaller and not (alike or self._as_claims(smaller)):
+                smaller = self._backtrack(victims)
+            best = smaller or best
+            return smaller is not None
 
         without_spares(sorted(plan.victims, key=lambda victim: victim.priority), suffice)
         return self._as_claims(best)
+
+    def _by_backtracking(self) -> Plan | None:
+        """The ordinary search knows no priorities, so it may give a member room that it may not make."""
+        return None if self.is_ruled_out else self._backtrack()
+
+    def _backtrack(self, only: list[Victim] | None = None) -> Plan | None:
+        turns = self._turns
+        if only is not None:
+            others = {v.instance for v in self._all_victims} - {v.instance for v in only}
+            turns = turns._replace(spared=self._names | others)
+        with suppress(BudgetSpent):
+            for plan in filter(self._as_claims, turns.every_plan(self._txn, self._in_turn, self._budget)):
+                return plan if only is None else plan._replace(victims=only)
+        return None
 
     def _in_best_domain(self) -> Plan | None:
         """The first member of an affinity group binds the others, so try it in several domains."""
@@ -132,34 +155,19 @@ class Together:
     ) -> tuple[Plan, PreparedRequest | None]:
         """Give each member its best host, or the one in ``hosts``. Stop at a member that has none."""
         plan = Plan(self._txn.fork(), [], {})
-        txn, now = plan.settled, self._now
         for member in self._in_turn:
-            member = refreshed(member, txn.view)
+            member = refreshed(member, plan.settled.view)
             if vetoes and not plan.selections:
                 member = member._replace(vetoes=FrozenDict({**vetoes, **member.vetoes}))
             given = hosts.get(name_of(member))
-            if given is None:
-                placed = next(iter(place(txn, member, self._pipeline, now, explains=False).selections), None)
-            else:
-                placed = _on_host(txn, member, given, now)
-            if placed is None and may_preempt(member):
-                choice = Chooser(
-                    txn, member, self._pipeline, self._names, given.host if given else None
-                ).best()
-                if choice is not None:
-                    txn.adopt(choice.search.after(choice.victims))
-                    plan.victims.extend(choice.victims)
-                    host = choice.search.host
-                    if held := assume(txn, refreshed(member, txn.view), host, now):
-                        placed = Selection(held.instance, host, choice.weight, held, (), member.given)
-            if placed is None:
+            host, weight = (None, 0.0) if given is None else (given.host, given.weight)
+            if not self._turns.add(plan, member, host, weight):
                 return plan, member
-            plan.selections[placed.instance] = placed
         return plan, None
 
     def _with_everyone_gone(self) -> Plan | None:
         """Let the ordinary search find an arrangement, without any guest up to ever higher priorities."""
-        victims = self._all_victims()
+        victims = self._all_victims
         levels = sorted({victim.priority for victim in victims})
         placed, low = None, 0
         high = probe = len(levels) - 1
@@ -181,12 +189,13 @@ class Together:
             victim
             for victim in placed.victims
             if used.intersection(view.hosts_of(victim.instance))
-            or any(_may_be_in_the_way(victim, member) for member in self._members)
+            or any(may_be_in_the_way(victim, member) for member in self._members)
         ]
         return self._with_only(near)
 
+    @cached_property
     def _all_victims(self) -> list[Victim]:
-        """Return the guests whose ending could help any member."""
+        """The guests whose ending could help any member."""
         preempting = [member for member in self._members if may_preempt(member)]
         kinds = {id(member.given): member for member in preempting}.values()
         view, below = self._txn.view, max(member.request.priority for member in preempting)
@@ -200,7 +209,7 @@ class Together:
             for row, is_useful in zip(table.rows, useful.tolist(), strict=True)
             for victim in row.victims
             if victim.priority < below and victim.instance not in self._names
-            if is_useful or any(_may_be_in_the_way(victim, member) for member in kinds)
+            if is_useful or any(may_be_in_the_way(victim, member) for member in kinds)
         ]
         whole = [as_victim(self._txn, v.instance) if v.held[0].role else v for v in candidates]
         return list({v.instance: v for v in whole if v is not None and v.priority < below}.values())
@@ -218,8 +227,10 @@ class Together:
         else:
             fork = without(self._txn, [victim.instance for victim in victims])
         if members:
-            placed = self._attempt(fork, [refreshed(member, fork.view) for member in members]).selections
-            if not placed:
+            outcome = self._attempt(fork, [refreshed(member, fork.view) for member in members])
+            if not (placed := outcome.selections):
+                if known is None and len(victims) == len(self._all_victims):
+                    self._fails_with_everyone_gone = not gave_up(outcome)
                 return None
             selections = selections | {selection.instance: selection for selection in placed}
         return Plan(fork, victims, selections)
@@ -229,72 +240,14 @@ class Together:
             return None
         kept = {victim.instance for victim in victims}
         (spared,) = [victim for victim in known.victims if victim.instance not in kept]
-        if spared.held[0].role or any(_may_be_in_the_way(spared, member) for member in self._members):
+        if spared.held[0].role or any(may_be_in_the_way(spared, member) for member in self._members):
             return None
         return self._txn.view.hosts_of(spared.instance)[0]
 
     def _as_claims(self, plan: Plan) -> Claims | None:
-        return self._waiting_for_fewest(plan) or self._waiting_for_all(plan)
-
-    def _candidates(self, plan: Plan) -> Callable[[PreparedRequest], list[Victim]]:
-        """Return a function that gives the victims which a member may have to wait for."""
-        by_host: dict[str, list[Victim]] = {}
-        view = self._txn.view
-        for victim in plan.victims:
-            for name in view.hosts_of(victim.instance):
-                by_host.setdefault(name, []).append(victim)
-
-        def candidates(member: PreparedRequest) -> list[Victim]:
-            own = by_host.get(plan.selections[name_of(member)].host, [])
-            if member.request.server_group is None and not uses_shared_providers(member.request):
-                return own
-            return own + [v for v in plan.victims if _may_be_in_the_way(v, member) and v not in own]
-
-        return candidates
-
-    def _waiting_for_fewest(self, plan: Plan) -> Claims | None:
-        txn, candidates, selections = self._txn.fork(), self._candidates(plan), dict[str, Selection]()
-        for member in self._in_turn:
-            member, planned = refreshed(member, txn.view), plan.selections[name_of(member)]
-            placed: Selection | Reason | None = _on_host(txn, member, planned, self._now)
-            if placed is None:
-                search = HostSearch(txn, member, planned.host)
-                if victims := search.fewest([v for v in candidates(member) if _may_end(member, v)]):
-                    placed = claim_waiting(txn, member, Choice(search, victims, planned.weight), self._now)
-            if not placed:
-                return None
-            selections[placed.instance] = placed
-        return Claims(txn, plan.victims, [selections[name_of(member)] for member in self._members])
-
-    def _waiting_for_all(self, plan: Plan) -> Claims | None:
-        """Take the plan's own allocations, where fitting them one by one does not arrive at any."""
-        txn, candidates, selections = self._txn.fork(), self._candidates(plan), []
-        for member in self._members:
-            planned, victims = plan.selections[name_of(member)], candidates(member)
-            if not all(_may_end(member, victim) for victim in victims):
-                return None
-            selections.append(
-                hold_waiting(
-                    txn, member, planned.host, planned.allocation, victims, planned.weight, self._now
-                )
-            )
-        return Claims(txn, plan.victims, selections)
+        return as_claims(self._txn, plan, self._members, self._in_turn, self._now)
 
 
-def _may_end(member: PreparedRequest, victim: Victim) -> bool:
-    return may_preempt(member) and victim.priority < member.request.priority
-
-
-def _may_be_in_the_way(victim: Victim, member: PreparedRequest) -> bool:
-    """Tell whether the victim could matter to the member from another host."""
-    group, held = member.request.server_group, victim.held[0]
-    if group is not None and held.server_group == group.name:
-        return True
-    return bool(held.providers) and uses_shared_providers(member.request)
-
-
-def _on_host(
-    txn: Transaction, member: PreparedRequest, planned: Selection, now: datetime | None
-) -> Selection | None:
-    held = place_on(txn, member, planned.host, now)
-    return Selection(held.instance, planned.host, planned.weight, held, (), member.given) if held else None
+def gave_up(outcome: Outcome) -> bool:
+    reason = outcome.diagnosis and outcome.diagnosis.reason
+    return reason is not None and reason.code == SEARCH_LIMIT

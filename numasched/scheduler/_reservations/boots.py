@@ -116,6 +116,8 @@ def checked_move(request: Request, held: Allocation, view: FleetView) -> Request
         return request
     if request.operation in (Operation.RESIZE, Operation.REBUILD):
         refuse_in_slot(held, f"the operation {request.operation}")
+    if request.preempt:
+        refuse_in_slot(held, "preempting for it")
     return Request(
         operation=Operation.MIGRATE,
         instance=request.instance,

@@ -27,6 +27,7 @@ hosts:
     cpu_info: {arch: aarch64, features: [sve], topology: {threads: 2}}
     stats: {io_workload: 2, failed_builds: 1}
     metrics: {inlet.celsius: 21.5}
+    labels: {rack: r7}
     metadata: {rack: 7, feeds: [a, b], spare: null}
     cells:
       - id: 8
@@ -77,6 +78,7 @@ hosts:
         preemptible: true
         waits_for: [batch-1]
         earlier_request_ids: [boot-1]
+        attach_request_ids: [attach-3]
         claimed_at: 2026-03-01T08:30:00.25+01:00
         metadata: {owner: ops}
         resources: {PCPU: 3, MEMORY_MB: 1024, DISK_GB: 13}
@@ -86,7 +88,7 @@ hosts:
         devices:
           - {address: "0000:41:00.1", requester: wan}
           - {address: "0000:61:00.0", function: aes, guest_cell: 0}
-          - {address: "0000:71:00.0", slice: half, start: 2}
+          - {address: "0000:71:00.0", slice: half, start: 2, request_id: attach-3}
         providers: [{name: vgpus, resources: {VGPU: 2}, requester: "1"}]
         layout: {sockets: 1, threads: 2, topoext: true, cell_slots: {0: 2}, devices: [{cell: 0, slot: 1}, {cell: 0}, {}]}
         reconfigurations: [{address: "0000:61:00.0", program: [aes], replaces: [zip]}]
@@ -96,20 +98,25 @@ hosts:
           request_id: resize-2
           flavor: {name: tiny, vcpus: 2, memory_mb: 1024, root_gb: 10, ephemeral_gb: 2, swap: 512,
                    extra_specs: {"hw:cpu_policy": dedicated}}
-          image: {id: base, disk_format: raw, properties: {hw_mem_page_size: large}}
+          image: {id: base, disk_format: raw, min_ram: 512, min_disk: 5, properties: {hw_mem_page_size: large}}
           boot_from_volume: true
           project_id: video
           availability_zone: north
-          server_group: {name: pair, policy: anti-affinity, max_server_per_host: 2}
+          server_group: {name: pair, policy: anti-affinity, max_server_per_host: 2,
+                         scopes: [{label: rack, policy: anti-affinity, max_per_domain: 3}]}
           scheduler_hints: {different_host: [batch-1]}
           ports:
-            - {id: wan, vnic_type: direct, physnet: outside, numa_affinity_policy: socket, trusted: true}
+            - {id: wan, vnic_type: direct, physnet: outside, numa_affinity_policy: socket, trusted: true,
+               segments: [edge]}
             - {tunneled: true, resource_request: {resources: {NET_BW_EGR_KILOBIT_PER_SEC: 100}}}
           ignore_hosts: [old]
           force_hosts: [big]
           priority: -2
           preemptible: true
           preempt: true
+          in_place: true
+          attached_devices: {codec: 1}
+          metadata: {ticket: 4}
   - name: old
     enabled: false
     up: false
@@ -131,3 +138,7 @@ hosts:
         layout: {sockets: 2}
         started_cpu: {vendor: AMD, models: [EPYC], features: [avx2], host_model: true}
         request: {instances: [batch-1, batch-2], num_instances: 2, flavor: {vcpus: 1, memory_mb: 64}}
+      - instance: tenant
+        slot: acme/slot-2
+        reservation: {name: acme, count: 2, expires_at: 2999-01-01T00:00:00Z, request: {flavor: {vcpus: 1, memory_mb: 64}}}
+        request: {reservation: acme, flavor: {vcpus: 1, memory_mb: 64}}
