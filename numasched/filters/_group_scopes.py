@@ -16,7 +16,7 @@ from numasched.hardware._internal import Mask
 from numasched.model import Code, GroupPolicy, GroupScope, Operation, Reason
 from numasched.model._internal import hard_scopes
 from numasched.plugins import RequestContext
-from numasched.plugins._internal import anchors_of, companions_of, source_of
+from numasched.plugins._internal import affinity_hosts, companions_of, source_of
 
 NO_LABEL = Code("no-label", "without the label {needed}, which the server group {subject} needs")
 OUTSIDE_DOMAIN = Code(
@@ -62,15 +62,18 @@ class GroupScopes(ArrayFilter):
         assert request.server_group is not None
         rows = [row for name in request.group_hosts if (row := row_of(fleet, name)) is not None]
         members = list(map(fleet.hosts.__getitem__, rows))
-        ends, staying = _open_moves(fleet, rows, request), _own_row(fleet, request)
+        open_moves, staying = _open_moves(fleet, rows, request), _row_to_stay_on(fleet, request)
         companions = companions_of(request)
         for scope in hard_scopes(request.server_group):
-            hosts, moves, may_stay = request.group_hosts, ends, staying
+            hosts, moves, may_stay = request.group_hosts, open_moves, staying
             if companions and scope.policy is GroupPolicy.AFFINITY:
-                hosts, moves = anchors_of(request), {name: ends[name] for name in ends.keys() - companions}
+                hosts, moves = (
+                    affinity_hosts(request),
+                    {name: open_moves[name] for name in open_moves.keys() - companions},
+                )
                 # It must not stay behind while the others leave.
                 may_stay = [] if companions.keys() - {request.instance} else staying
-            counts, leaving = _count(scope.label, members, hosts, moves)
+            counts, leaving = _count_by_domain(scope.label, members, hosts, moves)
             _allow_for_victims(fleet, scope, members, request, counts, leaving)
             for check in _checks(fleet, scope, request.server_group.name, counts, leaving):
                 if may_stay:
@@ -85,18 +88,18 @@ def _has_open_move(host: HostState) -> bool:
 def _open_moves(fleet: Columns, rows: Sequence[int], request: RequestContext) -> dict[str, list[HostState]]:
     """Return the hosts of each other member that is being moved. A resize on one host has it twice."""
     assert request.server_group is not None
-    group, ends = request.server_group.name, dict[str, list[HostState]]()
+    group, open_moves = request.server_group.name, dict[str, list[HostState]]()
     moving = fleet.column(_has_open_move, dtype=np.bool_)
     for row in rows:
         if moving.item(row):
             host = fleet.hosts[row]
             for held in host.allocations:
                 if held.role is not None and held.server_group == group and held.instance != request.instance:
-                    ends.setdefault(held.instance, []).append(host)
-    return ends
+                    open_moves.setdefault(held.instance, []).append(host)
+    return open_moves
 
 
-def _own_row(fleet: Columns, request: RequestContext) -> list[int]:
+def _row_to_stay_on(fleet: Columns, request: RequestContext) -> list[int]:
     """A member that is resized may stay on its host, even if a change of labels has broken its scopes."""
     source = source_of(request) if request.operation is Operation.RESIZE else None
     row = None if source is None else row_of(fleet, source)
@@ -106,18 +109,18 @@ def _own_row(fleet: Columns, request: RequestContext) -> list[int]:
     return [row] if any(known and known.server_group == request.server_group for known in stored) else []
 
 
-def _count(
+def _count_by_domain(
     label: str,
     members: Sequence[HostState],
     group_hosts: Mapping[str, int],
-    ends: Mapping[str, Sequence[HostState]],
+    open_moves: Mapping[str, Sequence[HostState]],
 ) -> tuple[Counter[str], Counter[str]]:
     """Count the members in each domain, and those of them that an open move may take out of it."""
     counts, leaving = Counter[str](), Counter[str]()
     for host in members:
         if host.name in group_hosts and (domain := host.domain(label)) is not None:
             counts[domain] += group_hosts[host.name]
-    for hosts in ends.values():
+    for hosts in open_moves.values():
         domains = [host.domain(label) for host in hosts]
         if len(domains) == 1 or domains[0] != domains[1]:
             leaving.update(filter(None, domains))
@@ -142,14 +145,14 @@ def _allow_for_victims(
     assert request.server_group is not None
     group, own = request.server_group.name, request.instance
     spreads = scope.policy is GroupPolicy.ANTI_AFFINITY
-    if scope.max_per_domain == 1 if spreads else len(counts) <= 1:
+    if (spreads and scope.max_per_domain == 1) or (not spreads and len(counts) <= 1):
         return
     preempting, inside = fleet.column(_is_preempting, dtype=np.bool_), dict[str, list[HostState]]()
     for host in members:
         if preempting[row_of(fleet, host.name)] and (domain := host.domain(scope.label)) in counts:
             inside.setdefault(domain or "", []).append(host)
     for domain, hosts in inside.items():
-        if spreads:  # ``group_hosts`` has allowed for those on one host
+        if spreads:  # ``group_hosts`` already leaves out the victims of a member on their own host
             counted = sum([replaced_members([host], group, own) for host in hosts])
             counts[domain] -= replaced_members(hosts, group, own) - counted
         else:
@@ -166,31 +169,36 @@ def _checks(
     found = domains.by_name(counts)
     if scope.policy is GroupPolicy.ANTI_AFFINITY:
         limit = scope.max_per_domain
-        yield Check(DOMAIN_FULL, found < limit, limit, found, group, partial(_full, scope, group, counts))
+        yield Check(
+            DOMAIN_FULL, found < limit, limit, found, group, partial(_domain_full, scope, group, counts)
+        )
         return
-    yield Check(OUTSIDE_DOMAIN, found > 0, explain=partial(_elsewhere, OUTSIDE_DOMAIN, label, group, counts))
+    yield Check(
+        OUTSIDE_DOMAIN, found > 0, explain=partial(_wrong_domain, OUTSIDE_DOMAIN, label, group, counts)
+    )
     if unsettled := [domain for domain in leaving if leaving[domain] >= counts[domain]]:
         settled = domains.by_name(dict.fromkeys(unsettled, 1)) == 0
         yield Check(
-            DOMAIN_MOVING, settled, explain=partial(_elsewhere, DOMAIN_MOVING, label, group, unsettled)
+            DOMAIN_MOVING, settled, explain=partial(_wrong_domain, DOMAIN_MOVING, label, group, unsettled)
         )
 
 
-def _elsewhere(code: Code, label: str, group: str, domains: Iterable[str], host: HostState) -> Reason:
+def _wrong_domain(code: Code, label: str, group: str, domains: Iterable[str], host: HostState) -> Reason:
     return Reason(code, f"{label} {some_of(sorted(domains))}", f"{label} {host.domain(label)}", group)
 
 
-def _full(scope: GroupScope, group: str, counts: Counter[str], host: HostState) -> Reason:
+def _domain_full(scope: GroupScope, group: str, counts: Counter[str], host: HostState) -> Reason:
     label, limit, own = scope.label, scope.max_per_domain, host.domain(scope.label) or ""
     full = some_of(sorted(domain for domain, count in counts.items() if count >= limit))
     code = Code(
         str(DOMAIN_FULL),
-        _literal(f"in {label} {full}") + ", at the limit of {needed} for the anti-affinity group {subject}",
-        _literal(f"{label} {own}")
+        _escape_braces(f"in {label} {full}")
+        + ", at the limit of {needed} for the anti-affinity group {subject}",
+        _escape_braces(f"{label} {own}")
         + " runs {found} of the anti-affinity group {subject}, where the limit is {needed}",
     )
     return Reason(code, limit, counts[own], group)
 
 
-def _literal(text: str) -> str:
+def _escape_braces(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")

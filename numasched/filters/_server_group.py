@@ -9,7 +9,7 @@ from numasched.fleet._internal import row_of, unsettled_members
 from numasched.hardware._internal import Mask
 from numasched.model import Code, GroupPolicy, Operation, Reason, ServerGroup
 from numasched.plugins import RequestContext
-from numasched.plugins._internal import anchors_of, companions_of
+from numasched.plugins._internal import affinity_hosts, companions_of
 
 APART_FROM_GROUP = Code("group-affinity", "running no member of the affinity group {subject}")
 GROUP_MOVING = Code(
@@ -34,21 +34,21 @@ class ServerGroupAffinityFilter(ArrayFilter):
     reads_usage = "group"
 
     def applies(self, request: RequestContext) -> bool:
-        return _has_affinity(request) and bool(anchors_of(request))
+        return _has_affinity(request) and bool(affinity_hosts(request))
 
     def scopes(self, request: RequestContext) -> Iterable[str]:
         return (_group(request).name,) if _has_affinity(request) else ()
 
     def checks(self, fleet: Columns, request: RequestContext, candidates: Mask) -> Iterator[Check]:
-        anchors = anchors_of(request)
-        group, has_members = _group(request).name, fleet.by_name(anchors) > 0
+        group_hosts = affinity_hosts(request)
+        group, has_members = _group(request).name, fleet.by_name(group_hosts) > 0
         yield Check(APART_FROM_GROUP, has_members, subject=group)
         keeps_one = has_members.copy()
         for row in has_members.nonzero()[0].tolist():
             host = fleet.hosts[row]
             # A preemption splits a group until it has ended, one way or the other.
-            unsettled = unsettled_members(host, group, request.instance) if len(anchors) > 1 else 0
-            keeps_one[row] = _may_leave(host, request) + unsettled < anchors[host.name]
+            unsettled = unsettled_members(host, group, request.instance) if len(group_hosts) > 1 else 0
+            keeps_one[row] = _may_leave(host, request) + unsettled < group_hosts[host.name]
         yield Check(GROUP_MOVING, keeps_one, subject=group)
 
 

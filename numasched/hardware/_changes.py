@@ -39,7 +39,7 @@ _checked_fields = attrgetter(*[name for name in HOST_FIELDS if name not in _DESC
 # These fields of an allocation change as a move begins and ends. A host's usage does not depend on them.
 _MOVE_FIELDS = {"role", "claimed_at", "request", "earlier_request_ids", "started_cpu"}
 _charged_for = attrgetter(*[name for name in field_names(Allocation) if name not in _MOVE_FIELDS])
-_held = attrgetter("resources", "cells", "devices", "providers", "former_hardware")
+_hardware_held = attrgetter("resources", "cells", "devices", "providers", "former_hardware")
 
 
 def new_violations(before: Host, after: Host, by_ratio: bool = False) -> list[Violation]:
@@ -87,10 +87,11 @@ def _with_former_hardware(host: Host, held: Allocation) -> Allocation:
     """Return the allocation with a record of the hardware that it was made on."""
     claimed = as_claimed(host, held)
     cell_ids, addresses = {cell.host_cell for cell in held.cells}, {entry.address for entry in held.devices}
+    provider_names = {entry.name for entry in held.providers}
     former = FormerHardware(
         cells=tuple([cell for cell in claimed.cells if cell.id in cell_ids]),
         devices=tuple([device for device in claimed.devices if device.address in addresses]),
-        providers=tuple([own for own in claimed.providers if own.name in {e.name for e in held.providers}]),
+        providers=tuple([provider for provider in claimed.providers if provider.name in provider_names]),
         cpu_dedicated_set=claimed.cpu_dedicated_set,
         cpu_shared_set=claimed.cpu_shared_set,
         vcpu_pin_set=claimed.vcpu_pin_set,
@@ -212,8 +213,10 @@ def replace_allocation(host: Host, old: Allocation, new: Allocation | None) -> H
         claims = tuple([new if held is old else held for held in host.allocations])
     if old.is_unused_slot:  # no guest has used its devices, or programmed them
         if new is None:
-            return with_allocations(_unprogrammed(host, old, claims), claims)
-        return with_allocations(host, claims, host._usage if _held(new) == _held(old) else None)
+            return with_allocations(_without_unused_functions(host, old, claims), claims)
+        return with_allocations(
+            host, claims, host._usage if _hardware_held(new) == _hardware_held(old) else None
+        )
     if new is not None and _charged_for(new) == _charged_for(old):
         return with_allocations(host, claims, host._usage)
     if old.devices and (new is None or new.devices is not old.devices or new.instance != old.instance):
@@ -228,21 +231,19 @@ def without_victim(host: Host, victim: str) -> Host:
     for claim in [held for held in host.allocations if victim in held.waits_for]:
         left = copy_allocation(claim, waits_for=tuple([name for name in claim.waits_for if name != victim]))
         host = replace_allocation(host, claim, left)
-        if any(entry.function for entry in left.devices) and not (
-            left.former_hardware or overlapped_by(left, host.allocations)
-        ):
+        is_ready = not (left.former_hardware or overlapped_by(left, host.allocations))
+        if is_ready and any(entry.function for entry in left.devices):  # they can be programmed at last
             settled = [held for held in host.allocations if not overlapped_by(held, host.allocations)]
             usage = charge(empty_usage(host, fit_config(load_config()).defaults), settled)
             host = attrs.evolve(host, devices=configure(usage, host.devices, left))
     return host
 
 
-def _unprogrammed(host: Host, slot: Allocation, others: Iterable[Allocation]) -> Host:
+def _without_unused_functions(host: Host, slot: Allocation, others: Iterable[Allocation]) -> Host:
     """Forget the functions that only this slot was to program, or the next guest would rely on them."""
     unused = {(change.address, name) for change in slot.reconfigurations for name in change.program}
-    unused -= (
-        {(entry.address, entry.function) for held in others for entry in held.devices} if unused else set()
-    )
+    if unused:
+        unused -= {(entry.address, entry.function) for held in others for entry in held.devices}
     if not unused:
         return host
     devices = [

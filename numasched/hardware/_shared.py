@@ -15,7 +15,7 @@ _MAX_CACHED_INVENTORIES = 4096
 
 
 def shared_holdings(host: Host, allocation: Allocation) -> list[AllocatedProvider]:
-    """Return what an allocation holds of shared providers: of all but the host's own, present or former."""
+    """Return the allocation's shared providers, which are all that have never been nested in the host."""
     former = allocation.former_hardware.providers if allocation.former_hardware else ()
     nested = [provider.name for provider in (*host.providers, *former)]
     return [entry for entry in allocation.providers if entry.name not in nested]

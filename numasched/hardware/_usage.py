@@ -240,7 +240,7 @@ def charge(usage: Usage, allocations: Sequence[Allocation]) -> Usage:
 
 
 def _counts(usage: Usage) -> Counter[Pool]:
-    """Return the parts of a usage that are sums, each with the sign of what is held."""
+    """Return the parts of a usage that add up. Room is negated, so every count grows with what is held."""
     counts = Counter({Pool(name): amount for name, amount in usage.used.items()})
     counts.update({**usage.held, _GUEST_VCPUS: usage.guest_vcpus})
     for index, cell in enumerate(usage.cells):

@@ -163,7 +163,7 @@ class Allocation(Checkable):
     ``layout`` is None while what the guest sees follows from its pins and devices.
     ``waits_for`` names the victims that must still be released before the guest may start. A victim's
     ``preempted_by`` names the instances that wait for it on other hosts.
-    ``slot`` names the slot of a ``reservation`` that it is. While no guest has it, so does ``instance``.
+    In a ``reservation``, ``slot`` is the slot's name. An unused slot has that name as its ``instance`` too.
     """
 
     instance: str

@@ -14,7 +14,7 @@ from numasched.model._hardware import Device, DeviceType
 from numasched.model._limits import YES
 from numasched.model._request import NumaPolicy
 
-Asker = TypeVar("Asker", "Guest", "RequestGroup")
+HasTraits = TypeVar("HasTraits", "Guest", "RequestGroup")
 
 #: Nova's trait for a device with the tag ``one_time_use``.
 ONE_TIME_USE = "HW_PCI_ONE_TIME_USE"
@@ -255,13 +255,13 @@ class Guest:
 def with_traits(guest: Guest, required: frozenset[str], forbidden: frozenset[str] = frozenset()) -> Guest:
     """Return the guest with these traits added to its unnumbered group."""
 
-    def added(asker: Asker) -> Asker:
-        if required <= asker.required_traits and forbidden <= asker.forbidden_traits:
-            return asker
+    def added(holder: HasTraits) -> HasTraits:
+        if required <= holder.required_traits and forbidden <= holder.forbidden_traits:
+            return holder
         return attrs.evolve(
-            asker,
-            required_traits=asker.required_traits | required,
-            forbidden_traits=asker.forbidden_traits | forbidden,
+            holder,
+            required_traits=holder.required_traits | required,
+            forbidden_traits=holder.forbidden_traits | forbidden,
         )
 
     if guest.groups and (unnumbered := added(guest.groups[0])) is not guest.groups[0]:

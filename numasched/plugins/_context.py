@@ -61,7 +61,6 @@ class RequestContext(Request):
     _environment: Environment = attrs.field(default=Environment(), repr=False)
     _constraints: Constraints = attrs.field(default=Constraints(), repr=False)
     _source: str | None = attrs.field(default=None, kw_only=True, repr=False)
-    # The group's members that move in the same commit, each with the host that it leaves, if any.
     _companions: Mapping[str, str | None] = attrs.field(default=EMPTY, kw_only=True, repr=False)
     # Derived from the fields above, so `attrs.evolve` starts without them.
     _guest: Guest | None = attrs.field(default=None, init=False, repr=False)
@@ -154,10 +153,11 @@ def uses_shared_providers(request: RequestContext) -> bool:
 
 
 def companions_of(request: RequestContext) -> Mapping[str, str | None]:
+    """Return the group's members that move in the same commit, each with the host that it leaves, if any."""
     return request._companions
 
 
-def anchors_of(request: RequestContext) -> Mapping[str, int]:
+def affinity_hosts(request: RequestContext) -> Mapping[str, int]:
     """Return ``group_hosts`` as affinity counts it: a member that moves in the same commit has left."""
     if not request._companions:
         return request.group_hosts

@@ -3,7 +3,7 @@
 from numasched.plugins._context import (
     Constraints,
     Environment,
-    anchors_of,
+    affinity_hosts,
     attach_guest,
     companions_of,
     constrained,

@@ -225,8 +225,9 @@ class Backend(ABC):
         """List the allocations of a project or a server group, each with its host's name, in any order."""
 
     def amounts_of(self, project: str) -> tuple[Counter[str], list[Allocation]]:
-        """Return the sum of any of the project's allocations that are neither moving nor slots, and the rest.
+        """Return the sum of some of the project's allocations, and a list of the others.
 
+        The sum must leave out moving guests and unused slots, which the caller counts in its own way.
         In a write's ``record`` it first waits for other transactions that have asked about this project.
         """
         return Counter(), [held for _, held in self.holdings_of("project_id", project)]

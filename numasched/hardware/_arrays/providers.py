@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from numasched.hardware._solver.problem import allowed_cells
 from numasched.hardware._solver.provider_diagnosis import depends_on_cells, far_provider, lacking_provider
 from numasched.hardware._usage import Inventory, Usage
 from numasched.model import Reason
+
+T = TypeVar("T")
 
 _MAX_CACHED_STATES = 4096
 # An answer in the array is 0 for a host that fits. For a refusal it has the number of the reason's kind in
@@ -44,26 +47,23 @@ class ProviderFit:
         if not uses_providers(inventory.providers, demand.guest):
             return None
         state: Hashable = id(inventory), rooms(usage, demand.providers)
-        known = self._states.get(state) or self._keep(
-            state, inventory, lacking_provider(usage, demand.providers, self._limit)
-        )
-        if known[1] is not None or not self._depends_on_cells:
-            return known[1]
+        reason = self._cached(state, lacking_provider, usage, demand.providers)
+        if reason is not None or not self._depends_on_cells:
+            return reason
         if demand.functions or demand.slices:  # the key below does not have what is left of those
             return far_provider(usage, demand, self._limit)
         state = state, allowed_cells(usage, demand, demand.guest.locality.l3), usage.blocked
-        known = self._states.get(state) or self._keep(
-            state, inventory, far_provider(usage, demand, self._limit)
-        )
-        return known[1]
+        return self._cached(state, far_provider, usage, demand)
 
-    def _keep(
-        self, state: Hashable, inventory: Inventory, reason: Reason | None
-    ) -> tuple[Inventory, Reason | None]:
-        if len(self._states) >= _MAX_CACHED_STATES:
-            self._states.clear()
-        self._states[state] = inventory, reason
-        return inventory, reason
+    def _cached(
+        self, state: Hashable, check: Callable[[Usage, T, int], Reason | None], usage: Usage, wanted: T
+    ) -> Reason | None:
+        known = self._states.get(state)
+        if known is None:
+            if len(self._states) >= _MAX_CACHED_STATES:
+                self._states.clear()
+            known = self._states[state] = usage.inventory, check(usage, wanted, self._limit)
+        return known[1]
 
     def _answers(self, arrays: FleetArrays, shared: SharedPools, candidates: Mask) -> Array:
         answers = arrays.answers((self, shared.rooms(self._demand.providers.totals)), np.int64)
@@ -84,7 +84,7 @@ class ProviderFit:
     def refusals(
         self, arrays: FleetArrays, shared: SharedPools, candidates: Mask
     ) -> Iterator[tuple[Reason, Mask, Array | None]]:
-        """Yield an example of each kind of refusal, the hosts that it spares, and what each host had."""
+        """Yield an example of each kind of refusal, the hosts without it, and what each host had."""
         answers = self._answers(arrays, shared, candidates)
         numbers, found = answers >> _FOUND_BITS, answers & (1 << _FOUND_BITS) - 1
         for number, example in list(self._kinds.values()):

@@ -60,7 +60,7 @@ def _cell_key(counts: CellCounts) -> tuple[object, ...]:
 
 
 def alternatives_are_complete(usage: Usage, demands: Sequence[GuestDemand]) -> bool:
-    """Tell whether guests that fit by no order of `assignments` and `variants` cannot fit at all.
+    """Tell whether `assignments` and `variants` cover every way to fit these guests together.
 
     The pins within a cell are never varied, and providers are told apart only as one guest sees them.
     """
@@ -92,7 +92,7 @@ def assignments(usage: Usage, demand: GuestDemand, budget: Budget, by_counts: bo
     search.rank_devices = False
     rules = required(demand, problem, locality)
     choices: list[Choice] = [
-        *[partial(_cells, cell, by_counts) for cell in range(len(problem.allowed))],
+        *[partial(_host_cells, cell, by_counts) for cell in range(len(problem.allowed))],
         *provider_choices(usage, demand),
         *[_function_devices] * len(demand.functions),
         *[_slice_devices] * len(demand.slices),
@@ -110,7 +110,7 @@ def assignments(usage: Usage, demand: GuestDemand, budget: Budget, by_counts: bo
             path.append(iter(choices[len(path) - 1](search, narrowed)))
 
 
-def _cells(guest_cell: int, by_counts: bool, search: CellSearch, problem: Problem) -> Iterator[Problem]:
+def _host_cells(guest_cell: int, by_counts: bool, search: CellSearch, problem: Problem) -> Iterator[Problem]:
     demand, cells = search.demand, problem.allowed[guest_cell]
     tied = {part.guest_cell for part in demand.device_slots} | {part.guest_cell for part in demand.functions}
     tied |= {part.guest_cell for part in demand.slices}
@@ -121,13 +121,13 @@ def _cells(guest_cell: int, by_counts: bool, search: CellSearch, problem: Proble
     tried = set()
     for cell in positions(cells):
         # With unlike guest cells, a swap of two host cells could break the order of the equal ones.
-        role = _cell_key(search.usage.cells[cell]) if by_counts and len(demand.cell_kinds) == 1 else cell
-        if role not in tried:
-            tried.add(role)
+        signature = _cell_key(search.usage.cells[cell]) if by_counts and len(demand.cell_kinds) == 1 else cell
+        if signature not in tried:
+            tried.add(signature)
             yield problem.with_cell(guest_cell, cell)
 
 
-def _role(usage: Usage, device: int) -> Hashable:
+def _device_signature(usage: Usage, device: int) -> Hashable:
     """Return all that relates a device to the rest of its host."""
     table, bit = usage.inventory.devices, 1 << device
     return (
@@ -149,16 +149,16 @@ def _whole_devices(slot: int, search: CellSearch, problem: Problem) -> Iterator[
         for later in range(slot + 1, len(slots))
         if slots[later] == slots[slot] and options[later] == options[slot]
     ]
-    roles: dict[Hashable, int] = {}
+    by_signature: dict[Hashable, int] = {}
     for device in positions(options[slot]):
-        role = _role(search.usage, device)
-        roles[role] = roles.get(role, 0) | 1 << device
-    for members in roles.values():
+        signature = _device_signature(search.usage, device)
+        by_signature[signature] = by_signature.get(signature, 0) | 1 << device
+    for members in by_signature.values():
         bit = members & -members
         narrowed = [option & ~bit for option in options]
         narrowed[slot] = bit
         yield problem._replace(options=tuple(narrowed))
-        for later in equals:  # every way with a device of this role has been given
+        for later in equals:  # every way with a device like this one has been yielded
             options[later] &= ~members
 
 
@@ -182,9 +182,9 @@ def _slice_devices(search: CellSearch, problem: Problem) -> Iterator[Problem]:
         search.budget.spend(1)
         state = slices.state_of(usage, device)
         names = tuple([other.name for other, on in zip(requests, chosen, strict=False) if on == device])
-        role = device if names else (state, _role(usage, device))
-        if device >= first and role not in tried and slices.can_hold(state, (*names, request.name)):
-            tried.add(role)
+        signature = device if names else (state, _device_signature(usage, device))
+        if device >= first and signature not in tried and slices.can_hold(state, (*names, request.name)):
+            tried.add(signature)
             if narrowed := _with_shared_device(search, problem, device, request.guest_cell):
                 yield narrowed._replace(slice_devices=(*chosen, device))
 

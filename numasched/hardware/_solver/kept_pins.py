@@ -19,10 +19,10 @@ def keep_pins(
     layout, fresh = counts.layout, bits_of(fresh_pins.values())
     # If pins must go, those of the vCPUs that go do so first.
     own = [old.pins[vcpu] for vcpu in sorted(old.pins, key=lambda vcpu: (vcpu not in cell.pinned, vcpu))]
-    chosen = _choose(counts.free, layout, guest, len(fresh_pins), own, fresh, old.reserved_cpus.bits)
+    chosen = _choose_cpus(counts.free, layout, guest, len(fresh_pins), own, fresh, old.reserved_cpus.bits)
     if guest.locality.l3 and _l3_groups(layout, bits_of(chosen)) > _l3_groups(layout, fresh):
         near = sum([group for group in layout.l3_groups if group & fresh])
-        chosen = _choose(counts.free & near, layout, guest, len(fresh_pins), own, fresh, 0)
+        chosen = _choose_cpus(counts.free & near, layout, guest, len(fresh_pins), own, fresh, 0)
     pins = {vcpu: cpu for vcpu, cpu in old.pins.items() if vcpu in cell.pinned and cpu in chosen}
     pins.update(
         zip(
@@ -39,13 +39,15 @@ def _l3_groups(layout: CellLayout, pinned: int) -> int:
     return sum([bool(group & pinned) for group in layout.l3_groups])
 
 
-def _choose(
+def _choose_cpus(
     free: int, layout: CellLayout, guest: Guest, count: int, own: list[int], fresh: int, reserved: int
 ) -> list[int]:
     """Return ``count`` CPUs: the guest's ``own``, their siblings, and then those of a ``fresh`` fit."""
     policy, own_bits = guest.thread_policy, bits_of(own) & free
-    least = {ThreadPolicy.PREFER: 1, ThreadPolicy.REQUIRE: 2, ThreadPolicy.ISOLATE: layout.width}[policy]
-    cores = [core & free for core in layout.cores if (core & free).bit_count() >= least]
+    min_threads = {ThreadPolicy.PREFER: 1, ThreadPolicy.REQUIRE: 2, ThreadPolicy.ISOLATE: layout.width}[
+        policy
+    ]
+    cores = [core & free for core in layout.cores if (core & free).bit_count() >= min_threads]
     core_of = {cpu: core for core in cores for cpu in positions(core)}
     kept = [cpu for cpu in own if cpu in core_of]
     if policy is ThreadPolicy.REQUIRE:  # core by core, so that only the last pin can lack a sibling

@@ -56,14 +56,8 @@ def best_assignment(usage: Usage, demand: GuestDemand, config: FitConfig) -> Ass
     ranked = _ranked_cells(usage, demand, usable_cells(allowed), config.pack_cells) if allowed else []
     (least_spread, order), *other_orders = _compact_orders(topology, ranked, len(allowed))
     providers = provider_choices(usage, demand)
-    if not (
-        demand.device_slots
-        or demand.functions
-        or demand.slices
-        or demand.networks
-        or demand.memory_cells
-        or providers
-    ):
+    has_devices = demand.device_slots or demand.functions or demand.slices
+    if not (has_devices or demand.networks or demand.memory_cells or providers):
         host_cells = match_cells(allowed, order) if allowed else []
         if host_cells is None:
             return None

@@ -51,7 +51,12 @@ def _shortages(usage: Usage, wanted: ProviderDemand) -> Iterator[Reason]:
         # One of the providers of the unnumbered group must have each trait that the host lacks.
         for trait in () if part.numbered else sorted(part.required - inventory.traits):
             reasons = [
-                next(_shortage_among(usage, other, [n for n in nodes if trait in n.traits], 1, [trait]), None)
+                next(
+                    _shortage_among(
+                        usage, other, [node for node in nodes if trait in node.traits], 1, [trait]
+                    ),
+                    None,
+                )
                 for other, nodes in suitable.items()
                 if not other.numbered and other.resources and other.resources[0][0] in tree.classes
             ]
@@ -66,7 +71,9 @@ def _shortages(usage: Usage, wanted: ProviderDemand) -> Iterator[Reason]:
     if wanted.isolated:
         able = [
             bits_of(
-                i for i, node in enumerate(tree.nodes) if node in suitable[part] and _times(usage, part, node)
+                i
+                for i, node in enumerate(tree.nodes)
+                if node in suitable[part] and _parts_with_room(usage, part, node)
             )
             for part in wanted.parts
             if part.numbered
@@ -79,7 +86,7 @@ def _is_about_traits(reason: Reason) -> bool:
     return reason.code == request_groups.PROVIDER_TRAITS
 
 
-def _times(usage: Usage, part: Part, node: Node) -> int:
+def _parts_with_room(usage: Usage, part: Part, node: Node) -> int:
     """Return how many such parts the provider has room for."""
     counts = [
         providers.room(usage, node, name) // amount if providers.in_units(node, name, amount) else 0
@@ -93,7 +100,7 @@ def _shortage_among(
     usage: Usage, part: Part, nodes: Sequence[Node], count: int, traits: Sequence[str] | frozenset[str]
 ) -> Iterator[Reason]:
     """Yield a refusal if these providers have too little for ``count`` such parts."""
-    if sum([_times(usage, part, node) for node in nodes]) >= count:
+    if sum([_parts_with_room(usage, part, node) for node in nodes]) >= count:
         return
     for name, amount in part.resources:
         if name not in usage.inventory.providers.classes:

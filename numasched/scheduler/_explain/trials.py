@@ -104,9 +104,8 @@ class _Trials:
         """Tell whether the refused batch has tried this already, by placing its first instances."""
         request, group = self._request, self._request.server_group
         # The host or the domain of such a group depends on the count.
-        if (group is not None and group.policy is GroupPolicy.AFFINITY) or hard_scopes(
-            self._refused.server_group
-        ):
+        on_one_host = group is not None and group.policy is GroupPolicy.AFFINITY
+        if on_one_host or hard_scopes(self._refused.server_group):
             return False
         return (
             not self._is_repeat

@@ -14,7 +14,7 @@ from numasched.fleet._internal import row_of
 from numasched.hardware._internal import Array, Mask
 from numasched.model import Code, GroupPolicy, Operation
 from numasched.plugins import RequestContext
-from numasched.plugins._internal import anchors_of
+from numasched.plugins._internal import affinity_hosts
 from numasched.scheduler._domain_room import affinity_labels, joint_domains
 from numasched.scheduler._gang.kinds import keeps_host_policy
 from numasched.scheduler._gang.members import Draft, group_of
@@ -56,9 +56,9 @@ def _tie(draft: Draft, group: str, members: list[PreparedRequest]) -> Tie | None
         labels, domains = (), np.arange(len(columns))
     else:
         domains = joint_domains(columns, labels)
-    anchors = anchors_of(draft.refresh(members[0]).request)
+    group_hosts = affinity_hosts(draft.refresh(members[0]).request)
     # The members of a group that is split already may join any of its parts.
-    is_split = len({domains[row_of(columns, name)] for name in anchors}) > 1
+    is_split = len({domains[row_of(columns, name)] for name in group_hosts}) > 1
     return None if is_split else Tie(group, members, labels, domains)
 
 

@@ -40,11 +40,9 @@ def completed_flavor(request: Request, allocation: Allocation, host: Host) -> Fl
         deciding = next((starts for start, starts in _DECIDED_BY.items() if key.startswith(start)), None)
         if not (key in stated if deciding is None else any(other.startswith(deciding) for other in stated)):
             specs[key] = text
-    specs |= (
-        group_specs(allocation, host, attrs.evolve(request, flavor=attrs.evolve(flavor, extra_specs=specs)))
-        if allocation.providers
-        else {}
-    )
+    if allocation.providers:
+        so_far = attrs.evolve(request, flavor=attrs.evolve(flavor, extra_specs=specs))
+        specs |= group_specs(allocation, host, so_far)
     # An image may name a page size only where its flavor leaves the choice open.
     if request.flavor is None and _PAGE_SIZE in stated:
         specs[_PAGE_SIZE] = "any"

@@ -15,7 +15,7 @@ _SUFFIX = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
 def _held(allocation: Allocation, host: Host) -> Iterator[tuple[AllocatedProvider, NestedProvider]]:
-    """Yield each entry with its provider. A shared one stands as a provider of which nothing is known."""
+    """Yield each entry with its provider. For a shared provider, only the name is known."""
     nested = {provider.name: provider for provider in as_claimed(host, allocation).providers}
     for entry in allocation.providers:
         yield entry, nested.get(entry.name) or NestedProvider(entry.name)
@@ -35,7 +35,7 @@ def mdev_types(allocation: Allocation, host: Host) -> frozenset[str]:
 
 
 def group_specs(allocation: Allocation, host: Host, request: Request) -> dict[str, str]:
-    """Return extra specs with a numbered group for each provider, but for disk and what ports hold.
+    """Return extra specs with a numbered group for each provider, leaving out disk and bandwidth.
 
     Classes that the request's own flavor names are left out.
     """
@@ -61,9 +61,9 @@ def _classes_in_flavor(request: Request) -> set[str]:
 
 def with_held_bandwidth(request: Request, allocation: Allocation, host: Host) -> Request:
     """Give the ports a ``resource_request`` for the bandwidth that the request does not account for."""
-    entries = (
-        [pair for pair in _held(allocation, host) if _is_for_a_port(pair[0])] if allocation.providers else []
-    )
+    if not allocation.providers:
+        return request
+    entries = [pair for pair in _held(allocation, host) if _is_for_a_port(pair[0])]
     if not entries:
         return request
     ports = named_ports(request)

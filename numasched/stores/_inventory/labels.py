@@ -1,7 +1,7 @@
 """Changing the labels of hosts, directly or through aggregates, under server groups that have scopes.
 
-A label says where a host is, so no change is refused. Its commit makes the claims that read the old labels
-start again. What it has broken is worked out afterwards, when none of those can commit any more.
+A label says where a host is, so no change is refused. A claim that was decided on the old labels loses its
+race and starts again. Broken scopes are looked for after the commit, when no such claim can still succeed.
 """
 
 from __future__ import annotations
