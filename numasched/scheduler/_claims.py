@@ -125,7 +125,7 @@ class Schedule(Call[Outcome]):
     def _place_members(
         self, now: datetime | None, txn: Transaction, members: Sequence[PreparedRequest]
     ) -> Outcome:
-        return self._place_like(members[0], now, txn, [member.request.instance or "" for member in members])
+        return self._place_like(members[0], now, txn, [member.instance for member in members])
 
     def _prepare(self, txn: Transaction, instance: str, request: Request | None = None) -> PreparedRequest:
         prepared = self._pipeline.preparer.prepare(request or self._request, instance, txn.view)

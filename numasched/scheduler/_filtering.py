@@ -55,6 +55,13 @@ def find_feasible(prepared: PreparedRequest, view: FleetView) -> FeasibleHosts:
     return FeasibleHosts(candidates.nonzero()[0], refusals, narrowings)
 
 
+def feasible_mask(prepared: PreparedRequest, view: FleetView) -> Mask:
+    """Tell for each host whether it passes the filters."""
+    passes = np.zeros(len(view.columns), np.bool_)
+    passes[find_feasible(prepared, view).rows] = True
+    return passes
+
+
 def _eligible(prepared: PreparedRequest, columns: Columns) -> Mask:
     """Return the hosts that pass the cacheable filters. The answer is kept in the request's class."""
     shared, chain = prepared.request_class, prepared.chain

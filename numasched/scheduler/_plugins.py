@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from numasched.conf import Config
@@ -80,6 +80,14 @@ class FilterChain(NamedTuple):
             per_host=per_host,
             scoped=tuple(filter(may_have_scopes, filters)),
             caches_arrays=any(plugin.cacheable and isinstance(plugin, ArrayFilter) for plugin in needed),
+        )
+
+    def keeping(self, keeps: Callable[[Filter], bool]) -> FilterChain:
+        """Return the chain with only some of its filters. The cacheable ones always stay."""
+        return self._replace(
+            filters=tuple([plugin for plugin in self.filters if plugin in self.cacheable or keeps(plugin)]),
+            uncached=tuple(filter(keeps, self.uncached)),
+            per_host=tuple(filter(keeps, self.per_host)),
         )
 
     def for_move(self, needs: MoveNeeds) -> FilterChain:

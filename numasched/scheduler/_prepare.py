@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from operator import is_
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import attrs
 
@@ -46,8 +46,8 @@ from numasched.scheduler._prepared import PreparedRequest, RequestClass
 from numasched.scheduler._reservations.boots import (
     complete_boot,
     for_filters,
+    ignores_room,
     with_slot_filter,
-    without_room_filters,
 )
 from numasched.specs import guest_of
 from numasched.specs._internal import parse_guest
@@ -111,7 +111,7 @@ class Preparer:
             if request.operation is Operation.LIVE_MIGRATE:
                 check_same_pins(shared.request.guest, move.held, view.hosts[move.host])
         elif into_slot:
-            roomless = _cached(self._roomless_chains, id(chain), without_room_filters, chain)
+            roomless = _cached(self._roomless_chains, id(chain), chain.keeping, ignores_room)
             chain = with_slot_filter(roomless, given.reservation or "", view)
         demand = shared.demand
         names_ports = demand.device_slots or demand.guest.groups
@@ -248,15 +248,16 @@ def _for_ports(demand: GuestDemand, old: Sequence[Port], new: Sequence[Port]) ->
     return demand.with_requesters(attrs.evolve(demand.guest, devices=devices, groups=groups))
 
 
-def refreshed(prepared: PreparedRequest, view: FleetView) -> PreparedRequest:
+def refreshed(prepared: PreparedRequest, view: FleetView, **changes: Any) -> PreparedRequest:
     """Return the request with its group and its hinted instances where the view has them."""
     request = prepared.request
     group, hints = request.server_group, request.scheduler_hints
-    if group is None and not request.hinted_hosts:
+    if group is None and not request.hinted_hosts and not changes:
         return prepared
     return prepared.changed(
         group_hosts=EMPTY if group is None else FrozenDict(view.group_hosts(group.name, request.instance)),
         hinted_hosts=hinted_hosts(hints, view) if request.hinted_hosts else EMPTY,
+        **changes,
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -185,12 +185,17 @@ class PreparedRequest(NamedTuple):
         """Return the host's usage, with its shared providers as the view of the fleet now shows them."""
         return environment_of(self.request).shared.attach(host.name, usage_of(host, self.policy.defaults))
 
+    def selection(self, host: str, weight: float, allocation: Allocation) -> Selection:
+        """Make a selection without alternates."""
+        return Selection(allocation.instance, host, weight, allocation, (), self.given)
+
     def selections(self, hosts: Iterable[tuple[Host, float]]) -> list[Selection]:
         """Make an unclaimed selection for each pair of a host and its weight."""
         fits = [(host.name, weight, self.allocate(host, None)) for host, weight in hosts]
-        return [
-            Selection(fit.instance, name, weight, fit, (), self.given) for name, weight, fit in fits if fit
-        ]
+        return [self.selection(name, weight, fit) for name, weight, fit in fits if fit]
+
+    def with_filters(self, keeps: Callable[[Filter], bool]) -> PreparedRequest:
+        return self._replace(chain=self.chain.keeping(keeps))
 
     def vetoing(self, host: str, reason: Reason) -> PreparedRequest:
         return self._replace(vetoes=FrozenDict({**self.vetoes, host: reason}))

@@ -9,19 +9,19 @@ import numpy as np
 
 from numasched.fleet import Columns, HostState
 from numasched.fleet._internal import hardware_of, usage_in
-from numasched.hardware._internal import Array, Mask, device_pools
+from numasched.hardware._internal import Array, Mask, device_pools, sources_of
 from numasched.model import GroupPolicy, Operation
 from numasched.model._internal import MAX_AMOUNT, hard_scopes
 from numasched.scheduler._domain_room import guests_per_host, totals_left
-from numasched.scheduler._gang.kinds import Kind, keeps_host_policy
-from numasched.scheduler._gang.members import Draft, group_of, takes_new_room
+from numasched.scheduler._gang.kinds import Kind
+from numasched.scheduler._gang.members import Draft, group_of, keeps_host_policy, takes_new_room
 from numasched.scheduler._prepared import PreparedRequest
 
 # With more kinds than this, comparing the hosts of every two would take longer than it saves.
 _MAX_COMPARED_KINDS = 24
 
 
-class Room(NamedTuple):
+class DomainRoom(NamedTuple):
     """For each domain, upper bounds on what it could hold."""
 
     #: Whether it might hold all the members.
@@ -32,7 +32,7 @@ class Room(NamedTuple):
     gangs: Array
 
 
-class Bounds:
+class GangBounds:
     """The room of every host, as it was when this was made."""
 
     def __init__(self, draft: Draft, kinds: Sequence[Kind]) -> None:
@@ -74,7 +74,7 @@ class Bounds:
         """Return how many such members each host could take at most, if it got no others."""
         return self._most[shape_of(kind.example)]
 
-    def room(self, kinds: Sequence[Kind], domains: Array) -> Room:
+    def room(self, kinds: Sequence[Kind], domains: Array) -> DomainRoom:
         """Count the room for these members in each domain. ``domains`` has each host's number."""
         size, shapes = int(domains.max()) + 1, _by_shape(kinds)
         wanted = sum(count for count, _, _ in shapes.values())
@@ -88,7 +88,7 @@ class Bounds:
         for count, room in self._spread_room(kinds, domains, size):
             members = np.minimum(members, wanted - count + room)
             gangs = np.minimum(gangs, room / count)
-        return Room((gangs >= 1) & self._shared_providers_suffice(shapes), members, gangs)
+        return DomainRoom((gangs >= 1) & self._shared_providers_suffice(shapes), members, gangs)
 
     def _shared_providers_suffice(self, shapes: _Shapes) -> bool:
         for name, left in self._shared_left.items():
@@ -151,6 +151,7 @@ _Shapes = dict[Hashable, tuple[int, Mask, PreparedRequest]]
 
 
 def shape_of(member: PreparedRequest) -> Hashable:
+    """Return a key that is equal for members that take the same room."""
     return takes_new_room(member) and id(member.request_class)
 
 
@@ -193,6 +194,5 @@ def _capped(
 
 def _has_own(host: HostState, name: str) -> bool:
     """Tell whether the host could serve the resource class without a shared provider."""
-    inventory = usage_in(host).inventory
-    nested = any(name in node.inventories for node in inventory.providers.nested.values())
-    return nested or name in inventory.totals or name not in inventory.providers.shared_classes
+    shared, own = sources_of(usage_in(host).inventory, name)
+    return own > 0 or not shared

@@ -9,17 +9,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
-from numasched.model import Operation
-from numasched.model._internal import EMPTY, HOST_HINTS, FrozenDict, copy_request
+from numasched.model import GroupPolicy, Operation
+from numasched.model._internal import BOOTS, EMPTY, HOST_HINTS, FrozenDict, copy_request
 from numasched.scheduler._group_scopes import check_same_scopes
-from numasched.scheduler._prepare import hinted_hosts
+from numasched.scheduler._prepare import refreshed
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._results import Grounds, Selection
 from numasched.stores._internal import Transaction
-
-
-def name_of(member: PreparedRequest) -> str:
-    return member.request.instance or ""
 
 
 def group_of(member: PreparedRequest) -> str | None:
@@ -33,6 +29,13 @@ def takes_new_room(member: PreparedRequest) -> bool:
     return not (request.operation is Operation.REBUILD or request.in_place or member.given.reservation)
 
 
+def keeps_host_policy(member: PreparedRequest, policy: GroupPolicy) -> bool:
+    """Tell whether the member is held to this policy of its group. A forced boot is not."""
+    request = member.request
+    skips = (request.force_hosts and request.operation in BOOTS) or request.operation is Operation.REBUILD
+    return request.server_group is not None and request.server_group.policy is policy and not skips
+
+
 def hinted_instances(member: PreparedRequest) -> list[str]:
     return [name for hint in HOST_HINTS for name in member.request.scheduler_hints.get(hint, ())]
 
@@ -41,15 +44,15 @@ def in_hint_order(members: Sequence[PreparedRequest]) -> Sequence[PreparedReques
     """Put the members that a hint names before those that name them, unless the hints form a cycle."""
     if not any(member.request.hinted_hosts for member in members):
         return members
-    names = set(map(name_of, members))
-    named = {name_of(member): names.intersection(hinted_instances(member)) for member in members}
+    names = {member.instance for member in members}
+    named = {member.instance: names.intersection(hinted_instances(member)) for member in members}
     depth: dict[str, int] = {}
     try:
         for name in graphlib.TopologicalSorter(named).static_order():
             depth[name] = max([depth[other] + 1 for other in named[name]], default=0)
     except graphlib.CycleError:
         return members
-    return sorted(members, key=lambda member: depth[name_of(member)])
+    return sorted(members, key=lambda member: depth[member.instance])
 
 
 def with_common_scopes(members: Sequence[PreparedRequest]) -> Sequence[PreparedRequest]:
@@ -59,7 +62,7 @@ def with_common_scopes(members: Sequence[PreparedRequest]) -> Sequence[PreparedR
         if (group := member.request.server_group) and group.scopes:
             first = stating.setdefault(group.name, member)
             assert first.request.server_group is not None
-            check_same_scopes(group, first.request.server_group.scopes, name_of(first))
+            check_same_scopes(group, first.request.server_group.scopes, first.instance)
 
     def completed(member: PreparedRequest) -> PreparedRequest:
         group = member.request.server_group
@@ -89,23 +92,18 @@ class Draft:
         self._picks: dict[int, Mapping[str, int]] = {}  # by the identity of the given request
         self._building: dict[str, int] = {}
         #: By server group, the members that move with the gang, each with the host that it leaves.
-        self._movers: dict[str | None, Mapping[str, str | None]] = {}
-        sources: dict[str | None, dict[str, str | None]] = {}
+        self._movers: dict[str | None, dict[str, str | None]] = {}
         for instance in movers:
             (source, held), *others = txn.holdings(instance)
             stays = any(host == source for host, _ in others)
-            sources.setdefault(held.server_group, {})[instance] = None if stays else source
-        self._movers.update(sources)
+            self._movers.setdefault(held.server_group, {})[instance] = None if stays else source
 
     def fork(self) -> Draft:
         fork = copy.copy(self)
         fork.txn, fork.selections = self.txn.fork(), list(self.selections)
         fork.grounds = dict(self.grounds)
-        fork._picks, fork._building, fork._movers = (
-            dict(self._picks),
-            dict(self._building),
-            dict(self._movers),
-        )
+        fork._picks, fork._building = dict(self._picks), dict(self._building)
+        fork._movers = dict(self._movers)
         return fork
 
     def has_movers(self, group: str) -> bool:
@@ -113,18 +111,12 @@ class Draft:
 
     def refresh(self, member: PreparedRequest) -> PreparedRequest:
         """Return the member's request, with its group, its batch and its hinted instances where they are."""
-        request, group = member.request, group_of(member)
-        picks = self._picks.get(id(member.given), EMPTY)
+        group, picks = group_of(member), self._picks.get(id(member.given), EMPTY)
         self._show_building(picks)
-        if group is None and not picks and not request.hinted_hosts:
-            return member
-        view = self.txn.view
-        return member.changed(
-            picks=picks,
-            group_hosts=EMPTY if group is None else FrozenDict(view.group_hosts(group, request.instance)),
-            hinted_hosts=hinted_hosts(request.scheduler_hints, view) if request.hinted_hosts else EMPTY,
-            _companions=EMPTY if group is None else self._movers.get(group, EMPTY),
-        )
+        if group is None and not picks:
+            return refreshed(member, self.txn.view)
+        companions = EMPTY if group is None else self._movers.get(group, EMPTY)
+        return refreshed(member, self.txn.view, picks=picks, _companions=companions)
 
     def note(self, member: PreparedRequest, host: str) -> None:
         """Record that the member's allocation has been put in the transaction."""
@@ -135,8 +127,8 @@ class Draft:
         self._building.pop(host, None)  # a change to a host clears its count
         if member.move is not None and member.move.host == host:
             group = member.move.held.server_group
-            if name_of(member) in self._movers.get(group, EMPTY):
-                self._movers[group] = {**self._movers[group], name_of(member): None}
+            if member.instance in self._movers.get(group, EMPTY):
+                self._movers[group] = {**self._movers[group], member.instance: None}
 
     def finish(self) -> Transaction:
         self._show_building(EMPTY)

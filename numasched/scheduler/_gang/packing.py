@@ -73,7 +73,10 @@ class HostPacker:
                 return partial.txn, partial.packed
             else:
                 usage = self._usage(partial.txn)
-                state = usage_key(usage, self._by_counts), *[id(m.request_class) for m in partial.waiting]
+                state = (
+                    usage_key(usage, self._by_counts),
+                    *[id(member.request_class) for member in partial.waiting],
+                )
                 if state not in seen:
                     seen.add(state)
                     path.append(self._children(partial, usage))

@@ -13,14 +13,14 @@ from numasched.hardware._internal import SEARCH_LIMIT, Array, Budget, BudgetSpen
 from numasched.model import Operation, Reason
 from numasched.scheduler._cycle import Outcome, place
 from numasched.scheduler._filtering import FeasibleHosts
-from numasched.scheduler._gang.bounds import Bounds, Room
+from numasched.scheduler._gang.affinity import AffinityGroup, DomainFilter, affinity_groups
+from numasched.scheduler._gang.bounds import DomainRoom, GangBounds
 from numasched.scheduler._gang.kinds import Kind, kinds_of
-from numasched.scheduler._gang.members import Draft, in_hint_order, name_of, with_common_scopes
+from numasched.scheduler._gang.members import Draft, in_hint_order, with_common_scopes
 from numasched.scheduler._gang.packing import STEPS_PER_TRY
-from numasched.scheduler._gang.refusals import DOMAIN_TOO_SMALL, NO_ROOM_TOGETHER, Stuck, refusal
-from numasched.scheduler._gang.search import Search
+from numasched.scheduler._gang.refusals import DOMAIN_TOO_SMALL, NO_ROOM_TOGETHER, Unplaced, refused_outcome
+from numasched.scheduler._gang.search import GangSearch
 from numasched.scheduler._gang.symmetry import HostClasses
-from numasched.scheduler._gang.ties import Domain, Tie, ties_of
 from numasched.scheduler._pipeline import Pipeline
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._ranking import Ranking
@@ -43,16 +43,20 @@ def place_all(
     Members that move do so as one, together with the instances that are ``moving`` already. ``steps`` bounds
     the search, in place of ``[numasched] search_limit``.
     """
-    movers = [name_of(m) for m in members if m.move and m.request.operation is not Operation.REBUILD]
+    movers = [
+        member.instance
+        for member in members
+        if member.move and member.request.operation is not Operation.REBUILD
+    ]
     placer = _Placer(pipeline, now, pipeline.plugins.policy.search_limit if steps is None else steps)
     start, ordered = Draft(txn.fork(), [*moving, *movers]), in_hint_order(with_common_scopes(members))
     first, placed = start.refresh(ordered[0]), placer.place(start, ordered)
-    if isinstance(placed, Stuck):
-        return refusal(txn, placed, pipeline)
+    if isinstance(placed, Unplaced):
+        return refused_outcome(txn, placed, pipeline)
     txn.adopt(placed.finish())
     by_name = {selection.instance: selection for selection in placed.selections}
     return Outcome(
-        [by_name[name_of(member)] for member in members], first, placer.ranking, None, placed.grounds
+        [by_name[member.instance] for member in members], first, placer.ranking, None, placed.grounds
     )
 
 
@@ -62,7 +66,7 @@ class _Problem(NamedTuple):
     draft: Draft
     members: Sequence[PreparedRequest]
     kinds: Sequence[Kind]
-    bounds: Bounds
+    bounds: GangBounds
     classes: HostClasses
 
 
@@ -75,30 +79,30 @@ class _Placer:
         #: The hosts of the last member that the weighers placed.
         self.ranking: Ranking | None = None
 
-    def place(self, start: Draft, members: Sequence[PreparedRequest]) -> Draft | Stuck:
-        ties = ties_of(start, members)
-        if ties and len(ties[0].members) == len(members):
-            return self._place_tied(start, ties[0])
-        placed = self._place_in_turn(start, members, ties)
+    def place(self, start: Draft, members: Sequence[PreparedRequest]) -> Draft | Unplaced:
+        affinities = affinity_groups(start, members)
+        if affinities and len(affinities[0].members) == len(members):
+            return self._place_in_one_domain(start, affinities[0])
+        placed = self._place_in_turn(start, members, affinities)
         if isinstance(placed, Draft):
             return placed
         problem = self._problem(start, members)
-        return problem if isinstance(problem, Stuck) else self._search_fleet(problem, ties, placed)
+        return problem if isinstance(problem, Unplaced) else self._search_fleet(problem, affinities, placed)
 
     def _place_in_turn(
-        self, start: Draft, members: Sequence[PreparedRequest], ties: list[Tie]
-    ) -> Draft | Stuck:
-        """Give each member its best host, and each tied group its best domain when its first member comes."""
-        tie_of = {name_of(member): tie for tie in ties for member in tie.members}
+        self, start: Draft, members: Sequence[PreparedRequest], affinities: list[AffinityGroup]
+    ) -> Draft | Unplaced:
+        """Give each member its best host, and each affinity group its best domain at its first member."""
+        affinity_of = {member.instance: affinity for affinity in affinities for member in affinity.members}
         draft = start.fork()
         for member in members:
-            tie = tie_of.get(name_of(member))
-            if tie is None:
+            affinity = affinity_of.get(member.instance)
+            if affinity is None:
                 if not self._select(draft, member):
-                    return Stuck(draft, member)
-            elif member is tie.members[0]:
-                placed = self._place_tied(draft, tie)
-                if isinstance(placed, Stuck):
+                    return Unplaced(draft, member)
+            elif member is affinity.members[0]:
+                placed = self._place_in_one_domain(draft, affinity)
+                if isinstance(placed, Unplaced):
                     return placed
                 draft = placed
         return draft
@@ -113,30 +117,36 @@ class _Placer:
             draft.note(member, selection.host)
         return bool(outcome.selections)
 
-    def _problem(self, draft: Draft, members: Sequence[PreparedRequest]) -> _Problem | Stuck:
+    def _problem(self, draft: Draft, members: Sequence[PreparedRequest]) -> _Problem | Unplaced:
         kinds = kinds_of(draft, members)
         if not kinds[0].hosts.any():
-            return Stuck(draft, kinds[0].example)
-        return _Problem(draft, members, kinds, Bounds(draft, kinds), HostClasses(draft, kinds))
+            return Unplaced(draft, kinds[0].example)
+        return _Problem(draft, members, kinds, GangBounds(draft, kinds), HostClasses(draft, kinds))
 
-    def _search_fleet(self, problem: _Problem, ties: list[Tie], stuck: Stuck) -> Draft | Stuck:
+    def _search_fleet(
+        self, problem: _Problem, affinities: list[AffinityGroup], unplaced: Unplaced
+    ) -> Draft | Unplaced:
         kinds = list(problem.kinds)
-        for tie in ties:
-            names = set(map(name_of, tie.members))
-            own = [number for number, kind in enumerate(kinds) if name_of(kind.example) in names]
-            room = problem.bounds.room([kinds[number] for number in own], tie.domains)
+        for affinity in affinities:
+            names = {member.instance for member in affinity.members}
+            own = [number for number, kind in enumerate(kinds) if kind.example.instance in names]
+            room = problem.bounds.room([kinds[number] for number in own], affinity.domains)
             if not room.possible.any():
-                nearest = self._nearest(problem._replace(members=tie.members), tie, room)
-                return nearest if isinstance(nearest, Stuck) else stuck
+                nearest = self._nearest(problem._replace(members=affinity.members), affinity, room)
+                return nearest if isinstance(nearest, Unplaced) else unplaced
             for number in own:
-                kinds[number] = kinds[number]._replace(hosts=kinds[number].hosts & room.possible[tie.domains])
+                kinds[number] = kinds[number]._replace(
+                    hosts=kinds[number].hosts & room.possible[affinity.domains]
+                )
         found = self._search(problem._replace(kinds=kinds), self._steps_left)
         if isinstance(found, Draft):
             return found
         if not found:
-            return self._undecided(problem, stuck.member)
-        reason = stuck.reason if stuck.reason is not None and stuck.reason.code != SEARCH_LIMIT else None
-        return stuck._replace(
+            return self._undecided(problem, unplaced.member)
+        reason = (
+            unplaced.reason if unplaced.reason is not None and unplaced.reason.code != SEARCH_LIMIT else None
+        )
+        return unplaced._replace(
             reason=Reason(NO_ROOM_TOGETHER, len(problem.members)) if reason is None else reason
         )
 
@@ -147,32 +157,32 @@ class _Placer:
         try:
             if not bounds.might_fit(kinds):
                 return _is_decided(problem)
-            search = Search(draft, kinds, members, bounds, classes, self._pipeline, budget, self._now)
+            search = GangSearch(draft, kinds, members, bounds, classes, self._pipeline, budget, self._now)
             return search.run() or (search.is_complete and _is_decided(problem))
         except BudgetSpent:
             return False
         finally:
             self._steps_left -= steps - budget.left
 
-    def _undecided(self, problem: _Problem, member: PreparedRequest) -> Stuck:
-        return Stuck(problem.draft, member, Reason(SEARCH_LIMIT, self._limit))
+    def _undecided(self, problem: _Problem, member: PreparedRequest) -> Unplaced:
+        return Unplaced(problem.draft, member, Reason(SEARCH_LIMIT, self._limit))
 
-    def _place_tied(self, start: Draft, tie: Tie) -> Draft | Stuck:
-        problem = self._problem(start, tie.members)
-        if isinstance(problem, Stuck):
+    def _place_in_one_domain(self, start: Draft, affinity: AffinityGroup) -> Draft | Unplaced:
+        problem = self._problem(start, affinity.members)
+        if isinstance(problem, Unplaced):
             return problem
-        room = problem.bounds.room(problem.kinds, tie.domains)
-        domains, proved = self._best_domains(problem, tie, room), True
+        room = problem.bounds.room(problem.kinds, affinity.domains)
+        domains, proved = self._best_domains(problem, affinity, room), True
         failed: set[tuple[int, ...]] = set()
         for position, domain in enumerate(domains.tolist()):
             if position and self._steps_left <= 0:
                 proved = False
                 break
-            hosts = tie.domains == domain
-            if failed and _class_of(problem, tie, hosts) in failed:
+            hosts = affinity.domains == domain
+            if failed and _class_of(problem, affinity, hosts) in failed:
                 self._steps_left -= 1
                 continue
-            placed = self._fill(problem, tie, domain, skips=False)
+            placed = self._fill(problem, affinity, domain, skips=False)
             if isinstance(placed, Draft):
                 return placed
             self._steps_left -= STEPS_PER_TRY * (len(placed.draft.selections) - len(start.selections) + 1)
@@ -183,38 +193,38 @@ class _Placer:
             if isinstance(found, Draft):
                 return found
             proved &= found
-            failed.add(_class_of(problem, tie, hosts))
-        nearest = self._nearest(problem, tie, room)
+            failed.add(_class_of(problem, affinity, hosts))
+        nearest = self._nearest(problem, affinity, room)
         if isinstance(nearest, Draft) or (proved and _is_decided(problem)):
             return nearest
         return self._undecided(problem, nearest.member)
 
-    def _best_domains(self, problem: _Problem, tie: Tie, room: Room) -> Array:
+    def _best_domains(self, problem: _Problem, affinity: AffinityGroup, room: DomainRoom) -> Array:
         """Return the domains that might do: racks and the like tightest first, and hosts by the weighers."""
         domains = room.possible.nonzero()[0]
         if len(domains) < 2:
             return domains
         kind, draft = problem.kinds[0], problem.draft
-        rows = (kind.hosts & room.possible[tie.domains]).nonzero()[0]
+        rows = (kind.hosts & room.possible[affinity.domains]).nonzero()[0]
         ranking = self._pipeline.score(
             draft.refresh(kind.example), FeasibleHosts(rows, ()), draft.txn.view, tightest=False
         )
-        if not tie.labels:
+        if not affinity.labels:
             first = self._pipeline.choose(ranking)[0]
             order = ranking.order()
             return rows.take(np.append(first, order[order != first]))
         scores = np.full(len(room.possible), -np.inf)
-        np.maximum.at(scores, tie.domains.take(rows), ranking.scores)
+        np.maximum.at(scores, affinity.domains.take(rows), ranking.scores)
         # The numbers of the domains depend on a scheduler's history, so names decide between equals.
-        first_rows = np.full(len(room.possible), len(tie.domains))
-        np.minimum.at(first_rows, tie.domains.take(rows), rows)
+        first_rows = np.full(len(room.possible), len(affinity.domains))
+        np.minimum.at(first_rows, affinity.domains.take(rows), rows)
         return domains.take(np.lexsort((first_rows[domains], -scores[domains], room.gangs[domains])))
 
-    def _fill(self, problem: _Problem, tie: Tie, domain: int, skips: bool) -> Draft | Stuck:
+    def _fill(self, problem: _Problem, affinity: AffinityGroup, domain: int, skips: bool) -> Draft | Unplaced:
         """Give each member its best host in the domain. With ``skips``, go on after one that has none."""
         draft = problem.draft.fork()
-        words = tie.describe(draft.txn.view.columns, domain)
-        confine, left_out = Domain(tie.domains == domain, words).confine, list[PreparedRequest]()
+        words = affinity.describe(draft.txn.view.columns, domain)
+        confine, left_out = DomainFilter(affinity.domains == domain, words).confine, list[PreparedRequest]()
         for member in problem.members:
             is_repeat = left_out and left_out[-1].given is member.given
             if is_repeat or not self._select(draft, confine(member)):
@@ -224,17 +234,17 @@ class _Placer:
         if not left_out:
             return draft
         count = len(problem.members)
-        return Stuck(
+        return Unplaced(
             draft, confine(left_out[0]), Reason(DOMAIN_TOO_SMALL, count, count - len(left_out), words)
         )
 
-    def _nearest(self, problem: _Problem, tie: Tie, room: Room) -> Draft | Stuck:
+    def _nearest(self, problem: _Problem, affinity: AffinityGroup, room: DomainRoom) -> Draft | Unplaced:
         """Fill the roomiest domains, and return the attempt that placed the most members."""
-        best: Stuck | None = None
-        for domain in _roomiest(tie, room):
+        best: Unplaced | None = None
+        for domain in _roomiest(affinity, room):
             if best and best.reason is not None and best.reason.found >= room.members[domain]:
                 break
-            placed = self._fill(problem, tie, domain, skips=True)
+            placed = self._fill(problem, affinity, domain, skips=True)
             if isinstance(placed, Draft):
                 return placed
             if best is None or len(placed.draft.selections) > len(best.draft.selections):
@@ -243,19 +253,19 @@ class _Placer:
         return best
 
 
-def _roomiest(tie: Tie, room: Room) -> Iterator[int]:
-    members, gangs = room.members.take(tie.domains), room.gangs.take(tie.domains)
+def _roomiest(affinity: AffinityGroup, room: DomainRoom) -> Iterator[int]:
+    members, gangs = room.members.take(affinity.domains), room.gangs.take(affinity.domains)
     for _ in range(_MAX_NEAREST):
         if (most := members.max()) > 0:
-            domain = tie.domains.item(np.where(members == most, gangs, -1).argmax())
+            domain = affinity.domains.item(np.where(members == most, gangs, -1).argmax())
             yield domain
-            members = np.where(tie.domains == domain, 0, members)
+            members = np.where(affinity.domains == domain, 0, members)
 
 
-def _class_of(problem: _Problem, tie: Tie, hosts: Array) -> tuple[int, ...]:
+def _class_of(problem: _Problem, affinity: AffinityGroup, hosts: Array) -> tuple[int, ...]:
     """Return a key that is equal for domains with equal hosts."""
     rows = (hosts & np.logical_or.reduce([kind.hosts for kind in problem.kinds])).nonzero()[0]
-    return tuple(sorted(problem.classes.numbers(rows, problem.kinds, tie.labels).tolist()))
+    return tuple(sorted(problem.classes.numbers(rows, problem.kinds, affinity.labels).tolist()))
 
 
 def _is_decided(problem: _Problem) -> bool:

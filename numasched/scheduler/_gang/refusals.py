@@ -27,7 +27,7 @@ NO_ROOM_TOGETHER = Code(
 _STAGE = "Gang"
 
 
-class Stuck(NamedTuple):
+class Unplaced(NamedTuple):
     """A member that found no host in a draft. There is no ``reason`` if its own hosts say it all."""
 
     draft: Draft
@@ -35,8 +35,8 @@ class Stuck(NamedTuple):
     reason: Reason | None = None
 
 
-def refusal(txn: Transaction, stuck: Stuck, pipeline: Pipeline) -> Outcome:
-    draft, member, reason = stuck
+def refused_outcome(txn: Transaction, unplaced: Unplaced, pipeline: Pipeline) -> Outcome:
+    draft, member, reason = unplaced
     member, view = draft.refresh(member), draft.txn.view
     feasible = find_feasible(member, view)
     changed = [selection.host for selection in draft.selections]

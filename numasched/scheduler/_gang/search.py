@@ -15,19 +15,18 @@ import numpy as np
 from numasched.filters import Filter
 from numasched.filters._internal import usage_read_by
 from numasched.fleet._internal import names_of
-from numasched.hardware._internal import SEARCH_LIMIT, Array, Budget, shared_holdings
+from numasched.hardware._internal import SEARCH_LIMIT, Array, Budget, shared_holdings, sources_of
 from numasched.model import Allocation, Reason
 from numasched.scheduler._cycle import add_claim, hold
-from numasched.scheduler._filtering import FeasibleHosts, find_feasible
-from numasched.scheduler._gang.bounds import Bounds, shape_of
-from numasched.scheduler._gang.kinds import Kind, with_filters
-from numasched.scheduler._gang.members import Draft, name_of, takes_new_room
+from numasched.scheduler._filtering import FeasibleHosts, feasible_mask, find_feasible
+from numasched.scheduler._gang.bounds import GangBounds, shape_of
+from numasched.scheduler._gang.kinds import Kind
+from numasched.scheduler._gang.members import Draft, takes_new_room
 from numasched.scheduler._gang.packing import STEPS_PER_TRY, HostPacker, Packing
 from numasched.scheduler._gang.symmetry import HostClasses
 from numasched.scheduler._pipeline import Pipeline
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._ranking import Ranking
-from numasched.scheduler._results import Selection
 
 # What counting the room for the remaining members costs.
 _STEPS_PER_COUNT = 6
@@ -37,17 +36,18 @@ _HOSTS_PER_STEP = 200
 _TOUCHED_HOSTS_PER_STEP = 10
 
 
-class _Step(NamedTuple):
+class _MemberStep(NamedTuple):
     """A member to place, and what follows from its place in the order."""
 
     member: PreparedRequest
-    #: The same with the filters that judge a host without fitting the guest.
+    #: The member with only the filters that judge a host without fitting the guest.
     unfitted: PreparedRequest
     kind: int
     #: How many members of its kind follow one another from here, itself included.
     run: int
-    #: What it takes of each pool, what all from here on take, and the least that any of those takes.
+    #: What it takes of each pool.
     amounts: Array
+    #: What it and all later members take together, and the least that any one of them takes.
     needed: Array
     least: Array
 
@@ -65,7 +65,7 @@ class _Node(NamedTuple):
     roomy: Array
 
 
-class Search:
+class GangSearch:
     """One search. It looks only at the hosts that some kind could use. A *column* is an index of those."""
 
     def __init__(
@@ -73,7 +73,7 @@ class Search:
         draft: Draft,
         kinds: Sequence[Kind],
         order: Sequence[PreparedRequest],
-        bounds: Bounds,
+        bounds: GangBounds,
         classes: HostClasses,
         pipeline: Pipeline,
         budget: Budget,
@@ -86,7 +86,9 @@ class Search:
         budget.spend(len(kinds) * (STEPS_PER_TRY + len(self._rows) // _HOSTS_PER_STEP))
         self._rankings = [self._rank(kind, pipeline) for kind in kinds]
         #: For each kind, its hosts' columns in the weighers' order.
-        self._candidates = [self._rows.searchsorted(r.rows.take(r.order())) for r in self._rankings]
+        self._candidates = [
+            self._rows.searchsorted(ranking.rows.take(ranking.order())) for ranking in self._rankings
+        ]
         self._most = [bounds.most(kind).take(self._rows) for kind in kinds]
         shapes = [shape_of(kind.example) for kind in kinds]
         #: For each kind, the kinds whose guests are equal to its own.
@@ -105,13 +107,13 @@ class Search:
             member, FeasibleHosts(kind.hosts.nonzero()[0], ()), self._start.txn.view, tightest=False
         )
 
-    def _plan(self, order: Sequence[PreparedRequest], bounds: Bounds) -> list[_Step]:
+    def _plan(self, order: Sequence[PreparedRequest], bounds: GangBounds) -> list[_MemberStep]:
         """Take the kinds with the least room first, unless the order may matter to a filter."""
         kinds, pools = self._kinds, list(bounds.left)
         amounts = [
             np.array([bounds.amounts(kind).get(pool, 0) for pool in pools], np.int64) for kind in kinds
         ]
-        number_of = {name_of(member): number for number, kind in enumerate(kinds) for member in kind.members}
+        number_of = {member.instance: number for number, kind in enumerate(kinds) for member in kind.members}
         if not any(kind.is_dependent for kind in kinds):
             largest = np.max(amounts, 0).clip(min=1)
             keys = [
@@ -120,15 +122,15 @@ class Search:
                     zip(self._most, self._candidates, amounts, strict=True)
                 )
             ]
-            order = sorted(order, key=lambda member: keys[number_of[name_of(member)]])
-        steps: list[_Step] = []
+            order = sorted(order, key=lambda member: keys[number_of[member.instance]])
+        steps: list[_MemberStep] = []
         for member in reversed(order):
-            number, later = number_of[name_of(member)], steps[-1] if steps else None
+            number, later = number_of[member.instance], steps[-1] if steps else None
             own = amounts[number]
-            unfitted = with_filters(member, _ignores_fit) if takes_new_room(member) else member
+            unfitted = member.with_filters(_ignores_fit) if takes_new_room(member) else member
             run = later.run + 1 if later and later.kind == number else 1
             needed, least = (own + later.needed, np.minimum(own, later.least)) if later else (own, own)
-            steps.append(_Step(member, unfitted, number, run, own, needed, least))
+            steps.append(_MemberStep(member, unfitted, number, run, own, needed, least))
         return steps[::-1]
 
     def run(self) -> Draft | None:
@@ -149,8 +151,8 @@ class Search:
         step, first = self._steps[depth], node.first
         columns = self._candidates[step.kind][first:]
         self._budget.spend(STEPS_PER_TRY)
-        member, passing = node.draft.refresh(step.unfitted), np.zeros(len(self._names), np.bool_)
-        passing[find_feasible(member, node.draft.txn.view).rows] = True
+        member = node.draft.refresh(step.unfitted)
+        passing = feasible_mask(member, node.draft.txn.view)
         member = member._replace(chain=step.member.chain)
         # Swapping two equal members changes nothing, so the second starts at the host of the first.
         repeats = step.run > 1
@@ -179,7 +181,7 @@ class Search:
         room = self._room(node, step).take(self._candidates[step.kind][node.first :])
         return node._replace(roomy=room > 0) if room.sum() >= step.run else None
 
-    def _room(self, node: _Node, step: _Step) -> Array:
+    def _room(self, node: _Node, step: _MemberStep) -> Array:
         """Bound how many more such members each column could take."""
         room: Array = self._most[step.kind].copy()
         if takes_new_room(step.member):
@@ -271,14 +273,14 @@ class Search:
         for entry in shared_holdings(host, allocation) if allocation.providers else ():
             inventory = draft.txn.snapshot.view.usage(host).inventory
             for resource in entry.resources:
-                sources = [node for node in inventory.providers.nodes if resource in node.inventories]
-                if len(sources) + (resource in inventory.totals) > 1:
+                shared, own = sources_of(inventory, resource)
+                if len(shared) + own > 1:
                     self.is_complete = False
 
     def _claim(self, node: _Node) -> Draft:
         """Make the arrangement's claims in full, with the sources of moves and the guards of scopes."""
         draft = self._start.fork()
-        ranking_of = {name_of(step.member): self._rankings[step.kind] for step in self._steps}
+        ranking_of = {step.member.instance: self._rankings[step.kind] for step in self._steps}
         explained: set[int] = set()
         for column, packing in node.packings.items():
             name = self._names[self._rows.item(column)]
@@ -292,9 +294,7 @@ class Search:
                 draft.note(member, name)
                 ranking = ranking_of[allocation.instance]
                 weight = ranking.weight(ranking.position_of(name))
-                draft.selections.append(
-                    Selection(allocation.instance, name, weight, allocation, (), member.given)
-                )
+                draft.selections.append(member.selection(name, weight, allocation))
         return draft
 
 

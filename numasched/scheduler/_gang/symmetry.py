@@ -32,7 +32,7 @@ class HostClasses:
             filters_reading(member, "counts")
             or (
                 member.request.num_instances > 1
-                and any(isinstance(f, CeilingFilter) for f in member.chain.filters)
+                and any(isinstance(plugin, CeilingFilter) for plugin in member.chain.filters)
             )
             for member in examples
         )

@@ -1,4 +1,7 @@
-"""Making room for a request by choosing guests of a lower priority to end."""
+"""Making room for a request by choosing guests of a lower priority to end.
+
+Start reading at `preempting.preempt`.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -19,11 +19,11 @@ from numasched.hardware._internal import Array, Mask
 from numasched.model import Allocation, Operation, Reason
 from numasched.model._internal import copy_allocation
 from numasched.scheduler._cycle import hold
-from numasched.scheduler._filtering import find_feasible
+from numasched.scheduler._filtering import feasible_mask
 from numasched.scheduler._lifecycle.waiting import mark_victims
 from numasched.scheduler._pipeline import Pipeline
 from numasched.scheduler._preemption.on_host import HostSearch
-from numasched.scheduler._preemption.rules import Rules
+from numasched.scheduler._preemption.rules import VictimRules
 from numasched.scheduler._preemption.table import table_of
 from numasched.scheduler._preemption.victims import (
     NEVER,
@@ -47,7 +47,7 @@ _NO_HOST = cost(NEVER, 0)
 _FIRST_FEW = 4
 
 
-class Choice(NamedTuple):
+class HostChoice(NamedTuple):
     search: HostSearch
     victims: list[Victim]
     weight: float = 0.0
@@ -65,15 +65,10 @@ def _ignores_guests(plugin: Filter) -> bool:
 
 def possible_hosts(prepared: PreparedRequest, view: FleetView) -> Mask:
     """Return the hosts that pass the filters on which no victim has any effect."""
-    chain, passes = prepared.chain, np.zeros(len(view.columns), np.bool_)
-    uncached = tuple([plugin for plugin in chain.uncached if _ignores_guests(plugin)])
-    per_host = tuple([plugin for plugin in chain.per_host if _ignores_guests(plugin)])
-    fixed = prepared._replace(chain=chain._replace(uncached=uncached, per_host=per_host))
-    passes[find_feasible(fixed, view).rows] = True
-    return passes
+    return feasible_mask(prepared.with_filters(_ignores_guests), view)
 
 
-class Chooser:
+class HostChooser:
     """Finds the best host and victims for a request that does not fit as things are.
 
     The ``spared`` instances are never victims. ``only`` limits it to one host.
@@ -88,12 +83,12 @@ class Chooser:
         only: str | None = None,
     ) -> None:
         self._txn, self._prepared, self._pipeline = txn, prepared, pipeline
-        self._spared = {*spared, prepared.request.instance or ""}
+        self._spared = {*spared, prepared.instance}
         view = txn.view
         self._names = names_of(view.columns)
         self._table = table = table_of(view.columns)
         self._bounds = bounds = table.bounds(prepared.request_class.demand)
-        self._rules = Rules(txn, prepared, table, self._spared)
+        self._rules = VictimRules(txn, prepared, table, self._spared)
         possible = possible_hosts(prepared, view)
         if only is not None:
             possible &= view.columns.by_name({only: 1}) > 0
@@ -104,7 +99,7 @@ class Chooser:
         self._counted = np.where(possible, counted, _NO_HOST)
         #: For each host, the least that it could cost.
         self.costs = np.maximum(self._counted, searched)
-        self._found: dict[int, Choice] = {}
+        self._found: dict[int, HostChoice] = {}
         self._searches = 0
 
     def _with_rules(self, room: Array) -> Array:
@@ -120,11 +115,11 @@ class Chooser:
             counts[part] = shortage.counts(levels[part])
         return cost(levels, np.maximum(counts + rules.elsewhere, rules.counts).clip(min=1))
 
-    def best(self) -> Choice | None:
+    def best(self) -> HostChoice | None:
         below = cost(self._prepared.request.priority, 0)
         while (least := int(self.costs.min(initial=_NO_HOST))) < below:
             for row, weight in self._ranked(least):
-                if self._settle(row, least):
+                if self._confirm_cost(row, least):
                     return self._found[row]._replace(weight=weight)
                 if self._searches > _MAX_SEARCHES and self._found:
                     return min(self._found.values(), key=lambda choice: cost_of(choice.victims))
@@ -148,7 +143,7 @@ class Chooser:
             if at not in first:
                 yield ranking.rows.item(at), ranking.weight(at)
 
-    def _settle(self, row: int, least: int) -> bool:
+    def _confirm_cost(self, row: int, least: int) -> bool:
         """Tell whether the host can be had at this cost. If not, raise its bound."""
         if row in self._found:
             return True
@@ -168,7 +163,7 @@ class Chooser:
             count_of(least),
         )
         if victims is not None:
-            self._found[row] = Choice(search, victims)
+            self._found[row] = HostChoice(search, victims)
             self.costs[row] = max(cost_of(victims), least)
         else:
             higher = [victim.priority for victim in candidates.values() if victim.priority > level]
@@ -184,7 +179,7 @@ class Chooser:
 
 
 def claim_waiting(
-    txn: Transaction, prepared: PreparedRequest, choice: Choice, now: datetime | None
+    txn: Transaction, prepared: PreparedRequest, choice: HostChoice, now: datetime | None
 ) -> Selection | Reason:
     """Fit the instance as if its victims were gone, and add a claim that waits for them."""
     after, host = choice.search.after(choice.victims), choice.search.host
@@ -206,4 +201,4 @@ def hold_waiting(
     allocation = copy_allocation(allocation, waits_for=tuple(sorted([victim.instance for victim in victims])))
     mark_victims(txn, host, allocation)
     hold(txn, prepared, host, allocation, now)
-    return Selection(allocation.instance, host, weight, allocation, (), prepared.given)
+    return prepared.selection(host, weight, allocation)

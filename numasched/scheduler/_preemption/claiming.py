@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from numasched.model import Reason
 from numasched.plugins._internal import uses_shared_providers
-from numasched.scheduler._gang.members import name_of
-from numasched.scheduler._preemption.choosing import Choice, claim_waiting, hold_waiting, may_preempt
-from numasched.scheduler._preemption.in_turn import Plan, on_host
+from numasched.scheduler._preemption.choosing import HostChoice, claim_waiting, hold_waiting, may_preempt
+from numasched.scheduler._preemption.in_turn import VictimPlan, on_host
 from numasched.scheduler._preemption.on_host import HostSearch
 from numasched.scheduler._preemption.victims import NO_LEVEL, Victim
 from numasched.scheduler._prepare import refreshed
@@ -27,7 +26,7 @@ class Claims(NamedTuple):
 
 def as_claims(
     start: Transaction,
-    plan: Plan,
+    plan: VictimPlan,
     members: Sequence[PreparedRequest],
     in_turn: Sequence[PreparedRequest],
     now: datetime | None,
@@ -37,10 +36,10 @@ def as_claims(
     if claims is None:
         return _waiting_for_all(start, plan, members, now)
     by_name = {selection.instance: selection for selection in claims.selections}
-    return claims._replace(selections=[by_name[name_of(member)] for member in members])
+    return claims._replace(selections=[by_name[member.instance] for member in members])
 
 
-def _candidates(start: Transaction, plan: Plan) -> Callable[[PreparedRequest], list[Victim]]:
+def _candidates(start: Transaction, plan: VictimPlan) -> Callable[[PreparedRequest], list[Victim]]:
     """Return a function that gives the victims which a member may have to wait for."""
     by_host: dict[str, list[Victim]] = {}
     view = start.view
@@ -49,25 +48,27 @@ def _candidates(start: Transaction, plan: Plan) -> Callable[[PreparedRequest], l
             by_host.setdefault(name, []).append(victim)
 
     def candidates(member: PreparedRequest) -> list[Victim]:
-        own = by_host.get(plan.selections[name_of(member)].host, [])
+        own = by_host.get(plan.selections[member.instance].host, [])
         if member.request.server_group is None and not uses_shared_providers(member.request):
             return own
-        return own + [v for v in plan.victims if may_be_in_the_way(v, member) and v not in own]
+        return own + [
+            victim for victim in plan.victims if may_be_in_the_way(victim, member) and victim not in own
+        ]
 
     return candidates
 
 
 def _waiting_for_fewest(
-    start: Transaction, plan: Plan, members: Sequence[PreparedRequest], now: datetime | None
+    start: Transaction, plan: VictimPlan, members: Sequence[PreparedRequest], now: datetime | None
 ) -> Claims | None:
     txn, candidates, selections = start.fork(), _candidates(start, plan), dict[str, Selection]()
     for member in members:
-        member, planned = refreshed(member, txn.view), plan.selections[name_of(member)]
+        member, planned = refreshed(member, txn.view), plan.selections[member.instance]
         placed: Selection | Reason | None = on_host(txn, member, planned.host, planned.weight, now)
         if placed is None:
             search = HostSearch(txn, member, planned.host)
-            if victims := search.fewest([v for v in candidates(member) if may_end(member, v)]):
-                placed = claim_waiting(txn, member, Choice(search, victims, planned.weight), now)
+            if victims := search.fewest([victim for victim in candidates(member) if may_end(member, victim)]):
+                placed = claim_waiting(txn, member, HostChoice(search, victims, planned.weight), now)
         if not placed:
             return None
         selections[placed.instance] = placed
@@ -75,12 +76,12 @@ def _waiting_for_fewest(
 
 
 def _waiting_for_all(
-    start: Transaction, plan: Plan, members: Sequence[PreparedRequest], now: datetime | None
+    start: Transaction, plan: VictimPlan, members: Sequence[PreparedRequest], now: datetime | None
 ) -> Claims | None:
-    """Take the plan's own allocations, where fitting them one by one does not arrive at any."""
+    """Take the plan's own allocations. This is for when fitting the members one by one fails."""
     txn, candidates, selections = start.fork(), _candidates(start, plan), []
     for member in members:
-        planned, victims = plan.selections[name_of(member)], candidates(member)
+        planned, victims = plan.selections[member.instance], candidates(member)
         if not all(may_end(member, victim) for victim in victims):
             return None
         selections.append(
@@ -89,13 +90,13 @@ def _waiting_for_all(
     return Claims(txn, plan.victims, selections)
 
 
-def rank(member: PreparedRequest) -> int:
+def preempts_below(member: PreparedRequest) -> int:
     """Return the priority below which the member may end guests."""
     return member.request.priority if may_preempt(member) else NO_LEVEL
 
 
 def may_end(member: PreparedRequest, victim: Victim) -> bool:
-    return victim.priority < rank(member)
+    return victim.priority < preempts_below(member)
 
 
 def may_be_in_the_way(victim: Victim, member: PreparedRequest) -> bool:

@@ -10,7 +10,8 @@ import numpy as np
 from numasched.fleet._internal import FleetView
 from numasched.hardware._internal import Array, Mask
 from numasched.model import GroupPolicy
-from numasched.model._internal import hard_scopes
+from numasched.scheduler._domain_room import affinity_labels
+from numasched.scheduler._gang.members import keeps_host_policy
 from numasched.scheduler._preemption.choosing import may_preempt
 from numasched.scheduler._preemption.table import table_of
 from numasched.scheduler._prepared import PreparedRequest
@@ -18,12 +19,9 @@ from numasched.scheduler._prepared import PreparedRequest
 
 def affinity_domains(member: PreparedRequest, view: FleetView) -> Array | None:
     """Number each host by the smallest domain that must have the member's whole group, if there is one."""
-    group = member.request.server_group
-    if group is None:
-        return None
-    if group.policy is GroupPolicy.AFFINITY and (member.move or not member.request.force_hosts):
+    if keeps_host_policy(member, GroupPolicy.AFFINITY):
         return np.arange(len(view.columns))
-    labels = [scope.label for scope in hard_scopes(group) if scope.policy is GroupPolicy.AFFINITY]
+    labels = affinity_labels(member.request.server_group)
     domains = [view.columns.domains(label).numbers.copy() for label in labels]
     return max(domains, key=lambda numbers: len(np.unique(numbers)), default=None)
 

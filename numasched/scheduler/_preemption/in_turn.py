@@ -11,7 +11,7 @@ from numasched.hardware._internal import Budget
 from numasched.scheduler._cycle import assume, place, place_on
 from numasched.scheduler._filtering import find_feasible
 from numasched.scheduler._pipeline import Pipeline
-from numasched.scheduler._preemption.choosing import Chooser, may_preempt
+from numasched.scheduler._preemption.choosing import HostChooser, may_preempt
 from numasched.scheduler._preemption.victims import Victim, cost
 from numasched.scheduler._prepare import refreshed
 from numasched.scheduler._prepared import PreparedRequest
@@ -22,20 +22,22 @@ from numasched.stores._internal import Transaction
 _STEPS_PER_TRY = 200
 
 
-class Plan(NamedTuple):
+class VictimPlan(NamedTuple):
     #: A fork in which the victims are released and the members are placed.
     settled: Transaction
     victims: list[Victim]
     selections: dict[str, Selection]
 
 
-class Turns(NamedTuple):
+class PlanBuilder(NamedTuple):
     pipeline: Pipeline
     now: datetime | None
     #: The instances that are never victims.
     spared: Collection[str]
 
-    def add(self, plan: Plan, member: PreparedRequest, host: str | None = None, weight: float = 0.0) -> bool:
+    def add(
+        self, plan: VictimPlan, member: PreparedRequest, host: str | None = None, weight: float = 0.0
+    ) -> bool:
         """Add the member to the plan, on this host or else on its best. False if there is no room."""
         txn, now = plan.settled, self.now
         if host is None:
@@ -43,22 +45,22 @@ class Turns(NamedTuple):
         else:
             placed = on_host(txn, member, host, weight, now)
         if placed is None and may_preempt(member):
-            choice = Chooser(txn, member, self.pipeline, self.spared, host).best()
+            choice = HostChooser(txn, member, self.pipeline, self.spared, host).best()
             if choice is not None:
                 txn.adopt(choice.search.after(choice.victims))
                 plan.victims.extend(choice.victims)
                 host = choice.search.host
                 if held := assume(txn, refreshed(member, txn.view), host, now):
-                    placed = Selection(held.instance, host, choice.weight, held, (), member.given)
+                    placed = member.selection(host, choice.weight, held)
         if placed is not None:
             plan.selections[placed.instance] = placed
         return placed is not None
 
     def every_plan(
         self, txn: Transaction, members: Sequence[PreparedRequest], budget: Budget
-    ) -> Iterator[Plan]:
+    ) -> Iterator[VictimPlan]:
         """Try each member on each host, the cheapest first. Raises `BudgetSpent`."""
-        stack = [self._with_one_more(Plan(txn, [], {}), members[0], budget)]
+        stack = [self._with_one_more(VictimPlan(txn, [], {}), members[0], budget)]
         while stack:
             plan = next(stack[-1], None)
             if plan is None:
@@ -68,17 +70,19 @@ class Turns(NamedTuple):
             else:
                 stack.append(self._with_one_more(plan, members[len(stack)], budget))
 
-    def _with_one_more(self, plan: Plan, member: PreparedRequest, budget: Budget) -> Iterator[Plan]:
+    def _with_one_more(
+        self, plan: VictimPlan, member: PreparedRequest, budget: Budget
+    ) -> Iterator[VictimPlan]:
         txn = plan.settled
         member, names = refreshed(member, txn.view), names_of(txn.view.columns)
         rows = find_feasible(member, txn.view).rows.tolist()
         if may_preempt(member):
-            costs = Chooser(txn, member, self.pipeline, self.spared).costs
+            costs = HostChooser(txn, member, self.pipeline, self.spared).costs
             in_reach = int((costs < cost(member.request.priority, 0)).sum())
             rows += costs.argsort(kind="stable")[:in_reach].tolist()
         for row in dict.fromkeys(rows):
             budget.spend(_STEPS_PER_TRY)
-            longer = Plan(txn.fork(), list(plan.victims), dict(plan.selections))
+            longer = VictimPlan(txn.fork(), list(plan.victims), dict(plan.selections))
             if self.add(longer, member, names[row]):
                 yield longer
 
@@ -87,4 +91,4 @@ def on_host(
     txn: Transaction, member: PreparedRequest, host: str, weight: float, now: datetime | None
 ) -> Selection | None:
     held = place_on(txn, member, host, now)
-    return Selection(held.instance, host, weight, held, (), member.given) if held else None
+    return member.selection(host, weight, held) if held else None

@@ -39,7 +39,7 @@ class Measure(NamedTuple):
     has_room: bool = True
 
 
-class Need(NamedTuple):
+class MeasuredNeed(NamedTuple):
     """This many ``places``, which are cells or the one host, must each have all these amounts.
 
     With no places, the guest's cells must have the one amount between them.
@@ -49,10 +49,10 @@ class Need(NamedTuple):
     amounts: tuple[tuple[Measure, int], ...]
 
 
-def needs_of(demand: GuestDemand) -> list[Need]:
+def needs_of(demand: GuestDemand) -> list[MeasuredNeed]:
     on_host = [(Measure(_total, name), amount) for name, amount in demand.guest.resources.items()]
     on_host += [(Measure(_devices, _Selectors(request)), amount) for request, amount, _ in demand.devices]
-    needs = [Need(1, tuple(on_host))]
+    needs = [MeasuredNeed(1, tuple(on_host))]
     for kind in demand.cell_kinds:
         amounts = []
         for _, amount, _, _, pool, page_size in kind.requirements:
@@ -60,11 +60,13 @@ def needs_of(demand: GuestDemand) -> list[Need]:
                 amounts.append((Measure(_pages, page_size, per_cell=True), amount))
             elif pool is not None and amount:
                 amounts.append((Measure(_cell_count, pool, per_cell=True), amount))
-        needs.append(Need(len(kind.members), tuple(amounts)))
+        needs.append(MeasuredNeed(len(kind.members), tuple(amounts)))
     is_counted = demand.cell_kinds and all(need.amounts for need in needs[1:])
     for request, amount, _ in demand.local_devices if is_counted else ():
         if request.guest_cell is not None or request.policy is not NumaPolicy.SOCKET:
-            needs.append(Need(0, ((Measure(_near_devices, _Selectors(request), per_cell=True), amount),)))
+            needs.append(
+                MeasuredNeed(0, ((Measure(_near_devices, _Selectors(request), per_cell=True), amount),))
+            )
     return [need for need in needs if need.amounts]
 
 
@@ -99,7 +101,15 @@ def _total(usage: Usage, held: Sequence[Allocation], name: str) -> Reading:
 def _shared(usage: Usage, held: Sequence[Allocation], subject: tuple[str, str]) -> Reading:
     provider, name = subject
     return [
-        (0, [sum([e.resources.get(name, 0) for e in one.providers if e.name == provider]) for one in held])
+        (
+            0,
+            [
+                sum(
+                    [entry.resources.get(name, 0) for entry in allocation.providers if entry.name == provider]
+                )
+                for allocation in held
+            ],
+        )
     ]
 
 
@@ -107,14 +117,24 @@ def _devices(usage: Usage, held: Sequence[Allocation], wanted: _Selectors) -> Re
     table = usage.inventory.devices
     accepted = table.accepted_by(wanted.request)
     room = (usage.free_devices & accepted).bit_count()
-    return [(room, [(devices_held(table, one) & accepted).bit_count() if one.devices else 0 for one in held])]
+    return [
+        (
+            room,
+            [
+                (devices_held(table, allocation) & accepted).bit_count() if allocation.devices else 0
+                for allocation in held
+            ],
+        )
+    ]
 
 
 def _near_devices(usage: Usage, held: Sequence[Allocation], wanted: _Selectors) -> Reading:
     """Count a device whose cell is unknown on every cell."""
     table = usage.inventory.devices
     accepted = table.accepted_by(wanted.request)
-    blocked = [devices_held(table, one) if accepted and one.devices else 0 for one in held]
+    blocked = [
+        devices_held(table, allocation) if accepted and allocation.devices else 0 for allocation in held
+    ]
     cells = [accepted & (table.on(1 << index) | table.on_unknown_cell) for index in range(len(usage.cells))]
     return [
         ((usage.free_devices & near).bit_count(), [(own & near).bit_count() for own in blocked])

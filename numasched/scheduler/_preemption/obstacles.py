@@ -84,9 +84,8 @@ def _blockers_on(
     def fits(ended: Sequence[str]) -> bool:
         fork, gone = txn.fork(), endable.union(ended)
         for own in hosts:
-            if len(left := [held for held in own.allocations if held.instance not in gone]) < len(
-                own.allocations
-            ):
+            left = [held for held in own.allocations if held.instance not in gone]
+            if len(left) < len(own.allocations):
                 fork.put(with_allocations(own, tuple(left)))
         return refusal_on(refreshed(prepared, fork.view), fork.view, host.name) is None
 

@@ -15,7 +15,7 @@ from numasched.model._internal import SAME_HOST, total_resources
 from numasched.plugins._internal import uses_shared_providers
 from numasched.scheduler._filtering import refusal_on
 from numasched.scheduler._preemption.cover import Cover, TooManySteps
-from numasched.scheduler._preemption.victims import Victim, without
+from numasched.scheduler._preemption.victims import Victim, fork_without
 from numasched.scheduler._prepare import refreshed
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.stores._internal import Transaction
@@ -32,6 +32,8 @@ class Condition(NamedTuple):
 
 
 class HostSearch:
+    """One request on one host. It remembers the sets of victims that it has tried."""
+
     def __init__(self, txn: Transaction, prepared: PreparedRequest, host: str) -> None:
         self._txn, self._prepared, self.host = txn, prepared, host
         #: Sums and conditions are for a whole new guest, so a resize in place is searched by trial alone.
@@ -54,7 +56,7 @@ class HostSearch:
         if found is not None:
             return found
         # Ending more guests only ever helps, unless the request must be beside one of them.
-        others = [[v for v in pool if v is not kept] for kept in pool if self._attracts(kept)]
+        others = [[victim for victim in pool if victim is not kept] for kept in pool if self._attracts(kept)]
         results = [self._search(rest, list(conditions), at_least) for rest in others]
         return min([result for result in results if result is not None], key=len, default=None)
 
@@ -70,8 +72,8 @@ class HostSearch:
         for failures in range(_MAX_FAILURES):
             cover = Cover(
                 [
-                    [*own, *[c.amounts.get(v.instance, 0) for c in conditions]]
-                    for v, own in zip(pool, frees, strict=True)
+                    [*own, *[condition.amounts.get(victim.instance, 0) for condition in conditions]]
+                    for victim, own in zip(pool, frees, strict=True)
                 ],
                 [(*gaps, *[condition.gap for condition in conditions]) for gaps in ways],
                 steps,
@@ -87,8 +89,13 @@ class HostSearch:
                 return without_spares(chosen, self.fits) if failures else chosen
             if not self.fits(pool):
                 return None
-            failing = {v.instance for v in self._grown(chosen, [v for v in pool if v not in chosen])}
-            conditions.append(Condition({v.instance: 1 for v in pool if v.instance not in failing}, 1))
+            failing = {
+                victim.instance
+                for victim in self._grown(chosen, [victim for victim in pool if victim not in chosen])
+            }
+            conditions.append(
+                Condition({victim.instance: 1 for victim in pool if victim.instance not in failing}, 1)
+            )
             steps, at_least = cover.steps, len(chosen)
         self.by_room_alone = False
         return without_spares(pool, self.fits) if self.fits(pool) else None
@@ -128,7 +135,7 @@ class HostSearch:
         return self._tried[names]
 
     def _fits(self, names: frozenset[str]) -> bool:
-        prepared, fork = self._prepared, without(self._txn, sorted(names))
+        prepared, fork = self._prepared, fork_without(self._txn, sorted(names))
         if self._is_plain:  # this is quicker than showing the fork to the filters
             usage = prepared.usage_of(fork.host(self.host))
             if isinstance(find_assignment(usage, prepared.demand, prepared.policy), Reason):
@@ -143,7 +150,9 @@ class HostSearch:
     def after(self, victims: Collection[Victim]) -> Transaction:
         """Return a fork in which the victims are released."""
         names = frozenset([victim.instance for victim in victims])
-        return self._last[1] if self._last and self._last[0] == names else without(self._txn, sorted(names))
+        return (
+            self._last[1] if self._last and self._last[0] == names else fork_without(self._txn, sorted(names))
+        )
 
 
 def without_spares(victims: Sequence[Victim], fits: Callable[[list[Victim]], bool]) -> list[Victim]:

@@ -12,11 +12,11 @@ from numasched.scheduler._cycle import Outcome
 from numasched.scheduler._explain.findings import Preemption
 from numasched.scheduler._filtering import find_feasible
 from numasched.scheduler._pipeline import Pipeline
-from numasched.scheduler._preemption.choosing import Choice, Chooser, claim_waiting, may_preempt
+from numasched.scheduler._preemption.choosing import HostChoice, HostChooser, claim_waiting, may_preempt
+from numasched.scheduler._preemption.gangs import Attempt, GangPreemption, gave_up
 from numasched.scheduler._preemption.obstacles import in_the_way, outranked
 from numasched.scheduler._preemption.on_host import HostSearch
 from numasched.scheduler._preemption.table import table_of
-from numasched.scheduler._preemption.together import Attempt, Together, gave_up
 from numasched.scheduler._preemption.victims import NEVER, as_victim
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._results import Grounds, Selection
@@ -29,14 +29,16 @@ def preempt(
     """Add a claim that waits for victims, or else say in the refusal what is in the way."""
     if not may_preempt(prepared):
         return refused
-    while choice := Chooser(txn, prepared, pipeline).best():
+    while choice := HostChooser(txn, prepared, pipeline).best():
         selection = claim_waiting(txn, prepared, choice, now)
         if not isinstance(selection, Reason):
             return _placed(refused, [selection])
         prepared = prepared.vetoing(choice.search.host, selection)
-    if choice := Chooser(txn, prepared.changed(priority=NEVER), pipeline.for_trials()).best():
-        return _noting(refused, outranked(choice.search.host, choice.victims, prepared.request.priority))
-    return _noting(refused, in_the_way(txn, prepared, [prepared.request.instance or ""]))
+    if choice := HostChooser(txn, prepared.changed(priority=NEVER), pipeline.for_trials()).best():
+        return _with_preemption(
+            refused, outranked(choice.search.host, choice.victims, prepared.request.priority)
+        )
+    return _with_preemption(refused, in_the_way(txn, prepared, [prepared.instance]))
 
 
 def preempt_all(
@@ -52,7 +54,7 @@ def preempt_all(
     # If the search gave up, they may fit as things are.
     if not preempting or gave_up(refused):
         return refused
-    search = Together(txn, members, attempt, pipeline, now)
+    search = GangPreemption(txn, members, attempt, pipeline, now)
     if claims := search.claims():
         before = txn.fork()
         txn.adopt(claims.txn)
@@ -63,15 +65,15 @@ def preempt_all(
         return refused._replace(diagnosis=refused.diagnosis._replace(reason=reason))
     if _has_higher_victims(txn, min(preempting)):
         raised = [member.changed(priority=NEVER) if may_preempt(member) else member for member in members]
-        higher = Together(txn, raised, attempt, pipeline.for_trials(), None)
+        higher = GangPreemption(txn, raised, attempt, pipeline.for_trials(), None)
         if claims := higher.claims():
             highest = max(claims.victims, key=lambda victim: victim.priority)
             host = txn.view.hosts_of(highest.instance)[0]
-            return _noting(refused, outranked(host, claims.victims, min(preempting)))
+            return _with_preemption(refused, outranked(host, claims.victims, min(preempting)))
         if not higher.is_ruled_out:
             return refused  # it is not known whether a higher priority would help
     fork, stuck = search.stuck
-    return _noting(refused, in_the_way(fork, stuck, [member.request.instance or "" for member in members]))
+    return _with_preemption(refused, in_the_way(fork, stuck, [member.instance for member in members]))
 
 
 def _grounds(txn: Transaction, members: Sequence[PreparedRequest], pipeline: Pipeline) -> dict[str, Grounds]:
@@ -80,7 +82,7 @@ def _grounds(txn: Transaction, members: Sequence[PreparedRequest], pipeline: Pip
         return {}
     view, examples = txn.view, {id(member.given): member for member in members}.values()
     return {
-        member.request.instance or "": pipeline.score(member, find_feasible(member, view), view).grounds
+        member.instance: pipeline.score(member, find_feasible(member, view), view).grounds
         for member in examples
     }
 
@@ -105,8 +107,8 @@ def preempt_on(
         victims = [as_victim(txn, name, shared) for name in sorted(shared.union(selected.victims))]
         search = HostSearch(txn, prepared, host)
         lower = [victim for victim in victims if victim and victim.priority < prepared.request.priority]
-        choice = Choice(search, found) if (found := search.fewest(lower)) else None
-    choice = choice or Chooser(txn, prepared, pipeline, batch, only=host).best()
+        choice = HostChoice(search, found) if (found := search.fewest(lower)) else None
+    choice = choice or HostChooser(txn, prepared, pipeline, batch, only=host).best()
     return choice and claim_waiting(txn, prepared, choice._replace(weight=selected.weight), now)
 
 
@@ -120,11 +122,13 @@ def _placed(refused: Outcome, selections: list[Selection]) -> Outcome:
             next(selection.host for selection in selections if selection.victims), victims=victims
         ),
         reason=None,
-        placement=FrozenDict({s.instance: s.host for s in selections}) if len(selections) > 1 else EMPTY,
+        placement=FrozenDict({placed.instance: placed.host for placed in selections})
+        if len(selections) > 1
+        else EMPTY,
     )
     return refused._replace(selections=selections, diagnosis=diagnosis)
 
 
-def _noting(refused: Outcome, preemption: Preemption) -> Outcome:
+def _with_preemption(refused: Outcome, preemption: Preemption) -> Outcome:
     assert refused.diagnosis is not None
     return refused._replace(diagnosis=refused.diagnosis._replace(preemption=preemption))

@@ -22,14 +22,14 @@ from numasched.scheduler._prepared import PreparedRequest
 from numasched.stores._internal import Transaction
 
 
-class Demand(NamedTuple):
+class RuleDemand(NamedTuple):
     """What a rule asks for on one host: its candidates and, if that is certain, how many must go."""
 
     victims: list[Victim]
     condition: Condition | None = None
 
 
-class Rules:
+class VictimRules:
     """Bounds over all hosts, and the demands on one.
 
     ``levels`` is the priority that each host's victims must reach. ``counts`` is how many they must be, and
@@ -45,7 +45,7 @@ class Rules:
         self.counts, self.elsewhere = np.zeros((2, hosts), np.int64)
         #: The lowest priority of any candidate, or `NEVER`.
         self.lowest = NEVER
-        self._demands: list[Callable[[int, int], Demand | None]] = []
+        self._demands: list[Callable[[int, int], RuleDemand | None]] = []
         self._pools: list[ShortPool] = []
         self._victim = cache(self._find_victim)
         if prepared.request.server_group is not None:
@@ -56,7 +56,7 @@ class Rules:
     def __bool__(self) -> bool:
         return bool(self._demands)
 
-    def demands(self, row: int, level: int) -> list[Demand]:
+    def demands(self, row: int, level: int) -> list[RuleDemand]:
         """Return the demands on a host. Their candidates may be above the level."""
         return [demand for rule in self._demands if (demand := rule(row, level))]
 
@@ -105,7 +105,11 @@ class Rules:
         # In a group that is split or moving, the members elsewhere may be in the way of any host.
         self._demands.append(
             lambda row, _: (
-                Demand(victims, everyone) if away[row] else Demand(victims) if len(inside) > 1 else None
+                RuleDemand(victims, everyone)
+                if away[row]
+                else RuleDemand(victims)
+                if len(inside) > 1
+                else None
             )
         )
 
@@ -116,18 +120,18 @@ class Rules:
         else:
             stays_in = -1
         levels, counts = np.full(domains.max() + 1, NO_LEVEL, np.int64), np.zeros(domains.max() + 1, np.int64)
-        full: dict[int, Demand] = {}
+        full: dict[int, RuleDemand] = {}
         for domain, members in inside.items():
             if len(members) < limit:
                 continue
             victims = self._victims_among(members)
             ends = [held for instance in members for _, held in view.holdings(instance)]
             if domain == stays_in or any(held.waits_for or held.role for held in ends):
-                full[domain] = Demand(victims)  # the filter counts these in its own way
+                full[domain] = RuleDemand(victims)  # the filter counts these in its own way
                 continue
             counts[domain] = excess = len(members) - limit + 1
             levels[domain] = victims[excess - 1].priority if len(victims) >= excess else NEVER
-            full[domain] = Demand(victims, Condition(dict.fromkeys(members, 1), excess))
+            full[domain] = RuleDemand(victims, Condition(dict.fromkeys(members, 1), excess))
         if full:
             self.levels = np.maximum(self.levels, levels[domains])
             self.counts = np.maximum(self.counts, counts[domains])
@@ -158,12 +162,12 @@ class Rules:
             below = self._prepared.request.priority - 1
             self.counts[hosts] = np.maximum(self.counts[hosts], min(pool.count(below) for pool in pools))
 
-        def demand_of(pool: ShortPool, row: int, level: int) -> Demand | None:
+        def demand_of(pool: ShortPool, row: int, level: int) -> RuleDemand | None:
             if not hosts[row]:
                 return None
             amounts = dict(self._holders(pool, row, level))
             victims = [victim for instance in amounts if (victim := self._victim(instance))]
-            return Demand(victims, Condition(amounts, pool.gap) if certain and len(pools) == 1 else None)
+            return RuleDemand(victims, Condition(amounts, pool.gap) if certain and len(pools) == 1 else None)
 
         self._demands += [partial(demand_of, pool) for pool in pools]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from numasched.fleet import HostState
 from numasched.fleet._internal import usage_in
-from numasched.hardware._internal import Pool
+from numasched.hardware._internal import Pool, sources_of
 from numasched.scheduler._preemption.measures import shared_measure
 from numasched.scheduler._preemption.table import VictimTable
 from numasched.scheduler._preemption.victims import NEVER, Victim
@@ -23,9 +23,8 @@ class ShortPool:
         self.pool, self.gap = pool, gap
         measure = shared_measure(pool.place, pool.kind)
         rows = [row for row in table.rows if row.victims]
-        freed = np.concatenate([[0], *[row.amounts(measure)[0, 1 : 1 + len(row.victims)] for row in rows]])[
-            1:
-        ]
+        by_host = [row.amounts(measure)[0, 1 : 1 + len(row.victims)] for row in rows]
+        freed = np.concatenate([np.zeros(0, np.int64), *by_host])
         self._victims = list(compress(chain.from_iterable([row.victims for row in rows]), freed.tolist()))
         self._amounts = freed[freed > 0]
         self._priorities = np.fromiter(map(attrgetter("priority"), self._victims), np.int64)
@@ -47,7 +46,5 @@ class ShortPool:
 
 def suppliers(host: HostState, resource: str) -> tuple[tuple[str, ...], bool]:
     """Return the host's shared providers of a class, and whether it has any other."""
-    inventory = usage_in(host).inventory
-    nodes = [node for node in inventory.providers.nodes if resource in node.inventories]
-    shared = tuple([node.name for node in nodes if node.shared_use is not None])
-    return shared, len(shared) < len(nodes) or resource in inventory.totals
+    shared, own = sources_of(usage_in(host).inventory, resource)
+    return shared, own > 0

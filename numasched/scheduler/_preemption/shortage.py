@@ -19,7 +19,7 @@ _MAX_SET_SIZE, _MAX_SETS = 3, 300
 _ROWS_AT_ONCE = 256
 
 
-class Gaps(NamedTuple):
+class NeedGaps(NamedTuple):
     """One need of a guest: this many ``places``, which are cells or the host, must have all its amounts."""
 
     places: int
@@ -34,7 +34,7 @@ class Gaps(NamedTuple):
 class Shortage(NamedTuple):
     #: By host and victim, lowest first.
     priorities: Array
-    gaps: Sequence[Gaps]
+    gaps: Sequence[NeedGaps]
 
     def levels(self) -> Array:
         """Return the lowest priority at which each host has enough victims."""

@@ -15,8 +15,8 @@ from numasched.fleet import Columns
 from numasched.fleet._internal import hardware_of, names_of
 from numasched.hardware._internal import Array, FleetArrays, GuestDemand, Usage
 from numasched.model import Host
-from numasched.scheduler._preemption.measures import UNLIMITED, Measure, Need, needs_of
-from numasched.scheduler._preemption.shortage import Gaps, Shortage
+from numasched.scheduler._preemption.measures import UNLIMITED, Measure, MeasuredNeed, needs_of
+from numasched.scheduler._preemption.shortage import NeedGaps, Shortage
 from numasched.scheduler._preemption.victims import NEVER, NO_LEVEL, cost, victims_on
 
 # A host has slots for a multiple of this many victims, so that most hosts' arrays can be stacked.
@@ -36,7 +36,7 @@ def table_of(columns: Columns) -> VictimTable:
     return table
 
 
-class Row:
+class HostVictims:
     """One host's ``victims``, lowest priority first, and their ``priorities`` by slot."""
 
     __slots__ = ("_amounts", "_usage", "priorities", "shape", "victims")
@@ -72,7 +72,7 @@ class Row:
         return np.array([[room, *own, *spare] for room, own in reading], np.int64).reshape(-1, 1 + slots)
 
 
-class Bounds:
+class CostBounds:
     """For one kind of guest, the least `cost` at which each host could have room."""
 
     def __init__(self, demand: GuestDemand, hosts: int) -> None:
@@ -85,22 +85,22 @@ class Bounds:
 
 
 class VictimTable:
-    """A `Row` for each host, and the ``lowest`` and ``highest`` priority among its victims."""
+    """A `HostVictims` for each host, and the ``lowest`` and ``highest`` priority among its victims."""
 
     def __init__(self, arrays: FleetArrays) -> None:
         self._arrays = arrays
         self._seen = _UNSEEN
         self._names: tuple[str, ...] = ()
-        self.rows: list[Row] = []
+        self.rows: list[HostVictims] = []
         self.lowest, self.highest = np.zeros((2, 0), np.int64)
-        self._bounds: dict[GuestDemand, Bounds] = {}
+        self._bounds: dict[GuestDemand, CostBounds] = {}
 
     def follow(self, columns: Columns) -> None:
         if names_of(columns) is not self._names:
             self._renumber(columns)
         with collector_paused():
             for at in self._arrays.changed_since(self._seen).tolist():
-                self.rows[at] = row = Row(columns.hosts[at], self._arrays.usages[at])
+                self.rows[at] = row = HostVictims(columns.hosts[at], self._arrays.usages[at])
                 self.lowest[at] = row.priorities[0]
                 self.highest[at] = row.victims[-1].priority if row.victims else NO_LEVEL
         self._seen = self._arrays.changes
@@ -119,12 +119,12 @@ class VictimTable:
             for bounds in self._bounds.values():
                 bounds.counted, bounds.searched = bounds.counted[old], bounds.searched[old]
         elif names:
-            self.rows, self._bounds = [Row(columns.hosts[0], self._arrays.usages[0])] * len(names), {}
+            self.rows, self._bounds = [HostVictims(columns.hosts[0], self._arrays.usages[0])] * len(names), {}
             self.lowest, self.highest = np.zeros((2, len(names)), np.int64)
         self._names = names
 
-    def bounds(self, demand: GuestDemand) -> Bounds:
-        bounds = self._bounds.pop(demand, None) or Bounds(demand, len(self.rows))
+    def bounds(self, demand: GuestDemand) -> CostBounds:
+        bounds = self._bounds.pop(demand, None) or CostBounds(demand, len(self.rows))
         if len(self._bounds) >= _MAX_KEPT:
             del self._bounds[next(iter(self._bounds))]
         self._bounds[demand] = bounds
@@ -134,7 +134,9 @@ class VictimTable:
         bounds.seen = self._seen
         return bounds
 
-    def shortages(self, needs: Sequence[Need], positions: Array) -> Iterator[tuple[list[int], Shortage]]:
+    def shortages(
+        self, needs: Sequence[MeasuredNeed], positions: Array
+    ) -> Iterator[tuple[list[int], Shortage]]:
         """Divide these hosts into those of one shape, and yield what each part lacks."""
         by_shape: dict[tuple[int, int], list[int]] = {}
         for at in positions.tolist():
@@ -146,6 +148,6 @@ class VictimTable:
                     found = np.array([[row.amounts(measure) for row in rows] for measure, _ in wanted])
                 amounts = np.array([amount for _, amount in wanted])[:, None, None]
                 gaps.append(
-                    Gaps(places, wanted[0][0].per_cell, amounts, amounts - found[..., 0], found[..., 1:])
+                    NeedGaps(places, wanted[0][0].per_cell, amounts, amounts - found[..., 0], found[..., 1:])
                 )
             yield part, Shortage(np.array([row.priorities for row in rows]), gaps)

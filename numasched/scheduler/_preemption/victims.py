@@ -11,7 +11,7 @@ from numasched.model._internal import MAX_PRIORITY, MIN_PRIORITY
 from numasched.scheduler._lifecycle.release import keep_only
 from numasched.stores._internal import Transaction
 
-#: Stand for priorities below and above all real ones.
+#: A *level* is the highest priority in a set of victims. These two lie below and above all real ones.
 NO_LEVEL, NEVER = MIN_PRIORITY - 1, MAX_PRIORITY + 1
 
 _COUNT_BITS = 24
@@ -36,7 +36,7 @@ def victims_on(host: Host, shareable: Collection[str] = ()) -> list[Victim]:
     found: dict[str, tuple[Allocation, ...]] = {}
     for held in host.allocations:
         instance = held.instance
-        # A guest in a slot leaves that behind, so its release frees nothing.
+        # Releasing a guest in a slot frees nothing, since the slot stays.
         if not held.preemptible or held.waits_for or held.slot is not None:
             taken.add(instance)
         elif instance in shareable:
@@ -55,14 +55,16 @@ def victims_on(host: Host, shareable: Collection[str] = ()) -> list[Victim]:
 def as_victim(txn: Transaction, instance: str, shareable: Collection[str] = ()) -> Victim | None:
     """Look at all the instance's allocations. Both ends of a move must allow its preemption."""
     ends = [
-        next((v for v in victims_on(txn.host(name), shareable) if v.instance == instance), None)
+        next(
+            (victim for victim in victims_on(txn.host(name), shareable) if victim.instance == instance), None
+        )
         for name in txn.view.hosts_of(instance)
     ]
     allowed = [end for end in ends if end is not None]
     return max(allowed, key=lambda end: end.priority) if ends and len(allowed) == len(ends) else None
 
 
-def without(txn: Transaction, instances: Iterable[str]) -> Transaction:
+def fork_without(txn: Transaction, instances: Iterable[str]) -> Transaction:
     """Return a fork in which these instances are released."""
     view, fork = txn.view, txn.fork()
     for instance, names in [(instance, view.hosts_of(instance)) for instance in instances]:

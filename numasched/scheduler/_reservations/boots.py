@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable
 
-import attrs
-
 from numasched.errors import InvalidRequest, did_you_mean
 from numasched.filters import Filter
 from numasched.filters._internal import CeilingFilter, ReservationSlots
@@ -20,6 +18,7 @@ from numasched.model._internal import (
     named_ports,
     port_without_ids,
 )
+from numasched.scheduler._group_scopes import completed_group
 from numasched.scheduler._plugins import FilterChain
 from numasched.scheduler._reservations.slots import refuse_in_slot
 
@@ -70,11 +69,7 @@ def _inheriting(request: Request, reserved: Request) -> Request:
 
 def _is_part_of(given: ServerGroup | None, group: ServerGroup) -> bool:
     """Tell whether a group is the other, perhaps with its policy or its scopes left out."""
-    if given is None:
-        return True
-    policy = given if given.policy else group
-    scopes = given.scopes or group.scopes
-    return group == attrs.evolve(policy, name=given.name, scopes=scopes)
+    return given is None or completed_group(given, group) == group
 
 
 def _check_is_in(request: Request, held: Allocation, view: FleetView) -> None:
@@ -152,23 +147,14 @@ def for_filters(request: Request, view: FleetView) -> Request:
     )
 
 
-def without_room_filters(chain: FilterChain) -> FilterChain:
-    """Return the chain without the filters that may refuse a host for room."""
-    return chain._replace(
-        filters=tuple(filter(_ignores_room, chain.filters)),
-        uncached=tuple(filter(_ignores_room, chain.uncached)),
-        per_host=tuple(filter(_ignores_room, chain.per_host)),
-    )
-
-
 def with_slot_filter(chain: FilterChain, reservation: str, view: FleetView) -> FilterChain:
     slots, (requested_hosts, *others) = ReservationSlots(reservation, view.slots), chain.filters
     return chain._replace(filters=(requested_hosts, slots, *others), uncached=(slots, *chain.uncached))
 
 
-def _ignores_room(plugin: Filter) -> bool:
+def ignores_room(plugin: Filter) -> bool:
+    """Tell whether a filter never refuses a host for lack of room, and so may judge a slot's host."""
     if getattr(plugin, "cacheable", False):
         return True
-    return vars(type(plugin)).get("reads_usage") in ("none", "group") and not isinstance(
-        plugin, CeilingFilter
-    )
+    declared = vars(type(plugin)).get("reads_usage")
+    return declared in ("none", "group") and not isinstance(plugin, CeilingFilter)

@@ -19,18 +19,24 @@ from numasched.hardware._internal import SEARCH_LIMIT, Budget, BudgetSpent, Mask
 from numasched.model import Code, Reason
 from numasched.model._internal import EMPTY, SAME_HOST, FrozenDict
 from numasched.scheduler._cycle import Outcome
-from numasched.scheduler._gang.members import in_hint_order, name_of, with_common_scopes
+from numasched.scheduler._gang.members import in_hint_order, with_common_scopes
 from numasched.scheduler._pipeline import Pipeline
 from numasched.scheduler._preemption.choosing import (
     may_preempt,
     possible_hosts,
 )
-from numasched.scheduler._preemption.claiming import Claims, as_claims, may_be_in_the_way, may_end, rank
+from numasched.scheduler._preemption.claiming import (
+    Claims,
+    as_claims,
+    may_be_in_the_way,
+    may_end,
+    preempts_below,
+)
 from numasched.scheduler._preemption.domains import affinity_domains, roomy_hosts
-from numasched.scheduler._preemption.in_turn import Plan, Turns
+from numasched.scheduler._preemption.in_turn import PlanBuilder, VictimPlan
 from numasched.scheduler._preemption.on_host import without_spares
 from numasched.scheduler._preemption.table import table_of
-from numasched.scheduler._preemption.victims import Victim, as_victim, cost_of, release_on, without
+from numasched.scheduler._preemption.victims import Victim, as_victim, cost_of, fork_without, release_on
 from numasched.scheduler._prepare import refreshed
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._results import Selection
@@ -46,7 +52,9 @@ _MAX_REARRANGED = 16
 _TRIED = Reason(Code("domain-tried", "in a domain that has been tried"))
 
 
-class Together:
+class GangPreemption:
+    """One search for the victims of all the members."""
+
     def __init__(
         self,
         txn: Transaction,
@@ -57,13 +65,11 @@ class Together:
     ) -> None:
         members = with_common_scopes(members)
         self._txn, self._members, self._attempt, self._now = txn, members, attempt, now
-        self._names = frozenset(map(name_of, members))
-        self._turns, self._budget = (
-            Turns(pipeline, now, self._names),
-            Budget(pipeline.plugins.policy.search_limit),
-        )
-        # In this order, whatever room is freed for a member is of guests that the later ones may end too.
-        self._in_turn = sorted(in_hint_order(members), key=rank)
+        self._names = {member.instance for member in members}
+        self._builder = PlanBuilder(pipeline, now, self._names)
+        self._budget = Budget(pipeline.plugins.policy.search_limit)
+        # Lowest priority first, so that a later member may also end the victims of an earlier one.
+        self._in_turn = sorted(in_hint_order(members), key=preempts_below)
         self._fails_with_everyone_gone = False
         #: The first member that found no host, and the fork in which it looked.
         self.stuck: tuple[Transaction, PreparedRequest] = txn, members[0]
@@ -80,27 +86,31 @@ class Together:
         """Whether the members up to some priority do not fit even without every guest that they may end."""
         if not self._all_victims:
             return True
-        hinted = {name for m in self._members for name in m.request.scheduler_hints.get(SAME_HOST, ())}
+        hinted = {
+            name for member in self._members for name in member.request.scheduler_hints.get(SAME_HOST, ())
+        }
         if any(victim.instance in hinted for victim in self._all_victims):
             return False  # ending that guest does harm
         if self._fails_with_everyone_gone:
             return True
         # Leaving a member out does harm too, if another must be beside it or move with it.
-        tied = hinted & self._names or any(m.move and m.request.server_group for m in self._members)
-        last_of_rank = {rank(member): count for count, member in enumerate(self._in_turn, 1)}
-        for count in [len(self._members)] if tied else reversed(last_of_rank.values()):
+        tied = hinted & self._names or any(
+            member.move and member.request.server_group for member in self._members
+        )
+        last_at_priority = {preempts_below(member): count for count, member in enumerate(self._in_turn, 1)}
+        for count in [len(self._members)] if tied else reversed(last_at_priority.values()):
             members = self._in_turn[:count]
             gone = [victim.instance for victim in self._all_victims if may_end(members[-1], victim)]
-            fork = without(self._txn, gone)
+            fork = fork_without(self._txn, gone)
             outcome = self._attempt(fork, [refreshed(member, fork.view) for member in members])
             if not (outcome.selections or gave_up(outcome)):
                 return True
         return False
 
-    def _without_spares(self, plan: Plan) -> Claims | None:
+    def _without_spares(self, plan: VictimPlan) -> Claims | None:
         best = plan
-        # Otherwise an arrangement may have a member wait for a guest that it may not end.
-        alike = len(set(map(rank, self._members))) == 1
+        # If their priorities differ, an arrangement could make a member wait for a guest that it may not end.
+        alike = len(set(map(preempts_below, self._members))) == 1
 
         def suffice(victims: list[Victim]) -> bool:
             nonlocal best
@@ -113,21 +123,21 @@ class Together:
         without_spares(sorted(plan.victims, key=lambda victim: victim.priority), suffice)
         return self._as_claims(best)
 
-    def _by_backtracking(self) -> Plan | None:
+    def _by_backtracking(self) -> VictimPlan | None:
         """The ordinary search knows no priorities, so it may give a member room that it may not make."""
         return None if self.is_ruled_out else self._backtrack()
 
-    def _backtrack(self, only: list[Victim] | None = None) -> Plan | None:
-        turns = self._turns
+    def _backtrack(self, only: list[Victim] | None = None) -> VictimPlan | None:
+        builder = self._builder
         if only is not None:
-            others = {v.instance for v in self._all_victims} - {v.instance for v in only}
-            turns = turns._replace(spared=self._names | others)
+            others = {victim.instance for victim in self._all_victims} - {victim.instance for victim in only}
+            builder = builder._replace(spared=self._names | others)
         with suppress(BudgetSpent):
-            for plan in filter(self._as_claims, turns.every_plan(self._txn, self._in_turn, self._budget)):
+            for plan in filter(self._as_claims, builder.every_plan(self._txn, self._in_turn, self._budget)):
                 return plan if only is None else plan._replace(victims=only)
         return None
 
-    def _in_best_domain(self) -> Plan | None:
+    def _in_best_domain(self) -> VictimPlan | None:
         """The first member of an affinity group binds the others, so try it in several domains."""
         view, first = self._txn.view, self._in_turn[0]
         names, domains = names_of(view.columns), affinity_domains(first, view)
@@ -140,7 +150,7 @@ class Together:
                 best = plan
             if stuck is not None and not number:
                 self.stuck = plan.settled, stuck
-            placed = plan.selections.get(name_of(first))
+            placed = plan.selections.get(first.instance)
             if placed is None or domains is None:
                 break
             excluded |= domains == domains[names.index(placed.host)]
@@ -152,21 +162,21 @@ class Together:
 
     def _one_by_one(
         self, vetoes: Mapping[str, Reason] = EMPTY, hosts: Mapping[str, Selection] = EMPTY
-    ) -> tuple[Plan, PreparedRequest | None]:
+    ) -> tuple[VictimPlan, PreparedRequest | None]:
         """Give each member its best host, or the one in ``hosts``. Stop at a member that has none."""
-        plan = Plan(self._txn.fork(), [], {})
+        plan = VictimPlan(self._txn.fork(), [], {})
         for member in self._in_turn:
             member = refreshed(member, plan.settled.view)
             if vetoes and not plan.selections:
                 member = member._replace(vetoes=FrozenDict({**vetoes, **member.vetoes}))
-            given = hosts.get(name_of(member))
+            given = hosts.get(member.instance)
             host, weight = (None, 0.0) if given is None else (given.host, given.weight)
-            if not self._turns.add(plan, member, host, weight):
+            if not self._builder.add(plan, member, host, weight):
                 return plan, member
         return plan, None
 
-    def _with_everyone_gone(self) -> Plan | None:
-        """Let the ordinary search find an arrangement, without any guest up to ever higher priorities."""
+    def _with_everyone_gone(self) -> VictimPlan | None:
+        """Find the lowest priority at which the members fit once every victim up to it is gone."""
         victims = self._all_victims
         levels = sorted({victim.priority for victim in victims})
         placed, low = None, 0
@@ -211,21 +221,29 @@ class Together:
             if victim.priority < below and victim.instance not in self._names
             if is_useful or any(may_be_in_the_way(victim, member) for member in kinds)
         ]
-        whole = [as_victim(self._txn, v.instance) if v.held[0].role else v for v in candidates]
-        return list({v.instance: v for v in whole if v is not None and v.priority < below}.values())
+        whole = [
+            as_victim(self._txn, victim.instance) if victim.held[0].role else victim for victim in candidates
+        ]
+        return list(
+            {
+                victim.instance: victim for victim in whole if victim is not None and victim.priority < below
+            }.values()
+        )
 
-    def _with_only(self, victims: list[Victim], known: Plan | None = None) -> Plan | None:
+    def _with_only(self, victims: list[Victim], known: VictimPlan | None = None) -> VictimPlan | None:
         """Place the members with just these victims. A large batch keeps most of the ``known`` plan."""
         members, selections = self._members, dict[str, Selection]()
         if known is not None and (host := self._only_host_to_redo(victims, known)):
             fork, base = known.settled.fork(), self._txn.host(host)
             fork.put(base)
-            for instance in {held.instance for held in base.allocations} & {v.instance for v in victims}:
+            for instance in {held.instance for held in base.allocations} & {
+                victim.instance for victim in victims
+            }:
                 release_on(fork, instance, [host])
-            members = [member for member in members if known.selections[name_of(member)].host == host]
+            members = [member for member in members if known.selections[member.instance].host == host]
             selections = known.selections
         else:
-            fork = without(self._txn, [victim.instance for victim in victims])
+            fork = fork_without(self._txn, [victim.instance for victim in victims])
         if members:
             outcome = self._attempt(fork, [refreshed(member, fork.view) for member in members])
             if not (placed := outcome.selections):
@@ -233,9 +251,9 @@ class Together:
                     self._fails_with_everyone_gone = not gave_up(outcome)
                 return None
             selections = selections | {selection.instance: selection for selection in placed}
-        return Plan(fork, victims, selections)
+        return VictimPlan(fork, victims, selections)
 
-    def _only_host_to_redo(self, victims: list[Victim], known: Plan) -> str | None:
+    def _only_host_to_redo(self, victims: list[Victim], known: VictimPlan) -> str | None:
         if len(self._members) <= _MAX_REARRANGED or any(member.move for member in self._members):
             return None
         kept = {victim.instance for victim in victims}
@@ -244,7 +262,7 @@ class Together:
             return None
         return self._txn.view.hosts_of(spared.instance)[0]
 
-    def _as_claims(self, plan: Plan) -> Claims | None:
+    def _as_claims(self, plan: VictimPlan) -> Claims | None:
         return as_claims(self._txn, plan, self._members, self._in_turn, self._now)
 
 

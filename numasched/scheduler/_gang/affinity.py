@@ -16,14 +16,15 @@ from numasched.model import Code, GroupPolicy, Operation
 from numasched.plugins import RequestContext
 from numasched.plugins._internal import affinity_hosts
 from numasched.scheduler._domain_room import affinity_labels, joint_domains
-from numasched.scheduler._gang.kinds import keeps_host_policy
-from numasched.scheduler._gang.members import Draft, group_of
+from numasched.scheduler._gang.members import Draft, group_of, keeps_host_policy
 from numasched.scheduler._prepared import PreparedRequest
 
 NOT_TRIED = Code("other-domain", "not in {needed}, which came nearest to holding the group {subject}")
 
 
-class Tie(NamedTuple):
+class AffinityGroup(NamedTuple):
+    """The members of one affinity group in a gang. They must share a domain."""
+
     group: str
     members: list[PreparedRequest]
     #: The labels whose values they must share, or none if they must share a host.
@@ -36,17 +37,17 @@ class Tie(NamedTuple):
         return " and ".join(f"{label} {host.domain(label)}" for label in self.labels) or f"host {host.name}"
 
 
-def ties_of(draft: Draft, members: Sequence[PreparedRequest]) -> list[Tie]:
+def affinity_groups(draft: Draft, members: Sequence[PreparedRequest]) -> list[AffinityGroup]:
     """Find the affinity groups that have several members in the gang."""
     groups: dict[str, list[PreparedRequest]] = {}
     for member in members:
         if (group := group_of(member)) is not None and member.request.operation is not Operation.REBUILD:
             groups.setdefault(group, []).append(member)
-    ties = [_tie(draft, group, own) for group, own in groups.items() if len(own) > 1]
-    return [tie for tie in ties if tie is not None]
+    affinities = [_affinity_group(draft, group, own) for group, own in groups.items() if len(own) > 1]
+    return [affinity for affinity in affinities if affinity is not None]
 
 
-def _tie(draft: Draft, group: str, members: list[PreparedRequest]) -> Tie | None:
+def _affinity_group(draft: Draft, group: str, members: list[PreparedRequest]) -> AffinityGroup | None:
     labels = affinity_labels(members[0].request.server_group)
     on_one_host = all(keeps_host_policy(member, GroupPolicy.AFFINITY) for member in members)
     if not (labels or on_one_host):
@@ -59,11 +60,11 @@ def _tie(draft: Draft, group: str, members: list[PreparedRequest]) -> Tie | None
     group_hosts = affinity_hosts(draft.refresh(members[0]).request)
     # The members of a group that is split already may join any of its parts.
     is_split = len({domains[row_of(columns, name)] for name in group_hosts}) > 1
-    return None if is_split else Tie(group, members, labels, domains)
+    return None if is_split else AffinityGroup(group, members, labels, domains)
 
 
 @attrs.define(eq=False)
-class Domain(ArrayFilter):
+class DomainFilter(ArrayFilter):
     """Keeps a group to the domain that is being tried."""
 
     hosts: Mask
