@@ -28,21 +28,20 @@ _EXAMPLES = 3
 #: A filter, how many hosts it refused, and the first few of them, each with its answer if that is known.
 _Refused = tuple[Filter, int, list[tuple[HostState, object]]]
 #: A weigher, with its values for the best hosts, and its multiplier or theirs.
-_Weighed = tuple[Weigher, Array, float | Array]
+_Weighed = tuple[Weigher, list[float], float | Array]
 
 
 def grounds_of(
     request: RequestContext, feasible: FeasibleHosts, ranking: Ranking, hosts: Sequence[HostState]
 ) -> Grounds:
     """Copy only the few numbers and hosts that are needed, since this runs in every decision."""
-    best = np.array(ranking.best(_BEST_HOSTS), np.intp)
+    best = ranking.best(_BEST_HOSTS)
     weighed = [
-        (weigher, values[best], multiplier if isinstance(multiplier, float) else multiplier[best])
-        for weigher, _, values, multiplier in ranking.terms
+        (weigher, [*map(values.item, best)], factor if isinstance(factor, float) else factor[best])
+        for weigher, _, values, factor in ranking.terms
     ]
-    scored = partial(
-        _scored, ranking.names, ranking.rows[best], ranking.scores[best], weighed, ranking.scales
-    )
+    rows, scores = [*map(ranking.rows.item, best)], [*map(ranking.scores.item, best)]
+    scored = partial(_scored, ranking.names, rows, scores, weighed, ranking.scales)
     refused: list[_Refused] = []
     for plugin, before, after in feasible.narrowings:
         dropped = before > after
@@ -60,17 +59,17 @@ def grounds_of(
 
 
 def _scored(
-    names: Sequence[str], rows: Array, scores: Array, weighed: list[_Weighed], scales: list[Scale]
+    names: Sequence[str], rows: list[int], scores: list[float], weighed: list[_Weighed], scales: list[Scale]
 ) -> list[ScoredHost]:
     shares: dict[str, Array] = {}
     for (weigher, values, multiplier), (low, high) in zip(weighed, scales, strict=True):
-        scaled = np.rint((values - low) * multiplier * (0 if low == high else UNIT / (high - low)))
+        scaled = np.rint(np.subtract(values, low) * multiplier * (0 if low == high else UNIT / (high - low)))
         shares[weigher.name] = shares.get(weigher.name, 0.0) + scaled / UNIT
     return [
         ScoredHost(
             names[row], score / UNIT + 0.0, FrozenDict({name: own.item(at) for name, own in shares.items()})
         )
-        for at, (row, score) in enumerate(zip(rows.tolist(), scores.tolist(), strict=True))
+        for at, (row, score) in enumerate(zip(rows, scores, strict=True))
     ]
 
 

@@ -13,7 +13,7 @@ from numasched.scheduler._filtering import reasons_on
 from numasched.scheduler._plugins import as_plugin_error
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._ranking import Ranking
-from numasched.scheduler._scoring import UNIT, Scorer, Term, total
+from numasched.scheduler._scoring import UNIT, Scorer, Term
 
 # Looking further down the order at each pick would cost more than filtering the picked host at once.
 _MAX_LAZY_DEPTH = 8
@@ -76,7 +76,7 @@ class IncrementalRanking:
                 factor = multiplier if isinstance(multiplier, float) else multiplier.item(position)
                 score += (value - low) * (factor * (UNIT / (high - low)))
         if scales_hold:
-            ranking.scores[position] = round(score)
+            ranking.set_score(position, round(score))
         else:
             self._rescale()
 
@@ -84,7 +84,7 @@ class IncrementalRanking:
         self._find_ends()
         while self._drop_unfit(list(self._extremes)):
             self._find_ends()
-        self._ranking.scores = total(self._ranking.terms, len(self._ranking))
+        self._ranking.rescore()
 
     def _find_ends(self) -> None:
         self._ends.clear()

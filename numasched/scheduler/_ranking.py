@@ -24,7 +24,7 @@ class Ranking:
     Hosts whose devices need fewer ``changes`` come first, whatever their ``scores``.
     """
 
-    __slots__ = ("changes", "grounds", "names", "rows", "scales", "scores", "terms")
+    __slots__ = ("_best", "changes", "grounds", "names", "rows", "scales", "scores", "terms")
 
     def __init__(self, names: Sequence[str], rows: Array, terms: list[Term], changes: Array | None) -> None:
         self.names = names
@@ -36,6 +36,8 @@ class Ranking:
         self.changes = changes
         #: What the `Decision` event says of it, if the scheduler has a listener.
         self.grounds = _NO_GROUNDS
+        #: The start of `order`, as far as it has been found.
+        self._best: list[int] = []
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -46,6 +48,13 @@ class Ranking:
 
     def position_of(self, name: str) -> int:
         return int(self.rows.searchsorted(bisect_left(self.names, name)))
+
+    def set_score(self, position: int, score: float) -> None:
+        self.scores[position], self._best = score, []
+
+    def rescore(self) -> None:
+        """Work the scores out again, after a change to the terms."""
+        self.scores, self._best = total(self.terms, len(self.rows)), []
 
     def to_list(self) -> RankedHosts:
         order = self.order()
@@ -63,7 +72,11 @@ class Ranking:
 
     def best(self, count: int) -> list[int]:
         """Return the first positions of `order`."""
-        count = min(count, len(self.rows))
+        if count > len(self._best):
+            self._best = self._find_best(min(count, len(self.rows)))
+        return self._best[:count]
+
+    def _find_best(self, count: int) -> list[int]:
         if count > _MAX_WITHOUT_SORTING or self.changes is not None:
             return self.order()[:count].tolist()  # type: ignore[no-any-return]
         if count == 1:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
 
 from numasched.errors import LOG, printable
 from numasched.model import Request
-from numasched.model._internal import FrozenDict
+from numasched.model._internal import FrozenDict, builder
 from numasched.scheduler._claims import Schedule
 from numasched.scheduler._cycle import Outcome
 from numasched.scheduler._explain.explanation import Explanation, grounds_of_refusal
 from numasched.scheduler._pipeline import Stopwatch
 from numasched.scheduler._results import Decision, Grounds, Selection
+
+_new_decision = builder(Decision)
 
 
 def log_decision(call: Schedule, outcome: Outcome, refusal: Explanation | None) -> None:
@@ -46,8 +47,9 @@ def notify(
     else:
         common = Grounds()
     for request, instances, selections in _by_request(call, outcome.selections):
-        grounds = next((outcome.grounds[name] for name in instances if name in outcome.grounds), common)
-        decision = Decision(
+        own = [outcome.grounds[name] for name in instances if name in outcome.grounds]
+        grounds = own[0] if own else common
+        decision = _new_decision(
             instances=tuple(instances),
             operation=request.operation,
             outcome="refused" if refusal else "placed" if claims else "selected",
@@ -68,9 +70,10 @@ def _by_request(
     call: Schedule, selections: list[Selection]
 ) -> Iterator[tuple[Request, Sequence[str], list[Selection]]]:
     """Yield each of the call's requests with its instances and their selections."""
-    rest = iter(selections)
+    start = 0
     for request, instances in call.parts:
-        yield request, instances, list(islice(rest, len(instances)))
+        yield request, instances, selections[start : start + len(instances)]
+        start += len(instances)
 
 
 def log_instance(instance: str, words: str) -> None:
