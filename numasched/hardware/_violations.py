@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from numasched.conf import Config, load_config
 from numasched.errors import InvalidFleet, InvalidRequest, some_of
@@ -22,8 +23,8 @@ from numasched.hardware._usage import (
     on_present_hardware,
     usage_of,
 )
-from numasched.model import Allocation, Flavor, Guest, Host, Image, Port, Request, ThreadPolicy
-from numasched.model._internal import as_claimed, with_allocations
+from numasched.model import Allocation, Guest, Host, Request, ThreadPolicy
+from numasched.model._internal import GUEST_FIELDS, as_claimed, with_allocations
 from numasched.specs._internal import parse_guest, with_feature_needs
 
 #: Stands for an imported guest of which only the thread policy is known.
@@ -129,16 +130,14 @@ def guest_behind(host: Host, allocation: Allocation, conf: Config) -> Guest | No
     """Return what the allocation's guest asked for, as far as that is known."""
     request = allocation.request
     if request is not None and request.flavor is not None:
-        return _parsed(request.flavor, request.image, request.ports, request.attached_devices, conf)
+        return _parsed(tuple([getattr(request, name) for name in GUEST_FIELDS]), conf)
     reserves = any(cell.reserved_cpus for cell in allocation.cells)
     return _ISOLATED if reserves and idle_siblings(as_claimed(host, allocation), allocation) else None
 
 
 @functools.lru_cache(maxsize=1024)
-def _parsed(
-    flavor: Flavor, image: Image, ports: tuple[Port, ...], attached: Mapping[str, int], conf: Config
-) -> Guest | None:
-    request = Request(flavor=flavor, image=image, ports=ports, attached_devices=attached)
+def _parsed(values: tuple[Any, ...], conf: Config) -> Guest | None:
+    request = Request(**dict(zip(GUEST_FIELDS, values, strict=True)))
     for aliases in (conf, None):  # this configuration may not have the guest's aliases
         with contextlib.suppress(InvalidRequest):
             return with_feature_needs(parse_guest(request, aliases, None), request)

@@ -68,6 +68,7 @@ from numasched.model._provider import inventories_of
 from numasched.model._request import (
     BOOTS,
     DESCRIPTION_FIELDS,
+    GUEST_FIELDS,
     HARD_POLICIES,
     HOST_HINTS,
     NO_IMAGE,

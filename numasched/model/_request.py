@@ -204,6 +204,8 @@ class Request(Checkable):
     reservation: str | None = attrs.field(default=None, kw_only=True)
 
 
+#: The fields of a request that its `Guest` is parsed from.
+GUEST_FIELDS = ("flavor", "image", "ports", "boot_from_volume", "attached_devices")
 #: The fields of a request that describe the guest, rather than one call about it.
 DESCRIPTION_FIELDS = (
     "flavor", "image", "boot_from_volume", "ports", "project_id", "availability_zone", "server_group",

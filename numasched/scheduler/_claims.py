@@ -102,7 +102,7 @@ class Schedule(Call[Outcome]):
         if wanted := [instance for instance in instances if instance not in done]:
             first = self._prepare(fork, wanted[0]) if done else prepared
             before = fork.fork()
-            outcome = self._place_like(first, now, fork, wanted)
+            outcome = self._place_batch(first, now, fork, wanted)
             if not outcome.selections and first.given.preempt:
                 fork, members = before, [first.changed(instance=name) for name in wanted]
                 outcome = _preemption.preempt_all(
@@ -114,7 +114,7 @@ class Schedule(Call[Outcome]):
         done |= {selection.instance: selection for selection in outcome.selections}
         return outcome._replace(selections=[done[name] for name in instances])
 
-    def _place_like(
+    def _place_batch(
         self, first: PreparedRequest, now: datetime | None, txn: Transaction, instances: Sequence[str]
     ) -> Outcome:
         if hard_scopes(first.request.server_group):
@@ -125,7 +125,7 @@ class Schedule(Call[Outcome]):
     def _place_members(
         self, now: datetime | None, txn: Transaction, members: Sequence[PreparedRequest]
     ) -> Outcome:
-        return self._place_like(members[0], now, txn, [member.instance for member in members])
+        return self._place_batch(members[0], now, txn, [member.instance for member in members])
 
     def _prepare(self, txn: Transaction, instance: str, request: Request | None = None) -> PreparedRequest:
         prepared = self._pipeline.preparer.prepare(request or self._request, instance, txn.view)

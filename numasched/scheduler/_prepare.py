@@ -79,24 +79,17 @@ class Preparer:
         self._follow_catalogue(view)
         into_slot = request.reservation is not None and request.operation in BOOTS
         if into_slot:
-            request = complete_boot(request, instance, view, partial(self._guest_in_move, request, view))
-        group = request.server_group
-        if group is not None and group.scopes and self._whole_fleet:
-            check_labels(group, view)
+            request = complete_boot(request, instance, view, partial(self._read_guest, request, view))
+        if request.server_group is not None and request.server_group.scopes and self._whole_fleet:
+            check_labels(request.server_group, view)
         if request.operation in BOOTS:
-            if (
-                group is not None
-                and (joined := with_group_scopes(group, request, instance, view)) is not group
-            ):
-                request = attrs.evolve(request, server_group=joined)
-            if self._default_zone and request.availability_zone is None:
-                request = attrs.evolve(request, availability_zone=self._default_zone)
+            request = self._with_defaults(request, instance, view)
             move, stored = None, as_stored(request)
             chain = plugins.forced_boot if request.force_hosts else plugins.usual
             if into_slot:
                 request = for_filters(request, view)
         else:
-            move = resolve_move(request, view, plugins.conf, partial(self._guest_in_move, request, view))
+            move = resolve_move(request, view, plugins.conf, partial(self._read_guest, request, view))
             request, stored, chain = move.request, move.stored, self._chain_for(move, view)
         constraints = None
         if plugins.prefilters:
@@ -125,6 +118,15 @@ class Preparer:
             chain = chain._replace(filters=(*chain.filters, fit), per_host=(*chain.per_host, fit))
         return PreparedRequest(context, given, stored, shared, demand, chain, plugins.policy, move, digest)
 
+    def _with_defaults(self, boot: Request, instance: str | None, view: FleetView) -> Request:
+        """Fill in the scopes of the request's group and the default zone."""
+        group = boot.server_group
+        if group is not None and (joined := with_group_scopes(group, boot, instance, view)) is not group:
+            boot = attrs.evolve(boot, server_group=joined)
+        if self._default_zone and boot.availability_zone is None:
+            boot = attrs.evolve(boot, availability_zone=self._default_zone)
+        return boot
+
     def rewritten(
         self, description: Request, operation: Operation, instance: str | None, view: FleetView
     ) -> Request:
@@ -139,7 +141,7 @@ class Preparer:
         except InvalidRequest:  # a guest that they would refuse today may be running all the same
             return description
 
-    def _guest_in_move(self, move: Request, view: FleetView, description: Request) -> Guest:
+    def _read_guest(self, move: Request, view: FleetView, description: Request) -> Guest:
         request = self.rewritten(description, move.operation, move.instance, view)
         return guest_of(request, self.plugins.conf, view.device_profiles)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import TypeVar
 
 from numasched.errors import NumaschedError
@@ -12,6 +12,7 @@ from numasched.hardware._internal import Overcommit
 from numasched.model import Aggregate, DeviceProfile, Fleet, SharedProvider
 from numasched.model._internal import EMPTY
 from numasched.stores._backend import Backend, Changes, Conflict, RequestKey, Status, StoredHost, Write
+from numasched.stores._expiry import store_time
 from numasched.stores._liveness import Liveness
 from numasched.stores._snapshot import StoreSnapshot
 from numasched.stores._transaction import Transaction
@@ -94,7 +95,7 @@ class FleetCache(StoreSnapshot):
         else:
             self._apply(changes)
         if self._liveness:
-            self._set_status(self._liveness.newly_silent(self.backend.now() or datetime.now(UTC)), _DOWN)
+            self._set_status(self._liveness.newly_silent(store_time(self.backend)), _DOWN)
         self._hide_pending()
         self._cursor = changes.cursor
 

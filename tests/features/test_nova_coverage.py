@@ -2,11 +2,13 @@
 
 import warnings
 
+import attrs
 import pytest
 
 from numasched import InvalidRequest, NoValidHost, NumaschedWarning, Scheduler, dump, load_fleet, load_request
 from numasched.formats import load_image
-from numasched.testing import make_fleet, make_host, make_request
+from numasched.operations import audit
+from numasched.testing import CONFIG, make_fleet, make_host, make_request
 
 A100 = {"vendor_id": "10de", "product_id": "20b5"}
 DEFAULT_CLASS = "CUSTOM_PCI_10DE_20B5"
@@ -205,3 +207,11 @@ def test_hosts_that_share_a_search_for_their_devices_keep_their_own_providers():
     assert fitting(make_fleet(hosts), make_request(extra_specs=specs), conf) == [
         host.name for host in hosts[::2]
     ]
+
+
+def test_the_audit_judges_a_guest_on_a_volume_whose_flavor_has_less_disk_than_its_image():
+    scheduler = Scheduler(make_fleet([make_host("a", traits=["CUSTOM_X"])]), CONFIG)
+    flavor = {"vcpus": 1, "memory_mb": 512, "root_gb": 1, "extra_specs": {"trait:CUSTOM_X": "required"}}
+    scheduler.schedule({"flavor": flavor, "image": {"min_disk": 50}, "boot_from_volume": True})
+    without_trait = make_fleet([attrs.evolve(scheduler.fleet.hosts[0], traits=())])
+    assert [finding.kind for finding in audit(without_trait, conf=CONFIG).findings] == ["hardware-changed"]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from numasched.errors import InvalidRequest
 from numasched.model import Allocation, Guest, GuestCell, Host, Operation, Request
-from numasched.model._internal import MEMORY_MB, PCPU, VCPU, as_claimed, is_whole
+from numasched.model._internal import GUEST_FIELDS, MEMORY_MB, PCPU, VCPU, as_claimed, is_whole
 from numasched.scheduler._lifecycle.inferred import (
     grown_profiles,
     held_cells,
@@ -15,9 +15,6 @@ from numasched.scheduler._lifecycle.inferred import (
     without_profiles,
 )
 from numasched.specs._internal import feature_needs, flavor_first
-
-#: The keys of a request that its guest is parsed from.
-GUEST_KEYS = ("flavor", "image", "ports", "boot_from_volume", "attached_devices")
 
 
 def check_same_guest(
@@ -32,7 +29,7 @@ def check_same_guest(
         old["features"], new["features"] = _features(before), _features(after)
     for what in old:
         if old[what] != new[what]:
-            key = next(part for part in GUEST_KEYS if getattr(before, part) != getattr(after, part))
+            key = next(part for part in GUEST_FIELDS if getattr(before, part) != getattr(after, part))
             raise _refusal(operation, what, key)
 
 

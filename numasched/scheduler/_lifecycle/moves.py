@@ -15,6 +15,7 @@ from numasched.fleet._internal import FleetView
 from numasched.model import Allocation, Guest, Host, Operation, Reason, Request, Role, ThreadPolicy
 from numasched.model._internal import (
     EMPTY,
+    GUEST_FIELDS,
     DeviceSource,
     FrozenDict,
     as_stored,
@@ -179,7 +180,7 @@ def resolve_move(
         checks.check_size(request, held)
         completed = copy_request(completed, flavor=completed_flavor(completed, held, host))
         checks.check_imported_guest(operation, guest_of(completed, conf, view.device_profiles), held, host)
-    elif not resizes and any(getattr(merged, key) != getattr(before, key) for key in checks.GUEST_KEYS):
+    elif not resizes and any(getattr(merged, key) != getattr(before, key) for key in GUEST_FIELDS):
         checks.check_same_guest(operation, before, completed, read)
     retained, passed = Retained(), _passed_devices(operation, held, host)
     # In a resize the new flavor decides the devices. An imported guest's ports must still be inferred.

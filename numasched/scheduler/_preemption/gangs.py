@@ -90,13 +90,12 @@ class GangPreemption:
             name for member in self._members for name in member.request.scheduler_hints.get(SAME_HOST, ())
         }
         if any(victim.instance in hinted for victim in self._all_victims):
-            return False  # ending that guest does harm
+            return False  # a member must be beside that guest, so ending everyone proves nothing
         if self._fails_with_everyone_gone:
             return True
-        # Leaving a member out does harm too, if another must be beside it or move with it.
-        tied = hinted & self._names or any(
-            member.move and member.request.server_group for member in self._members
-        )
+        # Nor does leaving a member out, if another must be beside it or move with it.
+        moves_as_group = any(member.move and member.request.server_group for member in self._members)
+        tied = moves_as_group or not hinted.isdisjoint(self._names)
         last_at_priority = {preempts_below(member): count for count, member in enumerate(self._in_turn, 1)}
         for count in [len(self._members)] if tied else reversed(last_at_priority.values()):
             members = self._in_turn[:count]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 from numasched.errors import warn
@@ -12,6 +11,7 @@ from numasched.hardware._internal import without_expired
 from numasched.model import Host
 from numasched.model._internal import STATUS_FIELDS, same_inventory, unknown_host
 from numasched.stores._backend import Backend, Conflict, Status, StoredHost, Write
+from numasched.stores._expiry import store_time
 from numasched.stores._inventory.importing import ImportPlan
 from numasched.stores._inventory.merge import broken_claims, overdrafts, reported
 from numasched.stores._snapshot import commit
@@ -26,7 +26,7 @@ def record_reports(backend: Backend, reports: Mapping[str, Mapping[str, Any]]) -
     checked = read_reports(reports)
 
     def attempt() -> tuple[list[tuple[StoredHost, Host]], ImportPlan | None]:
-        now = backend.now() or datetime.now(UTC)
+        now = store_time(backend)
         statuses, updates, new = {}, [], []
         for name, report in checked.items():
             statuses[name] = Status._make([*map(report.get, STATUS_FIELDS), now])
