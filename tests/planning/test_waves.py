@@ -7,7 +7,7 @@ import pytest
 
 from numasched import InvalidFleet, InvalidInput, Scheduler, dump, open_store
 from numasched.planning import apply_plan, load_plan, maintenance_waves
-from numasched.testing import make_request
+from numasched.testing import CONFIG, make_fleet, make_gpus, make_host, make_request
 from tests.command import run
 from tests.planning.fleets import boot, flat_host, guests_by_host, scheduler_of
 
@@ -287,3 +287,14 @@ def test_a_plan_may_be_larger_than_a_request(tmp_path):
     result = maintenance_waves(loaded(1, 1))
     (tmp_path / "plan.json").write_text(json.dumps(dump(result)) + " " * (16 << 20))
     assert load_plan(tmp_path / "plan.json") == result.plan
+
+
+def test_hosts_with_scarce_devices_are_spread_over_the_waves():
+    keys = {"sockets": 1, "cores": 4, "shared_cores": 0}
+    hosts = [make_host(f"gpu{n}", devices=[make_gpus(2)], **keys) for n in range(6)]
+    scheduler = Scheduler(make_fleet(*hosts, *[make_host(f"h{n}", **keys) for n in range(12)]), CONFIG)
+    for host in scheduler.fleet.hosts:
+        specs = {"pci_passthrough:alias": "gpu:1"} if host.devices else {}
+        scheduler.schedule(make_request(4, 1024, specs, pinned=True, force_hosts=[host.name]))
+    result = maintenance_waves(scheduler, operation="migrate")
+    assert [sum(name.startswith("gpu") for name in hosts) for hosts in hosts_of(result)] == [3, 3]

@@ -17,6 +17,7 @@ from numasched.planning._drain.drain import Evacuation, evacuation_of
 from numasched.planning._drain.search import PackingSearch
 from numasched.planning._loose_groups import LooseGroups
 from numasched.planning._plan import Move
+from numasched.planning._waves.equipment import rarities
 from numasched.plugins import RequestContext
 from numasched.scheduler._internal import DryRun
 from numasched.weighers import ArrayWeigher
@@ -59,10 +60,11 @@ class Emptier:
         self._operations, self._staying = operations, staying
         self._hosts = hosts = dict(start.view.hosts)
         self._row = {name: row for row, name in enumerate(sorted(hosts))}
+        equipment = rarities(hosts)
 
-        def rarity(name: str) -> tuple[int, int, int]:
+        def rarity(name: str) -> tuple[tuple[int, ...], int, int]:
             host = hosts[name]
-            return len(host.devices), start.view.usage(host).inventory.capacity.get(PCPU, 0), host.memory_mb
+            return equipment[name], start.view.usage(host).inventory.capacity.get(PCPU, 0), host.memory_mb
 
         # Small, plain hosts are filled first, since a guest that needs another kind may be yet to come.
         self._places = {name: place for place, name in enumerate(sorted(self._row, key=rarity)[::-1])}

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from numasched.planning._loose_groups import LooseGroups
 from numasched.planning._plan import no_progress
 from numasched.planning._waves.emptying import Emptier, PlannedWave
+from numasched.planning._waves.equipment import equipment_of
 from numasched.planning._waves.limits import WaveLimits
 
 # A wave is full for a kind of host once so many of them in a row could not be emptied.
@@ -41,8 +42,8 @@ class GreedyWaves:
         self._kinds = {name: self._kind_of(name) for name in order}
 
     def _kind_of(self, name: str) -> Hashable:
-        state = self._run.view.state(name)
-        return state.vcpus, state.memory_mb, len(state.devices), *[group.name for group in state.aggregates]
+        state, equipment = self._run.view.state(name), equipment_of(self._run.txn.host(name))
+        return state.vcpus, state.memory_mb, equipment, *[group.name for group in state.aggregates]
 
     def plan(self, max_waves: int) -> list[PlannedWave]:
         """Return waves for as many hosts as possible. It stops once more than ``max_waves`` are certain."""

@@ -26,6 +26,7 @@ from numasched.planning._movable import (
 from numasched.planning._plan import Move, Outage, Plan, Progress, no_progress
 from numasched.planning._waves import backtracking
 from numasched.planning._waves.emptying import Emptier, PlannedWave
+from numasched.planning._waves.equipment import rarities, spread_over_waves
 from numasched.planning._waves.greedy import GreedyWaves
 from numasched.planning._waves.limits import WaveLimits
 from numasched.scheduler import Scheduler
@@ -212,8 +213,8 @@ class _Planner:
         return self._stuck[name]
 
     def plan(self, names: list[str]) -> list[PlannedWave]:
-        order = self._emptiest_first(names)
-        best = self._greedy(order, max_busy=math.ceil(len(order) / (self._limits.fewest_waves(order) or 1)))
+        bound = self._limits.fewest_waves(names)
+        order, best = self._emptiest_first(names, bound), self._evenly(names, bound)
         if left := _left_out(order, best):
             # Their guests may need room that the guests of earlier waves took.
             if hopeful := [name for name in left if not self._stuck_alone(name)]:
@@ -227,6 +228,9 @@ class _Planner:
     def _improved(self, order: list[str], best: list[PlannedWave]) -> list[PlannedWave]:
         limits, bound = self._limits, self._limits.fewest_waves(order)
         largest_first = self._by_domain(sorted(order, key=limits.size, reverse=True))
+        if len(best) > bound + 1:  # the bound ignores devices, so the waves may have been too large
+            late = [name for wave in best[bound:] for name in wave.hosts]
+            best = min(best, self._evenly(order, len(best) - 1, late), key=_cost)
         for other in dict.fromkeys([tuple(order), tuple(largest_first)]):
             if len(best) > bound:
                 best = min(best, self._greedy(other, max_waves=len(best) - 1), key=_cost)
@@ -241,10 +245,16 @@ class _Planner:
         hosts = self._run.view.hosts
         return len(names) < len(hosts) or any(not hosts[name].allocations for name in names)
 
-    def _emptiest_first(self, names: Iterable[str]) -> list[str]:
+    def _emptiest_first(self, names: Iterable[str], waves: int) -> list[str]:
         """The guests of the first wave may have to move twice, so it should have few."""
         hosts, load = self._run.view.hosts, self._limits.load
-        return self._by_domain(sorted(names, key=lambda name: (load[name], len(hosts[name].allocations))))
+        order = sorted(names, key=lambda name: (load[name], len(hosts[name].allocations)))
+        return self._by_domain(spread_over_waves(order, rarities(hosts), waves))
+
+    def _evenly(self, names: Sequence[str], waves: int, first: Sequence[str] = ()) -> list[PlannedWave]:
+        """Aim at this many waves of one size."""
+        order = self._by_domain(dict.fromkeys([*first, *self._emptiest_first(names, waves)]))
+        return self._greedy(order, math.ceil(len(order) / (waves or 1)))
 
     def _by_domain(self, order: Iterable[str]) -> list[str]:
         domains: dict[object, list[str]] = {}
