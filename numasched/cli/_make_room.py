@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     request = options.request_of(args)
     scheduler = Scheduler(options.fleet_or_store_of(args), options.config_of(args))
-    with options.errors_name_request_files(args), progress("making room") as report:
+    with options.errors_name_request_files(args), progress("Making room") as report:
         room = make_room(
             scheduler,
             request,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 
 from numasched.errors import refuse
-from numasched.model import Allocation, Fleet
+from numasched.model import Allocation, Fleet, Host
 from numasched.model._internal import copy_allocation, with_allocations
 
 
@@ -23,18 +23,14 @@ def with_victims_marked(fleet: Fleet) -> Fleet:
     if not claims:
         return fleet
 
-    def marked(host: str, held: Allocation) -> Allocation:
-        new = [
-            claim for name, claim in claims[held.instance] if name != host and claim not in held.preempted_by
-        ]
+    def marked(host: Host, held: Allocation) -> Allocation:
+        elsewhere = [claim for name, claim in claims.get(held.instance, ()) if name != host.name]
+        new = [claim for claim in elsewhere if claim not in held.preempted_by]
         return copy_allocation(held, preempted_by=(*held.preempted_by, *new)) if new else held
 
-    hosts = [
-        with_allocations(
-            host, tuple([marked(host.name, h) if h.instance in claims else h for h in host.allocations])
-        )
-        if any(held.instance in claims for held in host.allocations)
-        else host
-        for host in fleet.hosts
-    ]
-    return attrs.evolve(fleet, hosts=tuple(hosts))
+    def with_marks(host: Host) -> Host:
+        if not any(held.instance in claims for held in host.allocations):
+            return host
+        return with_allocations(host, tuple([marked(host, held) for held in host.allocations]))
+
+    return attrs.evolve(fleet, hosts=tuple(map(with_marks, fleet.hosts)))

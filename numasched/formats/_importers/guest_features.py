@@ -108,9 +108,8 @@ def image_type_traits(conf: Config) -> frozenset[str]:
 
 def guest_cpu_traits(host: str, facts: Facts, conf: Config) -> frozenset[str]:
     """Return the traits of the CPU that guests get: the host's, changed by ``cpu_model_extra_flags``."""
-    flags = options_of(
-        conf, "libvirt", cfg.ListOpt("cpu_model_extra_flags", default=[])
-    ).cpu_model_extra_flags
+    option = cfg.ListOpt("cpu_model_extra_flags", default=[])
+    flags = options_of(conf, "libvirt", option).cpu_model_extra_flags
 
     def traits_of(features: list[str]) -> frozenset[str]:
         return cpu_traits({**facts.cpu_info, "features": features})

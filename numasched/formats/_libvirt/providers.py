@@ -41,8 +41,8 @@ def mediated_devices(allocation: Allocation, host: Host) -> list[MediatedDevice]
                         allocation.instance, f"has over {MAX_GUEST_DEVICES} mediated devices"
                     )
                 for position in range(len(found), len(found) + amount):
-                    own = uuid.uuid5(_NAMESPACE, ascii((allocation.instance, position)))
-                    found.append(MediatedDevice(str(own), provider, name))
+                    device_uuid = uuid.uuid5(_NAMESPACE, ascii((allocation.instance, position)))
+                    found.append(MediatedDevice(str(device_uuid), provider, name))
     return found
 
 
@@ -54,10 +54,10 @@ def add_mediated_devices(devices: Element, mediated: list[MediatedDevice]) -> No
 
 def mediated_left_to_agent(mediated: list[MediatedDevice]) -> Iterator[dict[str, object]]:
     """Yield the attributes of a ``metadata`` entry for each device, which the agent must create first."""
-    for own, provider, _ in mediated:
+    for device_uuid, provider, _ in mediated:
         yield {
             "kind": "mdev",
-            "uuid": own,
+            "uuid": device_uuid,
             "provider": provider.name,
             "address": provider.device,
             "type": provider.mdev_type,

@@ -95,8 +95,8 @@ function unpack(packed) {
 
 async function pictureOf(host) {
   pieces ??= await unpack(fleet.pieces);
-  const pack = await unpack(fleet.packs[Math.floor(host.index / fleet.picturesAPack)]);
-  return pack[host.index % fleet.picturesAPack].map((number) => pieces[number]).join("");
+  const pack = await unpack(fleet.packs[Math.floor(host.index / fleet.picturesPerPack)]);
+  return pack[host.index % fleet.picturesPerPack].map((number) => pieces[number]).join("");
 }
 
 async function open(host) {

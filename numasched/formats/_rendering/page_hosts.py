@@ -31,7 +31,7 @@ IN_MB = ("Memory, GB", "Huge pages, GB")
 # Pictures are made of few different pieces of HTML, so each is stored as the numbers of its pieces.
 _PIECE_START = re.compile(r"(?=<span|<td|<tr)")
 # Opening a host unpacks this many pictures.
-_PICTURES_A_PACK = 128
+_PICTURES_PER_PACK = 128
 
 
 class HostRow(NamedTuple):
@@ -98,15 +98,14 @@ class HostList:
         }
         guests = [word for held in host.allocations for word in guest_words(held)]
         self._words.append(_joined([*notes["aggregates"], *guests]))
-        common = self._common_words.setdefault(
-            _joined(_hardware_words(host, picture)), len(self._common_words)
-        )
+        hardware = _joined(_hardware_words(host, picture))
+        common = self._common_words.setdefault(hardware, len(self._common_words))
         amounts = [(amount.used, amount.total) if (amount := row.amounts.get(m)) else 0 for m in MEASURES]
         texts = map(printable, (row.name, row.state, row.zone, " ".join(labels)))
         self._records.append([*texts, row.guests, amounts, common])
         pieces = _PIECE_START.split(host_html(picture, notes, faults, self._hosts_of))
         self._pictures.append([self._pieces.setdefault(piece, len(self._pieces)) for piece in pieces])
-        if len(self._pictures) == _PICTURES_A_PACK:
+        if len(self._pictures) == _PICTURES_PER_PACK:
             self._pack()
 
     def _pack(self) -> None:
@@ -123,7 +122,7 @@ class HostList:
             "commonWords": list(self._common_words),
             "words": _packed(self._words),
             "pieces": _packed(list(self._pieces)),
-            "picturesAPack": _PICTURES_A_PACK,
+            "picturesPerPack": _PICTURES_PER_PACK,
             "packs": self._packs,
         }
         # Without a "<", no name can end the element.

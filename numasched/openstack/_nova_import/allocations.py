@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -36,9 +37,7 @@ def totals_of(claim: InstanceClaim, asked: Document, claimed: PlacementClaim) ->
         "server_group": asked.get("server_group", {}).get("name"),
         "role": claim.role and claim.role.value,
         "claimed_at": claim.since and claim.since.isoformat(),
-        "resources": dict(claimed.of_host)
-        if claimed.exists
-        else {name: n for name, n in resources.items() if n},
+        "resources": dict(claimed.of_host) if claimed.exists else dict(+Counter(resources)),
         "providers": claimed.providers,
     }
 

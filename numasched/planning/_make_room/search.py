@@ -150,7 +150,7 @@ def find_room(
 
     room = search_in(space := SearchSpace(run, request, immovable, operations))
     if len(operations) > 1 and not (room.plan and len(room.plan.moves) == 1):
-        # A guest that allows a live migration may have a host only by a colder move.
+        # A guest that allows a live migration may have a host only by a cold move.
         room = _shorter(
             room, search_in(space := SearchSpace(run, request, immovable, operations, widest=True))
         )

@@ -62,7 +62,7 @@ def rebalance(
     space = SearchSpace(run, single, staying, operations)
     best = _Rebalancer(space, single, groups, max_moves).plan(report)
     if len(operations) > 1 and len(best.plan.moves) < max_moves:
-        # A guest that allows a live migration may have a host only by a colder move.
+        # A guest that allows a live migration may have a host only by a cold move.
         space = SearchSpace(run, single, staying, operations, widest=True)
         wide = _Rebalancer(space, single, groups, max_moves).plan(no_progress)
         best = wide if wide.after > best.after else best

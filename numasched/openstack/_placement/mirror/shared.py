@@ -17,7 +17,8 @@ def sync_shared(backend: Backend, api: PlacementApi, label: str, *, repair: bool
     repaired: list[Drift] = []
     for _ in api.attempts(f"updating the shared provider {printable(label)}"):
         state = api.read(uuid)
-        stored = [own for own in backend.catalogue().shared_providers if shared_label(own.name) == label]
+        providers = backend.catalogue().shared_providers
+        stored = [provider for provider in providers if shared_label(provider.name) == label]
         wanted = shared_provider(stored[0]) if stored else None
         if state is None and wanted is None:
             break

@@ -43,11 +43,11 @@ class HostSync:
     defaults: Overcommit
 
     def consumer_of(self, entry: MirrorEntry, generation: int | None = None) -> Consumer:
-        """The entry's consumer. It holds of the host's flat provider, and of nested and shared ones."""
-        holds = self._holds_alone(entry.host, entry.allocation)
+        """The entry's consumer. It is on the host's flat provider, and on its nested and shared ones."""
+        holds = self._holds_without_overlap(entry.host, entry.allocation)
         return Consumer(entry.mark.consumer, holds, MIRRORED, entry.allocation.project_id, generation)
 
-    def _holds_alone(self, host: str, allocation: Allocation) -> dict[str, Mapping[str, int]]:
+    def _holds_without_overlap(self, host: str, allocation: Allocation) -> dict[str, Mapping[str, int]]:
         """Placement allows no overlap, so leave out what its victims, or its own old size, hold already."""
         holds = self._holds(host, allocation)
         overlapped = [end for name in allocation.waits_for for end in self.backend.holdings(name)]
@@ -55,7 +55,7 @@ class HostSync:
             ends = self.backend.holdings(allocation.instance)
             overlapped += [(name, held) for name, held in ends if not resizes_in_place(held)]
         for name, earlier in overlapped:
-            for uuid, theirs in self._holds_alone(name, earlier).items():
+            for uuid, theirs in self._holds_without_overlap(name, earlier).items():
                 if uuid in holds:
                     holds[uuid] = Counter(holds[uuid]) - Counter(theirs)
         return holds
@@ -146,7 +146,7 @@ class _HostComparison:
         self._unchanged = self._remaining - {entry.mark.consumer for entry in self._to_write}
 
     def _differs(self, entry: MirrorEntry) -> bool:
-        wanted = {uuid: own for uuid, own in self._sync.consumer_of(entry).holds.items() if own}
+        wanted = {uuid: held for uuid, held in self._sync.consumer_of(entry).holds.items() if held}
         if self._shares:
             return wanted != self._api.holds_of(entry.mark.consumer)
         return wanted != self._tree.holds.get(entry.mark.consumer, {})
