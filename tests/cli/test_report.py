@@ -292,3 +292,20 @@ def test_a_host_adds_little_to_the_size_of_the_page():
     scheduler = Scheduler(make_fleet([make_host(f"host{n}", cores=24) for n in range(64)]))
     scheduler.schedule(make_request(4, pinned=True, num_instances=64 * 8))
     assert len(fleet_html(scheduler.fleet)) - len(fleet_html(Fleet())) < 64 * 1440
+
+
+def test_a_shared_provider_finds_its_hosts_and_is_shown_on_them(visit):
+    pool = {"name": "ceph", "resources": {"DISK_GB": 100}, "hosts": ["b"]}
+    page = visit(make_fleet(make_host("a"), make_host("b"), shared_providers=[pool]), "#host=")
+    assert page.inner_text("[role=alert]") == ""
+    page.fill("input", "ceph")
+    assert listed(page) == ["b"]
+    page.click("button:text-is('b')")
+    assert "shared providers: ceph" in page.inner_text(".picture")
+
+
+@pytest.mark.parametrize("fragment", ["", "#sort=PCPU"], ids=["by name", "in reverse"])
+def test_the_list_begins_with_what_the_chosen_order_says(visit, fragment):
+    page = visit(make_fleet(make_host("a"), make_host("b", allocations=[pinned("vm", [4])])), fragment)
+    page.select_option("select", label="most in use")
+    assert listed(page) == ["b", "a"]

@@ -149,7 +149,7 @@ function addressed() {
     sort: titles.includes(keys.get("sort")) ? keys.get("sort") : "Host",
     descending: keys.has("descending"),
     by: Object.hasOwn(FULLNESS, keys.get("by")) ? keys.get("by") : "share",
-    host: keys.get("host"),
+    host: keys.get("host") || null,
   };
 }
 
@@ -208,7 +208,11 @@ search.addEventListener("input", () => {
   const host = byName.get(shown.host);
   go({ q: search.value, host: host && matches(host, termsOf(search.value)) ? host.name : null });
 });
-order.addEventListener("change", () => go({ by: order.value }));
+// The list must then begin with what the choice says, even if it was sorted by name or in reverse.
+order.addEventListener("change", () => {
+  const amounts = titles.filter((title) => fleet.measures.includes(title));
+  go({ by: order.value, sort: amounts.includes(shown.sort) ? shown.sort : amounts[0], descending: true });
+});
 window.addEventListener("popstate", show);
 show();
 unpack(fleet.words).then((words) => {

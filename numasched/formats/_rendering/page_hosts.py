@@ -63,6 +63,10 @@ class HostList:
         for aggregate in fleet.aggregates:
             for name in aggregate.hosts:
                 self._aggregates[name].append(aggregate)
+        self._shared: dict[str, list[str]] = defaultdict(list)
+        for provider in fleet.shared_providers:
+            for name in provider.hosts:
+                self._shared[name].append(provider.name)
         self._hosts_of: dict[str, list[str]] = defaultdict(list)
         for host in fleet.hosts:
             for held in host.allocations:
@@ -94,10 +98,11 @@ class HostList:
         notes = {
             "labels": labels,
             "aggregates": [aggregate.name for aggregate in aggregates],
+            "shared providers": self._shared[host.name],
             "traits": sorted(host.traits),
         }
         guests = [word for held in host.allocations for word in guest_words(held)]
-        self._words.append(_joined([*notes["aggregates"], *guests]))
+        self._words.append(_joined([*notes["aggregates"], *self._shared[host.name], *guests]))
         hardware = _joined(_hardware_words(host, picture))
         common = self._common_words.setdefault(hardware, len(self._common_words))
         amounts = [(amount.used, amount.total) if (amount := row.amounts.get(m)) else 0 for m in MEASURES]
