@@ -34,10 +34,14 @@ class Stuck:
     reason: Reason
 
 
+def by_host(stuck: Iterable[Stuck]) -> tuple[Stuck, ...]:
+    return tuple(sorted(stuck, key=lambda guest: (guest.host, guest.instance)))
+
+
 def gentlest_first(permitted: Permitted) -> tuple[Operation, ...]:
     is_list = isinstance(permitted, Iterable) and not isinstance(permitted, str)
     given: list[object] = [*permitted] if is_list else [permitted]
-    for operation in given or [given]:
+    for operation in given or [given]:  # an empty list is itself the wrong value
         if operation not in RELOCATIONS:
             raise InvalidRequest(f"must be one of {', '.join(RELOCATIONS)}", key="operation", value=operation)
     return tuple([operation for operation in RELOCATIONS if operation in given])

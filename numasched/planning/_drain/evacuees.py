@@ -38,7 +38,7 @@ class Evacuee:
         operations: Sequence[Operation],
     ) -> None:
         self._run = run
-        self._harsher = operations[1:]
+        self._fallbacks = operations[1:]
         self.allocation = allocation
         self.instance = allocation.instance
         self.source = source
@@ -46,37 +46,35 @@ class Evacuee:
         self.prepared = run.prepare(self.request)
         self.guest = guest = self.prepared.request.guest
         pins = max([len(cell.pinned) for cell in guest.cells], default=0)
-        #: Greater for guests that are harder to place.
         parts = len(guest.devices + guest.functions + guest.slices + guest.groups)
+        #: Greater for guests that are harder to place.
         self.size = (parts, pins, guest.vcpus, guest.memory_mb)
         #: Whether a custom plugin may let another guest's move change where this one can go.
         self.reads_other_hosts = reads_other_hosts(run, self.prepared)
 
     @functools.cached_property
-    def ways(self) -> list[Evacuee]:
-        """The guest as each of its operations would move it. A harsher one asks less of a host."""
-        ways = [self]
-        for operation in self._harsher:
+    def variants(self) -> list[Evacuee]:
+        """The guest as each of its operations would move it. The later ones ask less of a host."""
+        variants = [self]
+        for operation in self._fallbacks:
             with contextlib.suppress(InvalidRequest):
-                ways.append(
+                variants.append(
                     Evacuee(self._run, self.allocation, self.source, self.request.ignore_hosts, [operation])
                 )
-        return ways
+        return variants
 
-    def each_way(self) -> Iterator[Evacuee]:
-        """Yield the `ways`, and prepare the harsher ones only if the first will not do."""
+    def variants_lazily(self) -> Iterator[Evacuee]:
+        """Yield the `variants`, and prepare the later ones only if the first will not do."""
         yield self
-        yield from self.ways[1:]
+        yield from self.variants[1:]
 
     @functools.cached_property
     def ranking(self) -> Sequence[RankedHost]:
-        """The hosts that could take it, in any way, before any other guest has moved."""
-        first, *others = [self._run.rank_prepared(way.prepared) for way in self.ways]
-        return (
-            list({ranked.host: ranked for hosts in (first, *others) for ranked in hosts}.values())
-            if others
-            else first
-        )
+        """The hosts that could take it, by any of its operations, before any other guest has moved."""
+        first, *others = [self._run.rank_prepared(variant.prepared) for variant in self.variants]
+        if not others:
+            return first
+        return list({ranked.host: ranked for hosts in (first, *others) for ranked in hosts}.values())
 
     @functools.cached_property
     def counting_only(self) -> PreparedRequest:
@@ -96,11 +94,15 @@ class Evacuee:
 
     def is_like(self, other: Evacuee) -> bool:
         ours, theirs = self.prepared.request, other.prepared.request
-        same_ways = (ours.operation, self._harsher) == (theirs.operation, other._harsher)
-        return same_ways and ours.guest == theirs.guest and description_of(ours) == description_of(theirs)
+        same_operations = (ours.operation, self._fallbacks) == (theirs.operation, other._fallbacks)
+        return (
+            same_operations and ours.guest == theirs.guest and description_of(ours) == description_of(theirs)
+        )
 
     def why_no_destination(self) -> Reason:
-        tally = [entry for entry in self._run.explain(self.ways[-1].request).tally if entry.code != IGNORED]
+        tally = [
+            entry for entry in self._run.explain(self.variants[-1].request).tally if entry.code != IGNORED
+        ]
         return Reason(NO_DESTINATION, found=tally_in_words(tally) or "there is none")
 
 

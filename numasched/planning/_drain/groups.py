@@ -19,49 +19,51 @@ from numasched.scheduler import Explanation
 from numasched.scheduler._internal import STEPS_PER_TRY, DryRun, has_affinity
 
 #: Gives the operations by which a member on a host that stays open may go with its group.
-Ways = Callable[[Allocation, Host], tuple[Operation, ...] | Reason]
+OperationsOf = Callable[[Allocation, Host], tuple[Operation, ...] | Reason]
 
 
 class AffinityGroup:
     """The ``evacuees`` of one group, in a dry run that is never changed."""
 
-    def __init__(self, run: DryRun, name: str, evacuees: Sequence[Evacuee], ways: Ways) -> None:
-        self._run, self._ways = run, ways
+    def __init__(
+        self, run: DryRun, name: str, evacuees: Sequence[Evacuee], operations_of: OperationsOf
+    ) -> None:
+        self._run, self._operations_of = run, operations_of
         self.name, self.evacuees = name, evacuees
 
     @functools.cached_property
-    def _everyone(self) -> Sequence[Evacuee] | None:
+    def _all_members(self) -> Sequence[Evacuee] | None:
         """The evacuees and the members on other hosts, or None if any member must stay."""
         members, closed = list(self.evacuees), self.evacuees[0].request.ignore_hosts
         leaving = {evacuee.instance for evacuee in members}
         for instance in sorted(self._run.view.group_members(self.name).keys() - leaving):
             source, held = self._run.txn.holdings(instance)[0]
-            ways = self._ways(held, self._run.txn.host(source))
-            if source in closed or isinstance(ways, Reason):
+            operations = self._operations_of(held, self._run.txn.host(source))
+            if source in closed or isinstance(operations, Reason):
                 return None
             try:
-                members.append(Evacuee(self._run, held, source, closed, ways))
+                members.append(Evacuee(self._run, held, source, closed, operations))
             except InvalidRequest:
                 return None
         return members
 
-    def _parties(self) -> Iterator[Sequence[Evacuee]]:
-        """Yield those who could move together: the evacuees, and then the whole group."""
+    def _sets_of_movers(self) -> Iterator[Sequence[Evacuee]]:
+        """Yield each set of members that could move together: the evacuees, and then the whole group."""
         yield self.evacuees
-        if self._everyone is not None and len(self._everyone) > len(self.evacuees):
-            yield self._everyone
+        if self._all_members is not None and len(self._all_members) > len(self.evacuees):
+            yield self._all_members
 
     @functools.cached_property
-    def party(self) -> Sequence[Evacuee] | Reason:
+    def movers(self) -> Sequence[Evacuee] | Reason:
         """The fewest members that can leave before any other guest has, or the reason why none can."""
         refusal = None
-        for party in self._parties():
-            if isinstance(found := _hosts_for(self._run, party, None), list):
-                return party
+        for movers in self._sets_of_movers():
+            if isinstance(found := _hosts_for(self._run, movers, None), list):
+                return movers
             refusal = found
         if refusal is None or _gave_up(refusal):
             return Reason(NONE_FOUND)
-        if self._everyone is None:
+        if self._all_members is None:
             return Reason(HELD_BY_GROUP, subject=self.name)
         tally = [entry for entry in refusal.tally if entry.code != IGNORED]
         why = f"{refusal.instance}: {tally_in_words(tally) or 'there is none'}"
@@ -71,15 +73,17 @@ class AffinityGroup:
         """Move the evacuees to their best hosts: one by one if that works, and else together."""
         fork, moves = run.fork(), list[Move]()
         for evacuee in self.evacuees:
-            best = next((ranking[0] for way in evacuee.ways if (ranking := fork.rank(way.request))), None)
+            best = next(
+                (ranking[0] for variant in evacuee.variants if (ranking := fork.rank(variant.request))), None
+            )
             if best is None or not (made := move_singly(fork, [(evacuee, best.host)])):
                 break
             moves += made
         else:
             run.txn.adopt(fork.txn)
             return moves
-        for party in self._parties():
-            if isinstance(found := _hosts_for(run, party, steps), list):
+        for movers in self._sets_of_movers():
+            if isinstance(found := _hosts_for(run, movers, steps), list):
                 return self.rehearse(run, found)
         return None
 
@@ -90,7 +94,7 @@ class AffinityGroup:
             run.txn.adopt(fork.txn)
             return moves
         members = [
-            MemberMove([way.request for way in evacuee.ways], evacuee.source, destination)
+            MemberMove([variant.request for variant in evacuee.variants], evacuee.source, destination)
             for evacuee, destination in arrangement
         ]
         return make_group_move(run, self.name, members)
@@ -99,14 +103,18 @@ class AffinityGroup:
 def move_singly(run: DryRun, arrangement: Arrangement) -> list[Move] | None:
     moves = []
     for evacuee, destination in arrangement:
-        move = make_gentlest_move(run, [way.request for way in evacuee.ways], evacuee.source, destination)
+        move = make_gentlest_move(
+            run, [variant.request for variant in evacuee.variants], evacuee.source, destination
+        )
         if move is None:
             return None
         moves.append(move)
     return moves
 
 
-def affinity_groups(run: DryRun, evacuees: Sequence[Evacuee], ways: Ways) -> dict[str | None, AffinityGroup]:
+def affinity_groups(
+    run: DryRun, evacuees: Sequence[Evacuee], operations_of: OperationsOf
+) -> dict[str | None, AffinityGroup]:
     """Find, by name, the affinity groups that have an evacuee and at least one other member."""
     names = [
         evacuee.allocation.server_group
@@ -114,7 +122,9 @@ def affinity_groups(run: DryRun, evacuees: Sequence[Evacuee], ways: Ways) -> dic
         if evacuee.prepared.request.group_hosts and has_affinity(evacuee.prepared.request)
     ]
     return {
-        name: AffinityGroup(run, name, [e for e in evacuees if e.allocation.server_group == name], ways)
+        name: AffinityGroup(
+            run, name, [e for e in evacuees if e.allocation.server_group == name], operations_of
+        )
         for name in dict.fromkeys(names)
         if name is not None
     }
@@ -131,11 +141,13 @@ def arrange_together(run: DryRun, evacuees: Sequence[Evacuee], steps: int) -> Ar
 def _hosts_for(
     run: DryRun, evacuees: Sequence[Evacuee], steps: int | None
 ) -> Arrangement | Explanation | None:
-    """Try the gentlest operations, and then those that ask least of a host. None is for too many guests."""
+    """Place the guests as one gang, or return its refusal. Return None if they are too many for a gang."""
     if len(evacuees) > MAX_GANG:
         return None
     refusal = None
-    for requests in dict.fromkeys([tuple([e.ways[way].request for e in evacuees]) for way in (0, -1)]):
+    gentlest = tuple([evacuee.request for evacuee in evacuees])
+    least_demanding = tuple([evacuee.variants[-1].request for evacuee in evacuees])
+    for requests in dict.fromkeys([gentlest, least_demanding]):
         try:  # a step of a drain's search is one fit
             selections = run.fork().schedule_all(requests, steps and steps * STEPS_PER_TRY)
             return [

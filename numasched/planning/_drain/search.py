@@ -73,7 +73,9 @@ class PackingSearch:
         self._steps_left, self._incomplete = steps, False
         candidates = {evacuee: frozenset(ranked.host for ranked in evacuee.ranking) for evacuee in evacuees}
         usages = {name: self._usage(name) for name in set().union(*candidates.values())}
-        lack = shortfall([evacuee.ways[-1].guest for evacuee in evacuees], list(candidates.values()), usages)
+        lack = shortfall(
+            [evacuee.variants[-1].guest for evacuee in evacuees], list(candidates.values()), usages
+        )
         if lack is not None:
             return lack
         room = {
@@ -128,10 +130,10 @@ class PackingSearch:
     def _add_earlier(self, packing: _Packing, evacuee: Evacuee, name: str) -> _Packing | None:
         """Try other orders of arrival for a refused guest, since the fit picks cells one guest at a time."""
         run, guests = packing.run, (evacuee, *packing.arrivals.get(name, ()))
-        counting = evacuee.ways[-1].counting_only
+        counting = evacuee.variants[-1].counting_only
         if counting.chain.filters and run.refusal(run.refresh(counting, evacuee.instance), name) is not None:
             return None
-        if not could_hold(self._usage(name), [guest.ways[-1].prepared.demand for guest in guests]):
+        if not could_hold(self._usage(name), [guest.variants[-1].prepared.demand for guest in guests]):
             return None
         stop_at = max(self._steps_left - _STEPS_FOR_AN_ORDER, 0)
         stack = [(_Packing(run.fork(self.run.txn.host(name)), {**packing.arrivals, name: ()}), guests)]
@@ -150,7 +152,9 @@ class PackingSearch:
     def _add(self, packing: _Packing, evacuee: Evacuee, name: str) -> _Packing | None:
         self._steps_left -= 1
         run = packing.run.fork()
-        placed = (run.place(run.refresh(way.prepared, way.instance), name) for way in evacuee.ways)
+        placed = (
+            run.place(run.refresh(variant.prepared, variant.instance), name) for variant in evacuee.variants
+        )
         if all(isinstance(after, Reason) for after in placed):
             return None
         if evacuee.reads_other_hosts:  # otherwise no verdict depends on what the closed hosts still hold

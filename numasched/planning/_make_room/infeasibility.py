@@ -11,7 +11,7 @@ from numasched.planning._bounds import claims_on, conserved_resources
 from numasched.planning._make_room.hosts import HostSnapshot
 from numasched.planning._make_room.kinds import GuestKind
 from numasched.planning._make_room.space import SearchSpace
-from numasched.planning._movable import Stuck
+from numasched.planning._movable import Stuck, by_host
 
 _REASONS_SHOWN = 3
 _FITS_TO_NAME_GUESTS = 5_000
@@ -39,7 +39,7 @@ def guests_in_the_way(space: SearchSpace) -> tuple[Stuck, ...]:
         for kind in _kinds_that_need_room(space) if hosts else ():
             for host, stuck in hosts:
                 found.update({guest.instance: guest for guest in _stuck_in_the_way(space, kind, host, stuck)})
-    return tuple(sorted(found.values(), key=lambda guest: (guest.host, guest.instance)))
+    return by_host(found.values())
 
 
 def _kinds_that_need_room(space: SearchSpace) -> Iterator[GuestKind]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from numasched.hardware._internal import Budget, BudgetSpent
 from numasched.planning._plan import no_progress
-from numasched.planning._waves.emptying import Emptier, PlannedWave, Standing
+from numasched.planning._waves.emptying import HostProgress, PlannedWave, WaveDrainer
 from numasched.planning._waves.limits import WaveLimits
 from numasched.scheduler._internal import DryRun
 
@@ -17,7 +17,7 @@ _STEPS_FOR_A_WAVE = 200
 
 
 def fewer_waves(
-    emptier: Emptier, names: Sequence[str], limits: WaveLimits, known: int
+    drainer: WaveDrainer, names: Sequence[str], limits: WaveLimits, known: int
 ) -> list[PlannedWave] | None:
     """Return the shortest plan found for all the hosts, if it has fewer waves than ``known``."""
     budget, best = Budget(_GUESTS_TRIED), None
@@ -32,17 +32,17 @@ def fewer_waves(
                     continue
                 budget.spend(1 + sum([len(run.txn.host(name).allocations) for name in hosts]))
                 for name in names:
-                    emptier.set_standing(name, Standing.WAITING if name in waiting else Standing.DONE)
-                evacuation = emptier.evacuation(run, hosts)
+                    drainer.set_progress(name, HostProgress.WAITING if name in waiting else HostProgress.DONE)
+                evacuation = drainer.evacuation(run, hosts)
                 moves = evacuation.plan(_STEPS_FOR_A_WAVE, no_progress)
                 if evacuation.is_complete:
-                    emptier.bring_back(evacuation.after, hosts)
+                    drainer.return_to_service(evacuation.after, hosts)
                     if (later := search(evacuation.after, rest, waves - 1)) is not None:
                         return [PlannedWave(list(hosts), moves), *later]
         return None
 
     try:
-        while known > limits.fewest_waves(names) and (found := search(emptier.run, names, known - 1)):
+        while known > limits.fewest_waves(names) and (found := search(drainer.run, names, known - 1)):
             best, known = found, len(found)
     except BudgetSpent:
         pass

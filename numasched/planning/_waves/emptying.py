@@ -13,7 +13,7 @@ from numasched.fleet import Columns
 from numasched.hardware._internal import Array
 from numasched.model import Operation
 from numasched.model._internal import PCPU
-from numasched.planning._drain.drain import Evacuation, evacuation_of
+from numasched.planning._drain.evacuation import Evacuation, evacuation_of
 from numasched.planning._drain.search import PackingSearch
 from numasched.planning._loose_groups import LooseGroups
 from numasched.planning._plan import Move
@@ -25,8 +25,8 @@ from numasched.weighers import ArrayWeigher
 _GROUP_WEIGHERS = ("ServerGroupSoftAffinityWeigher", "ServerGroupSoftAntiAffinityWeigher")
 
 
-class Standing(IntEnum):
-    """How good a destination a host is."""
+class HostProgress(IntEnum):
+    """Where a host is in the maintenance. A later one is a better destination."""
 
     WAITING, NOT_NAMED, DONE = range(3)
 
@@ -36,7 +36,7 @@ class PlannedWave(NamedTuple):
     moves: list[Move]
 
 
-class _Preference(ArrayWeigher):
+class _ValueWeigher(ArrayWeigher):
     def __init__(self, values: Array, maxval: float, multiplier: float) -> None:
         self.values, self.minval, self.maxval, self._multiplier = values, 0, maxval, multiplier
 
@@ -47,11 +47,11 @@ class _Preference(ArrayWeigher):
         return self.values
 
 
-class Emptier:
-    """Empties hosts in a dry run of its own, ``run``, which starts as ``start`` is.
+class WaveDrainer:
+    """Empties hosts in ``run``, its own copy of the dry run ``start``.
 
-    Destinations rank by their `Standing`, then by soft server groups, and then in a fixed order. That fills
-    one host after another, where the usual weighers would leave a little room on all of them.
+    Destinations rank by their `HostProgress`, then by soft server groups, and then in a fixed order.
+    That fills one host after another, where the usual weighers would leave a little room on all of them.
     """
 
     def __init__(
@@ -69,20 +69,20 @@ class Emptier:
         # Small, plain hosts are filled first, since a guest that needs another kind may be yet to come.
         self._places = {name: place for place, name in enumerate(sorted(self._row, key=rarity)[::-1])}
         self._turns = {name: turn for turn, name in enumerate(waiting)}
-        self._standings = _Preference(np.zeros(len(hosts)), Standing.DONE, 1e5)
-        self._order = _Preference(np.zeros(len(hosts)), len(hosts), 1e-3)
+        self._by_progress = _ValueWeigher(np.zeros(len(hosts)), HostProgress.DONE, 1e5)
+        self._order = _ValueWeigher(np.zeros(len(hosts)), len(hosts), 1e-3)
         for name in hosts:
-            self.set_standing(name, Standing.WAITING if name in self._turns else Standing.NOT_NAMED)
+            self.set_progress(name, HostProgress.WAITING if name in self._turns else HostProgress.NOT_NAMED)
         for_groups = [weigher for weigher in start.plugins.weighers if weigher.name in _GROUP_WEIGHERS]
-        self.run = start.restarted().weighed_by([self._standings, *for_groups, self._order])
+        self.run = start.restarted().weighed_by([self._by_progress, *for_groups, self._order])
 
-    def _standing(self, name: str) -> float:
-        return float(self._standings.values[self._row[name]])
+    def _progress_of(self, name: str) -> float:
+        return float(self._by_progress.values[self._row[name]])
 
-    def set_standing(self, name: str, standing: Standing) -> None:
+    def set_progress(self, name: str, progress: HostProgress) -> None:
         """Of the hosts that are waiting, the one whose turn comes last is filled first."""
-        self._standings.values[self._row[name]] = standing
-        self._order.values[self._row[name]] = (self._places if standing else self._turns)[name]
+        self._by_progress.values[self._row[name]] = progress
+        self._order.values[self._row[name]] = (self._places if progress else self._turns)[name]
 
     def evacuation(self, run: DryRun, names: Sequence[str], groups: LooseGroups | None = None) -> Evacuation:
         """Gather these hosts' guests, in a fork in which the hosts are disabled."""
@@ -91,22 +91,22 @@ class Emptier:
         if settled := self._settled_members(fork, names):
             staying = {*staying, *settled}
         return evacuation_of(
-            PackingSearch(fork, groups, self._standing), tuple(names), self._operations, staying
+            PackingSearch(fork, groups, self._progress_of), tuple(names), self._operations, staying
         )
 
     def _settled_members(self, run: DryRun, names: Sequence[str]) -> list[str]:
-        """Return the guests on hosts that are done which a group that moves as one might take along."""
+        """Return the members of these hosts' groups that are on finished hosts. They must not move again."""
         groups = {held.server_group for name in names for held in run.txn.host(name).allocations}
         return [
             held.instance
             for group in filter(None, groups)
             for name in run.view.group_hosts(group, None)
-            if self._standing(name) == Standing.DONE
+            if self._progress_of(name) == HostProgress.DONE
             for held in run.txn.host(name).allocations
             if held.server_group == group
         ]
 
-    def bring_back(self, run: DryRun, names: Sequence[str]) -> None:
+    def return_to_service(self, run: DryRun, names: Sequence[str]) -> None:
         for name in names:
             run.txn.put(attrs.evolve(run.txn.host(name), enabled=self._hosts[name].enabled))
-            self.set_standing(name, Standing.DONE)
+            self.set_progress(name, HostProgress.DONE)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 from numasched.planning._loose_groups import LooseGroups
 from numasched.planning._plan import no_progress
-from numasched.planning._waves.emptying import Emptier, PlannedWave
+from numasched.planning._waves.emptying import PlannedWave, WaveDrainer
 from numasched.planning._waves.equipment import equipment_of
 from numasched.planning._waves.limits import WaveLimits
 
@@ -25,14 +25,14 @@ class GreedyWaves:
 
     def __init__(
         self,
-        emptier: Emptier,
+        drainer: WaveDrainer,
         order: Sequence[str],
         limits: WaveLimits,
         on_emptied: Callable[[], None],
         max_busy: int,
         direct: bool = False,
     ) -> None:
-        self._emptier, self._run = emptier, emptier.run
+        self._drainer, self._run = drainer, drainer.run
         self._limits = limits
         self._on_emptied = on_emptied
         self._max_busy = max_busy
@@ -58,7 +58,7 @@ class GreedyWaves:
                 break
             for name in wave.hosts:
                 del self._waiting[name]
-            self._emptier.bring_back(self._run, wave.hosts)
+            self._drainer.return_to_service(self._run, wave.hosts)
             waves.append(wave)
         return waves
 
@@ -83,7 +83,7 @@ class GreedyWaves:
                 or (has_guests and (busy == self._max_busy or failures[kind] == _FAILURES_IN_A_ROW))
             ):
                 continue
-            evacuation = self._emptier.evacuation(self._run, [name], self._groups)
+            evacuation = self._drainer.evacuation(self._run, [name], self._groups)
             evacuation.unwanted = self._waiting if direct else ()
             moves = evacuation.plan(steps, no_progress, self._groups)
             if not evacuation.is_complete or (direct and any(m.destination in self._waiting for m in moves)):

@@ -54,7 +54,7 @@ class WaveLimits:
         domains = Counter(self.domain[name] for name in names)
         visits = sum([math.ceil(hosts / self.max_hosts) for hosts in domains.values()])
         yield math.ceil(visits / self.max_domains)
-        # The hosts that are in hold every guest, so those that are out are together no larger than the spare.
+        # The hosts in service hold every guest, so a wave's hosts cannot add up to more than the spare.
         for index, spare in enumerate(self._spare):
             sizes = sorted([self._sizes[name][index] for name in names], reverse=True)
             if spare and sizes[0] <= spare:

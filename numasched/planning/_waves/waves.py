@@ -12,12 +12,13 @@ from numasched.errors import InvalidFleet, InvalidInput, did_you_mean
 from numasched.fleet._internal import FleetView
 from numasched.formats._internal import fields
 from numasched.model import Code, Operation, Reason
-from numasched.planning._drain.drain import evacuation_of
+from numasched.planning._drain.evacuation import evacuation_of
 from numasched.planning._drain.search import PackingSearch
 from numasched.planning._loose_groups import LooseGroups
 from numasched.planning._movable import (
     Permitted,
     Stuck,
+    by_host,
     check_aliases_of,
     gentlest_first,
     immovable_among,
@@ -25,14 +26,14 @@ from numasched.planning._movable import (
 )
 from numasched.planning._plan import Move, Outage, Plan, Progress, no_progress
 from numasched.planning._waves import backtracking
-from numasched.planning._waves.emptying import Emptier, PlannedWave
+from numasched.planning._waves.emptying import PlannedWave, WaveDrainer
 from numasched.planning._waves.equipment import rarities, spread_over_waves
 from numasched.planning._waves.greedy import GreedyWaves
 from numasched.planning._waves.limits import WaveLimits
 from numasched.scheduler import Scheduler
 from numasched.scheduler._internal import DryRun, dry_run
 
-NO_TURN = Code(
+NO_WAVE_FOUND = Code(
     "no-wave-found", "it can move now, but no order of the waves was found that leaves room for it"
 )
 
@@ -50,10 +51,10 @@ class Wave:
 
 @attrs.frozen
 class Maintenance:
-    """The ``waves`` in order, and one ``plan`` with all of them. No plan for their hosts has fewer waves than
-    ``lower_bound``.
+    """The ``waves`` in order, and one ``plan`` with all of them.
 
-    The ``blocked`` hosts are in no wave, because of the guests that are ``stuck`` on them.
+    No plan for their hosts has fewer waves than ``lower_bound``. The ``blocked`` hosts are in no wave,
+    because of the guests that are ``stuck`` on them.
     """
 
     waves: tuple[Wave, ...]
@@ -97,11 +98,11 @@ def maintenance_waves(
     staying = immovable_among(run.view, immovable)
     planner = _Planner(run, limits, operations, staying, len(names), progress or no_progress)
     stuck = planner.immovable_on(names)
-    pinned_down = {guest.host for guest in stuck}
-    planned = planner.plan([name for name in names if name not in pinned_down])
+    with_immovable = {guest.host for guest in stuck}
+    planned = planner.plan([name for name in names if name not in with_immovable])
     done = {name for wave in planned for name in wave.hosts}
     blocked = tuple([name for name in names if name not in done])
-    stuck += [guest for name in blocked if name not in pinned_down for guest in planner.stuck_on(name)]
+    stuck += [guest for name in blocked if name not in with_immovable for guest in planner.stuck_on(name)]
     waves = tuple([_wave(run, *wave) for wave in planned])
     moves = tuple([move for wave in waves for move in wave.plan.moves])
     LooseGroups(run.fleet).warn_of(moves)
@@ -110,7 +111,7 @@ def maintenance_waves(
         waves=waves,
         lower_bound=min(limits.fewest_waves(done), len(waves)),
         blocked=blocked,
-        stuck=tuple(sorted(stuck, key=lambda guest: (guest.host, guest.instance))),
+        stuck=by_host(stuck),
         plan=Plan(moves, outages=tuple([outage for wave in waves for outage in wave.plan.outages])),
     )
 
@@ -161,6 +162,7 @@ def _hosts_by_domain(view: FleetView, label: str, key: str) -> dict[str, list[st
 
 
 def _cost(waves: Sequence[PlannedWave]) -> tuple[int, int, int]:
+    """Prefer more hosts emptied, then fewer waves, then fewer moves."""
     return -sum([len(wave.hosts) for wave in waves]), len(waves), sum([len(wave.moves) for wave in waves])
 
 
@@ -188,21 +190,21 @@ class _Planner:
         self._progress(self._total, self._total)
 
     def immovable_on(self, names: Iterable[str]) -> list[Stuck]:
-        stuck = {
-            (held.instance, host.name): Stuck(held.instance, host.name, ways)
-            for host in map(self._run.txn.host, names)
-            for held in host.allocations
-            if isinstance(
-                ways := operations_for(held, host, self._run.conf, self._staying, self._operations), Reason
-            )
-        }
+        stuck = {}
+        for host in map(self._run.txn.host, names):
+            for held in host.allocations:
+                verdict = operations_for(held, host, self._run.conf, self._staying, self._operations)
+                if isinstance(verdict, Reason):
+                    stuck[held.instance, host.name] = Stuck(held.instance, host.name, verdict)
         check_aliases_of(self._run, stuck.values())
         return list(stuck.values())
 
     def stuck_on(self, name: str) -> Sequence[Stuck]:
         """Say why a host is in no wave."""
         guests = self._run.txn.host(name).allocations
-        return self._stuck_alone(name) or [Stuck(held.instance, name, Reason(NO_TURN)) for held in guests]
+        return self._stuck_alone(name) or [
+            Stuck(held.instance, name, Reason(NO_WAVE_FOUND)) for held in guests
+        ]
 
     def _stuck_alone(self, name: str) -> Sequence[Stuck]:
         """Return the guests that are stuck if only this host is drained, from the fleet as it is."""
@@ -241,7 +243,7 @@ class _Planner:
         return best
 
     def _has_final_room(self, names: Collection[str]) -> bool:
-        """Whether any guest could move just once without a first wave whose guests move twice."""
+        """Whether the first wave has destinations that no guest must leave again."""
         hosts = self._run.view.hosts
         return len(names) < len(hosts) or any(not hosts[name].allocations for name in names)
 
@@ -265,16 +267,16 @@ class _Planner:
     def _greedy(
         self, order: Sequence[str], max_busy: int = 0, max_waves: int = 0, direct: bool = False
     ) -> list[PlannedWave]:
-        emptier = Emptier(self._run, order, self._operations, self._staying)
-        search = GreedyWaves(emptier, order, self._limits, self._advance, max_busy or len(order), direct)
+        drainer = WaveDrainer(self._run, order, self._operations, self._staying)
+        search = GreedyWaves(drainer, order, self._limits, self._advance, max_busy or len(order), direct)
         return search.plan(max_waves or len(order))
 
     def _backtracked(self, order: Sequence[str], best: list[PlannedWave]) -> list[PlannedWave]:
         known = len(order) + 1 if _left_out(order, best) else len(best)
         if len(order) > backtracking.MAX_HOSTS or known <= self._limits.fewest_waves(order):
             return best
-        emptier = Emptier(self._run, order, self._operations, self._staying)
-        return backtracking.fewer_waves(emptier, order, self._limits, known) or best
+        drainer = WaveDrainer(self._run, order, self._operations, self._staying)
+        return backtracking.fewer_waves(drainer, order, self._limits, known) or best
 
 
 def _left_out(order: Iterable[str], waves: Iterable[PlannedWave]) -> dict[str, None]:
