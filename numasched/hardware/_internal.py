@@ -27,6 +27,7 @@ from numasched.hardware._layout import (
 )
 from numasched.hardware._overlap import counted_twice, overlapped_by, overlaps_in, spared_by
 from numasched.hardware._reservations import (
+    after_reservation,
     fleet_without_expired,
     hardware_fault,
     has_expired,

@@ -54,9 +54,13 @@ def without_reservations(host: Host, has_ended: Callable[[Reservation], bool]) -
     """Free the unused slots of the reservations that have ended. Their guests become ordinary ones."""
     for held in host.allocations:
         if held.reservation is not None and has_ended(held.reservation):
-            freed = None if held.is_unused_slot else copy_allocation(held, reservation=None, slot=None)
-            host = replace_allocation(host, held, freed)
+            host = replace_allocation(host, held, after_reservation(held))
     return host
+
+
+def after_reservation(held: Allocation) -> Allocation | None:
+    """Return what is left of a slot when its reservation ends: an ordinary guest, or nothing."""
+    return None if held.is_unused_slot else copy_allocation(held, reservation=None, slot=None)
 
 
 def has_expired(now: datetime, reservation: Reservation) -> bool:

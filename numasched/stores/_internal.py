@@ -21,6 +21,7 @@ from numasched.stores._edits import edit_host, existing_host
 from numasched.stores._events import RENEWED, events_of, publish, wants_events
 from numasched.stores._expiry import delete_expired
 from numasched.stores._fork import fork_safe_lock
+from numasched.stores._lookups import unexpired
 from numasched.stores._memory import MemoryBackend
 from numasched.stores._recording import RecordFailed, check_not_recording, is_recording
 from numasched.stores._snapshot import PartialSnapshot, Snapshot

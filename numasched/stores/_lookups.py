@@ -6,7 +6,7 @@ from collections import Counter
 from datetime import datetime
 
 from numasched.fleet._internal import Holding, destination_last
-from numasched.hardware._internal import has_expired
+from numasched.hardware._internal import after_reservation, has_expired
 from numasched.model import Allocation
 from numasched.model._internal import total_resources
 from numasched.stores._backend import Backend
@@ -14,9 +14,9 @@ from numasched.stores._expiry import store_time
 
 
 def unexpired(backend: Backend, holdings: list[Holding]) -> list[Holding]:
-    """Leave out expired slots, and sort by instance. A move's destination comes after its source."""
+    """End expired reservations, and sort by instance. A move's destination comes after its source."""
     now = store_time(backend)
-    kept = destination_last([(host, held) for host, held in holdings if not _is_expired_slot(held, now)])
+    kept = destination_last([(host, left) for host, held in holdings if (left := _as_of(now, held))])
     return sorted(kept, key=lambda holding: holding[1].instance)
 
 
@@ -26,7 +26,7 @@ def usage_of_project(backend: Backend, project: str) -> dict[str, int]:
     now = store_time(backend)
     sizes: dict[str, Counter[str]] = {}
     for held in others:
-        if _is_expired_slot(held, now):
+        if _as_of(now, held) is None:
             continue
         if held.role is None and not held.providers:  # most are, and a counter for each would be slow
             for name, amount in held.resources.items():
@@ -38,5 +38,6 @@ def usage_of_project(backend: Backend, project: str) -> dict[str, int]:
     return {name: amount for name, amount in sorted(total.items()) if amount}
 
 
-def _is_expired_slot(held: Allocation, now: datetime) -> bool:
-    return held.reservation is not None and held.is_unused_slot and has_expired(now, held.reservation)
+def _as_of(now: datetime, held: Allocation) -> Allocation | None:
+    expired = held.reservation is not None and has_expired(now, held.reservation)
+    return after_reservation(held) if expired else held

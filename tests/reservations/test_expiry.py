@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import attrs
 import pytest
 
-from numasched import InvalidRequest, NoValidHost, Scheduler
+from numasched import InvalidRequest, NoValidHost, Scheduler, unshelve_request
 from numasched.operations import Agent, audit
 from numasched.planning import capacity, drain
 from numasched.stores._store import backend_of
@@ -35,6 +35,16 @@ def test_readers_see_the_guest_and_no_slot(store, expired):
     assert audit(store, {"vm": "active"}, CONF).clean
     with pytest.raises(InvalidRequest, match="may have expired"):
         boot(expired, "late")
+
+
+def test_every_reader_sees_an_ordinary_guest(store, expired):
+    ((_, guest),) = held(store.export_fleet()).values()
+    assert guest.reservation is None
+    assert store.find("vm") == store.find_project("p") == [("b", guest)]
+    agent = Agent(store, "b", CONF)
+    assert agent.fetch("vm") == agent.claim({**PINNED, "instance": "vm"}) == guest
+    expired.release("vm")
+    assert expired.schedule(unshelve_request(guest))[0].allocation.slot is None
 
 
 def test_the_next_write_deletes_the_slots(store, expired):

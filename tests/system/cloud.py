@@ -2,11 +2,14 @@
 
 import itertools
 from contextlib import ExitStack, nullcontext
+from datetime import timedelta
 from functools import partial
+from unittest import mock
 
 from hypothesis import note
 
 from numasched import InvalidInput, NoValidHost, StoreUnavailable
+from numasched.stores._store import backend_of
 from tests.system import invariants
 from tests.system.catalogue import CONF
 from tests.system.model import Model
@@ -26,6 +29,8 @@ class Cloud:
                 scheduler_class(store, CONF, filters=[Doorway(self.wire)] if number else [], seed=number)
                 for number, store in enumerate(stores)
             ]
+            self._clock_lead = timedelta(0)
+            stack.enter_context(self._with_own_clock(type(backend_of(self._observer))))
             self.close = stack.pop_all().close
         # Checking a scheduler brings it up to date. So one is checked only after its own calls, and lags.
         *self._watched, self.laggard = self.schedulers
@@ -36,6 +41,17 @@ class Cloud:
         self.exports = []
         self.backup = None
         self._numbers = itertools.count(1)
+
+    def _with_own_clock(self, backend):
+        real = backend.now
+        return mock.patch.object(backend, "now", lambda own: (now := real(own)) and now + self._clock_lead)
+
+    def now(self):
+        return backend_of(self._observer).now()
+
+    def skip_to(self, moment):
+        """Set the clock of every store forward, and not this process's."""
+        self._clock_lead += moment - self.now()
 
     def new_name(self, prefix):
         return f"{prefix}-{next(self._numbers)}"

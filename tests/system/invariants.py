@@ -29,6 +29,13 @@ def store_matches_model(model, fleet):
     }
     in_slots = {held.instance: held.slot for host in fleet.hosts for held in host.allocations if held.slot}
     _assert_same("slots", in_slots, {slot.guest or name: name for name, slot in model.slots.items()})
+    waits = {
+        held.instance: set(held.waits_for)
+        for host in fleet.hosts
+        for held in host.allocations
+        if held.waits_for
+    }
+    _assert_same("waits", waits, model.waits)
     _assert_same("claims", stored, expected)
     _assert_same("hosts", {host.name: inventory_of(host) for host in fleet.hosts}, model.hosts)
     _assert_same("aggregates", {each.name: set(each.hosts) for each in fleet.aggregates}, model.aggregates)

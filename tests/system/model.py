@@ -58,9 +58,13 @@ class Model:
     ever_placed: set = attrs.Factory(set)
     forced_groups: set = attrs.Factory(set)  # those whose rule a forced boot or a new label may have broken
     slots: dict = attrs.Factory(dict)  # name: Slot
+    waits: dict = attrs.Factory(dict)  # instance: the victims that it still waits for
 
     def copy(self):
         return Model(*map(copy.copy, attrs.astuple(self, recurse=False)))
+
+    def is_unsettled(self, instance):
+        return instance in self.waits or any(instance in victims for victims in self.waits.values())
 
     def members(self, group):
         return {name: guest for name, guest in self.guests.items() if guest.description.server_group == group}
@@ -90,6 +94,9 @@ class Model:
             claims = (attrs.evolve(claims[0], started_on=None),)  # the revert of a cold move restarts it
         if claims:
             self.guests[instance] = attrs.evolve(guest, claims=claims)
+        else:
+            left = {name: victims - {instance} for name, victims in self.waits.items() if name != instance}
+            self.waits = {name: victims for name, victims in left.items() if victims}
 
 
 def _devices_of(claims):

@@ -159,7 +159,11 @@ def _room_on(host, wish, most, fleet):
 
 def _among_strangers(host):
     """To the rules, the source of a resize on the same host is another guest."""
-    others = [attrs.evolve(held, instance=f"other-{n}") for n, held in enumerate(_held_on(host))]
+    victims = {victim for held in host.allocations for victim in held.waits_for}
+    others = [
+        held if held.waits_for or held.instance in victims else attrs.evolve(held, instance=f"other-{n}")
+        for n, held in enumerate(_held_on(host))
+    ]
     return attrs.evolve(host, allocations=tuple(others))
 
 

@@ -26,7 +26,7 @@ USUAL |= {("agent claim", "placed"), ("planned move", "placed"), ("select", "sel
 USUAL |= {("Reserve", "placed"), ("TakeSlot", "placed"), ("MoveSlot", "placed"), ("EndInSlot", "release")}
 USUAL |= {("gang", "placed"), ("gang", "refused")}
 USUAL |= {("resize in place", "placed"), ("attach a device", "done"), ("detach a device", "done")}
-USUAL |= {("preempt", "waits")}
+USUAL |= {("preempt", "waits"), ("preempt", "met"), ("Expiry", "done")}
 
 
 TROUBLES = {("trouble", name) for name in ANY_STORE if name}

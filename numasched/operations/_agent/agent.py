@@ -14,7 +14,7 @@ from numasched.operations._agent.claims import claim_locally, local_plugins, sti
 from numasched.operations._agent.devices import record_configured, record_failure
 from numasched.operations._arguments import checked_backend
 from numasched.stores import Store
-from numasched.stores._internal import existing_host
+from numasched.stores._internal import existing_host, unexpired
 
 
 class Agent:
@@ -40,7 +40,8 @@ class Agent:
         """
         if role is not None and role not in list(Role):
             raise InvalidInput("must be source or destination", key="role", value=role)
-        here = [held for host, held in self._backend.holdings(read_instance(instance)) if host == self._host]
+        holdings = unexpired(self._backend, self._backend.holdings(read_instance(instance)))
+        here = [held for host, held in holdings if host == self._host]
         found = next((held for held in reversed(here) if role in (None, held.role)), None)
         if found is None or found.is_unused_slot:  # a slot is nothing to start
             return None
@@ -55,7 +56,11 @@ class Agent:
         or ``waiting-for-victims`` while it may not start yet. An agent never preempts.
         """
         claimed = claim_locally(self._backend, self._host, load_request(request), self._plugins)
-        waiting = still_waiting(self._backend, claimed) if claimed else None
+        if isinstance(claimed, Reason):
+            return claimed
+        if claimed.slot is not None:  # a repeat writes nothing, so its reservation may have expired
+            claimed = next((held for _, held in unexpired(self._backend, [(self._host, claimed)])), claimed)
+        waiting = still_waiting(self._backend, claimed)
         return claimed if waiting is None else waiting
 
     def report_configured(self, address: str, functions: Iterable[str]) -> Reconfiguration | None:

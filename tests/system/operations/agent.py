@@ -42,6 +42,9 @@ class AgentClaim(placing.ScheduleOn):
         if standing not in (None, placing.INVALID) and standing.host != self.host:
             expect_error(answer, Reason)
             return "elsewhere"
+        if standing not in (None, placing.INVALID) and self.request.instance in scene.model.waits:
+            expect_error(answer, Reason)
+            return "waiting"
         return super().check(scene, answer)
 
     def _is_repeat(self, model):
@@ -78,6 +81,7 @@ class Fetch(Call):
         if self.host not in scene.model.hosts:
             return expect_error(answer, InvalidFleet)
         here = [held for name, held in allocations_of(scene.before, self.instance) if name == self.host]
+        here = [held for held in here if held.instance not in scene.model.waits]
         expect(answer, here[-1] if here else None)
         return "found" if here else "none"
 

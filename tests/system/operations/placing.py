@@ -101,7 +101,7 @@ class Schedule(Call):
         if request.operation != "resize" and description.flavor != guest.description.flavor:
             return INVALID
         if not guest.moving:
-            return None
+            return INVALID if model.is_unsettled(instance) else None
         last = guest.claims[-1]
         same_move = (last.operation, last.description) == (self.kind, description)
         allowed = last.host in (request.force_hosts or [last.host]) and last.host not in request.ignore_hosts
@@ -176,7 +176,8 @@ class Schedule(Call):
         objection = oracle.objection(scene.model, host, wish)
         # A rival that wrote elsewhere may count as the later call. The invariants still guard the groups.
         if objection and scene.earlier and name in scene.earlier[0].hosts:
-            objection = oracle.objection(scene.earlier[0], host, wish)
+            was_up = scene.earlier[0].hosts[name].up  # a change of status never holds up a claim
+            objection = oracle.objection(scene.earlier[0], attrs.evolve(host, up=host.up or was_up), wish)
         assert not objection, f"{wish.instance} may not go to {name}: {objection}"
         oracle.assert_fits(host, wish, allocation, scene.before)
         hosts = [oracle.with_guest(host, allocation) if each is host else each for each in scene.before.hosts]

@@ -1,17 +1,17 @@
-"""One preemption from beginning to end. The other operations meet its spot guests, but never a wait."""
+"""One preemption from beginning to end, while the cloud goes on changing around the waiting claim."""
 
 from itertools import combinations
 
 import attrs
 
-from numasched import NoValidHost, Selection
+from numasched import NoValidHost, Request, Selection
 from numasched.operations import Agent
 from numasched.testing import assert_valid_preemption
 from numasched.testing._rules.preemption import without
 from tests.system import invariants, oracle
 from tests.system.catalogue import CONF
 from tests.system.model import allocations_of
-from tests.system.operations import draw_host, expect_error, scenario
+from tests.system.operations import draw_call, draw_host, expect_error, scenario
 from tests.system.operations.endings import End
 from tests.system.operations.placing import Schedule, draw_description
 
@@ -74,6 +74,20 @@ class Preempt(Schedule):
         )
         least = self._least_cost(scene, wish)
         assert least in (None, self._cost(scene, allocation.waits_for)), f"other victims cost only {least}"
+        if allocation.waits_for:
+            scene.model.waits[wish.instance] = frozenset(allocation.waits_for)
+
+
+def _meet_a_waiting_claim(cloud, dice, trouble):
+    """Make any call, or try to move one side of a preemption."""
+    if dice.random() < 0.25:
+        instance, victims = dice.choice(sorted(cloud.model.waits.items()))
+        operation = dice.choice(["migrate", "live-migrate", "evacuate", "rebuild"])
+        call = Schedule(Request(instance=dice.choice([instance, *sorted(victims)]), operation=operation))
+    else:
+        call = draw_call(cloud, dice)
+    cloud.tally["preempt", "met"] += 1
+    cloud.perform(call, dice, dice.choice([None, trouble]))
 
 
 @scenario(weight=3)
@@ -92,6 +106,9 @@ def preemption(cloud, dice, trouble):
     for own_trouble in [trouble, *[None] * dice.randrange(2)]:
         urgent = attrs.evolve(request, instance=cloud.new_name("urgent"), priority=1, preempt=True)
         cloud.perform(Preempt(urgent), dice, own_trouble)
+    for _ in range(4):
+        if cloud.model.waits:
+            _meet_a_waiting_claim(cloud, dice, trouble)
     while waits := _waits(cloud.fleet):
         invariants.audit_finds_no_clash(cloud.fleet)
         instance = dice.choice(sorted(waits))

@@ -4,6 +4,8 @@ Its guests have names of their own, so only the calls here move and release them
 slots as room that is taken.
 """
 
+from datetime import datetime, timedelta
+
 import attrs
 from hypothesis import note
 
@@ -64,12 +66,13 @@ def _leave(model, slot, claims):
 class Reserve(Call):
     description: Request
     count: int
+    expires_at: datetime | None
 
     def __str__(self):
         return f"Reserve {self.count} x {self.description.flavor.name}"
 
     def make(self, scheduler):
-        return scheduler.reserve(NAME, self.description, self.count)
+        return scheduler.reserve(NAME, self.description, self.count, self.expires_at)
 
     def check(self, scene, answer):
         model, names = scene.model, [f"{NAME}/slot-{number + 1}" for number in range(self.count)]
@@ -224,6 +227,22 @@ class Unreserve(Call):
         return "done" if slots else "idle"
 
 
+class Expiry(Unreserve):
+    """No call is made: the store's clock passes the reservation's time."""
+
+    def check(self, scene, answer):
+        return super().check(scene, UNHEARD)
+
+
+def _expire(cloud, dice, trouble, reserve):
+    """The slots are still stored until a write takes them along, so the next calls matter most."""
+    cloud.skip_to(reserve.expires_at + timedelta(seconds=1))
+    cloud.judge(Expiry(), None)
+    cloud.check_schedulers(reserve.description, everyone=dice.random() < 0.5)
+    for call in (draw_call(cloud, dice), TakeSlot(cloud.new_name("tenant"), reserve.description)):
+        cloud.perform(call, dice, trouble)
+
+
 def _until_heard(cloud, dice, call, trouble):
     if cloud.perform(call, dice, trouble) is UNHEARD:
         cloud.perform(call, dice)
@@ -237,7 +256,9 @@ def _draw_failure(cloud, dice):
 
 @scenario(weight=2)
 def use_a_reservation(cloud, dice, trouble):
-    reserve = Reserve(attrs.evolve(draw_description(dice), server_group=None), dice.choice([1, 2, 2]))
+    description = attrs.evolve(draw_description(dice), server_group=None)
+    expires_at = dice.choice([None, cloud.now() + timedelta(minutes=10)])
+    reserve = Reserve(description, dice.choice([1, 2, 2]), expires_at)
     _until_heard(cloud, dice, reserve, trouble)
     for _ in range(7 if cloud.model.slots else 0):
         meets = dice.choice([None, trouble])
@@ -259,6 +280,9 @@ def use_a_reservation(cloud, dice, trouble):
         else:
             cloud.perform(draw_call(cloud, dice), dice, meets)
     guests = sorted(slot.guest for slot in cloud.model.slots.values() if slot.guest)
-    _until_heard(cloud, dice, Unreserve(), trouble)
+    if expires_at and cloud.model.slots:
+        _expire(cloud, dice, trouble, reserve)
+    if not expires_at or dice.random() < 0.3:
+        _until_heard(cloud, dice, Unreserve(), trouble)
     for guest in guests:
         cloud.perform(End("release", guest), dice)
