@@ -56,13 +56,7 @@ from numasched.hardware._resources.functions import (
 )
 from numasched.hardware._resources.memory import PAGES, pages_in_words, pages_needed, pool_serves, pools_of
 from numasched.hardware._resources.provider_changes import lost_traits
-from numasched.hardware._resources.providers import (
-    PROVIDED,
-    mdev_parents,
-    sources_of,
-    tree_demand,
-    uses_providers,
-)
+from numasched.hardware._resources.providers import PROVIDED, mdev_parents, sources_of, uses_providers
 from numasched.hardware._resources.slices import (
     SLOTS_FRAGMENTED,
     SliceState,

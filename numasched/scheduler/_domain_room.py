@@ -44,7 +44,7 @@ def totals_left(columns: Columns, resource: str) -> Array:
 
 def _total_left(host: HostState, resource: str) -> int:
     left = total_left(usage_in(host), resource)
-    return left if left < MAX_AMOUNT else _UNBOUNDED
+    return _UNBOUNDED if left is None or left >= MAX_AMOUNT else max(left, 0)
 
 
 def guests_per_host(columns: Columns, demand: GuestDemand, hosts: Mask) -> Array:

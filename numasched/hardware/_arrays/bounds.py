@@ -15,22 +15,22 @@ from numasched.hardware._resources.base import Pool
 from numasched.hardware._resources.providers import PROVIDED, WHOLE_TREE
 from numasched.hardware._usage import Usage, free
 from numasched.model import NumaPolicy, PageChoice
-from numasched.model._internal import DISK_GB, MAX_AMOUNT, MAX_INSTANCES, PCPU
+from numasched.model._internal import DISK_GB, MAX_INSTANCES, PCPU
 
 # Pools of several sizes can serve these, and a cell's count knows only the largest.
 _SEVERAL_POOLS = (PageChoice.ANY, PageChoice.LARGE)
 
 
-def total_left(usage: Usage, name: str) -> int:
-    """Return what all further guests together may have of a class, or `MAX_AMOUNT` if it sets no bound."""
+def total_left(usage: Usage, name: str) -> int | None:
+    """Return what the host and its nested providers have left of a class, or None if that sets no bound."""
     inventory = usage.inventory
+    if name in inventory.providers.shared_classes:
+        return None
     if name in inventory.providers.classes:
-        shared = name in inventory.providers.shared_classes
-        return MAX_AMOUNT if shared else min(free(usage, Pool(PROVIDED, WHOLE_TREE, name)), MAX_AMOUNT)
+        return free(usage, Pool(PROVIDED, WHOLE_TREE, name))
     if (name == PCPU and inventory.legacy) or (name == DISK_GB and not inventory.tracks_disk):
-        return MAX_AMOUNT
-    left = inventory.capacity.get(name, 0) - usage.used.get(name, 0)
-    return 0 if left < 0 else left if left < MAX_AMOUNT else MAX_AMOUNT
+        return None
+    return inventory.capacity.get(name, 0) - usage.used.get(name, 0)
 
 
 def device_pools(arrays: FleetArrays, demand: GuestDemand) -> dict[Hashable, tuple[int, Array]]:

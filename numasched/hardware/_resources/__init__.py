@@ -26,6 +26,8 @@ The fit calls each module directly, so that a guest pays only for what it asks f
 * ``filters/_numa.py`` and ``_pci.py``: extend ``applies``.
 * ``_usage.py`` and ``_solver/hotplug.py``: ``on_present_hardware`` must drop what a host has lost, and a new
   port's fit must not ask for the resource again.
+* ``_solver/alternatives.py`` and ``in_place.py``: a gang must try its choices, and a resize in place must
+  keep what the guest holds of it.
 
 These do not follow from the pools either: what a move keeps (``scheduler/_lifecycle/``), the key of equal
 hosts in ``planning/_capacity/fill.py``, suggestions, pictures, the domain and Placement's trees.

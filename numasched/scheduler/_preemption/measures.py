@@ -14,15 +14,13 @@ from numasched.hardware._internal import (
     PAGES,
     WHOLE_CORES,
     GuestDemand,
-    Pool,
     Usage,
     devices_held,
-    free,
     pool_serves,
-    tree_demand,
+    total_left,
 )
-from numasched.model import AllocatedCell, Allocation, Guest, NumaPolicy, PageChoice
-from numasched.model._internal import DISK_GB, PCPU, DeviceRequest, total_resources
+from numasched.model import AllocatedCell, Allocation, NumaPolicy, PageChoice
+from numasched.model._internal import DeviceRequest, total_resources
 
 #: More than any guest asks for.
 UNLIMITED = 1 << 40
@@ -88,29 +86,21 @@ class _Selectors:
 
 
 def _total(usage: Usage, held: Sequence[Allocation], name: str) -> Reading:
-    inventory = usage.inventory
-    if name in inventory.providers.classes:
-        pools = tree_demand(inventory.providers, Guest(vcpus=1, memory_mb=1, resources={name: 1}))
-        room = sum([free(usage, pool) for pool in pools]) if pools else UNLIMITED
-        return [(room, [total_resources(allocation)[name] for allocation in held])]
-    unchecked = (name == DISK_GB and not inventory.tracks_disk) or (name == PCPU and inventory.legacy)
-    room = UNLIMITED if unchecked else free(usage, Pool(name))
-    return [(room, [allocation.resources.get(name, 0) for allocation in held])]
+    left = total_left(usage, name)
+    if name in usage.inventory.providers.classes:
+        amounts = [total_resources(allocation)[name] for allocation in held]
+    else:
+        amounts = [allocation.resources.get(name, 0) for allocation in held]
+    return [(UNLIMITED if left is None else left, amounts)]
 
 
 def _shared(usage: Usage, held: Sequence[Allocation], subject: tuple[str, str]) -> Reading:
     provider, name = subject
-    return [
-        (
-            0,
-            [
-                sum(
-                    [entry.resources.get(name, 0) for entry in allocation.providers if entry.name == provider]
-                )
-                for allocation in held
-            ],
-        )
+    amounts = [
+        sum([entry.resources.get(name, 0) for entry in allocation.providers if entry.name == provider])
+        for allocation in held
     ]
+    return [(0, amounts)]
 
 
 def _devices(usage: Usage, held: Sequence[Allocation], wanted: _Selectors) -> Reading:
@@ -143,15 +133,15 @@ def _near_devices(usage: Usage, held: Sequence[Allocation], wanted: _Selectors) 
 
 
 def _cell_count(usage: Usage, held: Sequence[Allocation], kind: str) -> Reading:
-    def amount(cell: AllocatedCell) -> int:
+    def amount(cell: AllocatedCell, _: int) -> int:
         if kind in (DEDICATED_CPUS, WHOLE_CORES):  # one CPU can be all that a core lacks
             return len(cell.pins) + cell.reserved_cpus.bits.bit_count()
-        return (
-            max(cell.vcpus.bits.bit_count() - len(cell.pins), 0) if kind == FLOATING_VCPUS else cell.memory_mb
-        )
+        if kind == FLOATING_VCPUS:
+            return max(cell.vcpus.bits.bit_count() - len(cell.pins), 0)
+        return cell.memory_mb
 
     rooms = [getattr(counts, kind) for counts in usage.cells]
-    return list(zip(rooms, _by_cell(usage, held, lambda cell, index: amount(cell)), strict=True))
+    return list(zip(rooms, _by_cell(usage, held, amount), strict=True))
 
 
 def _pages(usage: Usage, held: Sequence[Allocation], size: int | PageChoice) -> Reading:
