@@ -55,8 +55,7 @@ def in_memory(size: int) -> dict[str, Pair]:
         "filter": _own_filter(scheduler, filtered, kinds["shared"]),
         **_slices.costs(fleet, scheduler, kinds["pinned"]),
         **_scopes.costs(scheduler, kinds["pinned"]),
-        **_reservations.costs(scheduler, kinds["pinned"]),
-        **_preemption.costs(scheduler, list(kinds.values())),
+        **_on_a_full_fleet(scheduler, kinds),
         **_gangs.costs(fleet, kinds),
         "first": (first, usual),
         "record": _decision_record(fleet, scheduler, kinds["pinned"]),
@@ -172,3 +171,10 @@ def _time_in_new_process(code: str, setup: str) -> float:
     # With bytecode, as after an install; the first of several runs may have to write it.
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     return float(subprocess.check_output([sys.executable, "-c", program], env=environment).splitlines()[-1])
+
+
+def _on_a_full_fleet(plain: Scheduler, kinds: dict[str, Request]) -> dict[str, Pair]:
+    every_kind = list(kinds.values())
+    full = Scheduler(_preemption.full(plain.fleet, every_kind), workloads.CONFIG)
+    preemptions = _preemption.costs(full, plain, every_kind)
+    return _reservations.costs(full, plain, kinds["pinned"]) | preemptions

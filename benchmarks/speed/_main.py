@@ -122,7 +122,7 @@ _COSTS = {
     "job": ("a 16-guest GPU job within one rack", "its guests singly"),
     "unlike": ("a gang of 8 unlike guests", "its guests singly"),
     "refused gang": ("refusing a job of 24 that no rack holds", "a decision"),
-    "small reservation": ("a boot into a reservation of 10 slots", "a decision"),
+    "small reservation": ("a boot into a reservation of 10 slots, on a full fleet", "a decision"),
     "large reservation": ("a boot into one of up to 1,000 slots", "a decision"),
     "best preemption": ("a preemption on a full fleet, best kind", "a decision"),
     "worst preemption": ("a preemption on a full fleet, worst kind", "a decision"),

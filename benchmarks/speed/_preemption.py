@@ -18,7 +18,7 @@ _PRIORITIES = (0, 10, 20)
 _MIN_HOSTS = 100
 
 
-def _full(fleet: Fleet, requests: Sequence[Request]) -> Fleet:
+def full(fleet: Fleet, requests: Sequence[Request]) -> Fleet:
     """Return a fleet of this size in which none of the requests fits."""
     samples = {host.name for host in fleet.hosts[:_FILLED]}
     groups = [attrs.evolve(a, hosts=[name for name in a.hosts if name in samples]) for a in fleet.aggregates]
@@ -53,13 +53,12 @@ def _copy(name: str, sample: Host, random: Random) -> Host:
     return with_allocations(attrs.evolve(sample, name=name, allocations=()), tuple(guests))
 
 
-def _preempting(request: Request) -> Request:
+def preempting(request: Request) -> Request:
     return attrs.evolve(request, priority=max(_PRIORITIES) + 1, preempt=True)
 
 
-def costs(plain: Scheduler, kinds: Sequence[Request]) -> dict[str, Pair]:
+def costs(scheduler: Scheduler, plain: Scheduler, kinds: Sequence[Request]) -> dict[str, Pair]:
     """Time each kind of request as it preempts. Its victims are then released, so the fleet stays full."""
-    scheduler = Scheduler(_full(plain.fleet, kinds), workloads.CONFIG)
 
     def preemption(request: Request) -> float:
         """A request that fits in what earlier victims have left is not counted."""
@@ -71,9 +70,9 @@ def costs(plain: Scheduler, kinds: Sequence[Request]) -> dict[str, Pair]:
         return taken
 
     def cost(kind: Request) -> Pair:
-        return in_turns(lambda: preemption(_preempting(kind)), lambda: decision_time(plain, kind, 9))
+        return in_turns(lambda: preemption(preempting(kind)), lambda: decision_time(plain, kind, 9))
 
-    first = preemption(_preempting(kinds[0])), decision_time(plain, kinds[0])
+    first = preemption(preempting(kinds[0])), decision_time(plain, kinds[0])
     # In a small fleet, a rare kind of guest has too few hosts to go on preempting.
     common = [kind for kind in kinds if len(plain.rank(kind)) >= _MIN_HOSTS] or kinds[:1]
     pairs = sorted(map(cost, common), key=lambda pair: pair[0] / pair[1])

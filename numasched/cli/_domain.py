@@ -30,6 +30,11 @@ def run(args: argparse.Namespace) -> int:
     other_end = Role.DESTINATION if args.source else Role.SOURCE
     holdings = _holdings(options.fleet_of(args), args.instance)
     allocation, host = min(holdings, key=lambda holding: holding[0].role is other_end)
+    if allocation.waits_for:  # its pins and devices are still in use
+        problem = f"may not start until these are released: {', '.join(allocation.waits_for)}"
+        raise InvalidRequest(problem, key="instance", value=args.instance)
+    if allocation.is_unused_slot:
+        raise InvalidRequest("is an unused slot, not a guest", key="instance", value=args.instance)
     chosen = {} if args.machine is None else {"machine": args.machine}
     write_document(args, domain_xml(allocation, host, **chosen))
     return DONE

@@ -22,6 +22,7 @@ def test_a_preemption_from_beginning_to_end(tmp_path):
     assert "A higher priority would help: 0 or more" in ask("explain", "vm", "--priority=-1", "--preempt").out
     assert ask("explain", "vm", "--format", "json", preempt=True).json["victims"] == ["spot"]
     assert "waits for   spot" in ask("schedule", "vm", "--preempt").out
+    assert "may not start until these are released: spot" in run("domain", "vm", *store).err
     assert "waits for the release of spot" in run("audit", *store, "--grace", "0").out
 
     fleet.write_text(run("export", *store, "--format", "json").out)
@@ -29,3 +30,4 @@ def test_a_preemption_from_beginning_to_end(tmp_path):
     assert run("load", "--fleet", fleet, *copy)[::2] == (0, "")
     assert "waits for spot" in " ".join(run("show", "a", *copy).out.split())
     assert run("release", "spot", *copy).status == run("audit", *copy, "--grace", "0").status == 0
+    assert "<name>vm</name>" in run("domain", "vm", *copy).out

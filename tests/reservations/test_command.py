@@ -46,3 +46,11 @@ def test_refusals(command, line, status, words):
     outcome = command(f"reservation {line}")
     assert outcome.status == status
     assert words in outcome.out + outcome.err
+
+
+def test_a_guest_takes_a_slot_and_only_a_guest_has_a_domain(command, tmp_path):
+    command("reservation make acme")
+    assert "is an unused slot, not a guest" in command("domain acme/slot-1").err
+    (placed,) = command(f"schedule --request {tmp_path}/request.json --reservation acme --format json").json
+    assert placed["allocation"]["slot"] == "acme/slot-1"
+    assert command(f"domain {placed['instance']}").status == 0
