@@ -9,7 +9,7 @@ from typing import Literal
 from numasched.errors import InvalidRequest
 from numasched.model import Allocation, Code, Host, Operation, Reason
 from numasched.planning._drain.evacuees import HELD_BY_GROUP, Evacuee, are_interdependent
-from numasched.planning._drain.groups import AffinityGroup, affinity_groups, arrange_together, move_singly
+from numasched.planning._drain.groups import EvacueeGroup, affinity_groups, arrange_together, move_singly
 from numasched.planning._drain.search import NONE_FOUND, Arrangement, PackingSearch
 from numasched.planning._loose_groups import LooseGroups
 from numasched.planning._movable import (
@@ -119,7 +119,7 @@ class Evacuation:
             self._arrange(left, steps)
 
     @functools.cached_property
-    def _affinity_groups(self) -> dict[str | None, AffinityGroup]:
+    def _affinity_groups(self) -> dict[str | None, EvacueeGroup]:
         def operations_of(held: Allocation, host: Host) -> tuple[Operation, ...] | Reason:
             if not self._along:
                 return Reason(HELD_BY_GROUP, subject=held.server_group)
@@ -199,12 +199,12 @@ class Evacuation:
     def _rehearse(self, arrangement: Arrangement) -> tuple[list[Move], DryRun] | None:
         """Return the moves, or None if a hint or a plugin refuses one when they are made in this order."""
         run, moves = self._search.run.fork(), list[Move]()
-        steps: dict[AffinityGroup | Evacuee, Arrangement] = {}
+        steps: dict[EvacueeGroup | Evacuee, Arrangement] = {}
         for evacuee, destination in arrangement:
             group = self._affinity_groups.get(evacuee.allocation.server_group)
             steps.setdefault(group if group and group.movers else evacuee, []).append((evacuee, destination))
         for mover, step in steps.items():
-            made = mover.rehearse(run, step) if isinstance(mover, AffinityGroup) else move_singly(run, step)
+            made = mover.rehearse(run, step) if isinstance(mover, EvacueeGroup) else move_singly(run, step)
             if made is None:
                 return None
             moves += made

@@ -22,7 +22,7 @@ from numasched.scheduler._internal import STEPS_PER_TRY, DryRun, has_affinity
 OperationsOf = Callable[[Allocation, Host], tuple[Operation, ...] | Reason]
 
 
-class AffinityGroup:
+class EvacueeGroup:
     """The ``evacuees`` of one group, in a dry run that is never changed."""
 
     def __init__(
@@ -114,7 +114,7 @@ def move_singly(run: DryRun, arrangement: Arrangement) -> list[Move] | None:
 
 def affinity_groups(
     run: DryRun, evacuees: Sequence[Evacuee], operations_of: OperationsOf
-) -> dict[str | None, AffinityGroup]:
+) -> dict[str | None, EvacueeGroup]:
     """Find, by name, the affinity groups that have an evacuee and at least one other member."""
     names = [
         evacuee.allocation.server_group
@@ -122,7 +122,7 @@ def affinity_groups(
         if evacuee.prepared.request.group_hosts and has_affinity(evacuee.prepared.request)
     ]
     return {
-        name: AffinityGroup(
+        name: EvacueeGroup(
             run, name, [e for e in evacuees if e.allocation.server_group == name], operations_of
         )
         for name in dict.fromkeys(names)

@@ -17,7 +17,9 @@ from numasched.planning._hosts_needed.packing import DemandEntry
 from numasched.scheduler._internal import DryRun
 
 
-class Requirement(NamedTuple):
+class Balance(NamedTuple):
+    """The ``amount`` of one thing that the demand needs, beside what the hosts have free."""
+
     what: str
     amount: int
     in_fleet: int
@@ -47,28 +49,28 @@ class Supply:
             host.name: sum([room[n].count > 0 for room in self._room]) for n, host in enumerate(hosts[:-1])
         }
         self.open_hosts = sorted(filter(suits.get, suits), key=lambda name: (suits[name], name))
-        self._requirements = [*self._totals(), *self._devices(), *self._places()]
+        self._balances = [*self._totals(), *self._devices(), *self._places()]
 
     def lower_bound(self) -> int:
-        return max([need.hosts() for need in self._requirements], default=0)
+        return max([balance.hosts() for balance in self._balances], default=0)
 
     def scarcest(self, added: int) -> str | None:
         return (
-            max(self._requirements, key=lambda need: need.share_used(added)).what
-            if self._requirements
+            max(self._balances, key=lambda balance: balance.share_used(added)).what
+            if self._balances
             else None
         )
 
-    def _requirement(self, what: str, amounts: dict[int, int], room: Callable[[Usage], int]) -> Requirement:
+    def _balance(self, what: str, amounts: dict[int, int], room: Callable[[Usage], int]) -> Balance:
         """``amounts`` has what one guest of each entry takes."""
         rooms = [
             max(room(usage), 0) if any(self._room[kind][n].count for kind in amounts) else 0
             for n, usage in enumerate(self._usages)
         ]
         total = sum([amount * self._entries[kind].number for kind, amount in amounts.items()])
-        return Requirement(what, total, sum(rooms[:-1]), rooms[-1])
+        return Balance(what, total, sum(rooms[:-1]), rooms[-1])
 
-    def _totals(self) -> Iterator[Requirement]:
+    def _totals(self) -> Iterator[Balance]:
         pools: dict[Pool, dict[int, int]] = {}
         for kind, entry in enumerate(self._entries):
             usages = [usage for usage, room in zip(self._usages, self._room[kind], strict=True) if room.count]
@@ -77,19 +79,19 @@ class Supply:
                 if least := min(claim.get(pool, 0) for claim in claims):
                     pools.setdefault(pool, {})[kind] = least
         for pool, amounts in pools.items():
-            yield self._requirement(pool.detail or pool.kind, amounts, functools.partial(free, pool=pool))
+            yield self._balance(pool.detail or pool.kind, amounts, functools.partial(free, pool=pool))
 
-    def _devices(self) -> Iterator[Requirement]:
+    def _devices(self) -> Iterator[Balance]:
         alike: dict[object, tuple[DeviceRequest, Counter[int]]] = {}
         for kind, entry in enumerate(self._entries):
             for wanted in entry.prepared.request.guest.devices:
                 alike.setdefault(wanted.selectors, (wanted, Counter()))[1][kind] += wanted.count
         for wanted, amounts in alike.values():
-            yield self._requirement(
+            yield self._balance(
                 f"devices for {wanted.requester}", amounts, functools.partial(_free_devices, wanted)
             )
 
-    def _places(self) -> Iterator[Requirement]:
+    def _places(self) -> Iterator[Balance]:
         for entry, room in zip(self._entries, self._room, strict=True):
             demand = entry.prepared.demand
             # Beside other guests, one that can choose among cells or devices may be given better ones.
@@ -97,7 +99,7 @@ class Supply:
             slack = bool(chooses and len(self._entries) > 1)
             counts = [host.count + slack * host.stranded for host in room]
             limit = max(reversed(room), key=lambda host: host.count > 0)
-            yield Requirement(limit.limit.summary(), entry.number, sum(counts[:-1]), counts[-1])
+            yield Balance(limit.limit.summary(), entry.number, sum(counts[:-1]), counts[-1])
 
 
 def _free_devices(wanted: DeviceRequest, usage: Usage) -> int:
