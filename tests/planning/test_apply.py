@@ -154,7 +154,7 @@ def round_trip():
         boot(scheduler, instance, "a", pinned=True)
     scheduler.release("gone")
     run, live = dry_run(scheduler), Request(instance="vm", operation=Operation.LIVE_MIGRATE)
-    return scheduler, Plan((make_move(run, live, "a", "b"), make_move(run, live, "b", "a")))
+    return scheduler, Plan(tuple(make_move(run, run.prepare(live), *ends) for ends in ("ab", "ba")))
 
 
 def test_a_round_trip_is_not_taken_as_made_because_the_fleet_changed(round_trip):

@@ -89,3 +89,11 @@ def test_the_command_prints_what_the_call_returns():
     printed = run("hosts-needed", f"{request}=9", "--like", "nfv-1", "--fleet", fleet, "--format", "json")
     assert printed.json == dump(hosts_needed(Scheduler(fleet), [(request, 9)], like="nfv-1"))
     assert run("hosts-needed", request, "--like", "nfv-1", "--fleet", fleet).status == 2
+
+
+def test_a_failure_that_more_hosts_would_not_help_names_what_else_is_in_the_way():
+    pool = {"name": "ceph", "resources": {"DISK_GB": 10}, "hosts": ["a"]}
+    scheduler = Scheduler(make_fleet(flat_host("a", 8), shared_providers=[pool]))
+    request = {"flavor": {"vcpus": 8, "memory_mb": 1024, "root_gb": 10}}
+    (failure,) = hosts_needed(scheduler, [(request, 1)], like="a", survive_failure=True).failures
+    assert "DISK_GB" in str(failure.stuck[0].reason)
