@@ -98,7 +98,7 @@ class PassedDevice(NamedTuple):
     is_accelerator: bool
 
 
-class Requirement(NamedTuple):
+class MoveRequirement(NamedTuple):
     """One rule for a destination. Of hosts with an equal ``fact``, ``refusal`` refuses all or none."""
 
     code: Code
@@ -112,7 +112,7 @@ class MoveNeeds(NamedTuple):
 
     #: Why the guest cannot leave, if it cannot.
     obstacle: Reason | None = None
-    requirements: tuple[Requirement, ...] = ()
+    requirements: tuple[MoveRequirement, ...] = ()
     #: The CPU that the guest keeps, in a live migration.
     cpu: GuestCpu | None = None
     #: The host to which the obstacle does not apply.
@@ -150,14 +150,14 @@ class MoveRules(ArrayFilter):
         return True
 
 
-def _checks(fleet: Columns, requirements: tuple[Requirement, ...]) -> Iterator[Check]:
+def _checks(fleet: Columns, requirements: tuple[MoveRequirement, ...]) -> Iterator[Check]:
     for code, fact, refusal, needed in requirements:
         explain = functools.partial(refusal, needed)
         passes = fleet.groups(fact, fixed=True).map(functools.partial(_passes, explain))
         yield Check(code, passes, explain=explain)
 
 
-def _meeting_all(fleet: Columns, requirements: tuple[Requirement, ...]) -> Mask:
+def _meeting_all(fleet: Columns, requirements: tuple[MoveRequirement, ...]) -> Mask:
     passes = np.ones(len(fleet), np.bool_)
     for check in _checks(fleet, requirements):
         passes &= check.passes
@@ -242,7 +242,7 @@ def move_needs(
 ) -> MoveNeeds:
     """Work out what the rules ask of a move. ``image`` is the one that the guest has afterwards."""
     if held.is_unused_slot:  # nothing runs in it, so any host that is up will do
-        return MoveNeeds(requirements=(Requirement(DOWN, _is_up, _down, True),))
+        return MoveNeeds(requirements=(MoveRequirement(DOWN, _is_up, _down, True),))
     obstacle = find_obstacle(operation, held, source, devices, conf)
     if operation is Operation.REBUILD:
         return MoveNeeds(obstacle=obstacle)
@@ -268,30 +268,30 @@ def _host_requirements(
     emulated: str | None,
     cpu: GuestCpu | None,
     conf: Config,
-) -> tuple[Requirement, ...]:
+) -> tuple[MoveRequirement, ...]:
     """Return the rules that compare a destination with these facts. Only a live migration has a ``cpu``."""
     requirements = [
-        Requirement(DOWN, _is_up, _down, True),
-        Requirement(OTHER_NOVA_CELL, _nova_cell, _other_nova_cell, nova_cell),
+        MoveRequirement(DOWN, _is_up, _down, True),
+        MoveRequirement(OTHER_NOVA_CELL, _nova_cell, _other_nova_cell, nova_cell),
     ]
     # A running guest cannot change between the host's own CPU and an emulated one.
     if not emulated or (cpu is not None and emulated in architectures):
         requirements.append(
-            Requirement(OTHER_ARCHITECTURE, architectures_of, _other_architecture, architectures)
+            MoveRequirement(OTHER_ARCHITECTURE, architectures_of, _other_architecture, architectures)
         )
     elif cpu is not None and architectures:
         requirements.append(
-            Requirement(OTHER_ARCHITECTURE, architectures_of, _not_emulating, (emulated, architectures))
+            MoveRequirement(OTHER_ARCHITECTURE, architectures_of, _not_emulating, (emulated, architectures))
         )
     if cpu is not None:
         requirements += [
-            Requirement(OTHER_HYPERVISOR, _hypervisor, _other_hypervisor, hypervisor_type),
-            Requirement(OLDER_HYPERVISOR, _hypervisor, _older_hypervisor, hypervisor_version),
+            MoveRequirement(OTHER_HYPERVISOR, _hypervisor, _other_hypervisor, hypervisor_type),
+            MoveRequirement(OLDER_HYPERVISOR, _hypervisor, _older_hypervisor, hypervisor_version),
         ]
         if not emulated or emulated in architectures:  # an emulated CPU is the same on every host
             requirements += [
-                Requirement(OTHER_CPU_VENDOR, host_cpu, _other_vendor, cpu.vendor and cpu),
-                Requirement(MISSING_CPU_FEATURES, host_cpu, _missing_features, cpu.features and cpu),
+                MoveRequirement(OTHER_CPU_VENDOR, host_cpu, _other_vendor, cpu.vendor and cpu),
+                MoveRequirement(MISSING_CPU_FEATURES, host_cpu, _missing_features, cpu.features and cpu),
             ]
     return tuple([rule for rule in requirements if rule.needed and is_enforced(rule.code, conf)])
 
@@ -391,17 +391,17 @@ def _is_migratable(device: Device) -> bool:
     return is_true(device.tags.get("live_migratable"))
 
 
-def _device_requirements(devices: Sequence[PassedDevice], conf: Config) -> Iterator[Requirement]:
+def _device_requirements(devices: Sequence[PassedDevice], conf: Config) -> Iterator[MoveRequirement]:
     """Yield the rules for a host's inventory of devices. The fit then finds out which of them are free."""
     if not is_enforced(MISSING_DEVICE_MODEL, conf):
         return
     whole = [passed for passed in devices if is_whole(passed.entry)]
     for model in dict.fromkeys(_DeviceModel.of(device) for entry, device, _ in devices if entry.slice):
-        yield Requirement(MISSING_DEVICE_MODEL, _devices, _missing_model, (model, 1))
+        yield MoveRequirement(MISSING_DEVICE_MODEL, _devices, _missing_model, (model, 1))
     for needed in Counter(_DeviceModel.of(device) for _, device, _ in whole).items():
-        yield Requirement(MISSING_DEVICE_MODEL, _devices, _missing_model, needed)
+        yield MoveRequirement(MISSING_DEVICE_MODEL, _devices, _missing_model, needed)
     for needed in Counter(_DeviceModel.of(device) for _, device, exempt in whole if not exempt).items():
-        yield Requirement(PASSTHROUGH, _devices, _too_few_migratable, needed)
+        yield MoveRequirement(PASSTHROUGH, _devices, _too_few_migratable, needed)
 
 
 def _devices(host: Host) -> Hashable:

@@ -30,7 +30,7 @@ from numasched.stores._events import Event
 from numasched.stores._expiry import store_time
 from numasched.stores._inventory.importing import ImportPlan, import_fleet
 from numasched.stores._inventory.labels import Relabelling, set_labels
-from numasched.stores._inventory.merge import HostSet
+from numasched.stores._inventory.merge import HostSet, in_use_error
 from numasched.stores._inventory.preview import ImportPreview, preview_import
 from numasched.stores._inventory.reports import record_reports
 from numasched.stores._inventory.shared import with_shared_providers
@@ -238,9 +238,7 @@ class Store:
             host = without_expired(stored.host, store_time(self._backend))
             if guests := list(dict.fromkeys(held.instance for held in host.allocations)):
                 problem = f"cannot be removed while it has guests: {some_of(guests)}"
-                error = InvalidFleet(problem, key="host", value=name, hint="move or release them first")
-                error.instances = tuple(sorted(guests))
-                raise error
+                raise in_use_error("host", name, problem, guests)
             aggregates, _, shared = self._backend.catalogue()
             return Write(
                 (HostChange(name, stored.generation, None),),

@@ -22,7 +22,7 @@ from numasched.scheduler._prepared import PreparedRequest
 NOT_TRIED = Code("other-domain", "not in {needed}, which came nearest to holding the group {subject}")
 
 
-class AffinityGroup(NamedTuple):
+class AffinityMembers(NamedTuple):
     """The members of one affinity group in a gang. They must share a domain."""
 
     group: str
@@ -37,7 +37,7 @@ class AffinityGroup(NamedTuple):
         return " and ".join(f"{label} {host.domain(label)}" for label in self.labels) or f"host {host.name}"
 
 
-def affinity_groups(draft: Draft, members: Sequence[PreparedRequest]) -> list[AffinityGroup]:
+def affinity_groups(draft: Draft, members: Sequence[PreparedRequest]) -> list[AffinityMembers]:
     """Find the affinity groups that have several members in the gang."""
     groups: dict[str, list[PreparedRequest]] = {}
     for member in members:
@@ -47,7 +47,7 @@ def affinity_groups(draft: Draft, members: Sequence[PreparedRequest]) -> list[Af
     return [affinity for affinity in affinities if affinity is not None]
 
 
-def _affinity_group(draft: Draft, group: str, members: list[PreparedRequest]) -> AffinityGroup | None:
+def _affinity_group(draft: Draft, group: str, members: list[PreparedRequest]) -> AffinityMembers | None:
     labels = affinity_labels(members[0].request.server_group)
     on_one_host = all(keeps_host_policy(member, GroupPolicy.AFFINITY) for member in members)
     if not (labels or on_one_host):
@@ -60,7 +60,7 @@ def _affinity_group(draft: Draft, group: str, members: list[PreparedRequest]) ->
     group_hosts = affinity_hosts(draft.refresh(members[0]).request)
     # The members of a group that is split already may join any of its parts.
     is_split = len({domains[row_of(columns, name)] for name in group_hosts}) > 1
-    return None if is_split else AffinityGroup(group, members, labels, domains)
+    return None if is_split else AffinityMembers(group, members, labels, domains)
 
 
 @attrs.define(eq=False)

@@ -13,7 +13,7 @@ from numasched.hardware._internal import SEARCH_LIMIT, Array, Budget, BudgetSpen
 from numasched.model import Operation, Reason
 from numasched.scheduler._cycle import Outcome, place
 from numasched.scheduler._filtering import FeasibleHosts
-from numasched.scheduler._gang.affinity import AffinityGroup, DomainFilter, affinity_groups
+from numasched.scheduler._gang.affinity import AffinityMembers, DomainFilter, affinity_groups
 from numasched.scheduler._gang.bounds import DomainRoom, GangBounds
 from numasched.scheduler._gang.kinds import Kind, kinds_of
 from numasched.scheduler._gang.members import Draft, in_hint_order, with_common_scopes
@@ -90,7 +90,7 @@ class _Placer:
         return problem if isinstance(problem, Unplaced) else self._search_fleet(problem, affinities, placed)
 
     def _place_in_turn(
-        self, start: Draft, members: Sequence[PreparedRequest], affinities: list[AffinityGroup]
+        self, start: Draft, members: Sequence[PreparedRequest], affinities: list[AffinityMembers]
     ) -> Draft | Unplaced:
         """Give each member its best host, and each affinity group its best domain at its first member."""
         affinity_of = {member.instance: affinity for affinity in affinities for member in affinity.members}
@@ -124,7 +124,7 @@ class _Placer:
         return _Problem(draft, members, kinds, GangBounds(draft, kinds), HostClasses(draft, kinds))
 
     def _search_fleet(
-        self, problem: _Problem, affinities: list[AffinityGroup], unplaced: Unplaced
+        self, problem: _Problem, affinities: list[AffinityMembers], unplaced: Unplaced
     ) -> Draft | Unplaced:
         kinds = list(problem.kinds)
         for affinity in affinities:
@@ -167,7 +167,7 @@ class _Placer:
     def _undecided(self, problem: _Problem, member: PreparedRequest) -> Unplaced:
         return Unplaced(problem.draft, member, Reason(SEARCH_LIMIT, self._limit))
 
-    def _place_in_one_domain(self, start: Draft, affinity: AffinityGroup) -> Draft | Unplaced:
+    def _place_in_one_domain(self, start: Draft, affinity: AffinityMembers) -> Draft | Unplaced:
         problem = self._problem(start, affinity.members)
         if isinstance(problem, Unplaced):
             return problem
@@ -199,7 +199,7 @@ class _Placer:
             return nearest
         return self._undecided(problem, nearest.member)
 
-    def _best_domains(self, problem: _Problem, affinity: AffinityGroup, room: DomainRoom) -> Array:
+    def _best_domains(self, problem: _Problem, affinity: AffinityMembers, room: DomainRoom) -> Array:
         """Return the domains that might do: racks and the like tightest first, and hosts by the weighers."""
         domains = room.possible.nonzero()[0]
         if len(domains) < 2:
@@ -220,7 +220,9 @@ class _Placer:
         np.minimum.at(first_rows, affinity.domains.take(rows), rows)
         return domains.take(np.lexsort((first_rows[domains], -scores[domains], room.gangs[domains])))
 
-    def _fill(self, problem: _Problem, affinity: AffinityGroup, domain: int, skips: bool) -> Draft | Unplaced:
+    def _fill(
+        self, problem: _Problem, affinity: AffinityMembers, domain: int, skips: bool
+    ) -> Draft | Unplaced:
         """Give each member its best host in the domain. With ``skips``, go on after one that has none."""
         draft = problem.draft.fork()
         words = affinity.describe(draft.txn.view.columns, domain)
@@ -238,7 +240,7 @@ class _Placer:
             draft, confine(left_out[0]), Reason(DOMAIN_TOO_SMALL, count, count - len(left_out), words)
         )
 
-    def _nearest(self, problem: _Problem, affinity: AffinityGroup, room: DomainRoom) -> Draft | Unplaced:
+    def _nearest(self, problem: _Problem, affinity: AffinityMembers, room: DomainRoom) -> Draft | Unplaced:
         """Fill the roomiest domains, and return the attempt that placed the most members."""
         best: Unplaced | None = None
         for domain in _roomiest(affinity, room):
@@ -253,7 +255,7 @@ class _Placer:
         return best
 
 
-def _roomiest(affinity: AffinityGroup, room: DomainRoom) -> Iterator[int]:
+def _roomiest(affinity: AffinityMembers, room: DomainRoom) -> Iterator[int]:
     members, gangs = room.members.take(affinity.domains), room.gangs.take(affinity.domains)
     for _ in range(_MAX_NEAREST):
         if (most := members.max()) > 0:
@@ -262,7 +264,7 @@ def _roomiest(affinity: AffinityGroup, room: DomainRoom) -> Iterator[int]:
             members = np.where(affinity.domains == domain, 0, members)
 
 
-def _class_of(problem: _Problem, affinity: AffinityGroup, hosts: Array) -> tuple[int, ...]:
+def _class_of(problem: _Problem, affinity: AffinityMembers, hosts: Array) -> tuple[int, ...]:
     """Return a key that is equal for domains with equal hosts."""
     rows = (hosts & np.logical_or.reduce([kind.hosts for kind in problem.kinds])).nonzero()[0]
     return tuple(sorted(problem.classes.numbers(rows, problem.kinds, affinity.labels).tolist()))

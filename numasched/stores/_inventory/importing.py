@@ -14,14 +14,14 @@ from numasched.stores._backend import Backend, Conflict, StoredHost, Write, noth
 from numasched.stores._expiry import store_time
 from numasched.stores._inventory.labels import Relabelling
 from numasched.stores._inventory.merge import (
+    changed_entries,
     joint_refusal,
     merged,
     overdrafts,
     reenabled,
     refuse_repeated_instances,
-    with_other_hosts,
 )
-from numasched.stores._inventory.shared import changed_providers, with_shared_providers
+from numasched.stores._inventory.shared import with_shared_providers
 from numasched.stores._snapshot import commit
 from numasched.stores._transaction import retry, write_of
 
@@ -76,11 +76,9 @@ def _holders(stored: Mapping[str, StoredHost | None]) -> set[str]:
 
 def _with_catalogue(backend: Backend, fleet: Fleet, write: Write) -> Write:
     aggregates, profiles, shared = backend.catalogue()
-    old = {aggregate.name: aggregate for aggregate in aggregates}
-    described = {host.name for host in fleet.hosts}
-    new = [with_other_hosts(old.get(given.name), given, described) for given in fleet.aggregates]
-    return with_shared_providers(backend, write, changed_providers(shared, fleet))._replace(
-        aggregates={aggregate.name: aggregate for aggregate in new if aggregate != old.get(aggregate.name)},
+    providers = changed_entries(shared, fleet.shared_providers, fleet)
+    return with_shared_providers(backend, write, providers)._replace(
+        aggregates=changed_entries(aggregates, fleet.aggregates, fleet),
         device_profiles={given.name: given for given in fleet.device_profiles if given not in profiles},
     )
 

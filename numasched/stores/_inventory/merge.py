@@ -22,7 +22,7 @@ from numasched.hardware._internal import (
     violation_error,
     violations_of,
 )
-from numasched.model import Aggregate, Allocation, Device, Host, SharedProvider
+from numasched.model import Aggregate, Allocation, Device, Fleet, Host, SharedProvider
 from numasched.model._internal import STATUS_FIELDS, cpu_of, host_cpu, same_inventory, with_allocations
 
 T = TypeVar("T", Host, Device)
@@ -196,10 +196,26 @@ def refuse_repeated_instances(hosts: Sequence[Host], known: set[str]) -> None:
             raise InvalidFleet(problem, key="instance", value=instance, hint=hint)
 
 
-def with_other_hosts(stored: HostSet | None, described: HostSet, hosts: Container[str]) -> HostSet:
-    """A document speaks for the ``hosts`` that it describes. An aggregate or a provider keeps its others."""
-    others = tuple(name for name in stored.hosts if name not in hosts) if stored else ()
-    return attrs.evolve(described, hosts=others + described.hosts)
+def changed_entries(stored: Iterable[HostSet], given: Iterable[HostSet], fleet: Fleet) -> dict[str, HostSet]:
+    """Return the aggregates or shared providers that an import adds or changes, as they become.
+
+    A document speaks only for the hosts that it describes, so an entry keeps its other hosts.
+    """
+    old, described = {entry.name: entry for entry in stored}, {host.name for host in fleet.hosts}
+    changed = {}
+    for entry in given:
+        before = old.get(entry.name)
+        others = tuple(name for name in before.hosts if name not in described) if before else ()
+        if (after := attrs.evolve(entry, hosts=others + entry.hosts)) != before:
+            changed[entry.name] = after
+    return changed
+
+
+def in_use_error(key: str, name: str, problem: str, instances: Iterable[str]) -> InvalidFleet:
+    """Return the error for removing something that these instances hold."""
+    error = InvalidFleet(problem, key=key, value=name, hint="move or release them first")
+    error.instances = tuple(sorted(instances))
+    return error
 
 
 def overdrafts(before: Host, after: Host) -> list[str]:

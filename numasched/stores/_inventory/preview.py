@@ -11,13 +11,13 @@ from numasched.model._internal import HOST_FIELDS
 from numasched.stores._backend import Backend, Write, nothing_known
 from numasched.stores._expiry import store_time
 from numasched.stores._inventory.merge import (
+    changed_entries,
     merged,
     overdrafts,
     reenabled,
     refuse_repeated_instances,
-    with_other_hosts,
 )
-from numasched.stores._inventory.shared import changed_providers, with_shared_providers
+from numasched.stores._inventory.shared import with_shared_providers
 
 
 @attrs.frozen(kw_only=True)
@@ -66,13 +66,8 @@ def preview_import(backend: Backend, fleet: Fleet, keep_disabled: bool) -> Impor
     known = holders | backend.released(described - holders)
     refuse_repeated_instances(fleet.hosts, known)
     hosts = [_host_preview(stored.get(host.name), host, known, keep_disabled) for host in fleet.hosts]
-    old, names = (
-        {entry.name: entry for entry in everything.aggregates or ()},
-        {host.name for host in fleet.hosts},
-    )
-    aggregates = [with_other_hosts(old.get(entry.name), entry, names) for entry in fleet.aggregates]
     profiles = everything.device_profiles or ()
-    shared, refusal = changed_providers(everything.shared_providers or (), fleet), None
+    shared, refusal = changed_entries(everything.shared_providers or (), fleet.shared_providers, fleet), None
     try:
         with_shared_providers(backend, Write(), shared)
     except InvalidFleet as error:
@@ -81,7 +76,7 @@ def preview_import(backend: Backend, fleet: Fleet, keep_disabled: bool) -> Impor
         shared_providers=tuple(shared),
         refusal=refusal,
         hosts=tuple([host for host in hosts if host != HostPreview(name=host.name)]),
-        aggregates=tuple([entry.name for entry in aggregates if entry != old.get(entry.name)]),
+        aggregates=tuple(changed_entries(everything.aggregates or (), fleet.aggregates, fleet)),
         device_profiles=tuple([profile.name for profile in fleet.device_profiles if profile not in profiles]),
     )
 

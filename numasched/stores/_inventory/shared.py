@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-from numasched.errors import InvalidFleet, some_of
+from numasched.errors import some_of
 from numasched.hardware._internal import holders_of, without_expired
-from numasched.model import Fleet, SharedProvider
+from numasched.model import SharedProvider
 from numasched.stores._backend import Backend, Write, scope_of_provider
 from numasched.stores._expiry import store_time
-from numasched.stores._inventory.merge import with_other_hosts
-
-
-def changed_providers(stored: Iterable[SharedProvider], fleet: Fleet) -> dict[str, SharedProvider]:
-    """Return the shared providers that an import of the fleet adds or changes, as they become."""
-    old, described = {provider.name: provider for provider in stored}, {host.name for host in fleet.hosts}
-    new = [with_other_hosts(old.get(own.name), own, described) for own in fleet.shared_providers]
-    return {provider.name: provider for provider in new if provider != old.get(provider.name)}
+from numasched.stores._inventory.merge import in_use_error
 
 
 def with_shared_providers(backend: Backend, write: Write, new: Mapping[str, SharedProvider | None]) -> Write:
@@ -46,8 +39,4 @@ def _refuse_loss(backend: Backend, old: SharedProvider, new: SharedProvider) -> 
     }
     if holders:
         problem = f"the change would break the claims of {some_of(sorted(holders))}"
-        error = InvalidFleet(
-            problem, key="shared provider", value=old.name, hint="move or release them first"
-        )
-        error.instances = tuple(sorted(holders))
-        raise error
+        raise in_use_error("shared provider", old.name, problem, holders)
