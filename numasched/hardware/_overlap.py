@@ -31,7 +31,8 @@ def overlapped_by(later: Allocation, allocations: Sequence[Allocation]) -> list[
 
 
 def overlaps_in(allocations: Sequence[Allocation]) -> list[Overlap]:
-    return [(later, earlier) for later in allocations if (earlier := overlapped_by(later, allocations))]
+    unsettled = [held for held in allocations if held.waits_for or held.role]
+    return [(later, earlier) for later in unsettled if (earlier := overlapped_by(later, allocations))]
 
 
 def spared_by(victim: Allocation, claims: Collection[str]) -> Allocation:

@@ -171,6 +171,8 @@ class MemoryBackend(Backend):
         return not write.groups or all(self._groups.get(name, 0) == at for name, at in write.groups.items())
 
     def _repeats_a_key(self, changes: tuple[HostChange, ...]) -> bool:
+        if len(changes) == 1 and not changes[0].added:  # the usual release
+            return False
         if len(changes) == 1 and len(changes[0].added) == 1 and not changes[0].removed:  # the usual claim
             return bool(self._instances.hosts_with(*key_of_allocation(changes[0].added[0])))
         gains: dict[tuple[str, bool], int] = {}

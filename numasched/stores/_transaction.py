@@ -211,7 +211,7 @@ def write_of(hosts: Iterable[tuple[StoredHost | None, Host]], scopes: Mapping[st
         tuple(changes),
         scopes,
         spent=_request_keys(removed, except_for=added) if removed else (),
-        unspent=_request_keys(added, except_for=removed),
+        unspent=_request_keys(added, except_for=removed) if added else (),
         step=random_step(),
         statuses=statuses,
     )
@@ -229,7 +229,7 @@ def change_of(stored: StoredHost | None, after: Host) -> HostChange:
         same = set(map(id, before)).intersection(map(id, after.allocations))
         old = [held for held in before if id(held) not in same]
         new = [held for held in after.allocations if id(held) not in same]
-        added, removed = _missing_from(old, new), _missing_from(new, old)
+        added, removed = (_missing_from(old, new), _missing_from(new, old)) if new else ((), tuple(old))
     return HostChange(
         after.name, stored.generation, after, added, removed, not same_inventory(stored.host, after)
     )
