@@ -5,7 +5,7 @@ import pytest
 from numasched import InvalidRequest, NoValidHost, Scheduler
 from numasched.operations import Agent, audit
 from numasched.planning import apply_plan, drain, maintenance_waves, make_room
-from numasched.testing import assert_valid_move
+from numasched.testing import assert_valid_move, make_fleet
 from tests.reservations.support import CONF, GPU, PINNED, WITH_GPU, boot, fleet, held, host, request, slots
 
 ON_A = {"force_hosts": ["a"]}
@@ -144,3 +144,26 @@ def test_an_unused_slot_neither_preempts_nor_is_fetched(scheduler):
             {"instance": slot.instance, "operation": "migrate", "priority": 4, "preempt": True}
         )
     assert Agent(scheduler.store, slot.host, CONF).fetch(slot.instance) is None
+
+
+@pytest.fixture
+def moving_onto_a_victim(scheduler):
+    scheduler.reserve("acme", {**PINNED, **ON_A})
+    boot(scheduler, "vm", priority=1)
+    scheduler.schedule(request(instance="spot", num_instances=4, preemptible=True, force_hosts=["b"]))
+    (moved,) = scheduler.schedule({"instance": "vm", "operation": "migrate", "preempt": True})
+    return moved
+
+
+def test_a_slot_moves_for_good_only_once_its_victims_are_gone(scheduler, moving_onto_a_victim):
+    with pytest.raises(InvalidRequest, match="before its victims are released"):
+        scheduler.confirm("vm")
+    assert all(map(scheduler.release, moving_onto_a_victim.victims))
+    assert scheduler.confirm("vm") and scheduler.release("vm")
+    assert slots(scheduler) == [("b", None)]
+
+
+def test_a_slot_is_never_held_again_on_top_of_a_victim(scheduler, moving_onto_a_victim):
+    without_source = Scheduler(make_fleet(host("a"), scheduler.fleet.host("b")), CONF)
+    assert without_source.release("vm")
+    assert audit(without_source.store, conf=CONF).clean

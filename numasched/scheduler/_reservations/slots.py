@@ -64,13 +64,15 @@ def hold_again(txn: Transaction, leaving: list[Holding]) -> Allocation | None:
 
     If both ends of a move leave, the slot stays at the source unless only the destination works.
     """
-    ends = [(host, held) for host, held in leaving if held.slot is not None and not held.is_unused_slot]
+    # A claim that waits for victims overlaps them, so it cannot become the slot.
+    ends = [
+        (host, held)
+        for host, held in leaving
+        if held.slot is not None and not held.is_unused_slot and not held.waits_for
+    ]
     if not ends:
         return None
-    # A destination that waits for victims overlaps them.
-    host, held = min(
-        ends, key=lambda end: (bool(end[1].waits_for), slot_fault(end[1], txn.host(end[0])) is not None)
-    )
+    host, held = min(ends, key=lambda end: slot_fault(end[1], txn.host(end[0])) is not None)
     assert held.reservation is not None and held.slot is not None
     reservation, own = held.reservation, held.request or held.reservation.request
     name, bare = free_name(txn, held.slot), held
