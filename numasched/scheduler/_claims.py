@@ -106,7 +106,7 @@ class Schedule(Call[Outcome]):
             if not outcome.selections and first.given.preempt:
                 fork, members = before, [first.changed(instance=name) for name in wanted]
                 outcome = _preemption.preempt_all(
-                    fork, members, partial(self._place_members, now), self._pipeline, now, outcome
+                    fork, members, instances, partial(self._place_members, now), self._pipeline, now, outcome
                 )
             if not outcome.selections:
                 return outcome

@@ -71,6 +71,24 @@ def test_members_never_preempt_each_other():
         cloud([host("a", 4)]).schedule_all([spot("low"), urgent()])
 
 
+@pytest.mark.parametrize(
+    "member", [spot("low"), {"instance": "low", "operation": "migrate"}], ids=["boot", "move"]
+)
+def test_a_member_that_holds_its_claim_already_is_no_victim(member):
+    hosts = [host(name, 4) for name in ("ab" if isinstance(member, dict) else "a")]
+    scheduler = cloud(hosts, spot("low"), member)
+    with pytest.raises(NoValidHost, match="No higher priority would help"):
+        scheduler.schedule_all([member, urgent()])
+
+
+def test_a_repeated_batch_is_not_told_to_outrank_itself():
+    scheduler = cloud([host("a")], urgent(num_instances=2, preemptible=True))
+    scheduler.release("new-2")
+    scheduler.schedule(guest("other"))
+    with pytest.raises(NoValidHost, match="No higher priority would help"):
+        scheduler.schedule(urgent(num_instances=2, preemptible=True))
+
+
 def test_an_affinity_group_moves_as_one_onto_its_victims():
     group = {"name": "g", "policy": "affinity"}
     members = [guest(name, 4, 5, "a", server_group=group) for name in ("m1", "m2")]

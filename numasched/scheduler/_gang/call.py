@@ -60,7 +60,9 @@ class ScheduleAll(Schedule):
             )
             outcome = attempt(fork, members)
             if not outcome.selections and any(member.given.preempt for member in members):
-                outcome = _preemption.preempt_all(fork, members, attempt, self._pipeline, now, outcome)
+                outcome = _preemption.preempt_all(
+                    fork, members, self.instances, attempt, self._pipeline, now, outcome
+                )
             self.lap("fit" if outcome.selections else "explain")
             if not outcome.selections:
                 return outcome

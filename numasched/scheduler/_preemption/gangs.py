@@ -6,7 +6,7 @@ each waiting only for those that it needs. Members may share a victim that makes
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
@@ -53,19 +53,23 @@ _TRIED = Reason(Code("domain-tried", "in a domain that has been tried"))
 
 
 class GangPreemption:
-    """One search for the victims of all the members."""
+    """One search for the victims of all the members.
+
+    None of the call's ``instances`` is a victim. They include those that hold their claim already.
+    """
 
     def __init__(
         self,
         txn: Transaction,
         members: Sequence[PreparedRequest],
+        instances: Collection[str],
         attempt: Attempt,
         pipeline: Pipeline,
         now: datetime | None,
     ) -> None:
         members = with_common_scopes(members)
         self._txn, self._members, self._attempt, self._now = txn, members, attempt, now
-        self._names = {member.instance for member in members}
+        self._names = set(instances)
         self._builder = PlanBuilder(pipeline, now, self._names)
         self._budget = Budget(pipeline.plugins.policy.search_limit)
         # Lowest priority first, so that a later member may also end the victims of an earlier one.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 
 from numasched.hardware._internal import SEARCH_LIMIT
@@ -44,6 +44,7 @@ def preempt(
 def preempt_all(
     txn: Transaction,
     members: Sequence[PreparedRequest],
+    instances: Collection[str],
     attempt: Attempt,
     pipeline: Pipeline,
     now: datetime | None,
@@ -54,7 +55,7 @@ def preempt_all(
     # If the search gave up, they may fit as things are.
     if not preempting or gave_up(refused):
         return refused
-    search = GangPreemption(txn, members, attempt, pipeline, now)
+    search = GangPreemption(txn, members, instances, attempt, pipeline, now)
     if claims := search.claims():
         before = txn.fork()
         txn.adopt(claims.txn)
@@ -65,7 +66,7 @@ def preempt_all(
         return refused._replace(diagnosis=refused.diagnosis._replace(reason=reason))
     if _has_higher_victims(txn, min(preempting)):
         raised = [member.changed(priority=NEVER) if may_preempt(member) else member for member in members]
-        higher = GangPreemption(txn, raised, attempt, pipeline.for_trials(), None)
+        higher = GangPreemption(txn, raised, instances, attempt, pipeline.for_trials(), None)
         if claims := higher.claims():
             highest = max(claims.victims, key=lambda victim: victim.priority)
             host = txn.view.hosts_of(highest.instance)[0]
@@ -73,7 +74,7 @@ def preempt_all(
         if not higher.is_ruled_out:
             return refused  # it is not known whether a higher priority would help
     fork, stuck = search.stuck
-    return _with_preemption(refused, in_the_way(fork, stuck, [member.instance for member in members]))
+    return _with_preemption(refused, in_the_way(fork, stuck, instances))
 
 
 def _grounds(txn: Transaction, members: Sequence[PreparedRequest], pipeline: Pipeline) -> dict[str, Grounds]:
