@@ -95,6 +95,10 @@ class DryRun:
         snapshot = Snapshot(self.fleet, self.plugins.policy.defaults)
         return DryRun(Pipeline(self.plugins, Random(0)), Transaction(snapshot))
 
+    def reseed(self) -> None:
+        """Draw among the best hosts as a new dry run would. Forks otherwise share their random numbers."""
+        self._pipeline = self._pipeline.for_trials()
+
     def settle(self) -> None:
         """Make the changes so far cost later forks nothing. Every other fork becomes unusable."""
         snapshot = self.txn.snapshot

@@ -50,7 +50,7 @@ from numasched.scheduler._reservations.boots import (
     with_slot_filter,
 )
 from numasched.specs import guest_of
-from numasched.specs._internal import parse_guest
+from numasched.specs._internal import parse_guest, same_image
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -166,7 +166,7 @@ class Preparer:
         if move.request.operation is not Operation.REBUILD:
             return plugins.forced_move if move.request.force_hosts else plugins.usual
         before = request_of(move.held, view.hosts[move.host])
-        return plugins.same_image if before.image == move.request.image else plugins.new_image
+        return plugins.same_image if same_image(before.image, move.request.image) else plugins.new_image
 
     def _context(
         self,

@@ -36,7 +36,7 @@ from numasched.scheduler._lifecycle.moves import ResolvedMove
 from numasched.scheduler._plugins import FilterChain
 from numasched.scheduler._reservations.slots import take_slot
 from numasched.scheduler._results import Selection
-from numasched.specs._internal import allowed_topologies
+from numasched.specs._internal import allowed_topologies, same_image
 from numasched.stores._internal import request_ids
 
 #: A filter, with the hosts that were left before it and after it.
@@ -151,7 +151,7 @@ class PreparedRequest(NamedTuple):
     def _rebuilt(self, host: Host, held: Allocation) -> Allocation | Reason:
         request = self.request
         # The filters pass a trait on any provider, but the guest stays on those that it has.
-        if request.image != (held.request or Request()).image and (
+        if not same_image(request.image, (held.request or Request()).image) and (
             lost := lost_traits(self.usage_of(host).inventory, held, self.demand.guest)
         ):
             return Reason(MISSING_TRAIT, needed=min(lost))

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from itertools import islice
 
 from numasched.errors import did_you_mean
-from numasched.model import Guest, Request
+from numasched.model import Guest, Operation, Request
 from numasched.model._internal import BOOTS, EMPTY, NO_IMAGE, is_true
 from numasched.specs import _pci
 from numasched.specs._accelerators import ACCEL_KEY
+from numasched.specs._admission import check_new_flavor
 from numasched.specs._cpus import named_policy
 from numasched.specs._features import feature_needs
 from numasched.specs._image import image_properties
@@ -26,6 +27,8 @@ def check_request(request: Request) -> tuple[str, ...]:
     """Raise `InvalidRequest` if the request is invalid by itself. Return warnings about ignored keys."""
     flavor = request.flavor
     specs = flavor.extra_specs if flavor else EMPTY
+    if request.operation is Operation.BOOT:
+        check_new_flavor(request)
     if flavor is None or (request.operation not in BOOTS and request.image == NO_IMAGE):
         _check_partial_request(request, specs)
         ineffective = []

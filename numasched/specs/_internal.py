@@ -7,6 +7,7 @@ from numasched.specs._accelerators import (
     read_slice_keys,
     slice_requests,
 )
+from numasched.specs._admission import check_image_minimums, check_new_flavor, same_image, without_minimums
 from numasched.specs._check import check_request, ineffective_keys
 from numasched.specs._cpus import named_policy
 from numasched.specs._features import feature_needs, flavor_first, with_feature_needs

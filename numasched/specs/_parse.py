@@ -151,19 +151,7 @@ def _checked_flavor(request: Request) -> Flavor:
         raise InvalidRequest(f"must be 1 to {MAX_GUEST_VCPUS}", key="flavor.vcpus", value=flavor.vcpus)
     if not 0 < flavor.memory_mb <= MAX_AMOUNT:
         raise InvalidRequest(f"must be 1 to {MAX_AMOUNT}", key="flavor.memory_mb", value=flavor.memory_mb)
-    _check_image_minimums(flavor, request)
     return flavor
-
-
-def _check_image_minimums(flavor: Flavor, request: Request) -> None:
-    image = request.image
-    if flavor.memory_mb < image.min_ram:
-        problem = f"is less than the image's min_ram of {image.min_ram}"
-        raise InvalidRequest(problem, key="flavor.memory_mb", value=flavor.memory_mb)
-    # A root disk of 0 GB takes the size of its image.
-    if 0 < flavor.root_gb < image.min_disk and not request.boot_from_volume:
-        problem = f"is less than the image's min_disk of {image.min_disk}"
-        raise InvalidRequest(problem, key="flavor.root_gb", value=flavor.root_gb)
 
 
 def _resources(

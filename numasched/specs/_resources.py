@@ -9,12 +9,10 @@ from typing import NamedTuple
 from numasched.errors import InvalidRequest
 from numasched.model import Port
 from numasched.model._internal import MAX_AMOUNT, FrozenDict, RequestGroup, port_groups, port_name
-from numasched.specs._names import standard_classes, standard_traits
 from numasched.specs._values import Keys, choice, contradiction, number
 
 RESOURCE_KEY = re.compile(r"(resources|trait)([a-zA-Z0-9_-]{0,64}):(.*)", re.DOTALL)
-_ANY_SUFFIX = re.compile(r"(?:resources|trait)[^:]+:([A-Z0-9_]+)")
-_GROUP_POLICY = "group_policy"
+GROUP_POLICY = "group_policy"
 
 
 class ResourceKeys(NamedTuple):
@@ -36,7 +34,7 @@ def read_resource_keys(specs: Keys, raw_image: Keys) -> ResourceKeys:
     found = [
         (key, *match.groups(), text)
         for key, text in specs.items()
-        if key.startswith(("resources", "trait")) and (match := _group_key(key, text))
+        if key.startswith(("resources", "trait")) and (match := RESOURCE_KEY.fullmatch(key))
     ]
     found += [
         (key, "trait", "", key.removeprefix("trait:"), text)
@@ -60,18 +58,7 @@ def read_resource_keys(specs: Keys, raw_image: Keys) -> ResourceKeys:
                 raise contradiction(
                     key, "required", group.forbidden[name], "forbidden", "no host can do both"
                 )
-    if _GROUP_POLICY in specs:
-        choice(_GROUP_POLICY, specs[_GROUP_POLICY], ("none", "isolate"))
     return requested
-
-
-def _group_key(key: str, text: str) -> re.Match[str] | None:
-    """Match the key. Nova ignores one with a malformed suffix, and boots the guest without what it names."""
-    match = RESOURCE_KEY.fullmatch(key)
-    near = None if match else _ANY_SUFFIX.fullmatch(key)
-    if near and (near[1].startswith("CUSTOM_") or near[1] in standard_classes() | standard_traits()):
-        raise InvalidRequest("a group's suffix has at most 64 letters, digits, _ and -", key=key, value=text)
-    return match
 
 
 def add_resource_key(requested: ResourceKeys, key: str, kind: str, name: str, text: str) -> None:
@@ -120,4 +107,4 @@ def request_groups(requested: ResourceKeys, ports: Sequence[Port]) -> tuple[Requ
 
 def isolates_groups(specs: Keys, groups: Sequence[RequestGroup]) -> bool:
     """Tell whether there are several numbered groups, and each must have a provider of its own."""
-    return len(groups) > 2 and specs.get(_GROUP_POLICY) == "isolate"
+    return len(groups) > 2 and specs.get(GROUP_POLICY) == "isolate"

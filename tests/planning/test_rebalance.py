@@ -116,3 +116,15 @@ def test_a_forgotten_configuration_is_an_error(plan, operation):
         boot(scheduler, f"vm-{name}", name, extra_specs={"pci_passthrough:alias": "gpu:1"}, conf=CONFIG)
     with pytest.raises(InvalidConfig, match=r"\[pci\] alias = 'gpu'"):
         plan(Scheduler(scheduler.fleet), make_request(4), operation=operation)
+
+
+def test_a_random_choice_among_the_best_hosts_does_not_change_the_count():
+    conf = {"filter_scheduler": {"host_subset_size": 4}}
+    request = make_request(1, 512, server_group={"name": "new", "policy": "affinity"})
+    for sizes in ((2, 3, 4, 5), (9, 7, 5, 3)):
+        scheduler = scheduler_of(*[flat_host(f"h{size}", size) for size in sizes], conf=conf)
+        for name in sizes:
+            boot(scheduler, f"vm{name}", f"h{name}", 1)
+        found = rebalance(scheduler, request, max_moves=2, operation=EITHER)
+        assert found.before == capacity(scheduler, request).total
+        assert found.after == capacity(replay(scheduler, found.plan), request).total

@@ -9,7 +9,7 @@ import pytest
 
 from numasched import InvalidRequest, NoValidHost, Scheduler, dump, load_fleet, open_store
 from numasched.operations import Agent
-from numasched.planning import capacity, drain, load_trace, simulate, uniform_fleet
+from numasched.planning import capacity, drain, load_trace, simulate, unabsorbed_failures, uniform_fleet
 from numasched.testing import CONFIG, assert_valid_allocation, assert_valid_preemption, make_fleet, make_fpga
 from tests.preemption.support import cloud, findings, guest, held, host, outcome, pins, spot, urgent
 
@@ -164,6 +164,21 @@ def test_a_victim_in_the_middle_of_a_move_is_waited_for_at_either_end(ending):
     assert held(scheduler, "new").waits_for == ("s",)
     scheduler.release("s")
     assert held(scheduler, "new").waits_for == ()
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_move_is_confirmed_only_once_its_victims_are_gone(in_place):
+    hosts = [host("a", 6 if in_place else 2), host("b", 2 if in_place else 6)]
+    scheduler = cloud(hosts, guest("vm", 2, on="a"), spot("s", 4))
+    resize = urgent("vm", operation="resize", in_place=in_place, request_id="r")
+    assert scheduler.schedule(resize)[0].victims == ("s",)
+    before = scheduler.fleet
+    with pytest.raises(InvalidRequest, match="before its victims are released; release s"):
+        scheduler.confirm("vm")
+    assert not scheduler.confirm("vm", request_id="stale")
+    assert unabsorbed_failures(scheduler)  # the N+1 check copes with the open move
+    assert scheduler.fleet == before
+    assert scheduler.release("s") and scheduler.confirm("vm", request_id="r")
 
 
 def test_a_function_is_programmed_only_once_its_region_is_free():

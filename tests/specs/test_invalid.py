@@ -71,7 +71,6 @@ resources:CUSTOM_A=-1 | | resources:CUSTOM_A least
 resources:CUSTOM_A=2147483647 resources1:CUSTOM_A=1 | | resources1:CUSTOM_A limit
 trait:CUSTOM_A=true | | trait:CUSTOM_A required
 trait1:CUSTOM_A=forbidden | trait:CUSTOM_A=required | trait1:CUSTOM_A trait:CUSTOM_A
-resources1:VGPU=1 resources2:VGPU=1 group_policy=apart | | group_policy apart
 accel:device_profile.0=a | | accel:device_profile.0 hw:numa_nodes
 hw:numa_nodes=2 accel:functions.2=A | | accel:functions.2 hw:numa_nodes
 accel:functions=A | accel_functions=A,A | accel:functions accel_functions

@@ -114,6 +114,7 @@ def one_new_guest(given: Request | Flavor | Source) -> Request:
 def schedule_until_full(run: DryRun, request: Request, report: Progress) -> tuple[Counter[str], Explanation]:
     placed: Counter[str] = Counter()
     hosts = len(run.view.hosts)
+    run.reseed()  # one fleet must always give one count
     # By itself the first member would take the tightest domain, but a batch can fill the roomiest.
     if start := run.roomiest_start(request):
         placed[run.schedule(trusted(attrs.evolve(request, force_hosts=(start,))))[0].host] += 1

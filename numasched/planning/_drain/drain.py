@@ -106,8 +106,9 @@ def _after_failure_of(name: str, search: PackingSearch) -> Evacuation:
     if not all(movable := verdicts(host)):
         run = search.run.fork(attrs.evolve(host, up=False))
         ends = Counter(held.instance for held in host.allocations if held.role is not None)
-        for resized_in_place in [instance for instance, count in ends.items() if count > 1]:
-            run.confirm(resized_in_place)
+        waiting = {held.instance for held in host.allocations if held.waits_for}
+        for resized in [instance for instance, count in ends.items() if count > 1]:
+            (run.revert if resized in waiting else run.confirm)(resized)
         search, host = PackingSearch(run), run.txn.host(name)
         movable = verdicts(host)
     evacuation = Evacuation(search, (name,), (Operation.LIVE_MIGRATE, Operation.MIGRATE))

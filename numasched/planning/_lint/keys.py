@@ -21,6 +21,7 @@ from numasched.specs._internal import (
     OWN_NAMESPACES,
     alias_counts,
     alias_requests,
+    check_new_flavor,
     choice,
     feature_needs,
     image_properties,
@@ -107,8 +108,10 @@ def without_misspellings(flavor: Flavor) -> Flavor:
 
 def guest_without_devices(flavor: Flavor, image: Image) -> Guest:
     """Parse the guest without resolving aliases or device profiles. Raises `InvalidRequest`."""
-    guest = parse_guest(Request(flavor, image=image), conf=None, profiles=None)
-    feature_needs(Request(flavor, image=image))
+    request = Request(flavor, image=image)
+    check_new_flavor(request)
+    guest = parse_guest(request, conf=None, profiles=None)
+    feature_needs(request)
     return guest
 
 

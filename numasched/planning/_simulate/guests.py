@@ -16,6 +16,7 @@ from numasched.model._internal import MEMORY_MB, PCPU, VCPU, FrozenDict, is_enab
 from numasched.planning._simulate.fleets import GPU_CLASS, GPU_TRAIT_PREFIX, gpu_trait
 from numasched.planning._simulate.trace import Arrival
 from numasched.specs import guest_of
+from numasched.specs._internal import check_new_flavor
 
 
 class Size(NamedTuple):
@@ -58,6 +59,7 @@ class Workload:
         self._classes: set[str] = set()
         for shape in self.shapes.values():
             try:
+                check_new_flavor(Request(shape.flavor))
                 self._classes.update(
                     guest_of(Request(shape.flavor), conf, self.fleet.device_profiles).resources
                 )

@@ -55,7 +55,13 @@ from numasched.scheduler._lifecycle.merging import (
 from numasched.scheduler._lifecycle.waiting import refuse_unsettled, why_unsettled
 from numasched.scheduler._reservations.boots import checked_move, keeps_slot
 from numasched.specs import guest_of
-from numasched.specs._internal import with_pcpu_spec
+from numasched.specs._internal import (
+    check_image_minimums,
+    check_new_flavor,
+    same_image,
+    with_pcpu_spec,
+    without_minimums,
+)
 from numasched.stores._internal import key_of_allocation
 
 
@@ -117,7 +123,10 @@ def _passed_devices(operation: Operation, held: Allocation, host: Host) -> list[
 
 def same_guest(first: Request, other: Request) -> bool:
     """Tell whether two requests describe the same guest. The pinning upgrade may have rewritten either."""
-    first, other = (copy_request(as_stored(side), attached_devices=EMPTY) for side in (first, other))
+    first, other = (
+        copy_request(as_stored(side), attached_devices=EMPTY, image=without_minimums(side.image))
+        for side in (first, other)
+    )
     return first == other or with_pcpu_spec(first) == with_pcpu_spec(other)
 
 
@@ -182,6 +191,10 @@ def resolve_move(
         checks.check_imported_guest(operation, guest_of(completed, conf, view.device_profiles), held, host)
     elif not resizes and any(getattr(merged, key) != getattr(before, key) for key in GUEST_FIELDS):
         checks.check_same_guest(operation, before, completed, read)
+    if resizes and completed.flavor != before.flavor:
+        check_new_flavor(completed)
+    elif operation is Operation.REBUILD and not same_image(completed.image, before.image):
+        check_image_minimums(completed)
     retained, passed = Retained(), _passed_devices(operation, held, host)
     # In a resize the new flavor decides the devices. An imported guest's ports must still be inferred.
     if held.devices and not (resizes and before.flavor):

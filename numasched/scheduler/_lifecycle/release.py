@@ -7,6 +7,7 @@ from functools import partial
 
 import attrs
 
+from numasched.errors import InvalidRequest, some_of
 from numasched.fleet._internal import Holding
 from numasched.formats._internal import read_instance
 from numasched.hardware._internal import mark_broken_claims, reassign_programming
@@ -14,7 +15,7 @@ from numasched.model import Allocation, Operation, Role
 from numasched.model._internal import at_rest
 from numasched.scheduler._lifecycle.request_ids import read_request_id
 from numasched.scheduler._lifecycle.waiting import end_waits
-from numasched.scheduler._reservations.slots import hold_again, refuse_in_slot
+from numasched.scheduler._reservations.slots import hold_again
 from numasched.stores import Store
 from numasched.stores._internal import Transaction, backend_of, request_ids, transact
 
@@ -36,8 +37,10 @@ def end_move(txn: Transaction, instance: str, request_id: str | None = None, *, 
         return False
     if request_id is not None and (ends[-1].role, ends[-1].request_id) != (Role.DESTINATION, request_id):
         return False
-    if keep is Role.DESTINATION and ends[-1].waits_for:  # a release would then have no room for the slot
-        refuse_in_slot(ends[-1], "confirming its move before its victims are released")
+    if keep is Role.DESTINATION and ends[-1].waits_for:
+        problem = "its move cannot be confirmed before its victims are released"
+        hint = f"release {some_of(ends[-1].waits_for)}, or revert the move"
+        raise InvalidRequest(problem, key="instance", value=instance, hint=hint)
     keep_only(txn, holdings, ends[-1] if keep is Role.DESTINATION else ends[0])
     return True
 

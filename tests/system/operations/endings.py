@@ -4,9 +4,10 @@ from datetime import timedelta
 
 import attrs
 
+from numasched import InvalidRequest
 from numasched.operations import audit
 from tests.system.catalogue import CONF
-from tests.system.operations import UNHEARD, Call, draw_guest, expect, expect_success, operation
+from tests.system.operations import UNHEARD, Call, draw_guest, expect, expect_error, expect_success, operation
 
 
 @attrs.frozen
@@ -38,6 +39,9 @@ class End(Call):
         if self.request_id and self.request_id not in ids:
             expect(answer, False)
             return "late"
+        if self.verb == "confirm" and self.instance in scene.model.waits:
+            expect_error(answer, InvalidRequest)
+            return "early"
         expect(answer, True)
         kept = {"confirm": guest.claims[1:], "revert": guest.claims[:1], "release": ()}[self.verb]
         scene.model.keep(self.instance, *kept)
