@@ -209,6 +209,8 @@ def replace_allocation(host: Host, old: Allocation, new: Allocation | None) -> H
     """Put ``new``, or nothing, in place of ``old``. One-time devices that the guest gives up are disabled."""
     if new is None:
         claims = tuple([held for held in host.allocations if held is not old])
+    elif new.instance != old.instance:  # a slot changes hands, and a database lists the new row last
+        claims = (*[held for held in host.allocations if held is not old], new)
     else:
         claims = tuple([new if held is old else held for held in host.allocations])
     if old.is_unused_slot:  # no guest has used its devices, or programmed them
