@@ -33,7 +33,7 @@ def frozen(call, function, skip=0):
 
     def work():
         def profile(frame, event, argument):
-            if event == "call" and frame.f_code.co_name == function and next(calls) == skip:
+            if event == "call" and frame.f_code.co_qualname.endswith(function) and next(calls) == skip:
                 os.kill(os.getpid(), signal.SIGSTOP)
 
         calls = itertools.count()
@@ -66,7 +66,7 @@ def store(postgres):
             yield store
 
 
-@pytest.mark.parametrize("function", ["host_names", "_run"], ids=["reading", "writing"])
+@pytest.mark.parametrize("function", ["Backend.host_names", "._run"], ids=["reading", "writing"])
 def test_postgresql_takes_the_lock_away_before_a_claim_gives_up(store, function):
     scheduler = Scheduler(store)
     with frozen(lambda: store.set_aggregate(zone("stale")), function) as resume:
@@ -116,7 +116,7 @@ def test_on_sqlite_writers_are_unavailable_until_it_continues(tmp_path):
     with open_store(f"sqlite:///{tmp_path}/fleet.db?timeout=0.2") as store:
         store.import_fleet(two_hosts())
         scheduler = Scheduler(store)
-        with frozen(lambda: store.set_aggregate(zone("slow")), "host_names") as resume:
+        with frozen(lambda: store.set_aggregate(zone("slow")), "Backend.host_names") as resume:
             assert scheduler.select(VM)[0].host == "a"
             with pytest.raises(StoreUnavailable, match="locked"):
                 scheduler.schedule(VM)
