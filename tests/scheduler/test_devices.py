@@ -98,6 +98,15 @@ def test_a_refusal_says_why_and_changes_nothing(others, specs, code):
     assert scheduler.fleet.host("a").allocations == (old,)
 
 
+def test_a_vf_attached_to_an_imported_guest_is_not_taken_for_a_port():
+    held = {"instance": "vm", "resources": {"VCPU": 1}}
+    hosts = [make_host("a", devices=[make_nic()], allocations=[held]), make_host("b", devices=[make_nic()])]
+    scheduler = Scheduler(make_fleet(hosts), CONFIG)
+    (attached,) = scheduler.attach_device("vm", "vf").allocation.devices
+    assert len(scheduler.select(MIGRATE)[0].allocation.devices) == 1
+    assert not scheduler.detach_device("vm", attached.address).allocation.devices
+
+
 def test_an_imported_guest_keeps_its_own_devices_beside_an_attached_one():
     held = {"instance": "vm", "resources": {"VCPU": 1}, "devices": [{"address": "0000:10:00.0"}]}
     hosts = [

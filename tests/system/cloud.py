@@ -6,21 +6,20 @@ from datetime import timedelta
 from functools import partial
 from unittest import mock
 
-from hypothesis import note
-
 from numasched import InvalidInput, NoValidHost, StoreUnavailable
 from numasched.stores._store import backend_of
 from tests.system import invariants
 from tests.system.catalogue import CONF
 from tests.system.model import Model
 from tests.system.operations import UNHEARD, Scene, draw_rival
-from tests.system.troubles import Doorway, Wire
+from tests.system.troubles import Doorway, Wire, press_control_c
 
 
 class Cloud:
     def __init__(self, database, scheduler_class, tally):
         self.database, self.tally = database, tally
         self.wire = Wire()
+        self.log = []
         with ExitStack() as stack:
             stack.enter_context(database.running(self.wire))
             self._observer, *stores = [stack.enter_context(database.open()) for _ in range(4)]
@@ -46,6 +45,9 @@ class Cloud:
         real = backend.now
         return mock.patch.object(backend, "now", lambda own: (now := real(own)) and now + self._clock_lead)
 
+    def note(self, line):
+        self.log.append(line)
+
     def now(self):
         return backend_of(self._observer).now()
 
@@ -61,20 +63,22 @@ class Cloud:
 
     def perform(self, call, dice, trouble=None, scheduler=None):
         """Make the call and judge it. A caller who hears no answer may repeat it."""
-        without_plugin = self.schedulers[0] if trouble == "rival in the decision" else None
+        without_plugin = self.schedulers[0] if trouble in _IN_THE_DECISION else None
         scheduler = scheduler or self.pick_scheduler(dice, without_plugin)
         self._unchecked.add(scheduler)
+        # Clocks that are read over the network differ a little, which must not decide which call is older.
+        self._clock_lead += timedelta(seconds=1)
         earlier = self.model, self.fleet
         failures = []
 
         def run_rival(cut):
-            note(f"  a rival gets in, {trouble}:")
+            self.note(f"  a rival gets in, {trouble}:")
             try:
                 self.perform(draw_rival(self, dice, call), dice, None, self.pick_scheduler(dice, scheduler))
             except Exception as failure:  # the product must not take it for a plugin's or a driver's
                 failures.append(failure)
 
-        note(f"scheduler {self.schedulers.index(scheduler)}: {call}")
+        self.note(f"scheduler {self.schedulers.index(scheduler)}: {call}")
         if call.request_id and call not in self.sent:
             self.sent.append(call)
         try:
@@ -83,7 +87,7 @@ class Cloud:
         except (InvalidInput, NoValidHost) as refusal:
             answer = refusal
         except (KeyboardInterrupt, StoreUnavailable) as error:
-            expected = isinstance(error, KeyboardInterrupt) == (trouble == "interrupt")
+            expected = isinstance(error, KeyboardInterrupt) == (trouble in _INTERRUPTS)
             if not (trouble in _SILENCING and self.wire.sprung and expected):
                 raise
             answer = UNHEARD
@@ -108,6 +112,8 @@ class Cloud:
                 return self.wire.trap("commit", lambda cut: cut())
             case "cut connection":
                 return self.wire.trap("statement", lambda cut: cut(), dice.randrange(dice.choice([3, 10])))
+            case "interrupt in the decision":
+                return self.wire.trap("decision", press_control_c)
             case "interrupt":
                 return self.wire.interrupt(dice.randrange(dice.choice([60, 250, 1000])))
         return nullcontext()
@@ -127,7 +133,7 @@ class Cloud:
         after = self._observer.export_fleet()
         unchanged = invariants.contents(after) == invariants.contents(self.fleet)
         if answer is UNHEARD and unchanged:
-            note(f"  -> nothing happened{remark}")
+            self.note(f"  -> nothing happened{remark}")
             return
         invariants.nothing_is_given_twice(after)
         invariants.live_migrations_keep_what_guests_see(after)
@@ -137,12 +143,12 @@ class Cloud:
             outcome = call.check(scene, answer)
         except AssertionError:
             if not (raced and unchanged):
-                note(f"  -> {answer!r}{remark}")
+                self.note(f"  -> {answer!r}{remark}")
                 raise
             # A call that changed nothing may have come before its rival.
             outcome = call.check(Scene(earlier[0].copy(), earlier[1], earlier[1]), answer)
             scene.model = self.model
-        note(f"  -> {outcome}{remark} {call.whereabouts(scene.model)}")
+        self.note(f"  -> {outcome}{remark} {call.whereabouts(scene.model)}")
         self.tally[call.topic, outcome] += 1
         self.model, self.fleet = scene.model, after
         invariants.store_matches_model(self.model, after)
@@ -160,4 +166,6 @@ class Cloud:
         invariants.schedulers_answer_as_a_fresh_one(due, self.model, self.fleet, request)
 
 
-_SILENCING = ("lost reply", "many lost races", "cut connection", "interrupt")
+_IN_THE_DECISION = ("rival in the decision", "interrupt in the decision")
+_INTERRUPTS = ("interrupt", "interrupt in the decision")
+_SILENCING = ("lost reply", "many lost races", "cut connection", *_INTERRUPTS)

@@ -1,14 +1,13 @@
-"""The state machine, and how long it runs."""
+"""Examples, which are random steps from a seed, and how many of them run."""
 
 import os
 import time
 from collections import Counter
-from random import Random
+from contextlib import closing
+from itertools import count, takewhile
+from random import Random, SystemRandom
 
-import hypothesis
-from hypothesis import HealthCheck, Phase, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+from hypothesis import settings
 
 from numasched import Scheduler
 from tests.system import invariants
@@ -50,84 +49,82 @@ TOPICS = (
     running,
 )
 STEPS = 50
-
-# An operation draws its details from dice, since they depend on the cloud. If Hypothesis drew them, an
-# interrupt that lands a little later on a replay would change what it is asked to draw.
-SEEDS = st.integers(0, 2**32)
-ANY_STORE = [None, *["rival in the decision", "interrupt"] * 2]
-WITH_DRIVER = [
-    None,
-    *["rival before the write"] * 3,
-    *["lost reply", "cut connection"] * 2,
-    "many lost races",
-]
+ANY_STORE = (None, None, "rival in the decision", "rival in the decision", "interrupt in the decision")
+WITH_DRIVER = (*["rival before the write"] * 3, *["lost reply", "cut connection"] * 2, "many lost races")
 
 
-def machine_for(database, scheduler_class, tally):
-    names = [name for name, operation in OPERATIONS.items() for _ in range(operation.weight)]
-    troubles = ANY_STORE + WITH_DRIVER * database.has_driver
-
-    class System(RuleBasedStateMachine):
-        cloud = None
-
-        @initialize(seed=SEEDS, guests=st.sampled_from([0, 3, 5, 7]))
-        def start(self, seed, guests):
-            self.seed, dice = seed, Random(seed)
-            self.cloud = cloud = Cloud(database, scheduler_class, tally)
-            kinds = ["full", dice.choice(["full", "legacy"]), dice.choice(["narrow", "bare", "legacy"])]
-            for name, kind in zip(HOSTS, kinds, strict=False):
-                cloud.perform(fleet.AddHost(host_of_kind(name, kind)), dice)
-            cloud.perform(fleet.SetAggregate("east", ("a", "b")), dice)
-            cloud.perform(fleet.SharePool(HOSTS[:3]), dice)
-            for _ in range(guests):
-                cloud.perform(placing.boot(cloud, dice), dice)
-
-        # There is one rule, because Hypothesis turns rules off at random, and most operations need others.
-        @rule(name=st.sampled_from([None, *names]), trouble=st.sampled_from(troubles), seed=SEEDS)
-        def step(self, name, trouble, seed):
-            if name is None:  # Hypothesis starts with its simplest step, over and over
-                return
-            cloud, dice = self.cloud, Random(f"{self.seed} {name} {trouble} {seed}")
-            OPERATIONS[name].run(cloud, dice, trouble)
-            cloud.check_schedulers(placing.draw_description(dice), everyone=dice.random() < 0.1)
-            invariants.audit_finds_no_clash(cloud.fleet)
-            tally["all", "steps"] += 1
-
-        def teardown(self):
-            if self.cloud:
-                self.cloud.close()
-
-    return System
+def repeatable_troubles(database):
+    """All but "interrupt". Where that lands depends on warm caches and on the version of Python."""
+    return ANY_STORE + WITH_DRIVER * database.has_driver
 
 
-def run(database, examples, scheduler_class=Scheduler, *, seed=None, **options):
-    """Run so many examples, and return how often each (topic, outcome) came up."""
+def draw_steps(dice, troubles, length=STEPS, names=None):
+    """Pairs of an operation's name and a trouble. Without ``names``, operations come up by their weights."""
+    names = names or [name for name in sorted(OPERATIONS) for _ in range(OPERATIONS[name].weight)]
+    return [(dice.choice(names), dice.choice(troubles)) for _ in range(length)]
+
+
+def play(database, steps, dice, scheduler_class=Scheduler):
+    """Take the steps in a new cloud, and return how often each (topic, outcome) came up."""
     tally = Counter()
-    machine = machine_for(database, scheduler_class, tally)
-    chosen = settings(
-        max_examples=examples,
-        stateful_step_count=STEPS,
-        suppress_health_check=list(HealthCheck),
-        report_multiple_bugs=False,
-        phases=[Phase.generate],  # shrinking takes many minutes, and gains little with seeded steps
-        **options,
-    )
-    run_state_machine_as_test(machine if seed is None else hypothesis.seed(seed)(machine), settings=chosen)
+    with closing(Cloud(database, scheduler_class, tally)) as cloud:
+        try:
+            _populate(cloud, dice)
+            for name, trouble in steps:
+                cloud.note(f"step: {name}")
+                OPERATIONS[name].run(cloud, dice, trouble)
+                cloud.check_schedulers(placing.draw_description(dice), everyone=dice.random() < 0.1)
+                invariants.audit_finds_no_clash(cloud.fleet)
+                tally["all", "steps"] += 1
+        except Exception as failure:
+            failure.add_note("\n".join(cloud.log))
+            raise
     return tally
 
 
-def run_as_configured(database, examples, wanted):
-    """A quick run is so many examples. If it misses some of the outcomes ``wanted``, it goes on a little."""
+def _populate(cloud, dice):
+    kinds = ["full", dice.choice(["full", "legacy"]), dice.choice(["narrow", "bare", "legacy"])]
+    for name, kind in zip(HOSTS, kinds, strict=False):
+        cloud.perform(fleet.AddHost(host_of_kind(name, kind)), dice)
+    cloud.perform(fleet.SetAggregate("east", ("a", "b")), dice)
+    cloud.perform(fleet.SharePool(HOSTS[:3]), dice)
+    for _ in range(dice.choice([0, 3, 5, 7])):
+        cloud.perform(placing.boot(cloud, dice), dice)
+
+
+def fixed_example(database, seed):
+    """It is the same on every machine up to its last call, so what it reaches before that is certain."""
+    dice = Random(seed)
+    steps = draw_steps(dice, repeatable_troubles(database))
+    steps += draw_steps(dice, ["interrupt"], 1, ["boot", "batch", "move", "end_move", "release", "report"])
+    return play(database, steps, dice)
+
+
+def fresh_example(database, seed):
+    dice = Random(seed)
+    try:
+        return play(database, draw_steps(dice, (*repeatable_troubles(database), "interrupt")), dice)
+    except Exception as failure:
+        failure.add_note(f"To run it again: HYPOTHESIS_PROFILE=thorough SYSTEM_SEED={seed}")
+        raise
+
+
+def run_fixed(database, examples, wanted):
+    """Run so many examples, and up to five times as many while some of the outcomes ``wanted`` are missing."""
     tally = Counter()
-    if settings.default.derandomize:
-        for seed in range(5):
-            tally += run(database, examples, seed=seed)
-            if wanted <= set(tally):
-                break
+    for seed in range(5 * examples):
+        if seed < examples or not wanted <= set(tally):
+            tally += fixed_example(database, seed)
+    return tally
+
+
+def run_fresh(database):
+    first = SystemRandom().randrange(2**32)
+    if seed := os.environ.get("SYSTEM_SEED"):
+        seeds = [int(seed)]
     elif minutes := os.environ.get("SYSTEM_MINUTES"):
         deadline = time.monotonic() + 60 * float(minutes)
-        while time.monotonic() < deadline:
-            tally += run(database, examples)
+        seeds = takewhile(lambda _: time.monotonic() < deadline, count(first))
     else:
-        tally += run(database, int(os.environ.get("SYSTEM_EXAMPLES", settings.default.max_examples)))
-    return tally
+        seeds = range(first, first + int(os.environ.get("SYSTEM_EXAMPLES", settings.default.max_examples)))
+    return sum((fresh_example(database, seed) for seed in seeds), Counter())

@@ -204,19 +204,36 @@ def _envelope(old, new):
 
 def broken_guests(host, new=None):
     """The host's guests whose claims do not hold on its inventory, or on a new one."""
-    return {held.instance for held in host.allocations if not _holds(held, new or host)}
+    return {held.instance for held in host.allocations if not _holds(held, host, new or host)}
 
 
-def _holds(held, host):
+def _holds(held, old, host):
     if not {cell.host_cell for cell in held.cells} <= {cell.id for cell in host.cells}:
         return False
     if cpus_of(held) and (host.legacy == ("PCPU" in held.resources) or not keeps_pins(held, host)):
         return False
     if not {entry.name for entry in held.providers} <= {"seats", *[own.name for own in host.providers]}:
         return False
-    usable = {d.address for d in host.devices if d.vendor_id != "144d" and "other" not in d.tags.values()}
+    usable = {
+        device.address
+        for device in host.devices
+        if device.vendor_id != "144d"
+        and _physnet(device) in (None, _claimed_physnet(held, old, device.address))
+    }
     offered = {None, *(name for device in host.devices for name in device.slices)}
     return addresses_of(held) <= usable and {entry.slice for entry in held.devices} <= offered
+
+
+def _physnet(device):
+    return device.tags.get("physical_network")
+
+
+def _claimed_physnet(held, host, address):
+    """Every port is on physnet0, but the alias takes a VF on any physnet."""
+    if not any((entry.address, entry.requester) == (address, "vf") for entry in held.devices):
+        return "physnet0"
+    devices = (*(held.former_hardware.devices if held.former_hardware else ()), *host.devices)
+    return next((_physnet(device) for device in devices if device.address == address), None)
 
 
 def addresses_of(allocation):

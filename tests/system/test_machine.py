@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.system.databases import Memory, Postgresql, Sqlite
-from tests.system.machine import ANY_STORE, WITH_DRIVER, run_as_configured
+from tests.system.machine import ANY_STORE, WITH_DRIVER, run_fixed, run_fresh
 
 pytestmark = pytest.mark.filterwarnings("ignore::numasched.NumaschedWarning")
 
@@ -29,26 +29,27 @@ USUAL |= {("resize in place", "placed"), ("attach a device", "done"), ("detach a
 USUAL |= {("preempt", "waits"), ("preempt", "met"), ("Expiry", "done")}
 
 
-TROUBLES = {("trouble", name) for name in ANY_STORE if name}
-DATABASE_TROUBLES = TROUBLES | {("trouble", name) for name in WITH_DRIVER if name} | {("backup", "restored")}
+TROUBLES = {("trouble", name) for name in (*ANY_STORE, "interrupt") if name}
+DATABASE_TROUBLES = TROUBLES | {("trouble", name) for name in WITH_DRIVER} | {("backup", "restored")}
 
 
 def run_and_reach(database, examples, wanted):
-    tally = run_as_configured(database, examples, wanted)
+    is_fixed = settings.default.derandomize
+    tally = run_fixed(database, examples, wanted) if is_fixed else run_fresh(database)
     for topic in sorted({topic for topic, _ in tally}):
         counts = [f"{count} {outcome}" for (of, outcome), count in sorted(tally.items()) if of == topic]
         print(f"{topic}: {', '.join(counts)}")
-    if settings.default.derandomize:  # a fresh run may be cut too short for that
+    if is_fixed:  # a fresh run may be cut too short for that
         assert not wanted - set(tally)
 
 
 def test_in_memory():
-    run_and_reach(Memory(), 25, USUAL | TROUBLES)
+    run_and_reach(Memory(), 16, USUAL | TROUBLES)
 
 
 def test_on_sqlite():
-    run_and_reach(Sqlite(), 10, DATABASE_TROUBLES)
+    run_and_reach(Sqlite(), 7, DATABASE_TROUBLES)
 
 
 def test_on_postgresql(postgres):
-    run_and_reach(Postgresql(postgres), 8, DATABASE_TROUBLES)
+    run_and_reach(Postgresql(postgres), 5, DATABASE_TROUBLES)

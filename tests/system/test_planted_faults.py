@@ -1,6 +1,8 @@
 """The machine catches schedulers that are wrong on purpose. Each fault comes in through a public seam."""
 
 import contextlib
+import re
+from random import Random
 
 import attrs
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from numasched import Fleet, InvalidRequest, NoValidHost, Scheduler, StoreUnavailable
 from numasched.filters import Filter
 from tests.system.databases import Memory, Sqlite
-from tests.system.machine import run
+from tests.system.machine import draw_steps, play
 
 pytestmark = pytest.mark.filterwarnings("ignore::numasched.NumaschedWarning")
 
@@ -75,7 +77,8 @@ class BreaksAGroup(Scheduler):
     """It picks a boot's host as if there were no group, and forces that host."""
 
     def schedule(self, request):
-        if request.server_group and not (request.request_id or request.force_hosts or request.instances):
+        has_policy = request.server_group and request.server_group.policy
+        if has_policy and not (request.force_hosts or request.instances):
             best = self.rank(attrs.evolve(request, server_group=None))[:1]
             request = attrs.evolve(request, force_hosts=tuple(ranked.host for ranked in best))
         return super().schedule(request)
@@ -181,30 +184,54 @@ class AttachesOneDeviceTooMany(Scheduler):
         return super().attach_device(instance, alias)
 
 
+@attrs.frozen
+class Fault:
+    """A faulty scheduler, the operations and troubles that show it, and the machine's complaint."""
+
+    scheduler_class: type
+    operations: str
+    complaint: str
+    troubles: tuple = (None,)
+    database: type = Memory
+
+    def play(self, seed):
+        dice = Random(seed)
+        steps = draw_steps(dice, self.troubles, names=self.operations.split())
+        play(self.database(), steps, dice, self.scheduler_class)
+
+
 FAULTS = [
-    (ResizesBesideItself, Memory, "it has lost pins|it has left its cells|wrongly refused"),
-    (AttachesOneDeviceTooMany, Memory, "it has gained|wrongly refused"),
-    (PlacesAGangOneByOne, Memory, "other claims|wrongly refused"),
-    (PreemptsItsEquals, Memory, "priority-too-high"),
-    (ForgetsToHoldASlotAgain, Memory, "is not held again"),
-    (FreesAOneTimeDevice, Memory, "other hosts than the model"),
-    (ReportsInSilence, Memory, r"the answer is \[\], not \['"),
-    (RefusesEverything, Memory, "wrongly refused"),
-    (RefusesOneFittingHost, Memory, "wrongly refused"),
-    (RanksFromAStaleCache, Memory, "a scheduler ranks"),
-    (GivesAPinTwice, Memory, "given twice"),
-    (IgnoresTheIdOfARequest, Memory, "the answer is|has no new claim"),
-    (IgnoresTheIdOfARevert, Memory, "the answer is True, not False"),
-    (BreaksAGroup, Memory, "the server group"),
-    (IgnoresCpuFeatures, Memory, "the CPU lacks a feature"),
-    (RefusesAfterALostRace, Memory, "wrongly refused"),
-    (StaysBusyAfterAnInterrupt, Memory, "still busy"),
-    (RestartsAGuestForAPort, Memory, "the guest saw"),
-    (TakesALostReplyForARefusal, Sqlite, "wrongly refused"),
+    Fault(
+        ResizesBesideItself, "boot resize_in_place", "it has lost pins|it has left its cells|wrongly refused"
+    ),
+    Fault(AttachesOneDeviceTooMany, "boot attach_device", "it has gained|wrongly refused|other claims"),
+    Fault(PlacesAGangOneByOne, "gang", "other claims|wrongly refused|the answer is NoValidHost"),
+    Fault(PreemptsItsEquals, "preemption", "priority-too-high"),
+    Fault(ForgetsToHoldASlotAgain, "use_a_reservation", "is not held again"),
+    Fault(FreesAOneTimeDevice, "boot attach_device release", "other hosts than the model"),
+    Fault(ReportsInSilence, "boot report", r"the answer is \[\], not \['"),
+    Fault(RefusesEverything, "boot", "wrongly refused"),
+    Fault(RefusesOneFittingHost, "boot move end_move", "wrongly refused"),
+    Fault(RanksFromAStaleCache, "boot release", "a scheduler ranks"),
+    Fault(GivesAPinTwice, "batch release release", "given twice"),
+    Fault(IgnoresTheIdOfARequest, "boot release deliver_again", "the answer is|has no new claim"),
+    Fault(
+        IgnoresTheIdOfARevert,
+        "boot move move end_move end_move deliver_again",
+        "the answer is True, not False",
+    ),
+    Fault(BreaksAGroup, "boot boot release", "the server group"),
+    Fault(IgnoresCpuFeatures, "move move end_move", "the CPU lacks a feature"),
+    Fault(RefusesAfterALostRace, "boot release", "wrongly refused", ("rival in the decision",)),
+    Fault(StaysBusyAfterAnInterrupt, "boot", "still busy", ("interrupt in the decision",)),
+    Fault(RestartsAGuestForAPort, "boot attach_port detach_port", "the guest saw"),
+    Fault(TakesALostReplyForARefusal, "boot", "wrongly refused", ("lost reply",), Sqlite),
 ]
 
 
-@pytest.mark.parametrize(("faulty", "database", "complaint"), FAULTS, ids=[row[0].__name__ for row in FAULTS])
-def test_the_machine_catches(faulty, database, complaint):
-    with pytest.raises(AssertionError, match=complaint):
-        run(database(), 100, faulty, seed=0)
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.scheduler_class.__name__)
+def test_the_machine_catches(fault):
+    with pytest.raises(AssertionError) as caught:
+        for seed in range(30):
+            fault.play(seed)
+    assert re.search(fault.complaint, str(caught.value))  # pytest's match would also search the log

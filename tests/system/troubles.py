@@ -59,9 +59,6 @@ class Wire:
             if (starts or event == "c_return") and code.co_filename.startswith(_SOURCE):
                 self.reach("signal")
 
-        def press_control_c(cut):
-            raise KeyboardInterrupt
-
         before = sys.getprofile()
         with self.trap("signal", press_control_c, skip):
             sys.setprofile(watch)
@@ -69,6 +66,10 @@ class Wire:
                 yield
             finally:
                 sys.setprofile(before)
+
+
+def press_control_c(cut):
+    raise KeyboardInterrupt
 
 
 class Doorway(Filter):
@@ -155,5 +156,9 @@ def postgresql_tapped(wire):
                 cut(connection)
 
     cursor_class = _tapped(psycopg.Cursor, wire, in_transaction, fail)
-    with mock.patch("psycopg.connect", connect):
+    # A connection pings after a pause. Pinging always keeps the statements the same at any speed.
+    with (
+        mock.patch("psycopg.connect", connect),
+        mock.patch("numasched.stores._sql.connection._PING_AFTER_S", -1),
+    ):
         yield cut_everyone

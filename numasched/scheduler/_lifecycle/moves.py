@@ -93,7 +93,7 @@ def request_of(allocation: Allocation, host: Host) -> Request:
     stored = stored_request(allocation)
     if stored.flavor is not None:
         return with_held_bandwidth(as_stored(stored), allocation, host)
-    known = named_ports(stored)
+    known = {*named_ports(stored), *stored.attached_devices}  # a VF that an alias attached is no port
     ports = [port for port in held_ports(allocation, host) if port.id not in known]
     flavor = completed_flavor(stored, allocation, host)
     inferred = copy_request(

@@ -72,7 +72,7 @@ class Audit(Call):
         guest = scene.model.guests.get(self.instance)
         if guest is None or guest.claims != self.judged:
             return "idle"
-        # PostgreSQL's clock is read over the network, so a claim may seem younger than the list.
+        # A rival's claim is younger than the list.
         if answer is not UNHEARD and self.instance in answer.spared:
             return "spared"
         scene.model.keep(self.instance, *self.kept)

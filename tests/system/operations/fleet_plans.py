@@ -1,7 +1,6 @@
 """Maintenance waves and rebalancing, carried out while the cloud goes on changing."""
 
 import attrs
-from hypothesis import note
 
 from numasched.planning import Plan, Wave, apply_plan, capacity, maintenance_waves, rebalance
 from tests.system import oracle
@@ -34,7 +33,7 @@ class FinishWave(Call):
 def maintain_hosts(cloud, dice, trouble):
     names = dice.sample(sorted(cloud.model.hosts), min(len(cloud.model.hosts), dice.choice([2, 3])))
     found = maintenance_waves(cloud.pick_scheduler(dice), names, operation=dice.choice(PERMITTED))
-    note(f"maintain {names}: {found}")
+    cloud.note(f"maintain {names}: {found}")
     expect(sorted([*found.blocked, *[name for wave in found.waves for name in wave.hosts]]), sorted(names))
     expect({stuck.host for stuck in found.stuck}, set(found.blocked))
     done = set()
@@ -55,7 +54,7 @@ def rebalance_for_a_guest(cloud, dice, trouble):
     if oracle.names_an_unknown_label(cloud.model, request):
         return
     found = rebalance(scheduler, request, max_moves=2, operation=dice.choice(PERMITTED))
-    note(f"rebalance for {request}: {found}")
+    cloud.note(f"rebalance for {request}: {found}")
     expect(found.before, capacity(scheduler, request).total)
     cloud.tally["rebalance", "found" if found.plan.moves else "idle"] += 1
     if found.plan.moves and _carry_out(cloud, dice, found.plan, trouble):

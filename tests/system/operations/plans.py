@@ -1,7 +1,5 @@
 """Plans to drain a host or to make room, carried out while the cloud goes on changing."""
 
-from hypothesis import note
-
 from numasched import Request
 from numasched.planning import apply_plan, drain, make_room
 from numasched.planning._group_moves import in_commits
@@ -26,7 +24,7 @@ def drain_a_host(cloud, dice, trouble):
         return
     name, kind = draw_host(cloud, dice), dice.choice(RELOCATIONS)
     found = drain(cloud.pick_scheduler(dice), name, operation=kind)
-    note(f"drain {name}: {found}")
+    cloud.note(f"drain {name}: {found}")
     if _carry_out(cloud, dice, found.plan, trouble):
         left = {instance for instance, guest in cloud.model.guests.items() if name in guest.hosts}
         expect(left, {stuck.instance for stuck in found.stuck})
@@ -44,7 +42,7 @@ def make_room_for_a_guest(cloud, dice, trouble):
     if oracle.names_an_unknown_label(cloud.model, request):
         return
     room = make_room(cloud.pick_scheduler(dice), request, max_moves=2, effort=0.1, solver=False)
-    note(f"make room for {request}: {room}")
+    cloud.note(f"make room for {request}: {room}")
     expect(room.outcome == "fits", fits(request))
     cloud.tally["make room", room.outcome.value] += 1
     if room.outcome == "found" and _carry_out(cloud, dice, room.plan, trouble):
@@ -82,7 +80,7 @@ def _apply_one_step(cloud, dice, plan, mishap):
                     UNHEARD,
                 )
             companions.extend(commit[1:] if move == commit[0] else ())
-            note(str(call))
+            cloud.note(str(call))
             cloud.judge(call, answer)
             under_way.append((move.instance, cloud.model.guests[move.instance].hosts))
             if mishap == "rival":

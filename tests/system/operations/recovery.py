@@ -2,8 +2,6 @@
 
 import json
 
-from hypothesis import note
-
 from numasched import dump, open_store
 from tests.system.invariants import contents
 from tests.system.operations import expect, placing, scenario
@@ -15,7 +13,7 @@ def export_and_reload(cloud, dice, trouble):
     with open_store("memory://") as store:
         store.import_fleet(json.loads(json.dumps(dump(exported))))
         expect(contents(store.export_fleet()), contents(cloud.fleet))
-    note("export")
+    cloud.note("export")
     cloud.exports.append(exported)
     cloud.tally["export", "reloaded"] += 1
 
@@ -26,13 +24,13 @@ def back_up_or_restore(cloud, dice, trouble):
     if not cloud.database.has_driver:
         return
     if cloud.backup is None or dice.random() < 0.5:
-        note("back up")
+        cloud.note("back up")
         cloud.database.backup()
         cloud.backup = cloud.model.copy(), list(cloud.exports)
     boots = dice.choice([1, 2])
     for _ in range(boots):
         cloud.perform(placing.boot(cloud, dice), dice, None, cloud.laggard)
-    note("restore")
+    cloud.note("restore")
     cloud.database.restore()
     model, exports = cloud.backup
     cloud.go_back_to(model.copy())

@@ -7,7 +7,6 @@ slots as room that is taken.
 from datetime import datetime, timedelta
 
 import attrs
-from hypothesis import note
 
 from numasched import InvalidRequest, NoValidHost, Request
 from numasched.testing import assert_valid_handover
@@ -264,7 +263,7 @@ def use_a_reservation(cloud, dice, trouble):
         meets = dice.choice([None, trouble])
         name, slot = dice.choice(sorted(cloud.model.slots.items()))
         step = dice.choice(["take", "take", "leave" if slot.guest else "take", "move", "fail", "other"])
-        note(f"the reservation's next step: {step}")
+        cloud.note(f"the reservation's next step: {step}")
         if step == "take":
             cloud.perform(TakeSlot(cloud.new_name("tenant"), reserve.description), dice, meets)
         elif step == "leave":
