@@ -110,7 +110,7 @@ def fresh_example(database, seed):
 
 
 def run_fixed(database, examples, wanted):
-    """Run so many examples, and up to five times as many while some of the outcomes ``wanted`` are missing."""
+    """Run so many examples, and up to five times as many while ``wanted`` outcomes are missing."""
     tally = Counter()
     for seed in range(5 * examples):
         if seed < examples or not wanted <= set(tally):

@@ -137,11 +137,11 @@ def switched(host, addresses, enabled):
     return _with_disabled(host, _disabled(host) - addresses if enabled else _disabled(host) | addresses)
 
 
-def described(old, new, keep_disabled=False):
+def described(old, new, reported=False):
     """The inventory after a new description. That cannot enable a one-time device, or one that it lacks."""
     listed = {device.address for device in new.devices if (new.name, device.address) not in ONE_TIME}
-    kept = _disabled(old) - (set() if keep_disabled else listed) if old else set()
-    labelled = attrs.evolve(new, labels=old.labels) if old else new
+    kept = _disabled(old) - (set() if reported else listed) if old else set()
+    labelled = attrs.evolve(new, labels=old.labels) if old and (reported or not new.labels) else new
     return switched(inventory_of(labelled), kept, enabled=False)
 
 

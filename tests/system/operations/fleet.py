@@ -42,7 +42,7 @@ class PutHost(Call):
         if old and isinstance(answer, InvalidFleet) and oracle.may_refuse(old, self.host):
             return "refused"
         expect(answer, None)
-        scene.model.hosts[self.host.name] = attrs.evolve(described(old, self.host), labels=self.host.labels)
+        scene.model.hosts[self.host.name] = described(old, self.host)
         if old and old.labels != self.host.labels:
             scene.model.forced_groups.add(RACKED)
         return "done"
@@ -190,7 +190,10 @@ class Import(Call):
             assert not self._clashes(scene, host, oracle.must_refuse), (
                 f"the import breaks the claim of a guest of {host.name}"
             )
-            model.hosts[host.name] = described(model.hosts.get(host.name), host)
+            old = model.hosts.get(host.name)
+            model.hosts[host.name] = described(old, host)
+            if old and old.labels != model.hosts[host.name].labels:
+                model.forced_groups.add(RACKED)
             for held in newcomers:
                 model.guests[held.instance] = Guest((Claim(host.name, hardware_of(held), self.description),))
                 model.ever_placed.add(held.instance)

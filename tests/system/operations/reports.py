@@ -34,7 +34,7 @@ class Report(Call):
             if kind and name in hosts:
                 old, hardware = hosts[name], host_of_kind(name, kind)
                 hardware = attrs.evolve(hardware, enabled=old.enabled, up=old.up, metrics=old.metrics)
-                hosts[name] = described(old, hardware, keep_disabled=True)
+                hosts[name] = described(old, hardware, reported=True)
                 was_broken |= oracle.broken_guests(scene.host(name))
                 broken |= oracle.broken_guests(scene.host(name), hardware)
             elif kind:
