@@ -193,6 +193,21 @@ def test_a_move_keeps_the_rule_of_its_group(policy, mate_on, imported):
     assert Agent(store, "b").claim(move()).code == f"group-{policy}"
 
 
+@pytest.mark.parametrize("operation", ["migrate", "resize"])
+def test_the_open_move_of_an_imported_guest_is_no_resize_to_another_size(operation):
+    store = two_hosts()
+    store.update_host(
+        make_host("a", allocations=[{"instance": "vm", "resources": {"VCPU": 1, "MEMORY_MB": 64}}])
+    )
+    scheduler, agent = Scheduler(store), Agent(store, "b")
+    (moved,) = scheduler.schedule({"instance": "vm", "operation": operation})
+    same, larger = (make_request(vcpus, 64, instance="vm", operation="resize") for vcpus in (1, 2))
+    assert agent.claim(same) == moved.allocation
+    for claim in (agent.claim, scheduler.schedule):
+        with pytest.raises(InvalidRequest, match="is being moved to b"):
+            claim(larger)
+
+
 def test_mistakes_are_named():
     store = two_hosts()
     with pytest.raises(InvalidFleet, match="did you mean a"):

@@ -130,11 +130,22 @@ def same_guest(first: Request, other: Request) -> bool:
     return first == other or with_pcpu_spec(first) == with_pcpu_spec(other)
 
 
+def may_be_for(destination: Allocation, resize: Request) -> bool:
+    """Tell whether a destination that has no stored flavor can be the one that the resize asks for."""
+    if (destination.request or EMPTY_REQUEST).operation is Operation.BOOT:
+        return True  # an imported move does not say what it is for
+    try:
+        checks.check_size(resize, destination)  # the move named no flavor, so the guest kept its size
+    except InvalidRequest:
+        return False
+    return True
+
+
 def is_resized_to(held: Allocation, resize: Request) -> bool:
     """Tell whether the allocation already has the flavor, image and ports that the resize asks for."""
     stored = held.request or EMPTY_REQUEST
     if stored.flavor is None and held.role is Role.DESTINATION:
-        return True  # an imported move does not say what it is for
+        return may_be_for(held, resize)
     attached = [port for port in stored.ports if port.id and port.id not in named_ports(resize)]
     wanted = attrs.evolve(
         overlay(resize, stored), ports=(*resize.ports, *attached) if resize.ports else stored.ports

@@ -13,7 +13,7 @@ from numasched.hardware._internal import claim_on
 from numasched.model import Allocation, Host, Operation, Request, Role
 from numasched.model._internal import BOOTS, total_resources
 from numasched.scheduler._lifecycle.merging import EMPTY_REQUEST
-from numasched.scheduler._lifecycle.moves import same_guest, still_moving
+from numasched.scheduler._lifecycle.moves import may_be_for, same_guest, still_moving
 from numasched.scheduler._lifecycle.request_ids import digest_of, same_but_for_batch
 from numasched.scheduler._prepared import PreparedRequest
 from numasched.scheduler._reservations.slots import refuse_unused_slot
@@ -120,8 +120,9 @@ def _made_by_move(destination: Allocation, host: str, prepared: PreparedRequest)
         return False
     if host in request.ignore_hosts or host not in (request.force_hosts or [host]):
         return False
-    resizes = request.operation is Operation.RESIZE
-    return not resizes or made_by.flavor is None or same_guest(made_by, prepared.stored)
+    if request.operation is not Operation.RESIZE:
+        return True
+    return same_guest(made_by, prepared.stored) if made_by.flavor else may_be_for(destination, prepared.given)
 
 
 def _renewed(txn: Transaction, host: str, held: Allocation) -> Allocation:
