@@ -17,7 +17,7 @@ SCOPES = {
 
 _HOSTS_PER_RACK = 20
 _RACKS_PER_LEAF = 8
-_MEMBERS = 15
+_MEMBERS = 16
 
 
 def in_racks(fleet: Fleet) -> Fleet:
@@ -36,8 +36,9 @@ def first_member(request: Request) -> Request:
 def next_member(scheduler: Scheduler, request: Request, name: str) -> Request:
     """Place the group's first members, and return the request for one more."""
     member = load_request(attrs.evolve(request, server_group=ServerGroup(name, scopes=SCOPES[name])))
-    for _ in range(_MEMBERS):
-        scheduler.schedule(member)
+    # Placed one by one, they would start in the tightest leaf, which may not hold them all.
+    last, *_ = scheduler.schedule(attrs.evolve(member, num_instances=_MEMBERS))
+    scheduler.release(last.instance)
     if not scheduler.rank(member):
         raise AssertionError("the group has no room for another member")
     return member
