@@ -1,6 +1,6 @@
 """One model-based test of the whole system, through its public API.
 
-A seed picks operations, and troubles for them to meet. Several schedulers carry them out on one store.
+Hypothesis picks operations, and troubles for them to meet. Several schedulers carry them out on one store.
 Each answer is checked against a small model, and after each step so is the store.
 
     catalogue.py    the hosts, flavors, ports and groups that examples are made of
@@ -11,13 +11,13 @@ Each answer is checked against a small model, and after each step so is the stor
     troubles.py     rivals inside a call, lost replies, cut connections and interrupts
     databases.py    the three kinds of store, with backup and restore
     cloud.py        makes a call, and judges it
-    machine.py      examples, and how many of them run
+    machine.py      the state machine, and fixed examples that reach each usual outcome
 
 To add an operation, write a `Call` and a function under ``@operation`` that draws one. A new rule about hosts
 goes in ``oracle.py``. Then plant a fault in ``test_planted_faults.py``, with the operations that show it.
 
 A failure prints the calls that led to it, and ``pytest -s`` prints how often each outcome came up.
-The usual examples are the same on every machine, so an interrupt at a random point comes only at their end.
+The usual run is seeded, so an interrupt at a random point comes only at the end of a fixed example.
 ``HYPOTHESIS_PROFILE=thorough`` draws fresh examples, with such interrupts throughout. ``SYSTEM_EXAMPLES`` or
 ``SYSTEM_MINUTES`` bounds such a run, for each kind of store:
 

@@ -1,13 +1,14 @@
-"""Examples, which are random steps from a seed, and how many of them run."""
+"""The state machine, and the fixed examples that take the same steps on every computer."""
 
 import os
 import time
 from collections import Counter
-from contextlib import closing
-from itertools import count, takewhile
-from random import Random, SystemRandom
+from contextlib import closing, contextmanager
+from random import Random
 
-from hypothesis import settings
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from numasched import Scheduler
 from tests.system import invariants
@@ -49,6 +50,7 @@ TOPICS = (
     running,
 )
 STEPS = 50
+SEEDS = st.integers(0, 2**32)
 ANY_STORE = (None, None, "rival in the decision", "rival in the decision", "interrupt in the decision")
 WITH_DRIVER = (*["rival before the write"] * 3, *["lost reply", "cut connection"] * 2, "many lost races")
 
@@ -58,28 +60,41 @@ def repeatable_troubles(database):
     return ANY_STORE + WITH_DRIVER * database.has_driver
 
 
+def _by_weight():
+    return [name for name in sorted(OPERATIONS) for _ in range(OPERATIONS[name].weight)]
+
+
 def draw_steps(dice, troubles, length=STEPS, names=None):
     """Pairs of an operation's name and a trouble. Without ``names``, operations come up by their weights."""
-    names = names or [name for name in sorted(OPERATIONS) for _ in range(OPERATIONS[name].weight)]
+    names = names or _by_weight()
     return [(dice.choice(names), dice.choice(troubles)) for _ in range(length)]
 
 
 def play(database, steps, dice, scheduler_class=Scheduler):
     """Take the steps in a new cloud, and return how often each (topic, outcome) came up."""
     tally = Counter()
-    with closing(Cloud(database, scheduler_class, tally)) as cloud:
-        try:
-            _populate(cloud, dice)
-            for name, trouble in steps:
-                cloud.note(f"step: {name}")
-                OPERATIONS[name].run(cloud, dice, trouble)
-                cloud.check_schedulers(placing.draw_description(dice), everyone=dice.random() < 0.1)
-                invariants.audit_finds_no_clash(cloud.fleet)
-                tally["all", "steps"] += 1
-        except Exception as failure:
-            failure.add_note("\n".join(cloud.log))
-            raise
+    with closing(Cloud(database, scheduler_class, tally)) as cloud, _logged(cloud):
+        _populate(cloud, dice)
+        for name, trouble in steps:
+            _take_step(cloud, name, trouble, dice)
     return tally
+
+
+def _take_step(cloud, name, trouble, dice):
+    cloud.note(f"step: {name}")
+    OPERATIONS[name].run(cloud, dice, trouble)
+    cloud.check_schedulers(placing.draw_description(dice), everyone=dice.random() < 0.1)
+    invariants.audit_finds_no_clash(cloud.fleet)
+    cloud.tally["all", "steps"] += 1
+
+
+@contextmanager
+def _logged(cloud):
+    try:
+        yield
+    except Exception as failure:
+        failure.add_note("\n".join(cloud.log))
+        raise
 
 
 def _populate(cloud, dice):
@@ -93,20 +108,11 @@ def _populate(cloud, dice):
 
 
 def fixed_example(database, seed):
-    """It is the same on every machine up to its last call, so what it reaches before that is certain."""
+    """It is the same on every computer up to its last call, so what it reaches before that is certain."""
     dice = Random(seed)
     steps = draw_steps(dice, repeatable_troubles(database))
     steps += draw_steps(dice, ["interrupt"], 1, ["boot", "batch", "move", "end_move", "release", "report"])
     return play(database, steps, dice)
-
-
-def fresh_example(database, seed):
-    dice = Random(seed)
-    try:
-        return play(database, draw_steps(dice, (*repeatable_troubles(database), "interrupt")), dice)
-    except Exception as failure:
-        failure.add_note(f"To run it again: HYPOTHESIS_PROFILE=thorough SYSTEM_SEED={seed}")
-        raise
 
 
 def run_fixed(database, examples, wanted):
@@ -118,13 +124,53 @@ def run_fixed(database, examples, wanted):
     return tally
 
 
+def machine_for(database, troubles, tally):
+    class System(RuleBasedStateMachine):
+        cloud = None
+
+        # Details come from dice, since they depend on the cloud. If Hypothesis drew them, an
+        # interrupt that lands a little later on a replay would change what it is asked to draw.
+        @initialize(seed=SEEDS)
+        def start(self, seed):
+            self.seed, self.cloud = seed, Cloud(database, Scheduler, tally)
+            with _logged(self.cloud):
+                _populate(self.cloud, Random(seed))
+
+        # There is one rule, because Hypothesis turns rules off at random, and most operations need others.
+        @rule(name=st.sampled_from([None, *_by_weight()]), trouble=st.sampled_from(troubles), seed=SEEDS)
+        def step(self, name, trouble, seed):
+            if name is not None:  # Hypothesis starts with its simplest step, over and over
+                with _logged(self.cloud):
+                    _take_step(self.cloud, name, trouble, Random(f"{self.seed} {name} {trouble} {seed}"))
+
+        def teardown(self):
+            if self.cloud:
+                self.cloud.close()
+
+    return System
+
+
+def run_machine(database, examples, troubles):
+    """Let Hypothesis choose the steps. Shrinking is off: it takes minutes, and gains little with dice."""
+    tally = Counter()
+    chosen = settings(
+        max_examples=examples,
+        stateful_step_count=STEPS,
+        suppress_health_check=list(HealthCheck),
+        report_multiple_bugs=False,
+        phases=[Phase.generate],
+    )
+    run_state_machine_as_test(machine_for(database, troubles, tally), settings=chosen)
+    return tally
+
+
 def run_fresh(database):
-    first = SystemRandom().randrange(2**32)
-    if seed := os.environ.get("SYSTEM_SEED"):
-        seeds = [int(seed)]
-    elif minutes := os.environ.get("SYSTEM_MINUTES"):
-        deadline = time.monotonic() + 60 * float(minutes)
-        seeds = takewhile(lambda _: time.monotonic() < deadline, count(first))
-    else:
-        seeds = range(first, first + int(os.environ.get("SYSTEM_EXAMPLES", settings.default.max_examples)))
-    return sum((fresh_example(database, seed) for seed in seeds), Counter())
+    troubles = (*repeatable_troubles(database), "interrupt")
+    if not (minutes := os.environ.get("SYSTEM_MINUTES")):
+        return run_machine(
+            database, int(os.environ.get("SYSTEM_EXAMPLES", settings.default.max_examples)), troubles
+        )
+    tally, deadline = Counter(), time.monotonic() + 60 * float(minutes)
+    while time.monotonic() < deadline:
+        tally += run_machine(database, 10, troubles)
+    return tally

@@ -4,7 +4,14 @@ import pytest
 from hypothesis import settings
 
 from tests.system.databases import Memory, Postgresql, Sqlite
-from tests.system.machine import ANY_STORE, WITH_DRIVER, run_fixed, run_fresh
+from tests.system.machine import (
+    ANY_STORE,
+    WITH_DRIVER,
+    repeatable_troubles,
+    run_fixed,
+    run_fresh,
+    run_machine,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::numasched.NumaschedWarning")
 
@@ -35,7 +42,11 @@ DATABASE_TROUBLES = TROUBLES | {("trouble", name) for name in WITH_DRIVER} | {("
 
 def run_and_reach(database, examples, wanted):
     is_fixed = settings.default.derandomize
-    tally = run_fixed(database, examples, wanted) if is_fixed else run_fresh(database)
+    if is_fixed:
+        tally = run_fixed(database, examples, wanted)
+        tally += run_machine(database, examples // 2, repeatable_troubles(database))
+    else:
+        tally = run_fresh(database)
     for topic in sorted({topic for topic, _ in tally}):
         counts = [f"{count} {outcome}" for (of, outcome), count in sorted(tally.items()) if of == topic]
         print(f"{topic}: {', '.join(counts)}")
