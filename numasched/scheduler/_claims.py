@@ -157,7 +157,7 @@ class Claim(Call[Selection | Reason]):
             if not prepared.given.preempt:
                 return allocation
             return _preemption.preempt_on(txn, prepared, self._pipeline, self._selection, now) or allocation
-        return Selection(instance, host, self._selection.weight, allocation, (), self._request)
+        return prepared.selection(host, self._selection.weight, allocation)
 
     def on_veto(self, veto: Vetoed) -> None:
         self._veto = Reason(VETOED, subject=veto.detail)

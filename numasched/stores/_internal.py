@@ -19,7 +19,7 @@ from numasched.stores._cache import FleetCache
 from numasched.stores._cancellation import CANCELLATIONS, Cancelled, cancellable_by, check_cancelled
 from numasched.stores._edits import edit_host, existing_host
 from numasched.stores._events import RENEWED, events_of, publish, wants_events
-from numasched.stores._expiry import delete_expired
+from numasched.stores._expiry import delete_expired, store_time
 from numasched.stores._fork import fork_safe_lock
 from numasched.stores._lookups import unexpired
 from numasched.stores._memory import MemoryBackend

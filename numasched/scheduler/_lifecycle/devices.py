@@ -13,6 +13,7 @@ from numasched.model._internal import DeviceSource, is_whole, named_ports
 from numasched.scheduler._lifecycle.hotplug import at_rest_on, refusal_on_host, update_guest
 from numasched.scheduler._lifecycle.inferred import unserved_devices
 from numasched.scheduler._lifecycle.moves import holdings_of, request_of
+from numasched.scheduler._lifecycle.repeats import used_id
 from numasched.scheduler._prepare import Preparer
 from numasched.scheduler._reservations.slots import refuse_in_slot
 from numasched.scheduler._results import Selection
@@ -107,4 +108,4 @@ def _is_repeat(txn: Transaction, held: Allocation, alias: str, request_id: str) 
         problem = f"was carried out for {held.instance}, and has since been detached, released or moved"
     else:
         return False
-    raise InvalidRequest(problem, key="request_id", value=request_id, hint="a new request needs a new id")
+    raise used_id(request_id, problem)

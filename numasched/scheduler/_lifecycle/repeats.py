@@ -41,9 +41,11 @@ def claims_by_request_id(txn: Transaction, request: Request, instances: Sequence
     digest = digest_of(request)
     for instance, (_, held) in found.items():
         if held.request_digest and not same_but_for_batch(held.request_digest, digest):
-            raise _invalid(request, f"is the id of another request for {instance}")
+            raise used_id(request.request_id, f"is the id of another request for {instance}")
         if missing and held.request_digest != digest:
-            raise _invalid(request, f"is the id of a request for {instance} that {missing[0]} was not in")
+            raise used_id(
+                request.request_id, f"is the id of a request for {instance} that {missing[0]} was not in"
+            )
     return [Selection(name, host, 0.0, held, (), request) for name, (host, held) in found.items()]
 
 
@@ -55,22 +57,21 @@ def _claim_by_request_id(txn: Transaction, request: Request, instance: str) -> H
         if held.request_id == request.request_id:
             return host, held
     if any(request.request_id in held.attach_request_ids for _, held in holdings):
-        raise _invalid(request, f"is the id of another request for {instance}")
+        raise used_id(request.request_id, f"is the id of another request for {instance}")
     if any(request.request_id in held.earlier_request_ids for _, held in holdings):
         raise _spent(request, instance)
     return None
 
 
 def _spent(request: Request, instance: str) -> InvalidRequest:
-    return _invalid(
-        request, f"was carried out for {instance}, and has since been reverted, released or replaced"
+    return used_id(
+        request.request_id,
+        f"was carried out for {instance}, and has since been reverted, released or replaced",
     )
 
 
-def _invalid(request: Request, problem: str) -> InvalidRequest:
-    return InvalidRequest(
-        problem, key="request_id", value=request.request_id, hint="a new request needs a new id"
-    )
+def used_id(request_id: str | None, problem: str) -> InvalidRequest:
+    return InvalidRequest(problem, key="request_id", value=request_id, hint="a new request needs a new id")
 
 
 def existing_claim(

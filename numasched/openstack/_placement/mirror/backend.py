@@ -19,7 +19,6 @@ from numasched.openstack._placement.mirror.marks import (
     MirrorEntry,
     mark_of,
     marked,
-    now_of,
     unmarked,
 )
 from numasched.openstack._placement.mirror.sync import HostSync
@@ -36,6 +35,7 @@ from numasched.stores._internal import (
     StoredHost,
     Write,
     is_recording,
+    store_time,
 )
 
 T = TypeVar("T")
@@ -83,7 +83,7 @@ class MirrorBackend(Backend):
         if unfinished := next((entry for diff in diffs for entry in diff.unfinished()), None):
             self._finish(unfinished)
             return False
-        write, claimed, releasing = mark_write(write, diffs, self._can_veto, lambda: now_of(self._inner))
+        write, claimed, releasing = mark_write(write, diffs, self._can_veto, lambda: store_time(self._inner))
         if not self._commit_marked(write, claimed):
             return False
         deferred = self._thread.follow_up

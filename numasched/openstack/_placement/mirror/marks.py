@@ -122,7 +122,3 @@ def edit_hosts(backend: Backend, names: Iterable[str], edit: Callable[[dict[str,
             raise Conflict
 
     retry(backend, attempt)
-
-
-def now_of(backend: Backend) -> datetime:
-    return backend.now() or datetime.now(UTC)

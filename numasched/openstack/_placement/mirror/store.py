@@ -15,14 +15,14 @@ from numasched.model import Fleet, Host
 from numasched.openstack._placement.api import FLAT, SHARED
 from numasched.openstack._placement.drift import Drift
 from numasched.openstack._placement.mirror.backend import MirrorBackend
-from numasched.openstack._placement.mirror.marks import MarkState, MirrorEntry, now_of
+from numasched.openstack._placement.mirror.marks import MarkState, MirrorEntry
 from numasched.openstack._placement.mirror.shared import sync_shared
 from numasched.openstack._placement.mirror.sync import HostSync
 from numasched.openstack._placement.mirror.two_phase import TwoPhase
 from numasched.openstack._placement.names import host_label, shared_label
 from numasched.openstack._placement.service import Placement, Progress, api_of
 from numasched.stores import Store
-from numasched.stores._internal import backend_of, delete_expired
+from numasched.stores._internal import backend_of, delete_expired, store_time
 
 LEASE = timedelta(minutes=5)
 
@@ -85,7 +85,7 @@ class MirroredStore(Store):
     def _recover(self, lease: timedelta, dry_run: bool) -> Iterator[Drift]:
         two_phase = TwoPhase(self._sync)
         entries = two_phase.all_entries()
-        now = now_of(self._sync.backend)
+        now = store_time(self._sync.backend)
         releasing = [
             entry for entry in entries if entry.mark.state in (MarkState.RELEASING, MarkState.WITHDRAWN)
         ]

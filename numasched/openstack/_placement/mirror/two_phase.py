@@ -26,12 +26,11 @@ from numasched.openstack._placement.mirror.marks import (
     MirrorEntry,
     edit_hosts,
     entries_of,
-    now_of,
     with_marks,
 )
 from numasched.openstack._placement.mirror.sync import HostSync
 from numasched.operations._internal import without_functions
-from numasched.stores._internal import Conflict, Vetoed, Write, key_of_allocation, nothing_known
+from numasched.stores._internal import Conflict, Vetoed, Write, key_of_allocation, nothing_known, store_time
 
 _MAX_SENDS = 3  # of a claim whose connection fails
 #: How long a pending claim is left to the call that made it. Two calls that create the same consumer at
@@ -53,7 +52,7 @@ class TwoPhase:
             self.release([entry])
             return
         for _ in range(int(HEAD_START.total_seconds() / _POLL_S)):
-            if mark.since is None or now_of(self._backend) - mark.since >= HEAD_START:
+            if mark.since is None or store_time(self._backend) - mark.since >= HEAD_START:
                 break
             time.sleep(_POLL_S)
             if [current.mark for current in self.reread([entry])] != [mark]:
@@ -157,7 +156,7 @@ class TwoPhase:
             raise Vetoed(host, str(error))
 
     def _with_new_consumer(self, mark: Mark) -> Mark:
-        return mark._replace(consumer=str(uuid4()), since=now_of(self._backend))
+        return mark._replace(consumer=str(uuid4()), since=store_time(self._backend))
 
     def withdraw(self, entries: Sequence[MirrorEntry]) -> list[MirrorEntry]:
         """Give up those entries that are still pending, and return them."""
